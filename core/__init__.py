@@ -1,0 +1,1 @@
+"""The science: data, episodes, networks and statistics. No SQL and no terminal."""

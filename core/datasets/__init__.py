@@ -1,0 +1,1 @@
+"""Images and their classes: reading, standardising and splitting. Nothing here needs torch."""

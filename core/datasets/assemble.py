@@ -1,0 +1,129 @@
+"""Turn a stream of labelled pictures into a dataset folder, holding no pixels in memory."""
+
+import hashlib
+import json
+import tempfile
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from core.datasets.dataset import (
+    FINGERPRINTS_FILE,
+    IMAGES_FILE,
+    INFO_FILE,
+    LABELS_FILE,
+    NO_LABEL,
+    DatasetInfo,
+)
+from core.datasets.pixels import Picture
+from core.errors import InputError
+
+
+@dataclass(frozen=True)
+class Sample:
+    picture: Picture
+    label: str | None
+    name: str  # how a message points the user to this image
+
+
+@dataclass(frozen=True)
+class Conflict:
+    """One picture found under several labels. It is left out, as no label can be trusted."""
+
+    name: str
+    labels: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Assembled:
+    info: DatasetInfo
+    original_size: int
+    duplicates: int  # further copies of a picture, dropped so that none is both support and query
+    conflicts: tuple[Conflict, ...]
+
+
+@dataclass(slots=True)
+class _Spooled:
+    offset: int
+    channels: int
+    name: str
+    label: str | None
+    other_labels: tuple[str | None, ...] = field(default=())
+
+
+def assemble(
+    samples: Iterable[Sample], folder: Path, size: int, test_classes: Collection[str] | None = None
+) -> Assembled:
+    """Write the dataset into `folder`. The order of `samples` has no effect on what is written."""
+    seen: dict[int, _Spooled] = {}
+    duplicates = original_size = 0
+    with tempfile.TemporaryFile(dir=folder) as spool:
+        for sample in samples:
+            picture = sample.picture
+            original_size = max(original_size, picture.original_size)
+            first = seen.get(picture.fingerprint)
+            if first is None:
+                channels = picture.pixels.shape[-1]
+                seen[picture.fingerprint] = _Spooled(spool.tell(), channels, sample.name, sample.label)
+                spool.write(picture.pixels.tobytes())
+            elif sample.label == first.label or sample.label in first.other_labels:
+                duplicates += 1
+            else:
+                first.other_labels += (sample.label,)
+        kept = {mark: seen[mark] for mark in sorted(seen) if not seen[mark].other_labels}
+        if not kept:
+            cause = "every image is there under two labels" if seen else "there is no image"
+            raise InputError(f"Nothing to add: {cause}.")
+        pixels_hash = _write_images(spool, kept.values(), folder / IMAGES_FILE, size)
+    info = _write_classes(kept, test_classes, pixels_hash, folder, size)
+    conflicts = tuple(
+        Conflict(image.name, tuple(sorted(map(str, (image.label, *image.other_labels)))))
+        for image in seen.values()
+        if image.other_labels
+    )
+    return Assembled(info, original_size, duplicates, conflicts)
+
+
+def _write_images(spool: IO[bytes], images: Collection[_Spooled], path: Path, size: int) -> bytes:
+    channels = max(image.channels for image in images)
+    shape = (len(images), size, size, channels)
+    digest = hashlib.sha256(repr(shape).encode())
+    with path.open("wb") as out:
+        np.lib.format.write_array_header_1_0(out, {"descr": "|u1", "fortran_order": False, "shape": shape})
+        for image in images:
+            spool.seek(image.offset)
+            pixels = spool.read(size * size * image.channels)
+            if image.channels < channels:
+                pixels = np.frombuffer(pixels, np.uint8).repeat(channels).tobytes()
+            digest.update(pixels)
+            out.write(pixels)
+    return digest.digest()
+
+
+def _write_classes(
+    kept: dict[int, _Spooled],
+    test_classes: Collection[str] | None,
+    pixels_hash: bytes,
+    folder: Path,
+    size: int,
+) -> DatasetInfo:
+    names = sorted({image.label for image in kept.values() if image.label is not None})
+    numbers: dict[str | None, int] = {None: NO_LABEL} | {name: n for n, name in enumerate(names)}
+    labels = np.array([numbers[image.label] for image in kept.values()], dtype="<i4")
+    test = None if test_classes is None else tuple(n for n, name in enumerate(names) if name in test_classes)
+    content = hashlib.sha256(pixels_hash + labels.tobytes() + json.dumps([names, test]).encode())
+    info = DatasetInfo(
+        content=content.hexdigest()[:32],
+        n_images=len(labels),
+        image_size=size,
+        class_names=tuple(names),
+        class_sizes=tuple(np.bincount(labels[labels != NO_LABEL], minlength=len(names)).tolist()),
+        test_classes=test,
+    )
+    np.save(folder / LABELS_FILE, labels)
+    np.save(folder / FINGERPRINTS_FILE, np.fromiter(kept, dtype="<u8"))
+    (folder / INFO_FILE).write_text(info.model_dump_json(), encoding="utf-8")
+    return info

@@ -1,0 +1,65 @@
+"""A dataset as the engine holds it, and its folder on disk."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from core.spec import Spec
+
+IMAGES_FILE, LABELS_FILE, FINGERPRINTS_FILE = "images.npy", "labels.npy", "fingerprints.npy"
+INFO_FILE = "info.json"
+NO_LABEL = -1
+
+
+class DatasetInfo(Spec):
+    """What planning needs to know of a dataset's content, without its pixels."""
+
+    content: str  # hash of the pixels, the labels, the class names and the split
+    n_images: int
+    image_size: int
+    class_names: tuple[str, ...]  # sorted; empty without labels
+    class_sizes: tuple[int, ...]
+    test_classes: tuple[int, ...] | None  # a split that came with the data
+
+
+class Provenance(Spec):
+    """Where a dataset comes from. Two datasets with one `origin` overlap, whatever their pixels."""
+
+    domain: str | None = None
+    origin: str | None = None
+    credit: str | None = None
+    terms: str | None = None
+    generated: bool = False
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Content under a name."""
+
+    name: str
+    info: DatasetInfo
+    provenance: Provenance
+    original_size: int  # the longest side of any image before it was resized
+    builtin: bool = False
+
+
+@dataclass(frozen=True)
+class ImageSet:
+    """Images in the order of their fingerprints, which depends on no label and no file listing."""
+
+    info: DatasetInfo
+    images: NDArray[np.uint8]  # (images, size, size, channels); one channel when all are grey
+    labels: NDArray[np.int32]  # (images,): positions in `info.class_names`, or NO_LABEL
+    fingerprints: NDArray[np.uint64]  # (images,)
+
+    @classmethod
+    def open(cls, folder: Path) -> "ImageSet":
+        """The pixels are mapped copy-on-write, since torch can't wrap a read-only array."""
+        return cls(
+            DatasetInfo.model_validate_json((folder / INFO_FILE).read_bytes()),
+            np.load(folder / IMAGES_FILE, mmap_mode="c"),
+            np.load(folder / LABELS_FILE),
+            np.load(folder / FINGERPRINTS_FILE),
+        )

@@ -1,0 +1,21 @@
+"""When two datasets are too close to be out of each other's domain."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from core.datasets.dataset import Dataset
+from core.words import count
+
+MAX_SHARED = 0.01
+
+
+def overlap(a: Dataset, b: Dataset, fingerprints: Callable[[Dataset], NDArray[np.uint64]]) -> str | None:
+    """How the two overlap, or None: one origin, or over 1% of the smaller one identical in the other."""
+    if a.provenance.origin is not None and a.provenance.origin == b.provenance.origin:
+        return f"{a.name} and {b.name} both come from {a.provenance.origin}"
+    shared = len(np.intersect1d(fingerprints(a), fingerprints(b), assume_unique=True))
+    if shared > MAX_SHARED * min(a.info.n_images, b.info.n_images):
+        return f"{a.name} and {b.name} share {count(shared, 'identical image')}"
+    return None

@@ -1,0 +1,37 @@
+"""From a picture of any size to the square of bytes that is stored (section 4.1)."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from core.spec import DEFAULT_IMAGE_SIZE
+
+
+@dataclass(frozen=True)
+class Picture:
+    pixels: NDArray[np.uint8]  # (size, size, 1 or 3)
+    fingerprint: int
+    original_size: int
+
+
+def resized(image: Image.Image, size: int) -> NDArray[np.uint8]:
+    """An antialiased resize of an L or RGB image to (size, size, channels). Grey keeps one channel."""
+    pixels = np.atleast_3d(np.asarray(image.resize((size, size), Image.Resampling.BILINEAR)))
+    grey = pixels[..., :1]
+    return grey if pixels.shape[-1] == 1 or (pixels == grey).all() else pixels
+
+
+def standardise(image: Image.Image, size: int) -> Picture:
+    """The fingerprint is taken at the default size, so that datasets of any size can be compared."""
+    pixels = resized(image, size)
+    standard = pixels if size == DEFAULT_IMAGE_SIZE else resized(image, DEFAULT_IMAGE_SIZE)
+    fingerprint = int.from_bytes(hashlib.sha256(standard.tobytes()).digest()[:8])
+    return Picture(pixels, fingerprint, max(image.size))
+
+
+def from_array(pixels: NDArray[np.uint8]) -> Image.Image:
+    """pixels: (height, width) or (height, width, 1 or 3)."""
+    return Image.fromarray(pixels[..., 0] if pixels.ndim == 3 and pixels.shape[-1] == 1 else pixels)

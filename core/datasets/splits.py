@@ -1,0 +1,80 @@
+"""Class-disjoint splits (section 4.1), and the episodes that they make possible (footnote 5)."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from core.datasets.dataset import Dataset, DatasetInfo
+from core.streams import Indices, Stream
+from core.words import count
+
+MIN_CLASSES_TO_SPLIT = 10
+MIN_TEST_CLASSES = 5
+
+
+@dataclass(frozen=True)
+class Split:
+    """Class numbers. A dataset that isn't split has all of them on both sides, so it has no ID-PT."""
+
+    train: Indices
+    test: Indices
+
+
+def is_split(info: DatasetInfo) -> bool:
+    return len(info.class_names) >= MIN_CLASSES_TO_SPLIT
+
+
+def class_split(info: DatasetInfo, seed: int) -> Split:
+    """The split that came with the data, or a fifth of the classes, drawn anew for each seed."""
+    classes = np.arange(len(info.class_names))
+    if not is_split(info):
+        return Split(classes, classes)
+    if info.test_classes is not None:
+        test = np.array(info.test_classes, dtype=np.int64)
+    else:
+        lots = Stream.named("split", seed, *info.class_names).bits([0], classes.shape)[0]
+        test = np.sort(np.argsort(lots)[: max(math.ceil(len(classes) / 5), MIN_TEST_CLASSES)])
+    return Split(np.setdiff1d(classes, test), test)
+
+
+def why_no_test_episodes(target: Dataset, seed: int, way: int, shot: int) -> str | None:
+    classes = class_split(target.info, seed).test
+    return _too_few(target, classes, "test class", "target", way, shot, queries=1)
+
+
+def why_no_training_episodes(source: Dataset, seed: int, way: int, shot: int, queries: int) -> str | None:
+    classes = class_split(source.info, seed).train
+    return _too_few(source, classes, "training class", "source", way, shot, queries)
+
+
+def why_no_in_domain(target: Dataset) -> str | None:
+    if is_split(target.info):
+        return None
+    return (
+        f"{target.name} has {count(len(target.info.class_names), 'class')}, and a dataset with under "
+        f"{MIN_CLASSES_TO_SPLIT} isn't split, so none is left for in-domain pre-training."
+    )
+
+
+def _too_few(
+    dataset: Dataset, classes: Indices, noun: str, role: str, way: int, shot: int, queries: int
+) -> str | None:
+    if not dataset.info.class_names:
+        return f"{dataset.name} has no labels, so it has no {noun}es. Use another {role}."
+    if len(classes) < way:
+        remedy = f"Use --way {len(classes)}, or another" if len(classes) >= 2 else "Use another"
+        return (
+            f"{dataset.name} has {count(len(classes), noun)}, too few for {way}-way episodes. "
+            f"{remedy} {role}."
+        )
+    sizes = np.sort(np.array(dataset.info.class_sizes)[classes])
+    usable = int((sizes >= shot + queries).sum())
+    if usable >= way:
+        return None
+    most = int(sizes[-way]) - queries
+    remedy = f"Use --shot {most}, or another" if most >= 1 else "Use another"
+    return (
+        f"{dataset.name} has {count(usable, noun)} with at least {shot + queries} images, too few for "
+        f"{way}-way {shot}-shot episodes. {remedy} {role}."
+    )

@@ -1,0 +1,165 @@
+"""Specifications: everything that decides a result, as frozen, validated, hashable values.
+
+A specification names its data by content hash and nests the specifications that it builds on, so it
+is complete on its own and its `key` can serve as a cache key.
+"""
+
+import hashlib
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+
+# Raise this with any change that alters what a specification computes, so that old and new results
+# are neither taken for each other nor averaged together.
+ALGORITHM_VERSION = 1
+
+DEFAULT_IMAGE_SIZE = 40
+MIN_IMAGE_SIZE, MAX_IMAGE_SIZE = 16, 224
+
+Way = Annotated[int, Field(ge=2, le=200)]
+Shot = Annotated[int, Field(ge=1, le=200)]
+Queries = Annotated[int, Field(ge=1, le=200)]
+Steps = Annotated[int, Field(ge=1, le=10_000_000)]
+EpisodeCount = Annotated[int, Field(ge=1, le=1_000_000)]
+EpisodesPerUpdate = Annotated[int, Field(ge=1, le=64)]
+ImageSize = Annotated[int, Field(ge=MIN_IMAGE_SIZE, le=MAX_IMAGE_SIZE)]
+
+
+class Arch(StrEnum):
+    PROTO = "proto"
+    MATCHING = "matching"
+    RELATION = "relation"
+
+
+class Regime(StrEnum):
+    UNTRAINED = "untrained"
+    NO_PT = "no_pt"
+    ID_PT = "id_pt"
+    OOD_PT = "ood_pt"
+
+
+class Strategy(StrEnum):
+    SUPERVISED = "supervised"
+
+
+class Recipe(StrEnum):
+    PAPER = "paper"
+
+
+class DeviceChoice(StrEnum):
+    AUTO = "auto"
+    CPU = "cpu"
+    CUDA = "cuda"
+    MPS = "mps"
+
+
+class Spec(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    def to_json(self) -> str:
+        """Unset options are left out, so that a new optional field changes no existing key."""
+        return self.model_dump_json(exclude_none=True)
+
+    @property
+    def key(self) -> str:
+        return hashlib.sha256(f"{ALGORITHM_VERSION}:{self.to_json()}".encode()).hexdigest()[:32]
+
+
+class Setting(Spec):
+    """What two runs must share to be compared or averaged."""
+
+    n_way: Way
+    k_shot: Shot
+    pretrain_episodes: Steps
+    test_episodes: EpisodeCount
+    adapt_episodes: EpisodeCount
+    adapt_steps: Steps
+    image_size: ImageSize = DEFAULT_IMAGE_SIZE
+    test_queries: Queries = 15
+    train_queries: Queries = 1
+    episodes_per_update: EpisodesPerUpdate = 1
+
+
+class Network(Spec):
+    """An architecture with its initial weights, which `seed` decides."""
+
+    arch: Arch
+    seed: int
+    image_size: ImageSize = DEFAULT_IMAGE_SIZE
+    cosine_scale: float = 10.0
+
+
+class Optimiser(Spec):
+    """Adam. The defaults are the pre-training ones of section 4.2."""
+
+    rate: float = 1e-3
+    weight_decay: float = 1e-6
+    halve_every: int | None = None
+
+
+class PretrainSpec(Spec):
+    kind: Literal["pretrain"] = "pretrain"
+    network: Network
+    sources: tuple[str, ...]
+    strategy: Strategy = Strategy.SUPERVISED
+    seed: int
+    way: Way
+    shot: Shot
+    queries: Queries = 1
+    episodes: Steps
+    episodes_per_update: EpisodesPerUpdate = 1
+    optimiser: Optimiser = Optimiser(halve_every=2000)
+
+
+class TargetEpisodes(Spec):
+    """The first `count` test episodes of a target. Nothing here depends on the model under test."""
+
+    target: str
+    seed: int
+    way: Way
+    shot: Shot
+    queries: Queries = 15
+    count: EpisodeCount
+
+
+class Adaptation(Spec):
+    """Training on one episode's support set: `steps` updates in all, scored after each stage."""
+
+    recipe: Recipe = Recipe.PAPER
+    steps: Steps
+    stages: int = 3
+    queries: Queries = 1
+    optimiser: Optimiser = Optimiser(rate=1e-4)
+
+
+class EvaluateSpec(Spec):
+    """Frozen weights on test episodes. Without `pretrain` this is the Untrained regime."""
+
+    kind: Literal["evaluate"] = "evaluate"
+    network: Network
+    pretrain: PretrainSpec | None = None
+    episodes: TargetEpisodes
+
+
+class AdaptSpec(Spec):
+    """IDA on each test episode. Without `pretrain` this is the No-PT regime."""
+
+    kind: Literal["adapt"] = "adapt"
+    network: Network
+    pretrain: PretrainSpec | None = None
+    episodes: TargetEpisodes
+    adaptation: Adaptation
+
+
+JobSpec = PretrainSpec | EvaluateSpec | AdaptSpec
+_JOB_SPEC: TypeAdapter[JobSpec] = TypeAdapter(Annotated[JobSpec, Field(discriminator="kind")])
+
+
+def parse_job(text: str) -> JobSpec:
+    return _JOB_SPEC.validate_json(text)
+
+
+def smallest_image(arch: Arch) -> int:
+    """The side below which a network's poolings leave no feature."""
+    return 22 if arch is Arch.RELATION else MIN_IMAGE_SIZE

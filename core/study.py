@@ -1,0 +1,175 @@
+"""A study: the grid of runs that a user asks for, with datasets still under their names."""
+
+import itertools
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Annotated, Any, Self
+
+from pydantic import Field, ValidationError, field_validator, model_validator
+from pydantic_core import ErrorDetails
+
+from core.errors import InputError, suggestion
+from core.spec import (
+    DEFAULT_IMAGE_SIZE,
+    Arch,
+    DeviceChoice,
+    EpisodeCount,
+    EpisodesPerUpdate,
+    ImageSize,
+    Queries,
+    Recipe,
+    Setting,
+    Shot,
+    Spec,
+    Steps,
+    Strategy,
+    Way,
+    smallest_image,
+)
+
+# Training holds about half a megabyte of feature maps an image of 40 x 40.
+MAX_PIXELS_PER_UPDATE = 4000 * 40 * 40
+
+
+class Preset(StrEnum):
+    QUICK = "quick"
+    PAPER = "paper"
+
+
+@dataclass(frozen=True)
+class Budget:
+    pretrain_episodes: int
+    test_episodes: int
+    adapt_episodes: int
+    adapt_steps: int
+    seeds: int
+
+
+PRESETS = {
+    Preset.QUICK: Budget(800, 600, 10, 3 * 40, seeds=1),
+    Preset.PAPER: Budget(4000, 4000, 20, 3 * 1000, seeds=5),
+}
+
+_FLAGS = {"archs": "arch", "strategies": "strategy"} | {
+    plural: plural[:-1] for plural in ("targets", "sources", "ways", "shots")
+}
+
+
+def flag_of(field: str) -> str:
+    """The option of `fsl-tui enqueue` that sets a field of Study."""
+    return "--" + _FLAGS.get(field, field).replace("_", "-")
+
+
+class Study(Spec):
+    """Every combination of the plural fields is run. A budget left at None is the preset's."""
+
+    targets: tuple[str, ...] = ()
+    sources: tuple[str, ...] = ()
+    all_targets: bool = False
+    all_sources: bool = False
+    archs: tuple[Arch, ...] = Field((Arch.PROTO,), min_length=1)
+    ways: tuple[Way, ...] = Field((5,), min_length=1)
+    shots: tuple[Shot, ...] = Field((5,), min_length=1)
+    strategies: tuple[Strategy, ...] = Field((Strategy.SUPERVISED,), min_length=1)
+    ida: bool = False
+    ida_recipe: Recipe = Recipe.PAPER
+    preset: Preset = Preset.QUICK
+    seeds: Annotated[int, Field(ge=1, le=100)] | None = None
+    pretrain_episodes: Steps | None = None
+    test_episodes: EpisodeCount | None = None
+    adapt_episodes: EpisodeCount | None = None
+    adapt_steps: Steps | None = None
+    image_size: ImageSize = DEFAULT_IMAGE_SIZE
+    test_queries: Queries = 15
+    train_queries: Queries = 1
+    episodes_per_update: EpisodesPerUpdate = 1
+    device: DeviceChoice = DeviceChoice.AUTO
+
+    def __init__(self, **fields: Any) -> None:
+        try:
+            super().__init__(**fields)
+        except ValidationError as error:
+            raise InputError(_explain(error.errors()[0])) from None
+
+    @field_validator("targets", "sources", "archs", "ways", "shots", "strategies", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: object) -> object:
+        return (value,) if isinstance(value, str | int) else value
+
+    @field_validator("targets", "sources", "archs", "ways", "shots", "strategies")
+    @classmethod
+    def _once_each(cls, values: tuple[object, ...]) -> tuple[object, ...]:
+        return tuple(dict.fromkeys(values))
+
+    @model_validator(mode="after")
+    def _is_possible(self) -> Self:
+        if not (self.targets or self.all_targets):
+            raise InputError("The study has no target. Use --target NAME or --all-targets.")
+        if not (self.sources or self.all_sources):
+            raise InputError("The study has no source. Use --source NAME or --all-sources.")
+        budget = self.budget
+        if budget.adapt_episodes > budget.test_episodes:
+            raise InputError(
+                f"--adapt-episodes {budget.adapt_episodes} is more than the {budget.test_episodes} test "
+                "episodes that they are taken from. Lower it, or raise --test-episodes."
+            )
+        for arch in self.archs:
+            if self.image_size < smallest_image(arch):
+                raise InputError(
+                    f"The {arch} network pools a {self.image_size}-pixel image down to nothing. "
+                    f"Use --image-size {smallest_image(arch)} or more."
+                )
+        images = max(self.ways) * (max(self.shots) + self.train_queries) * self.episodes_per_update
+        if images > (limit := MAX_PIXELS_PER_UPDATE // self.image_size**2):
+            raise InputError(
+                f"{max(self.ways)}-way {max(self.shots)}-shot training puts {images:,} images in an update, "
+                f"and the limit at {self.image_size} pixels is {limit:,}. Lower --way or --shot."
+            )
+        return self
+
+    @property
+    def budget(self) -> Budget:
+        preset = PRESETS[self.preset]
+        test_episodes = self.test_episodes or preset.test_episodes
+        return Budget(
+            self.pretrain_episodes or preset.pretrain_episodes,
+            test_episodes,
+            self.adapt_episodes or min(preset.adapt_episodes, test_episodes),
+            self.adapt_steps or preset.adapt_steps,
+            self.seeds or preset.seeds,
+        )
+
+    def settings(self) -> list[Setting]:
+        budget = self.budget
+        return [
+            Setting(
+                n_way=way,
+                k_shot=shot,
+                pretrain_episodes=budget.pretrain_episodes,
+                test_episodes=budget.test_episodes,
+                adapt_episodes=budget.adapt_episodes,
+                adapt_steps=budget.adapt_steps,
+                image_size=self.image_size,
+                test_queries=self.test_queries,
+                train_queries=self.train_queries,
+                episodes_per_update=self.episodes_per_update,
+            )
+            for way, shot in itertools.product(self.ways, self.shots)
+        ]
+
+
+def _explain(error: ErrorDetails) -> str:
+    context = error.get("ctx", {})
+    if error["type"] == "value_error":
+        return str(context["error"])
+    field = str(error["loc"][0])
+    if error["type"] == "extra_forbidden":
+        return f"A study has no field {field!r}.{suggestion(field, Study.model_fields)}"
+    if error["type"] == "too_short":
+        return f"{flag_of(field)} needs at least one value."
+    rule = error["msg"].replace("Input should be", "it must be")
+    if "ge" in context or "le" in context:
+        rule = (
+            f"it must be at least {context['ge']:,}" if "ge" in context else f"the limit is {context['le']:,}"
+        )
+    return f"{flag_of(field)} {error['input']!r} is impossible: {rule}."

@@ -1,0 +1,64 @@
+"""One episodic update, which pre-training and adaptation share."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from core.errors import JobError
+from core.methods.base import Method
+from core.spec import Optimiser
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The images of one update, each embedded once, and the episodes that point into them."""
+
+    images: Tensor  # (images, size, size, channels)
+    support: Tensor  # (episodes, way, shot)
+    query: Tensor  # (episodes, way, queries)
+
+    @classmethod
+    def by_class(cls, images: Tensor, episodes: int, way: int, shot: int) -> "Batch":
+        """For images in the order episode, class, then the class's support before its queries."""
+        places = torch.arange(len(images), device=images.device).view(episodes, way, -1)
+        return cls(images, places[..., :shot], places[..., shot:])
+
+
+class Trainer:
+    def __init__(self, model: Method, spec: Optimiser) -> None:
+        self.model, self._spec = model, spec
+        self.optimiser = torch.optim.Adam(
+            model.parameters(), lr=spec.rate, weight_decay=spec.weight_decay, fused=True
+        )
+
+    def schedule(self, episodes_seen: int) -> None:
+        halvings = episodes_seen // self._spec.halve_every if self._spec.halve_every else 0
+        self.optimiser.param_groups[0]["lr"] = self._spec.rate * 0.5**halvings
+
+    def update(self, batch: Batch) -> Tensor:
+        """Returns (loss, accuracy) on the device, so that no step has to wait for it."""
+        episodes, way, queries = batch.query.shape
+        features = self.model.embed(batch.images)
+        scores = self.model.scores(pick(features, batch.support), pick(features, batch.query.flatten(1)))
+        scores = scores.flatten(0, 1)
+        labels = torch.arange(episodes * way * queries, device=scores.device) // queries % way
+        loss = self.model.loss(scores, labels)
+        self.optimiser.zero_grad()
+        loss.backward()
+        self.optimiser.step()
+        return torch.stack([loss.detach(), (scores.argmax(1) == labels).float().mean()])
+
+
+def pick(features: Tensor, places: Tensor) -> Tensor:
+    """features[places], by the faster route."""
+    return features.index_select(0, places.flatten()).view(*places.shape, *features.shape[1:])
+
+
+def mean_of_updates(figures: list[Tensor], where: str) -> tuple[float, float]:
+    """The mean loss and accuracy of some updates. A loss that isn't finite ends the job."""
+    means = torch.stack(figures).mean(0)
+    loss, accuracy = means.tolist()
+    if not means.isfinite().all():
+        raise JobError(f"The loss became {loss} {where}: training diverged, so there is no result.")
+    return loss, accuracy

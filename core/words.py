@@ -1,0 +1,17 @@
+"""Numbers as messages spell them."""
+
+
+def count(n: int, noun: str) -> str:
+    """'1 class', '1,623 classes'."""
+    ending = "" if n == 1 else "es" if noun.endswith("s") else "s"
+    return f"{n:,} {noun}{ending}"
+
+
+def duration(seconds: float) -> str:
+    """'40 s', '3 min 05 s', '2 h 10 min'."""
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes == 0:
+        return f"{rest} s"
+    if minutes < 60:
+        return f"{minutes} min {rest:02} s"
+    return f"{minutes // 60:,} h {minutes % 60:02} min"
