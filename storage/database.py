@@ -1,0 +1,90 @@
+"""Open a workspace's database, and run transactions on it."""
+
+import sqlite3
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from sqlalchemy import URL, Connection, event
+from sqlmodel import Session, create_engine
+
+from core.errors import InputError
+from storage import migrations
+
+BUSY_SECONDS = 120
+_ELSEWHERE = "Choose another with --workspace DIR or FSL_TUI_HOME."
+
+
+class Database:
+    """In WAL mode, so that readers and the one writer never wait for each other."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.engine = create_engine(
+            URL.create("sqlite", database=str(path)),
+            connect_args={"timeout": BUSY_SECONDS, "isolation_level": None, "check_same_thread": False},
+        )
+        event.listen(self.engine, "connect", _configure)
+        event.listen(self.engine, "begin", _begin)
+        try:
+            self._open()
+        except OSError as error:
+            cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+            raise InputError(f"Can't write to the workspace {path.parent}: {cause}. {_ELSEWHERE}") from None
+        except sqlite3.Error as error:
+            raise InputError(f"Can't open {path}: {error}. {_ELSEWHERE}") from None
+
+    @contextmanager
+    def read(self) -> Iterator[Session]:
+        """One consistent snapshot."""
+        with Session(self.engine) as session:
+            yield session
+
+    @contextmanager
+    def write(self) -> Iterator[Session]:
+        """All or nothing. The write lock is taken first, since a reader that turns writer can't wait."""
+        engine = self.engine.execution_options(immediate=True)
+        with Session(engine, expire_on_commit=False) as session, session.begin():
+            yield session
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    def _open(self) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=self.path.parent).close()
+        with FileLock(self.path.with_name("open.lock")):
+            with closing(sqlite3.connect(self.path, timeout=BUSY_SECONDS)) as connection:
+                if self._revision(connection) == migrations.REVISIONS[-1]:
+                    return
+                connection.execute("PRAGMA journal_mode = WAL")
+            with self.write() as session:
+                migrations.upgrade(session.connection())
+
+    def _revision(self, connection: sqlite3.Connection) -> str | None:
+        tables = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
+        if not tables:
+            return None
+        row = "alembic_version" in tables and connection.execute("SELECT * FROM alembic_version").fetchone()
+        if not row:
+            raise InputError(f"{self.path} is another program's database. {_ELSEWHERE}")
+        if row[0] not in migrations.REVISIONS:
+            raise InputError(
+                f"{self.path} was written by a newer fsl-tui (format {row[0]}; this one reads up to "
+                f"{migrations.REVISIONS[-1]}). Upgrade fsl-tui, or use another workspace."
+            )
+        return str(row[0])
+
+
+def _configure(connection: sqlite3.Connection, _: Any) -> None:
+    connection.execute("PRAGMA foreign_keys = ON")
+    # A power cut may undo the last commits, whose jobs then run again. It can't corrupt the file.
+    connection.execute("PRAGMA synchronous = NORMAL")
+
+
+def _begin(connection: Connection) -> None:
+    immediate = connection.get_execution_options().get("immediate")
+    connection.exec_driver_sql("BEGIN IMMEDIATE" if immediate else "BEGIN")

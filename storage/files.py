@@ -1,0 +1,66 @@
+"""The files of a workspace. Data and weights are named by content or specification, never by users."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+HOME_VARIABLE = "FSL_TUI_HOME"
+
+
+@dataclass(frozen=True)
+class Files:
+    root: Path
+
+    @classmethod
+    def locate(cls, workspace: str | Path | None = None) -> "Files":
+        root = workspace or os.environ.get(HOME_VARIABLE) or platformdirs.user_data_path("fsl-tui")
+        return cls(Path(os.path.expanduser(root)).absolute())  # noqa: PTH111 (Path's raises on an unknown ~user)
+
+    @property
+    def database(self) -> Path:
+        return self.root / "results.db"
+
+    @property
+    def datasets(self) -> Path:
+        return self.root / "datasets"
+
+    @property
+    def supervisor_lock(self) -> Path:
+        return self.root / "supervisor.lock"
+
+    @property
+    def supervisor_log(self) -> Path:
+        return self.root / "logs" / "supervisor.log"
+
+    def dataset(self, content: str) -> Path:
+        return self.datasets / content
+
+    def checkpoint(self, key: str) -> Path:
+        return self.root / "checkpoints" / f"{key}.safetensors"
+
+    def progress(self, key: str) -> Path:
+        return self.root / "progress" / f"{key}.pt"
+
+    def log(self, job_id: int) -> Path:
+        return self.root / "logs" / f"{job_id}.log"
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """A temporary file that becomes `path` once it is whole and on the disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as folder:
+        partial = Path(folder) / path.name
+        yield partial
+        sync(partial)
+        partial.replace(path)
+
+
+def sync(path: Path) -> None:
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())

@@ -1,0 +1,17 @@
+"""Alembic migrations, applied when a workspace is opened."""
+
+from pathlib import Path
+
+from sqlalchemy import Connection
+
+# Oldest first. They are listed so that opening a current database needn't import alembic.
+REVISIONS = ("0001",)
+
+
+def upgrade(connection: Connection) -> None:
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
+    command.upgrade(config, "head")

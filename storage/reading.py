@@ -1,0 +1,85 @@
+"""Read runs back, a heatmap's worth at a time."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from sqlalchemy import func, or_
+from sqlmodel import Session, col, select
+
+from core.spec import Arch, Recipe, Regime, Setting, Strategy
+from core.stats import Accuracies
+from storage.comparisons import unpack
+from storage.queue import in_chunks
+from storage.tables import Comparison, Detail, Job, Run, Score, SettingRow, State
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The runs that differ only in source, target and seed: one heatmap."""
+
+    setting_id: int
+    setting: Setting
+    arch: Arch
+    strategy: Strategy
+    clusters: int | None = None
+    ida_recipe: Recipe | None = None  # None: frozen weights
+
+    @property
+    def ida(self) -> bool:
+        return self.ida_recipe is not None
+
+
+@dataclass(frozen=True)
+class RunState:
+    run: Run
+    state: State
+    error: str | None
+    score: Score | None
+    comparison: Comparison | None
+
+
+def grids(session: Session) -> list[Grid]:
+    """Every grid with a run, the one that was added to last first."""
+    settings = {
+        row.id: Setting(**row.model_dump(include=set(Setting.model_fields)))
+        for row in session.exec(select(SettingRow))
+    }
+    fields = [col(c) for c in (Run.setting_id, Run.arch, Run.strategy, Run.clusters, Run.ida_recipe)]
+    query = select(Run).with_only_columns(*fields).where(col(Run.source).is_not(None)).group_by(*fields)
+    return [
+        Grid(number, settings[number], Arch(arch), Strategy(strategy), clusters, recipe and Recipe(recipe))
+        for number, arch, strategy, clusters, recipe in session.execute(
+            query.order_by(func.max(Run.id).desc())
+        )
+    ]
+
+
+def grid_runs(session: Session, grid: Grid) -> list[RunState]:
+    """The grid's runs in any state, with their baselines."""
+    pretrained = (
+        (col(Run.strategy) == grid.strategy)
+        & col(Run.clusters).is_not_distinct_from(grid.clusters)
+        & col(Run.ida_recipe).is_not_distinct_from(grid.ida_recipe)
+    )
+    no_pt = (col(Run.regime) == Regime.NO_PT) & (col(Run.ida_recipe) == (grid.ida_recipe or Recipe.PAPER))
+    query = (
+        select(Run)
+        .add_columns(col(Job.state), col(Job.error), Score, Comparison)
+        .join(Job, col(Job.id) == Run.job_id)
+        .outerjoin(Score, col(Score.job_id) == Run.job_id)
+        .outerjoin(Comparison, col(Comparison.run_id) == Run.id)
+        .where(col(Run.setting_id) == grid.setting_id, col(Run.arch) == grid.arch)
+        .where(or_(pretrained, no_pt, col(Run.regime) == Regime.UNTRAINED))
+        .order_by(col(Run.id))
+    )
+    return [
+        RunState(run, State(state), error, score, comparison)
+        for run, state, error, score, comparison in session.execute(query)
+    ]
+
+
+def accuracies(session: Session, job_ids: Iterable[int]) -> dict[int, Accuracies]:
+    """Each finished job's accuracy on every one of its test episodes."""
+    query = select(Detail.job_id, Detail.accuracies)
+    found = (session.exec(query.where(col(Detail.job_id).in_(chunk))) for chunk in in_chunks(job_ids))
+    return {job_id: unpack(packed) for rows in found for job_id, packed in rows}

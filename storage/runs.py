@@ -1,0 +1,88 @@
+"""Write runs and their results."""
+
+import json
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from sqlalchemy import delete
+from sqlalchemy.dialects.sqlite import insert
+from sqlmodel import Session, col, select
+
+from core.outcomes import Outcome, Scores
+from core.spec import ALGORITHM_VERSION, Arch, Recipe, Regime, Setting, Spec, Strategy
+from core.stats import mean_interval
+from storage import comparisons
+from storage.tables import CurveRow, Detail, Run, Score, SettingRow
+
+
+class NewRun(Spec):
+    job_key: str
+    setting: Setting
+    target: str
+    target_hash: str
+    target_generated: bool
+    source: str | None = None
+    source_hash: str | None = None
+    source_generated: bool | None = None
+    regime: Regime
+    strategy: Strategy | None = None
+    clusters: int | None = None
+    arch: Arch
+    seed: int
+    ida: bool = False
+    ida_recipe: Recipe | None = None
+
+
+def add(session: Session, runs: Sequence[NewRun], job_ids: Mapping[str, int]) -> dict[Setting, int]:
+    """Add the runs that are missing, and return their settings' ids."""
+    settings = {s: _setting_id(session, s) for s in dict.fromkeys(run.setting for run in runs)}
+    last = session.exec(select(Run.id).order_by(col(Run.id).desc()).limit(1)).first() or 0
+    rows = [
+        run.model_dump(exclude={"job_key", "setting"})
+        | {"key": run.key, "job_id": job_ids[run.job_key], "setting_id": settings[run.setting]}
+        for run in runs
+    ]
+    session.connection().execute(insert(Run).on_conflict_do_nothing(), rows)
+    comparisons.refresh(session, col(Run.id) > last)  # a new run's job may be done already
+    return settings
+
+
+def store_outcome(session: Session, job_id: int, outcome: Outcome) -> None:
+    if outcome.curve:
+        session.connection().execute(delete(CurveRow).where(col(CurveRow.job_id) == job_id))
+        points = [point.model_dump() | {"job_id": job_id} for point in outcome.curve]
+        session.connection().execute(insert(CurveRow), points)
+    if outcome.scores:
+        _store_scores(session, job_id, outcome.scores)
+        comparisons.refresh(session, col(Run.job_id) == job_id)
+
+
+def _store_scores(session: Session, job_id: int, scores: Scores) -> None:
+    accuracies = np.array(scores.stages[-1], dtype="<f8")
+    estimate = mean_interval(accuracies)
+    session.add(Score(job_id=job_id, n_episodes=estimate.n, accuracy=estimate.mean, ci95=estimate.ci95))
+    session.add(Detail(job_id=job_id, accuracies=accuracies.tobytes(), worst=json.dumps(scores.worst)))
+    # Straight to the driver: the ORM inserts rows some twenty times slower.
+    execute = session.connection().exec_driver_sql
+    execute(
+        "INSERT INTO episodes (job_id, episode, accuracy) VALUES (?, ?, ?)",
+        [(job_id, episode, accuracy) for episode, accuracy in enumerate(scores.stages[-1])],
+    )
+    if len(scores.stages) > 1:
+        execute(
+            "INSERT INTO stage_episodes (job_id, stage, episode, accuracy) VALUES (?, ?, ?, ?)",
+            [
+                (job_id, stage, episode, accuracy)
+                for stage, of_stage in enumerate(scores.stages, 1)
+                for episode, accuracy in enumerate(of_stage)
+            ],
+        )
+
+
+def _setting_id(session: Session, setting: Setting) -> int:
+    row = session.exec(select(SettingRow).where(SettingRow.key == setting.key)).first()
+    if row is None:
+        row = SettingRow(key=setting.key, algorithm_version=ALGORITHM_VERSION, **setting.model_dump())
+        session.add(row)
+        session.flush()
+    return row.id

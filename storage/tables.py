@@ -1,0 +1,187 @@
+"""The tables. They are internal and change by migration; users' SQL goes through the views.
+
+A *job* is a computation, stored once for its specification. A *run* is a place in a study's grid, and
+points at the job that scores it. So a baseline computed for one setting serves every setting that
+differs only in what the baseline doesn't use.
+"""
+
+from enum import StrEnum
+from typing import Any
+
+from sqlalchemy import JSON, Index
+from sqlmodel import Field, SQLModel
+
+
+class State(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    DONE = "done"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    INFEASIBLE = "infeasible"
+
+
+PENDING = (State.QUEUED, State.RUNNING)
+STOPPED = (State.FAILED, State.CANCELLED)
+
+# Filled in by SQLite on insert. Typing it as a plain int spares every reader a check for None.
+_NEW_ID: Any = None
+
+
+class DatasetRow(SQLModel, table=True):
+    __tablename__ = "datasets"
+
+    name_key: str = Field(primary_key=True)  # the name, folded
+    name: str
+    content: str
+    info: str  # DatasetInfo as JSON
+    provenance: str  # Provenance as JSON
+    original_size: int
+    builtin: bool
+
+
+class Job(SQLModel, table=True):
+    __tablename__ = "jobs"
+    __table_args__ = (Index("ix_jobs_order", "state", "position", "id"),)
+
+    id: int = Field(default=_NEW_ID, primary_key=True)
+    key: str = Field(unique=True)
+    kind: str
+    label: str
+    spec: str
+    state: str = State.QUEUED
+    error: str | None = None  # why it failed or is infeasible
+    wanted_device: str
+    position: int = 0  # lower runs first; equals run in the order of their ids
+    work: float  # expected seconds on the reference core
+    progress: float = 0.0
+    attempt: int = 0
+    deaths: int = 0  # of its worker, since it last saved progress
+    started_at: float | None = None
+    finished_at: float | None = None
+    seconds: float | None = None
+    device: str | None = None
+    hardware: str | None = None
+    precision: str | None = None
+    threads: int | None = None
+    versions: dict[str, str] | None = Field(default=None, sa_type=JSON(none_as_null=True))
+
+
+class Need(SQLModel, table=True):
+    __tablename__ = "needs"
+
+    job_id: int = Field(foreign_key="jobs.id", primary_key=True)
+    needed_id: int = Field(foreign_key="jobs.id", primary_key=True, index=True)
+
+
+class SettingRow(SQLModel, table=True):
+    __tablename__ = "settings"
+
+    id: int = Field(default=_NEW_ID, primary_key=True)
+    key: str = Field(unique=True)
+    algorithm_version: int
+    n_way: int
+    k_shot: int
+    pretrain_episodes: int
+    test_episodes: int
+    adapt_episodes: int
+    adapt_steps: int
+    image_size: int
+    test_queries: int
+    train_queries: int
+    episodes_per_update: int
+
+
+class Run(SQLModel, table=True):
+    __tablename__ = "runs"
+    __table_args__ = (Index("ix_runs_column", "setting_id", "arch", "target", "seed"),)
+
+    id: int = Field(default=_NEW_ID, primary_key=True)
+    key: str = Field(unique=True)
+    job_id: int = Field(foreign_key="jobs.id", index=True)
+    setting_id: int = Field(foreign_key="settings.id")
+    target: str
+    target_hash: str
+    target_generated: bool
+    source: str | None
+    source_hash: str | None
+    source_generated: bool | None
+    regime: str
+    strategy: str | None
+    clusters: int | None
+    arch: str
+    seed: int
+    ida: bool
+    ida_recipe: str | None  # of IDA, or of No-PT
+
+
+class Score(SQLModel, table=True):
+    __tablename__ = "scores"
+
+    job_id: int = Field(foreign_key="jobs.id", primary_key=True)
+    n_episodes: int
+    accuracy: float
+    ci95: float | None
+
+
+class Detail(SQLModel, table=True):
+    """A job's episodes once more as one value: pairing runs from rows would be a hundred times slower."""
+
+    __tablename__ = "details"
+
+    job_id: int = Field(foreign_key="jobs.id", primary_key=True)
+    worst: str  # Scores.worst as JSON
+    accuracies: bytes  # little-endian float64
+
+
+class Episode(SQLModel, table=True):
+    __tablename__ = "episodes"
+    __table_args__ = ({"sqlite_with_rowid": False},)
+
+    job_id: int = Field(foreign_key="jobs.id", primary_key=True)
+    episode: int = Field(primary_key=True)
+    accuracy: float
+
+
+class StageEpisode(SQLModel, table=True):
+    __tablename__ = "stage_episodes"
+    __table_args__ = ({"sqlite_with_rowid": False},)
+
+    job_id: int = Field(foreign_key="jobs.id", primary_key=True)
+    stage: int = Field(primary_key=True)
+    episode: int = Field(primary_key=True)
+    accuracy: float
+
+
+class CurveRow(SQLModel, table=True):
+    __tablename__ = "curve_points"
+    __table_args__ = ({"sqlite_with_rowid": False},)
+
+    job_id: int = Field(foreign_key="jobs.id", primary_key=True)
+    episode: int = Field(primary_key=True)
+    loss: float
+    accuracy: float
+
+
+class Comparison(SQLModel, table=True):
+    """A pre-trained run against its baselines, in points. A figure is NULL until both sides are done.
+
+    It is stored because a plain sqlite3 shell has no t distribution, and may have no square root.
+    """
+
+    __tablename__ = "comparisons"
+
+    run_id: int = Field(foreign_key="runs.id", primary_key=True)
+    n_paired: int | None
+    delta_acc: float | None
+    delta_acc_ci95: float | None
+    n_untrained: int | None
+    delta_acc_untrained: float | None
+    delta_acc_untrained_ci95: float | None
+    n_no_pt: int | None
+    no_pt_offset: float | None
+    no_pt_offset_ci95: float | None
+    ida_gain: float | None
+    ida_gain_ci95: float | None
+    optimistic_bias: float | None
+    optimistic_bias_ci95: float | None
