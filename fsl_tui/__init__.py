@@ -1,0 +1,28 @@
+"""Measure what few-shot pre-training really gains, and which source to pre-train on.
+
+from fsl_tui import Lab, Study
+
+with Lab() as lab:
+    receipt = lab.enqueue(Study(targets=["oMNIST"], all_sources=True))
+    lab.wait(receipt.job_ids)
+    print(lab.gains())
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from core.errors import InputError
+    from core.study import Study
+    from fsl_tui.lab import Lab
+
+__all__ = ["InputError", "Lab", "Study"]
+
+# Loaded on first use, so that a worker process or `--help` doesn't import the database layer.
+_HOMES = {"InputError": "core.errors", "Lab": "fsl_tui.lab", "Study": "core.study"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fsl_tui' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

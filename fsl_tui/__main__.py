@@ -1,0 +1,3 @@
+from fsl_tui.cli import main
+
+main()

@@ -1,0 +1,53 @@
+"""Put the commands together."""
+
+from importlib.metadata import version as installed_version
+from typing import Annotated
+
+import typer
+
+from core.errors import InputError
+from fsl_tui.cli import data, queue, results, study
+from fsl_tui.cli.common import Workspace, command, failures_as_messages, has_terminal
+from fsl_tui.lab import Lab
+
+app = typer.Typer(
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+@app.callback(invoke_without_command=True)
+def root(
+    context: typer.Context,
+    workspace: Workspace = None,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Measure what few-shot pre-training really gains. With no command, open the dashboard."""
+    context.obj = workspace
+    if version:
+        print(f"fsl-tui {installed_version('fsl-tui')}")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        with failures_as_messages():
+            if not has_terminal():
+                raise InputError("The dashboard needs a terminal. `fsl-tui --help` lists the commands.")
+            with Lab(workspace) as lab:
+                study.open_dashboard(lab)
+
+
+for function in (
+    study.demo,
+    study.enqueue,
+    queue.status,
+    queue.logs,
+    queue.cancel,
+    queue.retry,
+    queue.worker,
+    results.results,
+    results.heatmap,
+    results.sql,
+):
+    app.command()(command(function))
+app.add_typer(data.app, name="data")

@@ -1,0 +1,59 @@
+"""What every command shares: the workspace, and how failures end."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+import typer
+from sqlalchemy.exc import DatabaseError
+
+from core.errors import InputError, JobError
+from fsl_tui.cli.output import say
+from fsl_tui.lab import Lab
+
+WORK_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+Workspace = Annotated[
+    str | None,
+    typer.Option(
+        "--workspace", metavar="DIR", help="The workspace. Default: $FSL_TUI_HOME, else your data folder."
+    ),
+]
+
+
+def has_terminal() -> bool:
+    return sys.stdin.isatty() and sys.stdout.isatty()
+
+
+@contextmanager
+def failures_as_messages() -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # `| head` has seen enough, and typer ends quietly
+    except (InputError, JobError, OSError, DatabaseError) as error:
+        cause = f"The database can't be used: {error.orig}." if isinstance(error, DatabaseError) else error
+        say(f"Error: {cause}", "red")
+        raise typer.Exit(BAD_INPUT if isinstance(error, InputError) else WORK_FAILED) from None
+
+
+def command(function: Callable[..., None]) -> Callable[..., None]:
+    """Turn `function(lab, ...)` into a command that takes --workspace, before or after its name."""
+
+    @functools.wraps(function)
+    def run(context: typer.Context, workspace: str | None, **options: Any) -> None:
+        with failures_as_messages(), Lab(workspace or context.obj) as lab:
+            function(lab, **options)
+
+    _, *own = inspect.signature(function).parameters.values()
+    parameters = [
+        inspect.Parameter("context", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=typer.Context),
+        *own,
+        inspect.Parameter("workspace", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Workspace),
+    ]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run

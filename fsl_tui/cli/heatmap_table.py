@@ -1,0 +1,66 @@
+"""A heatmap as printed text."""
+
+from collections.abc import Iterator
+
+from rich.cells import cell_len, chop_cells
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from core.words import count
+from fsl_tui import display
+from fsl_tui.display import CELL_WIDTH, Scale
+from fsl_tui.heatmap import Heatmap
+
+_CORNER = "source \\ target"
+_MOST_LABEL_WIDTH = 22
+
+
+def heatmap_table(heatmap: Heatmap, screen_width: int, intervals: bool = False) -> Group:
+    seeds = max(column.seeds for column in heatmap.columns.values())
+    scale = Scale.of(heatmap)
+    return Group(
+        Text.assemble((heatmap.figure.caption, "bold"), f": {display.grid_title(heatmap.grid)}"),
+        Text(f"{display.budget_line(heatmap.grid)}, {count(seeds, 'seed')}", "dim"),
+        *_blocks(heatmap, scale, screen_width, intervals),
+        Text(),
+        display.legend(heatmap, scale),
+    )
+
+
+def _blocks(heatmap: Heatmap, scale: Scale, screen_width: int, intervals: bool) -> Iterator[RenderableType]:
+    """Targets that don't fit go into a further block, so that no number is ever cut."""
+    labels = [display.dataset_label(heatmap, source) for source in heatmap.sources]
+    headers = [display.dataset_label(heatmap, target) for target in heatmap.targets]
+    label_width = max(map(cell_len, [_CORNER, *labels]))
+    if screen_width < 200:
+        label_width = min(label_width, _MOST_LABEL_WIDTH)
+    room = max(screen_width - label_width, CELL_WIDTH)
+    width = max(CELL_WIDTH, min(room // len(headers), max(map(cell_len, headers)) + 1))
+
+    rows: list[tuple[str, list[Text]]] = []
+    for source, label in zip(heatmap.sources, labels, strict=True):
+        rows.append((label, [display.cell_text(heatmap, source, t, scale, width) for t in heatmap.targets]))
+        if intervals:
+            rows.append(("", [_interval(heatmap, source, target, width) for target in heatmap.targets]))
+    rows += [("", []), *display.margin_rows(heatmap, width)]
+
+    for start in range(0, len(headers), room // width):
+        part = slice(start, start + room // width)
+        table = Table(box=None, padding=0)
+        table.add_column(Text(_CORNER, "dim not bold"), width=label_width, overflow="fold")
+        for header in headers[part]:
+            table.add_column(_header(header, width), width=width, no_wrap=True)
+        for label, cells in rows:
+            table.add_row(Text(label), *cells[part])
+        yield from (Text(), table)
+
+
+def _header(name: str, width: int) -> Text:
+    return Text("\n".join(" " * (width - cell_len(line)) + line for line in chop_cells(name, width - 1)))
+
+
+def _interval(heatmap: Heatmap, source: str, target: str, width: int) -> Text:
+    cell = heatmap.cells.get((source, target))
+    ci95 = cell.value.ci95 if cell and cell.value else None
+    return Text("" if ci95 is None else f"±{ci95:.1f} ".rjust(width), "dim")

@@ -1,0 +1,100 @@
+"""Data goes to standard output, as a table, CSV or JSON. Everything else goes to standard error."""
+
+import csv
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from enum import StrEnum
+from itertools import islice
+from typing import Annotated, Any
+
+import typer
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from fsl_tui.display import printable
+
+MAX_TABLE_ROWS = 2000
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    CSV = "csv"
+    JSON = "json"
+
+
+FormatOption = Annotated[Format, typer.Option("--format", help="How to print the rows.")]
+
+
+def console(stderr: bool = False) -> Console:
+    """Into a pipe or a file, lines are never wrapped."""
+    terminal = (sys.stderr if stderr else sys.stdout).isatty()
+    return Console(
+        stderr=stderr, markup=False, highlight=False, emoji=False, width=None if terminal else 10_000
+    )
+
+
+def say(message: str, style: str = "") -> None:
+    console(stderr=True).print(Text(printable(message), style))
+
+
+def print_rows(columns: Sequence[str], rows: Iterable[Sequence[Any]], form: Format) -> None:
+    if form is Format.CSV:
+        writer = csv.writer(sys.stdout, lineterminator="\n")
+        writer.writerow(map(spreadsheet_cell, columns))
+        writer.writerows(map(spreadsheet_cell, row) for row in rows)
+    elif form is Format.JSON:
+        _print_json(columns, rows)
+    else:
+        _print_table(columns, rows)
+
+
+def spreadsheet_cell(value: object) -> object:
+    """Text that a spreadsheet would run as a formula gets the apostrophe that marks it as text."""
+    if isinstance(value, bytes):
+        return value.hex()
+    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if is_formula else value
+
+
+def _print_json(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    # A join can give two columns one name, and an object can't hold both under it.
+    keys = [
+        f"{name}:{n}" if (n := columns[:place].count(name)) else name for place, name in enumerate(columns)
+    ]
+    opening = "["
+    for row in rows:
+        record = json.dumps(dict(zip(keys, row, strict=True)), ensure_ascii=False, default=bytes.hex)
+        print(f"{opening}\n  {record}", end="")
+        opening = ","
+    print("[]" if opening == "[" else "\n]")
+
+
+def _print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    shown = list(islice(rows, MAX_TABLE_ROWS + 1))
+    lines = [list(map(_cell, row)) for row in (columns, *shown[:MAX_TABLE_ROWS])]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    numeric = [any(isinstance(row[n], int | float) for row in shown) for n in range(len(columns))]
+    for number, line in enumerate(lines):
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
+        padded = (
+            gap + cell if right else cell + gap for cell, gap, right in zip(line, gaps, numeric, strict=True)
+        )
+        print(
+            typer.style(text, bold=True) if (text := "  ".join(padded).rstrip()) and _heads(number) else text
+        )
+    if len(shown) > MAX_TABLE_ROWS:
+        say(f"A table shows the first {MAX_TABLE_ROWS:,} rows. --format csv prints them all.")
+
+
+def _heads(line_number: int) -> bool:
+    return line_number == 0 and sys.stdout.isatty()
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.4f}" if value == 0 or abs(value) >= 1e-3 else f"{value:.3g}"
+    if isinstance(value, bytes):
+        return f"({len(value):,} bytes)"
+    return "" if value is None else printable(str(value))

@@ -1,0 +1,118 @@
+"""Commands that watch and steer the queue."""
+
+import signal
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from core.errors import InputError
+from core.words import count, duration
+from fsl_tui.cli.common import INTERRUPTED
+from fsl_tui.cli.output import Format, FormatOption, print_rows, say
+from fsl_tui.cli.waiting import exit_if_stopped, follow
+from fsl_tui.display import printable
+from fsl_tui.lab import Lab
+from storage.tables import PENDING, Job, State
+
+Jobs = Annotated[list[int] | None, Argument(metavar="[JOB]...", help="Numbers from `fsl-tui status`.")]
+
+_MOST_OF_A_STATE = 10
+_FIELDS = ("kind", "state", "error", "label", "progress", "attempt", "device", "seconds")
+
+
+def status(
+    lab: Lab,
+    wait: Annotated[bool, Option("--wait", help="Show progress until the pending jobs end.")] = False,
+    everything: Annotated[bool, Option("--all", help="List every job, as CSV and JSON always do.")] = False,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Show what is running, queued and failed."""
+    lab.resume()
+    if wait:
+        follow(lab)
+    now = lab.status()
+    if form is Format.TABLE:
+        states = (State.RUNNING, State.QUEUED, State.FAILED, State.CANCELLED, State.INFEASIBLE)
+        brief = [job for state in states for job in now.in_state(state)[:_MOST_OF_A_STATE]]
+        _print_jobs(now.jobs if everything else brief)
+        totals = ", ".join(f"{n:,} {state}" for state in State if (n := len(now.in_state(state))))
+        left = f" About {duration(now.seconds_left)} left." if now.pending else ""
+        print(f"Jobs: {totals}.{left}" if totals else "No jobs yet. Try `fsl-tui demo` or `fsl-tui enqueue`.")
+    else:
+        rows = ([job.id, *(getattr(job, field) for field in _FIELDS)] for job in now.jobs)
+        print_rows(["job_id", *_FIELDS], rows, form)
+    if wait:
+        exit_if_stopped(lab.status(states=[State.FAILED]))
+
+
+def _print_jobs(jobs: Sequence[Job]) -> None:
+    def state(job: Job) -> str:
+        return f"running {job.progress:.0%}" if job.state == State.RUNNING else job.state
+
+    if jobs:
+        rows = (
+            [job.id, job.kind, state(job), job.label + (f": {job.error}" if job.error else "")]
+            for job in jobs
+        )
+        print_rows(["job", "kind", "state", "what"], rows, Format.TABLE)
+
+
+def logs(lab: Lab, job: Annotated[int, Argument(help="A number from `fsl-tui status`.")]) -> None:
+    """Print a job's log."""
+    found = lab.job(job)
+    for line in lab.log(job).splitlines():
+        print(printable(line))
+    print(f"Job {job} is {found.state}" + (f": {found.error}" if found.error else "."))
+
+
+def cancel(
+    lab: Lab,
+    jobs: Jobs = None,
+    everything: Annotated[bool, Option("--all", help="Every queued and running job.")] = False,
+) -> None:
+    """Stop jobs, and those that depend on them."""
+    if bool(jobs) == everything:
+        raise InputError("Name the jobs to cancel, or use --all.")
+    _report(lab, jobs, lab.cancel(jobs or None), "cancelled")
+
+
+def retry(
+    lab: Lab,
+    jobs: Jobs = None,
+    failed: Annotated[bool, Option("--failed", help="Every failed job.")] = False,
+) -> None:
+    """Queue failed or cancelled jobs again, with what they need and what stopped because of them."""
+    if bool(jobs) == failed:
+        raise InputError("Name the jobs to retry, or use --failed.")
+    _report(lab, jobs, lab.retry(jobs or None), "queued again")
+
+
+def _report(lab: Lab, named: list[int] | None, changed: list[Job], verb: str) -> None:
+    for job in lab.status(set(named or ()) - {job.id for job in changed}).jobs:
+        say(f"Job {job.id} is {job.state}, so it wasn't {verb}.")
+    say(f"{count(len(changed), 'job')} {verb}.")
+
+
+def worker(
+    lab: Lab,
+    workers: Annotated[
+        int | None,
+        Option(min=1, max=256, metavar="N", help="CPU jobs at once. Default: one a core, up to 8."),
+    ] = None,
+    stay: Annotated[bool, Option("--stay", help="Wait for more jobs when the queue is empty.")] = False,
+) -> None:
+    """Run the queue in the foreground, as a batch system or a service needs."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    pending = [job.id for job in lab.status(states=PENDING).jobs]
+    try:
+        if not lab.work(workers, stay, announce=say):
+            say("Another worker has this workspace's queue. Waiting for it to finish.")
+            while not lab.work(workers, stay, announce=say):
+                pass
+    except KeyboardInterrupt:
+        say("Stopped. Unfinished jobs stay queued, and resume from their saved progress.")
+        raise typer.Exit(INTERRUPTED) from None
+    say("The queue is empty.")
+    exit_if_stopped(lab.status(pending))

@@ -1,0 +1,185 @@
+"""Commands that read results."""
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from core.errors import InputError, suggestion
+from core.spec import Arch, Recipe, Strategy
+from core.words import count
+from fsl_tui.cli.heatmap_table import heatmap_table
+from fsl_tui.cli.output import Format, FormatOption, console, print_rows, say
+from fsl_tui.display import GENERATED, grid_title
+from fsl_tui.heatmap import Figure, Heatmap
+from fsl_tui.lab import Lab
+from storage.reading import Grid
+
+ArchFilter = Annotated[Arch | None, Option(case_sensitive=False, help="Only this network.")]
+WayFilter = Annotated[int | None, Option(min=2, max=10**6, metavar="N", help="Only this way.")]
+ShotFilter = Annotated[int | None, Option(min=1, max=10**6, metavar="K", help="Only this shot.")]
+StrategyFilter = Annotated[Strategy | None, Option(case_sensitive=False, help="Only this strategy.")]
+SettingFilter = Annotated[int | None, Option(min=1, max=10**9, metavar="ID", help="Only this setting.")]
+
+_NOTHING_YET = "No results yet. Try `fsl-tui demo` or `fsl-tui enqueue`."
+_BRIEF = f"""
+    run_id AS run, setting_id AS setting,
+    target || iif(target_generated, '{GENERATED}', '') AS target,
+    source || iif(source_generated, '{GENERATED}', '') AS source,
+    regime, strategy, arch, n_way AS way, k_shot AS shot, seed, ida_recipe AS adapted, n_episodes AS episodes,
+    accuracy, ci95"""
+_CELL_COLUMNS = (
+    *("setting_id", "target", "source", "regime", "strategy", "clusters", "arch", "n_way", "k_shot", "ida"),
+    *("ida_recipe", "figure", "state", "value", "ci95", "seed_sd", "seeds", "n_episodes", "best"),
+    *("target_generated", "source_generated", "reason"),
+)
+
+
+def results(
+    lab: Lab,
+    target: Annotated[str | None, Option(metavar="NAME", help="Only this target.")] = None,
+    source: Annotated[str | None, Option(metavar="NAME", help="Only this source.")] = None,
+    arch: ArchFilter = None,
+    way: WayFilter = None,
+    shot: ShotFilter = None,
+    strategy: StrategyFilter = None,
+    setting: SettingFilter = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """List finished runs. CSV and JSON have every column of the `results` view."""
+    lab.resume()
+    wanted = {
+        "target": target and _name_in_results(lab, target),
+        "source": source and _name_in_results(lab, source),
+        "arch": arch,
+        "n_way": way,
+        "k_shot": shot,
+        "strategy": strategy,
+        "setting_id": setting,
+    }
+    wanted = {column: value for column, value in wanted.items() if value is not None}
+    where = " AND ".join(["1", *(f"results.{column} = ?" for column in wanted)])
+    columns = _BRIEF if form is Format.TABLE else "*"
+    with lab.query(
+        f"SELECT {columns} FROM results WHERE {where} ORDER BY run_id", list(wanted.values())
+    ) as found:
+        rows = list(found.rows)
+    if rows or form is not Format.TABLE:
+        print_rows(found.columns, rows, form)
+    if not rows:
+        say("No finished run matches." if wanted else _NOTHING_YET)
+    elif form is Format.TABLE and any(str(name).endswith(GENERATED) for row in rows for name in row):
+        say(f"{GENERATED} generated data", "dim")
+
+
+def _name_in_results(lab: Lab, typed: str) -> str:
+    """Results may outlive their dataset, so the names in them count too."""
+    with lab.query(
+        "SELECT target FROM results UNION SELECT source FROM results WHERE source NOTNULL"
+    ) as found:
+        names = [name for (name,) in found.rows]
+    try:
+        return typed if typed in names else lab.data.resolve(typed)
+    except InputError as error:
+        near = suggestion(typed, names)
+        raise InputError(f"No result has a dataset named {typed!r}.{near}") if near else error from None
+
+
+def heatmap(
+    lab: Lab,
+    figure: Annotated[
+        Figure,
+        Option(case_sensitive=False, help="ΔAcc, the gain over Untrained, accuracy, or the gain from IDA."),
+    ] = Figure.DELTA,
+    arch: ArchFilter = None,
+    way: WayFilter = None,
+    shot: ShotFilter = None,
+    strategy: StrategyFilter = None,
+    ida: Annotated[bool | None, Option(help="Only adapted, or only frozen, runs.")] = None,
+    ida_recipe: Annotated[Recipe | None, Option(case_sensitive=False, help="Only this IDA recipe.")] = None,
+    setting: SettingFilter = None,
+    everything: Annotated[bool, Option("--all", help="Every matching heatmap, not just the latest.")] = False,
+    intervals: Annotated[bool, Option("--intervals", help="Put each cell's 95% interval under it.")] = False,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Print a source x target heatmap: the latest that matches."""
+    lab.resume()
+    if figure is Figure.IDA and ida is False:
+        raise InputError("--figure ida compares adapted runs with frozen ones, so it can't go with --no-ida.")
+    wanted = (arch, way, shot, strategy, True if figure is Figure.IDA else ida, ida_recipe, setting)
+    grids = lab.grids()
+    matching = [
+        grid
+        for grid in grids
+        if all(asked in (None, has) for asked, has in zip(wanted, _facets(grid), strict=True))
+    ]
+    # ΔAcc without IDA is the headline figure, so a frozen grid goes before the adapted ones.
+    shown = matching if everything else sorted(matching, key=lambda grid: grid.ida)[:1]
+    print_heatmaps(lab, shown, figure, form, intervals)
+    if not matching:
+        others = "; ".join(dict.fromkeys(map(grid_title, grids[:6])))
+        say(f"No heatmap matches. The latest are: {others}." if grids else _NOTHING_YET)
+    elif len(matching) > len(shown):
+        say(f"There is more: {count(len(matching) - 1, 'other heatmap')}. Use --all or the filters.", "dim")
+
+
+def _facets(grid: Grid) -> tuple[object, ...]:
+    setting = grid.setting
+    return grid.arch, setting.n_way, setting.k_shot, grid.strategy, grid.ida, grid.ida_recipe, grid.setting_id
+
+
+def print_heatmaps(
+    lab: Lab,
+    grids: Sequence[Grid],
+    figure: Figure = Figure.DELTA,
+    form: Format = Format.TABLE,
+    intervals: bool = False,
+) -> None:
+    heatmaps = (lab.heatmap(grid, figure) for grid in grids)
+    if form is not Format.TABLE:
+        print_rows(_CELL_COLUMNS, (row for drawn in heatmaps for row in _cell_rows(drawn)), form)
+        return
+    out = console()
+    for drawn in heatmaps:
+        out.print()
+        out.print(heatmap_table(drawn, out.width, intervals))
+
+
+def _cell_rows(drawn: Heatmap) -> Iterator[list[Any]]:
+    grid = drawn.grid
+    for (source, target), cell in drawn.cells.items():
+        value = cell.value
+        figures = [value.mean, value.ci95, value.seed_sd, value.seeds, value.n] if value else [None] * 5
+        yield [
+            *(
+                grid.setting_id,
+                target,
+                source,
+                cell.runs[0].run.regime,
+                grid.strategy,
+                grid.clusters,
+                grid.arch,
+            ),
+            *(
+                grid.setting.n_way,
+                grid.setting.k_shot,
+                int(grid.ida),
+                grid.ida_recipe,
+                drawn.figure,
+                cell.state,
+            ),
+            *figures,
+            int(drawn.columns[target].best_source == source),
+            *(int(target in drawn.generated), int(source in drawn.generated), cell.reason),
+        ]
+
+
+def sql(
+    lab: Lab,
+    query: Annotated[str, Argument(help="For example: SELECT target, source, delta_acc FROM gains")],
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Run a read-only query on the store."""
+    lab.resume()
+    with lab.query(query) as found:
+        print_rows(found.columns, found.rows, form)

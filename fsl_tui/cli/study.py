@@ -1,0 +1,166 @@
+"""Commands that start work."""
+
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from core.spec import DEFAULT_IMAGE_SIZE, Arch, DeviceChoice, Recipe, Strategy
+from core.study import Preset, Study
+from core.words import count
+from fsl_tui.cli.common import has_terminal
+from fsl_tui.cli.output import Format, FormatOption, print_rows, say
+from fsl_tui.cli.results import print_heatmaps
+from fsl_tui.cli.waiting import exit_if_stopped, explain, follow
+from fsl_tui.demo import DEMO
+from fsl_tui.display import plan_line
+from fsl_tui.jobs.planner import shown
+from fsl_tui.lab import Lab, Plan, Receipt
+from storage.tables import PENDING, State
+
+_MOST_HEATMAPS = 4
+_PRESETS = "Default: the preset's."
+
+
+def enqueue(
+    lab: Lab,
+    target: Annotated[list[str] | None, Option(metavar="NAME", help="A dataset to test on.")] = None,
+    source: Annotated[list[str] | None, Option(metavar="NAME", help="A dataset to pre-train on.")] = None,
+    all_targets: Annotated[bool, Option("--all-targets", help="Test on every ready dataset.")] = False,
+    all_sources: Annotated[bool, Option("--all-sources", help="Pre-train on every ready dataset.")] = False,
+    arch: Annotated[list[Arch] | None, Option(case_sensitive=False, help="Default: proto.")] = None,
+    way: Annotated[list[int] | None, Option(metavar="N", help="Classes an episode. Default: 5.")] = None,
+    shot: Annotated[list[int] | None, Option(metavar="K", help="Support images a class. Default: 5.")] = None,
+    strategy: Annotated[
+        list[Strategy] | None, Option(case_sensitive=False, help="Default: supervised.")
+    ] = None,
+    ida: Annotated[bool, Option(help="Also adapt each model to each support set.")] = False,
+    ida_recipe: Annotated[Recipe, Option(case_sensitive=False, help="How --ida adapts.")] = Recipe.PAPER,
+    preset: Annotated[Preset, Option(case_sensitive=False, help="The budgets.")] = Preset.QUICK,
+    seeds: Annotated[int | None, Option(metavar="N", help=f"Run seeds 0 to N-1. {_PRESETS}")] = None,
+    pretrain_episodes: Annotated[int | None, Option(metavar="N", help=_PRESETS)] = None,
+    test_episodes: Annotated[int | None, Option(metavar="N", help=_PRESETS)] = None,
+    adapt_episodes: Annotated[
+        int | None, Option(metavar="N", help=f"Test episodes that No-PT and IDA run on. {_PRESETS}")
+    ] = None,
+    adapt_steps: Annotated[
+        int | None, Option(metavar="N", help=f"Updates an adaptation, over its three stages. {_PRESETS}")
+    ] = None,
+    image_size: Annotated[int, Option(metavar="PIXELS", help="The side of the images.")] = DEFAULT_IMAGE_SIZE,
+    test_queries: Annotated[
+        int, Option(metavar="N", help="The most queries a class in a test episode.")
+    ] = 15,
+    train_queries: Annotated[int, Option(metavar="N", help="Queries a class in a training episode.")] = 1,
+    episodes_per_update: Annotated[int, Option(metavar="N", help="Pre-training episodes an update.")] = 1,
+    device: Annotated[
+        DeviceChoice, Option(case_sensitive=False, help="auto is CUDA, else MPS, else the CPU.")
+    ] = DeviceChoice.AUTO,
+    dry_run: Annotated[bool, Option("--dry-run", help="List the jobs and the time; queue nothing.")] = False,
+    wait: Annotated[bool, Option("--wait", help="Show progress, then the heatmap.")] = False,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Queue a study, which runs in the background.
+
+    --target, --source, --arch, --way, --shot and --strategy may repeat, and every combination is run.
+    The Untrained and No-PT baselines are added, and whatever is cached is reused.
+    """
+    axes = {"archs": arch, "ways": way, "shots": shot, "strategies": strategy}
+    study = Study(
+        targets=target or (),
+        sources=source or (),
+        all_targets=all_targets,
+        all_sources=all_sources,
+        ida=ida,
+        ida_recipe=ida_recipe,
+        preset=preset,
+        seeds=seeds,
+        pretrain_episodes=pretrain_episodes,
+        test_episodes=test_episodes,
+        adapt_episodes=adapt_episodes,
+        adapt_steps=adapt_steps,
+        image_size=image_size,
+        test_queries=test_queries,
+        train_queries=train_queries,
+        episodes_per_update=episodes_per_update,
+        device=device,
+        **{name: values for name, values in axes.items() if values},
+    )
+    if dry_run:
+        lab.check_device(study.device)
+        _print_plan(lab.plan(study), form)
+        return
+    receipt = _submit(lab, study)
+    if wait:
+        _finish(lab, receipt, form)
+    elif receipt.plan.seconds:
+        say("Follow it with `fsl-tui status --wait`, or in the dashboard: `fsl-tui`.")
+    else:
+        say("Nothing is left to compute. `fsl-tui heatmap` shows the results.")
+
+
+def demo(
+    lab: Lab,
+    no_ui: Annotated[
+        bool, Option("--no-ui", help="Print the heatmap instead of opening the dashboard.")
+    ] = False,
+) -> None:
+    """Run a small study on the built-in datasets."""
+    receipt = _submit(lab, DEMO)
+    if no_ui or not has_terminal():
+        _finish(lab, receipt, Format.TABLE)
+        say("The demo's budget is small, so its figures are rough. `fsl-tui` opens the dashboard.")
+    else:
+        open_dashboard(lab)
+        print_heatmaps(lab, receipt.grids)
+
+
+def open_dashboard(lab: Lab) -> None:
+    from fsl_tui.tui.app import Dashboard  # Textual takes a while to import
+
+    dashboard = Dashboard(lab)
+    dashboard.run()
+    counts = lab.counts()
+    if pending := sum(counts[state] for state in PENDING):
+        say(f"The work goes on in the background: {count(pending, 'job')} left. `fsl-tui status` shows it.")
+    if dashboard.return_code:
+        raise typer.Exit(dashboard.return_code)
+
+
+def _submit(lab: Lab, study: Study) -> Receipt:
+    receipt = lab.enqueue(study)
+    _describe(receipt.plan)
+    explain(lab.status(receipt.job_ids).in_state(State.INFEASIBLE))
+    say(plan_line(receipt.plan))
+    return receipt
+
+
+def _finish(lab: Lab, receipt: Receipt, form: Format) -> None:
+    status = follow(lab, receipt.job_ids, receipt.grids[0])
+    grids = receipt.grids[:_MOST_HEATMAPS] if form is Format.TABLE else receipt.grids
+    print_heatmaps(lab, grids, form=form)
+    if len(grids) < len(receipt.grids):
+        say(f"`fsl-tui heatmap --all` prints {count(len(receipt.grids) - len(grids), 'more heatmap')}.")
+    exit_if_stopped(status)
+
+
+def _describe(plan: Plan) -> None:
+    for note in plan.notes:
+        say(note, "yellow")
+    if plan.study.all_targets:
+        say(f"Targets: {', '.join(map(shown, plan.sources_of))}")
+    if plan.study.all_sources:
+        sources = dict.fromkeys(source for sources in plan.sources_of.values() for source in sources)
+        say(f"Sources: {', '.join(map(shown, sources))}")
+
+
+def _print_plan(plan: Plan, form: Format) -> None:
+    _describe(plan)
+    print_rows(
+        ["kind", "state", "seconds", "job", "reason"],
+        (
+            [item.job.kind, item.fate, round(item.seconds), item.job.label, item.job.infeasible]
+            for item in plan.jobs
+        ),
+        form,
+    )
+    say(f"{plan_line(plan)} Nothing was queued.")

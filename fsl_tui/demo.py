@@ -1,0 +1,14 @@
+"""The study that `fsl-tui demo` runs: built-in data, at a budget of about a minute on two cores."""
+
+from core.study import Study
+
+_DATASETS = ("organamnist-sample", "digits", "glyphs", "shapes")
+
+DEMO = Study(
+    targets=_DATASETS,
+    sources=_DATASETS,
+    pretrain_episodes=300,
+    test_episodes=300,
+    adapt_episodes=4,
+    adapt_steps=90,
+)

@@ -1,0 +1,149 @@
+"""How results read in a terminal, for both the commands and the dashboard.
+
+Everything is built as Text, never as markup, so that brackets in a user's names stay brackets.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from rich.color import Color
+from rich.style import Style
+from rich.text import Text
+
+from core.spec import DEFAULT_IMAGE_SIZE
+from core.stats import Estimate
+from core.words import count, duration
+from fsl_tui.heatmap import Figure, Heatmap
+from fsl_tui.lab import Plan
+from storage.reading import Grid
+from storage.tables import State
+
+GENERATED = "†"
+CELL_WIDTH = 8
+
+# Orange to blue through a light grey: the two ends stay apart under every common colour blindness.
+_LOSS, _ZERO, _GAIN = (179, 88, 6), (236, 236, 236), (33, 102, 172)
+
+STATE_STYLES = {
+    State.QUEUED: "dim",
+    State.RUNNING: "bold cyan",
+    State.DONE: "green",
+    State.FAILED: "bold red",
+    State.CANCELLED: "yellow",
+    State.INFEASIBLE: "dim italic",
+}
+_STATE_WORDS = {State.CANCELLED: "stopped", State.INFEASIBLE: "n/a", State.DONE: "no pair"}
+
+
+def printable(text: str) -> str:
+    """Line breaks and terminal escapes in users' text are shown, not obeyed."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def grid_title(grid: Grid) -> str:
+    setting = grid.setting
+    ida = f"with IDA ({grid.ida_recipe} recipe)" if grid.ida else "no IDA"
+    return f"{grid.arch}, {setting.n_way}-way {setting.k_shot}-shot, {grid.strategy}, {ida}"
+
+
+def budget_line(grid: Grid) -> str:
+    setting = grid.setting
+    return (
+        f"Setting {grid.setting_id}: {setting.pretrain_episodes:,} training, {setting.test_episodes:,} test, "
+        f"{setting.adapt_episodes:,} adapted episodes of {count(setting.adapt_steps, 'update')}"
+        + ("" if setting.image_size == DEFAULT_IMAGE_SIZE else f", {setting.image_size} px")
+    )
+
+
+def plan_line(plan: Plan) -> str:
+    fates = (("cached", "cached"), ("queued", "already queued"), ("infeasible", "infeasible"))
+    rest = "".join(f", {plan.count(fate):,} {word}" for fate, word in fates if plan.count(fate))
+    line = f"{count(plan.count('new'), 'new job')}{rest}."
+    if plan.seconds:
+        rough = "" if plan.measured else ", a rough guess until a job has run here"
+        line += f" Estimated time: {duration(plan.seconds)}{rough}."
+    return line
+
+
+def with_interval(estimate: Estimate, signed: bool = True) -> str:
+    text = f"{estimate.mean:+.1f}" if signed else f"{estimate.mean:.1f}"
+    text += "" if estimate.ci95 is None else f" ± {estimate.ci95:.1f}"
+    return text + (
+        "" if estimate.seed_sd is None else f" (SD {estimate.seed_sd:.1f} over {estimate.seeds} seeds)"
+    )
+
+
+def dataset_label(heatmap: Heatmap, name: str) -> str:
+    return name + GENERATED if name in heatmap.generated else name
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Diverging around zero for gains, and from chance upwards for accuracy."""
+
+    centre: float
+    reach: float
+
+    @classmethod
+    def of(cls, heatmap: Heatmap) -> "Scale":
+        if heatmap.figure is Figure.ACCURACY:
+            chance = 100 / heatmap.grid.setting.n_way
+            return cls(chance, 100 - chance)
+        return cls(0, max([1.0, *(abs(cell.value.mean) for cell in heatmap.cells.values() if cell.value)]))
+
+    def style(self, value: float) -> Style:
+        share = min(1.0, abs(value - self.centre) / self.reach)
+        end = _GAIN if value >= self.centre else _LOSS
+        ground = [zero + (full - zero) * share for zero, full in zip(_ZERO, end, strict=True)]
+        return Style(color="#ffffff" if share > 0.75 else "#000000", bgcolor=Color.from_rgb(*ground))
+
+    def legend(self) -> Text:
+        steps = range(0 if self.centre else -4, 5)
+        values = [self.centre + self.reach * step / 4 for step in steps]
+        low, high = (f"{value:.0f}" if self.centre else f"{value:+.0f}" for value in (values[0], values[-1]))
+        return Text.assemble(f"{low} ", *((" ", self.style(value)) for value in values), f" {high}")
+
+
+def cell_text(heatmap: Heatmap, source: str, target: str, scale: Scale, width: int = CELL_WIDTH) -> Text:
+    cell = heatmap.cells.get((source, target))
+    if cell is None:
+        return Text("· ".rjust(width), "dim")
+    if cell.value is None:
+        return Text(f"{_STATE_WORDS.get(cell.state, cell.state)} ".rjust(width), STATE_STYLES[cell.state])
+    mean = cell.value.mean
+    number = f"{mean:.1f}" if heatmap.figure is Figure.ACCURACY else f"{mean:+.1f}"
+    best = heatmap.columns[target].best_source == source
+    marked = f"[{number}]" if cell.in_domain else number + ("*" if best else " ")
+    partial = "~" if heatmap.lacks_seeds(source, target) else ""
+    return Text((partial + marked).rjust(width), scale.style(mean) + Style(bold=best))
+
+
+def margin_rows(heatmap: Heatmap, width: int = CELL_WIDTH) -> Iterator[tuple[str, list[Text]]]:
+    """The figures that belong to a target rather than to a cell, a row each."""
+    columns = [heatmap.columns[target] for target in heatmap.targets]
+
+    def row(values: list[float | None], form: str, style: str = "") -> list[Text]:
+        return [Text(f"{'·' if v is None else form.format(v)} ".rjust(width), style) for v in values]
+
+    yield "No-PT accuracy", row([c.no_pt.mean if c.no_pt else None for c in columns], "{:.1f}")
+    for label, estimates in (
+        ("No-PT offset", [column.offset for column in columns]),
+        ("Optimistic bias", [column.bias for column in columns]),
+    ):
+        yield label, row([e.mean if e else None for e in estimates], "{:+.1f}")
+        yield "", row([e.ci95 if e else None for e in estimates], "±{:.1f}", "dim")
+
+
+def legend(heatmap: Heatmap, scale: Scale) -> Text:
+    """The scale, and the marks that this heatmap uses."""
+    cells = heatmap.cells.values()
+    marks = {
+        "[ ] ID-PT": any(cell.in_domain and cell.value for cell in cells),
+        "* best other source": any(column.best_source for column in heatmap.columns.values()),
+        f"{GENERATED} generated data": bool(heatmap.generated),
+        "~ seeds missing": any(heatmap.lacks_seeds(*place) for place in heatmap.cells),
+        "n/a infeasible": any(cell.state is State.INFEASIBLE for cell in cells),
+    }
+    return Text("  ").join([scale.legend(), *(Text(mark, "dim") for mark, used in marks.items() if used)])

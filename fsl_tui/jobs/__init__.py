@@ -1,0 +1,1 @@
+"""From a study to finished jobs: planning, supervising and executing."""

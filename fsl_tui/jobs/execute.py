@@ -1,0 +1,154 @@
+"""Run one job: a specification in, an outcome out. It reads and writes files, never the database."""
+
+import pickle
+import platform
+import time
+from collections.abc import Callable
+from functools import lru_cache
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+
+from core.adapt import evaluate_adapted
+from core.datasets.dataset import ImageSet
+from core.device import Compute
+from core.episodes import target_episodes
+from core.errors import JobError
+from core.evaluate import evaluate
+from core.images import DeviceImages
+from core.methods import build
+from core.methods.base import Method
+from core.monitor import Monitor, State
+from core.outcomes import CurvePoint, Environment, Outcome, Scores
+from core.pretrain import pretrain
+from core.spec import AdaptSpec, EvaluateSpec, JobSpec, PretrainSpec
+from core.streams import Stream
+from fsl_tui.jobs.messages import Advanced, Event, Logged, Saved
+from storage.files import Files, atomic
+
+# The thread count changes how sums are rounded, so it is the same on every machine. Cores are used by
+# running jobs side by side.
+THREADS = 1
+REPORT_EVERY, SAVE_EVERY = 0.4, 15.0  # seconds
+
+
+class LostCheckpoint(JobError):
+    def __init__(self, key: str, path: Path) -> None:
+        super().__init__(f"The checkpoint {path} is missing or unreadable.")
+        self.key = key
+
+
+class JobMonitor(Monitor):
+    """Passes progress on as events, and keeps a file from which an interrupted job resumes."""
+
+    def __init__(self, path: Path, emit: Callable[[Event], None]) -> None:
+        self._path, self._emit = path, emit
+        self._began = self._reported = self._saved = time.monotonic()
+        self._earlier_attempts = 0.0
+
+    @property
+    def seconds(self) -> float:
+        return self._earlier_attempts + time.monotonic() - self._began
+
+    def advance(self, done: int, total: int) -> None:
+        if time.monotonic() - self._reported >= REPORT_EVERY:
+            self._reported = time.monotonic()
+            self._emit(Advanced(fraction=done / total))
+
+    def log(self, message: str) -> None:
+        self._emit(Logged(message=message))
+
+    def offer(self, state: Callable[[], State]) -> None:
+        if time.monotonic() - self._saved >= SAVE_EVERY:
+            with atomic(self._path) as partial:
+                torch.save({"state": state(), "seconds": self.seconds}, partial)
+            self._saved = time.monotonic()
+            self._emit(Saved())
+
+    def resume(self) -> State | None:
+        if not self._path.exists():
+            return None
+        try:
+            saved = torch.load(self._path, map_location="cpu", weights_only=True)
+        except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):
+            self.log("the saved progress is unreadable: starting from the beginning")
+            return None
+        self.log("resuming from saved progress")
+        self._earlier_attempts = saved["seconds"]
+        return dict(saved["state"])
+
+
+def execute(spec: JobSpec, files: Files, device: str, emit: Callable[[Event], None]) -> Outcome:
+    torch.set_num_threads(THREADS)
+    torch.backends.cudnn.deterministic = True
+    compute = Compute.on(device)
+    monitor = JobMonitor(files.progress(spec.key), emit)
+    monitor.log(f"{compute.hardware}, {compute.precision}")
+    if isinstance(spec, PretrainSpec):
+        curve, scores = _pretrain(spec, files, compute, monitor), None
+    else:
+        curve, scores = [], _score(spec, files, compute, monitor)
+    return Outcome(environment=_environment(compute), seconds=monitor.seconds, curve=curve, scores=scores)
+
+
+def _pretrain(spec: PretrainSpec, files: Files, compute: Compute, monitor: Monitor) -> list[CurvePoint]:
+    model = build(spec.network, compute.device)
+    sources = [_images(files.dataset(content), spec.network.image_size, compute) for content in spec.sources]
+    curve = pretrain(model, spec, sources, compute, monitor)
+    weights = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
+    with atomic(files.checkpoint(spec.key)) as partial:
+        save_file(weights, partial, metadata={"spec": spec.to_json()})
+    return curve
+
+
+def _score(spec: EvaluateSpec | AdaptSpec, files: Files, compute: Compute, monitor: Monitor) -> Scores:
+    model = (
+        pretrained(spec.pretrain, files, compute) if spec.pretrain else build(spec.network, compute.device)
+    )
+    target = _images(files.dataset(spec.episodes.target), spec.network.image_size, compute)
+    episodes = target_episodes(target.data, spec.episodes)
+    if isinstance(spec, EvaluateSpec):
+        return evaluate(model, target, episodes, compute, monitor)
+    stream = Stream.named("adapt", spec.episodes.seed)
+    return evaluate_adapted(model, target, episodes, spec.adaptation, stream, compute, monitor)
+
+
+def pretrained(spec: PretrainSpec, files: Files, compute: Compute) -> Method:
+    model, path = build(spec.network, compute.device), files.checkpoint(spec.key)
+    try:
+        model.load_state_dict(load_file(path))
+    except (FileNotFoundError, SafetensorError, RuntimeError):
+        raise LostCheckpoint(spec.key, path) from None
+    return model
+
+
+@lru_cache(maxsize=2)  # a target's jobs come in a row, with a pre-training between them
+def _images(folder: Path, size: int, compute: Compute) -> DeviceImages:
+    try:
+        data = ImageSet.open(folder)
+    except (OSError, ValueError, EOFError) as error:
+        raise JobError(
+            f"The dataset's files in {folder} are missing or unreadable ({error}). Add the dataset again "
+            "with `fsl-tui data add` or, for a built-in one, repeat the `enqueue` command."
+        ) from None
+    return DeviceImages.load(data, size, compute.device)
+
+
+@lru_cache
+def _environment(compute: Compute) -> Environment:
+    return Environment(
+        device=str(compute.device),
+        hardware=compute.hardware,
+        precision=compute.precision,
+        threads=THREADS,
+        versions={
+            "fsl-tui": version("fsl-tui"),
+            "python": platform.python_version(),
+            "torch": str(torch.__version__),
+            "numpy": np.__version__,
+        },
+    )

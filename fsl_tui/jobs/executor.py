@@ -1,0 +1,36 @@
+"""What the supervisor asks of whatever runs its jobs."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from fsl_tui.jobs.messages import Event, Task
+from storage.queue import Claim
+
+
+@dataclass(frozen=True)
+class Vacancy:
+    """A worker with nothing to do: its device, and the values of --device that it serves."""
+
+    device: str
+    serves: frozenset[str]
+
+
+class CannotStart(RuntimeError):
+    """Workers fail before they can take a job."""
+
+
+class Executor(Protocol):
+    def served(self) -> frozenset[str] | None:
+        """Every value of --device that some worker serves, or None while that isn't known."""
+
+    def vacancies(self) -> list[Vacancy]: ...
+
+    def start(self, claim: Claim, task: Task) -> None: ...
+
+    def stop(self, claim: Claim) -> None:
+        """End the job now. No more of its events arrive."""
+
+    def events(self, timeout: float) -> list[tuple[Claim, Event]]:
+        """What has happened to started jobs, after waiting up to `timeout` seconds for something."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,262 @@
+"""The operations that the command line, the dashboard and Python users share."""
+
+import time
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from sqlmodel import Session
+
+from core.datasets.dataset import Dataset
+from core.errors import InputError
+from core.spec import DeviceChoice
+from core.study import Study
+from fsl_tui import heatmap
+from fsl_tui.heatmap import Figure, Heatmap
+from fsl_tui.jobs import planner
+from fsl_tui.jobs.costs import Pace, asked_workers, cpu_workers
+from fsl_tui.jobs.launcher import Launcher
+from fsl_tui.jobs.supervisor import supervise
+from fsl_tui.shelf import Shelf
+from storage import console, datasets, queue, reading, runs
+from storage.console import Rows
+from storage.database import Database
+from storage.files import Files
+from storage.queue import NewJob
+from storage.reading import Grid
+from storage.tables import PENDING, STOPPED, Job, State
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_WAIT_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class PlannedJob:
+    job: NewJob
+    stored: State | None  # None: not in the queue yet
+    seconds: float  # still to compute
+
+    @property
+    def fate(self) -> str:
+        """What enqueuing does about it."""
+        if self.job.infeasible:
+            return "infeasible"
+        if self.stored is None or self.stored in STOPPED:
+            return "new"
+        return "cached" if self.stored is State.DONE else "queued"
+
+
+@dataclass(frozen=True)
+class Plan:
+    study: Study
+    sources_of: dict[Dataset, list[Dataset]]  # by target
+    graph: planner.Graph
+    jobs: list[PlannedJob]
+    seconds: float
+    measured: bool  # whether `seconds` rests on jobs that ran in this workspace
+    notes: list[str]
+
+    def count(self, fate: str) -> int:
+        return sum(job.fate == fate for job in self.jobs)
+
+
+@dataclass(frozen=True)
+class Receipt:
+    plan: Plan
+    job_ids: list[int]
+    grids: list[Grid]
+
+
+@dataclass(frozen=True)
+class Status:
+    """Some jobs at one moment, in the order in which they run."""
+
+    jobs: Sequence[Job]
+    pace: Pace
+
+    def in_state(self, *states: State) -> list[Job]:
+        return [job for job in self.jobs if job.state in states]
+
+    @property
+    def pending(self) -> list[Job]:
+        return self.in_state(*PENDING)
+
+    @property
+    def seconds_left(self) -> float:
+        return self.pace.together(map(self.pace.left, self.pending))
+
+
+class Lab:
+    """A workspace: `workspace`, else FSL_TUI_HOME, else the user's data folder. It is made if need be."""
+
+    def __init__(self, workspace: str | Path | None = None) -> None:
+        asked_workers()  # a bad value is refused before anything is changed
+        self.files = Files.locate(workspace)
+        self._database = Database(self.files.database)
+        self._launcher = Launcher(self.files, self._database)
+        self.data = Shelf(self.files, self._database)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Queued work goes on."""
+        self._database.close()
+
+    # Studies
+
+    def plan(self, study: Study) -> Plan:
+        """What `enqueue` would do. The database isn't changed."""
+        notes: list[str] = []
+        targets = [self.data.resolve(name, notes.append) for name in study.targets]
+        named = [self.data.resolve(name, notes.append) for name in study.sources]
+        targets += self.data.candidates() if study.all_targets else []
+        names = {
+            target: list(dict.fromkeys(named + (self.data.candidates(target) if study.all_sources else [])))
+            for target in targets
+        }
+        found = {name: self.data.get(name) for name in set(targets).union(*names.values())}
+        sources_of = {found[target]: [found[name] for name in sources] for target, sources in names.items()}
+        graph = planner.expand(study, sources_of, self.data.overlap)
+        with self._database.read() as session:
+            stored, pace = queue.by_key(session, graph.jobs), Pace.of(session)
+        jobs = [
+            PlannedJob(job, State(old.state), pace.left(old))
+            if (old := stored.get(key))
+            else PlannedJob(job, None, pace.seconds(job.kind, job.work))
+            for key, job in graph.jobs.items()
+        ]
+        seconds = pace.together((job.seconds for job in jobs if job.seconds), started=False)
+        return Plan(study, sources_of, graph, jobs, seconds, pace.measured, list(dict.fromkeys(notes)))
+
+    def check_device(self, device: DeviceChoice) -> None:
+        """Only naming a GPU costs the seconds that torch takes to import."""
+        if device in (DeviceChoice.CUDA, DeviceChoice.MPS):
+            from core.device import require_device
+
+            require_device(device)
+
+    def enqueue(self, study: Study) -> Receipt:
+        """Queue what the study still lacks, start the background worker, and return at once."""
+        self.check_device(study.device)
+        plan = self.plan(study)
+        with self._database.write() as session:
+            for dataset in set(plan.sources_of).union(*plan.sources_of.values()):
+                if dataset.builtin:
+                    datasets.register(session, dataset)
+            job_ids = queue.add(session, list(plan.graph.jobs.values()), study.device)
+            setting_ids = runs.add(session, plan.graph.runs, job_ids)
+        self.resume()
+        grids = dict.fromkeys(
+            Grid(setting_ids[run.setting], run.setting, run.arch, run.strategy, run.clusters, run.ida_recipe)
+            for run in plan.graph.runs
+            if run.strategy
+        )
+        return Receipt(plan, sorted(job_ids.values()), list(grids))
+
+    # The queue
+
+    def resume(self) -> None:
+        """Start the background worker if jobs are pending and it isn't running."""
+        self._launcher.ensure()
+
+    def status(
+        self, job_ids: Iterable[int] | None = None, states: Collection[State] = tuple(State)
+    ) -> Status:
+        """Of the given jobs, or of all that are in one of `states`."""
+        with self._database.read() as session:
+            jobs = queue.in_state(session, states) if job_ids is None else queue.by_id(session, job_ids)
+            return Status(jobs, Pace.of(session))
+
+    def counts(self) -> dict[State, int]:
+        with self._database.read() as session:
+            return queue.counts(session)
+
+    def wait(
+        self, job_ids: Iterable[int] | None = None, watch: Callable[[Status], None] = lambda _: None
+    ) -> Status:
+        """Until the given jobs (default: all that are pending now) have ended, well or not."""
+        first = self.status(job_ids, PENDING)
+        jobs, status = {job.id: job for job in first.jobs}, first
+        while True:
+            watch(status)
+            if not status.pending:
+                return status
+            self.resume()
+            time.sleep(_WAIT_SECONDS + len(status.pending) / 5000)  # a long queue is slow to read
+            update = self.status(job.id for job in status.pending)
+            jobs |= {job.id: job for job in update.jobs}
+            status = Status(list(jobs.values()), update.pace)
+
+    def work(
+        self, workers: int | None = None, stay: bool = False, announce: Callable[[str], None] = print
+    ) -> bool:
+        """Run the queue in this process. Returns False if another process is running it."""
+        return supervise(self.files, workers or cpu_workers(), announce, stay)
+
+    def job(self, job_id: int) -> Job:
+        with self._database.read() as session:
+            return _jobs(session, [job_id])[0]
+
+    def log(self, job_id: int) -> str:
+        path = self.files.log(self.job(job_id).id)
+        return path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
+
+    def cancel(self, job_ids: Collection[int] | None = None) -> list[Job]:
+        """Cancel these jobs (default: all pending) and what depends on them. Returns those that it did."""
+        with self._database.write() as session:
+            jobs = queue.in_state(session, PENDING) if job_ids is None else _jobs(session, job_ids)
+            return queue.cancel(session, jobs)
+
+    def retry(self, job_ids: Collection[int] | None = None) -> list[Job]:
+        """Queue these jobs (default: all failed) again. Returns those that it did."""
+        with self._database.write() as session:
+            jobs = queue.in_state(session, [State.FAILED]) if job_ids is None else _jobs(session, job_ids)
+            retried = queue.retry(session, jobs)
+        self.resume()
+        return retried
+
+    # Results
+
+    def grids(self) -> list[Grid]:
+        """The heatmaps that there are, the latest first."""
+        with self._database.read() as session:
+            return reading.grids(session)
+
+    def heatmap(self, grid: Grid, figure: Figure = Figure.DELTA) -> Heatmap:
+        with self._database.read() as session:
+            states = reading.grid_runs(session, grid)
+            episodes = reading.accuracies(session, (item.run.job_id for item in states if item.score))
+        return heatmap.build(grid, figure, states, episodes)
+
+    def query(
+        self, sql: str, parameters: Sequence[Any] = (), cancelled: Callable[[], bool] = lambda: False
+    ) -> AbstractContextManager[Rows]:
+        """Stream the rows of a read-only query."""
+        return console.query(self.files.database, sql, parameters, cancelled)
+
+    def sql(self, sql: str, parameters: Sequence[Any] = ()) -> "pd.DataFrame":
+        import pandas as pd  # a third of a second, which the commands needn't pay
+
+        with self.query(sql, parameters) as found:
+            return pd.DataFrame(list(found.rows), columns=list(found.columns))
+
+    def results(self) -> "pd.DataFrame":
+        return self.sql("SELECT * FROM results ORDER BY run_id")
+
+    def gains(self) -> "pd.DataFrame":
+        return self.sql("SELECT * FROM gains ORDER BY run_id")
+
+
+def _jobs(session: Session, job_ids: Collection[int]) -> list[Job]:
+    jobs = queue.by_id(session, (job_id for job_id in job_ids if 0 < job_id < 2**63))
+    if missing := set(job_ids) - {job.id for job in jobs}:
+        raise InputError(f"There is no job {min(missing)}. `fsl-tui status --all` lists them.")
+    return jobs

@@ -1,0 +1,1 @@
+"""The Textual dashboard. It reaches the workspace through Lab alone, and never on the UI thread."""
