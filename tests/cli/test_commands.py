@@ -1,0 +1,191 @@
+import csv
+import io
+
+import pytest
+
+from fsl_tui import Lab, Study
+from fsl_tui.cli.heatmap_table import heatmap_table
+from fsl_tui.cli.output import console
+from fsl_tui.heatmap import Figure
+from fsl_tui.jobs import execute
+from tests.helpers import TINY, TINY_FLAGS, drain, dump, records, refusal, write_pack
+
+PAIR = ["enqueue", "--target", "a", "--source", "b"]
+
+
+@pytest.fixture
+def inline(monkeypatch):
+    """--wait runs the queue in this process."""
+    wait = Lab.wait
+
+    def waiting(lab, job_ids, watch):
+        job_ids = job_ids or [job.id for job in lab.status().pending]
+        watch(lab.status(job_ids))
+        drain(lab)
+        return wait(lab, job_ids, watch)
+
+    monkeypatch.setattr(Lab, "wait", waiting)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["enqueue", "--target", "oMINST", "--all-sources"], "Did you mean oMNIST?"),
+        (["enqueue", "--target", "a", "--source", "Digts"], "Did you mean digits?"),
+        (
+            ["enqueue", "--target", "oMNIST", "--source", "a", "--way", "20"],
+            "5 test classes, too few for 20-way",
+        ),
+        (["enqueue", "--target", "a"], "no source"),
+        (["enqueue", "--all-sources"], "no target"),
+        ([*PAIR, "--way", "1"], "--way 1 is impossible: it must be at least 2."),
+        ([*PAIR, "--shot", "0"], "--shot 0 is impossible"),
+        ([*PAIR, "--shot", "6"], "Use --shot 5"),
+        ([*PAIR, "--way", "200", "--shot", "200"], "Lower --way or --shot"),
+        ([*PAIR, "--seeds", "0"], "--seeds 0 is impossible"),
+        ([*PAIR, "--pretrain-episodes", "-5"], "--pretrain-episodes -5 is impossible"),
+        ([*PAIR, "--test-episodes", str(10**30)], "the limit is 1,000,000"),
+        ([*PAIR, "--adapt-steps", "0"], "--adapt-steps 0 is impossible"),
+        ([*PAIR, "--adapt-episodes", "601"], "more than the 600 test episodes"),
+        ([*PAIR, "--arch", "relation", "--image-size", "20"], "Use --image-size 22"),
+        ([*PAIR, "--arch", "resnet"], "resnet"),
+        (["logs", "7"], "There is no job 7"),
+        (["cancel", str(10**30)], "There is no job"),
+        (["cancel"], "or use --all"),
+        (["retry", "1", "--failed"], "or use --failed"),
+        (["results", "--target", "glyph"], "Did you mean glyphs?"),
+        (["sql", "SELECT * FROM gain"], "Did you mean gains?"),
+        (["sql", "SELECT 1; SELECT 2"], "one statement"),
+        (["sql", " "], "empty"),
+        ([], "needs a terminal"),
+    ],
+)
+def test_bad_input_gets_one_message_and_changes_nothing(stocked, cli, arguments, message):
+    before = dump(stocked)
+    assert message in refusal(cli(*arguments))
+    assert dump(stocked) == before
+
+
+def test_an_absent_device_is_refused(stocked, cli, monkeypatch):
+    monkeypatch.setattr("core.device.available_devices", lambda: ["cpu"])
+    assert "no CUDA device" in refusal(cli(*PAIR, "--device", "cuda"))
+    assert not stocked.status().jobs
+
+
+def test_a_bad_worker_count_is_refused(cli, monkeypatch):
+    monkeypatch.setenv("FSL_TUI_WORKERS", "many")
+    assert "FSL_TUI_WORKERS is 'many'" in refusal(cli("status"))
+
+
+def test_the_workspace_option_beats_the_variable_before_or_after_the_command(cli, tmp_path, home):
+    cli("--workspace", tmp_path / "before", "data", "list")
+    cli("data", "list", "--workspace", tmp_path / "after")
+    assert {path.parent.name for path in tmp_path.rglob("results.db")} == {"before", "after"}
+
+
+def test_a_dry_run_lists_what_is_new_and_what_is_cached_and_queues_nothing(finished, cli):
+    before = dump(finished)
+    result = cli(
+        "enqueue", "--target", "glyphs", "--source", "b", *TINY_FLAGS, "--dry-run", "--format", "json"
+    )
+    assert [(job["kind"], job["state"]) for job in records(result)] == [
+        ("evaluate", "new"),
+        ("adapt", "new"),
+        ("pretrain", "cached"),
+        ("evaluate", "new"),
+    ]
+    assert "3 new jobs, 1 cached. Estimated time:" in result.stderr
+    assert dump(finished) == before
+
+
+def test_waiting_reports_each_job_and_ends_with_the_heatmap(stocked, cli, inline):
+    result = cli("enqueue", "--target", "a", "--all-sources", *TINY_FLAGS, "--wait")
+    assert result.exit_code == 0
+    assert "Sources: a, b, c" in result.stderr and "[8/8] done: c → a" in result.stderr
+    assert all(f"{delta:+.1f}" in result.stdout for delta in stocked.gains().delta_acc)
+
+
+def test_failed_work_exits_with_1_and_its_cause_until_it_is_retried(stocked, cli, inline, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(execute, "pretrain", lambda *_: 1 / 0)
+        result = cli(*PAIR, *TINY_FLAGS, "--wait")
+    assert result.exit_code == 1 and "Job 3 failed: ZeroDivisionError" in result.stderr
+    assert "Jobs: 2 done, 2 failed." in cli("status").stdout
+    assert "Job 3 is failed: ZeroDivisionError" in cli("logs", 3).stdout
+    assert "2 jobs queued again" in cli("retry", "--failed").stderr
+    assert cli("status", "--wait").exit_code == 0
+    assert {job["state"] for job in records(cli("status", "--format", "json"))} == {"done"}
+
+
+def test_cancel_says_what_it_did_and_didnt(finished, cli):
+    finished.enqueue(Study(targets="b", sources="a", **TINY))
+    assert cli("cancel", 1).stderr == "Job 1 is done, so it wasn't cancelled.\n0 jobs cancelled.\n"
+    assert cli("cancel", "--all").stderr == "3 jobs cancelled.\n"
+
+
+def test_results_have_the_views_columns_in_json_and_csv(finished, cli):
+    view = finished.results()
+    as_json = records(cli("results", "--format", "json"))
+    as_csv = list(csv.DictReader(io.StringIO(cli("results", "--format", "csv").stdout)))
+    assert list(as_json[0]) == list(as_csv[0]) == list(view.columns)
+    assert (
+        [row["accuracy"] for row in as_json]
+        == [float(row["accuracy"]) for row in as_csv]
+        == list(view.accuracy)
+    )
+    assert len(records(cli("results", "--source", "B", "--way", 3, "--format", "json"))) == 2
+    assert len(cli("results", "--target", "a").stdout.splitlines()) == 1 + len(view)
+
+
+def test_heatmap_shows_the_frozen_grid_unless_asked_for_another(finished, cli):
+    def values(*flags):
+        return [cell["value"] for cell in records(cli("heatmap", "--format", "json", *flags))]
+
+    frozen, adapted = (finished.gains().query(f"ida == {ida}") for ida in (0, 1))
+    assert values() == pytest.approx(list(frozen.delta_acc))
+    assert values("--ida") == pytest.approx(list(adapted.delta_acc))
+    assert values("--figure", "ida") == pytest.approx(list(adapted.ida_gain))
+    assert values("--figure", "accuracy") == pytest.approx(list(100 * frozen.accuracy))
+    assert len(values("--all")) == 6 and values("--arch", "relation") == []
+
+
+def test_a_narrow_terminal_cuts_no_number(stocked):
+    stocked.enqueue(Study(all_targets=True, sources="a", **TINY))
+    drain(stocked)
+    heatmap, out = stocked.heatmap(stocked.grids()[0], Figure.ACCURACY), console()
+    out.width = 33
+    with out.capture() as captured:
+        out.print(heatmap_table(heatmap, out.width))
+    assert all(f"{cell.value.mean:.1f}" in captured.get() for cell in heatmap.cells.values())
+
+
+@pytest.mark.parametrize("command", ["results", "heatmap", "status"])
+def test_an_empty_workspace_says_what_to_do(cli, command):
+    assert "fsl-tui demo" in cli(command).output
+    assert records(cli(command, "--format", "json")) == []
+
+
+def test_generated_data_is_marked_wherever_it_is_shown(stocked, cli, inline):
+    result = cli("enqueue", "--target", "a", "--source", "glyphs", *TINY_FLAGS, "--wait")
+    assert "glyphs (generated)" in result.stderr and "glyphs (generated)" in cli("status", "--all").stdout
+    assert "glyphs†" in result.stdout and "† generated data" in result.stdout
+    assert "glyphs†" in cli("results").stdout
+    assert list(stocked.gains().source_generated) == [1]
+
+
+@pytest.mark.parametrize("name", ["[red]x[/]", "=SUM(A1)", "a'; DROP TABLE jobs--", "../漢字 :smile:"])
+def test_a_users_names_stay_text(stocked, cli, tmp_path, inline, name):
+    stocked.data.add(write_pack(tmp_path / "odd.npz", seed=9), name)
+    result = cli("enqueue", "--target", name, "--source", "a", *TINY_FLAGS, "--wait")
+    assert name in result.stdout and name in result.stderr
+    assert records(cli("results", "--target", name, "--format", "json"))[0]["target"] == name
+    (row, *_) = csv.DictReader(io.StringIO(cli("results", "--format", "csv").stdout))
+    assert row["target"] == ("'" + name if name.startswith("=") else name)
+
+
+def test_sql_prints_any_value_safely(cli):
+    query = "SELECT -1.5 AS x, 2 AS x, NULL AS n, x'00ff' AS b, char(27) || '[2J' AS t"
+    assert records(cli("sql", query, "--format", "json")) == [
+        {"x": -1.5, "x:1": 2, "n": None, "b": "00ff", "t": "\x1b[2J"}
+    ]
+    assert cli("sql", query).stdout.splitlines()[1].split() == ["-1.5000", "2", "(2", "bytes)", r"\x1b[2J"]

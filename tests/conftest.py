@@ -1,0 +1,59 @@
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+from typer.testing import CliRunner
+
+from fsl_tui import Lab, Study
+from fsl_tui.cli import app
+from tests.helpers import TINY, drain, write_pack
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+SHARED = Path(__file__).parents[2] / "shared"
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """A workspace of the test's own, offline, in which nothing starts in the background."""
+    monkeypatch.setenv("FSL_TUI_HOME", str(tmp_path / "workspace"))
+    monkeypatch.setenv("FSL_TUI_WORKERS", "0")
+    monkeypatch.setenv("FSL_TUI_OFFLINE", "1")
+    return tmp_path / "workspace"
+
+
+@pytest.fixture
+def shared():
+    if not (SHARED / "data").is_dir():
+        pytest.skip("the research datasets aren't beside the checkout")
+    return SHARED
+
+
+@pytest.fixture
+def lab(home):
+    with Lab() as opened:
+        yield opened
+
+
+@pytest.fixture
+def stocked(lab, tmp_path):
+    """A lab with the toy datasets a, b and c."""
+    for seed, name in enumerate("abc"):
+        lab.data.add(write_pack(tmp_path / f"{name}.npz", seed=seed, colour=name == "c"), name)
+    return lab
+
+
+@pytest.fixture
+def finished(stocked):
+    """A lab in which a, b and c have been tested as sources of a, with and without IDA."""
+    stocked.enqueue(Study(targets="a", all_sources=True, ida=True, **TINY))
+    drain(stocked)
+    return stocked
+
+
+@pytest.fixture
+def cli():
+    return lambda *arguments, **options: CliRunner().invoke(app, list(map(str, arguments)), **options)

@@ -1,0 +1,47 @@
+"""Cases worked out by hand. Student's t at 97.5% is 12.706, 4.303 and 3.182 for 1, 2 and 3 degrees."""
+
+from math import hypot, sqrt
+
+import numpy as np
+from pytest import approx
+
+from core import stats
+from core.stats import Estimate
+
+
+def test_a_mean_has_a_t_interval():
+    estimate = stats.mean_interval(np.array([0.5, 0.7, 0.9]))  # deviation 0.2
+    assert (estimate.mean, estimate.ci95, estimate.n) == approx((0.7, 4.303 * 0.2 / sqrt(3), 3), rel=1e-3)
+
+
+def test_one_episode_has_no_interval():
+    assert stats.mean_interval(np.array([0.5])) == Estimate(0.5, None, 1)
+
+
+def test_a_gain_is_paired_on_the_episodes_that_both_runs_have():
+    gain = stats.ida_gain(np.array([0.3, 0.7, 1.0]), np.array([0.2, 0.5, 0.7, 0.0]))  # 10, 20 and 30 points
+    assert (gain.mean, gain.ci95, gain.n) == approx((20, 4.303 * 10 / sqrt(3), 3), rel=1e-3)
+
+
+def test_a_frozen_runs_delta_acc_goes_through_untrained_and_carries_the_offsets_interval():
+    untrained = np.array([0.2, 0.4, 0.6, 0.4])
+    run = np.array([0.3, 0.5, 0.9, 0.7])  # 10, 10, 30, 30: mean 20, deviation 20 / sqrt(3)
+    no_pt = np.array([0.24, 0.46])  # 4, 6: mean 5, deviation sqrt(2)
+    delta = stats.delta_acc(run, no_pt, untrained)
+    assert (delta.mean, delta.ci95, delta.n) == approx((15, hypot(3.182 * 10 / sqrt(3), 12.706), 4), rel=1e-3)
+
+
+def test_an_adapted_runs_delta_acc_is_paired_with_no_pt_directly():
+    delta = stats.delta_acc(np.array([0.5, 0.8]), np.array([0.4, 0.5]), np.array([0.0, 1.0, 0.3]))  # 10, 30
+    assert (delta.mean, delta.ci95, delta.n) == approx((20, 127.06, 2), rel=1e-3)
+
+
+def test_optimistic_bias_is_in_domain_less_the_mean_source():
+    bias = stats.optimistic_bias(np.array([0.9, 0.8]), [np.array([0.7, 0.7]), np.array([0.5, 0.7])])  # 30, 10
+    assert (bias.mean, bias.ci95) == approx((20, 127.06), rel=1e-3)
+
+
+def test_seeds_count_equally_and_give_a_standard_deviation():
+    pooled = stats.across_seeds([Estimate(10, 3, 600), Estimate(14, 4, 600)])
+    assert pooled == Estimate(12, approx(2.5), 1200, seeds=2, seed_sd=approx(sqrt(8)))
+    assert stats.across_seeds([Estimate(10, None, 1), Estimate(14, 4, 600)]).ci95 is None

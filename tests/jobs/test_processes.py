@@ -1,0 +1,144 @@
+"""The real thing: a detached supervisor with worker processes."""
+
+import shutil
+import signal
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing, suppress
+
+import psutil
+import pytest
+
+from fsl_tui import Lab, Study
+from fsl_tui.jobs import local
+from tests.helpers import TINY, TINY_FLAGS, drain, rows, until
+
+COMMAND = [sys.executable, "-P", "-m", "fsl_tui"]
+EPISODES = "SELECT * FROM episode_results ORDER BY 1, 2"
+ENDLESS = Study(targets="a", sources="b", **TINY | {"pretrain_episodes": 10**6})
+
+
+def supervisors(lab):
+    found = psutil.process_iter(["cmdline"])
+    return [
+        p for p in found if (p.info["cmdline"] or [])[-2:] == ["fsl_tui.jobs.supervisor", str(lab.files.root)]
+    ]
+
+
+def is_gone(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+@pytest.fixture
+def live(stocked, monkeypatch):
+    monkeypatch.setenv("FSL_TUI_WORKERS", "1")
+    yield stocked
+    stocked.cancel()
+    until(lambda: not supervisors(stocked))
+
+
+def run(*arguments, **options):
+    return subprocess.run([*COMMAND, *arguments], capture_output=True, text=True, check=True, **options)
+
+
+def test_work_outlives_the_command_and_equals_that_of_another_process_and_workspace(
+    live, tmp_path, monkeypatch
+):
+    (tmp_path / "core.py").write_text("raise SystemExit('a module of the user')")
+    run("enqueue", "--target", "a", "--source", "b", "--ida", *TINY_FLAGS, cwd=tmp_path)
+    assert live.status().pending
+    until(lambda: not live.status().pending)
+
+    monkeypatch.setenv("FSL_TUI_WORKERS", "0")
+    with Lab(tmp_path / "other") as other:
+        for name in "ba":
+            other.data.add(tmp_path / f"{name}.npz", name)
+        other.enqueue(Study(targets="a", sources="b", ida=True, **TINY))
+        drain(other)
+        assert len(rows(live, EPISODES)) == 2 * 12 + 2 * 3
+        assert rows(live, EPISODES) == rows(other, EPISODES)
+
+
+def test_cancel_ends_the_running_process_and_the_rest_of_the_queue_goes_on(live):
+    live.enqueue(ENDLESS)
+    rest = live.enqueue(Study(targets="a", sources="c", **TINY))
+    until(lambda: live.job(3).progress > 0)
+    (worker,) = supervisors(live)[0].children()
+
+    with closing(sqlite3.connect(live.files.database, timeout=0)) as plain:
+        assert plain.execute("SELECT state FROM job_status WHERE job_id = 3").fetchall() == [("running",)]
+    if shutil.which("sqlite3"):
+        query = "SELECT count(*) FROM gains UNION ALL SELECT count(DISTINCT run_id) FROM episode_results"
+        assert subprocess.check_output(["sqlite3", live.files.database, query], text=True).split() == [
+            "0",
+            "4",
+        ]
+
+    assert [job.id for job in live.cancel([3])] == [3, 4]
+    until(lambda: is_gone(worker))
+    assert {job.state for job in live.wait(rest.job_ids).jobs} == {"done"}
+    assert live.job(3).state == "cancelled"
+
+
+def test_a_killed_worker_or_supervisor_is_replaced_and_leaves_no_orphan(live):
+    live.enqueue(ENDLESS)
+    until(lambda: live.job(3).progress > 0)
+    (supervisor,) = supervisors(live)
+    supervisor.children()[0].kill()
+    until(lambda: live.job(3).attempt == 2)
+    assert "signal 9" in live.log(3)
+
+    (worker,) = supervisor.children()
+    supervisor.kill()
+    until(lambda: is_gone(worker))
+    run("status")
+    until(lambda: live.job(3).attempt == 3)
+
+
+def test_ctrl_c_while_waiting_leaves_the_work_running_and_says_so(live):
+    live.enqueue(ENDLESS)
+    waiting = subprocess.Popen(
+        [*COMMAND, "status", "--wait"],
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background test run ignores it
+    )
+    until(lambda: live.job(3).progress > 0)
+    waiting.send_signal(signal.SIGINT)
+    assert "goes on in the background" in waiting.communicate()[1]
+    assert (waiting.returncode, live.job(3).state) == (130, "running")
+
+
+def test_simultaneous_commands_make_one_workspace_and_no_job_twice(home):
+    command = [*COMMAND, "enqueue", "--target", "glyphs", "--source", "oMNIST"]
+    processes = [subprocess.Popen(command, stderr=subprocess.PIPE, text=True) for _ in range(4)]
+    errors = [process.communicate()[1] for process in processes]
+    assert [process.returncode for process in processes] == [0] * 4, errors
+    with Lab() as lab:
+        assert len(lab.status().jobs) == 4
+
+
+def test_the_worker_command_runs_the_queue_in_the_foreground(stocked):
+    stocked.enqueue(Study(targets="a", sources="b", **TINY))
+    assert "job 4 done" in run("worker", "--workers", "1").stderr
+    assert len(stocked.gains()) == 1
+
+
+def test_workers_that_cant_start_fail_the_jobs_with_the_cause(stocked, monkeypatch):
+    monkeypatch.setattr(local, "WORKER_COMMAND", [sys.executable, "-c", "import no_such_torch"])
+    stocked.enqueue(Study(targets="a", sources="b", **TINY))
+    assert stocked.work(workers=1, announce=lambda _: None)
+    assert {job.state for job in stocked.status().jobs} == {"failed"}
+    assert "No module named 'no_such_torch'" in stocked.job(1).error
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["status"], ["enqueue", "--target", "a", "--source", "b"]])
+def test_commands_import_nothing_heavy(stocked, arguments):
+    command = [sys.executable, "-X", "importtime", *COMMAND[1:], *arguments]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
+    imported = {line.rpartition("|")[2].strip() for line in lines}
+    assert "typer" in imported
+    assert not imported & {"torch", "pandas", "sklearn", "scipy", "textual", "alembic", "matplotlib"}
