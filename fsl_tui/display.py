@@ -6,6 +6,7 @@ Everything is built as Text, never as markup, so that brackets in a user's names
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from rich.cells import cell_len
 from rich.color import Color
 from rich.style import Style
 from rich.text import Text
@@ -19,7 +20,6 @@ from storage.reading import Grid
 from storage.tables import State
 
 GENERATED = "†"
-CELL_WIDTH = 8
 
 # Orange to blue through a light grey: the two ends stay apart under every common colour blindness.
 _LOSS, _ZERO, _GAIN = (179, 88, 6), (236, 236, 236), (33, 102, 172)
@@ -106,12 +106,21 @@ class Scale:
         return Text.assemble(f"{low} ", *((" ", self.style(value)) for value in values), f" {high}")
 
 
-def cell_text(heatmap: Heatmap, source: str, target: str, scale: Scale, width: int = CELL_WIDTH) -> Text:
+def cell_width(heatmap: Heatmap, room: int) -> int:
+    """Wide enough for any figure, and for the targets' names as far as `room` columns allow."""
+    least = len("[+10.0]") + any(heatmap.lacks_seeds(*place) for place in heatmap.cells)
+    names = max(cell_len(dataset_label(heatmap, target)) for target in heatmap.targets)
+    return max(least, min(room // len(heatmap.targets), names + 1))
+
+
+def cell_text(heatmap: Heatmap, source: str, target: str, scale: Scale, width: int) -> Text:
     cell = heatmap.cells.get((source, target))
     if cell is None:
         return Text("· ".rjust(width), "dim")
     if cell.value is None:
-        return Text(f"{_STATE_WORDS.get(cell.state, cell.state)} ".rjust(width), STATE_STYLES[cell.state])
+        return Text(
+            f"{_STATE_WORDS.get(cell.state, cell.state)} ".rjust(width)[:width], STATE_STYLES[cell.state]
+        )
     mean = cell.value.mean
     number = f"{mean:.1f}" if heatmap.figure is Figure.ACCURACY else f"{mean:+.1f}"
     best = heatmap.columns[target].best_source == source
@@ -120,7 +129,7 @@ def cell_text(heatmap: Heatmap, source: str, target: str, scale: Scale, width: i
     return Text((partial + marked).rjust(width), scale.style(mean) + Style(bold=best))
 
 
-def margin_rows(heatmap: Heatmap, width: int = CELL_WIDTH) -> Iterator[tuple[str, list[Text]]]:
+def margin_rows(heatmap: Heatmap, width: int) -> Iterator[tuple[str, list[Text]]]:
     """The figures that belong to a target rather than to a cell, a row each."""
     columns = [heatmap.columns[target] for target in heatmap.targets]
 

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from core.words import count
 from fsl_tui import display
-from fsl_tui.display import CELL_WIDTH, Scale
+from fsl_tui.display import Scale
 from fsl_tui.heatmap import Heatmap
 
 _CORNER = "source \\ target"
@@ -35,8 +35,8 @@ def _blocks(heatmap: Heatmap, scale: Scale, screen_width: int, intervals: bool) 
     label_width = max(map(cell_len, [_CORNER, *labels]))
     if screen_width < 200:
         label_width = min(label_width, _MOST_LABEL_WIDTH)
-    room = max(screen_width - label_width, CELL_WIDTH)
-    width = max(CELL_WIDTH, min(room // len(headers), max(map(cell_len, headers)) + 1))
+    width = display.cell_width(heatmap, screen_width - label_width)
+    per_block = max(1, (screen_width - label_width) // width)
 
     rows: list[tuple[str, list[Text]]] = []
     for source, label in zip(heatmap.sources, labels, strict=True):
@@ -45,8 +45,8 @@ def _blocks(heatmap: Heatmap, scale: Scale, screen_width: int, intervals: bool) 
             rows.append(("", [_interval(heatmap, source, target, width) for target in heatmap.targets]))
     rows += [("", []), *display.margin_rows(heatmap, width)]
 
-    for start in range(0, len(headers), room // width):
-        part = slice(start, start + room // width)
+    for start in range(0, len(headers), per_block):
+        part = slice(start, start + per_block)
         table = Table(box=None, padding=0)
         table.add_column(Text(_CORNER, "dim not bold"), width=label_width, overflow="fold")
         for header in headers[part]:

@@ -8,12 +8,13 @@ from rich.text import Text
 from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
+from textual.containers import Horizontal
 from textual.widgets import DataTable, Static
 
 from core.words import count, duration
 from fsl_tui import display
 from fsl_tui.demo import DEMO
-from fsl_tui.display import CELL_WIDTH, Scale
+from fsl_tui.display import Scale
 from fsl_tui.heatmap import Figure, Heatmap
 from fsl_tui.tui.pane import Pane
 from storage.reading import Grid
@@ -40,7 +41,9 @@ class HeatmapPane(Pane, can_focus=True):
     HeatmapPane DataTable { height: 1fr; background: transparent; }
     HeatmapPane DataTable > .datatable--cursor { text-style: reverse bold; }
     HeatmapPane #welcome { height: 1fr; padding: 2 4; }
-    HeatmapPane #cell { height: 2; }
+    HeatmapPane #lines { height: 2; }
+    HeatmapPane #cell { width: 1fr; }
+    HeatmapPane #progress { width: auto; padding-left: 1; color: $text-accent; }
     HeatmapPane.empty .filled, HeatmapPane #welcome { display: none; }
     HeatmapPane.empty #welcome { display: block; }
     """
@@ -65,7 +68,9 @@ class HeatmapPane(Pane, can_focus=True):
             cursor_foreground_priority="renderable",
             cursor_background_priority="renderable",
         )
-        yield Static(id="cell", classes="filled")
+        with Horizontal(id="lines", classes="filled"):
+            yield Static(id="cell")
+            yield Static(id="progress")
         yield Static(id="legend", classes="filled")
 
     def enter(self) -> None:
@@ -135,8 +140,8 @@ class HeatmapPane(Pane, can_focus=True):
         title.append(display.budget_line(heatmap.grid), "dim")
         self.query_one("#title", Static).update(title)
         scale = Scale.of(heatmap)
-        legend = Text.assemble(display.legend(heatmap, scale), "  ", (loaded.progress, "bold"))
-        self.query_one("#legend", Static).update(legend)
+        self.query_one("#legend", Static).update(display.legend(heatmap, scale))
+        self.query_one("#progress", Static).update(loaded.progress)
         if heatmap != before:
             self._fill(heatmap, scale)
         if before is None and self.has_focus:
@@ -147,8 +152,7 @@ class HeatmapPane(Pane, can_focus=True):
         cursor, scroll = table.cursor_coordinate, table.scroll_offset
         headers = [display.dataset_label(heatmap, target) for target in heatmap.targets]
         labels = [display.dataset_label(heatmap, source) for source in heatmap.sources]
-        room = self.size.width - max(16, *map(cell_len, labels)) - 3
-        width = max(CELL_WIDTH, min(room // len(headers), max(map(cell_len, headers)) + 1))
+        width = display.cell_width(heatmap, self.size.width - max(16, *map(cell_len, labels)) - 3)
         table.clear(columns=True)
         table.add_column(Text("source \\ target ", "dim"))
         for header in map(Text, headers):

@@ -30,9 +30,9 @@ _NUMBERS = {
 class StudyPane(Pane):
     DEFAULT_CSS = """
     StudyPane #form { height: 1fr; }
-    StudyPane SelectionList { width: 1fr; height: 100%; }
-    StudyPane #settings { width: 29; height: 100%; border: round $border-blurred; padding: 0 1; }
-    StudyPane SelectionList { border: round $border-blurred; padding: 0; }
+    StudyPane SelectionList { width: 1fr; height: 100%; padding: 0; }
+    StudyPane #settings { width: 29; height: 100%; padding: 0 1; }
+    StudyPane SelectionList, StudyPane #settings { border: round $secondary; border-title-color: $text; }
     StudyPane SelectionList:focus, StudyPane #settings:focus-within { border: round $border; }
     StudyPane #settings Horizontal { height: 1; }
     StudyPane #settings Label { width: 14; }
