@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from core.augment import augment
 from core.device import Compute
 from core.episodes import Episodes
 from core.evaluate import predict, score
@@ -40,19 +41,40 @@ def resampled_batches(
         yield Batch(images, places[..., :shot], places[..., shot:])
 
 
+def augmented_batches(
+    support: Tensor, spec: Adaptation, stream: Stream, updates: range, compute: Compute
+) -> Iterator[Batch]:
+    """A fresh view of each support image, with no image among both the support and the queries.
+
+    With one shot that can't be, and the query is a second view of the same image.
+    """
+    assert spec.views
+    way, shot = support.shape[:2]
+    seen = max(shot, 2)
+    queries = min(spec.queries, seen - 1)
+    images = support.expand(-1, seen, -1, -1, -1).flatten(0, 1).to(compute.dtype)
+    shuffled = stream.distinct(updates, (1, way, seen), below=seen) + seen * np.arange(way)[:, None]
+    # The images that are left fill all the shots, some twice, because Relation sums over them.
+    places = shuffled[..., [*range(queries), *(queries + np.arange(shot) % (seen - queries))]]
+    for update, place in zip(updates, compute.indices(places), strict=True):
+        views = augment(images, spec.views, stream.child("views", update))
+        yield Batch(views, place[..., queries:], place[..., :queries])
+
+
 def adapt(
     model: Method, support: Tensor, spec: Adaptation, stream: Stream, compute: Compute, monitor: Monitor
 ) -> Iterator[Method]:
     """Yield a copy of `model` after each stage of training on `support`. `model` isn't touched."""
     adapted = copy.deepcopy(model)
     trainer = Trainer(adapted, spec.optimiser)
+    batches = augmented_batches if spec.views else resampled_batches
     done = 0
     for stage in range(1, spec.stages + 1):
         end = math.ceil(spec.steps * stage / spec.stages)
         adapted.train()
         while done < end:
             updates = range(done, min(done + _UPDATES_PER_CHECK, end))
-            figures = [trainer.update(b) for b in resampled_batches(support, spec, stream, updates, compute)]
+            figures = [trainer.update(batch) for batch in batches(support, spec, stream, updates, compute)]
             done = updates.stop
             mean_of_updates(figures, f"by adaptation update {done}")
             monitor.advance(done, spec.steps)

@@ -1,41 +1,24 @@
 """Episodic pre-training on a source's training side (section 3.2)."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-import numpy as np
-
-from core.datasets.splits import class_split
 from core.device import Compute
-from core.episodes import ClassPool
-from core.images import DeviceImages
 from core.methods.base import Method
 from core.monitor import Monitor
 from core.outcomes import CurvePoint
 from core.spec import PretrainSpec
-from core.streams import Stream
-from core.training import Batch, Trainer, mean_of_updates
+from core.strategies import Source, TrainingEpisodes
+from core.training import Trainer, mean_of_updates
 
 UPDATES_PER_POINT = 20
 
 
-def supervised_batches(
-    spec: PretrainSpec, source: DeviceImages, compute: Compute, pool: ClassPool, episodes: range
-) -> Iterator[Batch]:
-    stream = Stream.named("pretrain", spec.seed)
-    drawn = pool.draw(stream, episodes, spec.way, spec.shot, spec.queries)
-    numbers = compute.indices(np.concatenate([drawn.support, drawn.query], axis=-1))
-    for update in numbers.split(spec.episodes_per_update):
-        yield Batch.by_class(source.take(update.flatten(), compute.dtype), len(update), spec.way, spec.shot)
-
-
 def pretrain(
-    model: Method, spec: PretrainSpec, sources: Sequence[DeviceImages], compute: Compute, monitor: Monitor
+    model: Method, spec: PretrainSpec, sources: Sequence[Source], compute: Compute, monitor: Monitor
 ) -> list[CurvePoint]:
     """Train `model` in place, keep the last weights, and return the training curve."""
-    (source,) = sources
-    classes = class_split(source.data.info, spec.seed).train
-    pool = ClassPool(source.data.labels, classes, spec.shot + spec.queries)
+    training = TrainingEpisodes(spec, sources, compute)
     trainer = Trainer(model.train(), spec.optimiser)
     curve: list[CurvePoint] = []
     if saved := monitor.resume():
@@ -48,7 +31,7 @@ def pretrain(
     for start in range(len(curve) * stride, spec.episodes, stride):
         episodes = range(start, min(start + stride, spec.episodes))
         figures = []
-        for update, batch in enumerate(supervised_batches(spec, source, compute, pool, episodes)):
+        for update, batch in enumerate(training.batches(episodes)):
             trainer.schedule(start + update * spec.episodes_per_update)
             figures.append(trainer.update(batch))
         loss, accuracy = mean_of_updates(figures, f"by training episode {episodes.stop}")

@@ -41,10 +41,19 @@ class Regime(StrEnum):
 
 class Strategy(StrEnum):
     SUPERVISED = "supervised"
+    UIAUG = "uiaug"
+    UCKM = "uckm"
+    CONTRASTIVE = "contrastive"
+
+
+class ClusterFeatures(StrEnum):
+    PCA = "pca"
+    DINO = "dino"
 
 
 class Recipe(StrEnum):
     PAPER = "paper"
+    AUGMENTED = "augmented"
 
 
 class DeviceChoice(StrEnum):
@@ -88,6 +97,7 @@ class Network(Spec):
     seed: int
     image_size: ImageSize = DEFAULT_IMAGE_SIZE
     cosine_scale: float = 10.0
+    distance_scale: float | None = None  # sharpens or softens ProtoNet's loss; changes no prediction
 
 
 class Optimiser(Spec):
@@ -98,7 +108,39 @@ class Optimiser(Spec):
     halve_every: int | None = None
 
 
+class Views(Spec):
+    """How images are augmented. The defaults are UIAug's: section 4.2's, with strengths of ours."""
+
+    crop_scale: tuple[float, float] = (0.85, 1.0)  # share of the area
+    crop_ratio: float = 4 / 3
+    rotation: float = 5.0  # degrees either way
+    jitter_chance: float = 0.8
+    brightness: float = 0.4
+    contrast: float = 0.4
+    saturation: float = 0.2
+    hue: float = 0.1  # turns of the colour wheel either way
+    grey_chance: float = 0.2
+    invert_chance: float = 0.0
+    blur_sigma: tuple[float, float] = (0.1, 1.0)  # pixels
+    noise: float = 0.02
+
+
+class ClusterSpec(Spec):
+    """Pseudo-classes for the training side of one source."""
+
+    kind: Literal["cluster"] = "cluster"
+    source: str
+    seed: int
+    clusters: int
+    min_size: int
+    features: ClusterFeatures = ClusterFeatures.PCA
+    dimensions: int = 50
+    rounds: int = 25
+
+
 class PretrainSpec(Spec):
+    """With several `sources`, a pool. UCKM has `clusterings`, one a source; UIAug and contrastive `views`."""
+
     kind: Literal["pretrain"] = "pretrain"
     network: Network
     sources: tuple[str, ...]
@@ -107,9 +149,11 @@ class PretrainSpec(Spec):
     way: Way
     shot: Shot
     queries: Queries = 1
-    episodes: Steps
+    episodes: int
     episodes_per_update: EpisodesPerUpdate = 1
     optimiser: Optimiser = Optimiser(halve_every=2000)
+    clusterings: tuple[ClusterSpec, ...] | None = None
+    views: Views | None = None
 
 
 class TargetEpisodes(Spec):
@@ -131,6 +175,7 @@ class Adaptation(Spec):
     stages: int = 3
     queries: Queries = 1
     optimiser: Optimiser = Optimiser(rate=1e-4)
+    views: Views | None = None
 
 
 class EvaluateSpec(Spec):
@@ -152,7 +197,7 @@ class AdaptSpec(Spec):
     adaptation: Adaptation
 
 
-JobSpec = PretrainSpec | EvaluateSpec | AdaptSpec
+JobSpec = ClusterSpec | PretrainSpec | EvaluateSpec | AdaptSpec
 _JOB_SPEC: TypeAdapter[JobSpec] = TypeAdapter(Annotated[JobSpec, Field(discriminator="kind")])
 
 

@@ -9,9 +9,12 @@ from pydantic import Field, ValidationError, field_validator, model_validator
 from pydantic_core import ErrorDetails
 
 from core.errors import InputError, suggestion
+from core.extras import why_no_dino
+from core.recipes import Variant
 from core.spec import (
     DEFAULT_IMAGE_SIZE,
     Arch,
+    ClusterFeatures,
     DeviceChoice,
     EpisodeCount,
     EpisodesPerUpdate,
@@ -29,6 +32,7 @@ from core.spec import (
 
 # Training holds about half a megabyte of feature maps an image of 40 x 40.
 MAX_PIXELS_PER_UPDATE = 4000 * 40 * 40
+MAX_CLUSTERS = 5000  # clustering holds a table of every pair of them
 
 
 class Preset(StrEnum):
@@ -71,6 +75,8 @@ class Study(Spec):
     ways: tuple[Way, ...] = Field((5,), min_length=1)
     shots: tuple[Shot, ...] = Field((5,), min_length=1)
     strategies: tuple[Strategy, ...] = Field((Strategy.SUPERVISED,), min_length=1)
+    clusters: tuple[Annotated[int, Field(ge=2, le=MAX_CLUSTERS)], ...] = ()
+    cluster_features: ClusterFeatures = ClusterFeatures.PCA
     ida: bool = False
     ida_recipe: Recipe = Recipe.PAPER
     preset: Preset = Preset.QUICK
@@ -91,12 +97,12 @@ class Study(Spec):
         except ValidationError as error:
             raise InputError(_explain(error.errors()[0])) from None
 
-    @field_validator("targets", "sources", "archs", "ways", "shots", "strategies", mode="before")
+    @field_validator("targets", "sources", "archs", "ways", "shots", "strategies", "clusters", mode="before")
     @classmethod
     def _one_or_many(cls, value: object) -> object:
         return (value,) if isinstance(value, str | int) else value
 
-    @field_validator("targets", "sources", "archs", "ways", "shots", "strategies")
+    @field_validator("targets", "sources", "archs", "ways", "shots", "strategies", "clusters")
     @classmethod
     def _once_each(cls, values: tuple[object, ...]) -> tuple[object, ...]:
         return tuple(dict.fromkeys(values))
@@ -107,6 +113,13 @@ class Study(Spec):
             raise InputError("The study has no target. Use --target NAME or --all-targets.")
         if not (self.sources or self.all_sources):
             raise InputError("The study has no source. Use --source NAME or --all-sources.")
+        clustered = self.clusters or self.cluster_features is not ClusterFeatures.PCA
+        if clustered and Strategy.UCKM not in self.strategies:
+            raise InputError("--clusters and --cluster-features are options of UCKM. Add --strategy uckm.")
+        if self.cluster_features is ClusterFeatures.DINO and (reason := why_no_dino()):
+            raise InputError(reason)
+        if self.ida_recipe is not Recipe.PAPER and not self.ida:
+            raise InputError(f"--ida-recipe {self.ida_recipe} is a way to adapt. Add --ida.")
         budget = self.budget
         if budget.adapt_episodes > budget.test_episodes:
             raise InputError(
@@ -138,6 +151,10 @@ class Study(Spec):
             self.adapt_steps or preset.adapt_steps,
             self.seeds or preset.seeds,
         )
+
+    def variants(self) -> list[Variant]:
+        uckm = [Variant(Strategy.UCKM, k, self.cluster_features) for k in self.clusters or [None]]
+        return [v for s in self.strategies for v in (uckm if s is Strategy.UCKM else [Variant(s)])]
 
     def settings(self) -> list[Setting]:
         budget = self.budget

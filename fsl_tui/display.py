@@ -11,6 +11,7 @@ from rich.color import Color
 from rich.style import Style
 from rich.text import Text
 
+from core.pool import JOIN
 from core.spec import DEFAULT_IMAGE_SIZE
 from core.stats import Estimate
 from core.words import count, duration
@@ -45,7 +46,7 @@ def printable(text: str) -> str:
 def grid_title(grid: Grid) -> str:
     setting = grid.setting
     ida = f"with IDA ({grid.ida_recipe} recipe)" if grid.ida else "no IDA"
-    return f"{grid.arch}, {setting.n_way}-way {setting.k_shot}-shot, {grid.strategy}, {ida}"
+    return f"{grid.arch}, {setting.n_way}-way {setting.k_shot}-shot, {grid.variant}, {ida}"
 
 
 def budget_line(grid: Grid) -> str:
@@ -76,7 +77,11 @@ def with_interval(estimate: Estimate, signed: bool = True) -> str:
 
 
 def dataset_label(heatmap: Heatmap, name: str) -> str:
-    return name + GENERATED if name in heatmap.generated else name
+    """A large pool that leaves out one of the heatmap's datasets is called after that one."""
+    members = set(name.split(JOIN))
+    left_out = {single for single in heatmap.sources + heatmap.targets if JOIN not in single} - members
+    label = f"all but {left_out.pop()}" if len(members) > 3 and len(left_out) == 1 else name
+    return label + GENERATED if name in heatmap.generated else label
 
 
 @dataclass(frozen=True)
@@ -150,7 +155,7 @@ def legend(heatmap: Heatmap, scale: Scale) -> Text:
     cells = heatmap.cells.values()
     marks = {
         "[ ] ID-PT": any(cell.in_domain and cell.value for cell in cells),
-        "* best other source": any(column.best_source for column in heatmap.columns.values()),
+        "* best single source": any(column.best_source for column in heatmap.columns.values()),
         f"{GENERATED} generated data": bool(heatmap.generated),
         "~ seeds missing": any(heatmap.lacks_seeds(*place) for place in heatmap.cells),
         "n/a infeasible": any(cell.state is State.INFEASIBLE for cell in cells),

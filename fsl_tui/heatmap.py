@@ -7,6 +7,7 @@ from enum import StrEnum
 from statistics import fmean
 
 from core import stats
+from core.pool import JOIN
 from core.spec import Regime
 from core.stats import Accuracies, Estimate
 from storage.reading import Grid, RunState
@@ -45,7 +46,7 @@ class Column:
     untrained: Estimate | None  # percent
     no_pt: Estimate | None  # percent
     offset: Estimate | None  # No-PT's gain over Untrained
-    bias: Estimate | None  # ID-PT less the mean of the finished OOD-PT sources
+    bias: Estimate | None  # ID-PT less the mean of the finished OOD-PT sources, pools apart
     best_source: str | None
     seeds: int  # the most that any cell was asked for
 
@@ -86,7 +87,9 @@ def build(
             columns[target] = _column(own, baselines, episodes)
     targets = sorted(columns, key=str.casefold)
     # Targets first and in the same order, so that ID-PT is the diagonal.
-    sources = sorted({source for source, _ in cells}, key=lambda name: (name not in columns, name.casefold()))
+    sources = sorted(
+        {source for source, _ in cells}, key=lambda name: (name not in columns, JOIN in name, name.casefold())
+    )
     generated = {item.run.target for item in runs if item.run.target_generated}
     generated |= {item.run.source for item in runs if item.run.source and item.run.source_generated}
     return Heatmap(grid, figure, sources, targets, cells, columns, frozenset(generated))
@@ -146,14 +149,9 @@ def _column(
 
     # Sources are ranked and averaged on the seeds that all have, and only once none is still to come.
     in_domain = by_seed(item for cell in cells.values() if cell.in_domain for item in cell.runs)
-    others = {
-        source: found
-        for source, cell in cells.items()
-        if not cell.in_domain and (found := by_seed(cell.runs))
-    }
-    waiting = any(
-        item.state in PENDING for cell in cells.values() if not cell.in_domain for item in cell.runs
-    )
+    singles = {source: cell for source, cell in cells.items() if not cell.in_domain and JOIN not in source}
+    others = {source: found for source, cell in singles.items() if (found := by_seed(cell.runs))}
+    waiting = any(item.state in PENDING for cell in singles.values() for item in cell.runs)
     shared = [
         s for s in sorted(seeds) if others and not waiting and all(s in found for found in others.values())
     ]

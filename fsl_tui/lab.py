@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -11,6 +12,7 @@ from sqlmodel import Session
 
 from core.datasets.dataset import Dataset
 from core.errors import InputError
+from core.pool import JOIN, Pool
 from core.spec import DeviceChoice
 from core.study import Study
 from fsl_tui import heatmap
@@ -53,7 +55,7 @@ class PlannedJob:
 @dataclass(frozen=True)
 class Plan:
     study: Study
-    sources_of: dict[Dataset, list[Dataset]]  # by target
+    sources_of: dict[Dataset, list[Pool]]  # by target
     graph: planner.Graph
     jobs: list[PlannedJob]
     seconds: float
@@ -116,14 +118,13 @@ class Lab:
         """What `enqueue` would do. The database isn't changed."""
         notes: list[str] = []
         targets = [self.data.resolve(name, notes.append) for name in study.targets]
-        named = [self.data.resolve(name, notes.append) for name in study.sources]
         targets += self.data.candidates() if study.all_targets else []
-        names = {
-            target: list(dict.fromkeys(named + (self.data.candidates(target) if study.all_sources else [])))
-            for target in targets
-        }
-        found = {name: self.data.get(name) for name in set(targets).union(*names.values())}
-        sources_of = {found[target]: [found[name] for name in sources] for target, sources in names.items()}
+        dataset = cache(self.data.get)
+        named = [Pool.of(map(dataset, self._members(source, notes.append))) for source in study.sources]
+        sources_of = {}
+        for target in targets:
+            singles = self.data.candidates(target) if study.all_sources else []
+            sources_of[dataset(target)] = list(dict.fromkeys(named + [Pool((dataset(n),)) for n in singles]))
         graph = planner.expand(study, sources_of, self.data.overlap)
         with self._database.read() as session:
             stored, pace = queue.by_key(session, graph.jobs), Pace.of(session)
@@ -135,6 +136,9 @@ class Lab:
         ]
         seconds = pace.together((job.seconds for job in jobs if job.seconds), started=False)
         return Plan(study, sources_of, graph, jobs, seconds, pace.measured, list(dict.fromkeys(notes)))
+
+    def _members(self, source: str, notify: Callable[[str], None]) -> list[str]:
+        return [self.data.resolve(name, notify) for name in source.split(JOIN)]
 
     def check_device(self, device: DeviceChoice) -> None:
         """Only naming a GPU costs the seconds that torch takes to import."""
@@ -148,16 +152,15 @@ class Lab:
         self.check_device(study.device)
         plan = self.plan(study)
         with self._database.write() as session:
-            for dataset in set(plan.sources_of).union(*plan.sources_of.values()):
+            pools = set[Pool]().union(*plan.sources_of.values())
+            for dataset in set(plan.sources_of).union(*(pool.members for pool in pools)):
                 if dataset.builtin:
                     datasets.register(session, dataset)
             job_ids = queue.add(session, list(plan.graph.jobs.values()), study.device)
             setting_ids = runs.add(session, plan.graph.runs, job_ids)
         self.resume()
         grids = dict.fromkeys(
-            Grid(setting_ids[run.setting], run.setting, run.arch, run.strategy, run.clusters, run.ida_recipe)
-            for run in plan.graph.runs
-            if run.strategy
+            Grid.of(run, setting_ids[run.setting], run.setting) for run in plan.graph.runs if run.strategy
         )
         return Receipt(plan, sorted(job_ids.values()), list(grids))
 

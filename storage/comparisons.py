@@ -58,12 +58,12 @@ def _compare(group: Finished) -> Iterator[dict[str, float | None]]:
 
 def _weights(run: Run) -> tuple[object, ...]:
     """Equal for runs that start from one checkpoint."""
-    return run.regime, run.source, run.source_hash, run.strategy, run.clusters
+    return run.regime, run.source, run.source_hash, run.strategy, run.clusters_asked, run.cluster_features
 
 
 def _method(run: Run) -> tuple[object, ...]:
     """Equal for runs that differ only in their source."""
-    return run.strategy, run.clusters, run.ida_recipe
+    return run.strategy, run.clusters_asked, run.cluster_features, run.ida_recipe
 
 
 def _columns(name: str, estimate: Estimate | None, count: str | None = None) -> dict[str, float | None]:

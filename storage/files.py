@@ -43,6 +43,9 @@ class Files:
     def checkpoint(self, key: str) -> Path:
         return self.root / "checkpoints" / f"{key}.safetensors"
 
+    def clusters(self, key: str) -> Path:
+        return self.root / "clusters" / f"{key}.npy"
+
     def progress(self, key: str) -> Path:
         return self.root / "progress" / f"{key}.pt"
 

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from sqlalchemy import func, or_
 from sqlmodel import Session, col, select
 
-from core.spec import Arch, Recipe, Regime, Setting, Strategy
+from core.recipes import Variant
+from core.spec import Arch, ClusterFeatures, Recipe, Regime, Setting, Strategy
 from core.stats import Accuracies
 from storage.comparisons import unpack
 from storage.queue import in_chunks
+from storage.runs import NewRun
 from storage.tables import Comparison, Detail, Job, Run, Score, SettingRow, State
 
 
@@ -20,9 +22,17 @@ class Grid:
     setting_id: int
     setting: Setting
     arch: Arch
-    strategy: Strategy
-    clusters: int | None = None
+    variant: Variant
     ida_recipe: Recipe | None = None  # None: frozen weights
+
+    @classmethod
+    def of(cls, run: Run | NewRun, setting_id: int, setting: Setting) -> "Grid":
+        """The grid of a pre-trained run."""
+        features = ClusterFeatures(run.cluster_features) if run.cluster_features else None
+        variant = Variant(Strategy(run.strategy or ""), run.clusters_asked, features)
+        return cls(
+            setting_id, setting, Arch(run.arch), variant, Recipe(run.ida_recipe) if run.ida_recipe else None
+        )
 
     @property
     def ida(self) -> bool:
@@ -44,21 +54,25 @@ def grids(session: Session) -> list[Grid]:
         row.id: Setting(**row.model_dump(include=set(Setting.model_fields)))
         for row in session.exec(select(SettingRow))
     }
-    fields = [col(c) for c in (Run.setting_id, Run.arch, Run.strategy, Run.clusters, Run.ida_recipe)]
-    query = select(Run).with_only_columns(*fields).where(col(Run.source).is_not(None)).group_by(*fields)
-    return [
-        Grid(number, settings[number], Arch(arch), Strategy(strategy), clusters, recipe and Recipe(recipe))
-        for number, arch, strategy, clusters, recipe in session.execute(
-            query.order_by(func.max(Run.id).desc())
-        )
-    ]
+    fields = (
+        Run.setting_id,
+        Run.arch,
+        Run.strategy,
+        Run.clusters_asked,
+        Run.cluster_features,
+        Run.ida_recipe,
+    )
+    latest = select(func.max(Run.id)).where(col(Run.source).is_not(None)).group_by(*map(col, fields))
+    runs = session.exec(select(Run).where(col(Run.id).in_(latest)).order_by(col(Run.id).desc()))
+    return [Grid.of(run, run.setting_id, settings[run.setting_id]) for run in runs]
 
 
 def grid_runs(session: Session, grid: Grid) -> list[RunState]:
     """The grid's runs in any state, with their baselines."""
     pretrained = (
-        (col(Run.strategy) == grid.strategy)
-        & col(Run.clusters).is_not_distinct_from(grid.clusters)
+        (col(Run.strategy) == grid.variant.strategy)
+        & col(Run.clusters_asked).is_not_distinct_from(grid.variant.clusters)
+        & col(Run.cluster_features).is_not_distinct_from(grid.variant.features)
         & col(Run.ida_recipe).is_not_distinct_from(grid.ida_recipe)
     )
     no_pt = (col(Run.regime) == Regime.NO_PT) & (col(Run.ida_recipe) == (grid.ida_recipe or Recipe.PAPER))

@@ -9,7 +9,7 @@ from sqlalchemy.dialects.sqlite import insert
 from sqlmodel import Session, col, select
 
 from core.outcomes import Outcome, Scores
-from core.spec import ALGORITHM_VERSION, Arch, Recipe, Regime, Setting, Spec, Strategy
+from core.spec import ALGORITHM_VERSION, Arch, ClusterFeatures, Recipe, Regime, Setting, Spec, Strategy
 from core.stats import mean_interval
 from storage import comparisons
 from storage.tables import CurveRow, Detail, Run, Score, SettingRow
@@ -27,6 +27,8 @@ class NewRun(Spec):
     regime: Regime
     strategy: Strategy | None = None
     clusters: int | None = None
+    clusters_asked: int | None = None
+    cluster_features: ClusterFeatures | None = None
     arch: Arch
     seed: int
     ida: bool = False

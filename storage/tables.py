@@ -108,7 +108,9 @@ class Run(SQLModel, table=True):
     source_generated: bool | None
     regime: str
     strategy: str | None
-    clusters: int | None
+    clusters: int | None  # as many as there were, over all of a pool's members
+    clusters_asked: int | None  # None where each source got its default
+    cluster_features: str | None
     arch: str
     seed: int
     ida: bool

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -5,6 +6,8 @@ import torch
 from hypothesis import settings
 from typer.testing import CliRunner
 
+from core.dino import load_model
+from core.errors import JobError
 from fsl_tui import Lab, Study
 from fsl_tui.cli import app
 from tests.helpers import TINY, drain, write_pack
@@ -30,6 +33,17 @@ def shared():
     if not (SHARED / "data").is_dir():
         pytest.skip("the research datasets aren't beside the checkout")
     return SHARED
+
+
+@pytest.fixture
+def dino():
+    """DINOv2's weights, if they are on this machine already. CI fetches them first, and never skips."""
+    try:
+        return load_model()
+    except JobError as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(str(error))
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from core.datasets.dataset import Dataset, DatasetInfo
+from core.datasets.dataset import Dataset, DatasetInfo, ImageSet
 from core.streams import Indices, Stream
 from core.words import count
 
@@ -38,12 +38,27 @@ def class_split(info: DatasetInfo, seed: int) -> Split:
     return Split(np.setdiff1d(classes, test), test)
 
 
+def training_images(data: ImageSet, seed: int) -> Indices:
+    """The images that label-free pre-training may use. Labels serve only to keep the test classes out."""
+    if not is_split(data.info):
+        return np.arange(len(data.labels))
+    return np.flatnonzero(np.isin(data.labels, class_split(data.info, seed).train))
+
+
+def count_training_images(info: DatasetInfo, seed: int) -> int:
+    if not is_split(info):
+        return info.n_images
+    return sum(info.class_sizes[number] for number in class_split(info, seed).train)
+
+
 def why_no_test_episodes(target: Dataset, seed: int, way: int, shot: int) -> str | None:
     classes = class_split(target.info, seed).test
     return _too_few(target, classes, "test class", "target", way, shot, queries=1)
 
 
 def why_no_training_episodes(source: Dataset, seed: int, way: int, shot: int, queries: int) -> str | None:
+    if not source.info.class_names:
+        return f"{source.name} has no labels to pre-train on. Use --strategy uiaug, uckm or contrastive."
     classes = class_split(source.info, seed).train
     return _too_few(source, classes, "training class", "source", way, shot, queries)
 

@@ -3,9 +3,17 @@
 from torch import Tensor
 
 from core.methods.base import Method
+from core.spec import Network
 
 
 class PrototypicalNetwork(Method):
+    def __init__(self, network: Network) -> None:
+        super().__init__(network)
+        self.scale = network.distance_scale or 1.0
+
+    def loss(self, scores: Tensor, labels: Tensor) -> Tensor:
+        return super().loss(self.scale * scores, labels)
+
     def scores(self, support: Tensor, query: Tensor) -> Tensor:
         """The negative squared distance to each class mean."""
         prototypes = support.flatten(3).float().mean(2)

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from core.errors import InputError, suggestion
+from core.pool import JOIN
 from core.spec import Arch, Recipe, Strategy
 from core.words import count
 from fsl_tui.cli.heatmap_table import heatmap_table
@@ -26,10 +27,23 @@ _BRIEF = f"""
     run_id AS run, setting_id AS setting,
     target || iif(target_generated, '{GENERATED}', '') AS target,
     source || iif(source_generated, '{GENERATED}', '') AS source,
-    regime, strategy, arch, n_way AS way, k_shot AS shot, seed, ida_recipe AS adapted, n_episodes AS episodes,
+    regime, strategy || coalesce(' K=' || clusters, '') AS strategy, arch,
+    n_way AS way, k_shot AS shot, seed, ida_recipe AS adapted, n_episodes AS episodes,
     accuracy, ci95"""
 _CELL_COLUMNS = (
-    *("setting_id", "target", "source", "regime", "strategy", "clusters", "arch", "n_way", "k_shot", "ida"),
+    *(
+        "setting_id",
+        "target",
+        "source",
+        "regime",
+        "strategy",
+        "clusters",
+        "cluster_features",
+        "arch",
+        "n_way",
+        "k_shot",
+        "ida",
+    ),
     *("ida_recipe", "figure", "state", "value", "ci95", "seed_sd", "seeds", "n_episodes", "best"),
     *("target_generated", "source_generated", "reason"),
 )
@@ -78,8 +92,10 @@ def _name_in_results(lab: Lab, typed: str) -> str:
         "SELECT target FROM results UNION SELECT source FROM results WHERE source NOTNULL"
     ) as found:
         names = [name for (name,) in found.rows]
+    if typed in names:
+        return typed
     try:
-        return typed if typed in names else lab.data.resolve(typed)
+        return JOIN.join(sorted(set(map(lab.data.resolve, typed.split(JOIN))), key=str.casefold))
     except InputError as error:
         near = suggestion(typed, names)
         raise InputError(f"No result has a dataset named {typed!r}.{near}") if near else error from None
@@ -95,6 +111,7 @@ def heatmap(
     way: WayFilter = None,
     shot: ShotFilter = None,
     strategy: StrategyFilter = None,
+    clusters: Annotated[int | None, Option(metavar="K", help="Only UCKM with this --clusters.")] = None,
     ida: Annotated[bool | None, Option(help="Only adapted, or only frozen, runs.")] = None,
     ida_recipe: Annotated[Recipe | None, Option(case_sensitive=False, help="Only this IDA recipe.")] = None,
     setting: SettingFilter = None,
@@ -106,7 +123,7 @@ def heatmap(
     lab.resume()
     if figure is Figure.IDA and ida is False:
         raise InputError("--figure ida compares adapted runs with frozen ones, so it can't go with --no-ida.")
-    wanted = (arch, way, shot, strategy, True if figure is Figure.IDA else ida, ida_recipe, setting)
+    wanted = (arch, way, shot, strategy, clusters, True if figure is Figure.IDA else ida, ida_recipe, setting)
     grids = lab.grids()
     matching = [
         grid
@@ -124,8 +141,8 @@ def heatmap(
 
 
 def _facets(grid: Grid) -> tuple[object, ...]:
-    setting = grid.setting
-    return grid.arch, setting.n_way, setting.k_shot, grid.strategy, grid.ida, grid.ida_recipe, grid.setting_id
+    task, variant = (grid.arch, grid.setting.n_way, grid.setting.k_shot), grid.variant
+    return *task, variant.strategy, variant.clusters, grid.ida, grid.ida_recipe, grid.setting_id
 
 
 def print_heatmaps(
@@ -156,8 +173,9 @@ def _cell_rows(drawn: Heatmap) -> Iterator[list[Any]]:
                 target,
                 source,
                 cell.runs[0].run.regime,
-                grid.strategy,
-                grid.clusters,
+                grid.variant.strategy,
+                cell.runs[0].run.clusters,
+                grid.variant.features,
                 grid.arch,
             ),
             *(

@@ -9,9 +9,18 @@ from dataclasses import dataclass
 from sqlmodel import Session, col, select
 
 from core.datasets.dataset import DatasetInfo
-from core.datasets.splits import class_split
+from core.datasets.splits import class_split, count_training_images
 from core.errors import InputError
-from core.spec import AdaptSpec, Arch, EvaluateSpec, Network, PretrainSpec
+from core.spec import (
+    AdaptSpec,
+    Arch,
+    ClusterFeatures,
+    ClusterSpec,
+    EvaluateSpec,
+    Network,
+    PretrainSpec,
+    Strategy,
+)
 from storage.tables import Job, State
 
 WORKERS_VARIABLE = "FSL_TUI_WORKERS"
@@ -21,10 +30,16 @@ _START_UP_SECONDS = 4.0
 # Seconds at 40 x 40 on the reference core: one of an AMD EPYC (Zen 5), in bf16.
 _TRAIN_IMAGE, _TRAIN_PAIR, _UPDATE = 6.2e-4, 1.2e-4, 1.5e-3
 _EMBED_IMAGE, _COMPARE_PAIR, _JOB = 1.8e-4, 2.0e-5, 0.05
+_PCA_IMAGE, _DINO_IMAGE, _CLUSTER_PAIR = 1e-4, 1.5e-2, 5e-7
+
+
+def clustering(spec: ClusterSpec, source: DatasetInfo) -> float:
+    features = _DINO_IMAGE if spec.features is ClusterFeatures.DINO else _PCA_IMAGE
+    return 1 + count_training_images(source, spec.seed) * (features + spec.clusters * _CLUSTER_PAIR)
 
 
 def pretraining(spec: PretrainSpec) -> float:
-    images = spec.way * (spec.shot + spec.queries)
+    images = spec.way * ((1 if spec.strategy is Strategy.CONTRASTIVE else spec.shot) + spec.queries)
     return _JOB + spec.episodes * _update(spec.network, images, spec.way**2 * spec.queries)
 
 

@@ -10,23 +10,20 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 
 from core.adapt import evaluate_adapted
-from core.datasets.dataset import ImageSet
 from core.device import Compute
 from core.episodes import target_episodes
-from core.errors import JobError
 from core.evaluate import evaluate
-from core.images import DeviceImages
 from core.methods import build
-from core.methods.base import Method
 from core.monitor import Monitor, State
 from core.outcomes import CurvePoint, Environment, Outcome, Scores
 from core.pretrain import pretrain
-from core.spec import AdaptSpec, EvaluateSpec, JobSpec, PretrainSpec
+from core.pseudolabels import cluster_labels
+from core.spec import AdaptSpec, ClusterSpec, EvaluateSpec, JobSpec, PretrainSpec
 from core.streams import Stream
+from fsl_tui.jobs import inputs
 from fsl_tui.jobs.messages import Advanced, Event, Logged, Saved
 from storage.files import Files, atomic
 
@@ -34,12 +31,6 @@ from storage.files import Files, atomic
 # running jobs side by side.
 THREADS = 1
 REPORT_EVERY, SAVE_EVERY = 0.4, 15.0  # seconds
-
-
-class LostCheckpoint(JobError):
-    def __init__(self, key: str, path: Path) -> None:
-        super().__init__(f"The checkpoint {path} is missing or unreadable.")
-        self.key = key
 
 
 class JobMonitor(Monitor):
@@ -88,54 +79,38 @@ def execute(spec: JobSpec, files: Files, device: str, emit: Callable[[Event], No
     compute = Compute.on(device)
     monitor = JobMonitor(files.progress(spec.key), emit)
     monitor.log(f"{compute.hardware}, {compute.precision}")
-    if isinstance(spec, PretrainSpec):
-        curve, scores = _pretrain(spec, files, compute, monitor), None
+    curve, scores = [], None
+    if isinstance(spec, ClusterSpec):
+        _cluster(spec, files, compute, monitor)
+    elif isinstance(spec, PretrainSpec):
+        curve = _pretrain(spec, files, compute, monitor)
     else:
-        curve, scores = [], _score(spec, files, compute, monitor)
+        scores = _score(spec, files, compute, monitor)
     return Outcome(environment=_environment(compute), seconds=monitor.seconds, curve=curve, scores=scores)
+
+
+def _cluster(spec: ClusterSpec, files: Files, compute: Compute, monitor: Monitor) -> None:
+    labels = cluster_labels(inputs.dataset(files, spec.source), spec, compute, monitor)
+    with atomic(files.clusters(spec.key)) as partial:
+        np.save(partial, labels)
 
 
 def _pretrain(spec: PretrainSpec, files: Files, compute: Compute, monitor: Monitor) -> list[CurvePoint]:
     model = build(spec.network, compute.device)
-    sources = [_images(files.dataset(content), spec.network.image_size, compute) for content in spec.sources]
-    curve = pretrain(model, spec, sources, compute, monitor)
-    weights = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
+    curve = pretrain(model, spec, inputs.sources(files, spec, compute), compute, monitor)
     with atomic(files.checkpoint(spec.key)) as partial:
-        save_file(weights, partial, metadata={"spec": spec.to_json()})
+        save_file({name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}, partial)
     return curve
 
 
 def _score(spec: EvaluateSpec | AdaptSpec, files: Files, compute: Compute, monitor: Monitor) -> Scores:
-    model = (
-        pretrained(spec.pretrain, files, compute) if spec.pretrain else build(spec.network, compute.device)
-    )
-    target = _images(files.dataset(spec.episodes.target), spec.network.image_size, compute)
+    model = inputs.model(files, spec.network, spec.pretrain, compute)
+    target = inputs.images(files, spec.episodes.target, spec.network.image_size, compute)
     episodes = target_episodes(target.data, spec.episodes)
     if isinstance(spec, EvaluateSpec):
         return evaluate(model, target, episodes, compute, monitor)
     stream = Stream.named("adapt", spec.episodes.seed)
     return evaluate_adapted(model, target, episodes, spec.adaptation, stream, compute, monitor)
-
-
-def pretrained(spec: PretrainSpec, files: Files, compute: Compute) -> Method:
-    model, path = build(spec.network, compute.device), files.checkpoint(spec.key)
-    try:
-        model.load_state_dict(load_file(path))
-    except (FileNotFoundError, SafetensorError, RuntimeError):
-        raise LostCheckpoint(spec.key, path) from None
-    return model
-
-
-@lru_cache(maxsize=2)  # a target's jobs come in a row, with a pre-training between them
-def _images(folder: Path, size: int, compute: Compute) -> DeviceImages:
-    try:
-        data = ImageSet.open(folder)
-    except (OSError, ValueError, EOFError) as error:
-        raise JobError(
-            f"The dataset's files in {folder} are missing or unreadable ({error}). Add the dataset again "
-            "with `fsl-tui data add` or, for a built-in one, repeat the `enqueue` command."
-        ) from None
-    return DeviceImages.load(data, size, compute.device)
 
 
 @lru_cache

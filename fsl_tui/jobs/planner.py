@@ -5,11 +5,13 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from core import recipes
 from core.datasets import splits
 from core.datasets.dataset import Dataset
 from core.errors import InputError
+from core.pool import Pool
+from core.recipes import Variant
 from core.spec import (
-    Adaptation,
     AdaptSpec,
     Arch,
     EvaluateSpec,
@@ -19,7 +21,6 @@ from core.spec import (
     Recipe,
     Regime,
     Setting,
-    Strategy,
     TargetEpisodes,
 )
 from core.study import Study
@@ -51,32 +52,55 @@ class Graph:
         self.jobs.setdefault(key, NewJob(key, spec.kind, label, spec.to_json(), 0.0, infeasible=reason))
         return key
 
+    def add_pretraining(self, spec: PretrainSpec, pool: Pool, label: str) -> str:
+        """With the clusterings that it needs."""
+        members = {member.info.content: member for member in pool.members}
+        needs = {
+            self.add_job(
+                clustering,
+                f"{shown(members[clustering.source])} into {clustering.clusters:,} clusters of "
+                f"{clustering.min_size} or more, by {clustering.features}, seed {clustering.seed}",
+                costs.clustering(clustering, members[clustering.source].info),
+            )
+            for clustering in spec.clusterings or ()
+        }
+        return self.add_job(spec, label, costs.pretraining(spec), tuple(sorted(needs)))
 
-def expand(study: Study, sources_of: Mapping[Dataset, Sequence[Dataset]], overlap: Overlap) -> Graph:
+
+def expand(study: Study, sources_of: Mapping[Dataset, Sequence[Pool]], overlap: Overlap) -> Graph:
     """`sources_of` has each target's sources. Baselines go first, so that cells fill in one by one."""
     grids = list(itertools.product(range(study.budget.seeds), study.settings(), study.archs))
-    pairs = [(target, source) for target, sources in sources_of.items() for source in sources]
-    runs = len(grids) * (2 * len(sources_of) + len(pairs) * len(study.strategies) * (1 + study.ida))
+    variants, adaptations = study.variants(), [None, study.ida_recipe] if study.ida else [None]
+    pairs = sum(map(len, sources_of.values()))
+    runs = len(grids) * (2 * len(sources_of) + pairs * len(variants) * len(adaptations))
     if runs > MAX_RUNS:
         raise InputError(f"The study has {runs:,} runs, and the limit is {MAX_RUNS:,}. Queue it in parts.")
 
     graph = Graph()
-    recipes = [None, study.ida_recipe] if study.ida else [None]
     obstacles = []
     for seed, setting, arch in grids:
         for target, sources in sources_of.items():
             column = _Column(graph, target, setting, arch, seed)
             obstacles.append(column.obstacle)
-            column.add_baselines(recipes)
-            for strategy, source in itertools.product(study.strategies, sources):
-                column.add_source(source, strategy, recipes, overlap)
+            column.add_baselines(adaptations)
+            for variant, pool in itertools.product(variants, sources):
+                column.add_source(pool, variant, adaptations, overlap)
     if all(obstacles):
         raise InputError(obstacles[0])
     return graph
 
 
-def shown(dataset: Dataset) -> str:
-    return f"{dataset.name} (generated)" if dataset.provenance.generated else dataset.name
+def shown(data: Dataset | Pool) -> str:
+    generated = data.generated if isinstance(data, Pool) else data.provenance.generated
+    return f"{data.name} (generated)" if generated else data.name
+
+
+def why_no_pretraining(spec: PretrainSpec, pool: Pool) -> str | None:
+    size = spec.network.image_size
+    reasons = (
+        _why_not_at_size(member, size) or recipes.why_no_pretraining(spec, member) for member in pool.members
+    )
+    return next(filter(None, reasons), None)
 
 
 class _Column:
@@ -90,60 +114,46 @@ class _Column:
             target, seed, setting.n_way, setting.k_shot
         )
 
-    def add_baselines(self, recipes: Sequence[Recipe | None]) -> None:
+    def add_baselines(self, adaptations: Sequence[Recipe | None]) -> None:
         where = f"on {shown(self.target)}, {self.task}"
         self._add_run(self._scoring(None, None), f"Untrained {where}", self.obstacle, regime=Regime.UNTRAINED)
-        for recipe in dict.fromkeys(recipe or Recipe.PAPER for recipe in recipes):
-            label = f"No-PT{_named(recipe)} {where}"
-            self._add_run(
-                self._scoring(None, recipe), label, self.obstacle, regime=Regime.NO_PT, ida_recipe=recipe
-            )
+        for recipe in dict.fromkeys(recipe or Recipe.PAPER for recipe in adaptations):
+            spec, label = self._scoring(None, recipe), f"No-PT{_named(recipe)} {where}"
+            self._add_run(spec, label, self.obstacle, regime=Regime.NO_PT, ida_recipe=recipe)
 
     def add_source(
-        self, source: Dataset, strategy: Strategy, recipes: Sequence[Recipe | None], overlap: Overlap
+        self, pool: Pool, variant: Variant, adaptations: Sequence[Recipe | None], overlap: Overlap
     ) -> None:
-        setting = self.setting
-        pretrain = PretrainSpec(
-            network=self.network,
-            sources=(source.info.content,),
-            strategy=strategy,
-            seed=self.seed,
-            way=setting.n_way,
-            shot=setting.k_shot,
-            queries=setting.train_queries,
-            episodes=setting.pretrain_episodes,
-            episodes_per_update=setting.episodes_per_update,
-        )
-        obstacle = self.obstacle or self._why_not_from(source, overlap)
+        pretrain = recipes.pretraining(self.setting, self.network, variant, pool)
+        obstacle = self.obstacle or self._why_not_from(pool, overlap) or why_no_pretraining(pretrain, pool)
         if obstacle is None:
-            self.graph.add_job(
-                pretrain, f"{strategy} on {shown(source)}, {self.task}", costs.pretraining(pretrain)
-            )
-        for recipe in recipes:
+            self.graph.add_pretraining(pretrain, pool, f"{variant} on {shown(pool)}, {self.task}")
+        for recipe in adaptations:
             adapted = f" with IDA{_named(recipe)}" if recipe else ""
             self._add_run(
                 self._scoring(pretrain, recipe),
-                f"{shown(source)} → {shown(self.target)}{adapted}, {strategy}, {self.task}",
+                f"{shown(pool)} → {shown(self.target)}{adapted}, {variant}, {self.task}",
                 obstacle,
-                regime=Regime.ID_PT if source.name == self.target.name else Regime.OOD_PT,
-                source=source.name,
-                source_hash=source.info.content,
-                source_generated=source.provenance.generated,
-                strategy=strategy,
+                regime=Regime.ID_PT if self.target in pool.members else Regime.OOD_PT,
+                source=pool.name,
+                source_hash=pool.content,
+                source_generated=pool.generated,
+                strategy=variant.strategy,
+                clusters=pretrain.clusterings and sum(part.clusters for part in pretrain.clusterings),
+                clusters_asked=variant.clusters,
+                cluster_features=variant.features,
                 ida=recipe is not None,
                 ida_recipe=recipe,
             )
 
-    def _why_not_from(self, source: Dataset, overlap: Overlap) -> str | None:
-        setting = self.setting
-        if source.name == self.target.name:
-            if reason := splits.why_no_in_domain(source):
-                return reason
-        elif how := overlap(source, self.target):
-            return f"{how}, so neither is out of the other's domain."
-        return _why_not_at_size(source, setting.image_size) or splits.why_no_training_episodes(
-            source, self.seed, setting.n_way, setting.k_shot, setting.train_queries
-        )
+    def _why_not_from(self, pool: Pool, overlap: Overlap) -> str | None:
+        target = self.target
+        if pool.members == (target,):
+            return splits.why_no_in_domain(target)
+        if target in pool.members:
+            return f"The pool {pool.name} holds the target {target.name}, so it isn't out of domain."
+        how = next(filter(None, (overlap(member, target) for member in pool.members)), None)
+        return how and f"{how}, so neither is out of the other's domain."
 
     def _scoring(self, pretrain: PretrainSpec | None, recipe: Recipe | None) -> EvaluateSpec | AdaptSpec:
         setting = self.setting
@@ -157,7 +167,7 @@ class _Column:
         )
         if recipe is None:
             return EvaluateSpec(network=self.network, pretrain=pretrain, episodes=episodes)
-        adaptation = Adaptation(recipe=recipe, steps=setting.adapt_steps, queries=setting.train_queries)
+        adaptation = recipes.adaptation(setting, recipe)
         return AdaptSpec(network=self.network, pretrain=pretrain, episodes=episodes, adaptation=adaptation)
 
     def _add_run(

@@ -16,11 +16,12 @@ from storage.files import Files
 
 def run_task(task: Task, emit: Callable[[Event], None]) -> None:
     """Ends with exactly one Finished or Failed."""
-    from fsl_tui.jobs.execute import LostCheckpoint, execute
+    from fsl_tui.jobs.execute import execute
+    from fsl_tui.jobs.inputs import LostFile
 
     try:
         emit(Finished(outcome=execute(parse_job(task.spec), Files(Path(task.root)), task.device, emit)))
-    except LostCheckpoint as error:
+    except LostFile as error:
         emit(Failed(cause=str(error), lost=error.key))
     except JobError as error:
         emit(Failed(cause=str(error)))

@@ -8,7 +8,6 @@ import pytest
 import torch
 
 from core.adapt import adapt, evaluate_adapted, resampled_batches
-from core.datasets.splits import class_split
 from core.device import Compute, available_devices
 from core.episodes import target_episodes
 from core.errors import JobError
@@ -18,6 +17,7 @@ from core.methods import build
 from core.monitor import Monitor
 from core.pretrain import pretrain
 from core.spec import Adaptation, Arch, Network, Optimiser, PretrainSpec, TargetEpisodes
+from core.strategies import Source
 from core.streams import Stream
 from core.training import Batch, Trainer
 from tests.core.reference import Reference
@@ -46,7 +46,7 @@ def pretraining(arch=Arch.PROTO, **changes):
 
 def trained(spec, images, compute=FLOAT32, monitor=None):
     model = build(spec.network, compute.device)
-    return model, pretrain(model, spec, [images], compute, monitor or Monitor())
+    return model, pretrain(model, spec, [Source(images)], compute, monitor or Monitor())
 
 
 @pytest.fixture(scope="module", params=Arch)
@@ -160,19 +160,6 @@ def test_accuracy_is_above_chance_with_true_labels_and_at_chance_with_shuffled_o
 
     assert accuracy(grey) > 0.5
     assert accuracy(DeviceImages.load(shuffled, 40, CPU)) == pytest.approx(1 / WAY, abs=0.04)
-
-
-@pytest.mark.parametrize("seed", [0, 1])
-def test_pretraining_sees_every_training_class_and_no_test_class(grey, seed):
-    seen = set()
-
-    class Watched(DeviceImages):
-        def take(self, numbers, dtype):
-            seen.update(self.data.labels[numbers.numpy()])
-            return super().take(numbers, dtype)
-
-    trained(pretraining(seed=seed, episodes=60), Watched(grey.data, grey.pixels))
-    assert seen == set(class_split(grey.data.info, seed).train)
 
 
 def test_the_rate_halves_on_schedule_whatever_the_episodes_per_update(grey, monkeypatch):

@@ -10,7 +10,8 @@ _RUN = """
     r.id AS run_id, r.setting_id, r.target, r.source, r.regime, r.strategy, r.arch,
     s.n_way, s.k_shot, r.seed, r.ida"""
 _SPELT_OUT = """
-    r.ida_recipe, r.clusters, s.pretrain_episodes, s.test_episodes, s.adapt_episodes, s.adapt_steps,
+    r.ida_recipe, r.clusters, r.clusters_asked, r.cluster_features,
+    s.pretrain_episodes, s.test_episodes, s.adapt_episodes, s.adapt_steps,
     s.image_size, s.test_queries, s.train_queries, s.episodes_per_update, s.algorithm_version,
     r.target_hash, r.source_hash, r.target_generated, r.source_generated, r.job_id"""
 _FINISHED_RUNS = "runs r JOIN settings s ON s.id = r.setting_id JOIN scores c ON c.job_id = r.job_id"
@@ -93,9 +94,9 @@ def upgrade() -> None:
         _refers("job_id", "jobs", primary_key=False),
         _refers("setting_id", "settings", primary_key=False),
         *_required(sa.String, "target target_hash regime arch"),
-        *_optional(sa.String, "source source_hash strategy ida_recipe"),
+        *_optional(sa.String, "source source_hash strategy cluster_features ida_recipe"),
         *_required(sa.Integer, "seed"),
-        *_optional(sa.Integer, "clusters"),
+        *_optional(sa.Integer, "clusters clusters_asked"),
         *_required(sa.Boolean, "ida target_generated"),
         *_optional(sa.Boolean, "source_generated"),
     )

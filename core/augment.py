@@ -1,0 +1,83 @@
+"""Random views of a batch of images, made on the device with parameters drawn for each image.
+
+There are no flips: orientation carries meaning in scripts, scores and scans (section 4.2).
+"""
+
+import math
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from core.spec import Views
+from core.streams import Stream
+
+Uniform = Callable[[float, float], Tensor]  # one draw an image
+
+_LUMA = (0.299, 0.587, 0.114)
+_RGB_TO_YIQ = (_LUMA, (0.596, -0.274, -0.322), (0.211, -0.523, 0.312))
+
+
+def augment(images: Tensor, views: Views, stream: Stream) -> Tensor:
+    """One view of each image. images: (images, size, size, 1 or 3) in [0, 1]; so is the result."""
+    generator = torch.Generator(images.device).manual_seed(stream.seed)
+
+    def uniform(low: float, high: float) -> Tensor:
+        return low + (high - low) * torch.rand(len(images), generator=generator, device=images.device)
+
+    maps = _crop_and_turn(images.permute(0, 3, 1, 2).float(), views, uniform)
+    maps = _blur(_recolour(maps, views, uniform), uniform(*views.blur_sigma))
+    maps += views.noise * torch.randn(maps.shape, generator=generator, device=images.device)
+    return maps.clamp_(0, 1).to(images.dtype).permute(0, 2, 3, 1).contiguous()
+
+
+def _crop_and_turn(maps: Tensor, views: Views, uniform: Uniform) -> Tensor:
+    """A resized crop and a rotation in one resampling. Corners that come from outside repeat the edge."""
+    area = uniform(*views.crop_scale)
+    # The widest shape at which a crop of this area still fits in the image.
+    ratio = (uniform(-1, 1) * (-area.log()).clamp(max=math.log(views.crop_ratio))).exp()
+    width, height = (area * ratio).sqrt(), (area / ratio).sqrt()
+    angle = uniform(-1, 1) * math.radians(views.rotation)
+    cos, sin = angle.cos(), angle.sin()
+    x, y = uniform(-1, 1) * (1 - width), uniform(-1, 1) * (1 - height)
+    placing = torch.stack([width * cos, -width * sin, x, height * sin, height * cos, y], dim=1).view(-1, 2, 3)
+    grid = F.affine_grid(placing, list(maps.shape), align_corners=False)
+    return F.grid_sample(maps, grid, padding_mode="border", align_corners=False)
+
+
+def _recolour(maps: Tensor, views: Views, uniform: Uniform) -> Tensor:
+    """Colour jitter, in the order brightness, contrast, saturation, hue; then grey."""
+    jittered = uniform(0, 1) < views.jitter_chance
+
+    def change(strength: float) -> Tensor:
+        return uniform(-strength, strength) * jittered
+
+    brightness, contrast = (1 + change(s)[:, None, None, None] for s in (views.brightness, views.contrast))
+    saturation = (1 + change(views.saturation)) * (uniform(0, 1) >= views.grey_chance)
+    hue = 2 * math.pi * change(views.hue)
+    maps = (maps * brightness).clamp_(0, 1)
+    colour = maps.shape[1] == 3
+    luma = maps.new_tensor(_LUMA if colour else (1.0,))
+    mean = (maps.mean((2, 3)) @ luma)[:, None, None, None]
+    maps = torch.lerp(mean, maps, contrast).clamp_(0, 1)
+    if colour:
+        # In YIQ, saturation scales the two chroma axes and hue turns them, so one matrix does both.
+        turn = torch.eye(3, device=maps.device).repeat(len(maps), 1, 1)
+        cos, sin = saturation * hue.cos(), saturation * hue.sin()
+        turn[:, 1:, 1:] = torch.stack([cos, -sin, sin, cos], dim=1).view(-1, 2, 2)
+        to_yiq = torch.tensor(_RGB_TO_YIQ)
+        mix = to_yiq.inverse().to(maps.device) @ turn @ to_yiq.to(maps.device)
+        maps = (mix @ maps.flatten(2)).view(maps.shape).clamp_(0, 1)
+    if views.invert_chance:
+        maps = torch.where((uniform(0, 1) < views.invert_chance)[:, None, None, None], 1 - maps, maps)
+    return maps
+
+
+def _blur(maps: Tensor, sigma: Tensor) -> Tensor:
+    """A 3 x 3 Gaussian, along the rows and then the columns."""
+    side = torch.exp(-0.5 / sigma**2)[:, None, None, None]
+    padded = F.pad(maps, (1, 1, 1, 1), mode="replicate")
+    rows = torch.addcmul(padded[..., 1:-1], side, padded[..., :-2] + padded[..., 2:])
+    both = torch.addcmul(rows[..., 1:-1, :], side, rows[..., :-2, :] + rows[..., 2:, :])
+    return both.div_((1 + 2 * side) ** 2)

@@ -1,0 +1,145 @@
+"""What each pre-training strategy and IDA recipe means, as a specification.
+
+The contrastive strategy and the augmented recipe are ours. Their numbers were chosen with
+benchmarks/tuning.py, on training-side classes only.
+"""
+
+from dataclasses import dataclass
+
+from core.datasets import splits
+from core.datasets.dataset import Dataset
+from core.pool import Pool
+from core.spec import (
+    Adaptation,
+    ClusterFeatures,
+    ClusterSpec,
+    Network,
+    Optimiser,
+    PretrainSpec,
+    Recipe,
+    Setting,
+    Strategy,
+    Views,
+)
+from core.words import count
+
+MOST_DEFAULT_CLUSTERS = 1000
+
+CONTRASTIVE_IMAGES, CONTRASTIVE_VIEWS_EACH = 15, 1
+CONTRASTIVE_VIEWS = Views(crop_scale=(0.5, 1.0), rotation=15)
+CONTRASTIVE_DISTANCE_SCALE = 0.1
+CONTRASTIVE_RATE = 1e-3
+
+AUGMENTED_VIEWS = Views()
+AUGMENTED_QUERIES = 1
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A strategy with its options, which only UCKM has. Without `clusters`, each source gets its default."""
+
+    strategy: Strategy
+    clusters: int | None = None
+    features: ClusterFeatures | None = None
+
+    def __str__(self) -> str:
+        features = " on DINOv2" if self.features is ClusterFeatures.DINO else ""
+        return f"{self.strategy}{f' K={self.clusters}' if self.clusters else ''}{features}"
+
+
+def pretraining(setting: Setting, network: Network, variant: Variant, pool: Pool) -> PretrainSpec:
+    """Sources go in the order of their content, so that their names have no effect."""
+    members = sorted(pool.members, key=lambda member: member.info.content)
+    supervised = PretrainSpec(
+        network=network,
+        sources=tuple(member.info.content for member in members),
+        strategy=variant.strategy,
+        seed=network.seed,
+        way=setting.n_way,
+        shot=setting.k_shot,
+        queries=setting.train_queries,
+        episodes=setting.pretrain_episodes,
+        episodes_per_update=setting.episodes_per_update,
+    )
+    match variant.strategy:
+        case Strategy.SUPERVISED:
+            return supervised
+        case Strategy.UCKM:
+            clusterings = tuple(_clustering(supervised, variant, member) for member in members)
+            return supervised.model_copy(update={"clusterings": clusterings})
+        case Strategy.UIAUG:
+            return supervised.model_copy(update={"queries": 1, "views": Views()})
+        case Strategy.CONTRASTIVE:
+            return _contrastive(
+                supervised, min(splits.count_training_images(m.info, network.seed) for m in members)
+            )
+
+
+def _clustering(spec: PretrainSpec, variant: Variant, source: Dataset) -> ClusterSpec:
+    min_size = spec.shot + spec.queries
+    default = min(
+        MOST_DEFAULT_CLUSTERS, splits.count_training_images(source.info, spec.seed) // (2 * min_size)
+    )
+    return ClusterSpec(
+        source=source.info.content,
+        seed=spec.seed,
+        clusters=variant.clusters or default,
+        min_size=min_size,
+        features=variant.features or ClusterFeatures.PCA,
+    )
+
+
+def _contrastive(supervised: PretrainSpec, available: int) -> PretrainSpec:
+    """Its steps have a size of their own, so their number is set to show the network as many images."""
+    way = max(2, min(CONTRASTIVE_IMAGES, available))
+    share = supervised.way * (supervised.shot + supervised.queries) / (way * (1 + CONTRASTIVE_VIEWS_EACH))
+    assert supervised.optimiser.halve_every
+    return supervised.model_copy(
+        update={
+            "network": supervised.network.model_copy(update={"distance_scale": CONTRASTIVE_DISTANCE_SCALE}),
+            "way": way,
+            "queries": CONTRASTIVE_VIEWS_EACH,
+            "episodes": max(1, round(supervised.episodes * share)),
+            "episodes_per_update": 1,
+            "optimiser": Optimiser(
+                rate=CONTRASTIVE_RATE, halve_every=round(supervised.optimiser.halve_every * share)
+            ),
+            "views": CONTRASTIVE_VIEWS,
+        }
+    )
+
+
+def why_no_pretraining(spec: PretrainSpec, source: Dataset) -> str | None:
+    """Why `source`, one of the specification's, can't supply its episodes."""
+    if spec.strategy is Strategy.SUPERVISED:
+        return splits.why_no_training_episodes(source, spec.seed, spec.way, spec.shot, spec.queries)
+    images = splits.count_training_images(source.info, spec.seed)
+    has = f"{source.name} has {count(images, 'training image')}"
+    if spec.clusterings is None:
+        return (
+            f"{has}, too few for {spec.way}-way episodes. Use another source." if images < spec.way else None
+        )
+    clustering = spec.clusterings[spec.sources.index(source.info.content)]
+    clusters, size = clustering.clusters, clustering.min_size
+    if images < spec.way * size:
+        return f"{has}, too few for {spec.way} clusters of {size}. Use --strategy uiaug, or another source."
+    if images < clusters * size:
+        return (
+            f"{has}, too few for {clusters:,} clusters of {size}. Use --clusters {images // size} or fewer."
+        )
+    if clusters < spec.way:
+        few = f"{count(clusters, 'cluster')} of {source.name}"
+        return f"{few} can't make {spec.way}-way episodes. Use --clusters {spec.way} or more."
+    return None
+
+
+def adaptation(setting: Setting, recipe: Recipe) -> Adaptation:
+    if recipe is Recipe.PAPER:
+        return Adaptation(steps=setting.adapt_steps, queries=setting.train_queries)
+    return Adaptation(
+        recipe=recipe,
+        steps=setting.adapt_steps,
+        queries=AUGMENTED_QUERIES,
+        optimiser=Optimiser(rate=1e-3),
+        views=AUGMENTED_VIEWS,
+    )

@@ -1,0 +1,66 @@
+"""Load what a job needs from the workspace's files: images, clusters and weights."""
+
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+
+from core.datasets.dataset import ImageSet
+from core.device import Compute
+from core.errors import JobError
+from core.images import DeviceImages
+from core.methods import build
+from core.methods.base import Method
+from core.spec import ClusterSpec, Network, PretrainSpec
+from core.strategies import Source
+from storage.files import Files
+
+
+class LostFile(JobError):
+    """What the job with this key made can't be read, and running that job again would mend it."""
+
+    def __init__(self, key: str, path: Path) -> None:
+        super().__init__(f"The file {path} is missing or unreadable.")
+        self.key = key
+
+
+def dataset(files: Files, content: str) -> ImageSet:
+    try:
+        return ImageSet.open(files.dataset(content))
+    except (OSError, ValueError, EOFError) as error:
+        raise JobError(
+            f"The dataset's files in {files.dataset(content)} are missing or unreadable ({error}). Add the "
+            "dataset again with `fsl-tui data add` or, for a built-in one, repeat the `enqueue` command."
+        ) from None
+
+
+@lru_cache(maxsize=2)  # a target's jobs come in a row, with a pre-training between them
+def images(files: Files, content: str, size: int, compute: Compute) -> DeviceImages:
+    return DeviceImages.load(dataset(files, content), size, compute.device)
+
+
+def clusters(files: Files, spec: ClusterSpec) -> NDArray[np.int32]:
+    try:
+        return np.asarray(np.load(files.clusters(spec.key)), dtype=np.int32)
+    except (FileNotFoundError, ValueError, EOFError):
+        raise LostFile(spec.key, files.clusters(spec.key)) from None
+
+
+def sources(files: Files, spec: PretrainSpec, compute: Compute) -> list[Source]:
+    found = {clustering.source: clusters(files, clustering) for clustering in spec.clusterings or ()}
+    size = spec.network.image_size
+    return [Source(images(files, content, size, compute), found.get(content)) for content in spec.sources]
+
+
+def model(files: Files, network: Network, pretrain: PretrainSpec | None, compute: Compute) -> Method:
+    """With the weights that `pretrain` made, or else with its initial ones."""
+    built = build(network, compute.device)
+    if pretrain:
+        try:
+            built.load_state_dict(load_file(files.checkpoint(pretrain.key)))
+        except (FileNotFoundError, SafetensorError, RuntimeError):
+            raise LostFile(pretrain.key, files.checkpoint(pretrain.key)) from None
+    return built
