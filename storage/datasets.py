@@ -1,38 +1,104 @@
 """Which datasets a workspace holds: a row a name, and a folder a content."""
 
+import hashlib
 import shutil
 import tempfile
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+from sqlalchemy import delete
 from sqlmodel import Session, col, select
 
 from core.datasets.assemble import Assembled, Sample, assemble
 from core.datasets.catalogue import folded
 from core.datasets.dataset import Dataset, DatasetInfo, Provenance
+from core.datasets.importing import Report
 from storage.files import Files, sync
 from storage.tables import DatasetRow
+
+_SCRATCH = ".partial-import-"
+
+
+@contextmanager
+def scratch(files: Files) -> Iterator[Path]:
+    """A folder on the workspace's disk for one import. Those of imports that were killed are cleared."""
+    with FileLock(files.root / "open.lock"):  # so that no folder is seen between its making and its lock
+        for old in files.root.glob(f"{_SCRATCH}*"):
+            with suppress(Timeout, OSError):
+                with FileLock(old / "lock", timeout=0):
+                    pass
+                shutil.rmtree(old)
+        folder = Path(tempfile.mkdtemp(dir=files.root, prefix=_SCRATCH))
+        in_use = FileLock(folder / "lock")
+        in_use.acquire()
+    try:
+        yield folder
+    finally:
+        in_use.release()
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def staging(scratch: Path) -> Path:
+    """Where a dataset's files are written before `install` moves them."""
+    (scratch / "dataset").mkdir()
+    return scratch / "dataset"
+
+
+def flush(staged: Path) -> None:
+    """Apart from `install`, since it may take seconds, which a transaction shouldn't."""
+    for file in staged.iterdir():
+        sync(file)
+
+
+def install(files: Files, staged: Path, content: str) -> None:
+    """Store the images under their content's hash. Files that were lost or damaged there are renewed."""
+    files.datasets.mkdir(exist_ok=True)
+    try:
+        staged.rename(files.dataset(content))
+    except OSError:  # it is there already
+        for file in list(staged.iterdir()):
+            file.replace(files.dataset(content) / file.name)
 
 
 def write_content(
     files: Files, samples: Iterable[Sample], size: int, test_classes: Collection[str] | None
 ) -> Assembled:
-    """Store the images under their content's hash. An interrupted call leaves nothing behind."""
-    files.datasets.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=files.datasets, prefix=".partial-") as scratch:
-        assembled = assemble(samples, Path(scratch), size, test_classes)
-        folder = files.dataset(assembled.info.content)
-        folder.mkdir(exist_ok=True)
-        for file in list(Path(scratch).iterdir()):
-            sync(file)
-            file.replace(folder / file.name)
+    """An interrupted call leaves nothing behind."""
+    with scratch(files) as folder:
+        staged = staging(folder)
+        assembled = assemble(samples, staged, size, test_classes)
+        flush(staged)
+        install(files, staged, assembled.info.content)
     return assembled
 
 
-def discard_content(session: Session, files: Files, content: str) -> None:
-    """Delete images that no dataset has."""
-    if session.exec(select(DatasetRow.name).where(DatasetRow.content == content)).first() is None:
+def report_name(name: str) -> str:
+    """The file, among the content's, that tells how it came in under this name."""
+    return f"report-{hashlib.sha256(folded(name).encode()).hexdigest()[:16]}.json"
+
+
+def read_report(files: Files, dataset: Dataset) -> Report | None:
+    path = files.dataset(dataset.info.content) / report_name(dataset.name)
+    return Report.model_validate_json(path.read_bytes()) if path.exists() else None
+
+
+def is_held(session: Session, content: str) -> bool:
+    return session.exec(select(DatasetRow.name).where(DatasetRow.content == content)).first() is not None
+
+
+def discard_content(session: Session, files: Files, dataset: Dataset) -> None:
+    """Delete the images of a dataset that is gone, unless another name has them too."""
+    content = dataset.info.content
+    if not is_held(session, content):
         shutil.rmtree(files.dataset(content), ignore_errors=True)
+    elif (row := session.get(DatasetRow, folded(dataset.name))) is None or row.content != content:
+        (files.dataset(content) / report_name(dataset.name)).unlink(missing_ok=True)
+
+
+def unregister(session: Session, dataset: Dataset) -> None:
+    session.execute(delete(DatasetRow).where(col(DatasetRow.name_key) == folded(dataset.name)))
 
 
 def register(session: Session, dataset: Dataset) -> None:

@@ -41,8 +41,13 @@ class Conflict:
 class Assembled:
     info: DatasetInfo
     original_size: int
-    duplicates: int  # further copies of a picture, dropped so that none is both support and query
+    # Each further copy of a picture, with the first. It is dropped, so that none is both support and query.
+    copies: tuple[tuple[str, str], ...]
     conflicts: tuple[Conflict, ...]
+
+    @property
+    def duplicates(self) -> int:
+        return len(self.copies)
 
 
 @dataclass(slots=True)
@@ -59,7 +64,8 @@ def assemble(
 ) -> Assembled:
     """Write the dataset into `folder`. The order of `samples` has no effect on what is written."""
     seen: dict[int, _Spooled] = {}
-    duplicates = original_size = 0
+    copies = []
+    original_size = 0
     with tempfile.TemporaryFile(dir=folder) as spool:
         for sample in samples:
             picture = sample.picture
@@ -70,7 +76,7 @@ def assemble(
                 seen[picture.fingerprint] = _Spooled(spool.tell(), channels, sample.name, sample.label)
                 spool.write(picture.pixels.tobytes())
             elif sample.label == first.label or sample.label in first.other_labels:
-                duplicates += 1
+                copies.append((sample.name, first.name))
             else:
                 first.other_labels += (sample.label,)
         kept = {mark: seen[mark] for mark in sorted(seen) if not seen[mark].other_labels}
@@ -84,7 +90,7 @@ def assemble(
         for image in seen.values()
         if image.other_labels
     )
-    return Assembled(info, original_size, duplicates, conflicts)
+    return Assembled(info, original_size, tuple(copies), conflicts)
 
 
 def _write_images(spool: IO[bytes], images: Collection[_Spooled], path: Path, size: int) -> bytes:

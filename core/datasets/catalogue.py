@@ -1,9 +1,24 @@
-"""The datasets of the paper's Table 1, and the names that they go by."""
+"""The datasets of the paper's Table 1: their names, credits, published splits, and where they are."""
 
+import re
 import unicodedata
+from collections.abc import Collection
 from dataclasses import dataclass
 
-from core.datasets.dataset import Provenance
+from core.datasets.dataset import DatasetInfo, Provenance
+from core.words import count
+
+PAPERS_MIN_IMAGES = 50  # a class, where symbols are cut out of pages
+
+
+@dataclass(frozen=True)
+class Download:
+    url: str
+    md5: str | None  # None: the publisher gives none
+
+    @property
+    def file_name(self) -> str:
+        return self.url.partition("?")[0].rpartition("/")[2]
 
 
 @dataclass(frozen=True)
@@ -11,22 +26,155 @@ class Entry:
     name: str
     acronym: str
     provenance: Provenance
+    n_classes: int  # as Table 1 has them
+    n_images: int
+    downloads: tuple[Download, ...] = ()
+    megabytes: int | None = None  # of the downloads, roughly
+    where: str = ""  # how to come by it, when it can't be downloaded
+    test_classes: frozenset[str] = frozenset()  # or groups of them, such as Omniglot's alphabets
+    min_images: int = 1  # a class of the download
+    counts_differ: str = ""  # why the publisher's copy can't match Table 1
     stand_in: str | None = None  # a built-in dataset that serves while this one is absent
 
+    @property
+    def size(self) -> str:
+        return f"about {self.megabytes} MB" if self.megabytes else "size not published"
+
+    @property
+    def remedy(self) -> str:
+        """What to do when it isn't in the workspace."""
+        if self.downloads:
+            return f"`fsl-tui data get {self.name}` downloads it ({self.size})."
+        return f"{self.where}, then run `fsl-tui data add PATH --name {self.name}`."
+
+    def published_split(self, classes: Collection[str]) -> set[str] | None:
+        test = {name for name in classes if name.partition("/")[0] in self.test_classes}
+        return test if 0 < len(test) < len(classes) else None
+
+    def difference(self, info: DatasetInfo) -> str | None:
+        if (len(info.class_names), info.n_images) == (self.n_classes, self.n_images):
+            return None
+        return (
+            f"This copy differs from the paper's Table 1, which gives {self.provenance.origin} "
+            f"{count(self.n_classes, 'class')} and {count(self.n_images, 'image')}. {self.counts_differ}"
+        ).strip()
+
+
+def _about(origin: str, domain: str, credit: str, terms: str = "none stated") -> Provenance:
+    return Provenance(domain=domain, origin=origin, credit=credit, terms=terms)
+
+
+_ON_REQUEST = "Ask the authors of https://github.com/mariaalfaroc/ssl-symbol-classification for a copy"
+_OMNIGLOT = "https://raw.githubusercontent.com/brendenlake/omniglot/master/python"
+_OMNIGLOT_TEST = """Angelic Atemayar_Qelisayer Atlantean Aurek-Besh Avesta Ge_ez Glagolitic Gurmukhi Kannada
+    Keble Malayalam Manipuri Mongolian Old_Church_Slavonic_(Cyrillic) Oriya Sylheti Syriac_(Serto) Tengwar
+    Tibetan ULOG"""
+_CIFAR_TEST = """baby bed bicycle chimpanzee fox leopard man pickup_truck plain poppy rocket rose snail
+    sweet_pepper table telephone wardrobe whale woman worm"""
+_MINIIMAGENET_TEST = """n01930112 n01981276 n02099601 n02110063 n02110341 n02116738 n02129165 n02219486
+    n02443484 n02871525 n03127925 n03146219 n03272010 n03544143 n03775546 n04146614 n04149813 n04418357
+    n04522168 n07613480"""
 
 ORGANAMNIST = Entry(
     "organamnist",
     "oMNIST",
-    Provenance(
-        domain="medical imaging",
-        origin="OrganAMNIST",
-        credit="Yang et al. 2023, MedMNIST v2; Bilic et al., LiTS; Xu et al. 2019",
-        terms="CC BY 4.0",
+    _about(
+        "OrganAMNIST",
+        "medical imaging",
+        "Yang et al. 2023, MedMNIST v2; Bilic et al., LiTS; Xu et al. 2019",
+        "CC BY 4.0",
     ),
+    n_classes=11,
+    n_images=64_932,
+    downloads=(
+        Download(
+            "https://zenodo.org/records/10519652/files/organamnist_64.npz?download=1",
+            "2dcccc29b88e6da5a01161ef20cda288",
+        ),
+    ),
+    megabytes=200,
+    counts_differ="The publisher's three parts hold 58,830.",
     stand_in="organamnist-sample",
 )
 
-CATALOGUE = (ORGANAMNIST,)
+CATALOGUE = (
+    Entry(
+        "capitan",
+        "CAP.",
+        _about("Capitan", "music notation", "as distributed by Alfaro-Contreras et al. 2023"),
+        n_classes=28,
+        n_images=17_112,
+        where=_ON_REQUEST,
+    ),
+    Entry(
+        "egyptian",
+        "Egypt.",
+        _about("Egyptian", "historical symbols", "Franken, van Gemert 2013"),
+        n_classes=18,
+        n_images=4_210,
+        downloads=(Download("https://jvgemert.github.io/pub/EgyptianHieroglyphDataset.tar.gz", None),),
+        min_images=PAPERS_MIN_IMAGES,
+        counts_differ="That is every sign of the archive, with the unknown ones and the small classes.",
+    ),
+    Entry(
+        "greek",
+        "Greek",
+        _about("Greek", "handwritten characters", "Gatos et al. 2015, GRPOLY-DB"),
+        n_classes=112,
+        n_images=168_719,
+        where=_ON_REQUEST,
+    ),
+    Entry(
+        "omniglot",
+        "Omni.",
+        _about("Omniglot", "handwritten characters", "Lake, Salakhutdinov, Tenenbaum 2015", "MIT"),
+        n_classes=1_623,
+        n_images=32_460,
+        downloads=(
+            Download(f"{_OMNIGLOT}/images_background.zip", "68d2efa1b9178cc56df9314c21c6e718"),
+            Download(f"{_OMNIGLOT}/images_evaluation.zip", "6b91aef0f799c5bb55b94e3f2daec811"),
+        ),
+        megabytes=16,
+        test_classes=frozenset(_OMNIGLOT_TEST.split()),
+    ),
+    Entry(
+        "tkh",
+        "TKH",
+        _about("TKH", "handwritten characters", "HCIILAB, Tripitaka Koreana in Han"),
+        n_classes=347,
+        n_images=323_498,
+        where=f"{_ON_REQUEST}, or see https://github.com/HCIILAB/TKH_MTH_Datasets_Release",
+    ),
+    ORGANAMNIST,
+    Entry(
+        "cifar_fs",
+        "CIF.",
+        _about("CIFAR-FS", "natural images", "Krizhevsky et al. 2009; Bertinetto et al. 2019"),
+        n_classes=100,
+        n_images=60_000,
+        downloads=(
+            Download(
+                "https://www.cs.toronto.edu/~kriz/cifar-100-binary.tar.gz", "03b5dce01913d631647c71ecec9e9cb8"
+            ),
+        ),
+        megabytes=169,
+        test_classes=frozenset(_CIFAR_TEST.split()),
+    ),
+    Entry(
+        "miniimagenet",
+        "mINet",
+        _about(
+            "miniImageNet",
+            "natural images",
+            "Russakovsky et al. 2015; Vinyals et al. 2016; Ravi, Larochelle 2017",
+            "non-commercial (ImageNet's terms)",
+        ),
+        n_classes=100,
+        n_images=60_000,
+        where="Ask for ImageNet at https://image-net.org and cut out Ravi and Larochelle's 100 classes",
+        test_classes=frozenset(_MINIIMAGENET_TEST.split()),
+    ),
+)
 
 
 def folded(name: str) -> str:
@@ -35,5 +183,14 @@ def folded(name: str) -> str:
 
 
 def find_entry(name: str) -> Entry | None:
-    wanted = folded(name).removesuffix(".")
-    return next((entry for entry in CATALOGUE if wanted in (entry.name, folded(entry.acronym))), None)
+    """By name or acronym, with or without its punctuation: CIFAR-FS, cifar_fs, CIF. and cif are one."""
+    wanted = _bare(name)
+    return next((entry for entry in CATALOGUE if wanted in (_bare(entry.name), _bare(entry.acronym))), None)
+
+
+def downloadable() -> list[Entry]:
+    return [entry for entry in CATALOGUE if entry.downloads]
+
+
+def _bare(name: str) -> str:
+    return re.sub(r"[-_. ]", "", folded(name))

@@ -1,4 +1,4 @@
-"""Read a pack: an .npz file of `images`, `labels` and, if it has them, `class_names` and `split`."""
+"""Read .npz files: a pack of `images` and `labels`, or MedMNIST's `train_images`, `train_labels`, ..."""
 
 import zipfile
 import zlib
@@ -10,13 +10,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from core.datasets import limits
 from core.datasets.assemble import Sample
+from core.datasets.items import Found, Item, Layout
+from core.datasets.parts import Part, part_named, with_parts
 from core.datasets.pixels import from_array, standardise
 from core.errors import InputError
 
-MAX_UNPACKED_BYTES = 16 * 2**30
-TEST_PARTS = {"test", "evaluation"}
-TRAINING_PARTS = {"train", "val", "validation", "background"}
+_MOST_BYTES_IN_MEMORY = 2**28
+_PREFIXES = ("train_", "val_", "test_")
+_ARRAYS = {"class_names", "split"} | {p + name for p in ("", *_PREFIXES) for name in ("images", "labels")}
+# MedMNIST's files hold numbers only. These are the classes of its three organ sets, in its order.
+_ORGAN_FILES = ("organamnist", "organcmnist", "organsmnist")
+_ORGANS = (
+    "bladder femur-left femur-right heart kidney-left kidney-right liver lung-left lung-right pancreas spleen"
+)
+
+Arrays = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -31,39 +41,72 @@ class Pack:
 
 
 def read_pack(path: Path) -> Pack:
-    try:
-        arrays = _arrays(path, ("images", "labels", "class_names", "split"))
-        images = _images(arrays["images"])
-        labels, names = _labels(arrays["labels"], arrays.get("class_names"), len(images))
-        return Pack(images, labels, _test_classes(arrays["split"], names) if "split" in arrays else None)
-    except InputError as error:
-        raise InputError(f"Can't read {path}: {error}") from None
+    return _pack(_arrays(path, scratch=None))
 
 
-def _arrays(path: Path, wanted: tuple[str, ...]) -> dict[str, NDArray[Any]]:
+def read_npz(path: Path, scratch: Path) -> Found:
+    """Large arrays are unpacked into `scratch` and mapped from there."""
+    arrays = _arrays(path, scratch)
+    if "images" not in arrays:
+        return _medmnist(arrays, path.name.lower().startswith(_ORGAN_FILES))
+    if "labels" not in arrays:
+        items = [Item(f"image {n}", None, image) for n, image in enumerate(_images(arrays["images"]))]
+        return Found(Layout.UNLABELLED, "an .npz file with no array named 'labels'", items)
+    pack = _pack(arrays)
+    return Found(Layout.ARRAYS, "an .npz pack", _items(pack, "image"), pack.test_classes)
+
+
+def _pack(arrays: Arrays) -> Pack:
+    images = _images(arrays["images"])
+    labels, names = _labels(arrays["labels"], arrays.get("class_names"), len(images))
+    return Pack(images, labels, _test_classes(arrays["split"], names) if "split" in arrays else None)
+
+
+def _medmnist(arrays: Arrays, organs: bool) -> Found:
+    names = {"class_names": np.array(_ORGANS.split())} if organs else {}
+    names |= {key: array for key, array in arrays.items() if key == "class_names"}
+    items: list[Item] = []
+    classes: dict[str, set[str]] = {}
+    for prefix in (prefix for prefix in _PREFIXES if prefix + "images" in arrays):
+        if prefix + "labels" not in arrays:
+            raise InputError(f"it has '{prefix}images' but no '{prefix}labels'.")
+        pack = _pack(names | {key: arrays[prefix + key] for key in ("images", "labels")})
+        items += _items(pack, f"{prefix[:-1]} image")
+        classes[prefix[:-1]] = set(pack.labels)
+    return with_parts(Found(Layout.ARRAYS, "a MedMNIST .npz file", items), classes)
+
+
+def _items(pack: Pack, noun: str) -> list[Item]:
+    return [Item(f"{noun} {n}", pack.labels[n], image) for n, image in enumerate(pack.images)]
+
+
+def _arrays(path: Path, scratch: Path | None) -> Arrays:
     try:
         with zipfile.ZipFile(path) as archive:
             members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
-            if not {"images", "labels"} <= members.keys():
+            if not any(prefix + "images" in members for prefix in ("", *_PREFIXES)):
                 found = ", ".join(list(members)[:8]) or "nothing"
-                raise InputError(f"it needs the arrays 'images' and 'labels', and holds {found}.")
-            if sum(member.file_size for member in members.values()) > MAX_UNPACKED_BYTES:
-                raise InputError(f"it unpacks to over {MAX_UNPACKED_BYTES // 2**30} GiB, the limit.")
-            return {
-                name: np.lib.format.read_array(archive.open(members[name]), allow_pickle=False)
-                for name in wanted
-                if name in members
-            }
+                raise InputError(
+                    "it needs the arrays 'images' and 'labels', or 'train_images' and 'train_labels', "
+                    f"and holds {found}."
+                )
+            limits.check_unpacked(sum(member.file_size for member in members.values()))
+            return {name: _array(archive, members[name], scratch) for name in members.keys() & _ARRAYS}
     except InputError:
         raise
-    except OSError as error:
-        raise InputError(f"{error.strerror or error}.") from None
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, MemoryError, RuntimeError) as error:
-        if "allow_pickle" in str(error):
+        if "allow_pickle" in str(error) or "Python objects" in str(error):
             raise InputError(
                 "it holds pickled Python objects, which are never loaded. Save arrays of numbers or text."
             ) from None
         raise InputError(f"it isn't a whole .npz file ({error}). Save it again with numpy.savez.") from None
+
+
+def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo, scratch: Path | None) -> NDArray[Any]:
+    if scratch is None or member.file_size <= _MOST_BYTES_IN_MEMORY:
+        return np.lib.format.read_array(archive.open(member), allow_pickle=False)
+    limits.check_room(member.file_size, scratch)
+    return np.asarray(np.lib.format.open_memmap(archive.extract(member, scratch), mode="r"))
 
 
 def _images(images: NDArray[Any]) -> NDArray[np.uint8]:
@@ -74,6 +117,7 @@ def _images(images: NDArray[Any]) -> NDArray[np.uint8]:
             f"'images' has the shape {images.shape}. It must be N x height x width, "
             "or N x height x width x 3, with at least one image."
         )
+    limits.check_count(len(images))
     return images
 
 
@@ -105,9 +149,9 @@ def _test_classes(split: NDArray[Any], names: list[str]) -> set[str]:
     parts = [part.strip().casefold() for part in _text(split)]
     if len(parts) != len(names):
         raise InputError(f"'split' has {len(parts)} entries. It needs one for each of {len(names)} classes.")
-    if unknown := set(parts) - TEST_PARTS - TRAINING_PARTS:
+    if unknown := {part for part in parts if part_named(part) is None}:
         raise InputError(f"'split' has the part {min(unknown)!r}. Use train, val and test.")
-    test = {name for name, part in zip(names, parts, strict=True) if part in TEST_PARTS}
+    test = {name for name, part in zip(names, parts, strict=True) if part_named(part) is Part.TEST}
     if len(test) in (0, len(names)):
         raise InputError("'split' needs both training and test classes. Leave it out to have one drawn.")
     return test

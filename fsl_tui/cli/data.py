@@ -1,47 +1,185 @@
 """The `data` commands."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich.table import Column, Table
+from rich.text import Text
 from typer import Argument, Option
 
+from core.datasets import catalogue
+from core.datasets.items import Layout
+from core.spec import DEFAULT_IMAGE_SIZE
 from core.words import count
 from fsl_tui.cli.common import command
-from fsl_tui.cli.output import Format, FormatOption, print_rows, say
+from fsl_tui.cli.fetching import importing
+from fsl_tui.cli.output import Format, FormatOption, console, print_rows, say
+from fsl_tui.display import printable
 from fsl_tui.lab import Lab
+from fsl_tui.shelf import Added, public_entry
+from fsl_tui.summary import Fact, facts, headline
+from fsl_tui.thumbnails import Thumbnails, class_strips
 
-app = typer.Typer(help="List and add datasets.", no_args_is_help=True)
+app = typer.Typer(help="List, show, download, add and remove datasets.", no_args_is_help=True)
+
+_PIPED_WIDTH = 80  # of thumbnails
+
+Name = Annotated[str, Argument(metavar="NAME", help="A dataset's name, or its acronym in the paper.")]
+ImageSize = Annotated[int, Option(metavar="PIXELS", help="The side at which the images are stored.")]
+Replace = Annotated[
+    bool, Option("--replace", help="Let other images take the name. Old results stay, as NAME@HASH.")
+]
 
 
 @app.command("list")
 @command
-def list_(lab: Lab, form: FormatOption = Format.TABLE) -> None:
+def list_(
+    lab: Lab,
+    paper: Annotated[bool, Option("--paper", help="List the paper's eight, and how to get them.")] = False,
+    form: FormatOption = Format.TABLE,
+) -> None:
     """List the datasets that are ready."""
+    if paper:
+        _list_catalogue(lab, form)
+        return
     rows = []
     for item in lab.data.listing():
         about = item.provenance
         kind = "generated" if about.generated else "built-in" if item.builtin else "added"
         rows.append([item.name, item.classes, item.images, kind, about.domain, about.terms, about.credit])
     print_rows(["name", "classes", "images", "kind", "domain", "terms", "credit"], rows, form)
+    if form is Format.TABLE and lab.data.missing((), everything=True):
+        say("`fsl-tui data list --paper` shows the paper's datasets, and how to get them.")
+
+
+@app.command()
+@command
+def show(
+    lab: Lab,
+    name: Name,
+    classes: Annotated[int, Option(metavar="N", min=0, max=100, help="Rows of thumbnails.")] = 3,
+    left_out: Annotated[
+        bool, Option("--left-out", help="List every image that was left out, and why, instead.")
+    ] = False,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Describe a dataset, with thumbnails. As CSV or JSON, list its classes."""
+    dataset = lab.data.get(lab.data.resolve(name, say))
+    info, report = dataset.info, lab.data.report(dataset)
+    if left_out:
+        print_rows(["image", "reason", "detail"], report.left_out if report else (), form)
+    elif form is not Format.TABLE:
+        print_rows(["class", "images"], zip(info.class_names, info.class_sizes, strict=True), form)
+    else:
+        _print_facts(f"{dataset.name}: {headline(info)}.", facts(dataset, report, lab.data.overlaps(dataset)))
+        out = console()
+        strips = class_strips(lab.data.images(dataset), classes)
+        out.print(Thumbnails(strips), width=None if out.is_terminal else _PIPED_WIDTH)
+
+
+@app.command()
+@command
+def get(
+    lab: Lab,
+    names: Annotated[
+        list[str], Argument(metavar="NAME...", help="omniglot, cifar_fs, organamnist or egyptian.")
+    ],
+    image_size: ImageSize = DEFAULT_IMAGE_SIZE,
+    replace: Replace = False,
+) -> None:
+    """Download datasets of the paper."""
+    for entry in dict.fromkeys(map(public_entry, names)):
+        if (here := lab.data.name_of(entry)) and not replace:
+            info = lab.data.get(here).info
+            there = f"{headline(info)}, at {info.image_size} pixels"
+            print(f"{here} is already here: {there}. --replace downloads it anew.")
+            continue
+        with importing() as progress:
+            added = lab.data.download(entry.name, image_size=image_size, replace=replace, progress=progress)
+        _print_added(added)
 
 
 @app.command()
 @command
 def add(
     lab: Lab,
-    path: Annotated[Path, Argument(help="An .npz file with `images` and `labels`.")],
+    path: Annotated[Path, Argument(help="A folder, a zip or tar archive, an .npz file or a label CSV.")],
     name: Annotated[str, Option("--name", metavar="NAME", help="What to call the dataset.")],
     domain: Annotated[str | None, Option(metavar="TEXT", help="Such as 'medical imaging'.")] = None,
+    layout: Annotated[
+        Layout | None, Option(case_sensitive=False, help="Where the labels are. Default: work it out.")
+    ] = None,
+    label_pattern: Annotated[
+        str | None, Option(metavar="REGEX", help=r"Finds the label in a file's name, such as '^(.+)_\d+$'.")
+    ] = None,
+    label_column: Annotated[
+        str | None, Option(metavar="COLUMN", help="The heading or number of a CSV's column of labels.")
+    ] = None,
+    min_images: Annotated[
+        int | None,
+        Option(metavar="N", min=1, help="Drop smaller classes. Default: 1, or 50 for the paper's pages."),
+    ] = None,
+    image_size: ImageSize = DEFAULT_IMAGE_SIZE,
+    replace: Replace = False,
 ) -> None:
-    """Copy a dataset into the workspace."""
-    added = lab.data.add(path, name, domain)
-    info, assembled = added.dataset.info, added.assembled
-    opening = f"{added.dataset.name} is already here" if added.was_there else f"Added {added.dataset.name}"
-    print(f"{opening}: {count(len(info.class_names), 'class')}, {count(info.n_images, 'image')}.")
-    if assembled.duplicates:
-        say(f"Left out {count(assembled.duplicates, 'exact duplicate')}.")
-    if assembled.conflicts:
-        say(f"Left out {count(len(assembled.conflicts), 'image')} found under more than one label.")
-    for how in added.overlaps:
-        say(f"{how}, so neither can be the other's out-of-domain source.")
+    """Copy a dataset into the workspace. Your files are only read."""
+    with importing() as progress:
+        added = lab.data.add(
+            path,
+            name,
+            domain,
+            layout=layout,
+            label_pattern=label_pattern,
+            label_column=label_column,
+            image_size=image_size,
+            min_images=min_images,
+            replace=replace,
+            progress=progress,
+        )
+    _print_added(added)
+
+
+@app.command()
+@command
+def remove(lab: Lab, name: Name) -> None:
+    """Delete the workspace's copy of a dataset. Its results stay."""
+    removed = lab.data.remove(name)
+    print(f"Removed {removed.dataset.name}. Its results stay readable.")
+    if removed.cancelled:
+        say(f"Cancelled {count(removed.cancelled, 'job')} that needed its images.", "yellow")
+
+
+def _list_catalogue(lab: Lab, form: Format) -> None:
+    rows = []
+    for entry in catalogue.CATALOGUE:
+        about = entry.provenance
+        source = f"download, {entry.size}" if entry.downloads else "on request"
+        state = "ready" if lab.data.name_of(entry) else source
+        counts = [entry.n_classes, entry.n_images]
+        rows.append([entry.name, entry.acronym, *counts, state, about.domain, about.terms, about.credit])
+    print_rows(["name", "acronym", "classes", "images", "state", "domain", "terms", "credit"], rows, form)
+    if form is Format.TABLE:
+        say("The counts are Table 1's. `fsl-tui data get NAME` downloads a dataset, or says where to ask.")
+
+
+def _print_added(added: Added) -> None:
+    dataset = added.dataset
+    opening = f"{dataset.name} is already here" if added.was_there else f"Added {dataset.name}"
+    _print_facts(f"{opening}: {headline(dataset.info)}.", facts(dataset, added.report, added.overlaps))
+    if added.old_runs:
+        say(f"Kept {count(added.old_runs, 'run')} on its earlier images apart, as {dataset.name}@HASH.")
+    if added.cancelled:
+        say(f"Cancelled {count(added.cancelled, 'job')} that needed its earlier images.", "yellow")
+
+
+def _print_facts(title: str, lines: Iterable[Fact]) -> None:
+    out = console()
+    out.print(Text(title, "bold"))
+    table = Table.grid(Column(style="dim", no_wrap=True), Column(overflow="fold"), padding=(0, 2))
+    for heading, text in lines:
+        table.add_row(heading, Text(printable(text)))
+    with out.capture() as captured:
+        out.print(table)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))

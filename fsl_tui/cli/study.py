@@ -9,6 +9,7 @@ from core.spec import DEFAULT_IMAGE_SIZE, Arch, DeviceChoice, Recipe, Strategy
 from core.study import Preset, Study
 from core.words import count
 from fsl_tui.cli.common import has_terminal
+from fsl_tui.cli.fetching import offer_downloads
 from fsl_tui.cli.output import Format, FormatOption, print_rows, say
 from fsl_tui.cli.results import print_heatmaps
 from fsl_tui.cli.waiting import exit_if_stopped, explain, follow
@@ -55,6 +56,9 @@ def enqueue(
     device: Annotated[
         DeviceChoice, Option(case_sensitive=False, help="auto is CUDA, else MPS, else the CPU.")
     ] = DeviceChoice.AUTO,
+    download: Annotated[
+        bool, Option("--download", help="Download the public datasets that the study lacks, unasked.")
+    ] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="List the jobs and the time; queue nothing.")] = False,
     wait: Annotated[bool, Option("--wait", help="Show progress, then the heatmap.")] = False,
     form: FormatOption = Format.TABLE,
@@ -85,8 +89,9 @@ def enqueue(
         device=device,
         **{name: values for name, values in axes.items() if values},
     )
+    lab.check_device(study.device)
+    offer_downloads(lab, study, agreed=download, dry_run=dry_run)
     if dry_run:
-        lab.check_device(study.device)
         _print_plan(lab.plan(study), form)
         return
     receipt = _submit(lab, study)

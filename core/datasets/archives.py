@@ -1,0 +1,100 @@
+"""Unpack zip and tar archives as plain files, none of them outside the folder given."""
+
+import gzip
+import lzma
+import posixpath
+import shutil
+import tarfile
+import zipfile
+import zlib
+from pathlib import Path, PureWindowsPath
+from typing import IO
+
+from core.datasets import limits
+from core.datasets.walk import is_ignored
+from core.errors import InputError
+
+_TAR_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
+_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, zlib.error, lzma.LZMAError, EOFError)
+_ENCRYPTED = 0x1
+_BY_HAND = "Unpack it yourself, and add the folder."
+
+
+def is_archive(name: str) -> bool:
+    return name.lower().endswith((".zip", *_TAR_ENDINGS))
+
+
+def unpack(archive: Path, folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    try:
+        (_unzip if archive.suffix.lower() == ".zip" else _untar)(archive, folder)
+    except _DAMAGE as error:
+        detail = str(error).partition("\n")[0].rstrip(":")
+        raise InputError(f"{archive.name} isn't a whole archive ({detail}). Fetch or pack it anew.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"the names in {archive.name} aren't in UTF-8. {_BY_HAND}") from None
+    except NotImplementedError as error:
+        raise InputError(f"{archive.name} can't be unpacked here ({error}). {_BY_HAND}") from None
+
+
+def _unzip(path: Path, folder: Path) -> None:
+    with zipfile.ZipFile(path, metadata_encoding="utf-8") as archive:  # macOS doesn't declare its UTF-8
+        members = archive.infolist()
+        size = sum(member.file_size for member in members)
+        limits.check_count(len(members))
+        limits.check_unpacked(size)
+        limits.check_room(size, folder)
+        if any(member.flag_bits & _ENCRYPTED for member in members):
+            raise InputError(f"it is protected by a password. {_BY_HAND}")
+        names = [_inside(member.filename) for member in members]
+        for member, name in zip(members, names, strict=True):
+            if not member.filename.endswith(("/", "\\")):
+                with archive.open(member) as content:
+                    _write(content, folder, name)
+
+
+def _untar(path: Path, folder: Path) -> None:
+    """A tar has no index, so each member is checked as its header comes by."""
+    links: dict[str, str] = {}
+    size = 0
+    with tarfile.open(path) as archive:
+        for number, member in enumerate(archive, 1):
+            name = _inside(member.name)
+            size += member.size
+            limits.check_count(number)
+            limits.check_unpacked(size)
+            if member.issym() or member.islnk():
+                start = posixpath.dirname(name) if member.issym() else ""
+                links[name] = _inside(posixpath.join(start, member.linkname))
+            elif member.isfile() and (content := archive.extractfile(member)):
+                limits.check_room(member.size, folder)
+                _write(content, folder, name)
+        # tarfile takes a cut or damaged header for the end. Reading on also has gzip check its sum.
+        assert archive.fileobj
+        if archive.fileobj.read(2**20)[: tarfile.BLOCKSIZE] != bytes(tarfile.BLOCKSIZE):
+            raise EOFError("its end is missing")
+    for name, target in links.items():
+        if (folder / target).is_file():
+            size += (folder / target).stat().st_size
+            limits.check_unpacked(size)
+            with (folder / target).open("rb") as linked:
+                _write(linked, folder, name)
+
+
+def _inside(member: str) -> str:
+    name = posixpath.normpath(member.replace("\\", "/"))
+    if PureWindowsPath(name).anchor or name.partition("/")[0] == "..":
+        raise InputError(f"it points outside its own folder, at {member!r}, so none of it is used.")
+    return name
+
+
+def _write(content: IO[bytes], folder: Path, name: str) -> None:
+    if any(map(is_ignored, name.split("/"))):
+        return
+    path = folder / name
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("xb") as out:
+            shutil.copyfileobj(content, out)
+    except (FileExistsError, NotADirectoryError):
+        raise InputError(f"it holds {name} twice. {_BY_HAND}") from None

@@ -1,0 +1,76 @@
+"""From the images that a reader found to a dataset folder, with an account of all that was left out."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from pathlib import Path
+
+from core.datasets.assemble import Assembled, Sample, assemble
+from core.datasets.catalogue import Entry
+from core.datasets.decoding import Decoded, decode
+from core.datasets.imagefile import UnreadableImage
+from core.datasets.items import UNREADABLE, Found, Item, LeftOut
+from core.errors import InputError
+from core.spec import Spec
+from core.words import count
+
+DUPLICATE, TWO_LABELS = "as exact duplicates", "found under more than one label"
+
+Progress = Callable[[str, int, int | None], None]  # what is going on, how much is done, and of how much
+
+
+def unwatched(step: str, done: int, total: int | None) -> None:
+    """The Progress of a caller that shows none."""
+
+
+class Report(Spec):
+    layout: str
+    left_out: tuple[LeftOut, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+def import_found(
+    found: Found, folder: Path, size: int, min_images: int, entry: Entry | None, progress: Progress
+) -> tuple[Assembled, Report]:
+    """Write the dataset into `folder`. `entry` supplies the published split if the files have none."""
+    left_out = list(found.left_out)
+    items = _of_large_classes(found.items, min_images, left_out)
+    test_classes = found.test_classes
+    if test_classes is None and entry:
+        test_classes = entry.published_split({item.label for item in items if item.label})
+    with closing(decode(items, size)) as pictures:
+        assembled = assemble(_samples(items, pictures, left_out, progress), folder, size, test_classes)
+    left_out += [LeftOut(name, DUPLICATE, f"the same as {first}") for name, first in assembled.copies]
+    left_out += [LeftOut(c.name, TWO_LABELS, " and ".join(c.labels)) for c in assembled.conflicts]
+    return assembled, Report(layout=found.description, left_out=tuple(left_out), notes=tuple(found.notes))
+
+
+def _of_large_classes(items: list[Item], least: int, left_out: list[LeftOut]) -> list[Item]:
+    sizes = Counter(item.label for item in items)
+    small = {label for label, size in sizes.items() if label is not None and size < least}
+    if small and len(small) == len(sizes):
+        raise InputError(
+            f"Nothing to add: classes under {least:,} images are dropped, and the largest has "
+            f"{max(sizes.values()):,}. --min-images 1 keeps them all."
+        )
+    reason = f"in {count(len(small), 'class')} of under {least:,} images"
+    left_out += [LeftOut(item.name, reason, item.label) for item in items if item.label in small]
+    return [item for item in items if item.label not in small]
+
+
+def _samples(
+    items: list[Item], pictures: Iterable[Decoded], left_out: list[LeftOut], progress: Progress
+) -> Iterator[Sample]:
+    failed = 0
+    for done, (item, picture) in enumerate(zip(items, pictures, strict=True)):
+        if done % 32 == 0:
+            progress("Reading images", done, len(items))
+        if isinstance(picture, UnreadableImage):
+            failed += 1
+            left_out.append(LeftOut(item.name, UNREADABLE, picture.cause))
+        else:
+            yield Sample(picture, item.label, item.name)
+    if failed == len(items):
+        first = f" {left_out[-failed].name}: {left_out[-failed].detail}." if left_out else ""
+        raise InputError(f"Nothing to add: no image can be used.{first}")
+    progress("Storing", 0, None)

@@ -1,0 +1,99 @@
+"""What a reader finds in a user's files: labelled images that aren't decoded yet."""
+
+import os
+import unicodedata
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from core.datasets.imagefile import UnreadableImage, open_image
+from core.datasets.pixels import from_array
+
+Box = tuple[int, int, int, int]  # left, top, right, bottom; the last two lie just outside
+
+
+class Layout(StrEnum):
+    FOLDERS = "folders"
+    CSV = "csv"
+    NAMES = "names"
+    PAGES = "pages"
+    ARRAYS = "arrays"
+    UNLABELLED = "unlabelled"
+
+
+class Item(NamedTuple):
+    name: str  # how a message points the user to this image
+    label: str | None
+    content: str | NDArray[np.uint8]  # a file's path, or the pixels
+    box: Box | None = None
+
+    def load(self) -> Image.Image:
+        """At full resolution, in mode L or RGB. `load_each` is faster for many boxes of one page."""
+        image = next(load_each([self]))
+        if isinstance(image, UnreadableImage):
+            raise image
+        return image
+
+
+class LeftOut(NamedTuple):
+    name: str
+    reason: str  # shared by many, and completes "3 images ..."
+    detail: str = ""
+
+
+UNREADABLE, NO_CLASS = "that can't be read", "without a label"
+
+
+@dataclass
+class Found:
+    layout: Layout
+    description: str
+    items: list[Item]
+    test_classes: set[str] | None = None  # a split that came with the data
+    left_out: list[LeftOut] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def load_each(items: Iterable[Item]) -> Iterator[Image.Image | UnreadableImage]:
+    """Each item's image, or why there is none. Neighbours that share a file decode it once."""
+    path: str | None = None
+    page: Image.Image | UnreadableImage
+    for item in items:
+        if not isinstance(item.content, str):
+            yield from_array(item.content)
+            continue
+        if item.content != path:
+            path = item.content
+            try:
+                page = open_image(path)
+            except UnreadableImage as error:
+                page = error
+        if isinstance(page, UnreadableImage):
+            yield UnreadableImage(item.name, page.cause)
+        else:
+            yield page if item.box is None else _crop(page, item.box, item.name)
+
+
+def as_text(name: str) -> str:
+    """A file's name with one spelling on every system: accents composed, and stray bytes escaped."""
+    if name.isascii():
+        return name
+    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
+
+
+def as_label(text: str) -> str:
+    """Spacing doesn't tell classes apart. Letter case does, as it must for scripts."""
+    return " ".join(as_text(text).split())
+
+
+def _crop(page: Image.Image, box: Box, name: str) -> Image.Image | UnreadableImage:
+    left, top = max(box[0], 0), max(box[1], 0)
+    right, bottom = min(box[2], page.width), min(box[3], page.height)
+    if left >= right or top >= bottom:
+        return UnreadableImage(name, f"the box lies outside its page of {page.width} × {page.height} pixels")
+    return page.crop((left, top, right, bottom))

@@ -1,0 +1,195 @@
+"""One label CSV, however a spreadsheet saved it. It is understood from the images that it names."""
+
+import csv
+import io
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+from core.datasets.items import as_label
+from core.datasets.layouts.tree import Tree
+from core.datasets.parts import part_named
+from core.datasets.walk import is_image
+from core.errors import InputError
+
+_SEPARATORS = ",;\t|"
+_SAMPLED_ROWS = 2000
+# Headings in lower case without spaces and punctuation, the likeliest first.
+_FILE_HEADINGS = re.compile(r"(file|image|img|photo|picture)?(file)?(name|path|id)?s?")
+_LABEL_HEADINGS = (
+    re.compile(r"(label|class|category)(name)?s?|classes"),
+    re.compile(r"(label|class|category)(id|index|idx)|target|species|breed|y"),
+)
+_PART_HEADINGS = re.compile(r"split|set|subset|part|partition|dataset|usage|fold")
+
+
+class NotLabels(InputError):
+    """The file may be a table of something else. Whether that matters depends on what else is there."""
+
+
+class Row(NamedTuple):
+    line: int
+    file: str
+    label: str
+    part: str
+
+
+@dataclass(frozen=True)
+class Sheet:
+    name: str
+    rows: list[Row]
+    heading: str  # of the labels
+    guessed: bool  # whether that column was taken only for want of another
+
+
+_Line = tuple[int, list[str]]  # a number, and the cells
+
+
+def read_sheet(tree: Tree, name: str, label_column: str | None) -> Sheet:
+    try:
+        text = tree.text(name)
+    except InputError as error:
+        raise NotLabels(str(error)) from None
+    separator = max(_SEPARATORS, key=lambda separator: _fit(tree, text, separator))
+    if not _fit(tree, text, separator)[0]:
+        raise NotLabels(
+            f"{name} names none of the images, such as {tree.images[0]}. It needs a column of file names and "
+            "one of labels, separated by commas, semicolons or tabs."
+        )
+    lines = _lines(text, separator, name)
+    files, start = _file_column(tree, lines)
+    header = _header(lines[:start], files)
+    # Tables that were pasted together repeat their header. A comment or a total fills no second cell.
+    body = [
+        (number, cells)
+        for number, cells in lines[start:]
+        if cells != header and (_names_image(tree, _cell(cells, files)) or sum(map(bool, cells)) > 1)
+    ]
+    _check_widths(name, header, body, separator)
+    parts = _part_column(header, body, files)
+    labels, guessed = _label_column(name, header, body, {files, parts}, label_column)
+    rows = [
+        Row(number, _cell(cells, files), as_label(_cell(cells, labels)), _cell(cells, parts).lower())
+        for number, cells in body
+        if _cell(cells, files)
+    ]
+    return Sheet(name, rows, _cell(header, labels) or f"{labels + 1}", guessed)
+
+
+def _fit(tree: Tree, text: str, separator: str) -> tuple[int, int]:
+    """How many rows name an image under this separator, and how many of them say more."""
+    rows = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    try:
+        naming = [row for row in islice(rows, _SAMPLED_ROWS) if any(map(tree.has_image_named, row))]
+    except csv.Error:
+        return 0, 0
+    return len(naming), sum(len(row) > 1 for row in naming)
+
+
+def _lines(text: str, separator: str, name: str) -> list[_Line]:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    lines, number = [], 1
+    try:
+        for row in reader:
+            if any("\n" in cell and separator in cell.partition("\n")[2] for cell in row):
+                raise csv.Error("a quotation mark isn't closed")
+            if any(cells := [_unwrapped(cell.strip()) for cell in row]):
+                lines.append((number, cells))
+            number = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"line {number} of {name} isn't CSV: {error}.") from None
+    return lines
+
+
+def _unwrapped(cell: str) -> str:
+    """Exports write ="007" to keep a spreadsheet from dropping the zeros."""
+    return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell
+
+
+def _file_column(tree: Tree, lines: list[_Line]) -> tuple[int, int]:
+    """The column of file names, and the first line that has one.
+
+    Images may be named 1.png, 2.png, ..., and then row numbers and labels look like their names too.
+    """
+    sample = [cells for _, cells in lines[:_SAMPLED_ROWS]]
+    named = {(n, cell) for cells in sample for n, cell in enumerate(cells) if tree.has_image_named(cell)}
+    distinct = Counter(n for n, _ in named)
+    in_full = {n for n, cell in named if is_image(cell)}
+
+    def start(column: int) -> int:
+        return next(n for n, cells in enumerate(sample) if _names_image(tree, _cell(cells, column)))
+
+    def headed(column: int) -> bool:
+        heading = _key(_cell(_header(lines[: start(column)], column), column))
+        return bool(heading and _FILE_HEADINGS.fullmatch(heading))
+
+    column = max(distinct, key=lambda n: (n in in_full, headed(n), distinct[n], -n))
+    return column, start(column)
+
+
+def _header(above: list[_Line], files: int) -> list[str]:
+    """Of the lines above the data, the last that heads the labels, else the last that heads two columns."""
+    wide = [cells for _, cells in reversed(above) if sum(map(bool, cells)) > 1]
+    headed = (cells for cells in wide if any(h.fullmatch(_key(c)) for h in _LABEL_HEADINGS for c in cells))
+    return next(headed, next((cells for cells in wide if _cell(cells, files)), []))
+
+
+def _check_widths(name: str, header: list[str], body: list[_Line], separator: str) -> None:
+    """A separator inside a label, left unquoted, would cut the label short."""
+    width = len(header) or Counter(len(cells) for _, cells in body).most_common(1)[0][0]
+    for number, cells in body:
+        if any(cells[width:]):
+            raise InputError(
+                f"line {number} of {name} has {len(cells)} cells where {width} are expected. "
+                f"Put quotation marks round a label that contains {separator!r}."
+            )
+
+
+def _part_column(header: list[str], body: list[_Line], files: int) -> int | None:
+    for column in range(len(header)):
+        if column != files and _PART_HEADINGS.fullmatch(_key(header[column])):
+            values = {_cell(cells, column) for _, cells in body} - {""}
+            if values and all(map(part_named, values)):
+                return column
+    return None
+
+
+def _label_column(
+    name: str, header: list[str], body: list[_Line], taken: set[int | None], asked: str | None
+) -> tuple[int, bool]:
+    filled = sorted({n for _, cells in body for n, cell in enumerate(cells) if cell} - taken)
+    choices = ", ".join(_cell(header, n) or str(n + 1) for n in filled)
+    if not filled:
+        raise NotLabels(f"{name} has file names but no labels beside them.")
+    if asked:
+        for column in filled:
+            if asked.strip().casefold() in (_cell(header, column).casefold(), str(column + 1)):
+                return column, False
+        raise NotLabels(
+            f"{name} has no labels in a column {asked!r}. --label-column takes one of: {choices}."
+        )
+    for headings in _LABEL_HEADINGS:
+        headed = [n for n, heading in enumerate(header) if headings.fullmatch(_key(heading))]
+        if len(usable := [n for n in headed if n in filled]) == 1:
+            return usable[0], False
+        if usable:
+            raise InputError(f"{name} has several columns of labels. Choose with --label-column: {choices}.")
+        if set(headed) - taken:
+            raise NotLabels(f"the column {header[headed[0]]!r} of {name} is empty.")
+    if len(filled) > 1:
+        raise NotLabels(f"{name} has no column headed label or class. Choose with --label-column: {choices}.")
+    return filled[0], True
+
+
+def _names_image(tree: Tree, cell: str) -> bool:
+    return is_image(cell) or tree.has_image_named(cell)
+
+
+def _cell(cells: list[str], column: int | None) -> str:
+    return cells[column] if column is not None and column < len(cells) else ""
+
+
+def _key(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading.casefold())

@@ -1,0 +1,44 @@
+"""Train, validation and test parts: a split when their classes differ, and otherwise pooled."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from enum import Enum
+from functools import lru_cache
+
+from core.datasets.items import Found
+from core.words import count
+
+
+class Part(Enum):
+    TRAIN = "train|training|background"
+    VALIDATION = "val|valid|validation|dev|eval"
+    TEST = "test|testing|evaluation"
+
+
+@lru_cache(maxsize=4096)
+def part_named(name: str) -> Part | None:
+    """The part that a folder or file stands for: `Train`, `images_background`, `val2017`, `test_labels`."""
+    words = re.findall(r"[^\W\d_]+", name.lower())
+    return next((p for p in Part for word in words if re.fullmatch(f"({p.value})(set|data)?", word)), None)
+
+
+def with_parts(found: Found, classes: Mapping[str, set[str]]) -> Found:
+    """`classes` has each part's, by the part's name. Without a test part, validation stands in for it."""
+    if len(classes) < 2:
+        return found
+    kinds = {name: part_named(name) for name in classes}
+    held_out = Part.TEST if Part.TEST in kinds.values() else Part.VALIDATION
+    test = {label for name in classes if kinds[name] is held_out for label in classes[name]}
+    training = {label for name in classes if kinds[name] is not held_out for label in classes[name]}
+    parts = f"{found.description}, in the parts {', '.join(sorted(filter(None, classes)))}"
+    if test and training and not test & training:
+        return replace(found, description=f"{parts}, whose classes differ", test_classes=test)
+    notes = []
+    if test - training and test & training:
+        shared = test & training
+        notes.append(
+            f"The parts aren't kept as a split, since they share {count(len(shared), 'class')}, "
+            f"such as {min(shared)}."
+        )
+    return replace(found, description=f"{parts}, pooled", notes=found.notes + notes)

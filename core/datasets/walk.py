@@ -1,0 +1,52 @@
+"""List a folder's files in one order on every disk, without what operating systems leave lying about."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from core.datasets.imagefile import IMAGE_SUFFIXES
+from core.errors import InputError
+
+_LITTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"})
+
+
+def is_ignored(name: str) -> bool:
+    """`name` is one file's or folder's. Office marks an open document with a file that starts with ~$."""
+    return name.startswith((".", "~$")) or name.lower() in _LITTER
+
+
+def suffix(name: str) -> str:
+    """In lower case, with its dot. A Path for each of a million names would take seconds."""
+    _, dot, ending = name.rpartition("/")[2].rpartition(".")
+    return dot + ending.lower() if dot else ""
+
+
+def is_image(name: str) -> bool:
+    return suffix(name) in IMAGE_SUFFIXES
+
+
+def walk(folder: Path) -> Iterator[str]:
+    """Every file below `folder`, as a relative path with slashes. Links are followed, but not in circles."""
+    return _walk(folder, "", frozenset())
+
+
+def image_files(folder: Path) -> Iterator[Path]:
+    return (folder / name for name in walk(folder) if is_image(name))
+
+
+def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
+    if (real := folder.resolve()) in above:
+        return
+    try:
+        with os.scandir(folder) as listing:
+            entries = sorted((e for e in listing if not is_ignored(e.name)), key=lambda entry: entry.name)
+    except OSError as error:
+        raise InputError(f"The folder {folder} can't be listed: {error.strerror}.") from None
+    for entry in entries:
+        path = entry.path
+        if entry.is_file(follow_symlinks=False):
+            yield prefix + entry.name
+        elif os.path.isdir(path):  # noqa: PTH112 (False, not an error, for any link that leads nowhere)
+            yield from _walk(Path(path), f"{prefix}{entry.name}/", above | {real})
+        elif os.path.isfile(path) or not os.path.exists(path):  # noqa: PTH110, PTH113
+            yield prefix + entry.name  # a broken link is named later as unreadable; a pipe is never opened
