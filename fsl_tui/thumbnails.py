@@ -51,7 +51,8 @@ class Thumbnails:
             tiles = [resized(from_array(image), side) for image in strip.images[:fitting]]
             for top in range(0, side if tiles else 0, 2):
                 for number, tile in enumerate(tiles):
-                    yield Segment(" " * _GAP * (number > 0))
+                    if number:
+                        yield Segment(" " * _GAP)
                     yield from (_blocks if coloured else _shades)(tile[top : top + 2])
                 yield Segment.line()
             if strip.captions:

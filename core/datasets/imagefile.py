@@ -17,6 +17,11 @@ IMAGE_SUFFIXES = frozenset(_READ.split()) | _NOT_READ
 
 _PHOTOMETRIC_TAG, _WHITE_IS_ZERO = 262, 0
 
+# Pillow warns of odd metadata, which isn't used, and of sizes within our limit. A filter around each call
+# would be neater, but images are opened in several threads and filters are global.
+warnings.filterwarnings("ignore", module=r"PIL\.TiffImagePlugin")
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
 
 class UnreadableImage(InputError):
     def __init__(self, name: str, cause: str) -> None:
@@ -30,7 +35,9 @@ class UnreadableImage(InputError):
 def open_image(path: str | Path) -> Image.Image:
     """The file's first frame at full resolution: upright, opaque, and in mode L or RGB."""
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as image:
+        # Given a path, Pillow maps an uncompressed TIFF, and then garbles one that is stored on its side.
+        with Path(path).open("rb") as file:
+            image = Image.open(file, formats=_FORMATS)
             if image.width * image.height > limits.MAX_PIXELS:
                 raise Image.DecompressionBombError
             image.load()

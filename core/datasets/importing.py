@@ -9,7 +9,7 @@ from core.datasets.assemble import Assembled, Sample, assemble
 from core.datasets.catalogue import Entry
 from core.datasets.decoding import Decoded, decode
 from core.datasets.imagefile import UnreadableImage
-from core.datasets.items import UNREADABLE, Found, Item, LeftOut
+from core.datasets.items import UNREADABLE, Found, Item, LeftOut, as_text
 from core.errors import InputError
 from core.spec import Spec
 from core.words import count
@@ -42,7 +42,8 @@ def import_found(
         assembled = assemble(_samples(items, pictures, left_out, progress), folder, size, test_classes)
     left_out += [LeftOut(name, DUPLICATE, f"the same as {first}") for name, first in assembled.copies]
     left_out += [LeftOut(c.name, TWO_LABELS, " and ".join(c.labels)) for c in assembled.conflicts]
-    return assembled, Report(layout=found.description, left_out=tuple(left_out), notes=tuple(found.notes))
+    notes = tuple(map(as_text, found.notes))
+    return assembled, Report(layout=as_text(found.description), left_out=tuple(left_out), notes=notes)
 
 
 def _of_large_classes(items: list[Item], least: int, left_out: list[LeftOut]) -> list[Item]:

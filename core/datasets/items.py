@@ -1,6 +1,5 @@
 """What a reader finds in a user's files: labelled images that aren't decoded yet."""
 
-import os
 import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -83,7 +82,9 @@ def as_text(name: str) -> str:
     """A file's name with one spelling on every system: accents composed, and stray bytes escaped."""
     if name.isascii():
         return name
-    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
+    return unicodedata.normalize(
+        "NFC", name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    )
 
 
 def as_label(text: str) -> str:

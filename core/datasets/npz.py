@@ -118,6 +118,8 @@ def _images(images: NDArray[Any]) -> NDArray[np.uint8]:
             "or N x height x width x 3, with at least one image."
         )
     limits.check_count(len(images))
+    if images.shape[1] * images.shape[2] > limits.MAX_PIXELS:
+        raise InputError(f"its images have over {limits.MAX_PIXELS:,} pixels, the limit.")
     return images
 
 

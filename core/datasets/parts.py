@@ -1,6 +1,7 @@
 """Train, validation and test parts: a split when their classes differ, and otherwise pooled."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import replace
 from enum import Enum
@@ -19,7 +20,7 @@ class Part(Enum):
 @lru_cache(maxsize=4096)
 def part_named(name: str) -> Part | None:
     """The part that a folder or file stands for: `Train`, `images_background`, `val2017`, `test_labels`."""
-    words = re.findall(r"[^\W\d_]+", name.lower())
+    words = re.findall(r"[^\W\d_]+", unicodedata.normalize("NFKC", name).lower())
     return next((p for p in Part for word in words if re.fullmatch(f"({p.value})(set|data)?", word)), None)
 
 

@@ -77,7 +77,7 @@ def open_dataset(path: Path, hints: Hints | None = None, scratch: Path | None = 
             if error.errno == errno.ENOSPC:
                 raise
             raise InputError(f"Can't read {error.filename or path}: {error.strerror or error}.") from None
-        if hints.wanted is Layout.UNLABELLED:
+        if hints.wanted is Layout.UNLABELLED and found.layout is not Layout.UNLABELLED:
             items = [item._replace(label=None) for item in found.items]
             found = Found(Layout.UNLABELLED, "images without labels", items)
         yield found
@@ -110,7 +110,10 @@ def _read(path: Path, hints: Hints, temporary: Path) -> Found:
             return _read_arrays(tree.root / packs[0], hints, temporary)
         if cifar := read_cifar(tree):
             return cifar
-    return _read_as(hints.wanted, _with_images(tree), hints) if hints.wanted else _detect(_with_images(tree))
+    _with_images(tree)
+    found = _read_as(hints.wanted, tree, hints) if hints.wanted else _detect(tree)
+    packed = [name for name in tree.others if is_archive(name) or suffix(name) == ".npz"]
+    return _noting(found, [f"{name}, which is read when it is given as the path." for name in packed[:3]])
 
 
 def _with_images(tree: Tree) -> Tree:
@@ -127,7 +130,7 @@ def _detect(tree: Tree) -> Found:
     sheets, refusals = read_sheets(tree, tree.ending_in(*TABLE_SUFFIXES), None)
     other = read_glyphs(tree) or read_folders(tree)
     if other and all(sheet.guessed for sheet in sheets):
-        refusals += [f"{sheet.name} has no column headed label or class." for sheet in sheets]
+        refusals += [f"{s.name} has no column headed label or class. --layout csv reads it." for s in sheets]
         return _noting(other, refusals)
     if sheets:
         return _noting(read_tables(tree, sheets), refusals)

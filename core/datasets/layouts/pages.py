@@ -49,7 +49,8 @@ def read_pages(tree: Tree, insist: bool = False) -> Found | None:
                 found.items.append(tree.item(images[0], label, where, box))
         limits.check_count(len(found.items))
     if not found.items:
-        cause = "mark no symbol that has a label and an area" if pages else "have no page image beside them"
+        kind = {".json": "symbol in a region of type 'staff'", ".xml": "Glyph"}.get(suffix(files[0]), "box")
+        cause = f"have no {kind} with a label and an area" if pages else "have no page image beside them"
         raise InputError(f"its box files, such as {files[0]}, {cause}.")
     found.description = f"{count(len(pages), 'page')} with boxes"
     bare = (image for image in tree.images if image not in pages)
@@ -62,6 +63,8 @@ def _holds_boxes(tree: Tree, name: str, insist: bool) -> bool:
     path = PurePosixPath(name)
     if suffix(name) == ".txt":
         return path.parent.name.lower() == "label_char" or (insist and tree.has_image_named(path.stem))
+    if tree.has_image_named(path.stem) and not (tree.root / name).stat().st_size:
+        return True  # as a failed export leaves it
     if suffix(name) == ".json":
         return is_image(path.stem) and b'"regions"' in (tree.root / name).read_bytes()
     with (tree.root / name).open("rb") as file:
@@ -98,7 +101,8 @@ def _json(tree: Tree, name: str) -> _Page:
 
 def _staff_symbols(text: str) -> Iterator[_Symbol]:
     regions = (region for page in json.loads(text)["pages"] for region in page.get("regions") or [])
-    symbols = (s for region in regions if region.get("type") == "staff" for s in region.get("symbols") or [])
+    staves = (region for region in regions if str(region.get("type")).strip().lower() == "staff")
+    symbols = (symbol for staff in staves for symbol in staff.get("symbols") or [])
     for number, symbol in enumerate(symbols, 1):
         edges = symbol.get("bounding_box")
         left, top, right, bottom = (

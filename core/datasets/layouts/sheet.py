@@ -17,7 +17,7 @@ from core.errors import InputError
 _SEPARATORS = ",;\t|"
 _SAMPLED_ROWS = 2000
 # Headings in lower case without spaces and punctuation, the likeliest first.
-_FILE_HEADINGS = re.compile(r"(file|image|img|photo|picture)?(file)?(name|path|id)?s?")
+_FILE_HEADINGS = re.compile(r"(?=..)(file|image|img|photo|picture)?(file)?(name|path|id)?s?")
 _LABEL_HEADINGS = (
     re.compile(r"(label|class|category)(name)?s?|classes"),
     re.compile(r"(label|class|category)(id|index|idx)|target|species|breed|y"),
@@ -52,6 +52,8 @@ def read_sheet(tree: Tree, name: str, label_column: str | None) -> Sheet:
         text = tree.text(name)
     except InputError as error:
         raise NotLabels(str(error)) from None
+    if not text.strip():
+        raise NotLabels(f"{name} is empty.")
     separator = max(_SEPARATORS, key=lambda separator: _fit(tree, text, separator))
     if not _fit(tree, text, separator)[0]:
         raise NotLabels(
@@ -82,7 +84,7 @@ def _fit(tree: Tree, text: str, separator: str) -> tuple[int, int]:
     """How many rows name an image under this separator, and how many of them say more."""
     rows = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     try:
-        naming = [row for row in islice(rows, _SAMPLED_ROWS) if any(map(tree.has_image_named, row))]
+        naming = [row for row in islice(rows, _SAMPLED_ROWS) if any(_is_there(tree, c) for c in row)]
     except csv.Error:
         return 0, 0
     return len(naming), sum(len(row) > 1 for row in naming)
@@ -95,7 +97,7 @@ def _lines(text: str, separator: str, name: str) -> list[_Line]:
         for row in reader:
             if any("\n" in cell and separator in cell.partition("\n")[2] for cell in row):
                 raise csv.Error("a quotation mark isn't closed")
-            if any(cells := [_unwrapped(cell.strip()) for cell in row]):
+            if any(cells := [_unwrapped(cell) for cell in row]):
                 lines.append((number, cells))
             number = reader.line_num + 1
     except csv.Error as error:
@@ -105,6 +107,7 @@ def _lines(text: str, separator: str, name: str) -> list[_Line]:
 
 def _unwrapped(cell: str) -> str:
     """Exports write ="007" to keep a spreadsheet from dropping the zeros."""
+    cell = cell.strip()
     return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell
 
 
@@ -114,7 +117,7 @@ def _file_column(tree: Tree, lines: list[_Line]) -> tuple[int, int]:
     Images may be named 1.png, 2.png, ..., and then row numbers and labels look like their names too.
     """
     sample = [cells for _, cells in lines[:_SAMPLED_ROWS]]
-    named = {(n, cell) for cells in sample for n, cell in enumerate(cells) if tree.has_image_named(cell)}
+    named = {(n, cell) for cells in sample for n, cell in enumerate(cells) if _is_there(tree, cell)}
     distinct = Counter(n for n, _ in named)
     in_full = {n for n, cell in named if is_image(cell)}
 
@@ -122,8 +125,7 @@ def _file_column(tree: Tree, lines: list[_Line]) -> tuple[int, int]:
         return next(n for n, cells in enumerate(sample) if _names_image(tree, _cell(cells, column)))
 
     def headed(column: int) -> bool:
-        heading = _key(_cell(_header(lines[: start(column)], column), column))
-        return bool(heading and _FILE_HEADINGS.fullmatch(heading))
+        return _heads_files(_cell(_header(lines[: start(column)], column), column))
 
     column = max(distinct, key=lambda n: (n in in_full, headed(n), distinct[n], -n))
     return column, start(column)
@@ -151,7 +153,7 @@ def _part_column(header: list[str], body: list[_Line], files: int) -> int | None
     for column in range(len(header)):
         if column != files and _PART_HEADINGS.fullmatch(_key(header[column])):
             values = {_cell(cells, column) for _, cells in body} - {""}
-            if values and all(map(part_named, values)):
+            if any(map(part_named, values)):
                 return column
     return None
 
@@ -184,7 +186,16 @@ def _label_column(
 
 
 def _names_image(tree: Tree, cell: str) -> bool:
-    return is_image(cell) or tree.has_image_named(cell)
+    return is_image(cell) or _is_there(tree, cell)
+
+
+def _is_there(tree: Tree, cell: str) -> bool:
+    """The heading `image` doesn't name image.png."""
+    return tree.has_image_named(_unwrapped(cell)) and not _heads_files(cell)
+
+
+def _heads_files(cell: str) -> bool:
+    return _FILE_HEADINGS.fullmatch(_key(cell)) is not None
 
 
 def _cell(cells: list[str], column: int | None) -> str:

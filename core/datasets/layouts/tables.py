@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from core.datasets import limits
 from core.datasets.items import NO_CLASS, UNREADABLE, Found, Layout, LeftOut, as_text
 from core.datasets.layouts.sheet import NotLabels, Row, Sheet, read_sheet
-from core.datasets.layouts.tree import Tree
+from core.datasets.layouts.tree import Tree, folder_name
 from core.datasets.parts import part_named, with_parts
 from core.errors import InputError
 
@@ -59,12 +59,10 @@ def read_tables(tree: Tree, sheets: list[Sheet]) -> Found:
 
 
 def _image(tree: Tree, sheet: Sheet, row: Row, part: str) -> str | None:
-    """Among namesakes, a row means the one in its own part's folder, or in its own class's."""
-    images = tree.images_named(row.file, sheet.name)
+    """Among namesakes, a row means the one in its own part's folder."""
+    images = tree.images_named(row.file, sheet.name, row.label)
     if len(images) > 1 and (kind := part_named(row.part or part)):
         images = [image for image in images if part_named(_folder_part(image)) is kind] or images
-    if len(images) > 1:
-        images = [image for image in images if row.label in as_text(image).split("/")[:-1]] or images
     if len(images) > 1:
         raise InputError(
             f"line {row.line} of {sheet.name} names {row.file}, which may be {images[0]} or {images[1]}. "
@@ -77,7 +75,7 @@ def _image(tree: Tree, sheet: Sheet, row: Row, part: str) -> str | None:
 
 def _in_another_folder(image: str, written: str, tree: Tree) -> bool:
     """When cats/1.png is gone, its row must not take dogs/1.png."""
-    written_folder = PurePosixPath(as_text(written).replace("\\", "/").casefold()).parent.name
+    written_folder = folder_name(written.replace("\\", "/"))
     return written_folder in tree.folder_names and written_folder not in as_text(image).casefold().split("/")
 
 

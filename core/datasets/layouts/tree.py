@@ -12,6 +12,8 @@ from core.datasets.items import Box, Item, as_text
 from core.datasets.walk import is_image, suffix, walk
 from core.errors import InputError
 
+_RESAVE = "Save it again in that encoding, which spreadsheets call 'CSV UTF-8'."
+
 
 class Tree:
     """Names are relative to `root`, with slashes."""
@@ -22,6 +24,7 @@ class Tree:
         limits.check_count(len(names))
         self.images = [name for name in names if is_image(name)]
         self.others = [name for name in names if not is_image(name)]
+        self._by_folder: dict[str, dict[str, list[str]]] = {}
 
     def ending_in(self, *suffixes: str) -> list[str]:
         return [name for name in self.others if suffix(name) in suffixes]
@@ -33,27 +36,33 @@ class Tree:
         try:
             text = (self.root / name).read_text(encoding="utf-8-sig")
         except UnicodeDecodeError:
-            text = "\0"
+            raise InputError(f"{name} isn't UTF-8 text. {_RESAVE}") from None
         if "\0" in text:
-            raise InputError(f"{name} isn't UTF-8 text. Save it again in that encoding ('CSV UTF-8').")
+            raise InputError(f"{name} holds NUL bytes, so it isn't UTF-8 text. {_RESAVE}")
         return text
 
-    def images_named(self, written: str, beside: str) -> list[str]:
+    def images_named(self, written: str, beside: str, label: str = "") -> list[str]:
         """The images that the file `beside` may mean by `written`: one, unless the name is ambiguous.
 
         People leave out the extension or the folder, change the letter case, and paste paths from
-        another machine. So the file's name must match, and the folders choose among its namesakes.
+        another machine. So the file's name must match, and the folders choose among its namesakes:
+        the one written, or else one named like the `label`.
         """
         path = as_text(written.strip().replace("\\", "/"))
-        namesakes = self._by_name.get(path.rpartition("/")[2].casefold(), [])
+        folder, name = ["", *path.casefold().split("/")][-2:]
+        namesakes = self._by_name.get(name, [])
         if len(namesakes) < 2:
             return namesakes
         near = posixpath.normpath(posixpath.join(as_text(posixpath.dirname(beside)), path))
         if exact := self._by_path.get(near):
             return [exact]
-        closeness = {name: _closeness(as_text(name), path, beside) for name in namesakes}
+        if name not in self._by_folder:  # once a name, as a thousand classes may each have a 1.png
+            self._by_folder[name] = _grouped_by_folder(namesakes)
+        if likely := folder or label.casefold():
+            namesakes = self._by_folder[name].get(likely, namesakes)
+        closeness = {image: _closeness(as_text(image), path, beside) for image in namesakes}
         best = max(closeness.values())
-        return [name for name in namesakes if closeness[name] == best]
+        return [image for image in namesakes if closeness[image] == best]
 
     def has_image_named(self, written: str) -> bool:
         return as_text(written.strip().replace("\\", "/")).rpartition("/")[2].casefold() in self._by_name
@@ -61,7 +70,7 @@ class Tree:
     @cached_property
     def folder_names(self) -> set[str]:
         """Of the folders that hold images themselves, in lower case."""
-        return {as_text(image).split("/")[-2].casefold() for image in self.images if "/" in image}
+        return set(map(folder_name, self.images)) - {""}
 
     @cached_property
     def _by_name(self) -> dict[str, list[str]]:
@@ -75,6 +84,17 @@ class Tree:
     @cached_property
     def _by_path(self) -> dict[str, str]:
         return {as_text(image): image for image in self.images}
+
+
+def folder_name(image: str) -> str:
+    return as_text(image).rpartition("/")[0].rpartition("/")[2].casefold()
+
+
+def _grouped_by_folder(images: list[str]) -> dict[str, list[str]]:
+    groups = defaultdict[str, list[str]](list)
+    for image in images:
+        groups[folder_name(image)].append(image)
+    return groups
 
 
 def _closeness(image: str, written: str, beside: str) -> tuple[int, bool, int]:
