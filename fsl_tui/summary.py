@@ -56,7 +56,7 @@ def _classes(info: DatasetInfo) -> Iterator[Fact]:
     elif info.test_classes is not None:
         yield "Split", f"{sides}, as given"
     else:
-        yield "Split", f"{sides}, drawn for each seed (below: seed 0)"
+        yield "Split", f"{sides}, drawn by seed (here 0)"
     yield "As a target", _episodes(sizes[split.test])
     yield "As a source", _episodes(sizes[split.train])
 
@@ -75,7 +75,7 @@ def _left_out(left_out: tuple[LeftOut, ...]) -> Iterator[Fact]:
     for image in left_out:
         by_reason[image.reason].append(image)
     if not left_out:
-        yield "Left out", "nothing: no unreadable file, no duplicate, no image under two labels"
+        yield "Left out", "nothing unreadable, duplicated or under two labels"
     for reason, images in by_reason.items():
         yield "Left out", f"{count(len(images), 'image')} {reason}"
         for image in images[:MOST_NAMED]:

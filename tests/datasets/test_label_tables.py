@@ -27,6 +27,7 @@ VARIANTS = {
     "clean": CLEAN,
     "semicolons": CLEAN.replace(",", ";"),
     "tabs": CLEAN.replace(",", "\t"),
+    "tabs in a text file": {"labels.txt": CLEAN.replace(",", "\t"), "README.txt": "Our pictures."},
     "bars": CLEAN.replace(",", "|"),
     "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
     "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),

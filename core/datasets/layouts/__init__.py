@@ -25,6 +25,7 @@ from core.datasets.walk import suffix
 from core.errors import InputError
 
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
+_MOST_TEXT_FILES = 20  # tried as tables; some tools write one beside every image
 _OR_UNLABELLED = "--layout unlabelled takes the images without labels."
 
 
@@ -132,6 +133,9 @@ def _detect(tree: Tree) -> Found:
     if other and all(sheet.guessed for sheet in sheets):
         refusals += [f"{s.name} has no column headed label or class. --layout csv reads it." for s in sheets]
         return _noting(other, refusals)
+    # Spreadsheets save tab-separated tables as .txt. Any other text file is passed over without a word.
+    if not sheets and len(texts := tree.ending_in(".txt")) <= _MOST_TEXT_FILES:
+        sheets = read_sheets(tree, texts, None)[0]
     if sheets:
         return _noting(read_tables(tree, sheets), refusals)
     refusals += [f"{name} is a workbook. Save it as 'CSV UTF-8'." for name in tree.ending_in(*_WORKBOOKS)]
