@@ -14,9 +14,8 @@ WIDTH = 64
 class Block(nn.Module):
     """3 x 3 convolution, BatchNorm, ReLU and an optional 2 x 2 max-pool, in the input's precision.
 
-    Four shortcuts give the textbook block's values for less work. BatchNorm cancels a bias, so there
-    is none. Pooling commutes with ReLU and goes first. Running statistics fold into the kernel. And a
-    grey image meets the kernel summed over channels instead of being copied three times.
+    Three shortcuts give the textbook block's values for less work. BatchNorm cancels a bias, so there
+    is none. Pooling commutes with ReLU and goes first. And running statistics fold into the kernel.
     """
 
     def __init__(self, channels: int, padding: int = 1, pool: bool = True) -> None:
@@ -26,18 +25,21 @@ class Block(nn.Module):
         self.padding, self.pool = padding, pool
 
     def forward(self, maps: Tensor) -> Tensor:
-        weight, bias = self.kernel()
-        if maps.shape[1] == 1:
-            weight = weight.sum(1, keepdim=True)
-        return self.finish(self.convolve(maps, weight, bias))
+        return self.finish(self.convolve(maps, *self.kernel()))
 
     def kernel(self) -> tuple[Tensor, Tensor | None]:
         if self.training:
             return self.conv.weight, None
-        norm = self.norm
-        assert norm.running_var is not None and norm.running_mean is not None
-        scale = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
-        return self.conv.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
+        return self.folded(self.conv.weight, *self.running_statistics())
+
+    def running_statistics(self) -> tuple[Tensor, Tensor]:
+        assert self.norm.running_mean is not None and self.norm.running_var is not None
+        return self.norm.running_mean, self.norm.running_var
+
+    def folded(self, weight: Tensor, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+        """The kernel and bias that convolve and normalise in one step."""
+        scale = self.norm.weight * torch.rsqrt(variance + self.norm.eps)
+        return weight * scale[:, None, None, None], self.norm.bias - mean * scale
 
     def convolve(self, maps: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         weight = weight.to(maps.dtype, memory_format=torch.channels_last)
@@ -46,6 +48,40 @@ class Block(nn.Module):
     def finish(self, convolved: Tensor) -> Tensor:
         maps = self.norm(convolved) if self.training else convolved
         return F.relu(F.max_pool2d(maps, 2) if self.pool else maps)
+
+
+class FirstBlock(Block):
+    """The block that sees the image. Its maps are the largest, so BatchNorm never passes over them.
+
+    A convolution is linear, so the batch's statistics follow from the mean and covariance of the 3 x 3
+    patches, and fold into the kernel in training too. A grey image meets the kernel summed over channels
+    instead of being copied three times.
+    """
+
+    def __init__(self, padding: int = 1) -> None:
+        super().__init__(3, padding)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        weight = self.conv.weight.sum(1, keepdim=True) if maps.shape[1] == 1 else self.conv.weight
+        statistics = self._batch_statistics(maps, weight) if self.training else self.running_statistics()
+        weight, bias = self.folded(weight, *statistics)
+        pooled = F.max_pool2d(self.convolve(maps, weight, None), 2)
+        return (pooled + bias.to(maps.dtype)[:, None, None]).relu_()
+
+    def _batch_statistics(self, images: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+        """They also move the running ones, as BatchNorm's would."""
+        planes = F.pad(images.to(torch.float32, memory_format=torch.contiguous_format), [self.padding] * 4)
+        patches = planes.unfold(2, 3, 1).unfold(3, 3, 1).permute(1, 4, 5, 0, 2, 3).flatten(3).flatten(0, 2)
+        centre, count = patches.mean(1), patches.shape[1]
+        patches -= centre[:, None]
+        rows = weight.flatten(1)
+        mean, variance = rows @ centre, (rows @ (patches @ patches.T / count) * rows).sum(1).clamp(min=0)
+        running_mean, running_variance = self.running_statistics()
+        assert self.norm.momentum and self.norm.num_batches_tracked is not None
+        running_mean.lerp_(mean.detach(), self.norm.momentum)
+        running_variance.lerp_(variance.detach() * count / (count - 1), self.norm.momentum)
+        self.norm.num_batches_tracked += 1
+        return mean, variance
 
 
 class Method(nn.Module, ABC):
@@ -57,7 +93,7 @@ class Method(nn.Module, ABC):
 
     def blocks(self) -> list[Block]:
         """Conv-4."""
-        return [Block(3), Block(WIDTH), Block(WIDTH), Block(WIDTH)]
+        return [FirstBlock(), Block(WIDTH), Block(WIDTH), Block(WIDTH)]
 
     def embed(self, images: Tensor) -> Tensor:
         """f: (images, size, size, 1 or 3) in [0, 1] to (images, height, width, 64)."""
@@ -75,6 +111,10 @@ class Method(nn.Module, ABC):
     def loss(self, scores: Tensor, labels: Tensor) -> Tensor:
         """scores: (queries, way); labels: (queries,)."""
         return F.cross_entropy(scores, labels)
+
+    def dissimilarities(self, scores: Tensor) -> Tensor:
+        """Scores as distances: none negative, and the least for the predicted class."""
+        return (-scores).clamp(min=0)
 
     def values_per_query(self, way: int, shot: int, feature: int) -> int:
         """About how many numbers `scores` holds for a query, which decides how many go in a call."""

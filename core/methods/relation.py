@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from core.methods.base import WIDTH, Block, Method
+from core.methods.base import WIDTH, Block, FirstBlock, Method
 from core.spec import Network
 
 
@@ -17,7 +17,7 @@ class RelationNetwork(Method):
 
     def blocks(self) -> list[Block]:
         return [
-            Block(3, padding=0),
+            FirstBlock(padding=0),
             Block(WIDTH, padding=0),
             Block(WIDTH, pool=False),
             Block(WIDTH, pool=False),
@@ -43,6 +43,9 @@ class RelationNetwork(Method):
     def loss(self, scores: Tensor, labels: Tensor) -> Tensor:
         matches = labels[:, None] == torch.arange(scores.shape[-1], device=labels.device)
         return F.mse_loss(scores.sigmoid(), matches.float())
+
+    def dissimilarities(self, scores: Tensor) -> Tensor:
+        return 1 - scores.sigmoid()
 
     def values_per_query(self, way: int, shot: int, feature: int) -> int:
         return way * feature
