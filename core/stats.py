@@ -47,7 +47,7 @@ def delta_acc(run: Accuracies, no_pt: Accuracies, untrained: Accuracies) -> Esti
 
     No-PT is costly, so it has fewer episodes than a frozen run, too few to rank sources on. Untrained
     has them all and bridges the two: (run - Untrained) - (No-PT - Untrained). The two intervals add
-    in quadrature, which neglects the few episodes that the terms share.
+    in quadrature, which errs on the wide side: on the episodes that they share, the terms' errors cancel.
     """
     if len(run) <= len(no_pt):
         return paired_gain(run, no_pt)

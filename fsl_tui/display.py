@@ -63,7 +63,7 @@ def plan_line(plan: Plan) -> str:
     rest = "".join(f", {plan.count(fate):,} {word}" for fate, word in fates if plan.count(fate))
     line = f"{count(plan.count('new'), 'new job')}{rest}."
     if plan.seconds:
-        rough = "" if plan.measured else ", a rough guess until a job has run here"
+        rough = "" if plan.measured else ", a rough guess until longer jobs have run here"
         line += f" Estimated time: {duration(plan.seconds)}{rough}."
     return line
 
@@ -141,13 +141,14 @@ def margin_rows(heatmap: Heatmap, width: int) -> Iterator[tuple[str, list[Text]]
     def row(values: list[float | None], form: str, style: str = "") -> list[Text]:
         return [Text(f"{'·' if v is None else form.format(v)} ".rjust(width), style) for v in values]
 
-    yield "No-PT accuracy", row([c.no_pt.mean if c.no_pt else None for c in columns], "{:.1f}")
-    for label, estimates in (
-        ("No-PT offset", [column.offset for column in columns]),
-        ("Optimistic bias", [column.bias for column in columns]),
+    yield "Untrained, %", row([c.untrained.mean if c.untrained else None for c in columns], "{:.1f}")
+    adapted = f"  {count(heatmap.grid.setting.adapt_episodes, 'episode')}"
+    for label, note, estimates in (
+        ("No-PT offset", adapted, [column.offset for column in columns]),
+        ("Optimistic bias", "", [column.bias for column in columns]),
     ):
         yield label, row([e.mean if e else None for e in estimates], "{:+.1f}")
-        yield "", row([e.ci95 if e else None for e in estimates], "±{:.1f}", "dim")
+        yield note, row([e.ci95 if e else None for e in estimates], "±{:.1f}", "dim")
 
 
 def legend(heatmap: Heatmap, scale: Scale) -> Text:

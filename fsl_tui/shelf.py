@@ -86,6 +86,8 @@ class Shelf:
             return entry.stand_in
         if entry:
             raise InputError(f"{entry.provenance.origin} isn't in this workspace. {entry.remedy}")
+        if "," in typed:
+            raise InputError(f"There is no dataset named {typed!r}. To name several, repeat the option.")
         papers = (name for entry in catalogue.CATALOGUE for name in (entry.name, entry.acronym))
         near = suggestion(typed, [*papers, *ready.values()])
         raise InputError(f"There is no dataset named {typed!r}.{near} `fsl-tui data list` shows them all.")
@@ -93,7 +95,7 @@ class Shelf:
     def get(self, name: str) -> Dataset:
         """`name` is one that `resolve` or `listing` gave."""
         dataset = self._registered().get(folded(name)) or self._made.get(name)
-        if dataset is None or (dataset.builtin and not self._files.dataset(dataset.info.content).exists()):
+        if dataset is None or (dataset.builtin and not self._opens(dataset)):
             dataset = self._made[name] = self._make(BUILTINS[name])
         return dataset
 
@@ -230,6 +232,13 @@ class Shelf:
     def _registered(self) -> dict[str, Dataset]:
         with self._database.read() as session:
             return datasets.registered(session)
+
+    def _opens(self, dataset: Dataset) -> bool:
+        try:
+            self.images(dataset)
+        except (OSError, ValueError, EOFError):
+            return False
+        return True
 
     def _make(self, builtin: Builtin) -> Dataset:
         made = datasets.write_content(self._files, builtin.samples(), DEFAULT_IMAGE_SIZE, None)

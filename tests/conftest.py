@@ -69,5 +69,19 @@ def finished(stocked):
 
 
 @pytest.fixture
+def inline(monkeypatch):
+    """Waiting runs the queue in this process."""
+    wait = Lab.wait
+
+    def waiting(lab, job_ids=None, watch=lambda _: None):
+        job_ids = list(job_ids or ()) or [job.id for job in lab.status().pending]
+        watch(lab.status(job_ids))
+        drain(lab)
+        return wait(lab, job_ids, watch)
+
+    monkeypatch.setattr(Lab, "wait", waiting)
+
+
+@pytest.fixture
 def cli():
     return lambda *arguments, **options: CliRunner().invoke(app, list(map(str, arguments)), **options)

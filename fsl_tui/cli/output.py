@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 import sys
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
@@ -24,7 +25,9 @@ class Format(StrEnum):
     JSON = "json"
 
 
-FormatOption = Annotated[Format, typer.Option("--format", help="How to print the rows.")]
+FormatOption = Annotated[
+    Format, typer.Option("--format", case_sensitive=False, help="How to print the rows.")
+]
 
 
 def console(stderr: bool = False) -> Console:
@@ -65,7 +68,8 @@ def _print_json(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     ]
     opening = "["
     for row in rows:
-        record = json.dumps(dict(zip(keys, row, strict=True)), ensure_ascii=False, default=bytes.hex)
+        values = (str(v) if isinstance(v, float) and not math.isfinite(v) else v for v in row)
+        record = json.dumps(dict(zip(keys, values, strict=True)), ensure_ascii=False, default=bytes.hex)
         print(f"{opening}\n  {record}", end="")
         opening = ","
     print("[]" if opening == "[" else "\n]")
@@ -81,15 +85,10 @@ def _print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
         padded = (
             gap + cell if right else cell + gap for cell, gap, right in zip(line, gaps, numeric, strict=True)
         )
-        print(
-            typer.style(text, bold=True) if (text := "  ".join(padded).rstrip()) and _heads(number) else text
-        )
+        text = "  ".join(padded).rstrip()
+        print(typer.style(text, bold=True) if number == 0 and sys.stdout.isatty() else text)
     if len(shown) > MAX_TABLE_ROWS:
         say(f"A table shows the first {MAX_TABLE_ROWS:,} rows. --format csv prints them all.")
-
-
-def _heads(line_number: int) -> bool:
-    return line_number == 0 and sys.stdout.isatty()
 
 
 def _cell(value: object) -> str:

@@ -30,8 +30,7 @@ def status(
 ) -> None:
     """Show what is running, queued and failed."""
     lab.resume()
-    if wait:
-        follow(lab)
+    awaited = follow(lab).jobs if wait else []
     now = lab.status()
     if form is Format.TABLE:
         states = (State.RUNNING, State.QUEUED, State.FAILED, State.CANCELLED, State.INFEASIBLE)
@@ -43,8 +42,8 @@ def status(
     else:
         rows = ([job.id, *(getattr(job, field) for field in _FIELDS)] for job in now.jobs)
         print_rows(["job_id", *_FIELDS], rows, form)
-    if wait:
-        exit_if_stopped(lab.status(states=[State.FAILED]))
+    if wait:  # a job may have failed before this command began, and a script must not miss that
+        exit_if_stopped(lab.status({job.id for job in (*awaited, *now.in_state(State.FAILED))}))
 
 
 def _print_jobs(jobs: Sequence[Job]) -> None:

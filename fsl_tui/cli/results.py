@@ -134,7 +134,7 @@ def heatmap(
     shown = matching if everything else sorted(matching, key=lambda grid: grid.ida)[:1]
     print_heatmaps(lab, shown, figure, form, intervals)
     if not matching:
-        others = "; ".join(dict.fromkeys(map(grid_title, grids[:6])))
+        others = "; ".join(f"{grid_title(grid)} (setting {grid.setting_id})" for grid in grids[:6])
         say(f"No heatmap matches. The latest are: {others}." if grids else _NOTHING_YET)
     elif len(matching) > len(shown):
         say(f"There is more: {count(len(matching) - 1, 'other heatmap')}. Use --all or the filters.", "dim")

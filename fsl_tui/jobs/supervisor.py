@@ -67,6 +67,8 @@ class Supervisor:
             for claim in [claim for claim in self._running if not queue.held(session, claim)]:
                 self._running.remove(claim)
                 self._executor.stop(claim)
+                if (job := session.get(Job, claim.job_id)) and job.state == State.CANCELLED:
+                    self._log(job, "cancelled")
             starting = self._claim(session)
             pending = queue.has_pending(session)
         for claim, task in starting:

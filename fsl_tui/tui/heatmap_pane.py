@@ -80,6 +80,10 @@ class HeatmapPane(Pane, can_focus=True):
     def reload(self) -> None:
         self._load(skip_if_busy=True)
 
+    def on_resize(self) -> None:
+        if self.heatmap and self.size.width:
+            self._fill(self.heatmap, Scale.of(self.heatmap))
+
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         available = {
             "demo": not self._grids,
@@ -182,6 +186,9 @@ class HeatmapPane(Pane, can_focus=True):
             elif cell.value:
                 figure = display.with_interval(cell.value, signed=heatmap.figure is not Figure.ACCURACY)
                 words += f"{figure} on {count(cell.value.n, 'episode')}"
+                offset = heatmap.columns[target].offset
+                if offset and heatmap.figure is Figure.DELTA and offset.n < cell.value.n:
+                    words += f", No-PT on {offset.n}"
             else:
                 words += f"{cell.state}. {cell.reason or ''}"
         self.query_one("#cell", Static).update(Text(words))

@@ -3,7 +3,7 @@ import io
 
 import pytest
 
-from fsl_tui import Lab, Study
+from fsl_tui import Study
 from fsl_tui.cli.heatmap_table import heatmap_table
 from fsl_tui.cli.output import console
 from fsl_tui.heatmap import Figure
@@ -11,20 +11,6 @@ from fsl_tui.jobs import execute
 from tests.helpers import TINY, TINY_FLAGS, drain, dump, records, refusal, write_pack
 
 PAIR = ["enqueue", "--target", "a", "--source", "b"]
-
-
-@pytest.fixture
-def inline(monkeypatch):
-    """--wait runs the queue in this process."""
-    wait = Lab.wait
-
-    def waiting(lab, job_ids, watch):
-        job_ids = job_ids or [job.id for job in lab.status().pending]
-        watch(lab.status(job_ids))
-        drain(lab)
-        return wait(lab, job_ids, watch)
-
-    monkeypatch.setattr(Lab, "wait", waiting)
 
 
 @pytest.mark.parametrize(
@@ -117,6 +103,13 @@ def test_failed_work_exits_with_1_and_its_cause_until_it_is_retried(stocked, cli
     assert {job["state"] for job in records(cli("status", "--format", "json"))} == {"done"}
 
 
+def test_waiting_for_work_that_is_cancelled_exits_with_1(stocked, cli, monkeypatch):
+    stocked.enqueue(Study(targets="a", sources="b", **TINY))
+    monkeypatch.setattr("fsl_tui.lab.time.sleep", lambda _: stocked.cancel())
+    assert cli("status", "--wait").exit_code == 1
+    assert cli("status", "--wait").exit_code == 0
+
+
 def test_cancel_says_what_it_did_and_didnt(finished, cli):
     finished.enqueue(Study(targets="b", sources="a", **TINY))
     assert cli("cancel", 1).stderr == "Job 1 is done, so it wasn't cancelled.\n0 jobs cancelled.\n"
@@ -188,4 +181,5 @@ def test_sql_prints_any_value_safely(cli):
     assert records(cli("sql", query, "--format", "json")) == [
         {"x": -1.5, "x:1": 2, "n": None, "b": "00ff", "t": "\x1b[2J"}
     ]
+    assert records(cli("sql", "SELECT 1e999 AS x", "--format", "JSON")) == [{"x": "inf"}]
     assert cli("sql", query).stdout.splitlines()[1].split() == ["-1.5000", "2", "(2", "bytes)", r"\x1b[2J"]

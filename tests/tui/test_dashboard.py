@@ -40,7 +40,9 @@ async def test_the_form_queues_a_study_whose_cell_then_fills_in(stocked):
         await asyncio.to_thread(drain, stocked)
         (run,) = stocked.gains().itertuples()
         assert (run.n_way, run.k_shot, run.pretrain_episodes, run.n_paired) == (3, 2, 4, 9)
-        await shows(pilot, f"b → a: {run.delta_acc:+.1f} ± {run.delta_acc_ci95:.1f} on 9 episodes")
+        await shows(
+            pilot, f"b → a: {run.delta_acc:+.1f} ± {run.delta_acc_ci95:.1f} on 9 episodes, No-PT on 2"
+        )
         await pilot.press("f", "f")
         await shows(pilot, f"b → a: {100 * run.accuracy:.1f}")
 
