@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -27,11 +28,15 @@ def load_model() -> Any:
     """From the folder that FSL_TUI_DINO names, else from the model hub or its cache on this machine."""
     if reason := why_no_dino():
         raise JobError(reason)
+    return _load(os.environ.get(DINO_VARIABLE), is_offline())
+
+
+@lru_cache(maxsize=1)
+def _load(folder: str | None, offline: bool) -> Any:
     from transformers import Dinov2Model
     from transformers.utils import logging
 
     logging.disable_progress_bar()
-    folder = os.environ.get(DINO_VARIABLE)
     if folder and not Path(folder).is_dir():
         raise JobError(
             f"{DINO_VARIABLE} is {folder}, which isn't a folder. Point it at a copy of {DINO_MODEL}."
@@ -39,12 +44,12 @@ def load_model() -> Any:
     try:
         model, report = Dinov2Model.from_pretrained(
             folder or DINO_MODEL,
-            local_files_only=is_offline(),
+            local_files_only=offline,
             use_safetensors=True,
             output_loading_info=True,
         )
     except (OSError, ValueError, RuntimeError) as error:
-        cause = "downloads are switched off" if is_offline() and not folder else str(error).partition("\n")[0]
+        cause = "downloads are switched off" if offline and not folder else str(error).partition("\n")[0]
         raise JobError(
             f"Can't load the weights of DINOv2 ({cause}). Allow the download, or set {DINO_VARIABLE} to a "
             f"folder with a copy of {DINO_MODEL}."

@@ -1,14 +1,15 @@
-"""Optional dependencies, checked without importing them."""
+"""What may be absent: optional dependencies, checked without importing them, and the network."""
 
 import os
 from importlib.util import find_spec
 
 DINO_MODEL = "facebook/dinov2-small"
 DINO_VARIABLE = "FSL_TUI_DINO"
+OFFLINE_VARIABLE = "FSL_TUI_OFFLINE"
 
 
 def is_offline() -> bool:
-    return os.environ.get("FSL_TUI_OFFLINE", "") not in ("", "0")
+    return os.environ.get(OFFLINE_VARIABLE, "").strip().lower() not in ("", "0", "false", "no")
 
 
 def why_no_dino() -> str | None:

@@ -32,3 +32,4 @@ class Outcome(BaseModel):
     seconds: float
     scores: Scores | None = None
     curve: list[CurvePoint] = []
+    descriptors: dict[str, float] = {}

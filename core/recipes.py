@@ -25,10 +25,17 @@ from core.words import count
 
 MOST_DEFAULT_CLUSTERS = 1000
 
-CONTRASTIVE_IMAGES, CONTRASTIVE_VIEWS_EACH = 15, 1
-CONTRASTIVE_VIEWS = Views(crop_scale=(0.5, 1.0), rotation=15)
+CONTRASTIVE_IMAGES, CONTRASTIVE_VIEWS_EACH = 50, 1
+CONTRASTIVE_VIEWS = Views(
+    crop_scale=(0.5, 1.0),
+    rotation=15,
+    jitter_chance=1.0,
+    brightness=0.7,
+    contrast=0.7,
+    saturation=0.5,
+    invert_chance=0.5,
+)
 CONTRASTIVE_DISTANCE_SCALE = 0.1
-CONTRASTIVE_RATE = 1e-3
 
 AUGMENTED_VIEWS = Views()
 AUGMENTED_QUERIES = 1
@@ -41,6 +48,10 @@ class Variant:
     strategy: Strategy
     clusters: int | None = None
     features: ClusterFeatures | None = None
+
+    @classmethod
+    def default(cls, strategy: Strategy) -> "Variant":
+        return cls(strategy, features=ClusterFeatures.PCA if strategy is Strategy.UCKM else None)
 
     def __str__(self) -> str:
         features = " on DINOv2" if self.features is ClusterFeatures.DINO else ""
@@ -101,12 +112,15 @@ def _contrastive(supervised: PretrainSpec, available: int) -> PretrainSpec:
             "queries": CONTRASTIVE_VIEWS_EACH,
             "episodes": max(1, round(supervised.episodes * share)),
             "episodes_per_update": 1,
-            "optimiser": Optimiser(
-                rate=CONTRASTIVE_RATE, halve_every=round(supervised.optimiser.halve_every * share)
-            ),
+            "optimiser": Optimiser(halve_every=round(supervised.optimiser.halve_every * share)),
             "views": CONTRASTIVE_VIEWS,
         }
     )
+
+
+def without_budget(spec: PretrainSpec) -> PretrainSpec:
+    """The same episodes, for a job that looks at some and trains on none."""
+    return spec.model_copy(update={"episodes": 0, "optimiser": Optimiser()})
 
 
 def why_no_pretraining(spec: PretrainSpec, source: Dataset) -> str | None:

@@ -197,7 +197,52 @@ class AdaptSpec(Spec):
     adaptation: Adaptation
 
 
-JobSpec = ClusterSpec | PretrainSpec | EvaluateSpec | AdaptSpec
+class ProfileSpec(Spec):
+    """An encoder and an autoencoder, trained on a target's support set and nothing else."""
+
+    kind: Literal["profile"] = "profile"
+    support: str
+    network: Network
+    adaptation: Adaptation = Adaptation(steps=120)
+    autoencoder_steps: int = 100
+
+
+class ImageSample(Spec):
+    """At most `size` images of a dataset's training side or, for a support set, the `whole` of it."""
+
+    content: str
+    seed: int = 0
+    size: int = 400
+    whole: bool = False
+
+
+class EmbedSpec(Spec):
+    """DINOv2's features of a sample."""
+
+    kind: Literal["embed"] = "embed"
+    images: ImageSample
+
+
+class DescribeSpec(Spec):
+    """Appendix A's descriptors of a source against a support set, but for DINOv2's."""
+
+    kind: Literal["describe"] = "describe"
+    profile: ProfileSpec
+    source: ImageSample
+    same_domain: bool | None = None  # None where either has no domain
+    strategies: tuple[PretrainSpec, ...]  # compactness is measured on their first `episodes` episodes
+    episodes: int = 16
+
+
+class DescribeDinoSpec(Spec):
+    kind: Literal["describe_dino"] = "describe_dino"
+    support: EmbedSpec
+    source: EmbedSpec
+
+
+RunSpec = ClusterSpec | PretrainSpec | EvaluateSpec | AdaptSpec
+SelectionSpec = ProfileSpec | EmbedSpec | DescribeSpec | DescribeDinoSpec
+JobSpec = RunSpec | SelectionSpec
 _JOB_SPEC: TypeAdapter[JobSpec] = TypeAdapter(Annotated[JobSpec, Field(discriminator="kind")])
 
 

@@ -18,6 +18,12 @@ class Batch:
     support: Tensor  # (episodes, way, shot)
     query: Tensor  # (episodes, way, queries)
 
+    @property
+    def labels(self) -> Tensor:
+        """Of the queries, flattened."""
+        _, way, queries = self.query.shape
+        return torch.arange(self.query.numel(), device=self.query.device) // queries % way
+
     @classmethod
     def by_class(cls, images: Tensor, episodes: int, way: int, shot: int) -> "Batch":
         """For images in the order episode, class, then the class's support before its queries."""
@@ -38,11 +44,9 @@ class Trainer:
 
     def update(self, batch: Batch) -> Tensor:
         """Returns (loss, accuracy) on the device, so that no step has to wait for it."""
-        episodes, way, queries = batch.query.shape
         features = self.model.embed(batch.images)
         scores = self.model.scores(pick(features, batch.support), pick(features, batch.query.flatten(1)))
-        scores = scores.flatten(0, 1)
-        labels = torch.arange(episodes * way * queries, device=scores.device) // queries % way
+        scores, labels = scores.flatten(0, 1), batch.labels
         loss = self.model.loss(scores, labels)
         self.optimiser.zero_grad()
         loss.backward()

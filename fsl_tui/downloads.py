@@ -1,7 +1,6 @@
 """Fetch a publisher's file, and make sure that it is that file, whole."""
 
 import hashlib
-import os
 from http.client import HTTPException
 from pathlib import Path
 from urllib.error import HTTPError, URLError
@@ -11,15 +10,11 @@ from core.datasets import limits
 from core.datasets.catalogue import Download
 from core.datasets.importing import Progress
 from core.errors import InputError, JobError
+from core.extras import OFFLINE_VARIABLE, is_offline
 
-OFFLINE_VARIABLE = "FSL_TUI_OFFLINE"
 DOWNLOADING = "Downloading"
 _SILENT_SECONDS = 60
 _BY_HAND = "Try again, or fetch it yourself and use `fsl-tui data add`."
-
-
-def is_offline() -> bool:
-    return os.environ.get(OFFLINE_VARIABLE, "").strip().lower() not in ("", "0", "false", "no")
 
 
 def fetch(download: Download, folder: Path, progress: Progress) -> None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 from sqlmodel import Session
 
 from core.datasets.dataset import Dataset
-from core.errors import InputError
+from core.errors import InputError, JobError
 from core.pool import JOIN, Pool
 from core.spec import DeviceChoice
 from core.study import Study
@@ -22,7 +22,7 @@ from fsl_tui.jobs.costs import Pace, asked_workers, cpu_workers
 from fsl_tui.jobs.launcher import Launcher
 from fsl_tui.jobs.supervisor import supervise
 from fsl_tui.shelf import Shelf
-from storage import console, datasets, queue, reading, runs
+from storage import console, datasets, descriptors, queue, reading, runs
 from storage.console import Rows
 from storage.database import Database
 from storage.files import Files
@@ -92,6 +92,9 @@ class Status:
         return self.pace.together(map(self.pace.left, self.pending))
 
 
+Wait = Callable[[Iterable[int]], Status]  # Lab.wait, or something that shows progress around it
+
+
 class Lab:
     """A workspace: `workspace`, else FSL_TUI_HOME, else the user's data folder. It is made if need be."""
 
@@ -152,17 +155,29 @@ class Lab:
         self.check_device(study.device)
         plan = self.plan(study)
         with self._database.write() as session:
-            pools = set[Pool]().union(*plan.sources_of.values())
-            for dataset in set(plan.sources_of).union(*(pool.members for pool in pools)):
-                if dataset.builtin:
-                    datasets.register(session, dataset)
-            job_ids = queue.add(session, list(plan.graph.jobs.values()), study.device)
+            job_ids = _add(session, plan.graph, study.device)
             setting_ids = runs.add(session, plan.graph.runs, job_ids)
         self.resume()
         grids = dict.fromkeys(
             Grid.of(run, setting_ids[run.setting], run.setting) for run in plan.graph.runs if run.strategy
         )
         return Receipt(plan, sorted(job_ids.values()), list(grids))
+
+    def run(self, graph: planner.Graph, device: DeviceChoice, wait: Wait) -> dict[str, int]:
+        """Put jobs that a user is waiting for at the front. Returns their ids by key once all are done."""
+        with self._database.write() as session:
+            job_ids = _add(session, graph, device)
+            descriptors.add(session, graph.descriptions, job_ids)
+            jobs = queue.by_id(session, job_ids.values())
+            for job in jobs:
+                made = self.files.made_by(job.kind, job.key)
+                if job.state == State.DONE and made and not made.exists():
+                    queue.redo(job)
+            queue.to_front(session, jobs)
+        if any(job.state != State.DONE for job in jobs):
+            for job in wait(job_ids.values()).in_state(*STOPPED):
+                raise JobError(f"Job {job.id} ({job.label}) is {job.state}. {job.error or ''}".strip())
+        return job_ids
 
     # The queue
 
@@ -239,6 +254,10 @@ class Lab:
             episodes = reading.accuracies(session, (item.run.job_id for item in states if item.score))
         return heatmap.build(grid, figure, states, episodes)
 
+    def descriptors(self, job_ids: Iterable[int]) -> dict[int, dict[str, float]]:
+        with self._database.read() as session:
+            return descriptors.read(session, job_ids)
+
     def query(
         self, sql: str, parameters: Sequence[Any] = (), cancelled: Callable[[], bool] = lambda: False
     ) -> AbstractContextManager[Rows]:
@@ -256,6 +275,13 @@ class Lab:
 
     def gains(self) -> "pd.DataFrame":
         return self.sql("SELECT * FROM gains ORDER BY run_id")
+
+
+def _add(session: Session, graph: planner.Graph, device: DeviceChoice) -> dict[str, int]:
+    for dataset in graph.datasets:
+        if dataset.builtin:
+            datasets.register(session, dataset)
+    return queue.add(session, list(graph.jobs.values()), device)
 
 
 def _jobs(session: Session, job_ids: Collection[int]) -> list[Job]:

@@ -30,6 +30,10 @@ class Files:
         return self.root / "datasets"
 
     @property
+    def calibrations(self) -> Path:
+        return self.root / "calibrations"
+
+    @property
     def supervisor_lock(self) -> Path:
         return self.root / "supervisor.lock"
 
@@ -43,8 +47,15 @@ class Files:
     def checkpoint(self, key: str) -> Path:
         return self.root / "checkpoints" / f"{key}.safetensors"
 
-    def clusters(self, key: str) -> Path:
-        return self.root / "clusters" / f"{key}.npy"
+    def array(self, key: str) -> Path:
+        """Clusters or features."""
+        return self.root / "arrays" / f"{key}.npy"
+
+    def made_by(self, kind: str, key: str) -> Path | None:
+        """The file that a job of this kind leaves, if it leaves one."""
+        if kind in ("pretrain", "profile"):
+            return self.checkpoint(key)
+        return self.array(key) if kind in ("cluster", "embed") else None
 
     def progress(self, key: str) -> Path:
         return self.root / "progress" / f"{key}.pt"

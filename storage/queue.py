@@ -93,6 +93,13 @@ def add(session: Session, jobs: Sequence[NewJob], device: str) -> dict[str, int]
     return ids
 
 
+def to_front(session: Session, jobs: Iterable[Job]) -> None:
+    first = session.exec(select(func.min(Job.position))).one() or 0
+    for job in jobs:
+        if job.state == State.QUEUED:
+            job.position = first - 1
+
+
 def runnable(session: Session, devices: Collection[str] | None = None) -> Job | None:
     """The first queued job that waits for nothing and asks for one of `devices` (default: any)."""
     needed = aliased(Job)

@@ -11,7 +11,7 @@ from sqlmodel import Session, col, select
 from core.outcomes import Outcome, Scores
 from core.spec import ALGORITHM_VERSION, Arch, ClusterFeatures, Recipe, Regime, Setting, Spec, Strategy
 from core.stats import mean_interval
-from storage import comparisons
+from storage import comparisons, descriptors
 from storage.tables import CurveRow, Detail, Run, Score, SettingRow
 
 
@@ -54,6 +54,7 @@ def store_outcome(session: Session, job_id: int, outcome: Outcome) -> None:
         session.connection().execute(delete(CurveRow).where(col(CurveRow.job_id) == job_id))
         points = [point.model_dump() | {"job_id": job_id} for point in outcome.curve]
         session.connection().execute(insert(CurveRow), points)
+    descriptors.store(session, job_id, outcome.descriptors)
     if outcome.scores:
         _store_scores(session, job_id, outcome.scores)
         comparisons.refresh(session, col(Run.job_id) == job_id)

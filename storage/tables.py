@@ -187,3 +187,26 @@ class Comparison(SQLModel, table=True):
     ida_gain_ci95: float | None
     optimistic_bias: float | None
     optimistic_bias_ci95: float | None
+
+
+class Description(SQLModel, table=True):
+    """The pair that a job's descriptors speak of."""
+
+    __tablename__ = "descriptions"
+
+    job_id: int = Field(foreign_key="jobs.id", primary_key=True)
+    target: str = Field(primary_key=True)
+    source: str = Field(primary_key=True)
+    target_hash: str
+    source_hash: str
+    target_images: int
+    seed: int
+    draw: int
+
+
+class DescriptorValue(SQLModel, table=True):
+    __tablename__ = "descriptor_values"
+
+    job_id: int = Field(foreign_key="jobs.id", primary_key=True)
+    name: str = Field(primary_key=True)
+    value: float

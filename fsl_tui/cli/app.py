@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from core.errors import InputError
-from fsl_tui.cli import data, queue, results, study
+from fsl_tui.cli import advice, data, queue, results, study
 from fsl_tui.cli.common import Workspace, command, failures_as_messages, has_terminal
 from fsl_tui.lab import Lab
 
@@ -48,6 +48,8 @@ for function in (
     results.results,
     results.heatmap,
     results.sql,
+    advice.recommend,
+    advice.calibrate,
 ):
     app.command()(command(function))
 app.add_typer(data.app, name="data")

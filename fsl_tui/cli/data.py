@@ -1,6 +1,7 @@
 """The `data` commands."""
 
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -11,16 +12,19 @@ from typer import Argument, Option
 
 from core.datasets import catalogue
 from core.datasets.items import Layout
-from core.spec import DEFAULT_IMAGE_SIZE
+from core.errors import InputError
+from core.spec import DEFAULT_IMAGE_SIZE, ClusterFeatures, Strategy
+from core.study import Study
 from core.words import count
 from fsl_tui.cli.common import command
 from fsl_tui.cli.fetching import importing
 from fsl_tui.cli.output import Format, FormatOption, console, print_rows, say
+from fsl_tui.cli.waiting import follow
 from fsl_tui.display import printable
 from fsl_tui.lab import Lab
 from fsl_tui.shelf import Added, public_entry
 from fsl_tui.summary import Fact, facts, headline
-from fsl_tui.thumbnails import Thumbnails, class_strips
+from fsl_tui.thumbnails import Strip, Thumbnails, class_strips
 
 app = typer.Typer(help="List, show, download, add and remove datasets.", no_args_is_help=True)
 
@@ -60,6 +64,13 @@ def show(
     lab: Lab,
     name: Name,
     classes: Annotated[int, Option(metavar="N", min=0, max=100, help="Rows of thumbnails.")] = 3,
+    strategy: Annotated[
+        Strategy | None, Option(case_sensitive=False, help="Show the classes that it would pre-train on.")
+    ] = None,
+    clusters: Annotated[int | None, Option(metavar="K", help="As for enqueue.")] = None,
+    cluster_features: Annotated[
+        ClusterFeatures, Option(case_sensitive=False, help="As for enqueue.")
+    ] = ClusterFeatures.PCA,
     left_out: Annotated[
         bool, Option("--left-out", help="List every image that was left out, and why, instead.")
     ] = False,
@@ -68,15 +79,33 @@ def show(
     """Describe a dataset, with thumbnails. As CSV or JSON, list its classes."""
     dataset = lab.data.get(lab.data.resolve(name, say))
     info, report = dataset.info, lab.data.report(dataset)
-    if left_out:
+    study = Study(
+        all_targets=True,
+        all_sources=True,
+        strategies=strategy or Strategy.SUPERVISED,
+        clusters=() if clusters is None else clusters,
+        cluster_features=cluster_features,
+    )
+    if strategy and (left_out or form is not Format.TABLE):
+        raise InputError("--strategy shows thumbnails, so it can't go with --left-out or --format.")
+    if strategy:
+        from fsl_tui import pseudoclasses  # torch
+
+        strips = pseudoclasses.strips(lab, dataset, study, classes, partial(follow, lab))
+        console().print(Text(f"{dataset.name}, as {study.variants()[0]} pre-training sees it.", "bold"))
+        _print_thumbnails(strips)
+    elif left_out:
         print_rows(["image", "reason", "detail"], report.left_out if report else (), form)
     elif form is not Format.TABLE:
         print_rows(["class", "images"], zip(info.class_names, info.class_sizes, strict=True), form)
     else:
         _print_facts(f"{dataset.name}: {headline(info)}.", facts(dataset, report, lab.data.overlaps(dataset)))
-        out = console()
-        strips = class_strips(lab.data.images(dataset), classes)
-        out.print(Thumbnails(strips), width=None if out.is_terminal else _PIPED_WIDTH)
+        _print_thumbnails(class_strips(lab.data.images(dataset), classes))
+
+
+def _print_thumbnails(strips: list[Strip]) -> None:
+    out = console()
+    out.print(Thumbnails(strips), width=None if out.is_terminal else _PIPED_WIDTH)
 
 
 @app.command()

@@ -12,11 +12,12 @@ from rich.progress import Progress as Bars
 from core.datasets.catalogue import Entry, find_entry
 from core.datasets.importing import Progress
 from core.errors import InputError
+from core.extras import OFFLINE_VARIABLE, is_offline
 from core.spec import DEFAULT_IMAGE_SIZE
 from core.study import Study
 from fsl_tui.cli.common import INTERRUPTED, has_terminal
 from fsl_tui.cli.output import console, say
-from fsl_tui.downloads import DOWNLOADING, OFFLINE_VARIABLE, is_offline
+from fsl_tui.downloads import DOWNLOADING
 from fsl_tui.lab import Lab
 from fsl_tui.summary import headline
 

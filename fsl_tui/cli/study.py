@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from core.spec import DEFAULT_IMAGE_SIZE, Arch, DeviceChoice, Recipe, Strategy
+from core.spec import DEFAULT_IMAGE_SIZE, Arch, ClusterFeatures, DeviceChoice, Recipe, Strategy
 from core.study import Preset, Study
 from core.words import count
 from fsl_tui.cli.common import has_terminal
@@ -26,7 +26,9 @@ _PRESETS = "Default: the preset's."
 def enqueue(
     lab: Lab,
     target: Annotated[list[str] | None, Option(metavar="NAME", help="A dataset to test on.")] = None,
-    source: Annotated[list[str] | None, Option(metavar="NAME", help="A dataset to pre-train on.")] = None,
+    source: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A dataset to pre-train on, or a pool: a+b+c.")
+    ] = None,
     all_targets: Annotated[bool, Option("--all-targets", help="Test on every ready dataset.")] = False,
     all_sources: Annotated[bool, Option("--all-sources", help="Pre-train on every ready dataset.")] = False,
     arch: Annotated[list[Arch] | None, Option(case_sensitive=False, help="Default: proto.")] = None,
@@ -35,6 +37,13 @@ def enqueue(
     strategy: Annotated[
         list[Strategy] | None, Option(case_sensitive=False, help="Default: supervised.")
     ] = None,
+    clusters: Annotated[
+        list[int] | None,
+        Option(metavar="K", help="UCKM's clusters. Default: up to 1,000, by the source's size."),
+    ] = None,
+    cluster_features: Annotated[
+        ClusterFeatures, Option(case_sensitive=False, help="What UCKM clusters: PCA of pixels, or DINOv2.")
+    ] = ClusterFeatures.PCA,
     ida: Annotated[bool, Option(help="Also adapt each model to each support set.")] = False,
     ida_recipe: Annotated[Recipe, Option(case_sensitive=False, help="How --ida adapts.")] = Recipe.PAPER,
     preset: Annotated[Preset, Option(case_sensitive=False, help="The budgets.")] = Preset.QUICK,
@@ -65,15 +74,17 @@ def enqueue(
 ) -> None:
     """Queue a study, which runs in the background.
 
-    --target, --source, --arch, --way, --shot and --strategy may repeat, and every combination is run.
+    --target, --source, --arch, --way, --shot, --strategy and --clusters may repeat, and every combination
+    is run.
     The Untrained and No-PT baselines are added, and whatever is cached is reused.
     """
-    axes = {"archs": arch, "ways": way, "shots": shot, "strategies": strategy}
+    axes = {"archs": arch, "ways": way, "shots": shot, "strategies": strategy, "clusters": clusters}
     study = Study(
         targets=target or (),
         sources=source or (),
         all_targets=all_targets,
         all_sources=all_sources,
+        cluster_features=cluster_features,
         ida=ida,
         ida_recipe=ida_recipe,
         preset=preset,
@@ -113,6 +124,7 @@ def demo(
     receipt = _submit(lab, DEMO)
     if no_ui or not has_terminal():
         _finish(lab, receipt, Format.TABLE)
+        say("Negative gains are real: No-PT trains on each support set, and is hard to beat without IDA.")
         say("The demo's budget is small, so its figures are rough. `fsl-tui` opens the dashboard.")
     else:
         open_dashboard(lab)

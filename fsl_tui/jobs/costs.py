@@ -19,23 +19,34 @@ from core.spec import (
     EvaluateSpec,
     Network,
     PretrainSpec,
+    ProfileSpec,
     Strategy,
 )
 from storage.tables import Job, State
 
 WORKERS_VARIABLE = "FSL_TUI_WORKERS"
 _MOST_WORKERS_UNASKED = 8  # each holds its own copy of torch
-_START_UP_SECONDS = 4.0
+_START_UP_SECONDS = 6.0
+_PRIOR = 15.0  # seconds
 
 # Seconds at 40 x 40 on the reference core: one of an AMD EPYC (Zen 5), in bf16.
 _TRAIN_IMAGE, _TRAIN_PAIR, _UPDATE = 6.2e-4, 1.2e-4, 1.5e-3
 _EMBED_IMAGE, _COMPARE_PAIR, _JOB = 1.8e-4, 2.0e-5, 0.05
 _PCA_IMAGE, _DINO_IMAGE, _CLUSTER_PAIR = 1e-4, 1.5e-2, 5e-7
+DESCRIBING = 0.6
 
 
 def clustering(spec: ClusterSpec, source: DatasetInfo) -> float:
     features = _DINO_IMAGE if spec.features is ClusterFeatures.DINO else _PCA_IMAGE
     return 1 + count_training_images(source, spec.seed) * (features + spec.clusters * _CLUSTER_PAIR)
+
+
+def profiling(spec: ProfileSpec, images: int) -> float:
+    return spec.adaptation.steps * _update(spec.network, images, images) + spec.autoencoder_steps * 0.02
+
+
+def embedding(images: int) -> float:
+    return _JOB + images * _DINO_IMAGE
 
 
 def pretraining(spec: PretrainSpec) -> float:
@@ -99,8 +110,8 @@ class Pace:
         latest = session.exec(query.order_by(col(Job.finished_at).desc()).limit(100)).all()
         on_cpu = not latest or latest[0][3] == "cpu"
         alike = [row for row in latest if (row[3] == "cpu") == on_cpu]
-        # A second at the modelled pace keeps a few tiny jobs, mostly warm-up, from deciding the ratio.
-        work, seconds = defaultdict[str, float](lambda: 1.0), defaultdict[str, float](lambda: 1.0)
+        # Some work at the modelled pace keeps a few tiny jobs, mostly warm-up, from deciding the ratio.
+        work, seconds = defaultdict[str, float](lambda: _PRIOR), defaultdict[str, float](lambda: _PRIOR)
         for kind, modelled, taken, _ in alike:
             work[kind] += modelled
             seconds[kind] += taken or 0.0
@@ -108,7 +119,7 @@ class Pace:
             by_kind={kind: seconds[kind] / work[kind] for kind in work},
             overall=sum(seconds.values()) / sum(work.values()) if alike else 1.0,
             workers=cpu_workers() if on_cpu else len({row[3] for row in alike}),
-            measured=bool(alike),
+            measured=sum(row[1] for row in alike) > _PRIOR,
         )
 
     def seconds(self, kind: str, work: float) -> float:

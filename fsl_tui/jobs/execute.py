@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors.torch import save_file
 
 from core.adapt import evaluate_adapted
 from core.device import Compute
@@ -18,7 +17,7 @@ from core.episodes import target_episodes
 from core.evaluate import evaluate
 from core.methods import build
 from core.monitor import Monitor, State
-from core.outcomes import CurvePoint, Environment, Outcome, Scores
+from core.outcomes import Environment, Outcome, Scores
 from core.pretrain import pretrain
 from core.pseudolabels import cluster_labels
 from core.spec import AdaptSpec, ClusterSpec, EvaluateSpec, JobSpec, PretrainSpec
@@ -79,28 +78,22 @@ def execute(spec: JobSpec, files: Files, device: str, emit: Callable[[Event], No
     compute = Compute.on(device)
     monitor = JobMonitor(files.progress(spec.key), emit)
     monitor.log(f"{compute.hardware}, {compute.precision}")
-    curve, scores = [], None
+    outcome = Outcome(environment=_environment(compute), seconds=0)
     if isinstance(spec, ClusterSpec):
-        _cluster(spec, files, compute, monitor)
+        labels = cluster_labels(inputs.dataset(files, spec.source), spec, compute, monitor)
+        inputs.save_array(files, spec.key, labels)
     elif isinstance(spec, PretrainSpec):
-        curve = _pretrain(spec, files, compute, monitor)
+        model = build(spec.network, compute.device)
+        outcome.curve = pretrain(model, spec, inputs.sources(files, spec, compute), compute, monitor)
+        inputs.save_weights(files, spec.key, model)
+    elif isinstance(spec, EvaluateSpec | AdaptSpec):
+        outcome.scores = _score(spec, files, compute, monitor)
     else:
-        scores = _score(spec, files, compute, monitor)
-    return Outcome(environment=_environment(compute), seconds=monitor.seconds, curve=curve, scores=scores)
+        from fsl_tui.jobs import describe  # scikit-learn, which a study's workers needn't load
 
-
-def _cluster(spec: ClusterSpec, files: Files, compute: Compute, monitor: Monitor) -> None:
-    labels = cluster_labels(inputs.dataset(files, spec.source), spec, compute, monitor)
-    with atomic(files.clusters(spec.key)) as partial:
-        np.save(partial, labels)
-
-
-def _pretrain(spec: PretrainSpec, files: Files, compute: Compute, monitor: Monitor) -> list[CurvePoint]:
-    model = build(spec.network, compute.device)
-    curve = pretrain(model, spec, inputs.sources(files, spec, compute), compute, monitor)
-    with atomic(files.checkpoint(spec.key)) as partial:
-        save_file({name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}, partial)
-    return curve
+        outcome.descriptors = describe.run(spec, files, compute, monitor)
+    outcome.seconds = monitor.seconds
+    return outcome
 
 
 def _score(spec: EvaluateSpec | AdaptSpec, files: Files, compute: Compute, monitor: Monitor) -> Scores:

@@ -1,12 +1,14 @@
-"""Load what a job needs from the workspace's files: images, clusters and weights."""
+"""The files that jobs read and write: images, weights and arrays."""
 
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
+from torch import nn
 
 from core.datasets.dataset import ImageSet
 from core.device import Compute
@@ -14,9 +16,9 @@ from core.errors import JobError
 from core.images import DeviceImages
 from core.methods import build
 from core.methods.base import Method
-from core.spec import ClusterSpec, Network, PretrainSpec
+from core.spec import Network, PretrainSpec
 from core.strategies import Source
-from storage.files import Files
+from storage.files import Files, atomic
 
 
 class LostFile(JobError):
@@ -42,15 +44,32 @@ def images(files: Files, content: str, size: int, compute: Compute) -> DeviceIma
     return DeviceImages.load(dataset(files, content), size, compute.device)
 
 
-def clusters(files: Files, spec: ClusterSpec) -> NDArray[np.int32]:
+def save_array(files: Files, key: str, values: NDArray[Any]) -> None:
+    with atomic(files.array(key)) as partial:
+        np.save(partial, values)
+
+
+def array(files: Files, key: str) -> NDArray[Any]:
     try:
-        return np.asarray(np.load(files.clusters(spec.key)), dtype=np.int32)
+        return np.asarray(np.load(files.array(key)))
     except (FileNotFoundError, ValueError, EOFError):
-        raise LostFile(spec.key, files.clusters(spec.key)) from None
+        raise LostFile(key, files.array(key)) from None
+
+
+def save_weights(files: Files, key: str, module: nn.Module) -> None:
+    with atomic(files.checkpoint(key)) as partial:
+        save_file({name: tensor.cpu().contiguous() for name, tensor in module.state_dict().items()}, partial)
+
+
+def load_weights(files: Files, key: str, module: nn.Module) -> None:
+    try:
+        module.load_state_dict(load_file(files.checkpoint(key)))
+    except (FileNotFoundError, SafetensorError, RuntimeError):
+        raise LostFile(key, files.checkpoint(key)) from None
 
 
 def sources(files: Files, spec: PretrainSpec, compute: Compute) -> list[Source]:
-    found = {clustering.source: clusters(files, clustering) for clustering in spec.clusterings or ()}
+    found = {clustering.source: array(files, clustering.key) for clustering in spec.clusterings or ()}
     size = spec.network.image_size
     return [Source(images(files, content, size, compute), found.get(content)) for content in spec.sources]
 
@@ -59,8 +78,5 @@ def model(files: Files, network: Network, pretrain: PretrainSpec | None, compute
     """With the weights that `pretrain` made, or else with its initial ones."""
     built = build(network, compute.device)
     if pretrain:
-        try:
-            built.load_state_dict(load_file(files.checkpoint(pretrain.key)))
-        except (FileNotFoundError, SafetensorError, RuntimeError):
-            raise LostFile(pretrain.key, files.checkpoint(pretrain.key)) from None
+        load_weights(files, pretrain.key, built)
     return built

@@ -21,10 +21,12 @@ from core.spec import (
     Recipe,
     Regime,
     Setting,
+    Strategy,
     TargetEpisodes,
 )
 from core.study import Study
 from fsl_tui.jobs import costs
+from storage.descriptors import NewDescription
 from storage.queue import NewJob
 from storage.runs import NewRun
 
@@ -39,6 +41,8 @@ class Graph:
 
     jobs: dict[str, NewJob] = field(default_factory=dict)
     runs: list[NewRun] = field(default_factory=list)
+    descriptions: list[NewDescription] = field(default_factory=list)
+    datasets: set[Dataset] = field(default_factory=set)  # those that the jobs read
 
     def add_job(self, spec: JobSpec, label: str, work: float, needs: tuple[str, ...] = ()) -> str:
         key = spec.key
@@ -52,10 +56,17 @@ class Graph:
         self.jobs.setdefault(key, NewJob(key, spec.kind, label, spec.to_json(), 0.0, infeasible=reason))
         return key
 
-    def add_pretraining(self, spec: PretrainSpec, pool: Pool, label: str) -> str:
+    def add_pretraining(self, spec: PretrainSpec, pool: Pool, variant: Variant | None = None) -> str:
         """With the clusterings that it needs."""
+        way = "" if spec.strategy is Strategy.CONTRASTIVE else f" {spec.way}-way"  # its steps have their own
+        task = f"{spec.network.arch}{way} {spec.shot}-shot, seed {spec.seed}"
+        label = f"{variant or spec.strategy} on {shown(pool)}, {task}"
+        return self.add_job(spec, label, costs.pretraining(spec), self.add_clusterings(spec, pool))
+
+    def add_clusterings(self, spec: PretrainSpec, pool: Pool) -> tuple[str, ...]:
+        self.datasets.update(pool.members)
         members = {member.info.content: member for member in pool.members}
-        needs = {
+        keys = (
             self.add_job(
                 clustering,
                 f"{shown(members[clustering.source])} into {clustering.clusters:,} clusters of "
@@ -63,8 +74,8 @@ class Graph:
                 costs.clustering(clustering, members[clustering.source].info),
             )
             for clustering in spec.clusterings or ()
-        }
-        return self.add_job(spec, label, costs.pretraining(spec), tuple(sorted(needs)))
+        )
+        return tuple(dict.fromkeys(keys))
 
 
 def expand(study: Study, sources_of: Mapping[Dataset, Sequence[Pool]], overlap: Overlap) -> Graph:
@@ -76,7 +87,7 @@ def expand(study: Study, sources_of: Mapping[Dataset, Sequence[Pool]], overlap: 
     if runs > MAX_RUNS:
         raise InputError(f"The study has {runs:,} runs, and the limit is {MAX_RUNS:,}. Queue it in parts.")
 
-    graph = Graph()
+    graph = Graph(datasets=set(sources_of))
     obstacles = []
     for seed, setting, arch in grids:
         for target, sources in sources_of.items():
@@ -127,7 +138,7 @@ class _Column:
         pretrain = recipes.pretraining(self.setting, self.network, variant, pool)
         obstacle = self.obstacle or self._why_not_from(pool, overlap) or why_no_pretraining(pretrain, pool)
         if obstacle is None:
-            self.graph.add_pretraining(pretrain, pool, f"{variant} on {shown(pool)}, {self.task}")
+            self.graph.add_pretraining(pretrain, pool, variant)
         for recipe in adaptations:
             adapted = f" with IDA{_named(recipe)}" if recipe else ""
             self._add_run(

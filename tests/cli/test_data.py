@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -91,3 +93,23 @@ def test_adding_the_same_pack_again_changes_nothing(stocked, cli, tmp_path):
 def test_the_real_packs_keep_their_published_splits(lab, shared, pack, classes, test):
     info = lab.data.add(shared / f"data/packs/{pack}.npz", pack).dataset.info
     assert (len(info.class_names), len(info.test_classes)) == (classes, test)
+
+
+@pytest.mark.parametrize(
+    ("strategy", "captions"),
+    [
+        ("uiaug", ["query: original", *["support: a view"] * 3]),
+        ("contrastive", ["query: a view", "support: original"]),
+        ("uckm", ["query", *["support"] * 3]),
+    ],
+)
+def test_show_draws_a_strategys_pseudo_classes(cli, inline, strategy, captions):
+    result = cli("data", "show", "digits", "--strategy", strategy, "--classes", 7)
+    lines = [line.strip() for line in result.stdout.splitlines()]
+    assert result.exit_code == 0 and len([line for line in lines if re.fullmatch(r"\w+ \d", line)]) == 7
+    assert re.split(r"\s\s+", lines[-1]) == captions
+
+
+def test_show_refuses_a_strategy_that_the_dataset_cant_serve(cli):
+    assert "Use --clusters" in refusal(cli("data", "show", "digits", "--strategy", "uckm", "--clusters", 900))
+    assert "Add --strategy uckm" in refusal(cli("data", "show", "digits", "--clusters", 9))

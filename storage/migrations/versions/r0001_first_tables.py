@@ -34,6 +34,10 @@ VIEWS = {
     "training_curves": """
         SELECT r.id AS run_id, p.job_id, p.episode, p.loss, p.accuracy FROM curve_points p
         LEFT JOIN needs n ON n.needed_id = p.job_id LEFT JOIN runs r ON r.job_id = n.job_id""",
+    "descriptors": """
+        SELECT d.target, d.source, v.name, v.value, d.target_images, d.seed, d.draw,
+            d.target_hash, d.source_hash, d.job_id
+        FROM descriptions d JOIN descriptor_values v ON v.job_id = d.job_id""",
     "job_status": """
         SELECT id AS job_id, kind, state, error, label, progress, attempt, device, seconds, spec FROM jobs""",
 }
@@ -134,6 +138,19 @@ def upgrade() -> None:
         *_optional(sa.Float, "delta_acc delta_acc_untrained no_pt_offset ida_gain optimistic_bias"),
         *_optional(sa.Float, "delta_acc_ci95 delta_acc_untrained_ci95 no_pt_offset_ci95"),
         *_optional(sa.Float, "ida_gain_ci95 optimistic_bias_ci95"),
+    )
+    op.create_table(
+        "descriptions",
+        _refers("job_id", "jobs"),
+        *(sa.Column(name, sa.String, primary_key=True) for name in ("target", "source")),
+        *_required(sa.String, "target_hash source_hash"),
+        *_required(sa.Integer, "target_images seed draw"),
+    )
+    op.create_table(
+        "descriptor_values",
+        _refers("job_id", "jobs"),
+        sa.Column("name", sa.String, primary_key=True),
+        *_required(sa.Float, "value"),
     )
     for name, query in VIEWS.items():
         op.execute(f"CREATE VIEW {name} AS {query}")

@@ -1,0 +1,99 @@
+"""Try changes to our own recipes on training-side classes of four datasets, never on test classes.
+
+    python benchmarks/tuning.py contrastive '{}' '{"way": 15}' '{"views": {"invert_chance": 0}}'
+    python benchmarks/tuning.py augmented '{}' '{"queries": 1}'
+
+Each argument changes fields of the shipped specification, and gives a line of accuracies. The workspace
+must hold the four datasets. `contrastive` scores each as the source of the other three, at an equal number
+of images seen. `augmented` adapts the next dataset's supervised weights, which must be cached.
+"""
+
+import json
+import sys
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from core import recipes
+from core.adapt import evaluate_adapted
+from core.datasets.splits import class_split
+from core.device import Compute
+from core.episodes import ClassPool, Episodes
+from core.evaluate import evaluate
+from core.images import DeviceImages
+from core.methods import build
+from core.monitor import Monitor
+from core.pool import Pool
+from core.pretrain import pretrain
+from core.spec import Arch, Network, PretrainSpec, Recipe, Spec, Strategy
+from core.strategies import Source
+from core.streams import Stream
+from fsl_tui import Lab, Study
+from fsl_tui.jobs import inputs
+
+DATASETS = ("omniglot", "cifar_fs", "egyptian", "organamnist")
+FROZEN_EPISODES, ADAPTED_EPISODES = 400, 8
+(SETTING,) = Study(all_targets=True, all_sources=True).settings()
+NETWORK = Network(arch=Arch.PROTO, seed=0)
+COMPUTE = Compute.on("cpu")
+
+S = TypeVar("S", bound=Spec)
+
+
+def changed(spec: S, changes: dict[str, Any]) -> S:
+    nested = {k: changed(getattr(spec, k), v) if isinstance(v, dict) else v for k, v in changes.items()}
+    return spec.model_copy(update=nested)
+
+
+def images(lab: Lab, name: str) -> DeviceImages:
+    return DeviceImages.load(lab.data.images(lab.data.get(name)), SETTING.image_size, COMPUTE.device)
+
+
+def tuning_episodes(target: DeviceImages, count: int) -> Episodes:
+    """From at most about a hundred classes of the training side."""
+    classes = class_split(target.data.info, 0).train
+    pool = ClassPool(target.data.labels, classes[:: -(-len(classes) // 100)], 6)
+    return pool.draw(Stream.named("tuning"), range(count), 5, 5, 15)
+
+
+def pretraining(lab: Lab, strategy: Strategy, source: str) -> PretrainSpec:
+    return recipes.pretraining(SETTING, NETWORK, recipes.Variant(strategy), Pool((lab.data.get(source),)))
+
+
+def contrastive(lab: Lab, changes: dict[str, Any]) -> dict[str, list[float]]:
+    found: dict[str, list[float]] = {name: [] for name in DATASETS}
+    for source in DATASETS:
+        shipped = pretraining(lab, Strategy.CONTRASTIVE, source)
+        spec = changed(shipped, changes)
+        seen = shipped.episodes * shipped.way * (1 + shipped.queries)
+        spec = changed(spec, {"episodes": seen // (spec.way * (1 + spec.queries))})
+        model = build(spec.network, COMPUTE.device)
+        pretrain(model, spec, [Source(images(lab, source))], COMPUTE, Monitor())
+        for name in set(DATASETS) - {source}:
+            target = images(lab, name)
+            episodes = tuning_episodes(target, FROZEN_EPISODES)
+            found[name] += evaluate(model, target, episodes, COMPUTE, Monitor()).stages[-1]
+    return found
+
+
+def augmented(lab: Lab, changes: dict[str, Any]) -> dict[str, list[float]]:
+    spec, found = changed(recipes.adaptation(SETTING, Recipe.AUGMENTED), changes), {}
+    for name, source in zip(DATASETS, DATASETS[1:] + DATASETS[:1], strict=True):
+        model = inputs.model(lab.files, NETWORK, pretraining(lab, Strategy.SUPERVISED, source), COMPUTE)
+        target = images(lab, name)
+        episodes = tuning_episodes(target, ADAPTED_EPISODES)
+        found[name] = evaluate_adapted(model, target, episodes, spec, Stream(0), COMPUTE, Monitor()).stages[
+            -1
+        ]
+    return found
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    trial = {"contrastive": contrastive, "augmented": augmented}[sys.argv[1]]
+    with Lab() as opened:
+        print("mean", *DATASETS, "changes", sep="\t")
+        for argument in sys.argv[2:]:
+            means = [100 * np.mean(values) for values in trial(opened, json.loads(argument)).values()]
+            print(*(f"{mean:.1f}" for mean in (np.mean(means), *means)), argument, sep="\t", flush=True)

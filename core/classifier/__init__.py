@@ -1,0 +1,1 @@
+"""From a few labelled images to a classifier: features of several kinds under one linear head."""

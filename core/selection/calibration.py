@@ -1,0 +1,56 @@
+"""A calibration: what was learnt from measured gains about choosing a source. It is a small JSON file."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from pydantic import BaseModel
+
+from core.spec import Arch, Setting, Strategy
+
+FACTOR, PROBE, RANDOM, USUAL = "factor", "probe", "random", "best_on_average"
+
+
+class Term(BaseModel):
+    mean: float
+    deviation: float
+    weight: float
+    loading: float
+
+
+class Factor(BaseModel):
+    terms: dict[str, Term]
+    rotation: str
+    correlations: tuple[float, ...]  # of each factor of that rotation with the gain, the chosen one first
+    dropped: dict[str, str]  # the reason, by descriptor
+
+    def contributions(self, values: Mapping[str, float]) -> dict[str, float]:
+        """They add up to the score."""
+        return {name: t.weight * (values[name] - t.mean) / t.deviation for name, t in self.terms.items()}
+
+    def score(self, values: Mapping[str, float]) -> float:
+        return sum(self.contributions(values).values())
+
+
+class Gaps(BaseModel):
+    """Points lost against the best source: one figure for each target and draw of its support set."""
+
+    in_sample: list[float]
+    held_out: list[float]
+
+
+class Calibration(BaseModel):
+    """It is valid for targets of `target_images` images, with the descriptors that it was fitted on."""
+
+    format: Literal[1] = 1
+    target_images: int
+    dino: bool
+    category: bool
+    arch: Arch
+    setting: Setting
+    strategies: tuple[Strategy, ...]
+    datasets: tuple[str, ...]
+    pairs: int
+    draws: int
+    correlations: dict[str, float]  # Eq. 9, by descriptor
+    factor: Factor
+    gaps: dict[str, Gaps]  # by method

@@ -1,0 +1,89 @@
+"""Compute the descriptors of one source against one target."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from core.adapt import adapt
+from core.datasets.dataset import ImageSet
+from core.datasets.splits import training_images
+from core.device import Compute
+from core.evaluate import embed
+from core.images import DeviceImages
+from core.methods import build
+from core.monitor import Monitor
+from core.selection import reconstruction, statistics
+from core.selection.compactness import compactness
+from core.selection.descriptors import CATEGORY
+from core.selection.overlap import Points, overlap
+from core.selection.support import Support
+from core.spec import DescribeSpec, ImageSample, ProfileSpec
+from core.strategies import TrainingEpisodes
+from core.streams import Indices, Stream
+
+
+class Profile(nn.Module):
+    """The two models that are trained on the target's support set, and then look at each source."""
+
+    def __init__(self, spec: ProfileSpec, device: torch.device) -> None:
+        super().__init__()
+        self.network = build(spec.network, device)
+        self.autoencoder = reconstruction.Autoencoder(spec.network.seed).to(device)
+
+
+def train_profile(spec: ProfileSpec, target: DeviceImages, compute: Compute, monitor: Monitor) -> Profile:
+    profile, support = Profile(spec, compute.device), Support.of(target)
+    stream = Stream.named("profile", spec.network.seed)
+    *_, profile.network = adapt(
+        profile.network, support.by_class(), spec.adaptation, stream, compute, monitor
+    )
+    reconstruction.train(profile.autoencoder, support.images, spec.autoencoder_steps)
+    return profile
+
+
+def sampled(data: ImageSet, sample: ImageSample) -> Indices:
+    """Images of the training side, which is all that pre-training would see."""
+    if sample.whole:
+        return np.arange(len(data.labels))
+    numbers = training_images(data, sample.seed)
+    lots = Stream.named("sample", sample.seed).bits([0], numbers.shape)[0]
+    return np.sort(numbers[np.argsort(lots)[: sample.size]])
+
+
+@torch.no_grad()
+def describe(
+    spec: DescribeSpec,
+    profile: Profile,
+    source: DeviceImages,
+    target: DeviceImages,
+    episodes: Sequence[TrainingEpisodes],
+    compute: Compute,
+) -> dict[str, float]:
+    """Every family but DINOv2's. Compactness is the mean over `episodes`, one a strategy."""
+    numbers = sampled(source.data, spec.source)
+    theirs, ours = source.take(compute.indices(numbers), torch.float32), Support.of(target).images
+    values = statistics.differences(
+        statistics.properties(theirs, source.data.info), statistics.properties(ours, target.data.info)
+    )
+    if spec.same_domain is not None:
+        values[CATEGORY] = float(not spec.same_domain)
+
+    network = profile.network.eval()
+    values |= overlap(
+        _points(embed(network, source, numbers, compute, Monitor())),
+        _points(embed(network, target, np.arange(len(ours)), compute, Monitor())),
+    )
+    each = [compactness(network, found.batches(range(spec.episodes))) for found in episodes]
+    values |= {name: fmean(one[name] for one in each) for name in each[0]}
+    return values | {"reconstruction": profile.autoencoder.error(theirs).item()}
+
+
+def describe_with_dino(source: Points, target: Points) -> dict[str, float]:
+    return {f"dino_{name}": value for name, value in overlap(source, target).items()}
+
+
+def _points(features: Tensor) -> Points:
+    return features.flatten(1).cpu().double().numpy()

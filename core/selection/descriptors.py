@@ -1,0 +1,67 @@
+"""The descriptors by name: each one's family, and what a high and a low value mean in plain words."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Family(StrEnum):
+    STATISTICS = "statistics"
+    OVERLAP = "overlap"
+    DINO_OVERLAP = "dino_overlap"
+    COMPACTNESS = "compactness"
+    RECONSTRUCTION = "reconstruction"
+
+
+@dataclass(frozen=True)
+class Descriptor:
+    family: Family
+    high: str
+    low: str
+
+
+CATEGORY = "domain"
+
+_DIFFERENCES = {
+    "brightness": "brightness",
+    "sharpness": "sharpness",
+    "colourfulness": "colourfulness",
+    "classes": "number of classes",
+    "images": "number of images",
+    "images_per_class": "images a class",
+}
+_OVERLAPS = {
+    "precision": ("its images fall among the target's", "its images fall outside the target's"),
+    "recall": ("the target's images fall among its own", "the target's images fall outside its own"),
+    "density": ("it is dense where the target is", "it is sparse where the target is"),
+    "coverage": ("it covers much of the target", "it covers little of the target"),
+    "authenticity": ("few of its images sit next to a target image", "many of its images sit next to one"),
+    "giqa_qs": ("its images are likely under the target", "its images are unlikely under the target"),
+    "giqa_ds": ("the target's images are likely under it", "the target's images are unlikely under it"),
+}
+
+DESCRIPTORS = {
+    **{
+        name: Descriptor(Family.STATISTICS, f"far from the target in {noun}", f"near the target in {noun}")
+        for name, noun in _DIFFERENCES.items()
+    },
+    CATEGORY: Descriptor(Family.STATISTICS, "another domain than the target", "the target's domain"),
+    **{name: Descriptor(Family.OVERLAP, high, low) for name, (high, low) in _OVERLAPS.items()},
+    **{
+        f"dino_{name}": Descriptor(Family.DINO_OVERLAP, f"to DINOv2, {high}", f"to DINOv2, {low}")
+        for name, (high, low) in _OVERLAPS.items()
+    },
+    "near_far_ratio": Descriptor(
+        Family.COMPACTNESS, "its classes look alike to the target's encoder", "its classes stand apart"
+    ),
+    "min_distance": Descriptor(Family.COMPACTNESS, "its classes are spread wide", "its classes are tight"),
+    "source_accuracy": Descriptor(
+        Family.COMPACTNESS,
+        "the target's encoder tells its classes apart",
+        "its classes are hard for the target's encoder",
+    ),
+    "reconstruction": Descriptor(
+        Family.RECONSTRUCTION,
+        "the target's autoencoder redraws it badly",
+        "the target's autoencoder redraws it well",
+    ),
+}

@@ -1,0 +1,101 @@
+"""Section 3.5.2: one score from many descriptors, by factor analysis."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import numpy as np
+from factor_analyzer import Rotator, calculate_kmo
+from numpy.typing import NDArray
+from scipy.linalg import orthogonal_procrustes
+from sklearn.decomposition import FactorAnalysis
+
+from core.errors import InputError
+from core.selection.calibration import Factor, Term
+
+Matrix = NDArray[np.float64]
+
+KMO_CUT = 0.5
+ROTATIONS = ("varimax", "quartimax", "promax", "oblimin")
+
+
+def varies(values: Matrix) -> NDArray[np.bool_]:
+    """For each column."""
+    return np.asarray(np.ptp(values, axis=0) > 1e-9 * np.abs(values).max(0))
+
+
+def correlations(values: Matrix, gains: Matrix) -> Matrix:
+    """Eq. 9 for each column of (pairs, columns). What doesn't vary correlates with nothing."""
+    centred, gains = values - values.mean(0), gains - gains.mean()
+    spread = np.linalg.norm(centred, axis=0) * np.linalg.norm(gains)
+    return np.asarray(
+        np.divide(gains @ centred, spread, np.zeros(len(spread)), where=varies(values) & (spread > 0))
+    )
+
+
+def fit_factor(names: Sequence[str], values: Matrix, gains: Matrix) -> Factor:
+    """values: (pairs, descriptors), with more pairs than descriptors; gains: (pairs,)."""
+    kept, dropped = _adequate(names, values)
+    mean, deviation = values[:, kept].mean(0), values[:, kept].std(0)
+    standard = (values[:, kept] - mean) / deviation
+    # Kaiser's rule: a factor must explain as much as one descriptor does.
+    count = max(1, int((np.linalg.eigvalsh(np.corrcoef(standard.T)) >= 1).sum()))
+    analysis = FactorAnalysis(count, svd_method="lapack", tol=1e-3, max_iter=5000).fit(standard)
+    loadings = analysis.components_.T
+    weights = np.linalg.solve(analysis.get_covariance(), loadings)  # Thurstone's regression scores
+
+    candidates = []
+    for rotation, turn in _rotations(loadings, correlations(standard, gains)):
+        turned = weights @ np.linalg.pinv(turn).T
+        strengths = correlations(standard @ turned, gains)
+        candidates += [
+            (r, rotation, turned[:, f], (loadings @ turn)[:, f], strengths) for f, r in enumerate(strengths)
+        ]
+    # Eq. 10, then the sign that makes a higher score a higher gain.
+    r, rotation, weight, loading, strengths = max(candidates, key=lambda candidate: abs(candidate[0]))
+    sign = -1 if r < 0 else 1
+    terms = {
+        names[column]: Term(
+            mean=mean[n], deviation=deviation[n], weight=sign * weight[n], loading=sign * loading[n]
+        )
+        for n, column in enumerate(kept)
+    }
+    each = tuple(sorted(np.abs(strengths).tolist(), reverse=True))
+    return Factor(terms=terms, rotation=rotation, correlations=each, dropped=dropped)
+
+
+def _adequate(names: Sequence[str], values: Matrix) -> tuple[list[int], dict[str, str]]:
+    """The columns to analyse, and why each of the others is left out."""
+    dropped = {name: "constant" for name, varying in zip(names, varies(values), strict=True) if not varying}
+    independent: list[int] = []
+    standard = (values - values.mean(0)) / np.where(varies(values), values.std(0), 1)
+    for column in np.flatnonzero(varies(values)).tolist():
+        # KMO inverts the correlation matrix, which a column that the others determine would make singular.
+        if np.linalg.matrix_rank(standard[:, [*independent, column]], rtol=1e-6) > len(independent):
+            independent.append(column)
+        else:
+            dropped[names[column]] = "determined by the others"
+    if len(independent) >= 2:
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # of a small determinant
+            adequacy = dict(zip(independent, calculate_kmo(standard[:, independent])[0], strict=True))
+        dropped |= {names[column]: f"KMO {kmo:.2f}" for column, kmo in adequacy.items() if kmo < KMO_CUT}
+    kept = [column for column in independent if names[column] not in dropped]
+    if len(kept) < 2:
+        raise InputError(
+            "Fewer than two descriptors vary and pass the KMO test, so there is no factor to extract. "
+            "Add datasets of other kinds, and queue them as targets and sources."
+        )
+    return kept, dropped
+
+
+def _rotations(loadings: Matrix, aim: Matrix) -> Iterator[tuple[str, Matrix]]:
+    """Each as the matrix that turns `loadings`. `aim` has each descriptor's correlation with the gain."""
+    count = loadings.shape[1]
+    yield "none", np.eye(count)
+    if count > 1:
+        for name in ROTATIONS:
+            with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):  # a factor may have no loading
+                turned = Rotator(method=name).fit_transform(loadings)
+                if np.isfinite(turned).all():
+                    yield name, np.linalg.lstsq(loadings, turned)[0]
+        yield "procrustes", orthogonal_procrustes(loadings, np.outer(aim, np.eye(count)[0]))[0]

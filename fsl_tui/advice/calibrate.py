@@ -1,0 +1,158 @@
+"""Fit source selection on the gains that a workspace has measured."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import fmean
+
+from core.errors import InputError
+from core.selection.calibration import Calibration
+from core.selection.descriptors import CATEGORY, DESCRIPTORS, Family
+from core.selection.validation import Observation, validate, without
+from core.spec import Setting, Strategy
+from core.words import count
+from fsl_tui.advice import calibrations
+from fsl_tui.advice.describing import Describer, Training
+from fsl_tui.advice.probing import Prober
+from fsl_tui.advice.target import Target
+from fsl_tui.advice.wishes import Wishes, flags
+from fsl_tui.dino import use_dino
+from fsl_tui.lab import Lab, Wait
+
+PAPERS_STRATEGIES = (Strategy.SUPERVISED, Strategy.UIAUG, Strategy.UCKM)
+FEWEST_PAIRS = 12  # left after any one dataset is held out: five datasets, each the source of the others
+
+Gains = dict[tuple[str, str], dict[int, float]]  # by (target, source), then by seed
+
+# The gain over Untrained differs from ΔAcc by a constant a target, and lacks that constant's noise.
+_GAINS = """
+    SELECT setting_id, strategy, target, source, seed, delta_acc_untrained FROM gains
+    JOIN datasets t ON t.name = target AND t.content = target_hash
+    JOIN datasets s ON s.name = source AND s.content = source_hash
+    WHERE regime = 'ood_pt' AND NOT ida AND arch = ? AND delta_acc_untrained NOTNULL
+        AND clusters_asked ISNULL AND cluster_features IS NOT 'dino'
+    ORDER BY target, source, seed"""
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    calibrations: list[Calibration]  # the one with the most descriptors first
+    observations: list[Observation]
+
+
+def calibrate(
+    lab: Lab,
+    wishes: Wishes | None = None,
+    *,
+    target_images: int | None = None,
+    draws: int = 3,
+    dino: bool | None = None,
+    out: Path | None = None,
+    wait: Wait | None = None,
+    notify: Callable[[str], None] = lambda _: None,
+) -> Calibrated:
+    """Fit with and without DINOv2 and the category, as far as each can be had, and save every fit."""
+    wishes = wishes or Wishes()
+    training, gains = _measured(lab, wishes, notify)
+    setting = training.setting
+    target_images = target_images or setting.n_way * setting.k_shot
+    if not 2 <= target_images <= setting.n_way * setting.k_shot:
+        most = setting.n_way * setting.k_shot
+        raise InputError(
+            f"--target-images {target_images} is impossible: a support set here has 2 to {most}."
+        )
+    _check_enough(gains, training, draws)
+    dino = use_dino(dino, notify)
+
+    describer, observations = Describer(lab, training, target_images, dino), []
+    for name, draw in itertools.product(dict.fromkeys(target for target, _ in gains), range(draws)):
+        own = {source: seeds for (target, source), seeds in gains.items() if target == name}
+        seeds = sorted(set[int]().union(*own.values()))
+        seed = seeds[draw % len(seeds)]
+        sources = [lab.data.get(source) for source in own if seed in own[source]]
+        shot = -(-target_images // setting.n_way)
+        target = Target.of_dataset(lab, lab.data.get(name), setting.n_way, shot, seed, draw)
+        describer.add(target, sources, seed, draw)
+        prober = Prober(lab.files, target)
+        for source in sources:
+            probed = prober(training.specs(source, seed)).score
+            observations.append(Observation(name, source.name, draw, own[source.name][seed], {}, probed))
+    described = describer.run(wishes.device, wait or lab.wait)
+    observations = [replace(seen, descriptors=d) for seen, d in zip(observations, described, strict=True)]
+
+    category = all(CATEGORY in seen.descriptors for seen in observations)
+    if not category:
+        notify("The domain category is left out, since not every dataset has one (`data add --domain`).")
+    fitted = [
+        _fit(observations, training, target_images, draws, with_dino, with_category)
+        for with_dino, with_category in itertools.product({dino: 0, False: 0}, {category: 0, False: 0})
+    ]
+    for calibration in fitted:
+        calibrations.save(calibration, out or lab.files.calibrations)
+    return Calibrated(fitted, observations)
+
+
+def _fit(
+    observations: list[Observation], training: Training, images: int, draws: int, dino: bool, category: bool
+) -> Calibration:
+    names = [
+        name
+        for name, descriptor in DESCRIPTORS.items()
+        if (dino or descriptor.family is not Family.DINO_OVERLAP) and (category or name != CATEGORY)
+    ]
+    whole, gaps = validate(observations, names)
+    return Calibration(
+        target_images=images,
+        dino=dino,
+        category=category,
+        arch=training.arch,
+        setting=training.setting,
+        strategies=training.strategies,
+        datasets=tuple(sorted({name for seen in observations for name in (seen.target, seen.source)})),
+        pairs=len({(seen.target, seen.source) for seen in observations}),
+        draws=draws,
+        correlations=whole.correlations,
+        factor=whole.factor,
+        gaps=gaps,
+    )
+
+
+def _measured(lab: Lab, wishes: Wishes, notify: Callable[[str], None]) -> tuple[Training, Gains]:
+    """The allowed setting with the most pairs, and each pair's gain as the mean over the strategies."""
+    wanted = (wishes.strategy,) if wishes.strategy else PAPERS_STRATEGIES
+    settings = {grid.setting_id: grid.setting for grid in lab.grids() if wishes.allow(grid.setting)}
+    found: dict[Setting, dict[tuple[str, str, int], dict[str, float]]] = defaultdict(
+        lambda: defaultdict(dict)
+    )
+    with lab.query(_GAINS, [wishes.arch]) as rows:
+        for setting_id, strategy, target, source, seed, gain in rows.rows:
+            if setting_id in settings and strategy in wanted:
+                found[settings[setting_id]][target, source, seed][strategy] = gain
+    setting = max(found, key=lambda s: len({pair[:2] for pair in found[s]}), default=wishes.setting())
+    strategies = tuple(s for s in wanted if any(s in own for own in found[setting].values())) or wanted
+    if strategies != wanted:
+        notify(f"The paper averages {', '.join(wanted)}. Only {', '.join(strategies)} is measured here.")
+    gains: Gains = defaultdict(dict)
+    for (target, source, seed), own in found[setting].items():
+        if len(own) == len(strategies):
+            gains[target, source][seed] = fmean(own.values())
+    return Training(wishes.arch, setting, strategies), gains
+
+
+def _check_enough(gains: Gains, training: Training, draws: int) -> None:
+    pairs = [Observation(target, source, 0, 0.0, {}) for target, source in gains]
+    fewest = min((len(without(pairs, seen.target)) for seen in pairs), default=0)
+    if fewest < FEWEST_PAIRS:
+        options = flags(training.arch, training.setting, training.strategies)
+        raise InputError(
+            f"The store has gains for {count(len(pairs), 'source-target pair')}, too few: {FEWEST_PAIRS} "
+            "must be left when a target is held out, which takes five datasets or more. Queue them with "
+            f"`fsl-tui enqueue --all-targets --all-sources{options}`."
+        )
+    if fewest * draws <= len(DESCRIPTORS):
+        needed = len(DESCRIPTORS) // fewest + 1
+        raise InputError(
+            f"{count(draws, 'draw')} would give fewer rows than descriptors. Use --draws {needed}."
+        )

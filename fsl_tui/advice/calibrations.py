@@ -1,0 +1,40 @@
+"""Calibration files: a workspace's own, and those that ship with the package."""
+
+from importlib import resources
+from importlib.resources.abc import Traversable
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from core.errors import InputError
+from core.selection.calibration import Calibration
+from storage.files import atomic
+
+
+def file_name(calibration: Calibration) -> str:
+    """A later calibration of the same case replaces the earlier one."""
+    c = calibration
+    parts = [c.arch, f"{c.setting.n_way}way{c.setting.k_shot}shot", *c.strategies, f"{c.target_images}images"]
+    return "-".join(parts + ["dino"] * c.dino + ["category"] * c.category) + ".json"
+
+
+def save(calibration: Calibration, folder: Path) -> None:
+    with atomic(folder / file_name(calibration)) as partial:
+        partial.write_text(calibration.model_dump_json() + "\n", encoding="utf-8")
+
+
+def shipped() -> list[Calibration]:
+    return load(resources.files("core.selection") / "calibrations")
+
+
+def load(folder: Traversable) -> list[Calibration]:
+    found = []
+    for file in sorted(folder.iterdir() if folder.is_dir() else (), key=lambda file: file.name):
+        if file.name.endswith(".json"):
+            try:
+                found.append(Calibration.model_validate_json(file.read_bytes()))
+            except ValidationError:
+                raise InputError(
+                    f"{file} is damaged or from a newer fsl-tui. Delete it, and run `fsl-tui calibrate`."
+                ) from None
+    return found

@@ -1,0 +1,96 @@
+"""Get descriptors through the queue."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from core import recipes
+from core.datasets.dataset import Dataset
+from core.pool import Pool
+from core.recipes import Variant
+from core.spec import (
+    DEFAULT_IMAGE_SIZE,
+    Arch,
+    DescribeDinoSpec,
+    DescribeSpec,
+    DeviceChoice,
+    EmbedSpec,
+    ImageSample,
+    Network,
+    PretrainSpec,
+    ProfileSpec,
+    Setting,
+    Strategy,
+)
+from fsl_tui.advice.target import Target
+from fsl_tui.jobs import costs
+from fsl_tui.jobs.planner import Graph, shown, why_no_pretraining
+from fsl_tui.lab import Lab, Wait
+from storage import datasets
+from storage.descriptors import NewDescription
+
+
+@dataclass(frozen=True)
+class Training:
+    """How sources would be pre-trained."""
+
+    arch: Arch
+    setting: Setting
+    strategies: tuple[Strategy, ...]
+
+    def specs(self, source: Dataset, seed: int = 0) -> tuple[PretrainSpec, ...]:
+        """One for each of the strategies that `source` can serve."""
+        network, pool = Network(arch=self.arch, seed=seed), Pool((source,))
+        specs = (
+            recipes.pretraining(self.setting, network, Variant.default(s), pool) for s in self.strategies
+        )
+        return tuple(spec for spec in specs if why_no_pretraining(spec, pool) is None)
+
+
+class Describer:
+    """Collects pairs, then describes them all in one go."""
+
+    def __init__(self, lab: Lab, training: Training, target_images: int, dino: bool) -> None:
+        self._lab, self._training, self._target_images, self._dino = lab, training, target_images, dino
+        self._graph = Graph()
+        self._keys: list[list[str]] = []  # of each pair's jobs
+
+    def add(self, target: Target, sources: Sequence[Dataset], seed: int = 0, draw: int = 0) -> None:
+        graph, name = self._graph, shown(target.dataset)
+        samples = target.samples(self._target_images, self._training.setting.n_way)
+        support = datasets.write_content(self._lab.files, samples, DEFAULT_IMAGE_SIZE, None).info
+        profile = ProfileSpec(support=support.content, network=Network(arch=self._training.arch, seed=seed))
+        graph.add_job(
+            profile, f"models of {len(samples)} images of {name}", costs.profiling(profile, len(samples))
+        )
+        for source in sources:
+            sample = ImageSample(content=source.info.content, seed=seed)
+            domains = [dataset.provenance.domain for dataset in (source, target.dataset)]
+            spec = DescribeSpec(
+                profile=profile,
+                source=sample,
+                same_domain=len({str(d).casefold() for d in domains}) == 1 if all(domains) else None,
+                # The budget has no effect on the first episodes, so it is kept out of the cache key.
+                strategies=tuple(recipes.without_budget(s) for s in self._training.specs(source, seed)),
+            )
+            needs = [key for s in spec.strategies for key in graph.add_clusterings(s, Pool((source,)))]
+            label = f"{shown(source)} against {len(samples)} images of {name}"
+            keys = [graph.add_job(spec, label, costs.DESCRIBING, (profile.key, *needs))]
+            if self._dino:
+                ours = self._embed(ImageSample(content=support.content, whole=True), name, len(samples))
+                dino = DescribeDinoSpec(support=ours, source=self._embed(sample, shown(source), sample.size))
+                keys += [graph.add_job(dino, f"{label}, by DINOv2", 0.1, (dino.support.key, dino.source.key))]
+            self._keys.append(keys)
+            graph.descriptions += [
+                NewDescription(key, target.dataset, source, support, seed, draw) for key in keys
+            ]
+
+    def run(self, device: DeviceChoice, wait: Wait) -> list[dict[str, float]]:
+        """Each pair's descriptors, in the order in which they were added."""
+        ids = self._lab.run(self._graph, device, wait)
+        values = self._lab.descriptors(ids[key] for keys in self._keys for key in keys)
+        return [{name: v for key in keys for name, v in values[ids[key]].items()} for keys in self._keys]
+
+    def _embed(self, sample: ImageSample, name: str, images: int) -> EmbedSpec:
+        spec = EmbedSpec(images=sample)
+        self._graph.add_job(spec, f"DINOv2's features of {name}", costs.embedding(images))
+        return spec

@@ -1,0 +1,54 @@
+"""The options that `recommend` and `calibrate` share."""
+
+from dataclasses import dataclass
+
+from core.spec import Arch, DeviceChoice, Setting, Strategy
+from core.study import Preset, Study
+
+_BUDGETS = ("pretrain_episodes", "test_episodes", "adapt_episodes", "adapt_steps")
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What is left at None matches whatever the workspace holds, and is otherwise `enqueue`'s default."""
+
+    arch: Arch = Arch.PROTO
+    strategy: Strategy | None = None
+    way: int | None = None
+    shot: int | None = None
+    preset: Preset | None = None
+    pretrain_episodes: int | None = None
+    test_episodes: int | None = None
+    adapt_episodes: int | None = None
+    adapt_steps: int | None = None
+    device: DeviceChoice = DeviceChoice.AUTO
+
+    def __post_init__(self) -> None:
+        self.setting()  # refuses impossible values
+
+    def setting(self) -> Setting:
+        given = {"ways": self.way, "shots": self.shot, "preset": self.preset, "strategies": self.strategy}
+        given |= {name: getattr(self, name) for name in _BUDGETS}
+        fields = {name: value for name, value in given.items() if value is not None}
+        return Study(all_targets=True, all_sources=True, archs=self.arch, **fields).settings()[0]
+
+    def allow(self, setting: Setting) -> bool:
+        default = self.setting()
+        fixed = [name for name in _BUDGETS if self.preset or getattr(self, name) is not None]
+        return (
+            self.way in (None, setting.n_way)
+            and self.shot in (None, setting.k_shot)
+            and setting.image_size == default.image_size
+            and all(getattr(setting, name) == getattr(default, name) for name in fixed)
+        )
+
+
+def flags(arch: Arch, setting: Setting, strategies: tuple[Strategy, ...]) -> str:
+    """The options of `enqueue` that give these, less those at their defaults."""
+    default = Wishes().setting()
+    options = [f"--arch {arch}"] * (arch is not Arch.PROTO)
+    options += [f"--strategy {strategy}" for strategy in strategies if strategies != (Strategy.SUPERVISED,)]
+    for field, value in setting:
+        if value != getattr(default, field):
+            options.append(f"--{field.removeprefix('n_').removeprefix('k_').replace('_', '-')} {value}")
+    return "".join(f" {option}" for option in options)

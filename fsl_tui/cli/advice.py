@@ -1,0 +1,176 @@
+"""The `recommend` and `calibrate` commands."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from statistics import fmean, median
+from typing import Annotated
+
+from typer import Option
+
+from core.selection.calibration import FACTOR, PROBE, RANDOM, USUAL, Calibration
+from core.selection.descriptors import DESCRIPTORS
+from core.spec import Arch, DeviceChoice, Strategy
+from core.study import Preset
+from core.words import count
+from fsl_tui.advice import recommend as recommending
+from fsl_tui.advice.wishes import Wishes
+from fsl_tui.cli.output import Format, FormatOption, print_rows, say
+from fsl_tui.cli.waiting import follow
+from fsl_tui.jobs.planner import shown
+from fsl_tui.lab import Lab
+
+ArchOption = Annotated[Arch, Option(case_sensitive=False, help="The network.")]
+Way = Annotated[int | None, Option(metavar="N", help="Classes an episode.")]
+Shot = Annotated[int | None, Option(metavar="K", help="Support images a class.")]
+PresetOption = Annotated[Preset | None, Option(case_sensitive=False, help="The budgets.")]
+Budget = Annotated[int | None, Option(metavar="N", help="As for enqueue.")]
+Device = Annotated[DeviceChoice, Option(case_sensitive=False, help="auto is CUDA, else MPS, else the CPU.")]
+DinoOption = Annotated[
+    bool | None, Option(help="Insist on DINOv2, or leave it out. Default: if it can be had.")
+]
+
+
+def recommend(
+    lab: Lab,
+    target: Annotated[
+        str, Option("--target", metavar="T", help="A dataset, or a folder of labelled images.")
+    ],
+    method: Annotated[
+        str, Option("--method", metavar="METHOD", help="auto, factor, probe, or a descriptor's name.")
+    ] = recommending.AUTO,
+    domain: Annotated[
+        str | None, Option(metavar="TEXT", help="The target's, as `data list` has them.")
+    ] = None,
+    dino: DinoOption = None,
+    strategy: Annotated[Strategy | None, Option(case_sensitive=False, help="How you will pre-train.")] = None,
+    arch: ArchOption = Arch.PROTO,
+    way: Way = None,
+    shot: Shot = None,
+    preset: PresetOption = None,
+    pretrain_episodes: Budget = None,
+    test_episodes: Budget = None,
+    adapt_episodes: Budget = None,
+    adapt_steps: Budget = None,
+    device: Device = DeviceChoice.AUTO,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Rank the sources for a target, from its support set alone."""
+    budgets = (pretrain_episodes, test_episodes, adapt_episodes, adapt_steps)
+    wishes = Wishes(arch, strategy, way, shot, preset, *budgets, device)
+    advice = recommending.recommend(
+        lab, target, method.lower(), wishes, domain=domain, dino=dino, wait=partial(follow, lab), notify=say
+    )
+    if form is Format.TABLE:
+        rows = [[rank, shown(r.source), r.score, r.reasons] for rank, r in enumerate(advice.ranking, 1)]
+        print_rows(["rank", "source", "score", "reasons"], rows, form)
+    else:
+        error = median(advice.error.held_out) if advice.error else None
+        print_rows(
+            ["rank", "source", "score", "method", "held_out_gap", "generated", "reasons"],
+            (
+                [
+                    rank,
+                    r.source.name,
+                    r.score,
+                    advice.method,
+                    error,
+                    int(r.source.provenance.generated),
+                    r.reasons,
+                ]
+                for rank, r in enumerate(advice.ranking, 1)
+            ),
+            form,
+        )
+    encoders = f", with {advice.training.strategies[0]} encoders" if advice.method == PROBE else ""
+    say(f"Method: {advice.method}, on {count(advice.support_images, 'support image')}{encoders}.")
+    if advice.calibration and advice.error and advice.random_error:
+        gaps = advice.error.held_out
+        say(
+            f"On held-out targets its first choice fell short of the best source by {median(gaps):.1f} "
+            f"points (median; mean {fmean(gaps):.1f}), and a random one by "
+            f"{median(advice.random_error.held_out):.1f}. Measured on {_case(advice.calibration)}."
+        )
+    else:
+        say("Its error hasn't been measured on so few images.")
+
+
+def calibrate(
+    lab: Lab,
+    strategy: Annotated[
+        Strategy | None, Option(case_sensitive=False, help="Default: the mean of supervised, uiaug and uckm.")
+    ] = None,
+    arch: ArchOption = Arch.PROTO,
+    way: Way = None,
+    shot: Shot = None,
+    preset: PresetOption = None,
+    pretrain_episodes: Budget = None,
+    test_episodes: Budget = None,
+    adapt_episodes: Budget = None,
+    adapt_steps: Budget = None,
+    target_images: Annotated[
+        int | None, Option(metavar="N", min=2, help="The size of a target. Default: way x shot.")
+    ] = None,
+    draws: Annotated[int, Option(metavar="N", min=1, max=100, help="Support sets of each target.")] = 3,
+    dino: DinoOption = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", file_okay=False, help="Save the fits here, not in the workspace.")
+    ] = None,
+    device: Device = DeviceChoice.AUTO,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Fit source selection on the gains in the store, and measure its error."""
+    budgets = (pretrain_episodes, test_episodes, adapt_episodes, adapt_steps)
+    wishes = Wishes(arch, strategy, way, shot, preset, *budgets, device)
+    lab.check_device(device)
+
+    from fsl_tui.advice import calibrate as calibrating  # torch and scikit-learn
+
+    fullest, *others = calibrating.calibrate(
+        lab,
+        wishes,
+        target_images=target_images,
+        draws=draws,
+        dino=dino,
+        out=out,
+        wait=partial(follow, lab),
+        notify=say,
+    ).calibrations
+    factor = fullest.factor
+    say(f"Fitted on {_case(fullest)}.")
+    say(
+        f"{count(len(factor.correlations), 'factor')} by Kaiser's rule. The chosen one (rotation: "
+        f"{factor.rotation}) correlates {factor.correlations[0]:.2f} with the gain. Gaps are in points."
+    )
+    columns = ["method", "median_in_sample", "mean_in_sample", "median_held_out", "mean_held_out"]
+    print_rows([*columns, "correlation", "loading", "dropped"], _rows(fullest, others), form)
+    say(f"Saved {count(1 + len(others), 'calibration')} in {out or lab.files.calibrations}.")
+
+
+def _rows(fullest: Calibration, others: list[Calibration]) -> Iterator[list[object]]:
+    def gaps(calibration: Calibration, method: str) -> list[float]:
+        found = calibration.gaps[method]
+        return [round(f(values), 2) for values in (found.in_sample, found.held_out) for f in (median, fmean)]
+
+    for c in (fullest, *others):
+        lacking = ["DINOv2"] * (fullest.dino > c.dino) + ["category"] * (fullest.category > c.category)
+        name = f"{FACTOR} without {' or '.join(lacking)}" if lacking else FACTOR
+        yield [name, *gaps(c, FACTOR), round(c.factor.correlations[0], 3), None, None]
+    for method in (PROBE, USUAL, RANDOM):
+        yield [method, *gaps(fullest, method), None, None, None]
+    for name in filter(fullest.correlations.__contains__, DESCRIPTORS):
+        term, r = fullest.factor.terms.get(name), round(fullest.correlations[name], 3)
+        yield [
+            name,
+            *gaps(fullest, name),
+            r,
+            term and round(term.loading, 3),
+            fullest.factor.dropped.get(name),
+        ]
+
+
+def _case(c: Calibration) -> str:
+    return (
+        f"{count(c.pairs, 'pair')} of {count(len(c.datasets), 'dataset')}: {c.arch}, {c.setting.n_way}-way "
+        f"{c.setting.k_shot}-shot, {' + '.join(c.strategies)}, targets of {c.target_images} images"
+    )

@@ -1,0 +1,25 @@
+"""Decide whether DINOv2 takes part, and never leave it out silently."""
+
+from collections.abc import Callable
+
+from core.errors import InputError, JobError
+from core.extras import why_no_dino
+
+
+def use_dino(wanted: bool | None, notify: Callable[[str], None]) -> bool:
+    """True insists, False declines, and None takes it if it can be had."""
+    if wanted is False:
+        return False
+    reason = why_no_dino()
+    if reason is None:
+        from core.dino import load_model  # seconds of imports
+
+        try:
+            load_model()
+        except JobError as error:
+            reason = str(error)
+    if reason and wanted:
+        raise InputError(reason)
+    if reason:
+        notify(f"Going without DINOv2, which is much better on photographs. {reason}")
+    return reason is None
