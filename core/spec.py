@@ -231,7 +231,7 @@ class DescribeSpec(Spec):
     source: ImageSample
     same_domain: bool | None = None  # None where either has no domain
     strategies: tuple[PretrainSpec, ...]  # compactness is measured on their first `episodes` episodes
-    episodes: int = 16
+    episodes: int
 
 
 class DescribeDinoSpec(Spec):

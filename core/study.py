@@ -1,7 +1,7 @@
 """A study: the grid of runs that a user asks for, with datasets still under their names."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from enum import StrEnum
 from typing import Annotated, Any, Self
 
@@ -54,6 +54,7 @@ PRESETS = {
     Preset.PAPER: Budget(4000, 4000, 20, 3 * 1000, seeds=5),
 }
 
+PLURALS = ("targets", "sources", "archs", "ways", "shots", "strategies", "clusters")
 _FLAGS = {"archs": "arch", "strategies": "strategy"} | {
     plural: plural[:-1] for plural in ("targets", "sources", "ways", "shots")
 }
@@ -97,12 +98,27 @@ class Study(Spec):
         except ValidationError as error:
             raise InputError(_explain(error.errors()[0])) from None
 
-    @field_validator("targets", "sources", "archs", "ways", "shots", "strategies", "clusters", mode="before")
+    @classmethod
+    def at(cls, setting: Setting, **fields: Any) -> "Study":
+        """A study in this setting, under the preset that leaves the fewest budgets to spell out."""
+        values = setting.model_dump()
+        values |= {"ways": values.pop("n_way"), "shots": values.pop("k_shot"), "seeds": 1} | fields
+
+        def unlike(preset: Preset) -> dict[str, Any]:
+            usual = asdict(PRESETS[preset])
+            return {
+                name: value for name, value in values.items() if name not in usual or usual[name] != value
+            }
+
+        preset = min(Preset, key=lambda preset: len(unlike(preset)))
+        return cls(preset=preset, **unlike(preset))
+
+    @field_validator(*PLURALS, mode="before")
     @classmethod
     def _one_or_many(cls, value: object) -> object:
         return (value,) if isinstance(value, str | int) else value
 
-    @field_validator("targets", "sources", "archs", "ways", "shots", "strategies", "clusters")
+    @field_validator(*PLURALS)
     @classmethod
     def _once_each(cls, values: tuple[object, ...]) -> tuple[object, ...]:
         return tuple(dict.fromkeys(values))

@@ -16,7 +16,7 @@ from core.spec import DEFAULT_IMAGE_SIZE
 from core.stats import Estimate
 from core.words import count, duration
 from fsl_tui.heatmap import Figure, Heatmap
-from fsl_tui.lab import Plan
+from fsl_tui.planning import Plan
 from storage.reading import Grid
 from storage.tables import State
 

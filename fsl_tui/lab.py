@@ -4,73 +4,33 @@ import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from sqlmodel import Session
 
-from core.datasets.dataset import Dataset
 from core.errors import InputError, JobError
-from core.pool import JOIN, Pool
 from core.spec import DeviceChoice
 from core.study import Study
-from fsl_tui import heatmap
+from fsl_tui import heatmap, planning
 from fsl_tui.heatmap import Figure, Heatmap
 from fsl_tui.jobs import planner
 from fsl_tui.jobs.costs import Pace, asked_workers, cpu_workers
 from fsl_tui.jobs.launcher import Launcher
 from fsl_tui.jobs.supervisor import supervise
+from fsl_tui.planning import Plan, Receipt
 from fsl_tui.shelf import Shelf
 from storage import console, datasets, descriptors, queue, reading, runs
 from storage.console import Rows
 from storage.database import Database
 from storage.files import Files
-from storage.queue import NewJob
-from storage.reading import Grid
+from storage.reading import Grid, RunRecord
 from storage.tables import PENDING, STOPPED, Job, State
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _WAIT_SECONDS = 0.25
-
-
-@dataclass(frozen=True)
-class PlannedJob:
-    job: NewJob
-    stored: State | None  # None: not in the queue yet
-    seconds: float  # still to compute
-
-    @property
-    def fate(self) -> str:
-        """What enqueuing does about it."""
-        if self.job.infeasible:
-            return "infeasible"
-        if self.stored is None or self.stored in STOPPED:
-            return "new"
-        return "cached" if self.stored is State.DONE else "queued"
-
-
-@dataclass(frozen=True)
-class Plan:
-    study: Study
-    sources_of: dict[Dataset, list[Pool]]  # by target
-    graph: planner.Graph
-    jobs: list[PlannedJob]
-    seconds: float
-    measured: bool  # whether `seconds` rests on jobs that ran in this workspace
-    notes: list[str]
-
-    def count(self, fate: str) -> int:
-        return sum(job.fate == fate for job in self.jobs)
-
-
-@dataclass(frozen=True)
-class Receipt:
-    plan: Plan
-    job_ids: list[int]
-    grids: list[Grid]
 
 
 @dataclass(frozen=True)
@@ -117,31 +77,9 @@ class Lab:
 
     # Studies
 
-    def plan(self, study: Study) -> Plan:
+    def plan(self, *studies: Study) -> Plan:
         """What `enqueue` would do. The database isn't changed."""
-        notes: list[str] = []
-        targets = [self.data.resolve(name, notes.append) for name in study.targets]
-        targets += self.data.candidates() if study.all_targets else []
-        dataset = cache(self.data.get)
-        named = [Pool.of(map(dataset, self._members(source, notes.append))) for source in study.sources]
-        sources_of = {}
-        for target in targets:
-            singles = self.data.candidates(target) if study.all_sources else []
-            sources_of[dataset(target)] = list(dict.fromkeys(named + [Pool((dataset(n),)) for n in singles]))
-        graph = planner.expand(study, sources_of, self.data.overlap)
-        with self._database.read() as session:
-            stored, pace = queue.by_key(session, graph.jobs), Pace.of(session)
-        jobs = [
-            PlannedJob(job, State(old.state), pace.left(old))
-            if (old := stored.get(key))
-            else PlannedJob(job, None, pace.seconds(job.kind, job.work))
-            for key, job in graph.jobs.items()
-        ]
-        seconds = pace.together((job.seconds for job in jobs if job.seconds), started=False)
-        return Plan(study, sources_of, graph, jobs, seconds, pace.measured, list(dict.fromkeys(notes)))
-
-    def _members(self, source: str, notify: Callable[[str], None]) -> list[str]:
-        return [self.data.resolve(name, notify) for name in source.split(JOIN)]
+        return planning.plan(studies, self.data, self._database)
 
     def check_device(self, device: DeviceChoice) -> None:
         """Only naming a GPU costs the seconds that torch takes to import."""
@@ -150,14 +88,14 @@ class Lab:
 
             require_device(device)
 
-    def enqueue(self, study: Study) -> Receipt:
-        """Queue what the study still lacks, start the background worker, and return at once."""
-        self.check_device(study.device)
-        plan = self.plan(study)
+    def enqueue(self, *studies: Study) -> Receipt:
+        """Queue what the studies still lack, start the background worker, and return at once."""
+        plan = self.plan(*studies)
+        self.check_device(plan.device)
         with self._database.write() as session:
-            job_ids = _add(session, plan.graph, study.device)
+            job_ids = _add(session, plan.graph, plan.device)
             setting_ids = runs.add(session, plan.graph.runs, job_ids)
-        self.resume()
+        self.wake()
         grids = dict.fromkeys(
             Grid.of(run, setting_ids[run.setting], run.setting) for run in plan.graph.runs if run.strategy
         )
@@ -181,9 +119,26 @@ class Lab:
 
     # The queue
 
-    def resume(self) -> None:
+    def wake(self) -> None:
         """Start the background worker if jobs are pending and it isn't running."""
         self._launcher.ensure()
+
+    @property
+    def paused(self) -> bool:
+        return self.files.pause.exists()
+
+    def pause(self) -> None:
+        """Put running jobs back in the queue, with their saved progress, and start none until `resume`."""
+        self.files.pause.touch()
+
+    def resume(self) -> None:
+        self.files.pause.unlink(missing_ok=True)
+        self.wake()
+
+    def to_front(self, job_ids: Collection[int]) -> list[Job]:
+        """Run these jobs next, with what they need. Returns those that moved."""
+        with self._database.write() as session:
+            return queue.to_front(session, _jobs(session, job_ids))
 
     def status(
         self, job_ids: Iterable[int] | None = None, states: Collection[State] = tuple(State)
@@ -192,6 +147,20 @@ class Lab:
         with self._database.read() as session:
             jobs = queue.in_state(session, states) if job_ids is None else queue.by_id(session, job_ids)
             return Status(jobs, Pace.of(session))
+
+    def head_of_queue(self, most: int) -> Status:
+        """Up to `most` jobs of each state: the next of those that wait, and the latest of the others."""
+        with self._database.read() as session:
+            return Status(
+                [job for state in State for job in queue.head(session, state, most)], Pace.of(session)
+            )
+
+    def seconds_left(self) -> float:
+        """As `status().seconds_left`, without reading every job of a long queue."""
+        with self._database.read() as session:
+            pace, running = Pace.of(session), queue.in_state(session, [State.RUNNING])
+            waiting = [pace.seconds(kind, work) for kind, work in queue.work_left(session)]
+        return pace.together([*map(pace.left, running), *waiting])
 
     def counts(self) -> dict[State, int]:
         with self._database.read() as session:
@@ -207,7 +176,7 @@ class Lab:
             watch(status)
             if not status.pending:
                 return status
-            self.resume()
+            self.wake()
             time.sleep(_WAIT_SECONDS + len(status.pending) / 5000)  # a long queue is slow to read
             update = self.status(job.id for job in status.pending)
             jobs |= {job.id: job for job in update.jobs}
@@ -238,7 +207,7 @@ class Lab:
         with self._database.write() as session:
             jobs = queue.in_state(session, [State.FAILED]) if job_ids is None else _jobs(session, job_ids)
             retried = queue.retry(session, jobs)
-        self.resume()
+        self.wake()
         return retried
 
     # Results
@@ -253,6 +222,15 @@ class Lab:
             states = reading.grid_runs(session, grid)
             episodes = reading.accuracies(session, (item.run.job_id for item in states if item.score))
         return heatmap.build(grid, figure, states, episodes)
+
+    def record(self, run_id: int) -> RunRecord:
+        """All that is stored of a run, in any state."""
+        with self._database.read() as session:
+            return reading.record(session, run_id)
+
+    def version(self) -> int:
+        """A number that changes whenever the store does, and costs next to nothing to ask for."""
+        return self._database.version()
 
     def descriptors(self, job_ids: Iterable[int]) -> dict[int, dict[str, float]]:
         with self._database.read() as session:

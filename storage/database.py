@@ -2,13 +2,14 @@
 
 import sqlite3
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
-from sqlalchemy import URL, Connection, event
+from sqlalchemy import URL, Connection, PoolProxiedConnection, event
 from sqlmodel import Session, create_engine
 
 from core.errors import InputError
@@ -23,6 +24,8 @@ class Database:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._watcher: PoolProxiedConnection | None = None
+        self._one_watcher = threading.Lock()
         self.engine = create_engine(
             URL.create("sqlite", database=str(path)),
             connect_args={"timeout": BUSY_SECONDS, "isolation_level": None, "check_same_thread": False},
@@ -50,7 +53,19 @@ class Database:
         with Session(engine, expire_on_commit=False) as session, session.begin():
             yield session
 
+    def version(self) -> int:
+        """SQLite counts the commits of other connections, so this one is kept for nothing else."""
+        with self._one_watcher:
+            self._watcher = self._watcher or self.engine.raw_connection()
+            cursor = self._watcher.cursor()
+            cursor.execute("PRAGMA data_version")
+            return int(cursor.fetchall()[0][0])
+
     def close(self) -> None:
+        with self._one_watcher:
+            if self._watcher:
+                self._watcher.close()
+                self._watcher = None
         self.engine.dispose()
 
     def _open(self) -> None:

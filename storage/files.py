@@ -34,6 +34,11 @@ class Files:
         return self.root / "calibrations"
 
     @property
+    def pause(self) -> Path:
+        """While it exists, no job runs."""
+        return self.root / "paused"
+
+    @property
     def supervisor_lock(self) -> Path:
         return self.root / "supervisor.lock"
 

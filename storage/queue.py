@@ -60,6 +60,20 @@ def in_state(session: Session, states: Collection[State]) -> Sequence[Job]:
     return session.exec(query).all()
 
 
+def head(session: Session, state: State, most: int) -> Sequence[Job]:
+    order = (
+        (col(Job.position), col(Job.id)) if state in PENDING else (col(Job.finished_at).desc(), col(Job.id))
+    )
+    return session.exec(select(Job).where(Job.state == state).order_by(*order).limit(most)).all()
+
+
+def work_left(session: Session) -> Sequence[tuple[str, float]]:
+    """The kind and the remaining work of each queued job."""
+    return session.exec(
+        select(Job.kind, Job.work * (1 - Job.progress)).where(Job.state == State.QUEUED)
+    ).all()
+
+
 def counts(session: Session) -> dict[State, int]:
     found = dict(session.exec(select(Job.state, func.count()).group_by(Job.state)).all())
     return {state: found.get(state, 0) for state in State}
@@ -93,11 +107,14 @@ def add(session: Session, jobs: Sequence[NewJob], device: str) -> dict[str, int]
     return ids
 
 
-def to_front(session: Session, jobs: Iterable[Job]) -> None:
+def to_front(session: Session, jobs: Sequence[Job]) -> list[Job]:
+    """Move the queued ones of `jobs`, and of what they need, ahead of all others."""
     first = session.exec(select(func.min(Job.position))).one() or 0
-    for job in jobs:
-        if job.state == State.QUEUED:
-            job.position = first - 1
+    named = {job.id: job for job in jobs if job.state == State.QUEUED}
+    named |= {job.id: job for job in _related(session, named, downstream=False) if job.state == State.QUEUED}
+    for job in named.values():
+        job.position = first - 1
+    return list(named.values())
 
 
 def runnable(session: Session, devices: Collection[str] | None = None) -> Job | None:

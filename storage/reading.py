@@ -1,6 +1,6 @@
-"""Read runs back, a heatmap's worth at a time."""
+"""Read runs back, one or a heatmap's worth at a time."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import func, or_
@@ -9,10 +9,22 @@ from sqlmodel import Session, col, select
 from core.recipes import Variant
 from core.spec import Arch, ClusterFeatures, Recipe, Regime, Setting, Strategy
 from core.stats import Accuracies
+from core.study import Study
 from storage.comparisons import unpack
 from storage.queue import in_chunks
 from storage.runs import NewRun
-from storage.tables import Comparison, Detail, Job, Run, Score, SettingRow, State
+from storage.tables import (
+    Comparison,
+    CurveRow,
+    Detail,
+    Job,
+    Need,
+    Run,
+    Score,
+    SettingRow,
+    StageEpisode,
+    State,
+)
 
 
 @dataclass(frozen=True)
@@ -34,6 +46,21 @@ class Grid:
             setting_id, setting, Arch(run.arch), variant, Recipe(run.ida_recipe) if run.ida_recipe else None
         )
 
+    def study(self, targets: Sequence[str], sources: Sequence[str], seeds: int = 1) -> Study:
+        """The study that fills these cells."""
+        return Study.at(
+            self.setting,
+            targets=targets,
+            sources=sources,
+            seeds=seeds,
+            archs=self.arch,
+            strategies=self.variant.strategy,
+            clusters=self.variant.clusters or (),
+            cluster_features=self.variant.features or ClusterFeatures.PCA,
+            ida=self.ida,
+            ida_recipe=self.ida_recipe or Recipe.PAPER,
+        )
+
     @property
     def ida(self) -> bool:
         return self.ida_recipe is not None
@@ -46,6 +73,35 @@ class RunState:
     error: str | None
     score: Score | None
     comparison: Comparison | None
+
+
+@dataclass(frozen=True, eq=False)
+class RunRecord:
+    """Before the run is done, the arrays are empty."""
+
+    run: Run
+    job: Job
+    accuracies: Accuracies
+    worst: str  # Scores.worst as JSON
+    stages: Sequence[float]  # the mean accuracy after each stage of adapting
+    curve: Sequence[CurveRow]  # of its pre-training
+
+
+def record(session: Session, run_id: int) -> RunRecord:
+    run = session.get_one(Run, run_id)
+    detail = session.get(Detail, run.job_id)
+    stages = select(func.avg(StageEpisode.accuracy)).where(StageEpisode.job_id == run.job_id)
+    curve = (
+        select(CurveRow).join(Need, col(Need.needed_id) == CurveRow.job_id).where(Need.job_id == run.job_id)
+    )
+    return RunRecord(
+        run,
+        session.get_one(Job, run.job_id),
+        unpack(detail.accuracies if detail else b""),
+        detail.worst if detail else "{}",
+        session.exec(stages.group_by(col(StageEpisode.stage)).order_by(col(StageEpisode.stage))).all(),
+        session.exec(curve.order_by(col(CurveRow.episode))).all(),
+    )
 
 
 def grids(session: Session) -> list[Grid]:

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 import torch
+from PIL import Image
 
 from core.datasets.assemble import assemble
 from core.datasets.dataset import Dataset, ImageSet, Provenance
@@ -49,6 +50,16 @@ def arrays(seed=0, classes=12, per_class=6, colour=False, noise=90):
 def write_pack(path, **options):
     np.savez(path, **arrays(**options))
     return path
+
+
+def write_folders(folder, pack, shots, names=None):
+    """The first `shots` images of each class, a folder a class."""
+    for label in np.unique(pack["labels"]):
+        own = folder / (names[label] if names else str(label))
+        own.mkdir(parents=True)
+        for number, image in enumerate(pack["images"][pack["labels"] == label][:shots]):
+            Image.fromarray(image).save(own / f"{number}.png")
+    return folder
 
 
 def image_set(folder, images, labels, test_classes=None):

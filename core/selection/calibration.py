@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from core.spec import Arch, Setting, Strategy
 
 FACTOR, PROBE, RANDOM, USUAL = "factor", "probe", "random", "best_on_average"
+FAMILY = "family"
 
 
 class Term(BaseModel):
@@ -21,6 +22,7 @@ class Factor(BaseModel):
     terms: dict[str, Term]
     rotation: str
     correlations: tuple[float, ...]  # of each factor of that rotation with the gain, the chosen one first
+    others: tuple[tuple[float, ...], ...]  # the weights of the other factors, in that order and the terms'
     dropped: dict[str, str]  # the reason, by descriptor
 
     def contributions(self, values: Mapping[str, float]) -> dict[str, float]:
@@ -29,6 +31,11 @@ class Factor(BaseModel):
 
     def score(self, values: Mapping[str, float]) -> float:
         return sum(self.contributions(values).values())
+
+    def other(self, number: int) -> "Factor":
+        weights = zip(self.terms.items(), self.others[number], strict=True)
+        terms = {name: term.model_copy(update={"weight": weight}) for (name, term), weight in weights}
+        return self.model_copy(update={"terms": terms})
 
 
 class Gaps(BaseModel):
@@ -53,4 +60,5 @@ class Calibration(BaseModel):
     draws: int
     correlations: dict[str, float]  # Eq. 9, by descriptor
     factor: Factor
-    gaps: dict[str, Gaps]  # by method
+    gaps: dict[str, Gaps]  # by method: those above, "factor 2" and so on, "family NAME", or a descriptor
+    picks: dict[str, list[str]]  # by held-out target: the source that the factor chose, for each draw

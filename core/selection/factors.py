@@ -47,21 +47,24 @@ def fit_factor(names: Sequence[str], values: Matrix, gains: Matrix) -> Factor:
     candidates = []
     for rotation, turn in _rotations(loadings, correlations(standard, gains)):
         turned = weights @ np.linalg.pinv(turn).T
-        strengths = correlations(standard @ turned, gains)
-        candidates += [
-            (r, rotation, turned[:, f], (loadings @ turn)[:, f], strengths) for f, r in enumerate(strengths)
-        ]
-    # Eq. 10, then the sign that makes a higher score a higher gain.
-    r, rotation, weight, loading, strengths = max(candidates, key=lambda candidate: abs(candidate[0]))
-    sign = -1 if r < 0 else 1
+        candidates.append((correlations(standard @ turned, gains), rotation, turned, loadings @ turn))
+    # Eq. 10, then the signs that make a higher score a higher gain.
+    strengths, rotation, weights, loadings = max(candidates, key=lambda candidate: np.abs(candidate[0]).max())
+    order, signs = np.argsort(-np.abs(strengths), kind="stable"), np.where(strengths < 0, -1, 1)
+    weights, loadings = (weights * signs).T[order], (loadings * signs).T[order]
     terms = {
         names[column]: Term(
-            mean=mean[n], deviation=deviation[n], weight=sign * weight[n], loading=sign * loading[n]
+            mean=mean[n], deviation=deviation[n], weight=weights[0, n], loading=loadings[0, n]
         )
         for n, column in enumerate(kept)
     }
-    each = tuple(sorted(np.abs(strengths).tolist(), reverse=True))
-    return Factor(terms=terms, rotation=rotation, correlations=each, dropped=dropped)
+    return Factor(
+        terms=terms,
+        rotation=rotation,
+        correlations=np.abs(strengths)[order].tolist(),
+        others=weights[1:].round(6).tolist(),
+        dropped=dropped,
+    )
 
 
 def _adequate(names: Sequence[str], values: Matrix) -> tuple[list[int], dict[str, str]]:

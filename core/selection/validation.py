@@ -7,7 +7,8 @@ from statistics import fmean
 
 import numpy as np
 
-from core.selection.calibration import FACTOR, PROBE, RANDOM, USUAL, Factor, Gaps
+from core.selection.calibration import FACTOR, FAMILY, PROBE, RANDOM, USUAL, Factor, Gaps
+from core.selection.descriptors import DESCRIPTORS
 from core.selection.factors import correlations, fit_factor
 
 
@@ -42,11 +43,24 @@ def fit(observations: Sequence[Observation], names: Sequence[str]) -> Fit:
     def single(name: str) -> Scorer:
         return lambda seen: float(np.sign(found[name]) * seen.descriptors[name])
 
+    def family(members: list[str]) -> Scorer:
+        """Its descriptors with equal weight, each turned to rise with the gain."""
+        spread = {name: values[:, names.index(name)].std() or 1.0 for name in members}
+        return lambda seen: sum(single(name)(seen) / spread[name] for name in members)
+
+    def scoring(some: Factor) -> Scorer:
+        return lambda seen: some.score(seen.descriptors)
+
+    families = defaultdict(list)
+    for name in filter(DESCRIPTORS.__contains__, names):
+        families[f"{FAMILY} {DESCRIPTORS[name].family}"].append(name)
     usual = _usual_advantage(observations)
     scorers: dict[str, Scorer] = {
-        FACTOR: lambda seen: factor.score(seen.descriptors),
+        FACTOR: scoring(factor),
         USUAL: lambda seen: usual.get(seen.source, 0.0),
         RANDOM: lambda _: 0.0,
+        **{f"{FACTOR} {n + 2}": scoring(factor.other(n)) for n in range(len(factor.others))},
+        **{name: family(members) for name, members in families.items()},
     }
     if all(seen.probe is not None for seen in observations):
         scorers[PROBE] = lambda seen: seen.probe or 0.0
@@ -85,15 +99,24 @@ def gap(scorer: Scorer, candidates: Sequence[Observation]) -> float:
     return max(seen.gain for seen in candidates) - fmean(seen.gain for seen in picks(scorer, candidates))
 
 
-def validate(observations: Sequence[Observation], names: Sequence[str]) -> tuple[Fit, dict[str, Gaps]]:
-    """The fit on everything, and each method's gaps."""
-    whole = fit(observations, names)
-    gaps = {method: Gaps(in_sample=[], held_out=[]) for method in whole.scorers}
-    for target, own in _by(observations, "target").items():
-        blind = fit(without(observations, target), names)
+@dataclass(frozen=True)
+class Validated:
+    whole: Fit  # on everything
+    gaps: dict[str, Gaps]  # by method
+    picks: dict[str, list[str]]  # by held-out target: the factor's first choice for each draw
+
+
+def validate(observations: Sequence[Observation], names: Sequence[str]) -> Validated:
+    whole, by_target = fit(observations, names), _by(observations, "target")
+    blind = {target: fit(without(observations, target), names).scorers for target in by_target}
+    # A lesser factor counts only if every fit has one of its rank.
+    methods = [method for method in whole.scorers if all(method in own for own in blind.values())]
+    found = Validated(whole, {method: Gaps(in_sample=[], held_out=[]) for method in methods}, {})
+    for target, own in by_target.items():
         for candidates in _by(own, "draw").values():
             if len(candidates) > 1:
-                for method, found in gaps.items():
-                    found.in_sample.append(round(gap(whole.scorers[method], candidates), 3))
-                    found.held_out.append(round(gap(blind.scorers[method], candidates), 3))
-    return whole, gaps
+                for method, gaps in found.gaps.items():
+                    gaps.in_sample.append(round(gap(whole.scorers[method], candidates), 3))
+                    gaps.held_out.append(round(gap(blind[target][method], candidates), 3))
+                found.picks.setdefault(target, []).append(max(candidates, key=blind[target][FACTOR]).source)
+    return found

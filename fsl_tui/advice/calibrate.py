@@ -102,7 +102,7 @@ def _fit(
         for name, descriptor in DESCRIPTORS.items()
         if (dino or descriptor.family is not Family.DINO_OVERLAP) and (category or name != CATEGORY)
     ]
-    whole, gaps = validate(observations, names)
+    found = validate(observations, names)
     return Calibration(
         target_images=images,
         dino=dino,
@@ -113,9 +113,10 @@ def _fit(
         datasets=tuple(sorted({name for seen in observations for name in (seen.target, seen.source)})),
         pairs=len({(seen.target, seen.source) for seen in observations}),
         draws=draws,
-        correlations=whole.correlations,
-        factor=whole.factor,
-        gaps=gaps,
+        correlations=found.whole.correlations,
+        factor=found.whole.factor,
+        gaps=found.gaps,
+        picks=found.picks,
     )
 
 

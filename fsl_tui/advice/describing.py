@@ -28,6 +28,8 @@ from fsl_tui.lab import Lab, Wait
 from storage import datasets
 from storage.descriptors import NewDescription
 
+EPISODES = 8  # of each strategy, for class compactness
+
 
 @dataclass(frozen=True)
 class Training:
@@ -71,6 +73,7 @@ class Describer:
                 same_domain=len({str(d).casefold() for d in domains}) == 1 if all(domains) else None,
                 # The budget has no effect on the first episodes, so it is kept out of the cache key.
                 strategies=tuple(recipes.without_budget(s) for s in self._training.specs(source, seed)),
+                episodes=EPISODES,
             )
             needs = [key for s in spec.strategies for key in graph.add_clusterings(s, Pool((source,)))]
             label = f"{shown(source)} against {len(samples)} images of {name}"

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from core.spec import Arch, DeviceChoice, Setting, Strategy
 from core.study import Preset, Study
+from core.studytext import options
 
 _BUDGETS = ("pretrain_episodes", "test_episodes", "adapt_episodes", "adapt_steps")
 
@@ -45,10 +46,5 @@ class Wishes:
 
 def flags(arch: Arch, setting: Setting, strategies: tuple[Strategy, ...]) -> str:
     """The options of `enqueue` that give these, less those at their defaults."""
-    default = Wishes().setting()
-    options = [f"--arch {arch}"] * (arch is not Arch.PROTO)
-    options += [f"--strategy {strategy}" for strategy in strategies if strategies != (Strategy.SUPERVISED,)]
-    for field, value in setting:
-        if value != getattr(default, field):
-            options.append(f"--{field.removeprefix('n_').removeprefix('k_').replace('_', '-')} {value}")
-    return "".join(f" {option}" for option in options)
+    study = Study.at(setting, all_targets=True, all_sources=True, archs=arch, strategies=strategies)
+    return "".join(f" {word}" for word in options(study) if not word.startswith("--all-"))

@@ -2,8 +2,4 @@
 
 from fsl_tui.cli.app import app
 
-__all__ = ["app", "main"]
-
-
-def main() -> None:
-    app(prog_name="fsl-tui")
+__all__ = ["app"]

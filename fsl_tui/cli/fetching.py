@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import typer
@@ -55,10 +55,11 @@ def importing() -> Iterator[Progress]:
         raise typer.Exit(INTERRUPTED) from None
 
 
-def offer_downloads(lab: Lab, study: Study, agreed: bool, dry_run: bool) -> None:
+def offer_downloads(lab: Lab, studies: Sequence[Study], agreed: bool, dry_run: bool) -> None:
     """Fetch the public datasets that the study would use, if the user agrees. Else say how to."""
-    names = [*study.targets, *study.sources]
-    missing = lab.data.missing(names, everything=study.all_sources or study.all_targets)
+    names = [name for study in studies for name in (*study.targets, *study.sources)]
+    everything = any(study.all_sources or study.all_targets for study in studies)
+    missing = lab.data.missing(names, everything)
     if not missing:
         return
     listed = ", ".join(f"{entry.name} ({entry.size})" for entry in missing)
@@ -69,8 +70,8 @@ def offer_downloads(lab: Lab, study: Study, agreed: bool, dry_run: bool) -> None
         _check_names(lab, names)
     if may_fetch and (agreed or typer.confirm(f"Download {listed}?", default=True, err=True)):
         for entry in missing:
-            _download(lab, entry, max(study.image_size, DEFAULT_IMAGE_SIZE))
-    elif study.all_sources or study.all_targets:  # a dataset that was named speaks for itself
+            _download(lab, entry, max(DEFAULT_IMAGE_SIZE, *(study.image_size for study in studies)))
+    elif everything:  # a dataset that was named speaks for itself
         command = f"fsl-tui data get {' '.join(entry.name for entry in missing)}"
         say(f"Not in this workspace: {listed}. `{command}` or --download fetches them.", "yellow")
 

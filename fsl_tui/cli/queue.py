@@ -11,7 +11,7 @@ from core.errors import InputError
 from core.words import count, duration
 from fsl_tui.cli.common import INTERRUPTED
 from fsl_tui.cli.output import Format, FormatOption, print_rows, say
-from fsl_tui.cli.waiting import exit_if_stopped, follow
+from fsl_tui.cli.waiting import PAUSED, exit_if_stopped, follow
 from fsl_tui.display import printable
 from fsl_tui.lab import Lab
 from storage.tables import PENDING, Job, State
@@ -29,7 +29,7 @@ def status(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show what is running, queued and failed."""
-    lab.resume()
+    lab.wake()
     awaited = follow(lab).jobs if wait else []
     now = lab.status()
     if form is Format.TABLE:
@@ -42,6 +42,8 @@ def status(
     else:
         rows = ([job.id, *(getattr(job, field) for field in _FIELDS)] for job in now.jobs)
         print_rows(["job_id", *_FIELDS], rows, form)
+    if lab.paused:
+        say(PAUSED, "yellow")
     if wait:  # a job may have failed before this command began, and a script must not miss that
         exit_if_stopped(lab.status({job.id for job in (*awaited, *now.in_state(State.FAILED))}))
 
@@ -88,6 +90,25 @@ def retry(
     _report(lab, jobs, lab.retry(jobs or None), "queued again")
 
 
+def pause(lab: Lab) -> None:
+    """Stop all jobs, keeping their saved progress, until `fsl-tui resume`."""
+    lab.pause()
+    say(PAUSED)
+
+
+def resume(lab: Lab) -> None:
+    """Go on with a paused queue."""
+    say("The queue goes on." if lab.paused else "The queue wasn't paused.")
+    lab.resume()
+
+
+def front(
+    lab: Lab, jobs: Annotated[list[int], Argument(metavar="JOB...", help="Numbers from `fsl-tui status`.")]
+) -> None:
+    """Run queued jobs next, with what they need."""
+    _report(lab, jobs, lab.to_front(jobs), "moved to the front")
+
+
 def _report(lab: Lab, named: list[int] | None, changed: list[Job], verb: str) -> None:
     for job in lab.status(set(named or ()) - {job.id for job in changed}).jobs:
         say(f"Job {job.id} is {job.state}, so it wasn't {verb}.")
@@ -113,5 +134,5 @@ def worker(
     except KeyboardInterrupt:
         say("Stopped. Unfinished jobs stay queued, and resume from their saved progress.")
         raise typer.Exit(INTERRUPTED) from None
-    say("The queue is empty.")
+    say(PAUSED if lab.paused else "The queue is empty.")
     exit_if_stopped(lab.status(pending))

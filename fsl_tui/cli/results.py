@@ -61,7 +61,7 @@ def results(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """List finished runs. CSV and JSON have every column of the `results` view."""
-    lab.resume()
+    lab.wake()
     wanted = {
         "target": target and _name_in_results(lab, target),
         "source": source and _name_in_results(lab, source),
@@ -120,7 +120,7 @@ def heatmap(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Print a source x target heatmap: the latest that matches."""
-    lab.resume()
+    lab.wake()
     if figure is Figure.IDA and ida is False:
         raise InputError("--figure ida compares adapted runs with frozen ones, so it can't go with --no-ida.")
     wanted = (arch, way, shot, strategy, clusters, True if figure is Figure.IDA else ida, ida_recipe, setting)
@@ -198,6 +198,6 @@ def sql(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Run a read-only query on the store."""
-    lab.resume()
+    lab.wake()
     with lab.query(query) as found:
         print_rows(found.columns, found.rows, form)

@@ -1,5 +1,6 @@
 """Commands that start work."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -7,16 +8,18 @@ from typer import Option
 
 from core.spec import DEFAULT_IMAGE_SIZE, Arch, ClusterFeatures, DeviceChoice, Recipe, Strategy
 from core.study import Preset, Study
+from core.studytext import read_studies
 from core.words import count
 from fsl_tui.cli.common import has_terminal
 from fsl_tui.cli.fetching import offer_downloads
 from fsl_tui.cli.output import Format, FormatOption, print_rows, say
 from fsl_tui.cli.results import print_heatmaps
-from fsl_tui.cli.waiting import exit_if_stopped, explain, follow
+from fsl_tui.cli.waiting import PAUSED, exit_if_stopped, explain, follow
 from fsl_tui.demo import DEMO
 from fsl_tui.display import plan_line
 from fsl_tui.jobs.planner import shown
-from fsl_tui.lab import Lab, Plan, Receipt
+from fsl_tui.lab import Lab
+from fsl_tui.planning import Plan, Receipt
 from storage.tables import PENDING, State
 
 _MOST_HEATMAPS = 4
@@ -31,6 +34,9 @@ def enqueue(
     ] = None,
     all_targets: Annotated[bool, Option("--all-targets", help="Test on every ready dataset.")] = False,
     all_sources: Annotated[bool, Option("--all-sources", help="Pre-train on every ready dataset.")] = False,
+    study: Annotated[
+        Path | None, Option(metavar="FILE.toml", help="Take the options from a file. Those given here win.")
+    ] = None,
     arch: Annotated[list[Arch] | None, Option(case_sensitive=False, help="Default: proto.")] = None,
     way: Annotated[list[int] | None, Option(metavar="N", help="Classes an episode. Default: 5.")] = None,
     shot: Annotated[list[int] | None, Option(metavar="K", help="Support images a class. Default: 5.")] = None,
@@ -38,15 +44,21 @@ def enqueue(
         list[Strategy] | None, Option(case_sensitive=False, help="Default: supervised.")
     ] = None,
     clusters: Annotated[
-        list[int] | None,
-        Option(metavar="K", help="UCKM's clusters. Default: up to 1,000, by the source's size."),
+        list[int] | None, Option(metavar="K", help="For UCKM. Default: up to 1,000, by the source's size.")
     ] = None,
     cluster_features: Annotated[
-        ClusterFeatures, Option(case_sensitive=False, help="What UCKM clusters: PCA of pixels, or DINOv2.")
-    ] = ClusterFeatures.PCA,
-    ida: Annotated[bool, Option(help="Also adapt each model to each support set.")] = False,
-    ida_recipe: Annotated[Recipe, Option(case_sensitive=False, help="How --ida adapts.")] = Recipe.PAPER,
-    preset: Annotated[Preset, Option(case_sensitive=False, help="The budgets.")] = Preset.QUICK,
+        ClusterFeatures | None,
+        Option(case_sensitive=False, help="What UCKM clusters. Default: pca, of pixels."),
+    ] = None,
+    ida: Annotated[
+        bool | None, Option(help="Also adapt each model to each support set. Default: no.")
+    ] = None,
+    ida_recipe: Annotated[
+        Recipe | None, Option(case_sensitive=False, help="How --ida adapts. Default: paper.")
+    ] = None,
+    preset: Annotated[
+        Preset | None, Option(case_sensitive=False, help="The budgets. Default: quick.")
+    ] = None,
     seeds: Annotated[int | None, Option(metavar="N", help=f"Run seeds 0 to N-1. {_PRESETS}")] = None,
     pretrain_episodes: Annotated[int | None, Option(metavar="N", help=_PRESETS)] = None,
     test_episodes: Annotated[int | None, Option(metavar="N", help=_PRESETS)] = None,
@@ -56,15 +68,21 @@ def enqueue(
     adapt_steps: Annotated[
         int | None, Option(metavar="N", help=f"Updates an adaptation, over its three stages. {_PRESETS}")
     ] = None,
-    image_size: Annotated[int, Option(metavar="PIXELS", help="The side of the images.")] = DEFAULT_IMAGE_SIZE,
+    image_size: Annotated[
+        int | None, Option(metavar="PIXELS", help=f"The side of the images. Default: {DEFAULT_IMAGE_SIZE}.")
+    ] = None,
     test_queries: Annotated[
-        int, Option(metavar="N", help="The most queries a class in a test episode.")
-    ] = 15,
-    train_queries: Annotated[int, Option(metavar="N", help="Queries a class in a training episode.")] = 1,
-    episodes_per_update: Annotated[int, Option(metavar="N", help="Pre-training episodes an update.")] = 1,
+        int | None, Option(metavar="N", help="The most queries a class in a test episode. Default: 15.")
+    ] = None,
+    train_queries: Annotated[
+        int | None, Option(metavar="N", help="Queries a class in a training episode. Default: 1.")
+    ] = None,
+    episodes_per_update: Annotated[
+        int | None, Option(metavar="N", help="Pre-training episodes an update. Default: 1.")
+    ] = None,
     device: Annotated[
-        DeviceChoice, Option(case_sensitive=False, help="auto is CUDA, else MPS, else the CPU.")
-    ] = DeviceChoice.AUTO,
+        DeviceChoice | None, Option(case_sensitive=False, help="Default: auto: CUDA, else MPS, else the CPU.")
+    ] = None,
     download: Annotated[
         bool, Option("--download", help="Download the public datasets that the study lacks, unasked.")
     ] = False,
@@ -75,43 +93,49 @@ def enqueue(
     """Queue a study, which runs in the background.
 
     --target, --source, --arch, --way, --shot, --strategy and --clusters may repeat, and every combination
-    is run.
-    The Untrained and No-PT baselines are added, and whatever is cached is reused.
+    is run. The Untrained and No-PT baselines are added, and whatever is cached is reused.
     """
-    axes = {"archs": arch, "ways": way, "shots": shot, "strategies": strategy, "clusters": clusters}
-    study = Study(
-        targets=target or (),
-        sources=source or (),
-        all_targets=all_targets,
-        all_sources=all_sources,
-        cluster_features=cluster_features,
-        ida=ida,
-        ida_recipe=ida_recipe,
-        preset=preset,
-        seeds=seeds,
-        pretrain_episodes=pretrain_episodes,
-        test_episodes=test_episodes,
-        adapt_episodes=adapt_episodes,
-        adapt_steps=adapt_steps,
-        image_size=image_size,
-        test_queries=test_queries,
-        train_queries=train_queries,
-        episodes_per_update=episodes_per_update,
-        device=device,
-        **{name: values for name, values in axes.items() if values},
-    )
-    lab.check_device(study.device)
-    offer_downloads(lab, study, agreed=download, dry_run=dry_run)
+    fields = {
+        "targets": target or None,
+        "sources": source or None,
+        "all_targets": all_targets or None,
+        "all_sources": all_sources or None,
+        "archs": arch or None,
+        "ways": way or None,
+        "shots": shot or None,
+        "strategies": strategy or None,
+        "clusters": clusters or None,
+        "cluster_features": cluster_features,
+        "ida": ida,
+        "ida_recipe": ida_recipe,
+        "preset": preset,
+        "seeds": seeds,
+        "pretrain_episodes": pretrain_episodes,
+        "test_episodes": test_episodes,
+        "adapt_episodes": adapt_episodes,
+        "adapt_steps": adapt_steps,
+        "image_size": image_size,
+        "test_queries": test_queries,
+        "train_queries": train_queries,
+        "episodes_per_update": episodes_per_update,
+        "device": device,
+    }
+    given = {field: value for field, value in fields.items() if value is not None}
+    studies = read_studies(study, given) if study else [Study(**given)]
+    lab.check_device(studies[0].device)
+    offer_downloads(lab, studies, agreed=download, dry_run=dry_run)
     if dry_run:
-        _print_plan(lab.plan(study), form)
+        _print_plan(lab.plan(*studies), form)
         return
-    receipt = _submit(lab, study)
+    receipt = _submit(lab, *studies)
     if wait:
         _finish(lab, receipt, form)
-    elif receipt.plan.seconds:
-        say("Follow it with `fsl-tui status --wait`, or in the dashboard: `fsl-tui`.")
-    else:
+    elif not receipt.plan.seconds:
         say("Nothing is left to compute. `fsl-tui heatmap` shows the results.")
+    elif lab.paused:
+        say(PAUSED, "yellow")
+    else:
+        say("Follow it with `fsl-tui status --wait`, or in the dashboard: `fsl-tui`.")
 
 
 def demo(
@@ -143,8 +167,8 @@ def open_dashboard(lab: Lab) -> None:
         raise typer.Exit(dashboard.return_code)
 
 
-def _submit(lab: Lab, study: Study) -> Receipt:
-    receipt = lab.enqueue(study)
+def _submit(lab: Lab, *studies: Study) -> Receipt:
+    receipt = lab.enqueue(*studies)
     _describe(receipt.plan)
     explain(lab.status(receipt.job_ids).in_state(State.INFEASIBLE))
     say(plan_line(receipt.plan))
@@ -163,11 +187,10 @@ def _finish(lab: Lab, receipt: Receipt, form: Format) -> None:
 def _describe(plan: Plan) -> None:
     for note in plan.notes:
         say(note, "yellow")
-    if plan.study.all_targets:
-        say(f"Targets: {', '.join(map(shown, plan.sources_of))}")
-    if plan.study.all_sources:
-        sources = dict.fromkeys(source for sources in plan.sources_of.values() for source in sources)
-        say(f"Sources: {', '.join(map(shown, sources))}")
+    if any(study.all_targets for study in plan.studies):
+        say(f"Targets: {', '.join(map(shown, plan.targets))}")
+    if any(study.all_sources for study in plan.studies):
+        say(f"Sources: {', '.join(map(shown, plan.sources))}")
 
 
 def _print_plan(plan: Plan, form: Format) -> None:

@@ -18,6 +18,7 @@ from fsl_tui.lab import Lab, Status
 from storage.reading import Grid
 from storage.tables import PENDING, Job, State
 
+PAUSED = "The queue is paused. `fsl-tui resume` goes on with it."
 _MOST_LISTED = 5
 
 
@@ -25,6 +26,8 @@ def follow(lab: Lab, job_ids: Iterable[int] | None = None, grid: Grid | None = N
     """In a terminal, `grid` is drawn above the bars and fills in as its cells finish."""
     if asked_workers() == 0:
         say(f"{WORKERS_VARIABLE} is 0, so jobs run only while `fsl-tui worker` does.")
+    if lab.paused:
+        say(PAUSED, "yellow")
     errors = console(stderr=True)
     try:
         if not errors.is_terminal:

@@ -24,7 +24,9 @@ class Launcher:
 
     def ensure(self) -> None:
         with self._one_at_a_time:
-            if asked_workers() == 0 or self._child_is_alive() or self._is_supervised():
+            if asked_workers() == 0 or self._files.pause.exists():
+                return
+            if self._child_is_alive() or self._is_supervised():
                 return
             # Only after probing the lock: a client that found it held by the probe has started nobody.
             with self._database.read() as session:

@@ -78,27 +78,32 @@ class Graph:
         return tuple(dict.fromkeys(keys))
 
 
-def expand(study: Study, sources_of: Mapping[Dataset, Sequence[Pool]], overlap: Overlap) -> Graph:
-    """`sources_of` has each target's sources. Baselines go first, so that cells fill in one by one."""
-    grids = list(itertools.product(range(study.budget.seeds), study.settings(), study.archs))
-    variants, adaptations = study.variants(), [None, study.ida_recipe] if study.ida else [None]
-    pairs = sum(map(len, sources_of.values()))
-    runs = len(grids) * (2 * len(sources_of) + pairs * len(variants) * len(adaptations))
+def expand(parts: Sequence[tuple[Study, Mapping[Dataset, Sequence[Pool]]]], overlap: Overlap) -> Graph:
+    """Each study comes with its targets' sources. Baselines go first, so that cells fill in one by one."""
+    runs = sum(
+        len(_grids(study)) * (2 + len(sources) * len(study.variants()) * (1 + study.ida))
+        for study, sources_of in parts
+        for sources in sources_of.values()
+    )
     if runs > MAX_RUNS:
         raise InputError(f"The study has {runs:,} runs, and the limit is {MAX_RUNS:,}. Queue it in parts.")
-
-    graph = Graph(datasets=set(sources_of))
-    obstacles = []
-    for seed, setting, arch in grids:
-        for target, sources in sources_of.items():
+    graph, obstacles = Graph(), []
+    for study, sources_of in parts:
+        graph.datasets.update(sources_of)
+        adaptations = [None, study.ida_recipe] if study.ida else [None]
+        for (seed, setting, arch), (target, sources) in itertools.product(_grids(study), sources_of.items()):
             column = _Column(graph, target, setting, arch, seed)
             obstacles.append(column.obstacle)
             column.add_baselines(adaptations)
-            for variant, pool in itertools.product(variants, sources):
+            for variant, pool in itertools.product(study.variants(), sources):
                 column.add_source(pool, variant, adaptations, overlap)
     if all(obstacles):
         raise InputError(obstacles[0])
     return graph
+
+
+def _grids(study: Study) -> list[tuple[int, Setting, Arch]]:
+    return list(itertools.product(range(study.budget.seeds), study.settings(), study.archs))
 
 
 def shown(data: Dataset | Pool) -> str:
@@ -212,5 +217,5 @@ def _why_not_at_size(dataset: Dataset, size: int) -> str | None:
         return None
     return (
         f"{dataset.name} was reduced to {stored} pixels when it was added, so it can't give {size}. "
-        f"Add it again with --image-size {size}."
+        f"Use --image-size {stored}, or add it again with --image-size {size} --replace."
     )

@@ -38,7 +38,7 @@ class Supervisor:
         self._running: set[Claim] = set()
 
     def run(self, stay: bool = False) -> None:
-        """Until the queue is empty, or with `stay` until interrupted."""
+        """Until the queue is empty or paused, or with `stay` until interrupted."""
         self._files.supervisor_log.parent.mkdir(exist_ok=True)
         self._release_running()
         try:
@@ -64,13 +64,15 @@ class Supervisor:
                 if job := queue.held(session, claim):
                     self._record(session, job, event)
                     finished += [job.key] if job.state == State.DONE else []
+            if paused := self._files.pause.exists():
+                queue.release_running(session)
             for claim in [claim for claim in self._running if not queue.held(session, claim)]:
                 self._running.remove(claim)
                 self._executor.stop(claim)
                 if (job := session.get(Job, claim.job_id)) and job.state == State.CANCELLED:
                     self._log(job, "cancelled")
-            starting = self._claim(session)
-            pending = queue.has_pending(session)
+            starting = [] if paused else self._claim(session)
+            pending = not paused and queue.has_pending(session)
         for claim, task in starting:
             self._running.add(claim)
             self._executor.start(claim, task)
@@ -135,7 +137,7 @@ def supervise(files: Files, workers: int, announce: Announce, stay: bool = False
 
         def has_pending() -> bool:
             with database.read() as session:
-                return queue.has_pending(session)
+                return queue.has_pending(session) and not files.pause.exists()
 
         # Look again after letting go: a client may have added jobs, seen the lock held and started nobody.
         while stay or has_pending():

@@ -114,7 +114,7 @@ class HeatmapPane(Pane, can_focus=True):
         chosen, figure = self.grid, self.figure
 
         def load() -> _Loaded:
-            self.lab.resume()
+            self.lab.wake()
             grids = self.lab.grids()
             if not grids:
                 return _Loaded([], None, "")

@@ -12,7 +12,8 @@ from textual.widgets import TabPane
 from core.errors import InputError, JobError
 from core.study import Study
 from fsl_tui.display import plan_line
-from fsl_tui.lab import Lab, Receipt
+from fsl_tui.lab import Lab
+from fsl_tui.planning import Receipt
 
 T = TypeVar("T")
 

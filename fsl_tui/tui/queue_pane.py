@@ -43,7 +43,7 @@ class QueuePane(Pane):
 
     def reload(self) -> None:
         def load() -> Status:
-            self.lab.resume()
+            self.lab.wake()
             return self.lab.status()
 
         self.in_background("load", load, self._show, skip_if_busy=True)

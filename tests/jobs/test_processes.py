@@ -142,3 +142,8 @@ def test_commands_import_nothing_heavy(stocked, arguments):
     imported = {line.rpartition("|")[2].strip() for line in lines}
     assert "typer" in imported
     assert not imported & {"torch", "pandas", "sklearn", "scipy", "textual", "alembic", "matplotlib"}
+
+
+def test_output_in_a_narrow_encoding_is_escaped(stocked, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert "40 \\xd7 40" in run("data", "show", "a").stdout

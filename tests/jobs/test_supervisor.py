@@ -134,3 +134,28 @@ def test_a_job_for_a_device_that_no_worker_has_fails_instead_of_running_elsewher
     drain(stocked)
     assert set(states(stocked).split()) == {"failed"}
     assert "--device cuda" in stocked.job(1).error
+
+
+def test_a_paused_queue_puts_its_running_job_back_and_runs_nothing_until_resumed(stocked, cli):
+    stocked.enqueue(Study(targets="a", sources="b", **TINY))
+    drain(stocked, lambda task, emit: cli("pause"))
+    drain(stocked)
+    assert [(job.state, job.deaths) for job in stocked.status().jobs] == [("queued", 0)] * 4
+    assert "The queue is paused" in cli("status").stderr
+    cli("resume")
+    drain(stocked)
+    assert len(stocked.gains()) == 1
+
+
+def test_a_job_moves_to_the_front_with_what_it_needs(stocked, cli):
+    stocked.enqueue(Study(targets="a", sources=["b", "c"], **TINY))
+    assert "2 jobs moved" in cli("front", 6).stderr
+    drain(stocked)
+    assert [job.id for job in sorted(stocked.status().jobs, key=lambda job: job.started_at)] == [
+        5,
+        6,
+        1,
+        2,
+        3,
+        4,
+    ]

@@ -77,10 +77,10 @@ def test_gaps_by_hand():
 
 
 def test_the_factor_beats_both_baselines_on_held_out_targets():
-    _, gaps = validate(observations(), NAMES)
+    gaps = validate(observations(), NAMES).gaps
     mean = {method: np.mean(found.held_out) for method, found in gaps.items()}
     assert len(gaps[FACTOR].held_out) == 12
-    assert mean[FACTOR] < 0.3 * min(mean[RANDOM], mean[USUAL])
+    assert mean[FACTOR] < 0.3 * min(mean[RANDOM], mean[USUAL], mean["factor 2"])
 
 
 def test_a_held_out_datasets_gains_change_no_held_out_pick_for_it(monkeypatch):
