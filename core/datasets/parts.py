@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from enum import Enum
@@ -33,13 +34,29 @@ def with_parts(found: Found, classes: Mapping[str, set[str]]) -> Found:
     test = {label for name in classes if kinds[name] is held_out for label in classes[name]}
     training = {label for name in classes if kinds[name] is not held_out for label in classes[name]}
     parts = f"{found.description}, in the parts {', '.join(sorted(filter(None, classes)))}"
+    notes = list(found.notes)
+    if twins := _case_twins(classes):
+        notes.append(
+            f"The parts have class names that differ only in letter case, such as {' and '.join(twins)}. "
+            "They count as different classes: if they are one, spell them alike."
+        )
     if test and training and not test & training:
-        return replace(found, description=f"{parts}, whose classes differ", test_classes=test)
-    notes = []
+        if len(test) == 1:
+            notes.append(f"The only test class is {min(test)}. If that means no label, leave its part out.")
+        return replace(found, description=f"{parts}, whose classes differ", test_classes=test, notes=notes)
     if test - training and test & training:
         shared = test & training
         notes.append(
             f"The parts aren't kept as a split, since they share {count(len(shared), 'class')}, "
             f"such as {min(shared)}."
         )
-    return replace(found, description=f"{parts}, pooled", notes=found.notes + notes)
+    return replace(found, description=f"{parts}, pooled", notes=notes)
+
+
+def _case_twins(classes: Mapping[str, set[str]]) -> list[str]:
+    """The spellings of a name that parts spell differently. A part with both a and A means them."""
+    spellings = defaultdict[str, set[str]](set)
+    for label in set().union(*classes.values()):
+        spellings[label.casefold()].add(label)
+    twins = (names for names in spellings.values() if not any(names <= own for own in classes.values()))
+    return min(map(sorted, twins), default=[])
