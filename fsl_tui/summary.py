@@ -14,6 +14,7 @@ from core.streams import Indices
 from core.words import count
 
 MOST_NAMED = 10
+_CLASSES_NAMED = 6
 _PAPERS_WAYS = (5, 20)
 
 Fact = tuple[str, str]  # a heading, which is empty where the line goes on from the one above, and a text
@@ -45,6 +46,11 @@ def facts(dataset: Dataset, report: Report | None, overlaps: list[str]) -> Itera
 
 
 def _classes(info: DatasetInfo) -> Iterator[Fact]:
+    more = len(info.class_names) - _CLASSES_NAMED
+    yield (
+        "Classes",
+        ", ".join(info.class_names[:_CLASSES_NAMED]) + (f" and {more:,} more" if more > 0 else ""),
+    )
     sizes = np.array(info.class_sizes)
     smallest = f"{count(int(sizes.min()), 'image')} ({info.class_names[sizes.argmin()]})"
     yield "Smallest class", f"{smallest}; the largest has {sizes.max():,}"
@@ -77,7 +83,7 @@ def _left_out(left_out: tuple[LeftOut, ...]) -> Iterator[Fact]:
     if not left_out:
         yield "Left out", "nothing unreadable, duplicated or under two labels"
     for reason, images in by_reason.items():
-        yield "Left out", f"{count(len(images), 'image')} {reason}"
+        yield "Left out", f"{count(len(images), 'image')}: {reason}"
         for image in images[:MOST_NAMED]:
             yield "", f"  {image.name}: {image.detail}" if image.detail else f"  {image.name}"
         if len(images) > MOST_NAMED:

@@ -44,6 +44,7 @@ class Assembled:
     # Each further copy of a picture, with the first. It is dropped, so that none is both support and query.
     copies: tuple[tuple[str, str], ...]
     conflicts: tuple[Conflict, ...]
+    disputed: tuple[tuple[str, Conflict], ...]  # every copy of those pictures, the first included
 
     @property
     def duplicates(self) -> int:
@@ -64,7 +65,7 @@ def assemble(
 ) -> Assembled:
     """Write the dataset into `folder`. The order of `samples` has no effect on what is written."""
     seen: dict[int, _Spooled] = {}
-    copies = []
+    repeats: list[tuple[str, int]] = []
     original_size = 0
     with tempfile.TemporaryFile(dir=folder) as spool:
         for sample in samples:
@@ -75,9 +76,9 @@ def assemble(
                 channels = picture.pixels.shape[-1]
                 seen[picture.fingerprint] = _Spooled(spool.tell(), channels, sample.name, sample.label)
                 spool.write(picture.pixels.tobytes())
-            elif sample.label == first.label or sample.label in first.other_labels:
-                copies.append((sample.name, first.name))
-            else:
+                continue
+            repeats.append((sample.name, picture.fingerprint))
+            if sample.label != first.label and sample.label not in first.other_labels:
                 first.other_labels += (sample.label,)
         kept = {mark: seen[mark] for mark in sorted(seen) if not seen[mark].other_labels}
         if not kept:
@@ -85,12 +86,16 @@ def assemble(
             raise InputError(f"Nothing to add: {cause}.")
         pixels_hash = _write_images(spool, kept.values(), folder / IMAGES_FILE, size)
     info = _write_classes(kept, test_classes, pixels_hash, folder, size)
-    conflicts = tuple(
-        Conflict(image.name, tuple(sorted(map(str, (image.label, *image.other_labels)))))
-        for image in seen.values()
+    conflicts = {
+        mark: Conflict(image.name, tuple(sorted(map(str, (image.label, *image.other_labels)))))
+        for mark, image in seen.items()
         if image.other_labels
-    )
-    return Assembled(info, original_size, tuple(copies), conflicts)
+    }
+    copies = tuple((name, kept[mark].name) for name, mark in repeats if mark in kept)
+    disputed = {(conflict.name, conflict) for conflict in conflicts.values()}
+    disputed |= {(name, conflicts[mark]) for name, mark in repeats if mark in conflicts}
+    by_picture = tuple(sorted(disputed, key=lambda copy: (copy[1].name, copy[0])))
+    return Assembled(info, original_size, copies, tuple(conflicts.values()), by_picture)
 
 
 def _write_images(spool: IO[bytes], images: Collection[_Spooled], path: Path, size: int) -> bytes:

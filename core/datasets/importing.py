@@ -5,8 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
+
 from core.datasets.assemble import Assembled, Sample, assemble
 from core.datasets.catalogue import Entry
+from core.datasets.dataset import ImageSet
 from core.datasets.decoding import Decoded, decode
 from core.datasets.imagefile import UnreadableImage
 from core.datasets.items import UNREADABLE, Found, Item, LeftOut, as_text
@@ -14,7 +17,9 @@ from core.errors import InputError
 from core.spec import Spec
 from core.words import count
 
-DUPLICATE, TWO_LABELS = "as exact duplicates", "found under more than one label"
+DUPLICATE, TWO_LABELS = "exact duplicate", "more than one label"
+_NARROW_RANGE = 16  # of 255; 12-bit values in a 16-bit file reach this
+_SAMPLED_IMAGES = 500
 
 Progress = Callable[[str, int, int | None], None]  # what is going on, how much is done, and of how much
 
@@ -33,20 +38,30 @@ def import_found(
     found: Found, folder: Path, size: int, min_images: int, entry: Entry | None, progress: Progress
 ) -> tuple[Assembled, Report]:
     """Write the dataset into `folder`. `entry` supplies the published split if the files have none."""
-    left_out = list(found.left_out)
-    items = _of_large_classes(found.items, min_images, left_out)
+    left_out, notes = list(found.left_out), list(map(as_text, found.notes))
+    items = _of_large_classes(found.items, min_images, left_out, notes)
     test_classes = found.test_classes
     if test_classes is None and entry:
         test_classes = entry.published_split({item.label for item in items if item.label})
     with closing(decode(items, size)) as pictures:
         assembled = assemble(_samples(items, pictures, left_out, progress), folder, size, test_classes)
     left_out += [LeftOut(name, DUPLICATE, f"the same as {first}") for name, first in assembled.copies]
-    left_out += [LeftOut(c.name, TWO_LABELS, " and ".join(c.labels)) for c in assembled.conflicts]
-    notes = tuple(map(as_text, found.notes))
-    return assembled, Report(layout=as_text(found.description), left_out=tuple(left_out), notes=notes)
+    left_out += [LeftOut(name, TWO_LABELS, " and ".join(c.labels)) for name, c in assembled.disputed]
+    if _almost_uniform(ImageSet.open(folder)):
+        notes.append(
+            f"The stored images are almost uniform: most vary by {_NARROW_RANGE} or less of 255. If they are "
+            "16-bit files, which are divided by 257, stretch their values to the full range first."
+        )
+    return assembled, Report(layout=as_text(found.description), left_out=tuple(left_out), notes=tuple(notes))
 
 
-def _of_large_classes(items: list[Item], least: int, left_out: list[LeftOut]) -> list[Item]:
+def _almost_uniform(data: ImageSet) -> bool:
+    """The images are in the order of their fingerprints, so the first are a fair sample."""
+    ranges = np.ptp(data.images[:_SAMPLED_IMAGES], axis=(1, 2)).max(axis=1)
+    return bool((ranges <= _NARROW_RANGE).mean() > 0.5)
+
+
+def _of_large_classes(items: list[Item], least: int, left_out: list[LeftOut], notes: list[str]) -> list[Item]:
     sizes = Counter(item.label for item in items)
     small = {label for label, size in sizes.items() if label is not None and size < least}
     if small and len(small) == len(sizes):
@@ -54,7 +69,11 @@ def _of_large_classes(items: list[Item], least: int, left_out: list[LeftOut]) ->
             f"Nothing to add: classes under {least:,} images are dropped, and the largest has "
             f"{max(sizes.values()):,}. --min-images 1 keeps them all."
         )
-    reason = f"in {count(len(small), 'class')} of under {least:,} images"
+    if small:
+        notes.append(
+            f"Dropped {count(len(small), 'class')} of under {least:,} images. --min-images sets that."
+        )
+    reason = f"class of under {least:,} images"
     left_out += [LeftOut(item.name, reason, item.label) for item in items if item.label in small]
     return [item for item in items if item.label not in small]
 

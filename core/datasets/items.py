@@ -41,11 +41,11 @@ class Item(NamedTuple):
 
 class LeftOut(NamedTuple):
     name: str
-    reason: str  # shared by many, and completes "3 images ..."
+    reason: str  # shared by many; reads alone, for any number of images
     detail: str = ""
 
 
-UNREADABLE, NO_CLASS = "that can't be read", "without a label"
+UNREADABLE, NO_CLASS, NO_EXTENSION = "unreadable", "no label", "no image extension"
 
 
 @dataclass

@@ -130,8 +130,10 @@ def _labels(labels: NDArray[Any], names: NDArray[Any] | None, n_images: int) -> 
             f"'labels' has the shape {labels.shape}. It needs one for each of {n_images} images."
         )
     labels = labels.ravel()
-    if labels.dtype.kind == "f" and (labels % 1 == 0).all():
-        labels = labels.astype(np.int64)
+    if labels.dtype.kind == "f":
+        with np.errstate(invalid="ignore"):  # what no integer can hold fails the comparison
+            whole = labels.astype(np.int64)
+        labels = whole if (whole == labels).all() else labels
     if labels.dtype.kind in "US":
         return _text(labels), _text(np.unique(labels) if names is None else names)
     if labels.dtype.kind not in "iu" or labels.min() < 0:

@@ -55,6 +55,8 @@ def test_a_pickle_is_never_loaded(cli, tmp_path):
         ({"labels": np.arange(5)}, "one for each of 72 images"),
         ({"labels": np.full(72, -1)}, "class numbers"),
         ({"labels": np.full(72, np.nan)}, "class numbers"),
+        ({"labels": np.full(72, np.inf)}, "class numbers"),
+        ({"labels": np.full(72, 1e30)}, "class numbers"),
         ({"class_names": ["only"]}, "goes up to 11"),
         ({"class_names": ["same"] * 12}, "'same' twice"),
         ({"split": ["train"] * 72}, "one for each of 12 classes"),
@@ -62,6 +64,7 @@ def test_a_pickle_is_never_loaded(cli, tmp_path):
         ({"split": ["train"] * 12}, "both training and test"),
     ],
 )
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_a_malformed_pack_is_refused_with_the_cause(lab, cli, tmp_path, changes, message):
     before = dump(lab)
     np.savez(tmp_path / "p.npz", **{key: a for key, a in (arrays() | changes).items() if a is not None})

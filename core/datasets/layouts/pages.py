@@ -42,7 +42,7 @@ def read_pages(tree: Tree, insist: bool = False) -> Found | None:
         for place, label, box in symbols:
             where = as_text(f"{name}, {place}")
             if box[2] <= box[0] or box[3] <= box[1]:
-                found.left_out.append(LeftOut(where, "with an empty box"))
+                found.left_out.append(LeftOut(where, "empty box"))
             elif not label:
                 found.left_out.append(LeftOut(where, NO_CLASS))
             else:
