@@ -3,15 +3,19 @@
 import gzip
 import lzma
 import posixpath
+import re
 import shutil
 import tarfile
+import tempfile
 import zipfile
 import zlib
+from collections import Counter
 from pathlib import Path, PureWindowsPath
 from typing import IO
 
 from core.datasets import limits
-from core.datasets.walk import is_ignored
+from core.datasets.parts import part_named
+from core.datasets.walk import is_ignored, is_image, walk
 from core.errors import InputError
 
 _TAR_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
@@ -35,6 +39,40 @@ def unpack(archive: Path, folder: Path) -> None:
         raise InputError(f"the names in {archive.name} aren't in UTF-8. {_BY_HAND}") from None
     except NotImplementedError as error:
         raise InputError(f"{archive.name} can't be unpacked here ({error}). {_BY_HAND}") from None
+
+
+def unpack_together(root: Path, archives: list[str], folder: Path) -> None:
+    """Each of the `archives` below `root` goes under its own name, which may be a class's or a part's."""
+    if len(archives) == 1:
+        unpack(root / archives[0], folder)
+        return
+    folder.mkdir()
+    series = Counter(map(_unnumbered, archives))
+    for archive in archives:
+        with tempfile.TemporaryDirectory(dir=folder.parent) as apart:
+            unpack(root / archive, Path(apart))
+            names = list(walk(Path(apart)))
+            place = _place(archive, names, numbered=series[_unnumbered(archive)] > 1)
+            for name in names:
+                if (path := folder / place / name).exists():
+                    raise InputError(
+                        f"two of its archives hold {name}. Unpack them yourself, and add the folder."
+                    )
+                path.parent.mkdir(parents=True, exist_ok=True)
+                Path(apart, name).rename(path)
+
+
+def _place(archive: str, names: list[str], numbered: bool) -> str:
+    """No folder is made for an archive that brings its own, or is one volume of a large folder."""
+    stem = re.sub(r"(?i)(\.tar)?\.\w+$", "", archive)
+    parent, _, own = stem.rpartition("/")
+    brings_own = all(name.casefold().startswith(f"{own.casefold()}/") for name in names)
+    is_volume = numbered and not part_named(own) and all("/" in name for name in filter(is_image, names))
+    return parent if brings_own or is_volume else stem
+
+
+def _unnumbered(archive: str) -> str:
+    return re.sub(r"\d+", "", archive)
 
 
 def _unzip(path: Path, folder: Path) -> None:

@@ -47,6 +47,15 @@ def open_image(path: str | Path) -> Image.Image:
         raise UnreadableImage(str(path), _cause(error, Path(path))) from None
 
 
+def holds_image(path: Path) -> bool:
+    """By its first bytes, whatever its name."""
+    try:
+        with Image.open(path, formats=_FORMATS):
+            return True
+    except Exception:  # as in open_image
+        return False
+
+
 def normalised(image: Image.Image) -> Image.Image:
     """Any of Pillow's modes as L or RGB, with what is transparent put on white."""
     if image.mode[0] in "IF":

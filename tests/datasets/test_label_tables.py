@@ -28,6 +28,8 @@ VARIANTS = {
     "semicolons": CLEAN.replace(",", ";"),
     "tabs": CLEAN.replace(",", "\t"),
     "tabs in a text file": {"labels.txt": CLEAN.replace(",", "\t"), "README.txt": "Our pictures."},
+    "a caffe list": {"train.txt": BODY.replace(",", " ")},
+    "y alone": "file,y\n" + BODY,
     "bars": CLEAN.replace(",", "|"),
     "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
     "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
@@ -65,7 +67,14 @@ def test_a_table_as_spreadsheets_save_it_reads_as_a_clean_one(tmp_path, variant)
     ("table", "cause"),
     [
         ("", "labels.csv is empty"),
-        ("filename,label\n", "names none of the images"),
+        ("filename,label\n", "has a header but no rows"),
+        ("Survey\nImage;Class\n;\n", "has a header but no rows"),
+        ("filename,label\n../z.png,x\n", "names none of the images.* holds both the table and its images"),
+        ("file,diagnosis,y,x\na.png,flu,3,4\n", "--label-column: diagnosis, y, x"),
+        (
+            "file,cat,dog\na.png,0,1\nb.png,1,0\n",
+            r"for each class \(cat, dog\). Replace them with one column",
+        ),
         (CLEAN.replace(",", " "), "separated by commas"),
         (CLEAN.encode("utf-16"), "isn't UTF-8"),
         (CLEAN.encode("cp1252"), "isn't UTF-8"),
@@ -156,6 +165,28 @@ def test_a_competitions_other_tables_are_passed_over_and_said_to_be(tmp_path):
 def test_class_folders_win_over_a_table_of_something_else(tmp_path):
     found = read(folder(tmp_path, "file,width\na/1.png,8\nb/2.png,8\n", ["a/1.png", "b/2.png"]))
     assert labels(found) == {"a/1.png": "a", "b/2.png": "b"} and "--layout csv" in found.notes[0]
+
+
+def test_a_table_that_lacks_images_of_the_class_folders_points_to_them(tmp_path):
+    images = ["a/1.png", "a/2.png", "b/3.png"]
+    folder(tmp_path, "file,label\n1.png,b\n", images)
+    with pytest.raises(InputError, match=r"cover 1 image, and --layout folders labels 3\. .* --layout csv"):
+        read(tmp_path)
+    assert [len(read(tmp_path, layout=layout).items) for layout in ("csv", "folders")] == [1, 3]
+    found = read(folder(tmp_path, "file,label\n1.png,x\n2.png,y\n", images))
+    assert found.layout is Layout.CSV and "--layout folders labels 3" in found.notes[0]
+
+
+def test_a_text_file_that_names_images_but_gives_no_labels_is_mentioned(tmp_path):
+    found = read(folder(tmp_path, {"train.txt": "a.png 0 4\nb.png 1 4\n", "README.txt": "Our pictures."}))
+    assert found.layout is Layout.UNLABELLED and ["train.txt" in note for note in found.notes] == [True]
+
+
+def test_a_table_apart_from_its_images_is_refused_with_a_remedy_that_works(tmp_path):
+    folder(tmp_path, {"meta/labels.csv": "file,label\n" + each_row(lambda f, x: f"../images/{f},{x}")})
+    with pytest.raises(InputError, match="Give a folder that holds both"):
+        read(tmp_path / "meta/labels.csv")
+    assert labels(read(tmp_path)) == WANTED
 
 
 def test_one_table_of_several_can_be_given_as_the_path(tmp_path):

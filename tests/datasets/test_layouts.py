@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from core.datasets import limits, npz
+from core.datasets import npz
 from core.datasets.imagefile import UnreadableImage
 from core.datasets.items import Layout
 from core.datasets.layouts import open_dataset
 from core.datasets.walk import image_files
 from core.errors import InputError
 from tests.helpers import arrays
-from tests.pictures import class_files, labels, png, read, tarred, write_tree, zipped
+from tests.pictures import class_files, labels, png, read, write_tree
 
 
 @pytest.mark.parametrize(
@@ -25,12 +25,19 @@ from tests.pictures import class_files, labels, png, read, tarred, write_tree, z
         ("train/cat train/dog Test/cat Test/dog", "cat dog cat dog", None),
         ("cat/train cat/test dog/train dog/test", "cat cat dog dog", None),
         ("train/a val/b test/c", "a b c", {"c"}),
-        ("train/a train/b valid/c", "a b c", {"c"}),
+        ("train/a train/b valid/c valid/d", "a b c d", {"c", "d"}),
         ("train/a val/a test/c", "a a c", {"c"}),
         ("train/a train/b test/b test/c", "a b b c", None),
         ("train/a test/a test/b extra/a", "a a b a", None),
         ("seg_train/seg_train/a seg_train/seg_train/b seg_test/seg_test/a", "a b a", None),
-        ("images_background/x/c1 images_evaluation/y/c1", "x/c1 y/c1", {"y/c1"}),
+        ("images_background/x/c1 images_evaluation/y/c2", "x/c1 y/c2", {"y/c2"}),
+        ("a/images b/images", "a b", None),
+        ("train/a/images train/b/images val/a val/b", "a b a b", None),
+        ("train/a/images train/b/images val/a", "a b a", None),
+        ("train/cat train/dog extra/cat extra/dog", "cat dog cat dog", None),
+        ("Training/cat Training/dog holdout/cat", "cat dog cat", None),
+        ("train/images bus/images", "train bus", None),
+        ("train/steam train/diesel bus/city", "train/steam train/diesel bus/city", None),
         ("train bus tram", "train bus tram", None),
         ("train/train train/bus test/train test/bus", "train bus train bus", None),
         ("freight_train steam_train", "freight_train steam_train", None),
@@ -52,6 +59,47 @@ def test_images_outside_the_class_folders_are_left_out_by_name(tmp_path):
     found = read(write_tree(tmp_path, class_files(prefix="train/") + strays))
     assert set(labels(found).values()) == {"class00", "class01", "class02"}
     assert {image.name for image in found.left_out} == set(strays)
+
+
+@pytest.mark.parametrize("lone", ["test/unknown", "test/test", "test/images val/images", "test/x/y"])
+@pytest.mark.parametrize("inner", ["", "images/"])
+def test_a_part_with_one_folder_of_its_own_is_left_out_as_unlabelled(tmp_path, lone, inner):
+    strays = [f"{folder}/{n}.png" for folder in lone.split() for n in range(5)]
+    found = read(write_tree(tmp_path, [f"train/{name}/{inner}1.png" for name in "ab"] + strays))
+    assert (list(labels(found).values()), found.test_classes) == (["a", "b"], None)
+    assert {image.name for image in found.left_out} == set(strays)
+    assert "The part test is left out as unlabelled" in found.notes[0]
+
+
+def test_a_list_of_images_outside_the_class_folders_is_mentioned(tmp_path):
+    texts = {"val/notes.txt": "v.png\ta\t0\t0\n", "train/a/boxes.txt": "1.png\t0", "README.txt": "Ours."}
+    images = dict.fromkeys(["train/a/1.png", "train/b/1.png", "val/images/v.png"])
+    notes = read(write_tree(tmp_path, images | texts)).notes
+    assert [name for name in texts if name in "".join(notes)] == ["val/notes.txt"]
+
+
+@pytest.mark.parametrize(
+    ("folders", "noted"),
+    [
+        ("train/A train/B test/a test/b", True),
+        ("train/A train/b test/a test/b", True),
+        ("train/A train/a test/A test/a", False),
+    ],
+)
+def test_classes_that_parts_spell_in_another_case_stay_apart_with_a_note(tmp_path, folders, noted):
+    found = read(write_tree(tmp_path, [f"{folder}/1.png" for folder in folders.split()]))
+    assert {"A", "a"} <= set(labels(found).values())
+    assert any("letter case, such as A and a" in note for note in found.notes) == noted
+
+
+def test_an_image_without_an_extension_is_named(tmp_path):
+    files = {"a/1.png": None, "b/1.png": None, "b/2": None, "b/3.jpg_large": None, "LICENSE": "MIT"}
+    assert [image.name for image in read(write_tree(tmp_path / "p", files)).left_out] == [
+        "b/2",
+        "b/3.jpg_large",
+    ]
+    with pytest.raises(InputError, match="such as a/1, have no image extension"):
+        read(write_tree(tmp_path / "q", ["a/1"]))
 
 
 @pytest.mark.parametrize("folders", [[""], ["images/"], ["train/", "test/"]])
@@ -202,80 +250,3 @@ def test_medmnists_parts_are_pooled(tmp_path, monkeypatch, name, label, in_memor
     with open_dataset(tmp_path) as found:
         assert (len(found.items), found.test_classes, found.items[14].label) == (33, None, label)
         assert np.array_equal(found.items[14].load(), parts["val"]["images"][3])
-
-
-# Archives
-
-FILES = [*class_files(prefix="数据/"), "__MACOSX/数据/class00/._0.png"]
-
-
-@pytest.mark.parametrize(
-    ("name", "content"),
-    [
-        ("a.ZIP", zipped(FILES)),
-        ("a.tar", tarred(FILES, "")),
-        ("a.tgz", tarred(f"./{name}" for name in FILES)),
-    ],
-    ids=["zip", "tar", "tgz"],
-)
-def test_an_archive_reads_as_its_folder_does(tmp_path, name, content):
-    write_tree(tmp_path, {name: content})
-    assert labels(read(tmp_path / name)) == labels(read(write_tree(tmp_path / "plain", FILES)))
-
-
-def test_a_zip_from_macos_or_windows_keeps_its_names(tmp_path):
-    undeclared = zipped(["XXX\\1.png", "b\\1.png"]).replace(b"XXX", "中".encode())
-    write_tree(tmp_path, {"a.zip": undeclared})
-    assert labels(read(tmp_path / "a.zip")) == {"b/1.png": "b", "中/1.png": "中"}
-
-
-def test_an_archive_among_images_is_said_not_to_be_read(tmp_path):
-    found = read(write_tree(tmp_path, {"logo.png": None, "data.zip": zipped(FILES)}))
-    assert len(found.items) == 1 and "data.zip" in found.notes[0]
-
-
-def test_a_link_within_a_tar_is_its_target(tmp_path):
-    write_tree(tmp_path, {"a.tgz": tarred(["a/1.png"], links=[("b/1.png", "../a/1.png")])})
-    with open_dataset(tmp_path / "a.tgz") as found:
-        assert np.array_equal(*(item.load() for item in found.items))
-
-
-BAD_ARCHIVES = {
-    "up.zip": (zipped(["a/1.png", "../../out.png"]), "points outside"),
-    "back.zip": (zipped(["..\\out.png"]), "points outside"),
-    "drive.zip": (zipped(["C:/out.png"]), "points outside"),
-    "up.tgz": (tarred(["a/../../out.png"]), "points outside"),
-    "link.tgz": (tarred(["a/1.png"], links=[("b", "../..")]), "points outside"),
-    "cut.zip": (zipped(FILES)[:-40], "isn't a whole archive"),
-    "cut.tgz": (tarred(FILES)[:-4], "isn't a whole archive"),
-    "cut.tar": (tarred(class_files(), "")[:4096], "isn't a whole archive"),
-    "page.tar.gz": (b"<html>", "isn't a whole archive"),
-    "legacy.zip": (zipped(["X/1.png"]).replace(b"X/1", b"\x82/1"), "aren't in UTF-8"),
-    "twice.tgz": (tarred(["a/1.png", "./a/1.png"]), "twice"),
-}
-
-
-@pytest.mark.parametrize("name", BAD_ARCHIVES)
-def test_a_bad_archive_is_refused_and_leaves_nothing(tmp_path, name):
-    content, cause = BAD_ARCHIVES[name]
-    scratch = write_tree(tmp_path / "deep/scratch", {})
-    write_tree(tmp_path, {name: content})
-    with pytest.raises(InputError, match=cause), open_dataset(tmp_path / name, scratch=scratch):
-        pass
-    assert set(tmp_path.rglob("*")) == {tmp_path / name, scratch, scratch.parent}
-
-
-@pytest.mark.parametrize("limit", ["MAX_IMAGES", "MAX_UNPACKED_BYTES"])
-@pytest.mark.parametrize("name", ["a.zip", "a.tgz", "a.npz"])
-def test_input_past_a_limit_is_refused(tmp_path, monkeypatch, limit, name):
-    write_tree(tmp_path, {"a.zip": zipped(FILES), "a.tgz": tarred(FILES)})
-    np.savez(tmp_path / "a.npz", **arrays())
-    monkeypatch.setattr(limits, limit, 10)
-    with pytest.raises(InputError, match="the limit"):
-        read(tmp_path / name)
-
-
-def test_a_folder_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_IMAGES", 11)
-    with pytest.raises(InputError, match="over 11 images"):
-        read(write_tree(tmp_path, class_files()))

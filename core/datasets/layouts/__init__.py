@@ -12,20 +12,31 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from core.datasets.archives import is_archive, unpack
-from core.datasets.items import Found, Layout
+from core.datasets.archives import is_archive, unpack, unpack_together
+from core.datasets.imagefile import holds_image
+from core.datasets.items import NO_EXTENSION, Found, Layout, LeftOut, as_text
 from core.datasets.layouts.cifar import read_cifar
 from core.datasets.layouts.folders import read_folders
 from core.datasets.layouts.names import compiled, likely_pattern, read_glyphs, read_names
 from core.datasets.layouts.pages import read_pages
-from core.datasets.layouts.tables import TABLE_SUFFIXES, read_sheets, read_tables
+from core.datasets.layouts.sheet import OUT_OF_REACH
+from core.datasets.layouts.tables import (
+    MOST_TEXT_FILES,
+    TABLE_SUFFIXES,
+    read_sheets,
+    read_tables,
+    texts_naming,
+)
 from core.datasets.layouts.tree import Tree
 from core.datasets.npz import read_npz
 from core.datasets.walk import suffix
 from core.errors import InputError
+from core.words import count
 
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
-_MOST_TEXT_FILES = 20  # tried as tables; some tools write one beside every image
+_SIDECARS = (".txt", ".json", ".xml")  # too many to open each in search of an image
+_RENAME = "rename it to end in one, such as .jpg"
+_SORT_THEM = "Move them into class folders to use them."
 _OR_UNLABELLED = "--layout unlabelled takes the images without labels."
 
 
@@ -85,9 +96,12 @@ def open_dataset(path: Path, hints: Hints | None = None, scratch: Path | None = 
 
 
 def _read(path: Path, hints: Hints, temporary: Path) -> Found:
+    unpacked = temporary / "unpacked"
     if path.is_dir():
         tree = Tree(path)
-        archives = [path / name for name in tree.others if is_archive(name) and not tree.images]
+        if not tree.images and (archives := list(filter(is_archive, tree.others))):
+            unpack_together(path, archives, unpacked)
+            tree = Tree(unpacked)
     elif not path.is_file():
         raise InputError("there is no such file or folder.")
     elif suffix(path.name) == ".npz":
@@ -95,15 +109,14 @@ def _read(path: Path, hints: Hints, temporary: Path) -> Found:
     elif suffix(path.name) in (*TABLE_SUFFIXES, ".txt"):
         if hints.wanted not in (None, Layout.CSV):
             raise InputError(f"it is a table, so --layout {hints.wanted} doesn't fit. Give the folder.")
-        return _read_csv(_with_images(Tree(path.parent)), [path.name], hints)
+        if not (tree := Tree(path.parent)).images:
+            raise InputError(f"there is no image in its folder. {OUT_OF_REACH}")
+        return _read_csv(tree, [path.name], hints)
     elif is_archive(path.name):
-        archives = [path]
+        unpack(path, unpacked)
+        tree = Tree(unpacked)
     else:
         raise InputError("it isn't a folder, a zip or tar archive, an .npz file or a label CSV.")
-    for archive in archives:
-        unpack(archive, temporary / "unpacked")
-    if archives:
-        tree = Tree(temporary / "unpacked")
     if not tree.images:
         if len(packs := tree.ending_in(".npz")) > 1:
             raise InputError(f"it holds several .npz files, such as {packs[0]}. Add one at a time.")
@@ -111,17 +124,23 @@ def _read(path: Path, hints: Hints, temporary: Path) -> Found:
             return _read_arrays(tree.root / packs[0], hints, temporary)
         if cifar := read_cifar(tree):
             return cifar
-    _with_images(tree)
+        raise InputError(_why_no_images(tree))
     found = _read_as(hints.wanted, tree, hints) if hints.wanted else _detect(tree)
+    found.left_out += [LeftOut(as_text(name), NO_EXTENSION, _RENAME) for name in _misnamed_images(tree)]
     packed = [name for name in tree.others if is_archive(name) or suffix(name) == ".npz"]
     return _noting(found, [f"{name}, which is read when it is given as the path." for name in packed[:3]])
 
 
-def _with_images(tree: Tree) -> Tree:
-    if not tree.images:
-        only = f", only files such as {tree.others[0]}" if tree.others else ""
-        raise InputError(f"there is no PNG, JPEG, TIFF, BMP, WebP or GIF image in the folder{only}.")
-    return tree
+def _why_no_images(tree: Tree) -> str:
+    if misnamed := next(_misnamed_images(tree), None):
+        return f"its images, such as {misnamed}, have no image extension. Give them one, such as .jpg."
+    only = f", only files such as {tree.others[0]}" if tree.others else ""
+    remedy = f" {OUT_OF_REACH}" if tree.ending_in(*TABLE_SUFFIXES) else ""
+    return f"there is no PNG, JPEG, TIFF, BMP, WebP or GIF image in the folder{only}.{remedy}"
+
+
+def _misnamed_images(tree: Tree) -> Iterator[str]:
+    return (name for name in tree.others if suffix(name) not in _SIDECARS and holds_image(tree.root / name))
 
 
 def _detect(tree: Tree) -> Found:
@@ -132,19 +151,36 @@ def _detect(tree: Tree) -> Found:
     other = read_glyphs(tree) or read_folders(tree)
     if other and all(sheet.guessed for sheet in sheets):
         refusals += [f"{s.name} has no column headed label or class. --layout csv reads it." for s in sheets]
+        if other.layout is Layout.FOLDERS:
+            texts = texts_naming(tree, [image.name for image in other.left_out])
+            refusals += [f"{name} names images that are left out. {_SORT_THEM}" for name in texts]
         return _noting(other, refusals)
-    # Spreadsheets save tab-separated tables as .txt. Any other text file is passed over without a word.
-    if not sheets and len(texts := tree.ending_in(".txt")) <= _MOST_TEXT_FILES:
+    # Spreadsheets save tab-separated tables as .txt.
+    if not sheets and len(texts := tree.ending_in(".txt")) <= MOST_TEXT_FILES:
         sheets = read_sheets(tree, texts, None)[0]
     if sheets:
-        return _noting(read_tables(tree, sheets), refusals)
+        return _noting(_over(read_tables(tree, sheets), other), refusals)
     refusals += [f"{name} is a workbook. Save it as 'CSV UTF-8'." for name in tree.ending_in(*_WORKBOOKS)]
     if refusals:
         raise InputError(f"{refusals[0]} {_OR_UNLABELLED}")
     found = _unlabelled(tree)
     if pattern := likely_pattern(tree):
         found.notes.append(f"If the file names hold the labels, --label-pattern '{pattern}' reads them.")
-    return found
+    texts = texts_naming(tree, [item.name for item in found.items])
+    return _noting(found, read_sheets(tree, texts, None)[1])
+
+
+def _over(tables: Found, other: Found | None) -> Found:
+    """Tables win over other labels, but one that lacks most images may be a mere list of corrections."""
+    if other is None or len(tables.items) >= len(other.items):
+        return tables
+    choice = (
+        f"{tables.description} cover {count(len(tables.items), 'image')}, "
+        f"and --layout {other.layout} labels {len(other.items):,}."
+    )
+    if 2 * len(tables.items) < len(other.items):
+        raise InputError(f"the {choice} Choose that or --layout csv.")
+    return replace(tables, notes=[*tables.notes, f"The {choice}"])
 
 
 def _read_as(layout: Layout, tree: Tree, hints: Hints) -> Found:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from core.datasets.items import as_label
 from core.datasets.layouts.tree import Tree
 from core.datasets.parts import part_named
-from core.datasets.walk import is_image
+from core.datasets.walk import is_image, suffix
 from core.errors import InputError
 
 _SEPARATORS = ",;\t|"
@@ -20,9 +20,16 @@ _SAMPLED_ROWS = 2000
 _FILE_HEADINGS = re.compile(r"(?=..)(file|image|img|photo|picture)?(file)?(name|path|id)?s?")
 _LABEL_HEADINGS = (
     re.compile(r"(label|class|category)(name)?s?|classes"),
-    re.compile(r"(label|class|category)(id|index|idx)|target|species|breed|y"),
+    re.compile(r"(label|class|category)(id|index|idx)|target|species|breed"),
 )
 _PART_HEADINGS = re.compile(r"split|set|subset|part|partition|dataset|usage|fold")
+
+_FLAGS = {"0", "1", "0.0", "1.0", "true", "false", ""}
+
+OUT_OF_REACH = (
+    "Images outside the folder aren't read. Give a folder that holds both the table and its images, "
+    "or copy the table into theirs."
+)
 
 
 class NotLabels(InputError):
@@ -54,12 +61,9 @@ def read_sheet(tree: Tree, name: str, label_column: str | None) -> Sheet:
         raise NotLabels(str(error)) from None
     if not text.strip():
         raise NotLabels(f"{name} is empty.")
-    separator = max(_SEPARATORS, key=lambda separator: _fit(tree, text, separator))
+    separator = max(_separators(name, text), key=lambda separator: _fit(tree, text, separator))
     if not _fit(tree, text, separator)[0]:
-        raise NotLabels(
-            f"{name} names none of the images, such as {tree.images[0]}. It needs a column of file names and "
-            "one of labels, separated by commas, semicolons or tabs."
-        )
+        raise NotLabels(_why_no_images(tree, name, text))
     lines = _lines(text, separator, name)
     files, start = _file_column(tree, lines)
     header = _header(lines[:start], files)
@@ -78,6 +82,25 @@ def read_sheet(tree: Tree, name: str, label_column: str | None) -> Sheet:
         if _cell(cells, files)
     ]
     return Sheet(name, rows, _cell(header, labels) or f"{labels + 1}", guessed)
+
+
+def _separators(name: str, text: str) -> str:
+    """Names and labels may contain spaces, so those separate only in a Caffe list: two words a line."""
+    is_list = suffix(name) == ".txt" and all(len(line.split()) in (0, 2) for line in text.splitlines())
+    return _SEPARATORS + " " if is_list else _SEPARATORS
+
+
+def _why_no_images(tree: Tree, name: str, text: str) -> str:
+    last_line = text.rstrip(f"{_SEPARATORS} \n").rpartition("\n")[2]
+    cells = [cell.strip(' "') for cell in re.split(f"[{_SEPARATORS}]", last_line)]
+    if any(map(_heads_files, cells)) and not any(map(is_image, cells)):
+        return f"{name} has a header but no rows."
+    cause = f"{name} names none of the images, such as {tree.images[0]}."
+    if any(map(is_image, cells)):
+        return f"{cause} {OUT_OF_REACH}"
+    return (
+        f"{cause} It needs a column of file names and one of labels, separated by commas, semicolons or tabs."
+    )
 
 
 def _fit(tree: Tree, text: str, separator: str) -> tuple[int, int]:
@@ -180,6 +203,11 @@ def _label_column(
             raise InputError(f"{name} has several columns of labels. Choose with --label-column: {choices}.")
         if set(headed) - taken:
             raise NotLabels(f"the column {header[headed[0]]!r} of {name} is empty.")
+    if len(filled) > 1 and all(_cell(cells, n).lower() in _FLAGS for _, cells in body for n in filled):
+        raise NotLabels(
+            f"{name} has a column of 0s and 1s for each class ({choices}). "
+            "Replace them with one column headed label that holds each image's class."
+        )
     if len(filled) > 1:
         raise NotLabels(f"{name} has no column headed label or class. Choose with --label-column: {choices}.")
     return filled[0], True

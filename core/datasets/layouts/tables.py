@@ -1,6 +1,9 @@
 """Images whose labels are in one or several CSV files."""
 
+import re
 from collections import defaultdict
+from collections.abc import Collection
+from contextlib import suppress
 from pathlib import PurePosixPath
 
 from core.datasets import limits
@@ -11,6 +14,8 @@ from core.datasets.parts import part_named, with_parts
 from core.errors import InputError
 
 TABLE_SUFFIXES = (".csv", ".tsv")
+MOST_TEXT_FILES = 20  # tried as tables; some tools write one beside every image
+_SAMPLED_CHARACTERS = 2**16
 
 
 def read_sheets(tree: Tree, names: list[str], label_column: str | None) -> tuple[list[Sheet], list[str]]:
@@ -32,6 +37,23 @@ def read_sheets(tree: Tree, names: list[str], label_column: str | None) -> tuple
     return sheets, refusals
 
 
+def texts_naming(tree: Tree, images: Collection[str]) -> list[str]:
+    """The .txt files, beside or above these images, that name one of them."""
+    folders = {image.rpartition("/")[0] for image in images}
+    above = {parent for folder in folders for parent in PurePosixPath(folder, "image").parents}
+    texts = [name for name in tree.ending_in(".txt") if PurePosixPath(as_text(name)).parent in above]
+    if not 0 < len(texts) <= MOST_TEXT_FILES:
+        return []
+    names = {image.rpartition("/")[2] for image in images}
+    return [name for name in texts if not names.isdisjoint(_first_words(tree, name))]
+
+
+def _first_words(tree: Tree, name: str) -> list[str]:
+    with suppress(OSError), (tree.root / name).open(encoding="utf-8-sig", errors="replace") as file:
+        return re.split(r'[\s,;|"/\\]', file.read(_SAMPLED_CHARACTERS))
+    return []
+
+
 def read_tables(tree: Tree, sheets: list[Sheet]) -> Found:
     headings = ", ".join(dict.fromkeys(sheet.heading for sheet in sheets))
     where = as_text(sheets[0].name) if len(sheets) == 1 else f"{len(sheets)} CSV files"
@@ -46,7 +68,8 @@ def read_tables(tree: Tree, sheets: list[Sheet]) -> Found:
             named.add(image)
             line = f"line {row.line} of {as_text(sheet.name)}"
             if image is None:
-                found.left_out.append(LeftOut(row.file, UNREADABLE, f"{line} names it, but it isn't there"))
+                missing = f"{line} names it, but it isn't in the folder"
+                found.left_out.append(LeftOut(row.file, UNREADABLE, missing))
             elif not row.label:
                 found.left_out.append(LeftOut(as_text(image), NO_CLASS, f"{line} gives none"))
             else:
