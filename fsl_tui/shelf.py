@@ -45,6 +45,7 @@ class Added:
     was_there: bool
     old_runs: int = 0  # of other images under this name, now kept under name@hash
     cancelled: int = 0  # pending jobs that needed the images that were replaced
+    old_name: str | None = None  # of the runs on the images that were replaced
 
 
 @dataclass(frozen=True)
@@ -207,9 +208,12 @@ class Shelf:
                 old_runs = retiring.rename_runs(session, dataset)
                 cancelled = retiring.cancel_orphans(session, before) if before else 0
                 datasets.install(self._files, staged, dataset.info.content)
+        old_name = None
         if before and not was_there:
+            old_name = retiring.old_name(before)
             self._discard(before)
-        return Added(dataset, assembled, report, self.overlaps(dataset), was_there, old_runs, cancelled)
+        overlaps = self.overlaps(dataset)
+        return Added(dataset, assembled, report, overlaps, was_there, old_runs, cancelled, old_name)
 
     def remove(self, typed: str) -> Removed:
         """Its results stay readable, and adding the same images again finds them cached."""

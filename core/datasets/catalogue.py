@@ -31,6 +31,7 @@ class Entry:
     downloads: tuple[Download, ...] = ()
     megabytes: int | None = None  # of the downloads, roughly
     where: str = ""  # how to come by it, when it can't be downloaded
+    access: str = "on request"  # the same, for a table
     test_classes: frozenset[str] = frozenset()  # or groups of them, such as Omniglot's alphabets
     min_images: int = 1  # a class of the download
     counts_differ: str = ""  # why the publisher's copy can't match Table 1
@@ -172,6 +173,7 @@ CATALOGUE = (
         n_classes=100,
         n_images=60_000,
         where="Ask for ImageNet at https://image-net.org and cut out Ravi and Larochelle's 100 classes",
+        access="your own copy",
         test_classes=frozenset(_MINIIMAGENET_TEST.split()),
     ),
 )

@@ -119,15 +119,26 @@ def get(
     replace: Replace = False,
 ) -> None:
     """Download datasets of the paper."""
-    for entry in dict.fromkeys(map(public_entry, names)):
+    for entry in dict.fromkeys(_entry_to_get(lab, name, replace) for name in names):
         if (here := lab.data.name_of(entry)) and not replace:
             info = lab.data.get(here).info
             there = f"{headline(info)}, at {info.image_size} pixels"
-            print(f"{here} is already here: {there}. --replace downloads it anew.")
+            anew = (
+                "--replace downloads it anew"
+                if entry.downloads
+                else "`data add --replace` takes another copy"
+            )
+            print(f"{here} is already here: {there}. {anew}.")
             continue
         with importing() as progress:
             added = lab.data.download(entry.name, image_size=image_size, replace=replace, progress=progress)
         _print_added(added)
+
+
+def _entry_to_get(lab: Lab, typed: str, replace: bool) -> catalogue.Entry:
+    """One that is here needn't be public."""
+    entry = catalogue.find_entry(typed)
+    return entry if entry and lab.data.name_of(entry) and not replace else public_entry(typed)
 
 
 @app.command()
@@ -184,8 +195,7 @@ def _list_catalogue(lab: Lab, form: Format) -> None:
     rows = []
     for entry in catalogue.CATALOGUE:
         about = entry.provenance
-        source = f"download, {entry.size}" if entry.downloads else "on request"
-        state = "ready" if lab.data.name_of(entry) else source
+        state = _state(lab, entry)
         counts = [entry.n_classes, entry.n_images]
         rows.append([entry.name, entry.acronym, *counts, state, about.domain, about.terms, about.credit])
     print_rows(["name", "acronym", "classes", "images", "state", "domain", "terms", "credit"], rows, form)
@@ -193,12 +203,20 @@ def _list_catalogue(lab: Lab, form: Format) -> None:
         say("The counts are Table 1's. `fsl-tui data get NAME` downloads a dataset, or says where to ask.")
 
 
+def _state(lab: Lab, entry: catalogue.Entry) -> str:
+    if (name := lab.data.name_of(entry)) is None:
+        return f"download, {entry.size}" if entry.downloads else entry.access
+    info = lab.data.get(name).info
+    return f"ready, but with {headline(info)}" if entry.difference(info) else "ready"
+
+
 def _print_added(added: Added) -> None:
     dataset = added.dataset
     opening = f"{dataset.name} is already here" if added.was_there else f"Added {dataset.name}"
     _print_facts(f"{opening}: {headline(dataset.info)}.", facts(dataset, added.report, added.overlaps))
     if added.old_runs:
-        say(f"Kept {count(added.old_runs, 'run')} on its earlier images apart, as {dataset.name}@HASH.")
+        where = f"as {added.old_name}" if added.old_name else "with their hash added to the name"
+        say(f"Kept {count(added.old_runs, 'run')} on its earlier images apart, {where}.")
     if added.cancelled:
         say(f"Cancelled {count(added.cancelled, 'job')} that needed its earlier images.", "yellow")
 

@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from core.datasets import decoding
 from core.errors import JobError
@@ -27,6 +28,7 @@ def test_the_summary_accounts_for_every_file(cli, tmp_path):
         "class00/broken.png": b"junk",
         "class00/copy.png": png("class00/0.png"),
         "class02/[red]same.png": png("class01/0.png"),
+        "class02/third.png": png("class01/0.png"),
     }
     photos = write_tree(tmp_path / "photos", contents(class_files(3, 5)) | extras)
     before = snapshot(photos)
@@ -38,15 +40,26 @@ def test_the_summary_accounts_for_every_file(cli, tmp_path):
         assert "a folder a class" in text and "4 images (class01)" in text and "3-way up to 3-shot" in text
         assert "class00/broken.png: it isn't a PNG" in text
         assert "class00/copy.png: the same as class00/0.png" in text
-        assert "class01/0.png: class01 and class02" in text
+        assert "class00, class01, class02\n" in text and "uniform" not in text
+        assert "1 image: exact duplicate" in text and "3 images: more than one label" in text
+        for name in ("class01/0.png", "class02/[red]same.png", "class02/third.png"):
+            assert f"{name}: class01 and class02" in text
         assert "[b]mine and first share 14 identical images" in text
-    assert len(records(cli("data", "show", "first", "--left-out", "--format", "json"))) == 3
+    assert len(records(cli("data", "show", "first", "--left-out", "--format", "json"))) == 5
     assert records(cli("data", "show", "first", "--format", "json"))[1] == {"class": "class01", "images": 4}
 
 
 def test_a_small_dataset_with_parts_says_that_it_isnt_split(cli, tmp_path):
-    photos = write_tree(tmp_path / "p", ["train/a/1.png", "train/b/1.png", "test/c/1.png"])
+    photos = write_tree(tmp_path / "p", ["train/a/1.png", "train/b/1.png", "test/c/1.png", "test/d/1.png"])
     assert "none, although it came with one" in cli("data", "add", photos, "--name", "p").stdout
+
+
+@pytest.mark.parametrize(("largest", "noted"), [(200, True), (4095, True), (65535, False)])
+def test_images_that_are_stored_almost_uniform_get_a_note(lab, tmp_path, largest, noted):
+    photos = write_tree(tmp_path / "p", {})
+    for n, values in enumerate(np.random.RandomState(0).randint(0, largest + 1, (3, 40, 40), np.uint16)):
+        Image.fromarray(values).save(photos / f"{n}.tif")
+    assert any("almost uniform" in note for note in lab.data.add(photos, "p").report.notes) == noted
 
 
 def test_a_folder_without_labels_is_stored_without_classes(lab, cli, tmp_path):
@@ -151,10 +164,21 @@ def test_the_publishers_pages_lose_their_small_classes_and_take_the_catalogues_d
     boxes = [f"{label} {x} 0 {x + 4} 9" for x, label in enumerate("a" * 50 + "b" * 50 + "c" * 49)]
     pages = write_tree(tmp_path / "p", {"img/1.png": png(0, (160, 9)), "label_char/1.txt": "\n".join(boxes)})
     text = cli("data", "add", pages, "--name", "Greek").stdout
-    assert "2 classes, 100 images" in text and "49 images in 1 class of under 50" in text
+    assert "2 classes, 100 images" in text and "49 images: class of under 50 images" in text
+    assert "Dropped 1 class" in text
     assert "Table 1, which gives Greek 112 classes and 168,719 images" in text
     assert lab.data.get("Greek").provenance.domain == "handwritten characters"
     assert lab.data.add(pages, "other").dataset.info.class_sizes == (50, 50, 49)
+
+
+def test_a_copy_that_was_added_is_here_for_get_and_listed_with_its_own_counts(lab, cli, tmp_path):
+    lab.data.add(write_pack(tmp_path / "p.npz"), "greek")
+    assert "greek is already here: 12 classes" in cli("data", "get", "Greek").stdout
+    states = {
+        row["name"]: row["state"] for row in records(cli("data", "list", "--paper", "--format", "json"))
+    }
+    assert states["greek"] == "ready, but with 12 classes, 72 images"
+    assert (states["miniimagenet"], states["tkh"]) == ("your own copy", "on request")
 
 
 def test_a_pack_under_a_catalogue_name_keeps_its_classes_and_answers_to_the_acronym(lab, tmp_path):
@@ -212,7 +236,8 @@ def test_other_images_under_an_old_name_never_mix_with_its_results(stocked, cli,
     assert old in refusal(cli("data", "add", other, "--name", "a"))
     if how == "remove":
         cli("data", "remove", "a")
-    assert cli("data", "add", other, "--name", "A", *["--replace"] * (how == "replace")).exit_code == 0
+    added = cli("data", "add", other, "--name", "A", *["--replace"] * (how == "replace"))
+    assert added.exit_code == 0 and (old if how == "replace" else "their hash") in added.stderr
     assert pairs(stocked) == {(old, old), ("b", old), ("b+c", old)}
     assert len(list(stocked.files.datasets.iterdir())) == 3
 
