@@ -17,8 +17,6 @@ from core.spec import PretrainSpec, Strategy
 from core.streams import Indices, Stream
 from core.training import Batch
 
-MIX = False
-
 
 @dataclass(frozen=True)
 class Source:
@@ -71,19 +69,20 @@ class TrainingEpisodes:
             yield self._batch(pixels.to(self._compute.dtype).div_(255), self._stream.child("views", first))
 
     def _pixels(self, episodes: range) -> Tensor:
-        """(episodes, way, images a class, size, size, channels), uint8. Each source is equally likely."""
+        """(episodes, way, images a class, size, size, channels), uint8.
+
+        An episode is from one source, and each source is equally likely. Mixing sources within an episode
+        did no better on the tuning classes.
+        """
         drawn = [sampler.draw(self._stream, episodes) for sampler in self._samplers]
-        owners = self._stream.child("sources").integers(episodes, (self._spec.way,), len(drawn))
-        if not MIX:
-            owners[:] = owners[:, :1]
+        owners = self._stream.child("sources").integers(episodes, (1,), len(drawn))[:, 0]
         picture = max(images.pixels.shape[1:] for images in self._images)
-        pixels = self._images[0].pixels.new_empty((owners.size, drawn[0].shape[-1], *picture))
+        pixels = self._images[0].pixels.new_empty((*drawn[0].shape, *picture))
         for owner, (images, numbers) in enumerate(zip(self._images, drawn, strict=True)):
-            own = owners == owner
-            pixels[self._compute.indices(np.flatnonzero(own))] = images.pixels[
-                self._compute.indices(numbers[own])
-            ].expand(-1, -1, *picture)
-        return pixels.unflatten(0, owners.shape)  # type: ignore[no-any-return]
+            own = np.flatnonzero(owners == owner)
+            theirs = images.pixels[self._compute.indices(numbers[own])]
+            pixels[self._compute.indices(own)] = theirs.expand(-1, -1, -1, *picture)
+        return pixels
 
     def _batch(self, images: Tensor, stream: Stream) -> Batch:
         spec, episodes = self._spec, len(images)
