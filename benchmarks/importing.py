@@ -4,16 +4,14 @@ python benchmarks/importing.py [IMAGES ...]    (default: 32000 320000; needs abo
 """
 
 import argparse
-import subprocess
-import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import suppress
+from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
-import psutil
+from measuring import fsl_tui
 from PIL import Image
 
 from core.datasets.decoding import cores
@@ -36,23 +34,6 @@ def write_images(folder: Path, images: int) -> None:
         list(pool.map(write_class, [folder] * CLASSES, range(CLASSES), sizes))
 
 
-def add(folder: Path, workspace: Path) -> tuple[float, float, int]:
-    """Seconds, seconds of processor time, and the most bytes resident in all its processes together."""
-    command = [sys.executable, "-P", "-m", "fsl_tui", "--workspace", workspace, "data", "add", folder]
-    start, before, peak = time.perf_counter(), psutil.Process().cpu_times(), 0
-    process = subprocess.Popen([*command, "--name", "benchmark"], stdout=subprocess.DEVNULL)
-    watched = psutil.Process(process.pid)
-    while process.poll() is None:
-        with suppress(psutil.NoSuchProcess):
-            peak = max(peak, sum(p.memory_info().rss for p in [watched, *watched.children()]))
-        time.sleep(0.05)
-    if process.returncode:
-        sys.exit("The import failed.")
-    seconds, after = time.perf_counter() - start, psutil.Process().cpu_times()
-    busy = after.children_user + after.children_system - before.children_user - before.children_system
-    return seconds, busy, peak
-
-
 def reopen(workspace: Path, images: int) -> float:
     start = time.perf_counter()
     with Lab(workspace) as lab:
@@ -72,7 +53,9 @@ def main() -> None:
             folder, workspace = Path(scratch, "images"), Path(scratch, "workspace")
             write_images(folder, images)
             Lab(workspace).close()  # making the database isn't part of an import
-            seconds, busy, peak = add(folder, workspace)
+            seconds, busy, peak = astuple(
+                fsl_tui("--workspace", workspace, "data", "add", folder, "--name", "benchmark")
+            )
             first = first or seconds
             print(
                 f"{images:9,}  {seconds:7.1f}  {seconds / first:6.1f}  {images / seconds:8,.0f}  "

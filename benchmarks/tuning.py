@@ -1,11 +1,13 @@
 """Try changes to our own recipes on training-side classes of four datasets, never on test classes.
 
     python benchmarks/tuning.py contrastive '{}' '{"way": 15}' '{"views": {"invert_chance": 0}}'
-    python benchmarks/tuning.py augmented '{}' '{"queries": 1}'
+    python benchmarks/tuning.py augmented '{}' '{"queries": 2}'
+    python benchmarks/tuning.py fit '{}' '{"trust": 0}'
 
 Each argument changes fields of the shipped specification, and gives a line of accuracies. The workspace
 must hold the four datasets. `contrastive` scores each as the source of the other three, at an equal number
 of images seen. `augmented` adapts the next dataset's supervised weights, which must be cached.
+`fit` combines the contrastive encoders of every other dataset in the workspace, without DINOv2.
 """
 
 import json
@@ -17,6 +19,8 @@ import torch
 
 from core import recipes
 from core.adapt import evaluate_adapted
+from core.classifier import head
+from core.classifier.members import Seen, joined
 from core.datasets.splits import class_split
 from core.device import Compute
 from core.episodes import ClassPool, Episodes
@@ -30,10 +34,11 @@ from core.spec import Arch, Network, PretrainSpec, Recipe, Spec, Strategy
 from core.strategies import Source
 from core.streams import Stream
 from fsl_tui import Lab, Study
+from fsl_tui.classify.fitting import Choice, members_for
 from fsl_tui.jobs import inputs
 
 DATASETS = ("omniglot", "cifar_fs", "egyptian", "organamnist")
-FROZEN_EPISODES, ADAPTED_EPISODES = 400, 8
+FROZEN_EPISODES, ADAPTED_EPISODES, FITTED_EPISODES = 400, 4, 25
 (SETTING,) = Study(all_targets=True, all_sources=True).settings()
 NETWORK = Network(arch=Arch.PROTO, seed=0)
 COMPUTE = Compute.on("cpu")
@@ -89,9 +94,26 @@ def augmented(lab: Lab, changes: dict[str, Any]) -> dict[str, list[float]]:
     return found
 
 
+def fit(lab: Lab, changes: dict[str, Any]) -> dict[str, list[float]]:
+    found: dict[str, list[float]] = {name: [] for name in DATASETS}
+    for name in DATASETS:
+        members = members_for(lab, [], Choice(excluded=[name], dino=False), lab.wait, print)
+        target = images(lab, name)
+        episodes = tuning_episodes(target, FITTED_EPISODES)
+        for support, query in zip(episodes.support, episodes.query, strict=True):
+            known, asked = (
+                joined(members.batches(Seen(image, None) for image in target.data.images[part.ravel()]))
+                for part in (support, query)
+            )
+            fitted = head.fit_head(known, torch.arange(5).repeat_interleave(5), head.Recipe(**changes))
+            right = fitted.scores(asked).argmax(1).view(query.shape) == torch.arange(5)[:, None]
+            found[name].append(right.float().mean().item())
+    return found
+
+
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    trial = {"contrastive": contrastive, "augmented": augmented}[sys.argv[1]]
+    trial = {"contrastive": contrastive, "augmented": augmented, "fit": fit}[sys.argv[1]]
     with Lab() as opened:
         print("mean", *DATASETS, "changes", sep="\t")
         for argument in sys.argv[2:]:

@@ -12,10 +12,10 @@ def use_dino(wanted: bool | None, notify: Callable[[str], None]) -> bool:
         return False
     reason = why_no_dino()
     if reason is None:
-        from core.dino import load_model  # seconds of imports
+        from core.dino import load_weights  # seconds of imports
 
         try:
-            load_model()
+            load_weights()
         except JobError as error:
             reason = str(error)
     if reason and wanted:

@@ -1,7 +1,7 @@
 """The datasets of a workspace as users name them: finding, listing, adding and removing."""
 
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -100,9 +100,9 @@ class Shelf:
             dataset = self._made[name] = self._make(BUILTINS[name])
         return dataset
 
-    def candidates(self, target: str | None = None) -> list[str]:
+    def candidates(self, target: str | None = None, without: Collection[str] = ()) -> list[str]:
         """What --all-sources means for a target, and without one what --all-targets means."""
-        listing = self.listing()
+        listing = [item for item in self.listing() if item.name not in without]
         enough = sum(not item.builtin and item.name != target for item in listing) >= 2
         return [item.name for item in listing if not (item.builtin and enough) or item.name == target]
 

@@ -6,7 +6,7 @@ import torch
 from hypothesis import settings
 from typer.testing import CliRunner
 
-from core.dino import load_model
+from core.dino import load_weights
 from core.errors import JobError
 from fsl_tui import Lab, Study
 from fsl_tui.cli import app
@@ -39,7 +39,7 @@ def shared():
 def dino():
     """DINOv2's weights, if they are on this machine already. CI fetches them first, and never skips."""
     try:
-        return load_model()
+        return load_weights()
     except JobError as error:
         if os.environ.get("CI"):
             raise

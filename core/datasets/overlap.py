@@ -15,7 +15,11 @@ def overlap(a: Dataset, b: Dataset, fingerprints: Callable[[Dataset], NDArray[np
     """How the two overlap, or None: one origin, or over 1% of the smaller one identical in the other."""
     if a.provenance.origin is not None and a.provenance.origin == b.provenance.origin:
         return f"{a.name} and {b.name} both come from {a.provenance.origin}"
-    shared = len(np.intersect1d(fingerprints(a), fingerprints(b), assume_unique=True))
-    if shared > MAX_SHARED * min(a.info.n_images, b.info.n_images):
-        return f"{a.name} and {b.name} share {count(shared, 'identical image')}"
-    return None
+    shared = shares_images(fingerprints(a), fingerprints(b))
+    return f"{a.name} and {b.name} share {count(shared, 'identical image')}" if shared else None
+
+
+def shares_images(ours: NDArray[np.uint64], theirs: NDArray[np.uint64]) -> int:
+    """How many, or 0 where they are too few to matter."""
+    shared = len(np.intersect1d(ours, theirs, assume_unique=True))
+    return shared if shared > MAX_SHARED * min(len(ours), len(theirs)) else 0

@@ -28,8 +28,11 @@ def standardise(image: Image.Image, size: int) -> Picture:
     """The fingerprint is taken at the default size, so that datasets of any size can be compared."""
     pixels = resized(image, size)
     standard = pixels if size == DEFAULT_IMAGE_SIZE else resized(image, DEFAULT_IMAGE_SIZE)
-    fingerprint = int.from_bytes(hashlib.sha256(standard.tobytes()).digest()[:8])
-    return Picture(pixels, fingerprint, max(image.size))
+    return Picture(pixels, fingerprint(standard), max(image.size))
+
+
+def fingerprint(pixels: NDArray[np.uint8]) -> int:
+    return int.from_bytes(hashlib.sha256(pixels.tobytes()).digest()[:8])
 
 
 def from_array(pixels: NDArray[np.uint8]) -> Image.Image:

@@ -32,6 +32,15 @@ _PIPED_WIDTH = 80  # of thumbnails
 
 Name = Annotated[str, Argument(metavar="NAME", help="A dataset's name, or its acronym in the paper.")]
 ImageSize = Annotated[int, Option(metavar="PIXELS", help="The side at which the images are stored.")]
+LayoutOption = Annotated[
+    Layout | None, Option(case_sensitive=False, help="Where the labels are. Default: work it out.")
+]
+LabelPattern = Annotated[
+    str | None, Option(metavar="REGEX", help=r"Finds the label in a file's name, such as '^(.+)_\d+$'.")
+]
+LabelColumn = Annotated[
+    str | None, Option(metavar="COLUMN", help="The heading or number of a CSV's column of labels.")
+]
 Replace = Annotated[
     bool, Option("--replace", help="Let other images take the name. Old results stay, as NAME@HASH.")
 ]
@@ -148,15 +157,9 @@ def add(
     path: Annotated[Path, Argument(help="A folder, a zip or tar archive, an .npz file or a label CSV.")],
     name: Annotated[str, Option("--name", metavar="NAME", help="What to call the dataset.")],
     domain: Annotated[str | None, Option(metavar="TEXT", help="Such as 'medical imaging'.")] = None,
-    layout: Annotated[
-        Layout | None, Option(case_sensitive=False, help="Where the labels are. Default: work it out.")
-    ] = None,
-    label_pattern: Annotated[
-        str | None, Option(metavar="REGEX", help=r"Finds the label in a file's name, such as '^(.+)_\d+$'.")
-    ] = None,
-    label_column: Annotated[
-        str | None, Option(metavar="COLUMN", help="The heading or number of a CSV's column of labels.")
-    ] = None,
+    layout: LayoutOption = None,
+    label_pattern: LabelPattern = None,
+    label_column: LabelColumn = None,
     min_images: Annotated[
         int | None,
         Option(metavar="N", min=1, help="Drop smaller classes. Default: 1, or 50 for the paper's pages."),

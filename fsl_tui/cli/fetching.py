@@ -3,7 +3,7 @@
 import signal
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import typer
 from rich.progress import BarColumn, TextColumn, TimeRemainingColumn
@@ -23,8 +23,8 @@ from fsl_tui.summary import headline
 
 
 @contextmanager
-def importing() -> Iterator[Progress]:
-    """A bar in a terminal, and a line a download anywhere else. Being killed cleans up as Ctrl-C does."""
+def showing_progress() -> Iterator[Progress]:
+    """A bar in a terminal, and a line a download anywhere else."""
     errors = console(stderr=True)
     columns = (
         TextColumn("{task.description}", markup=False),
@@ -43,13 +43,16 @@ def importing() -> Iterator[Progress]:
                 say(step)
         bars.update(bars.task_ids[0], completed=done, amount=_amount(step, done, total))
 
+    with bars if errors.is_terminal else nullcontext():
+        yield show
+
+
+@contextmanager
+def importing() -> Iterator[Progress]:
+    """Being killed cleans up as Ctrl-C does."""
     try:
-        with _terminating_as_interrupt():
-            if errors.is_terminal:
-                with bars:
-                    yield show
-            else:
-                yield show
+        with _terminating_as_interrupt(), showing_progress() as show:
+            yield show
     except KeyboardInterrupt:
         say("Interrupted. The workspace holds no part of an unfinished import.")
         raise typer.Exit(INTERRUPTED) from None

@@ -1,0 +1,98 @@
+"""The ways of seeing an image that a classifier combines. Each gives one or more sets of features."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor
+
+from core.datasets.pixels import resized
+from core.device import Compute, available_devices
+from core.dino import Dino, Weights, square
+from core.methods.base import Method
+from core.spec import DEFAULT_IMAGE_SIZE
+
+PIXELS, DINO = "pixels", "DINOv2"
+# DINOv2's share of the weight before any image is seen. The other members split the rest evenly.
+DINO_SHARE = 0.8
+_DINO_LAYERS, _DINO_GRID = (6, 9, 12), 4
+_IMAGES_PER_CALL = 16
+# Always float32, so that a model gives the same answers on every machine.
+CPU = Compute(torch.device("cpu"), torch.float32)
+
+
+class Part(NamedTuple):
+    """One set of features."""
+
+    member: str
+    layer: str
+
+
+Features = dict[Part, Tensor]  # (images, dimensions), at unit length
+
+
+class Seen(NamedTuple):
+    """An image as the members take it: as `data add` stores it, and for DINOv2 from its full size."""
+
+    small: NDArray[np.uint8]
+    large: NDArray[np.uint8] | None
+
+
+def see(image: Image.Image, large: bool) -> Seen:
+    return Seen(resized(image, DEFAULT_IMAGE_SIZE), square(image) if large else None)
+
+
+def dino_on_best_device(weights: Weights | None = None) -> Dino:
+    return Dino(Compute(torch.device(available_devices()[0]), torch.float32), weights)
+
+
+def encoder_name(source: str) -> str:
+    return f"encoder of {source}"
+
+
+@dataclass(frozen=True)
+class Members:
+    encoders: Mapping[str, Method]  # by member name
+    dino: Dino | None = None
+
+    def see(self, image: Image.Image) -> Seen:
+        return see(image, large=self.dino is not None)
+
+    def batches(self, images: Iterable[Seen]) -> Iterator[Features]:
+        remaining = iter(images)
+        while batch := list(islice(remaining, _IMAGES_PER_CALL)):
+            yield self._features(batch)
+
+    @torch.no_grad()
+    def _features(self, batch: Sequence[Seen]) -> Features:
+        """The last block is the most abstract, and the one before it transfers as well."""
+        small = torch.from_numpy(np.stack(np.broadcast_arrays(*(seen.small for seen in batch)))) / 255
+        found = {Part(PIXELS, ""): small.expand(-1, -1, -1, 3) - 0.5}
+        for name, model in self.encoders.items():
+            third = model.encoder[:3](small.permute(0, 3, 1, 2))
+            found |= {Part(name, "block 3"): third, Part(name, "block 4"): model.encoder[3](third)}
+        if self.dino:
+            token, maps = self.dino.layers(
+                [seen.large for seen in batch if seen.large is not None], _DINO_LAYERS
+            )
+            found[Part(DINO, "class token")] = token
+            for layer, patches in zip(_DINO_LAYERS, maps, strict=True):
+                found[Part(DINO, f"layer {layer}")] = F.adaptive_avg_pool2d(patches, _DINO_GRID)
+        return {part: F.normalize(values.flatten(1), dim=1) for part, values in found.items()}
+
+
+def joined(batches: Iterable[Features]) -> Features:
+    every = list(batches)
+    return {part: torch.cat([batch.pop(part) for batch in every]) for part in list(every[0])}
+
+
+def priors(parts: Sequence[Part]) -> Tensor:
+    of_dino = torch.tensor([part.member == DINO for part in parts])
+    shares = torch.where(of_dino, DINO_SHARE / of_dino.sum(), (1 - DINO_SHARE) / (~of_dino).sum())
+    return shares / shares.sum()

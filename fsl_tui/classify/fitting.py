@@ -1,0 +1,132 @@
+"""Fit a classifier: get the encoders through the queue, then weigh them on the examples."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from core.classifier.members import CPU, Members, Seen, dino_on_best_device, encoder_name, joined
+from core.classifier.model import Label, Model, is_model_file
+from core.datasets.dataset import Dataset
+from core.datasets.importing import Progress, unwatched
+from core.datasets.overlap import shares_images
+from core.errors import InputError
+from core.pool import JOIN, Pool
+from core.spec import Arch, DeviceChoice, Strategy
+from fsl_tui.advice.describing import Training
+from fsl_tui.advice.wishes import Wishes
+from fsl_tui.classify.examples import Example, Notify
+from fsl_tui.dino import use_dino
+from fsl_tui.jobs import inputs
+from fsl_tui.jobs.planner import Graph, shown
+from fsl_tui.lab import Lab, Wait
+from storage.files import atomic
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What may take part."""
+
+    sources: Sequence[str] = ()  # default: every candidate
+    excluded: Sequence[str] = ()
+    dino: bool | None = None
+    pretrain_episodes: int | None = None
+    device: DeviceChoice = DeviceChoice.AUTO  # of the pre-training
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """An example that looks mislabelled."""
+
+    name: str
+    label: Label
+    likelier: Label
+    probability: float
+
+
+def members_for(lab: Lab, examples: Sequence[Example], choice: Choice, wait: Wait, notify: Notify) -> Members:
+    """Contrastive encoders need no labels, and supervised ones added nothing to them in tuning."""
+    lab.check_device(choice.device)
+    training = Training(
+        Arch.PROTO, Wishes(pretrain_episodes=choice.pretrain_episodes).setting(), (Strategy.CONTRASTIVE,)
+    )
+    sources, dino = _sources(lab, examples, choice, notify), use_dino(choice.dino, notify)
+    specs = {source: spec for source in sources for spec in training.specs(source)}
+    graph = Graph()
+    for source in sources:
+        if source in specs:
+            graph.add_pretraining(specs[source], Pool((source,)))
+        else:
+            notify(f"{source.name} takes no part: it has too few or too small images to pre-train on.")
+    lab.run(graph, choice.device, wait)
+    encoders = {
+        encoder_name(shown(source)): inputs.model(lab.files, spec.network, spec, CPU).eval()
+        for source, spec in specs.items()
+    }
+    return Members(encoders, dino_on_best_device() if dino else None)
+
+
+def fit(
+    members: Members, examples: Sequence[Example], progress: Progress = unwatched
+) -> tuple[Model, list[Doubt]]:
+    classes = list(dict.fromkeys(example.label for example in examples))
+    labels = torch.tensor([classes.index(example.label) for example in examples])
+
+    def seen(number: int) -> Seen:
+        progress("Looking at the examples", number, len(examples))
+        return examples[number].seen
+
+    features = joined(members.batches(map(seen, range(len(examples)))))
+    progress("Cross-validating", 0, None)
+    model, suspects = Model.fit(members, features, labels, classes)
+    doubts = [
+        Doubt(examples[s.number].name, examples[s.number].label, classes[s.likelier], s.probability)
+        for s in suspects
+    ]
+    return model, doubts
+
+
+def check_destination(path: Path) -> None:
+    """Before minutes of work. Only a model file is overwritten."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file for the model, such as {path / 'mine.model'}.")
+    try:
+        if path.exists() and path.stat().st_size and not is_model_file(path):
+            raise InputError(
+                f"{path} exists and isn't a model file, so it is left alone. Choose another name."
+            )
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise InputError(f"Can't write {path}: {error.strerror}.") from None
+
+
+def save(model: Model, path: Path) -> None:
+    check_destination(path)
+    with atomic(path) as partial:
+        model.save(partial)
+
+
+def _sources(lab: Lab, examples: Sequence[Example], choice: Choice, notify: Notify) -> list[Dataset]:
+    """A source that is named is used even if it holds the examples: it is pre-trained without labels."""
+
+    def resolved(typed: Sequence[str]) -> list[str]:
+        return [lab.data.resolve(name, notify) for pool in typed for name in pool.split(JOIN)]
+
+    named, excluded = resolved(choice.sources), resolved(choice.excluded)
+    if both := [name for name in named if name in excluded]:
+        raise InputError(f"{both[0]} is given both as --source and as --exclude-source. Drop one.")
+    if named:
+        return list(map(lab.data.get, dict.fromkeys(named)))
+    ours = np.array([example.fingerprint for example in examples], np.uint64)
+
+    def holds_examples(name: str) -> bool:
+        return bool(shares_images(ours, lab.data.images(lab.data.get(name)).fingerprints))
+
+    holders = [name for name in lab.data.candidates() if name not in excluded and holds_examples(name)]
+    for name in holders:
+        notify(f"{name} is no candidate, since it holds the examples. --source {name} would use it.")
+    return [lab.data.get(name) for name in lab.data.candidates(without=[*holders, *excluded])]
