@@ -89,6 +89,11 @@ class Setting(Spec):
     train_queries: Queries = 1
     episodes_per_update: EpisodesPerUpdate = 1
 
+    @property
+    def budget(self) -> tuple[int, ...]:
+        """All but the way and the shot. The paper's figures average over those two."""
+        return tuple(self.model_dump(exclude={"n_way", "k_shot"}).values())
+
 
 class Network(Spec):
     """An architecture with its initial weights, which `seed` decides."""

@@ -12,10 +12,10 @@ from rich.style import Style
 from rich.text import Text
 
 from core.pool import JOIN
-from core.spec import DEFAULT_IMAGE_SIZE
+from core.spec import DEFAULT_IMAGE_SIZE, Setting
 from core.stats import Estimate
 from core.words import count, duration
-from fsl_tui.heatmap import Figure, Heatmap
+from fsl_tui.heatmap import Figure, Heatmap, Mean
 from fsl_tui.planning import Plan
 from storage.reading import Grid
 from storage.tables import State
@@ -23,7 +23,7 @@ from storage.tables import State
 GENERATED = "†"
 
 # Orange to blue through a light grey: the two ends stay apart under every common colour blindness.
-_LOSS, _ZERO, _GAIN = (179, 88, 6), (236, 236, 236), (33, 102, 172)
+SCALE_COLOURS = _LOSS, _ZERO, _GAIN = (179, 88, 6), (236, 236, 236), (33, 102, 172)
 
 STATE_STYLES = {
     State.QUEUED: "dim",
@@ -43,6 +43,23 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def plain_cell(value: object) -> str:
+    """A value of a query, for a table."""
+    if isinstance(value, float):
+        return f"{value:.4f}" if value == 0 or abs(value) >= 1e-3 else f"{value:.3g}"
+    if isinstance(value, bytes):
+        return f"({len(value):,} bytes)"
+    return "" if value is None else printable(str(value))
+
+
+def spreadsheet_cell(value: object) -> object:
+    """Text that a spreadsheet would run as a formula gets the apostrophe that marks it as text."""
+    if isinstance(value, bytes):
+        return value.hex()
+    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if is_formula else value
+
+
 def grid_title(grid: Grid) -> str:
     setting = grid.setting
     ida = f"with IDA ({grid.ida_recipe} recipe)" if grid.ida else "no IDA"
@@ -50,9 +67,12 @@ def grid_title(grid: Grid) -> str:
 
 
 def budget_line(grid: Grid) -> str:
-    setting = grid.setting
+    return f"Setting {grid.setting_id}: {budget_words(grid.setting)}"
+
+
+def budget_words(setting: Setting) -> str:
     return (
-        f"Setting {grid.setting_id}: {setting.pretrain_episodes:,} training, {setting.test_episodes:,} test, "
+        f"{setting.pretrain_episodes:,} training, {setting.test_episodes:,} test, "
         f"{setting.adapt_episodes:,} adapted episodes of {count(setting.adapt_steps, 'update')}"
         + ("" if setting.image_size == DEFAULT_IMAGE_SIZE else f", {setting.image_size} px")
     )
@@ -127,11 +147,35 @@ def cell_text(heatmap: Heatmap, source: str, target: str, scale: Scale, width: i
             f"{_STATE_WORDS.get(cell.state, cell.state)} ".rjust(width)[:width], STATE_STYLES[cell.state]
         )
     mean = cell.value.mean
-    number = f"{mean:.1f}" if heatmap.figure is Figure.ACCURACY else f"{mean:+.1f}"
+    number = figure_text(heatmap, mean)
     best = heatmap.columns[target].best_source == source
     marked = f"[{number}]" if cell.in_domain else number + ("*" if best else " ")
-    partial = "~" if heatmap.lacks_seeds(source, target) else ""
-    return Text((partial + marked).rjust(width), scale.style(mean) + Style(bold=best))
+    marked = marked.rstrip() + "~" if heatmap.lacks_seeds(source, target) else marked
+    return Text(marked.rjust(width), scale.style(mean) + Style(bold=best))
+
+
+def cell_line(heatmap: Heatmap, source: str, target: str) -> str:
+    """A cell in a sentence: its figure with the interval, or why it has none."""
+    cell, offset = heatmap.cells.get((source, target)), heatmap.columns[target].offset
+    words = f"{dataset_label(heatmap, source)} → {dataset_label(heatmap, target)}: "
+    if cell is None:
+        return f"{words}not run."
+    if cell.value is None:
+        return f"{words}{cell.state}. {cell.reason or ''}".rstrip()
+    words += with_interval(cell.value, signed=heatmap.figure is not Figure.ACCURACY)
+    fewer = offset and heatmap.figure is Figure.DELTA and offset.n < cell.value.n
+    return (
+        f"{words} on {count(cell.value.n, 'episode')}{f', No-PT on {offset.n}' if offset and fewer else ''}."
+    )
+
+
+def figure_text(heatmap: Heatmap, value: float) -> str:
+    return f"{value:.1f}" if heatmap.figure is Figure.ACCURACY else f"{value:+.1f}"
+
+
+def mean_text(heatmap: Heatmap, mean: Mean | None, width: int) -> Text:
+    words = "· " if mean is None else figure_text(heatmap, mean.value) + (" " if mean.complete else "~")
+    return Text(words.rjust(width), "bold")
 
 
 def margin_rows(heatmap: Heatmap, width: int) -> Iterator[tuple[str, list[Text]]]:
@@ -141,6 +185,7 @@ def margin_rows(heatmap: Heatmap, width: int) -> Iterator[tuple[str, list[Text]]
     def row(values: list[float | None], form: str, style: str = "") -> list[Text]:
         return [Text(f"{'·' if v is None else form.format(v)} ".rjust(width), style) for v in values]
 
+    yield "Mean OOD-PT", [mean_text(heatmap, heatmap.column_mean(t), width) for t in heatmap.targets]
     yield "Untrained, %", row([c.untrained.mean if c.untrained else None for c in columns], "{:.1f}")
     adapted = f"  {count(heatmap.grid.setting.adapt_episodes, 'episode')}"
     for label, note, estimates in (
@@ -154,11 +199,13 @@ def margin_rows(heatmap: Heatmap, width: int) -> Iterator[tuple[str, list[Text]]
 def legend(heatmap: Heatmap, scale: Scale) -> Text:
     """The scale, and the marks that this heatmap uses."""
     cells = heatmap.cells.values()
+    means = [*map(heatmap.column_mean, heatmap.targets), *map(heatmap.row_mean, heatmap.sources)]
     marks = {
         "[ ] ID-PT": any(cell.in_domain and cell.value for cell in cells),
-        "* best single source": any(column.best_source for column in heatmap.columns.values()),
+        "* best source": any(column.best_source for column in heatmap.columns.values()),
         f"{GENERATED} generated data": bool(heatmap.generated),
-        "~ seeds missing": any(heatmap.lacks_seeds(*place) for place in heatmap.cells),
+        "~ incomplete": any(heatmap.lacks_seeds(*place) for place in heatmap.cells)
+        or any(mean and not mean.complete for mean in means),
         "n/a infeasible": any(cell.state is State.INFEASIBLE for cell in cells),
     }
     return Text("  ").join([scale.legend(), *(Text(mark, "dim") for mark, used in marks.items() if used)])

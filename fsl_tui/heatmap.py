@@ -49,6 +49,13 @@ class Column:
     bias: Estimate | None  # ID-PT less the mean of the finished OOD-PT sources, pools apart
     best_source: str | None
     seeds: int  # the most that any cell was asked for
+    baselines: tuple[RunState, ...]
+
+
+@dataclass(frozen=True)
+class Mean:
+    value: float
+    complete: bool  # whether every feasible cell is in it, with all its seeds
 
 
 @dataclass(frozen=True)
@@ -64,6 +71,27 @@ class Heatmap:
     def lacks_seeds(self, source: str, target: str) -> bool:
         value = self.cells[source, target].value
         return value is not None and value.seeds < self.columns[target].seeds
+
+    def row_mean(self, source: str) -> Mean | None:
+        """Over the targets for which it is out of domain."""
+        return self._mean((source, target) for target in self.targets if target not in source.split(JOIN))
+
+    def column_mean(self, target: str) -> Mean | None:
+        """Over the out-of-domain sources, pools apart."""
+        return self._mean(
+            (source, target) for source in self.sources if source != target and JOIN not in source
+        )
+
+    def _mean(self, places: Iterable[tuple[str, str]]) -> Mean | None:
+        values, complete = [], True
+        for place in places:
+            cell = self.cells.get(place)
+            if cell and cell.value:
+                values.append(cell.value.mean)
+                complete &= not self.lacks_seeds(*place)
+            else:
+                complete &= cell is not None and cell.state is State.INFEASIBLE
+        return Mean(fmean(values), complete) if values else None
 
 
 def build(
@@ -168,4 +196,5 @@ def _column(
         bias=_pooled(biases),
         best_source=best,
         seeds=len(seeds),
+        baselines=tuple(baselines),
     )

@@ -11,6 +11,7 @@ from sqlmodel import Session
 
 from core.errors import InputError, JobError
 from core.spec import DeviceChoice
+from core.stats import Accuracies
 from core.study import Study
 from fsl_tui import heatmap, planning
 from fsl_tui.heatmap import Figure, Heatmap
@@ -217,11 +218,17 @@ class Lab:
         with self._database.read() as session:
             return reading.grids(session)
 
-    def heatmap(self, grid: Grid, figure: Figure = Figure.DELTA) -> Heatmap:
+    def heatmap(self, grid: Grid, figure: Figure = Figure.DELTA, targets: Collection[str] = ()) -> Heatmap:
+        """Of all its targets, or only of these."""
         with self._database.read() as session:
-            states = reading.grid_runs(session, grid)
+            states = [s for s in reading.grid_runs(session, grid) if not targets or s.run.target in targets]
             episodes = reading.accuracies(session, (item.run.job_id for item in states if item.score))
         return heatmap.build(grid, figure, states, episodes)
+
+    def accuracies(self, job_ids: Iterable[int]) -> dict[int, Accuracies]:
+        """On every test episode, for each of the jobs that is finished."""
+        with self._database.read() as session:
+            return reading.accuracies(session, job_ids)
 
     def record(self, run_id: int) -> RunRecord:
         """All that is stored of a run, in any state."""

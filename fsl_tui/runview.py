@@ -12,8 +12,22 @@ from core.episodes import target_episodes
 from core.errors import InputError
 from core.spec import AdaptSpec, EvaluateSpec, parse_job
 from core.stats import Estimate
+from fsl_tui.lab import Lab
 from storage.files import Files
 from storage.reading import RunRecord
+
+_RIVALS = """
+    SELECT r.run_id,
+        CASE r.regime WHEN 'untrained' THEN 'Untrained' WHEN 'no_pt' THEN 'No-PT' ELSE r.source END
+        || iif(r.strategy != me.strategy, ', ' || r.strategy, '') || coalesce(' K=' || r.clusters_asked, '')
+        || iif(r.cluster_features = 'dino', ' on DINOv2', '')
+        || coalesce(', ' || r.ida_recipe || iif(r.ida, ' IDA', ' recipe'), '')
+        || iif(r.arch != me.arch, ', ' || r.arch, '')
+        || iif(r.setting_id != me.setting_id, ', setting ' || r.setting_id, '')
+    FROM results me JOIN results r USING (target_hash, n_way, k_shot, seed, test_queries)
+    WHERE me.run_id = ? AND r.job_id != me.job_id
+    ORDER BY r.setting_id != me.setting_id, r.arch != me.arch, r.source NOTNULL, r.source IS NOT me.source,
+        r.strategy IS NOT me.strategy, r.run_id"""
 
 
 @dataclass(frozen=True)
@@ -66,6 +80,12 @@ def hardest_episodes(record: RunRecord, files: Files) -> list[HardEpisode]:
             classes.append(EpisodeClass(name, data.images[episodes.support[row, c, 0]], own))
         found.append(HardEpisode(number, record.accuracies[number], sorted(classes, key=lambda c: -c.wrong)))
     return found
+
+
+def rivals(lab: Lab, record: RunRecord) -> list[tuple[int, str]]:
+    """The other finished runs on the same episodes, by id and name: the baselines, then the most alike."""
+    with lab.query(_RIVALS, [record.run.id]) as found:
+        return [(run_id, label) for run_id, label in found.rows]
 
 
 def paired(first: RunRecord, second: RunRecord) -> Paired:

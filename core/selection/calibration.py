@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from core.spec import Arch, Setting, Strategy
+from core.words import count
 
 FACTOR, PROBE, RANDOM, USUAL = "factor", "probe", "random", "best_on_average"
 FAMILY = "family"
@@ -62,3 +63,11 @@ class Calibration(BaseModel):
     factor: Factor
     gaps: dict[str, Gaps]  # by method: those above, "factor 2" and so on, "family NAME", or a descriptor
     picks: dict[str, list[str]]  # by held-out target: the source that the factor chose, for each draw
+
+    @property
+    def case(self) -> str:
+        task = (
+            f"{self.arch}, {self.setting.n_way}-way {self.setting.k_shot}-shot, {' + '.join(self.strategies)}"
+        )
+        data = f"{count(self.pairs, 'pair')} of {count(len(self.datasets), 'dataset')}"
+        return f"{data}: {task}, targets of {self.target_images} images"

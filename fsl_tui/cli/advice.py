@@ -89,7 +89,7 @@ def recommend(
         say(
             f"On held-out targets its first choice fell short of the best source by {median(gaps):.1f} "
             f"points (median; mean {fmean(gaps):.1f}), and a random one by "
-            f"{median(advice.random_error.held_out):.1f}. Measured on {_case(advice.calibration)}."
+            f"{median(advice.random_error.held_out):.1f}. Measured on {advice.calibration.case}."
         )
     else:
         say("Its error hasn't been measured on so few images.")
@@ -137,7 +137,7 @@ def calibrate(
         notify=say,
     ).calibrations
     factor = fullest.factor
-    say(f"Fitted on {_case(fullest)}.")
+    say(f"Fitted on {fullest.case}.")
     say(
         f"{count(len(factor.correlations), 'factor')} by Kaiser's rule. The chosen one (rotation: "
         f"{factor.rotation}) correlates {factor.correlations[0]:.2f} with the gain. Gaps are in points."
@@ -167,10 +167,3 @@ def _rows(fullest: Calibration, others: list[Calibration]) -> Iterator[list[obje
             term and round(term.loading, 3),
             fullest.factor.dropped.get(name),
         ]
-
-
-def _case(c: Calibration) -> str:
-    return (
-        f"{count(c.pairs, 'pair')} of {count(len(c.datasets), 'dataset')}: {c.arch}, {c.setting.n_way}-way "
-        f"{c.setting.k_shot}-shot, {' + '.join(c.strategies)}, targets of {c.target_images} images"
-    )

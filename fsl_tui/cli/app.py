@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from core.errors import InputError
-from fsl_tui.cli import advice, data, queue, results, study
+from fsl_tui.cli import advice, classify, data, queue, report, results, study
 from fsl_tui.cli.common import Workspace, command, failures_as_messages, has_terminal
 from fsl_tui.lab import Lab
 
@@ -51,8 +51,11 @@ for function in (
     results.results,
     results.heatmap,
     results.sql,
+    report.report,
     advice.recommend,
     advice.calibrate,
+    classify.fit,
 ):
     app.command()(command(function))
+app.command()(classify.predict)
 app.add_typer(data.app, name="data")

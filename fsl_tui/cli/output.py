@@ -14,9 +14,9 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from fsl_tui.display import printable
+from fsl_tui.display import plain_cell, printable, spreadsheet_cell
 
-MAX_TABLE_ROWS = 2000
+MAX_TABLE_ROWS, _BLOCK = 2000, 200
 
 
 class Format(StrEnum):
@@ -42,7 +42,10 @@ def say(message: str, style: str = "") -> None:
     console(stderr=True).print(Text(printable(message), style))
 
 
-def print_rows(columns: Sequence[str], rows: Iterable[Sequence[Any]], form: Format) -> None:
+def print_rows(
+    columns: Sequence[str], rows: Iterable[Sequence[Any]], form: Format, endless: bool = False
+) -> None:
+    """A table is cut off at some length, unless it is `endless`: then it is printed a block at a time."""
     if form is Format.CSV:
         writer = csv.writer(sys.stdout, lineterminator="\n")
         writer.writerow(map(spreadsheet_cell, columns))
@@ -50,15 +53,12 @@ def print_rows(columns: Sequence[str], rows: Iterable[Sequence[Any]], form: Form
     elif form is Format.JSON:
         _print_json(columns, rows)
     else:
-        _print_table(columns, rows)
-
-
-def spreadsheet_cell(value: object) -> object:
-    """Text that a spreadsheet would run as a formula gets the apostrophe that marks it as text."""
-    if isinstance(value, bytes):
-        return value.hex()
-    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{value}" if is_formula else value
+        remaining = iter(rows)
+        _print_table(columns, list(islice(remaining, _BLOCK if endless else MAX_TABLE_ROWS)), heading=True)
+        while endless and (block := list(islice(remaining, _BLOCK))):
+            _print_table(columns, block, heading=False)
+        if next(remaining, None) is not None:
+            say(f"A table shows the first {MAX_TABLE_ROWS:,} rows. --format csv prints them all.")
 
 
 def _print_json(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -75,25 +75,14 @@ def _print_json(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     print("[]" if opening == "[" else "\n]")
 
 
-def _print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    shown = list(islice(rows, MAX_TABLE_ROWS + 1))
-    lines = [list(map(_cell, row)) for row in (columns, *shown[:MAX_TABLE_ROWS])]
+def _print_table(columns: Sequence[str], shown: Sequence[Sequence[Any]], heading: bool) -> None:
+    lines = [list(map(plain_cell, row)) for row in (columns, *shown)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     numeric = [any(isinstance(row[n], int | float) for row in shown) for n in range(len(columns))]
-    for number, line in enumerate(lines):
+    for number, line in list(enumerate(lines))[0 if heading else 1 :]:
         gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
         padded = (
             gap + cell if right else cell + gap for cell, gap, right in zip(line, gaps, numeric, strict=True)
         )
         text = "  ".join(padded).rstrip()
         print(typer.style(text, bold=True) if number == 0 and sys.stdout.isatty() else text)
-    if len(shown) > MAX_TABLE_ROWS:
-        say(f"A table shows the first {MAX_TABLE_ROWS:,} rows. --format csv prints them all.")
-
-
-def _cell(value: object) -> str:
-    if isinstance(value, float):
-        return f"{value:.4f}" if value == 0 or abs(value) >= 1e-3 else f"{value:.3g}"
-    if isinstance(value, bytes):
-        return f"({len(value):,} bytes)"
-    return "" if value is None else printable(str(value))

@@ -63,8 +63,8 @@ def results(
     """List finished runs. CSV and JSON have every column of the `results` view."""
     lab.wake()
     wanted = {
-        "target": target and _name_in_results(lab, target),
-        "source": source and _name_in_results(lab, source),
+        "target": target and name_in_results(lab, target),
+        "source": source and name_in_results(lab, source),
         "arch": arch,
         "n_way": way,
         "k_shot": shot,
@@ -86,7 +86,7 @@ def results(
         say(f"{GENERATED} generated data", "dim")
 
 
-def _name_in_results(lab: Lab, typed: str) -> str:
+def name_in_results(lab: Lab, typed: str) -> str:
     """Results may outlive their dataset, so the names in them count too."""
     with lab.query(
         "SELECT target FROM results UNION SELECT source FROM results WHERE source NOTNULL"

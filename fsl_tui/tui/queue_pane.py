@@ -1,6 +1,8 @@
-"""The queue, with each job's progress."""
+"""The queue, with each job's progress and the log of the one under the cursor."""
 
+import textwrap
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from typing import ClassVar
 
 from rich.text import Text
@@ -10,43 +12,53 @@ from textual.binding import Binding, BindingType
 from textual.widgets import DataTable, Static
 
 from core.words import count, duration
-from fsl_tui.display import STATE_STYLES
-from fsl_tui.lab import Status
+from fsl_tui.display import STATE_STYLES, printable
+from fsl_tui.jobs.costs import Pace
 from fsl_tui.tui.pane import Pane
-from storage.tables import Job, State
+from storage.tables import PENDING, Job, State
 
 _ORDER = (State.RUNNING, State.FAILED, State.QUEUED, State.CANCELLED, State.DONE, State.INFEASIBLE)
-_MOST_OF_A_STATE = 200
-_BAR = 10
+_MOST_OF_A_STATE = 100
+_BAR = 6
+_COLUMNS = {"job": None, "state": 11, "time": 11, "device": 6, "what": None}
+
+
+@dataclass(frozen=True)
+class _Queue:
+    stamp: tuple[int, bool]  # the store's version, and whether the queue is paused
+    totals: str
+    jobs: list[Job]
+    pace: Pace
 
 
 class QueuePane(Pane):
     DEFAULT_CSS = """
-    QueuePane DataTable { height: 1fr; }
-    QueuePane #job { height: 3; }
+    QueuePane DataTable { height: 2fr; }
+    QueuePane #log {
+        height: 1fr; min-height: 6; border-top: solid $secondary; border-title-color: $text;
+        text-wrap: nowrap; text-overflow: ellipsis;
+    }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("c", "cancel", "Cancel job"),
-        Binding("r", "retry", "Retry job"),
+        Binding("c", "cancel", "Cancel", tooltip="Cancel the job"),
+        Binding("r", "retry", "Retry", tooltip="Retry the job"),
+        Binding("f", "front", "To front", tooltip="Move the job to the front"),
+        Binding("p", "pause", "Pause/resume", tooltip="Pause or resume the queue"),
     ]
+    _queue: _Queue | None = None
+    _logged: tuple[object, ...] = ()
 
-    _jobs: tuple[Job, ...] = ()
-
-    def compose(self) -> ComposeResult:
+    def content(self) -> ComposeResult:
         yield Static(id="totals")
         yield DataTable[Text](cursor_type="row", cursor_foreground_priority="css")
-        yield Static(id="job")
+        yield Static(id="log")
 
     def enter(self) -> None:
         self.query_one(DataTable).focus()
         self.reload()
 
     def reload(self) -> None:
-        def load() -> Status:
-            self.lab.wake()
-            return self.lab.status()
-
-        self.in_background("load", load, self._show, skip_if_busy=True)
+        self.background.call("load", self._look, self._show, skip_if_busy=True)
 
     def action_cancel(self) -> None:
         self._change(self.lab.cancel, "cancelled")
@@ -54,10 +66,20 @@ class QueuePane(Pane):
     def action_retry(self) -> None:
         self._change(self.lab.retry, "queued again")
 
+    def action_front(self) -> None:
+        self._change(self.lab.to_front, "moved to the front")
+
+    def action_pause(self) -> None:
+        lab = self.lab
+        self.background.call(
+            "pause", lambda: lab.resume() if lab.paused else lab.pause(), lambda _: self.reload()
+        )
+
     @property
     def _selected(self) -> Job | None:
-        row = self.query_one(DataTable).cursor_row
-        return self._jobs[row] if 0 <= row < len(self._jobs) else None
+        return dict(enumerate(self._queue.jobs if self._queue else ())).get(
+            self.query_one(DataTable).cursor_row
+        )
 
     def _change(self, operation: Callable[[Collection[int]], list[Job]], verb: str) -> None:
         def changed(jobs: list[Job]) -> None:
@@ -65,46 +87,68 @@ class QueuePane(Pane):
             self.reload()
 
         if job := self._selected:
-            self.in_background("change", lambda: operation([job.id]), changed)
+            self.background.call("change", lambda: operation([job.id]), changed)
 
-    def _show(self, status: Status) -> None:
-        totals = ", ".join(f"{n:,} {state}" for state in _ORDER if (n := len(status.in_state(state))))
-        left = f" About {duration(status.seconds_left)} left." if status.pending else ""
-        line = f"{totals}.{left}" if totals else "No jobs yet. Press n to set up a study."
-        self.query_one("#totals", Static).update(Text(line, "bold"))
+    def _look(self) -> _Queue:
+        lab, seen = self.lab, self._queue
+        stamp = lab.version(), lab.paused
+        if seen is None or any(job.state in PENDING for job in seen.jobs):
+            lab.wake()
+        if seen and seen.stamp == stamp:
+            return seen
+        counts, head = lab.counts(), lab.head_of_queue(_MOST_OF_A_STATE)
+        totals = ", ".join(f"{counts[state]:,} {state}" for state in _ORDER if counts[state])
+        totals = f"{totals}." if totals else "No jobs yet. Press n to set up a study."
+        if lab.paused:
+            totals += " Paused: p resumes."
+        elif head.pending:
+            totals += f" About {duration(lab.seconds_left())} left."
+        return _Queue(stamp, totals, [job for state in _ORDER for job in head.in_state(state)], head.pace)
 
-        jobs = tuple(job for state in _ORDER for job in status.in_state(state)[:_MOST_OF_A_STATE])
-        if jobs == self._jobs:
-            return
+    def _show(self, queue: _Queue) -> None:
         table: DataTable[Text] = self.query_one(DataTable)
-        selected, scroll = self._selected, table.scroll_offset
-        self._jobs = jobs
-        table.clear(columns=True).add_columns("job", "state", "progress", "time", "kind", "what")
-        for job in jobs:
-            state = Text(job.state, STATE_STYLES[State(job.state)])
-            row = (Text(str(job.id)), state, _bar(job), _time(job, status), Text(job.kind), Text(job.label))
-            table.add_row(*row, key=str(job.id))
-        # The cursor stays with its job, so that a key can't hit the one that took its row.
-        row_of = {job.id: number for number, job in enumerate(jobs)}
-        table.move_cursor(row=row_of.get(selected.id, 0) if selected else 0, scroll=False)
-        table.scroll_to(*scroll, animate=False)
-        self._describe_job()
+        seen, selected, self._queue = self._queue, self._selected, queue
+        if seen is None or seen.totals != queue.totals:
+            self.write("#totals", queue.totals, "bold")
+        if seen and [(j.id, j.state) for j in seen.jobs] == [(j.id, j.state) for j in queue.jobs]:
+            for job in (job for job in queue.jobs if job.state == State.RUNNING):
+                for column, cell in zip(_COLUMNS, _row(job, queue.pace), strict=True):
+                    table.update_cell(str(job.id), column, cell)
+        else:
+            scroll = table.scroll_offset
+            table.clear(columns=True)
+            for column, width in _COLUMNS.items():
+                table.add_column(column, key=column, width=width)
+            for job in queue.jobs:
+                table.add_row(*_row(job, queue.pace), key=str(job.id))
+            # The cursor stays with its job, so that a key can't hit the one that took its row.
+            row_of = {job.id: number for number, job in enumerate(queue.jobs)}
+            table.move_cursor(row=row_of.get(selected.id, 0) if selected else 0, scroll=False)
+            table.scroll_to(*scroll, animate=False)
+        self._follow_log()
 
     @on(DataTable.RowHighlighted)
-    def _describe_job(self) -> None:
-        job = self._selected
-        words = f"Job {job.id}: {job.label}\n{job.error or ''}" if job else ""
-        self.query_one("#job", Static).update(Text(words))
+    def _follow_log(self) -> None:
+        job, box = self._selected, self.query_one("#log", Static)
+        if job is None or (job.state != State.RUNNING and self._logged == (job.id, job.state, box.size)):
+            return
+
+        def show(log: str) -> None:
+            self._logged = job.id, job.state, box.size
+            box.border_title = Text(f"Job {job.id}: {job.label}")
+            cause = map(Text, textwrap.wrap(job.error or "", max(20, box.size.width)))
+            lines = [*(Text(printable(line), "dim") for line in log.splitlines()[-100:]), *cause]
+            box.update(Text("\n").join(lines[-max(1, box.size.height) :]))
+
+        self.background.call("log", lambda: self.lab.log(job.id), show)
 
 
-def _bar(job: Job) -> Text:
-    if job.state != State.RUNNING:
-        return Text()
-    full = round(job.progress * _BAR)
-    return Text.assemble(("━" * full, "cyan"), ("─" * (_BAR - full), "dim"), f" {job.progress:4.0%}")
-
-
-def _time(job: Job, status: Status) -> Text:
+def _row(job: Job, pace: Pace) -> tuple[Text, ...]:
+    state, time = Text(job.state, STATE_STYLES[State(job.state)]), Text()
     if job.state == State.RUNNING:
-        return Text(f"{duration(status.pace.left(job))} left")
-    return Text(duration(job.seconds) if job.state == State.DONE and job.seconds is not None else "", "dim")
+        full = round(job.progress * _BAR)
+        state = Text.assemble(("━" * full, "cyan"), ("─" * (_BAR - full), "dim"), f" {job.progress:4.0%}")
+        time = Text(duration(pace.left(job)))
+    elif job.state == State.DONE and job.seconds is not None:
+        time = Text(duration(job.seconds), "dim")
+    return Text(str(job.id)), state, time, Text(job.device or ""), Text(job.label)

@@ -1,39 +1,63 @@
 """The form that queues a study."""
 
+import re
 from typing import ClassVar
 
+from rich.segment import Segment
 from rich.text import Text
 from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Horizontal, VerticalScroll
-from textual.widgets import Button, Checkbox, Input, Label, Select, SelectionList, Static
+from textual.containers import Horizontal, Vertical, VerticalScroll
+from textual.strip import Strip
+from textual.widgets import Button, Input, Label, Select, SelectionList, Static
 
 from core.errors import InputError
-from core.spec import Arch
-from core.study import Preset, Study
+from core.spec import Arch, Recipe, Strategy
+from core.study import PLURALS, Preset, Study
 from fsl_tui.display import plan_line
 from fsl_tui.shelf import Listing
 from fsl_tui.tui.pane import Pane
 
+_NO_IDA = "no"
 _NUMBERS = {
-    "ways": ("Way", "5"),
-    "shots": ("Shot", "5"),
+    "ways": ("Ways", "5"),
+    "shots": ("Shots", "5"),
     "seeds": ("Seeds", "preset"),
     "pretrain_episodes": ("Training", "preset"),
     "test_episodes": ("Test episodes", "preset"),
     "adapt_episodes": ("Adapted", "preset"),
     "adapt_steps": ("Adapt steps", "preset"),
+    "clusters": ("UCKM clusters", "by size"),
 }
+
+
+class Ticks(SelectionList[str]):
+    """Textual tells a ticked box from an empty one by colour alone."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("a", "tick_all", "Tick all")]
+
+    def action_tick_all(self) -> None:
+        (self.deselect_all if len(self.selected) == self.option_count else self.select_all)()
+
+    def render_line(self, y: int) -> Strip:
+        line, number = super().render_line(y), self.scroll_offset.y + y
+        if number >= self.option_count:
+            return line
+        ticked = self.get_option_at_index(number).value in self.selected
+        _, inner, _, *rest = line
+        return Strip([Segment("[x]" if ticked else "[ ]", inner.style if ticked else rest[0].style), *rest])
 
 
 class StudyPane(Pane):
     DEFAULT_CSS = """
     StudyPane #form { height: 1fr; }
-    StudyPane SelectionList { width: 1fr; height: 100%; padding: 0; }
-    StudyPane #settings { width: 29; height: 100%; padding: 0 1; }
-    StudyPane SelectionList, StudyPane #settings { border: round $secondary; border-title-color: $text; }
-    StudyPane SelectionList:focus, StudyPane #settings:focus-within { border: round $border; }
+    StudyPane Ticks { width: 1fr; height: 1fr; padding: 0; }
+    StudyPane #archs { height: 5; }
+    StudyPane #strategies { height: 6; }
+    StudyPane #settings { width: 30; height: 100%; padding: 0 1; }
+    StudyPane Ticks, StudyPane #settings { border: round $secondary; border-title-color: $text; }
+    StudyPane Ticks:focus, StudyPane #settings:focus-within { border: round $border; }
     StudyPane #settings Horizontal { height: 1; }
     StudyPane #settings Label { width: 14; }
     StudyPane #settings Input, StudyPane #settings Select { width: 1fr; }
@@ -44,31 +68,39 @@ class StudyPane(Pane):
         Binding("ctrl+s", "submit", "Queue the study"),
         Binding("escape", "app.show('heatmap')", "Back"),
     ]
-
     _names: tuple[str, ...] = ()
 
-    def compose(self) -> ComposeResult:
+    def content(self) -> ComposeResult:
         with Horizontal(id="form"):
-            for role in ("targets", "sources"):
-                choices = SelectionList[str](id=role)
-                choices.border_title = role.title()
-                yield choices
+            for role, field, title, values in (
+                ("targets", "archs", "Networks", list(Arch)),
+                ("sources", "strategies", "Strategies", list(Strategy)),
+            ):
+                datasets = Ticks(id=role)
+                others = Ticks(*((str(v), str(v), v == values[0]) for v in values), id=field)
+                datasets.border_title, others.border_title = role.title(), title
+                yield Vertical(datasets, others)
             with VerticalScroll(id="settings", can_focus=False) as settings:
                 settings.border_title = "Settings"
-                for field, label, values in (("archs", "Network", Arch), ("preset", "Preset", Preset)):
-                    menu = Select.from_values(map(str, values), allow_blank=False, compact=True, id=field)
+                for field, label, options in (
+                    ("ida", "IDA", [_NO_IDA, *Recipe]),
+                    ("preset", "Preset", list(Preset)),
+                ):
+                    menu = Select.from_values(map(str, options), allow_blank=False, compact=True, id=field)
                     yield Horizontal(Label(label), menu)
                 for field, (label, default) in _NUMBERS.items():
-                    entry = Input(placeholder=default, restrict=r"[0-9]{0,9}", compact=True, id=field)
-                    yield Horizontal(Label(label), entry)
-                yield Checkbox("Also with IDA", compact=True, id="ida")
+                    allowed = r"[0-9, ]{0,40}" if field in PLURALS else r"[0-9]{0,9}"
+                    yield Horizontal(
+                        Label(label), Input(placeholder=default, restrict=allowed, compact=True, id=field)
+                    )
+                yield Static(Text("\nWays, shots and clusters may be lists: 1, 5", "dim"))
         with Horizontal(id="submit"):
             yield Static(id="plan")
             yield Button("Queue", variant="primary")
 
     def enter(self) -> None:
         self.query_one("#targets").focus()
-        self.in_background("datasets", self.lab.data.listing, self._list)
+        self.background.call("datasets", self.lab.data.listing, self._list)
 
     @on(Button.Pressed)
     @on(Input.Submitted)
@@ -79,7 +111,7 @@ class StudyPane(Pane):
     def _list(self, listing: list[Listing]) -> None:
         if self._names != (names := tuple(item.name for item in listing)):
             self._names = names
-            for choices in self.query(SelectionList):
+            for choices in self.query("#targets, #sources").results(Ticks):
                 ticked = set(choices.selected)
                 choices.clear_options().add_options(
                     (
@@ -93,16 +125,17 @@ class StudyPane(Pane):
         self._estimate()
 
     def _study(self) -> Study | None:
-        fields: dict[str, object] = {
-            str(choices.id): choices.selected for choices in self.query(SelectionList)
-        }
+        fields: dict[str, object] = {str(choices.id): choices.selected for choices in self.query(Ticks)}
         if not all(fields.values()):
-            self._say(Text("Tick at least one target and one source: Space ticks, Tab moves on.", "dim"))
+            self.write("#plan", "Tick at least one in each list: Space ticks, Tab moves on.", "dim")
             return None
-        fields |= {str(menu.id): menu.value for menu in self.query(Select)}
-        fields |= {str(entry.id): int(entry.value) for entry in self.query(Input) if entry.value}
+        fields["preset"], recipe = (self.query_one(f"#{name}", Select).value for name in ("preset", "ida"))
+        fields |= {} if recipe == _NO_IDA else {"ida": True, "ida_recipe": recipe}
+        for entry in self.query(Input):
+            if numbers := list(map(int, re.findall(r"\d+", entry.value))):
+                fields[str(entry.id)] = numbers if entry.id in PLURALS else numbers[0]
         try:
-            return Study(ida=self.query_one(Checkbox).value, **fields)
+            return Study(**fields)
         except InputError as error:
             self._refuse(str(error))
             return None
@@ -110,14 +143,15 @@ class StudyPane(Pane):
     @on(SelectionList.SelectedChanged)
     @on(Select.Changed)
     @on(Input.Changed)
-    @on(Checkbox.Changed)
     def _estimate(self) -> None:
-        self.workers.cancel_group(self, "plan")
-        if study := self._study():
-            self.in_background("plan", lambda: Text(plan_line(self.lab.plan(study))), self._say, self._refuse)
+        self.background.cancel("plan")
+        if self.ready and (study := self._study()):
+            self.background.call(
+                "plan",
+                lambda: plan_line(self.lab.plan(study)),
+                lambda line: self.write("#plan", line),
+                self._refuse,
+            )
 
     def _refuse(self, message: str) -> None:
-        self._say(Text(message, "bold red"))
-
-    def _say(self, text: Text) -> None:
-        self.query_one("#plan", Static).update(text)
+        self.write("#plan", message, "bold red")

@@ -1,22 +1,12 @@
 import asyncio
 
-from textual.widgets import DataTable
-
 from fsl_tui import Study
+from fsl_tui.heatmap import Figure
 from fsl_tui.tui.app import Dashboard
-from tests.helpers import TINY, drain, write_pack
-
-
-def screen(app):
-    return "\n".join(strip.text for strip in app.screen._compositor.render_strips())
-
-
-async def shows(pilot, text):
-    for _ in range(1200):
-        if text in screen(pilot.app):
-            return
-        await pilot.pause(0.05)
-    raise AssertionError(f"{text!r} never appeared on:\n{screen(pilot.app)}")
+from fsl_tui.tui.sql_pane import EXAMPLES
+from tests.helpers import TINY, drain, rows, write_pack
+from tests.invented import invent
+from tests.tui.screens import screen, shows
 
 
 async def test_an_empty_workspace_says_what_to_do_and_one_key_starts_the_demo(lab):
@@ -27,36 +17,135 @@ async def test_an_empty_workspace_says_what_to_do_and_one_key_starts_the_demo(la
         assert "glyphs†" in screen(pilot.app) and len(lab.status().pending) == 28
 
 
-async def test_the_form_queues_a_study_whose_cell_then_fills_in(stocked):
-    async with Dashboard(stocked).run_test() as pilot:
+async def test_keys_lead_from_an_empty_workspace_to_a_heatmap_a_run_and_a_recommendation(lab, tmp_path):
+    for seed, name in enumerate("bc", 1):
+        write_pack(tmp_path / f"{name}.npz", seed=seed)
+    async with Dashboard(lab).run_test() as pilot:
+        await shows(pilot, "No results in this workspace yet")
+        await pilot.press("5")
+        for name in "bc":
+            await shows(pilot, "a Add")
+            await pilot.press("a")
+            await shows(pilot, "Add a dataset")
+            pilot.app.focused.value = f"'{tmp_path / name}.npz'"
+            await pilot.press("enter")
+            await shows(pilot, f"Added {name}: 12 classes")
+
         await pilot.press("n")
-        await shows(pilot, "glyphs (generated)")
-        await pilot.press("space", "tab", "down", "space", "tab", "tab", "tab", "9")
-        await shows(pilot, "a has 5 test classes")
+        await shows(pilot, "[ ] digits")
+        await pilot.press("down", "down", "down", "space", "tab", "tab", "space", "down", "space")
+        await pilot.press("tab", "tab", "tab", "tab", "9")
+        await shows(pilot, "digits has 5 test classes")
         await pilot.press("backspace", "3", "tab", "2", "tab", "tab", "4", "tab", "9", "tab", "2", "tab", "3")
-        await shows(pilot, "4 new jobs")
+        await shows(pilot, "6 new jobs")
         await pilot.press("ctrl+s")
-        await shows(pilot, "b → a: queued")
-        await asyncio.to_thread(drain, stocked)
-        (run,) = stocked.gains().itertuples()
+        await shows(pilot, "b → digits: queued")
+        await asyncio.to_thread(drain, lab)
+        run, _ = lab.gains().itertuples()
         assert (run.n_way, run.k_shot, run.pretrain_episodes, run.n_paired) == (3, 2, 4, 9)
         await shows(
-            pilot, f"b → a: {run.delta_acc:+.1f} ± {run.delta_acc_ci95:.1f} on 9 episodes, No-PT on 2"
+            pilot, f"b → digits: {run.delta_acc:+.1f} ± {run.delta_acc_ci95:.1f} on 9 episodes, No-PT on 2"
         )
         await pilot.press("f", "f")
-        await shows(pilot, f"b → a: {100 * run.accuracy:.1f}")
+        await shows(pilot, f"b → digits: {100 * run.accuracy:.1f}")
+
+        await pilot.press("enter")
+        await shows(pilot, "Test episodes by accuracy")
+        await pilot.press("right")
+        await shows(pilot, "of 15 queries wrong")
+        await pilot.press("right")
+        await shows(
+            pilot, f"{run.delta_acc_untrained:+.1f} ± {run.delta_acc_untrained_ci95:.1f} points on 9 paired"
+        )
+        await pilot.press("y", "escape", "4")
+        assert pilot.app.clipboard.startswith("fsl-tui enqueue --target digits --source b --way 3 --shot 2")
+
+        await shows(pilot, "Choose a target")
+        await shows(pilot, "digits")
+        await pilot.press("down", "down", "down", "enter")
+        await shows(pilot, "Sources for digits, by probe")
+        assert f"{run.delta_acc:+.1f}" in screen(pilot.app) and "held-out" in screen(pilot.app)
+        await pilot.press("e")
+        await shows(pilot, "b → digits")
 
 
-async def test_the_queue_cancels_and_retries_the_job_under_the_cursor(stocked, tmp_path):
-    stocked.data.add(write_pack(tmp_path / "odd.npz", seed=9), "[red]x[/]")
-    stocked.enqueue(Study(targets="a", sources="[red]x[/]", **TINY))
+async def test_the_queue_cancels_retries_reorders_and_pauses(stocked):
+    stocked.enqueue(Study(targets="a", sources="b", **TINY))
     async with Dashboard(stocked).run_test() as pilot:
-        await shows(pilot, "[red]x[/] → a")
         await pilot.press("2")
         await shows(pilot, "4 queued")
         await pilot.press("down", "down", "c")
         await shows(pilot, "2 queued, 2 cancelled")
         assert [job.state for job in stocked.status().jobs] == ["queued", "queued", "cancelled", "cancelled"]
-        assert isinstance(pilot.app.focused, DataTable)
         await pilot.press("r")
         await shows(pilot, "4 queued")
+        await pilot.press("f")
+        await shows(pilot, "device  what\n  3 ")
+        await pilot.press("p")
+        await shows(pilot, "Paused")
+        assert stocked.paused and stocked.status().jobs[0].id == 3
+
+
+async def test_filters_change_one_thing_and_keys_queue_what_is_missing(filled):
+    def queued():
+        return rows(filled, "SELECT DISTINCT source, target FROM runs WHERE target = 'c' AND source NOTNULL")
+
+    async with Dashboard(filled).run_test() as pilot:
+        await shows(pilot, "no IDA")
+        await pilot.press("i")
+        await shows(pilot, "paper IDA")
+        await pilot.press("f", "f", "f")
+        await shows(pilot, "Gain from IDA")
+        await pilot.press("a")
+        await shows(pilot, "matching")
+        await pilot.click("#filters", offset=(1, 0))
+        await shows(pilot, "proto")
+        await pilot.press("end", "left", "down")
+        await shows(pilot, "b → c: not run")
+        await pilot.press("e")
+        await shows(pilot, "b → c: queued")
+        assert sorted(queued()) == [("a", "c"), ("b", "c")]
+        await pilot.press("c", "down")
+        await shows(pilot, "c → c: queued")
+        assert len(queued()) == 4
+
+
+async def test_the_console_is_read_only_and_a_slow_query_can_be_cancelled(filled):
+    assert all(rows(filled, example) for example in EXAMPLES)
+    endless = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT count(*) FROM n"
+    async with Dashboard(filled).run_test() as pilot:
+        await pilot.press("6")
+        await shows(pilot, "^r Run")
+        for query, answer in (
+            ("DELETE FROM jobs", "read-only"),
+            ("SELECT '[b]' || 'x'", "[b]x"),
+            (endless, "Running"),
+        ):
+            pilot.app.focused.text = query
+            await pilot.press("ctrl+r")
+            await shows(pilot, answer)
+        await pilot.press("escape")
+        await shows(pilot, "The query was cancelled")
+
+
+async def test_forty_datasets_scroll(lab, tmp_path):
+    names = [f"set{number:02}" for number in range(40)]
+    for seed, name in enumerate(names):
+        lab.data.add(write_pack(tmp_path / "p.npz", seed=seed, classes=3, per_class=3), name)
+    lab.enqueue(
+        Study(all_targets=True, sources=names[0], **TINY), Study(targets=names[0], all_sources=True, **TINY)
+    )
+    async with Dashboard(lab).run_test() as pilot:
+        await shows(pilot, "set00 → set00")
+        await pilot.press("end", "left", "ctrl+end", *["up"] * 6)
+        await shows(pilot, "set39 → set39: not run")
+        assert screen(pilot.app).count("set39") == 4
+
+
+def test_a_mean_says_whether_it_is_complete(stocked):
+    invent(stocked, Study(targets="a", all_sources=True, **TINY), Study(targets="b", sources="a", **TINY))
+    heatmap = stocked.heatmap(stocked.grids()[0], Figure.ACCURACY)
+    others = stocked.gains().query("target == 'a' and source != 'a'").accuracy.mean()
+    assert round(heatmap.column_mean("a").value - 100 * others, 9) == 0
+    assert [heatmap.column_mean(target).complete for target in "ab"] == [True, False]
+    assert [heatmap.row_mean(source).complete for source in "abc"] == [True, True, False]

@@ -1,0 +1,36 @@
+"""The `report` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from fsl_tui.cli.fetching import showing_progress
+from fsl_tui.cli.output import say
+from fsl_tui.cli.results import name_in_results
+from fsl_tui.lab import Lab
+
+
+def report(
+    lab: Lab,
+    out: Annotated[
+        Path, Option("--out", metavar="DIR", help="The folder. An earlier report in it is replaced.")
+    ],
+    setting: Annotated[
+        int | None,
+        Option(metavar="ID", help="Report on this setting's budget. Default: that with most results."),
+    ] = None,
+    target: Annotated[list[str] | None, Option(metavar="NAME", help="Only these targets.")] = None,
+) -> None:
+    """Write an HTML page, with its figures as PDF and PNG and its tables as CSV and LaTeX."""
+    targets = [name_in_results(lab, name) for name in target or ()]
+    from fsl_tui.report.writing import write_report  # matplotlib and pandas
+
+    with showing_progress() as progress:
+        written = write_report(lab, out, setting, targets, progress)
+    for note in written.notes:
+        say(note)
+    missing = sum(exhibit.table is None for exhibit in written.exhibits)
+    lacks = f" {missing} more lack runs, and the page has the commands for them." if missing else ""
+    say(f"Figures and tables written: {len(written.exhibits) - missing}.{lacks}")
+    print(written.page)

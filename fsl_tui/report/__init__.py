@@ -1,0 +1,1 @@
+"""A report of a workspace's results: one HTML page, with its figures and tables as files."""

@@ -1,0 +1,109 @@
+"""The kinds of chart that the figures share."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+# Okabe and Ito's colours, which stay apart under every common colour blindness.
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#999999", "#F0E442")
+STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # a dollar in a user's name is a dollar
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,  # publishers refuse Type 3
+}
+WIDTH = 7.0  # inches
+
+
+def colour(number: int) -> str:
+    return COLOURS[number % len(COLOURS)]
+
+
+def one_axes(figure: Figure, height: float = 3.2) -> Axes:
+    figure.set_size_inches(WIDTH, height)
+    return figure.subplots()
+
+
+def legend_above(axes: Axes) -> None:
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=6, borderaxespad=0.2)
+
+
+def grouped_bars(axes: Axes, table: pd.DataFrame, groups: str, series: str, label: str) -> None:
+    """`table` has `mean` and `sd`. A dotted line marks each series' mean over the groups."""
+    places = {name: number for number, name in enumerate(table[groups].unique())}
+    parts = list(table.groupby(series, sort=False))
+    width = 0.8 / len(parts)
+    for number, (name, own) in enumerate(parts):
+        x = own[groups].map(places) + (number - (len(parts) - 1) / 2) * width
+        errors: dict[str, Any] = {"yerr": own["sd"].fillna(0), "error_kw": {"linewidth": 0.8}}
+        axes.bar(
+            x,
+            own["mean"],
+            width,
+            color=colour(number),
+            label=f"{name} (mean {own['mean'].mean():+.1f})",
+            **errors,
+        )
+        axes.axhline(own["mean"].mean(), color=colour(number), linestyle=":", linewidth=1.2)
+    axes.axhline(0, color="black", linewidth=0.6)
+    axes.set_xticks(list(places.values()), list(places), rotation=25, ha="right", rotation_mode="anchor")
+    axes.set_ylabel(label)
+    legend_above(axes)
+
+
+def regime_bars(axes: Axes, table: pd.DataFrame) -> None:
+    """A bar for each row's `accuracy`, with marks for any `mean`, `best` and `worst` source."""
+    x = np.arange(len(table))
+    bars = axes.bar(x, table["accuracy"], 0.7, color=[colour(n) for n in range(len(x))], alpha=0.75)
+    axes.bar_label(bars, fmt="%.1f", label_type="center")
+    for column, marker, size in (("best", "^", 30), ("mean", "_", 300), ("worst", "v", 30)):
+        if column in table:
+            axes.scatter(x, table[column], size, "black", marker=marker, label=f"{column} source", zorder=3)
+    axes.set_xticks(x, table["regime"], rotation=25, ha="right", rotation_mode="anchor")
+    axes.set_ylim(0, 104)
+    axes.set_ylabel("accuracy, %")
+
+
+def horizontal_bars(
+    figure: Figure, values: "pd.Series[float]", label: str, groups: Sequence[str] = ()
+) -> None:
+    axes = one_axes(figure, 0.9 + 0.2 * len(values))
+    for number, group in enumerate(dict.fromkeys(groups or [""])):
+        rows = [n for n in range(len(values)) if not groups or groups[n] == group]
+        bars = axes.barh(rows, values.iloc[rows], color=colour(number), label=group)
+        axes.bar_label(bars, fmt="%.1f", padding=2, fontsize=8)
+    axes.set_yticks(range(len(values)), values.index)
+    axes.set_ylim(len(values) - 0.4, -0.6)
+    axes.axvline(0, color="black", linewidth=0.6)
+    axes.margins(x=0.1)
+    axes.set_xlabel(label)
+    if groups:
+        legend_above(axes)
+
+
+def boxes(figure: Figure, samples: Mapping[str, Mapping[str, Sequence[float]]], label: str) -> None:
+    """A row for each name, with a box for each of its series."""
+    axes = one_axes(figure, 1.0 + 0.3 * len(samples))
+    for number, series in enumerate(next(iter(samples.values()))):
+        axes.boxplot(
+            [own[series] for own in samples.values()],
+            positions=np.arange(len(samples)) + 0.36 * (number - 0.5),
+            widths=0.3,
+            orientation="horizontal",
+            patch_artist=True,
+            label=series,
+            boxprops={"facecolor": colour(number), "linewidth": 0.6},
+            medianprops={"color": "black"},
+            whiskerprops={"linewidth": 0.6},
+            flierprops={"markersize": 2},
+        )
+    axes.set_yticks(range(len(samples)), list(samples))
+    axes.set_ylim(len(samples) - 0.4, -0.6)
+    axes.set_xlabel(label)
+    legend_above(axes)

@@ -1,0 +1,232 @@
+"""The runs that a report may average: those of one budget, and of them only complete grids."""
+
+import itertools
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pandas as pd
+
+from core.errors import InputError
+from core.pool import JOIN
+from core.recipes import Variant
+from core.spec import Arch, Recipe, Regime, Setting, Strategy
+from core.stats import Accuracies
+from core.study import Study
+from core.studytext import command, merged
+from core.words import count
+from fsl_tui.display import GENERATED
+from fsl_tui.heatmap import Figure, Heatmap
+from fsl_tui.lab import Lab
+from storage.reading import Grid, RunState
+from storage.tables import State
+
+
+class Config(NamedTuple):
+    arch: Arch
+    way: int
+    shot: int
+    seed: int
+
+
+class Kind(NamedTuple):
+    variant: Variant
+    recipe: Recipe | None = None  # of IDA
+
+
+Place = tuple[Config, str, str]  # with a target and a source
+SUPERVISED = Variant(Strategy.SUPERVISED)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """`frame` has a row a run. Every kind has the same places in it."""
+
+    frame: pd.DataFrame
+    caption: str
+    commands: list[str]
+
+    @property
+    def ood(self) -> pd.DataFrame:
+        return self.frame[self.frame.regime == Regime.OOD_PT]
+
+
+class Runs:
+    def __init__(self, lab: Lab, setting_id: int | None = None, targets: Collection[str] = ()) -> None:
+        """The budget is that of `setting_id`, or else the one with the most runs."""
+        self.lab, grids = lab, lab.grids()
+        maps = {grid: lab.heatmap(grid, Figure.DELTA, targets) for grid in reversed(grids)}
+        budgets: dict[tuple[object, ...], list[Heatmap]] = {}
+        for grid, heatmap in maps.items():
+            if heatmap.cells:
+                budgets.setdefault(grid.setting.budget, []).append(heatmap)
+        allowed = [own for own in budgets.values() if setting_id in (None, *(h.grid.setting_id for h in own))]
+        if not allowed:
+            which = "" if setting_id is None else f" in setting {setting_id}"
+            raise InputError(
+                f"There are no such runs{which} to report. `fsl-tui heatmap --all` shows what there is."
+            )
+        self.heatmaps = max(
+            allowed, key=lambda own: sum(bool(c.value) for h in own for c in h.cells.values())
+        )
+        self.other_settings = sorted(
+            {h.grid.setting_id for own in budgets.values() if own is not self.heatmaps for h in own}
+        )
+        self.generated = frozenset[str]().union(*(heatmap.generated for heatmap in self.heatmaps))
+        self.items: dict[Kind, dict[Place, RunState]] = {}
+        self.baselines: dict[
+            tuple[Config, str, str | None], RunState
+        ] = {}  # No-PT by recipe; Untrained by None
+        for heatmap in self.heatmaps:
+            own = self.items.setdefault(Kind(heatmap.grid.variant, heatmap.grid.ida_recipe), {})
+            for (source, target), cell in heatmap.cells.items():
+                own |= {(_config(heatmap.grid, item), target, source): item for item in cell.runs}
+            for target, column in heatmap.columns.items():
+                self.baselines |= {
+                    (_config(heatmap.grid, b), target, b.run.ida_recipe): b for b in column.baselines
+                }
+
+    @property
+    def setting(self) -> Setting:
+        """One of the budget's."""
+        return self.heatmaps[0].grid.setting
+
+    @property
+    def names(self) -> set[str]:
+        """Of every dataset that takes part."""
+        return {name for h in self.heatmaps for pool in h.sources + h.targets for name in pool.split(JOIN)}
+
+    @property
+    def recipe(self) -> Recipe:
+        """The paper's, unless only ours has been run."""
+        used = {kind.recipe for kind in self.items}
+        return Recipe.AUGMENTED if Recipe.AUGMENTED in used and Recipe.PAPER not in used else Recipe.PAPER
+
+    def strategies(self, recipe: Recipe | None = None) -> list[Variant]:
+        """The paper's three, UCKM at its default or largest K, and ours where it has been run."""
+        uckm = [k.variant for k in self.items if k.variant.strategy is Strategy.UCKM and k.recipe == recipe]
+        largest = max(
+            uckm, key=lambda v: (v.clusters is None, v.clusters), default=Variant.default(Strategy.UCKM)
+        )
+        ours = Variant(Strategy.CONTRASTIVE)
+        singles = any(JOIN not in source for _, _, source in self.items.get(Kind(ours, recipe), ()))
+        return [SUPERVISED, Variant(Strategy.UIAUG), largest, *[ours] * singles]
+
+    def label(self, name: str) -> str:
+        return name + GENERATED * (name in self.generated)
+
+    def episodes(self, item: RunState) -> Accuracies:
+        return self.lab.accuracies([item.run.job_id])[item.run.job_id]
+
+    def studies(self) -> list[Study]:
+        """Those that repeat every run."""
+        return self._studies((kind, place) for kind, own in self.items.items() for place in own)
+
+    def select(self, kinds: Sequence[Kind], in_domain: bool = False) -> Selection:
+        """The largest grid of targets and single sources that is finished for every one of `kinds`."""
+        known = [place for own in self.items.values() for place in own]
+        singles = [place for place in known if JOIN not in place[2]] or [(c, t, t) for c, t, _ in known]
+        configs, targets, sources = (sorted(set(values)) for values in zip(*singles, strict=True))
+        wanted = [(c, t, s) for c in configs for t in targets for s in {*sources, t} if in_domain or s != t]
+        lacking = [(kind, place) for kind in kinds for place in wanted if not self.is_settled(kind, place)]
+        commands = list(map(command, self._studies(lacking)))
+        places = _largest_grid(set(wanted) - {place for _, place in lacking}, in_domain)
+        feasible = [p for p in places if all(self.items[kind][p].state is State.DONE for kind in kinds)]
+        frame = pd.DataFrame([self._row(kind, place) for kind in kinds for place in feasible])
+        if frame.empty or not (frame.regime == Regime.OOD_PT).any():
+            return Selection(
+                pd.DataFrame(), "The runs for it are missing, unfinished or infeasible.", commands
+            )
+        caption = self._caption(feasible, kinds)
+        if infeasible := len(places) - len(feasible):
+            caption += f" Left out: {count(infeasible, 'infeasible combination')}."
+        if len(places) < len(wanted):
+            caption += f" Left out as incomplete: {count(len(wanted) - len(places), 'other combination')}."
+        return Selection(frame, caption, commands)
+
+    def is_settled(self, kind: Kind, place: Place) -> bool:
+        item = self.items.get(kind, {}).get(place)
+        if item is None or item.state is State.INFEASIBLE:
+            return item is not None
+        gains = item.comparison
+        return (
+            gains is not None
+            and gains.delta_acc is not None
+            and (kind.recipe is None or gains.ida_gain is not None)
+        )
+
+    def _row(self, kind: Kind, place: Place) -> dict[str, object]:
+        (config, target, source), item = place, self.items[kind][place]
+        no_pt = self.baselines[config, target, kind.recipe or Recipe.PAPER].score
+        assert item.score and item.comparison and no_pt
+        return config._asdict() | {
+            "kind": kind,
+            "place": place,
+            "strategy": str(kind.variant),
+            "ida": kind.recipe is not None,
+            "target": self.label(target),
+            "source": self.label(source),
+            "regime": item.run.regime,
+            "accuracy": 100 * item.score.accuracy,
+            "no_pt": 100 * no_pt.accuracy,
+            "delta_acc": item.comparison.delta_acc,
+            "ida_gain": item.comparison.ida_gain,
+        }
+
+    def _caption(self, places: Sequence[Place], kinds: Sequence[Kind]) -> str:
+        archs, ways, shots, seeds = (
+            sorted(set(values)) for values in zip(*(p[0] for p in places), strict=True)
+        )
+        targets, sources = {t for _, t, _ in places}, {s for _, t, s in places if s != t}
+        setting, recipes = self.setting, {kind.recipe for kind in kinds}
+        episodes = [f"{count(setting.test_episodes, 'test episode')} a frozen run"] * (None in recipes)
+        adapted = " and ".join(["No-PT", *(f"IDA ({recipe} recipe)" for recipe in recipes if recipe)])
+        episodes += [f"{count(setting.adapt_episodes, 'episode')} for {adapted}"]
+        return (
+            f"It covers {count(len(targets), 'target')} and {count(len(sources), 'source')}; "
+            f"{', '.join(archs)}; "
+            f"{'/'.join(map(str, ways))}-way; {'/'.join(map(str, shots))}-shot; {count(len(seeds), 'seed')}; "
+            f"{', and '.join(episodes)}."
+        )
+
+    def _studies(self, runs: Iterable[tuple[Kind, Place]]) -> list[Study]:
+        seeds: dict[tuple[Kind, Config, str, str], int] = {}
+        for kind, (config, target, source) in runs:
+            key = kind, config._replace(seed=0), target, source
+            seeds[key] = max(seeds.get(key, 0), config.seed + 1)
+        columns: dict[tuple[Kind, Config, str, int], list[str]] = {}
+        for (kind, config, target, source), most in sorted(seeds.items(), key=lambda item: item[0][1:]):
+            columns.setdefault((kind, config, target, most), []).append(source)
+
+        def study(kind: Kind, config: Config, target: str, most: int, sources: list[str]) -> Study:
+            setting = self.setting.model_copy(update={"n_way": config.way, "k_shot": config.shot})
+            return Grid(0, setting, config.arch, *kind).study([target], sources, most)
+
+        return merged(study(*key, sources) for key, sources in columns.items())
+
+
+def _config(grid: Grid, item: RunState) -> Config:
+    return Config(grid.arch, grid.setting.n_way, grid.setting.k_shot, item.run.seed)
+
+
+def _largest_grid(settled: set[Place], in_domain: bool) -> list[Place]:
+    """Targets x sources, with every configuration in which all of those pairs are settled."""
+    has: dict[Config, dict[str, set[str]]] = {}
+    for config, target, source in sorted(settled):
+        has.setdefault(config, {}).setdefault(target, set() if in_domain else {target}).add(source)
+
+    def targets_with(config: Config, sources: frozenset[str]) -> frozenset[str]:
+        return frozenset(target for target, own in has[config].items() if own >= sources | {target})
+
+    options = (
+        (targets_with(config, sources), sources)
+        for config, columns in has.items()
+        for sources in dict.fromkeys(
+            frozenset(own - left) for t, own in columns.items() for left in (set(), {t})
+        )
+    )
+    nothing = frozenset[str](), frozenset[str]()
+    targets, sources = max(options, key=lambda o: sum(len(o[1] - {t}) for t in o[0]), default=nothing)
+    configs = [config for config in has if targets_with(config, sources) >= targets]
+    pairs = [(t, s) for t in sorted(targets) for s in sorted(sources | {t}) if in_domain or s != t]
+    return [(config, *pair) for config, pair in itertools.product(configs, pairs)]

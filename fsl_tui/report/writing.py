@@ -1,0 +1,139 @@
+"""Put a report together in a folder."""
+
+import base64
+import warnings
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from importlib import resources
+from importlib.metadata import version
+from pathlib import Path
+
+import jinja2
+import matplotlib
+from matplotlib.figure import Figure
+
+from core.datasets.importing import Progress, unwatched
+from core.errors import InputError
+from core.studytext import to_toml
+from fsl_tui import display
+from fsl_tui.lab import Lab
+from fsl_tui.report import drawing, gains, heatmaps, selection, summaries, tables
+from fsl_tui.report.exhibit import Exhibit
+from fsl_tui.report.runs import Runs
+
+PAGE, STUDY, DOCUMENT = "report.html", "study.toml", "tables.tex"
+_MARK = '<meta name="generator" content="fsl-tui'
+_OURS = [f"{folder}/{kind}-*" for folder in ("figures", "tables") for kind in ("figure", "heatmap", "table")]
+_PREAMBLE = r"""% Names in other scripts than Latin need lualatex, and a font that has them.
+\documentclass{article}
+\usepackage[a4paper,landscape,margin=15mm]{geometry}
+\usepackage{booktabs,longtable}
+\begin{document}
+\small
+"""
+
+
+@dataclass(frozen=True)
+class Report:
+    page: Path
+    exhibits: list[Exhibit]
+    notes: list[str]
+
+
+def write_report(
+    lab: Lab,
+    folder: str | Path,
+    setting_id: int | None = None,
+    targets: Collection[str] = (),
+    progress: Progress = unwatched,
+) -> Report:
+    """Of one budget: that of `setting_id`, or else the one with the most results."""
+    runs, folder = Runs(lab, setting_id, targets), Path(folder)
+    sections = {
+        "Tables": list(summaries.exhibits(runs)),
+        "Gains": list(gains.exhibits(runs)),
+        "Source selection": list(selection.exhibits(runs)),
+        "Heatmaps": list(map(heatmaps.exhibit, runs.heatmaps)),
+    }
+    exhibits = [exhibit for own in sections.values() for exhibit in own]
+    _prepare(folder)
+    pictures, notes = {}, []
+    with warnings.catch_warnings(record=True) as caught, matplotlib.rc_context(drawing.STYLE):
+        warnings.simplefilter("always")
+        for done, exhibit in enumerate(exhibits):
+            progress("Drawing", done, len(exhibits))
+            pictures[exhibit.name] = _write_files(exhibit, folder)
+    if any("missing from" in str(warning.message) for warning in caught):
+        notes.append(
+            "The figures' font lacks some letters of your names. Set font.family in a matplotlibrc file."
+        )
+    if runs.other_settings:
+        others = ", ".join(map(str, runs.other_settings))
+        notes.append(
+            f"Runs at other budgets are never averaged with these. --setting reports on them: {others}."
+        )
+
+    study = to_toml(runs.studies())
+    (folder / STUDY).write_text(study, encoding="utf-8")
+    (folder / DOCUMENT).write_text(_document(exhibits), encoding="utf-8")
+    template = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
+    page = (
+        jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+        .from_string(template)
+        .render(
+            version=version("fsl-tui"),
+            budget=display.budget_words(runs.setting),
+            sections=sections,
+            pictures=pictures,
+            tables=tables,
+            notes=notes + [f"{display.GENERATED} marks generated data."] * bool(runs.generated),
+            datasets=[item for item in lab.data.listing() if item.name in runs.names],
+            study=study,
+        )
+    )
+    (folder / PAGE).write_text(page, encoding="utf-8")
+    return Report(folder / PAGE, exhibits, notes)
+
+
+def _prepare(folder: Path) -> None:
+    """An earlier report is replaced, and nothing else is."""
+    try:
+        page = folder / PAGE
+        ours = page.is_file() and _MARK.encode() in page.read_bytes()
+        in_the_way = [path for pattern in (PAGE, STUDY, DOCUMENT, *_OURS) for path in folder.glob(pattern)]
+        if in_the_way and not ours:
+            raise InputError(
+                f"{in_the_way[0]} isn't from an earlier report, and would be lost. Use another --out."
+            )
+        for part in ("figures", "tables"):
+            (folder / part).mkdir(parents=True, exist_ok=True)
+        for path in in_the_way:
+            path.unlink()
+        page.write_text(f'{_MARK}">This report is unfinished.', encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"Can't write the report to {folder}: {error.strerror}.") from None
+
+
+def _write_files(exhibit: Exhibit, folder: Path) -> str | None:
+    """Gives its picture, for the page."""
+    if exhibit.table is not None:
+        (folder / f"tables/{exhibit.name}.csv").write_bytes(tables.to_csv(exhibit.table).encode())
+        (folder / f"tables/{exhibit.name}.tex").write_text(tables.to_latex(exhibit.table), encoding="utf-8")
+    if exhibit.draw is None:
+        return None
+    figure, path = Figure(layout="constrained"), folder / f"figures/{exhibit.name}.png"
+    exhibit.draw(figure)
+    figure.savefig(path, dpi=200)
+    figure.set_layout_engine("none")  # laying out is the slow part, and once is enough
+    figure.savefig(path.with_suffix(".pdf"))
+    return base64.b64encode(path.read_bytes()).decode()
+
+
+def _document(exhibits: Sequence[Exhibit]) -> str:
+    parts = (
+        f"\\section*{{{tables.latex_text(e.title)}}}\n{tables.latex_text(e.caption)}\n"
+        + tables.to_latex(e.table, "longtable")
+        for e in exhibits
+        if e.table is not None
+    )
+    return _PREAMBLE + "\n".join(parts) + "\\end{document}\n"

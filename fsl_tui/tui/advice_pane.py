@@ -1,0 +1,146 @@
+"""Ranked sources for a target, beside the gains that have been measured."""
+
+import json
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from rich.table import Column, Table
+from rich.text import Text
+from textual import on
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal, VerticalScroll
+from textual.widgets import OptionList, Static
+
+from core.study import Study
+from fsl_tui import display
+from fsl_tui.heatmap import Heatmap
+from fsl_tui.lab import Lab
+from fsl_tui.shelf import Listing
+from fsl_tui.tui.background import Ended
+from fsl_tui.tui.pane import Pane
+from storage.reading import Grid
+
+_METHODS = ("auto", "probe", "factor")
+_TOP = 3
+_BUDGETS = ("pretrain_episodes", "test_episodes", "adapt_episodes", "adapt_steps")
+
+
+class AdvicePane(Pane):
+    """It ranks for the network, strategy and setting of the heatmap in view."""
+
+    DEFAULT_CSS = """
+    AdvicePane OptionList { width: 20; height: 1fr; padding: 0; text-wrap: nowrap; text-overflow: ellipsis; }
+    AdvicePane OptionList { border: round $secondary; border-title-color: $text; }
+    AdvicePane OptionList:focus { border: round $border; }
+    AdvicePane VerticalScroll { padding-left: 1; }
+    AdvicePane #ranking { margin: 1 0; }
+    """
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("m", "next_method", "Method", tooltip="Next method"),
+        Binding("e", "queue_top", "Queue the top three"),
+    ]
+    _method = _METHODS[0]
+    _names: tuple[str, ...] = ()
+    _top: Study | None = None
+
+    def __init__(self, title: str, lab: Lab, id: str, grid: Callable[[], Grid | None]) -> None:
+        super().__init__(title, lab, id)
+        self._grid = grid
+
+    def content(self) -> ComposeResult:
+        targets = OptionList()
+        targets.border_title = "Target"
+        opening = "Choose a target and press Enter. Sources are ranked from one support set of it alone."
+        yield Horizontal(
+            targets, VerticalScroll(Static(opening, id="about"), Static(id="ranking"), Static(id="messages"))
+        )
+
+    def enter(self) -> None:
+        self.query_one(OptionList).focus()
+        self.background.call("datasets", self.lab.data.listing, self._list)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "queue_top" or self._top is not None
+
+    def action_next_method(self) -> None:
+        self._method = _METHODS[(_METHODS.index(self._method) + 1) % len(_METHODS)]
+        self.write("#about", f"Method: {self._method}. Press Enter on a target.")
+
+    def action_queue_top(self) -> None:
+        assert self._top
+        self.queue_study(self._top)
+
+    def _list(self, listing: list[Listing]) -> None:
+        labelled = [item for item in listing if item.classes > 1]
+        if self._names != (names := tuple(item.name for item in labelled)):
+            self._names, targets = names, self.query_one(OptionList)
+            targets.clear_options().add_options(
+                Text(item.name + display.GENERATED * item.provenance.generated) for item in labelled
+            )
+            targets.highlighted = 0
+
+    @on(OptionList.OptionSelected)
+    def _rank(self, event: OptionList.OptionSelected) -> None:
+        target, grid = self._names[event.option_index], self._grid()
+        words = ["recommend", f"--target={target}", "--method", self._method, "--format", "json"]
+        if grid:
+            setting = grid.setting
+            task = {
+                "arch": grid.arch,
+                "strategy": grid.variant.strategy,
+                "way": setting.n_way,
+                "shot": setting.k_shot,
+            }
+            task |= setting.model_dump(include=set(_BUDGETS))
+            words += [f"--{name.replace('_', '-')}={value}" for name, value in task.items()]
+        self._top = None
+        self.refresh_bindings()
+        self.write("#about", f"Ranking sources for {target}…", "bold")
+        self.write("#ranking", "")
+        self.write("#messages", "")
+
+        def ended(end: Ended) -> None:
+            self.write("#messages", "\n".join(line for line in end.messages if not line.startswith("[")))
+            if end.succeeded:
+                rows = json.loads(end.output)
+                self.background.call(
+                    "gains",
+                    lambda: self.lab.heatmap(grid) if grid else None,
+                    lambda found: self._show(target, rows, found),
+                )
+            else:
+                self.write("#about", f"No ranking for {target}.", "bold red")
+
+        self.background.command("rank", words, lambda line: self.write("#messages", line, "dim"), ended)
+
+    def _show(self, target: str, rows: list[dict[str, Any]], heatmap: Heatmap | None) -> None:
+        top = [row["source"] for row in rows[:_TOP]]
+        self._top = heatmap.grid.study([target], top) if heatmap else Study(targets=target, sources=top)
+        self.refresh_bindings()
+        task = f"\n{display.grid_title(heatmap.grid)}" if heatmap else ""
+        self.write(
+            "#about", Text.assemble((f"Sources for {target}, by {rows[0]['method']}", "bold"), (task, "dim"))
+        )
+        figures = (Column(heading, justify="right", no_wrap=True) for heading in ("score", "measured ΔAcc"))
+        table = Table(
+            Column("", justify="right"),
+            Column("source", overflow="fold"),
+            *figures,
+            "why",
+            box=None,
+            pad_edge=False,
+        )
+        for row in rows:
+            cell = heatmap and heatmap.cells.get((row["source"], target))
+            table.add_row(
+                str(row["rank"]),
+                Text(
+                    row["source"] + display.GENERATED * row["generated"],
+                    "bold" if row["rank"] <= _TOP else "",
+                ),
+                f"{row['score']:.2f}",
+                f"{cell.value.mean:+.1f}" if cell and cell.value else "·",
+                Text(row["reasons"]),
+            )
+        self.query_one("#ranking", Static).update(table)

@@ -1,0 +1,98 @@
+"""Keep work off the UI thread: queries go to threads, and whatever needs torch to a process."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TypeVar
+
+from sqlalchemy.exc import DatabaseError
+from textual.widget import Widget
+
+from core.errors import InputError, JobError
+from fsl_tui.lab import Lab
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Ended:
+    succeeded: bool
+    output: str
+    messages: list[str]
+
+
+class Background:
+    """Of one widget. A later call under one name supersedes the earlier."""
+
+    def __init__(self, widget: Widget, lab: Lab) -> None:
+        self._widget, self._lab = widget, lab
+        self._busy: set[str] = set()
+        self._last_failure = ""
+
+    def call(
+        self,
+        name: str,
+        work: Callable[[], T],
+        then: Callable[[T], object],
+        otherwise: Callable[[str], object] | None = None,
+        skip_if_busy: bool = False,
+    ) -> None:
+        """Do `work` in a thread, and `then` on the UI thread."""
+        if skip_if_busy and name in self._busy:
+            return
+
+        async def run() -> None:
+            try:
+                result = await asyncio.to_thread(work)
+            except (InputError, JobError, OSError, DatabaseError) as error:
+                self._if_alive(otherwise or self._complain, str(error))
+            else:
+                self._if_alive(then, result)
+            self._busy.discard(name)
+
+        self._busy.add(name)
+        self._widget.run_worker(run, group=name, exclusive=True)  # type: ignore[arg-type]
+
+    def command(
+        self, name: str, words: Sequence[str], said: Callable[[str], object], then: Callable[[Ended], object]
+    ) -> None:
+        """Run `fsl-tui WORDS`. Importing torch in a thread would freeze the screen for seconds."""
+
+        async def run() -> None:
+            process = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-P", "-m", "fsl_tui", "--workspace", str(self._lab.files.root), *words),
+                stdin=asyncio.subprocess.DEVNULL,
+                stdout=asyncio.subprocess.PIPE,
+                stderr=asyncio.subprocess.PIPE,
+                env=os.environ | {"PYTHONIOENCODING": "utf-8", "NO_COLOR": "1", "TTY_COMPATIBLE": "0"},
+                limit=2**24,
+            )
+            assert process.stdout and process.stderr
+            output, messages = asyncio.ensure_future(process.stdout.read()), []
+            try:
+                async for line in process.stderr:
+                    messages.append(line.decode(errors="replace").rstrip())
+                    self._if_alive(said, messages[-1])
+                self._if_alive(then, Ended(await process.wait() == 0, (await output).decode(), messages))
+            finally:
+                with suppress(ProcessLookupError):
+                    process.terminate()
+                await process.wait()
+
+        self._widget.run_worker(run, group=name, exclusive=True)  # type: ignore[arg-type]
+
+    def cancel(self, name: str) -> None:
+        self._widget.workers.cancel_group(self._widget, name)
+        self._busy.discard(name)
+
+    def _if_alive(self, callback: Callable[[T], object], value: T) -> None:
+        if self._widget.is_attached and self._widget.app.is_running and self._widget.children:
+            callback(value)
+
+    def _complain(self, message: str) -> None:
+        if message != self._last_failure:  # a failing reload would repeat itself every second
+            self._last_failure = message
+            self._widget.notify(message, severity="error", markup=False)

@@ -1,0 +1,152 @@
+"""The datasets: their figures, thumbnails and credit, and bringing in more."""
+
+import os
+from pathlib import Path
+from typing import ClassVar
+
+from rich.console import Group, RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+from textual import on
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal, Vertical, VerticalScroll
+from textual.screen import ModalScreen
+from textual.widgets import Input, Label, OptionList, Static
+
+from core.datasets.catalogue import CATALOGUE, Entry
+from fsl_tui.display import GENERATED, printable
+from fsl_tui.shelf import Listing
+from fsl_tui.summary import facts, headline
+from fsl_tui.thumbnails import Thumbnails, class_strips
+from fsl_tui.tui.background import Ended
+from fsl_tui.tui.pane import Pane
+
+
+class AddDialog(ModalScreen[list[str]]):
+    """Gives the arguments of `fsl-tui data add`."""
+
+    DEFAULT_CSS = """
+    AddDialog { align: center middle; }
+    AddDialog Vertical { width: 72; height: auto; border: round $border; background: $surface; padding: 1; }
+    AddDialog Input { margin-bottom: 1; }
+    """
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss", "Close")]
+
+    def compose(self) -> ComposeResult:
+        with Vertical() as box:
+            box.border_title, box.border_subtitle = "Add a dataset", "Enter adds, Esc closes"
+            for label, hint in (
+                ("Path", "a folder, a zip or tar archive, an .npz file or a label CSV"),
+                ("Name", "default: that of the file or folder"),
+                ("Domain", "optional, such as medical imaging"),
+            ):
+                yield Label(label)
+                yield Input(placeholder=hint, compact=True)
+
+    @on(Input.Submitted)
+    def _add(self) -> None:
+        typed, name, domain = (entry.value.strip() for entry in self.query(Input))
+        if typed:
+            path = Path(os.path.expanduser(typed.strip("'\"")))  # noqa: PTH111 (Path's raises on an unknown ~user)
+            self.dismiss([f"--name={name or path.stem}", f"--domain={domain}", "--", str(path)])
+
+
+class DataPane(Pane):
+    DEFAULT_CSS = """
+    DataPane OptionList { width: 23; height: 1fr; padding: 0; text-wrap: nowrap; text-overflow: ellipsis; }
+    DataPane OptionList { border: round $secondary; }
+    DataPane OptionList:focus { border: round $border; }
+    DataPane VerticalScroll { padding-left: 1; }
+    DataPane #news { color: $text-accent; max-height: 5; }
+    """
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("a", "add", "Add", tooltip="Add a dataset"),
+        Binding("g", "get", "Download", tooltip="Download the dataset"),
+    ]
+    _items: tuple[Listing | Entry, ...] = ()
+    _importing = False
+
+    def content(self) -> ComposeResult:
+        yield Static(id="news")
+        yield Horizontal(OptionList(), VerticalScroll(Static(id="about")))
+
+    def enter(self) -> None:
+        self.query_one(OptionList).focus()
+
+        def load() -> tuple[Listing | Entry, ...]:
+            return *self.lab.data.listing(), *(e for e in CATALOGUE if self.lab.data.name_of(e) is None)
+
+        self.background.call("datasets", load, self._list)
+
+    @property
+    def _selected(self) -> Listing | Entry | None:
+        number = self.query_one(OptionList).highlighted if self._items else None
+        return None if number is None else self._items[number]
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        public = isinstance(item := self._selected, Entry) and bool(item.downloads)
+        return {"get": public and not self._importing, "add": not self._importing}.get(action, True)
+
+    def action_add(self) -> None:
+        self.app.push_screen(AddDialog(), lambda words: self._import(["add", *words]) if words else None)
+
+    def action_get(self) -> None:
+        assert self._selected
+        self._import(["get", self._selected.name])
+
+    def _import(self, words: list[str]) -> None:
+        def ended(end: Ended) -> None:
+            self._importing = False
+            self.write(
+                "#news", end.output.partition("\n")[0] if end.succeeded else "\n".join(end.messages[-1:])
+            )
+            self.enter()
+
+        self._importing = True
+        self.refresh_bindings()
+        self.write("#news", f"Reading {words[-1]}… Quitting now would abandon it.")
+        self.background.command("import", ["data", *words], lambda line: self.write("#news", line), ended)
+
+    def _list(self, items: tuple[Listing | Entry, ...]) -> None:
+        self.refresh_bindings()
+        if items != self._items:
+            new = [number for number, item in enumerate(items) if item not in self._items]
+            self._items, choices = items, self.query_one(OptionList)
+            choices.clear_options().add_options(
+                Text(f"{item.name} (absent)", "dim")
+                if isinstance(item, Entry)
+                else Text(item.name + GENERATED * item.provenance.generated)
+                for item in items
+            )
+            choices.highlighted = new[0] if new else 0
+
+    @on(OptionList.OptionHighlighted)
+    def _describe(self) -> None:
+        self.refresh_bindings()
+        if item := self._selected:
+            self.background.call("about", lambda: self._about(item), self.query_one("#about", Static).update)
+
+    def _about(self, item: Listing | Entry) -> RenderableType:
+        pictures: RenderableType = ""
+        if isinstance(item, Entry):
+            about, title = item.provenance, f"{item.name} isn't in this workspace."
+            lines = [("In Table 1", f"{item.n_classes:,} classes, {item.n_images:,} images")]
+            lines += [
+                ("Domain", about.domain or ""),
+                ("Credit", about.credit or ""),
+                ("Terms", about.terms or ""),
+            ]
+            lines += [
+                ("To get it", f"Press g to download it ({item.size})." if item.downloads else item.remedy)
+            ]
+        else:
+            data = self.lab.data
+            dataset = data.get(item.name)
+            title = f"{dataset.name}{' (generated)' * item.provenance.generated}: {headline(dataset.info)}."
+            lines = list(facts(dataset, data.report(dataset), data.overlaps(dataset)))
+            pictures = Thumbnails(class_strips(data.images(dataset)), side=16)
+        table = Table.grid(Column(style="dim", no_wrap=True), Column(overflow="fold"), padding=(0, 2))
+        for heading, text in lines:
+            table.add_row(heading, Text(printable(text)))
+        return Group(Text(title, "bold"), table, pictures)

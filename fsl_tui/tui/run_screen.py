@@ -1,0 +1,186 @@
+"""One cell of a heatmap: its episodes, training, hardest cases, comparisons and specification."""
+
+import json
+from typing import ClassVar
+
+from rich.text import Text
+from textual import on
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal, Vertical, VerticalScroll
+from textual.screen import Screen
+from textual.widgets import Footer, OptionList, Static, TabbedContent, TabPane
+
+from core.studytext import command
+from core.words import count, duration
+from fsl_tui import display, runview
+from fsl_tui.heatmap import Heatmap
+from fsl_tui.lab import Lab
+from fsl_tui.runview import HardEpisode, Paired
+from fsl_tui.thumbnails import Strip, Thumbnails
+from fsl_tui.tui.background import Background
+from fsl_tui.tui.plots import Plot
+from storage.reading import RunRecord
+
+_TABS = ("episodes", "worst", "compare", "specification")
+
+
+class RunScreen(Screen[None]):
+    DEFAULT_CSS = """
+    RunScreen #heading { padding: 0 1; }
+    RunScreen TabPane { height: 1fr; padding: 0 1; }
+    RunScreen OptionList, RunScreen OptionList:focus { height: 1fr; border: none; padding: 0 1 0 0; }
+    RunScreen #hard { width: 16; }
+    RunScreen #rivals { width: 40%; text-wrap: nowrap; text-overflow: ellipsis; }
+    """
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("escape", "dismiss", "Back"),
+        Binding("right", "turn(1)", "Tabs", priority=True, key_display="← →"),
+        Binding("left", "turn(-1)", show=False, priority=True),
+        Binding("s", "next_seed", "Next seed"),
+        Binding("y", "copy", "Copy the command"),
+    ]
+
+    def __init__(self, lab: Lab, heatmap: Heatmap, source: str, target: str) -> None:
+        super().__init__()
+        self._lab, self._heatmap, self._place = lab, heatmap, (source, target)
+        self._background = Background(self, lab)
+        self._runs = sorted(heatmap.cells[source, target].runs, key=lambda item: item.run.seed)
+        self._command = command(heatmap.grid.study([target], [source], self._runs[-1].run.seed + 1))
+        self._shown = 0
+        self._record: RunRecord | None = None
+        self._hard: list[HardEpisode] = []
+        self._rivals: list[tuple[int, str]] = []
+
+    def compose(self) -> ComposeResult:
+        yield Static(id="heading")
+        with TabbedContent():
+            with TabPane("Episodes", id="episodes"):
+                yield Static(id="figures")
+                yield Horizontal(Plot(id="accuracies"), Plot(id="curve"))
+            with TabPane("Worst episodes", id="worst"):
+                yield Horizontal(OptionList(id="hard"), VerticalScroll(Static(id="pictures")))
+            with TabPane("Compare", id="compare"):
+                yield Horizontal(OptionList(id="rivals"), Vertical(Static(id="verdict"), Plot(id="paired")))
+            with TabPane("Specification", id="specification"):
+                yield VerticalScroll(Static(id="spec"))
+        yield Footer(compact=True)
+
+    def on_mount(self) -> None:
+        title = display.grid_title(self._heatmap.grid)
+        self._write(
+            "#heading", Text.assemble((display.cell_line(self._heatmap, *self._place), "bold"), f"\n{title}")
+        )
+        self._load()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "next_seed" or len(self._runs) > 1
+
+    def action_turn(self, step: int) -> None:
+        tabs = self.query_one(TabbedContent)
+        self.set_focus(None)
+        tabs.active = _TABS[(_TABS.index(tabs.active) + step) % len(_TABS)]
+
+    def action_next_seed(self) -> None:
+        self._shown = (self._shown + 1) % len(self._runs)
+        self._load()
+
+    def action_copy(self) -> None:
+        self.app.copy_to_clipboard(self._command)
+        self.notify(f"Sent to the clipboard: {self._command}", markup=False)
+
+    @on(TabbedContent.TabActivated)
+    def _entered(self, event: TabbedContent.TabActivated) -> None:
+        event.stop()
+        self.set_focus(next(iter(event.pane.query("OptionList, VerticalScroll")), None))
+
+    def _write(self, selector: str, text: Text | Thumbnails) -> None:
+        self.query_one(selector, Static).update(text)
+
+    def _load(self) -> None:
+        run_id = self._runs[self._shown].run.id
+        self._background.call("record", lambda: self._lab.record(run_id), self._show)
+
+    def _show(self, record: RunRecord) -> None:
+        self._record, job, curve = record, record.job, record.curve
+        self._write("#figures", self._figures(record))
+        self.query_one("#accuracies", Plot).histogram("Test episodes by accuracy, %", 100 * record.accuracies)
+        self.query_one("#curve", Plot).line(
+            "Loss by training episode", [point.episode for point in curve], [point.loss for point in curve]
+        )
+        ran = (
+            f"{job.hardware}, {job.precision}, {duration(job.seconds)}"
+            if job.seconds is not None
+            else job.state
+        )
+        versions = ", ".join(f"{name} {version}" for name, version in (job.versions or {}).items())
+        self._write(
+            "#spec",
+            Text.assemble(
+                *(("To repeat it\n", "bold"), self._command),
+                *((f"\n\nRun {record.run.id}, job {job.id}\n", "bold"), f"{ran}\n{versions}"),
+                *(("\n\nSpecification\n", "bold"), json.dumps(json.loads(job.spec), indent=2)),
+            ),
+        )
+        self._background.call(
+            "hard",
+            lambda: runview.hardest_episodes(record, self._lab.files) if len(record.accuracies) else [],
+            self._list_hard,
+            lambda message: self._write("#pictures", Text(message)),
+        )
+        self._background.call("rivals", lambda: runview.rivals(self._lab, record), self._list_rivals)
+
+    def _figures(self, record: RunRecord) -> Text:
+        seeds = Text("Accuracy by seed:")
+        for number, item in enumerate(self._runs):
+            figure = f"{100 * item.score.accuracy:.1f}" if item.score else str(item.state)
+            figure += f" ± {100 * item.score.ci95:.1f}" if item.score and item.score.ci95 is not None else ""
+            seeds.append(f" [{item.run.seed}: {figure}]" if number == self._shown else f"  {figure} ")
+        if record.stages:
+            stages = " → ".join(f"{100 * accuracy:.1f}" for accuracy in record.stages)
+            seeds.append(f"\nAfter each stage of IDA: {stages}. The last is the result.")
+        return seeds.append(f"\n{record.job.error}\n" if record.job.error else "\n")
+
+    def _list_hard(self, episodes: list[HardEpisode]) -> None:
+        self._hard, choices = episodes, self.query_one("#hard", OptionList)
+        self._write("#pictures", Text("" if episodes else "This run has no episodes yet."))
+        choices.clear_options().add_options(f"No. {e.number}: {e.accuracy:.0%}" for e in episodes)
+        choices.highlighted = 0
+
+    @on(OptionList.OptionHighlighted, "#hard")
+    def _draw_hard(self, event: OptionList.OptionHighlighted) -> None:
+        strips = []
+        for own in self._hard[event.option_index].classes:
+            captions = [
+                Text("✓", "green")
+                if a.given == own.name
+                else Text(f"✗ {display.printable(a.given)}", "bold red")
+                for a in own.answers
+            ]
+            label = f"{own.name}: {own.wrong} of {len(own.answers)} queries wrong"
+            strips.append(
+                Strip(label, [own.example, *(a.image for a in own.answers)], ["support", *captions])
+            )
+        self._write("#pictures", Thumbnails(strips, side=14))
+
+    def _list_rivals(self, rivals: list[tuple[int, str]]) -> None:
+        self._rivals, choices = rivals, self.query_one("#rivals", OptionList)
+        self._write("#verdict", Text("" if rivals else "No other finished run shares these episodes."))
+        choices.clear_options().add_options(Text(label) for _, label in rivals)
+        choices.highlighted = 0
+
+    @on(OptionList.OptionHighlighted, "#rivals")
+    def _compare(self, event: OptionList.OptionHighlighted) -> None:
+        record, (run_id, label) = self._record, self._rivals[event.option_index]
+        assert record
+
+        def show(found: Paired) -> None:
+            points, episodes = found.points, count(found.difference.n, "paired episode")
+            verdict = f"{display.with_interval(found.difference)} points on {episodes}"
+            tally = f"Better on {(points > 0).sum():,}, worse on {(points < 0).sum():,}."
+            self._write(
+                "#verdict", Text.assemble(f"This run less {label}:\n", (verdict, "bold"), f"\n{tally}\n")
+            )
+            self.query_one("#paired", Plot).histogram("Episodes by difference, in points", points)
+
+        self._background.call("paired", lambda: runview.paired(record, self._lab.record(run_id)), show)

@@ -1,0 +1,48 @@
+"""Each screen as text, so without colour. `pytest --snapshot-update` records them anew."""
+
+import json
+
+import pytest
+
+from fsl_tui.tui.app import Dashboard
+from fsl_tui.tui.background import Background, Ended
+from tests.tui.screens import screen, shows
+
+TOUR = {
+    "heatmap": ([], "No-PT offset"),
+    "run": (["down", "enter"], "Loss by training episode"),
+    "worst episodes": (["right"], "queries wrong"),
+    "comparison": (["right"], "Episodes by difference"),
+    "specification": (["right"], "To repeat it"),
+    "help": (["escape", "question_mark"], "Everywhere"),
+    "queue": (["escape", "2"], "failed: The loss became nan"),
+    "new study": (["3"], "[ ] digits"),
+    "recommendations": (["4"], "digits"),
+    "ranking": (["enter"], "measured"),
+    "datasets": (["5"], "Smallest class"),
+    "sql": (["6"], "^r Run"),
+    "rows": (["ctrl+r"], " rows."),
+}
+
+
+@pytest.mark.parametrize("size", [(80, 24), (140, 40)], ids=str)
+async def test_every_screen(filled, size, snapshot, monkeypatch):
+    def recommend(self, name, words, said, then):
+        reasons = "for: it covers much of the target; against: far from the target in sharpness"
+        rows = [
+            {"rank": n, "source": s, "score": 1 / n, "method": "factor", "generated": 0, "reasons": reasons}
+            for n, s in enumerate("bac", 1)
+        ]
+        then(Ended(True, json.dumps(rows), ["Method: factor, on 6 support images."]))
+
+    monkeypatch.setattr(Background, "command", recommend)
+    async with Dashboard(filled).run_test(size=size) as pilot:
+        pilot.app.animation_level = "none"
+        for name, (keys, sign) in TOUR.items():
+            await pilot.press(*keys)
+            await shows(pilot, sign)
+            before = None
+            while before != (before := screen(pilot.app)):
+                await pilot.app.workers.wait_for_complete()
+                await pilot.pause(0.2)
+            assert before == snapshot(name=name)
