@@ -75,6 +75,15 @@ class JobMonitor(Monitor):
 def execute(spec: JobSpec, files: Files, device: str, emit: Callable[[Event], None]) -> Outcome:
     torch.set_num_threads(THREADS)
     torch.backends.cudnn.deterministic = True
+    # Once a loss nears zero its gradients are subnormal, which Intel's processors compute many times slower.
+    torch.set_flush_denormal(True)
+    try:
+        return _execute(spec, files, device, emit)
+    finally:
+        torch.set_flush_denormal(False)
+
+
+def _execute(spec: JobSpec, files: Files, device: str, emit: Callable[[Event], None]) -> Outcome:
     compute = Compute.on(device)
     monitor = JobMonitor(files.progress(spec.key), emit)
     monitor.log(f"{compute.hardware}, {compute.precision}")
