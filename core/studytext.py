@@ -1,6 +1,7 @@
 """Studies as text: the TOML files that users write, and the commands that repeat a study."""
 
 import json
+import re
 import shlex
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,6 +13,8 @@ from core.study import PLURALS, Study, flag_of
 
 MAX_FILE_BYTES = 1_000_000
 PARTS = "study"
+_MOST_QUOTED = 100
+_EXAMPLE = 'targets = ["omniglot", "greek"]'
 _NAMES = ("targets", "sources")
 # A key may be spelt as the field (`pretrain_episodes`, `ways`) or as its option (`pretrain-episodes`, `way`).
 _FIELDS = {flag_of(field)[2:].replace("-", "_"): field for field in Study.model_fields}
@@ -31,10 +34,18 @@ def read_studies(path: Path, overrides: Mapping[str, Any] | None = None) -> list
     except UnicodeDecodeError:
         cause = "it isn't UTF-8 text. Save it as UTF-8."
     except tomllib.TOMLDecodeError as error:
-        cause = f'{error}. In TOML a line reads like: targets = ["omniglot", "greek"], with straight quotes.'
+        cause = _syntax_fault(str(error), text)
     except InputError as error:
         cause = str(error)
     raise InputError(f"Can't use the study file {path}: {cause}")
+
+
+def _syntax_fault(error: str, text: str) -> str:
+    """With the line itself, whose repr shows what an editor hides, such as a no-break space."""
+    place = re.search(r"\(at line (\d+)", error)
+    line = text.split("\n")[int(place[1]) - 1] if place else ""
+    quoted = f": {line[:_MOST_QUOTED]!r}" if line else ""
+    return f"{error}{quoted}. In TOML a line reads like: {_EXAMPLE}, with straight quotes and plain spaces."
 
 
 def _studies(document: dict[str, Any], overrides: dict[str, Any]) -> list[Study]:

@@ -59,6 +59,8 @@ def test_a_file_as_people_type_it_is_the_same_study(tmp_path, content):
         (CLEAN + "[[study]]\n[[study]]\nshots = 0", r"in \[\[study\]\] 2: --shot 0 is impossible"),
         (CLEAN + "study = 3", "a table's name"),
         (CLEAN.replace('"a"', "“a”"), "line 1.*straight quotes"),
+        (CLEAN.replace("ways = ", "ways =\xa0"), r"line 3.*'ways =\\xa0\[3\]'.*plain spaces"),
+        (CLEAN + "shots = [1,", "at end of document"),
         (CLEAN.encode("utf-16"), "Save it as UTF-8"),
         ("", "no target"),
         pytest.param("#" * 2_000_000, "the limit", id="long"),
