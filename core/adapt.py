@@ -3,9 +3,8 @@
 From random weights, the same procedure is the No-PT baseline.
 """
 
-import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -17,68 +16,91 @@ from core.episodes import Episodes
 from core.evaluate import predict, score
 from core.images import DeviceImages
 from core.methods.base import Method
-from core.monitor import Monitor
+from core.monitor import Monitor, State
 from core.outcomes import Scores
 from core.spec import Adaptation
-from core.streams import Stream
+from core.stacking import stacked, unstacked
+from core.streams import Indices, Stream
 from core.training import Batch, Trainer, mean_of_updates
 
 _UPDATES_PER_CHECK = 20
+# How many episodes are adapted at once. A CPU gains nothing by it.
+MOST_STACKED = {"cpu": 1, "cuda": 32, "mps": 1}
 
 
 def resampled_batches(
-    support: Tensor, spec: Adaptation, stream: Stream, updates: range, compute: Compute
+    supports: Tensor, spec: Adaptation, streams: Sequence[Stream], updates: range, compute: Compute
 ) -> Iterator[Batch]:
     """Support and query drawn from each class with replacement.
 
-    support: (way, shot, size, size, channels). An update embeds the support set once and draws from the
-    embeddings, so BatchNorm's batch is the support set itself.
+    supports: (copies, way, shot, size, size, channels), with a stream each. An update embeds the support
+    set once and draws from the embeddings, so BatchNorm's batch is the support set itself.
     """
-    way, shot = support.shape[:2]
-    draws = stream.integers(updates, (1, way, shot + spec.queries), below=shot)
-    images = support.flatten(0, 1).to(compute.dtype)
-    for places in compute.indices(draws + shot * np.arange(way)[:, None]):
+    _, way, shot = supports.shape[:3]
+    draws = [stream.integers(updates, (way, shot + spec.queries), below=shot) for stream in streams]
+    images = supports.flatten(0, 2).to(compute.dtype)
+    for places in compute.indices(_among_all(draws, shot)):
         yield Batch(images, places[..., :shot], places[..., shot:])
 
 
 def augmented_batches(
-    support: Tensor, spec: Adaptation, stream: Stream, updates: range, compute: Compute
+    supports: Tensor, spec: Adaptation, streams: Sequence[Stream], updates: range, compute: Compute
 ) -> Iterator[Batch]:
     """A fresh view of each support image, with no image among both the support and the queries.
 
     With one shot that can't be, and the query is a second view of the same image.
     """
     assert spec.views
-    way, shot = support.shape[:2]
+    _, way, shot = supports.shape[:3]
     seen = max(shot, 2)
     queries = min(spec.queries, seen - 1)
-    images = support.expand(-1, seen, -1, -1, -1).flatten(0, 1).to(compute.dtype)
-    shuffled = stream.distinct(updates, (1, way, seen), below=seen) + seen * np.arange(way)[:, None]
+    images = supports.expand(-1, -1, seen, -1, -1, -1).flatten(0, 2).to(compute.dtype)
+    shuffled = _among_all([stream.distinct(updates, (way, seen), below=seen) for stream in streams], seen)
     # The images that are left fill all the shots, some twice, because Relation sums over them.
     places = shuffled[..., [*range(queries), *(queries + np.arange(shot) % (seen - queries))]]
     for update, place in zip(updates, compute.indices(places), strict=True):
-        views = augment(images, spec.views, stream.child("views", update))
+        views = augment(images, spec.views, *(stream.child("views", update) for stream in streams))
         yield Batch(views, place[..., queries:], place[..., :queries])
 
 
+def _among_all(draws: Sequence[Indices], class_size: int) -> Indices:
+    """Each copy's places within a class, (updates, way, draws), to (updates, copies, way, draws) in all."""
+    within = np.stack(draws, axis=1)
+    _, copies, way, _ = within.shape
+    return within + class_size * np.arange(copies * way).reshape(copies, way, 1)
+
+
 def adapt(
-    model: Method, support: Tensor, spec: Adaptation, stream: Stream, compute: Compute, monitor: Monitor
-) -> Iterator[Method]:
-    """Yield a copy of `model` after each stage of training on `support`. `model` isn't touched."""
-    adapted = copy.deepcopy(model)
-    trainer = Trainer(adapted, spec.optimiser)
+    model: Method,
+    supports: Tensor,
+    spec: Adaptation,
+    streams: Sequence[Stream],
+    compute: Compute,
+    monitor: Monitor,
+) -> Iterator[list[Method]]:
+    """After each stage, yield a copy of `model` for each support set, trained on that set alone."""
+    stack = stacked(model, len(supports)).train()
+    trainer = Trainer(stack, spec.optimiser)
     batches = augmented_batches if spec.views else resampled_batches
-    done = 0
-    for stage in range(1, spec.stages + 1):
+    stage, done = 1, 0
+    if saved := monitor.resume():
+        stage, done = saved["stage"], saved["done"]
+        trainer.load(saved["trainer"])
+
+    def state() -> State:
+        return {"stage": stage, "done": done, "trainer": trainer.state()}
+
+    while stage <= spec.stages:
         end = math.ceil(spec.steps * stage / spec.stages)
-        adapted.train()
         while done < end:
             updates = range(done, min(done + _UPDATES_PER_CHECK, end))
-            figures = [trainer.update(batch) for batch in batches(support, spec, stream, updates, compute)]
+            figures = [trainer.update(batch) for batch in batches(supports, spec, streams, updates, compute)]
             done = updates.stop
             mean_of_updates(figures, f"by adaptation update {done}")
             monitor.advance(done, spec.steps)
-        yield adapted
+            monitor.offer(state)
+        yield unstacked(stack, model, len(supports))
+        stage += 1
 
 
 def evaluate_adapted(
@@ -91,31 +113,61 @@ def evaluate_adapted(
     monitor: Monitor,
 ) -> Scores:
     """Adapt a fresh copy of `model` to each episode, and score its queries after each stage."""
-    saved = monitor.resume()
-    answers: list[Tensor] = saved["answers"] if saved else []  # an episode: (stages, way, queries)
-    for number in range(len(answers), len(episodes)):
-        episode = episodes[number : number + 1]
-        places = compute.indices(episode.support[0])
-        support = images.take(places.flatten(), torch.float32).unflatten(0, places.shape)
-        share = _Share(monitor, number, len(episodes))
-        stages = np.concatenate(
-            [
-                predict(adapted, images, episode, compute, Monitor())
-                for adapted in adapt(model, support, spec, stream.child(number), compute, share)
-            ]
-        )
-        answers.append(torch.from_numpy(stages))
-        by_stage = ", ".join(f"{episode.accuracy(stage[None])[0]:.1%}" for stage in stages)
-        monitor.log(f"episode {number}: accuracy by stage {by_stage}")
-        monitor.offer(lambda: {"answers": answers})
-    return score(episodes, list(torch.stack(answers, dim=1).numpy()))
+    progress = _Progress(monitor, len(episodes), MOST_STACKED[compute.device.type])
+    while numbers := progress.numbers:
+        places = compute.indices(episodes.support[numbers])
+        streams = [stream.child(number) for number in numbers]
+        try:
+            supports = images.take(places.flatten(), torch.float32).unflatten(0, places.shape)
+            for models in adapt(model, supports, spec, streams, compute, progress):
+                answers = [
+                    predict(adapted, images, episodes[number : number + 1], compute, Monitor())
+                    for adapted, number in zip(models, numbers, strict=True)
+                ]
+                progress.stages.append(torch.from_numpy(np.concatenate(answers)))
+        except torch.OutOfMemoryError:
+            if len(numbers) == 1:
+                raise
+            monitor.log(f"out of memory with {len(numbers)} episodes at once: trying {len(numbers) // 2}")
+            progress.start_again(len(numbers) // 2)
+            continue
+        stages = [episodes[numbers.start : numbers.stop].accuracy(s.numpy()) for s in progress.stages]
+        for number, by_stage in zip(numbers, np.transpose(stages), strict=True):
+            monitor.log(f"episode {number}: accuracy by stage {', '.join(f'{a:.1%}' for a in by_stage)}")
+        progress.go_on()
+    return score(episodes, list(torch.stack(progress.answers, dim=1).numpy()))
 
 
-class _Share(Monitor):
-    """Reports one episode's progress as a part of the whole job's."""
+class _Progress(Monitor):
+    """The answers so far. It watches the stack in training, as a part of the whole job."""
 
-    def __init__(self, whole: Monitor, part: int, parts: int) -> None:
-        self._whole, self._part, self._parts = whole, part, parts
+    def __init__(self, whole: Monitor, episodes: int, copies: int) -> None:
+        self._whole, self._episodes, self._usual = whole, episodes, copies
+        saved = whole.resume() or {"answers": [], "stages": [], "copies": copies, "training": None}
+        self.answers: list[Tensor] = saved["answers"]  # of each finished episode: (stages, way, queries)
+        self.stages: list[Tensor] = saved["stages"]  # of the stack in training: (copies, way, queries)
+        self._copies: int = saved["copies"]
+        self._training: State | None = saved["training"]
+
+    @property
+    def numbers(self) -> range:
+        """The episodes of the stack in training."""
+        return range(len(self.answers), min(len(self.answers) + self._copies, self._episodes))
+
+    def go_on(self) -> None:
+        self.answers += torch.stack(self.stages, dim=1).unbind()
+        self.start_again(self._usual)
+
+    def start_again(self, copies: int) -> None:
+        self._copies = self._usual = min(copies, self._usual)
+        self.stages, self._training = [], None
 
     def advance(self, done: int, total: int) -> None:
-        self._whole.advance(self._part * total + done, self._parts * total)
+        self._whole.advance(len(self.answers) * total + len(self.numbers) * done, self._episodes * total)
+
+    def offer(self, state: Callable[[], State]) -> None:
+        so_far = {"answers": self.answers, "stages": self.stages, "copies": self._copies}
+        self._whole.offer(lambda: so_far | {"training": state()})
+
+    def resume(self) -> State | None:
+        return self._training

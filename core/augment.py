@@ -5,6 +5,7 @@ There are no flips: orientation carries meaning in scripts, scores and scans (se
 
 import math
 from collections.abc import Callable
+from functools import cache
 
 import torch
 import torch.nn.functional as F
@@ -15,20 +16,26 @@ from core.streams import Stream
 
 Uniform = Callable[[float, float], Tensor]  # one draw an image
 
-_LUMA = (0.299, 0.587, 0.114)
-_RGB_TO_YIQ = (_LUMA, (0.596, -0.274, -0.322), (0.211, -0.523, 0.312))
+_DRAWS = 13  # an image
+_RGB_TO_YIQ = ((0.299, 0.587, 0.114), (0.596, -0.274, -0.322), (0.211, -0.523, 0.312))
 
 
-def augment(images: Tensor, views: Views, stream: Stream) -> Tensor:
-    """One view of each image. images: (images, size, size, 1 or 3) in [0, 1]; so is the result."""
-    generator = torch.Generator(images.device).manual_seed(stream.seed)
+def augment(images: Tensor, views: Views, *streams: Stream) -> Tensor:
+    """One view of each image. images: (images, size, size, 1 or 3) in [0, 1]; so is the result.
+
+    Several streams share the images equally, and each share comes out as it would alone.
+    """
+    device, share = images.device, len(images) // len(streams)
+    generators = [torch.Generator(device).manual_seed(stream.seed) for stream in streams]
+    draws = iter(torch.cat([torch.rand(_DRAWS, share, generator=g, device=device) for g in generators], 1))
 
     def uniform(low: float, high: float) -> Tensor:
-        return low + (high - low) * torch.rand(len(images), generator=generator, device=images.device)
+        return low + (high - low) * next(draws)
 
     maps = _crop_and_turn(images.permute(0, 3, 1, 2).float(), views, uniform)
     maps = _blur(_recolour(maps, views, uniform), uniform(*views.blur_sigma))
-    maps += views.noise * torch.randn(maps.shape, generator=generator, device=images.device)
+    noise = [torch.randn(share, *maps.shape[1:], generator=g, device=device) for g in generators]
+    maps.add_(torch.cat(noise), alpha=views.noise)
     return maps.clamp_(0, 1).to(images.dtype).permute(0, 2, 3, 1).contiguous()
 
 
@@ -58,20 +65,25 @@ def _recolour(maps: Tensor, views: Views, uniform: Uniform) -> Tensor:
     hue = 2 * math.pi * change(views.hue)
     maps = (maps * brightness).clamp_(0, 1)
     colour = maps.shape[1] == 3
-    luma = maps.new_tensor(_LUMA if colour else (1.0,))
-    mean = (maps.mean((2, 3)) @ luma)[:, None, None, None]
-    maps = torch.lerp(mean, maps, contrast).clamp_(0, 1)
+    to_yiq, from_yiq = _yiq(maps.device)
+    mean = maps.mean((2, 3)) @ to_yiq[0] if colour else maps.mean((1, 2, 3))
+    maps = torch.lerp(mean[:, None, None, None], maps, contrast).clamp_(0, 1)
     if colour:
         # In YIQ, saturation scales the two chroma axes and hue turns them, so one matrix does both.
         turn = torch.eye(3, device=maps.device).repeat(len(maps), 1, 1)
         cos, sin = saturation * hue.cos(), saturation * hue.sin()
         turn[:, 1:, 1:] = torch.stack([cos, -sin, sin, cos], dim=1).view(-1, 2, 2)
-        to_yiq = torch.tensor(_RGB_TO_YIQ)
-        mix = to_yiq.inverse().to(maps.device) @ turn @ to_yiq.to(maps.device)
-        maps = (mix @ maps.flatten(2)).view(maps.shape).clamp_(0, 1)
+        maps = (from_yiq @ turn @ to_yiq @ maps.flatten(2)).view(maps.shape).clamp_(0, 1)
     if views.invert_chance:
         maps = torch.where((uniform(0, 1) < views.invert_chance)[:, None, None, None], 1 - maps, maps)
     return maps
+
+
+@cache
+def _yiq(device: torch.device) -> tuple[Tensor, Tensor]:
+    """To it and back. Kept, because copying even nine numbers to a GPU waits for all its work."""
+    to_yiq = torch.tensor(_RGB_TO_YIQ)
+    return to_yiq.to(device), to_yiq.inverse().to(device)
 
 
 def _blur(maps: Tensor, sigma: Tensor) -> Tensor:

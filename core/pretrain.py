@@ -22,8 +22,7 @@ def pretrain(
     trainer = Trainer(model.train(), spec.optimiser)
     curve: list[CurvePoint] = []
     if saved := monitor.resume():
-        model.load_state_dict(saved["model"])
-        trainer.optimiser.load_state_dict(saved["optimiser"])
+        trainer.load(saved["trainer"])
         curve = [CurvePoint(**point) for point in saved["curve"]]
 
     stride = UPDATES_PER_POINT * spec.episodes_per_update
@@ -39,11 +38,5 @@ def pretrain(
         if len(curve) % log_every == 0:
             monitor.log(f"episode {episodes.stop}: loss {loss:.3f}, training accuracy {accuracy:.1%}")
         monitor.advance(episodes.stop, spec.episodes)
-        monitor.offer(
-            lambda: {
-                "model": model.state_dict(),
-                "optimiser": trainer.optimiser.state_dict(),
-                "curve": [point.model_dump() for point in curve],
-            }
-        )
+        monitor.offer(lambda: {"trainer": trainer.state(), "curve": [point.model_dump() for point in curve]})
     return curve

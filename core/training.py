@@ -7,12 +7,17 @@ from torch import Tensor
 
 from core.errors import JobError
 from core.methods.base import Method
+from core.monitor import State
+from core.replay import Replay, recorder_for
 from core.spec import Optimiser
 
 
 @dataclass(frozen=True)
 class Batch:
-    """The images of one update, each embedded once, and the episodes that point into them."""
+    """The images of one update, each embedded once, and the episodes that point into them.
+
+    For a stack, the images are each copy's in turn, and so are the episodes.
+    """
 
     images: Tensor  # (images, size, size, channels)
     support: Tensor  # (episodes, way, shot)
@@ -34,24 +39,43 @@ class Batch:
 class Trainer:
     def __init__(self, model: Method, spec: Optimiser) -> None:
         self.model, self._spec = model, spec
+        device = next(model.parameters()).device
+        recorder = recorder_for(device)
+        self._replay = Replay(recorder) if recorder else None
         self.optimiser = torch.optim.Adam(
-            model.parameters(), lr=spec.rate, weight_decay=spec.weight_decay, fused=True
+            model.parameters(),
+            lr=torch.tensor(spec.rate, device=device),  # a tensor, so that a replay sees it change
+            weight_decay=spec.weight_decay,
+            fused=True,
+            capturable=device.type == "cuda",
         )
 
     def schedule(self, episodes_seen: int) -> None:
         halvings = episodes_seen // self._spec.halve_every if self._spec.halve_every else 0
-        self.optimiser.param_groups[0]["lr"] = self._spec.rate * 0.5**halvings
+        self.optimiser.param_groups[0]["lr"].fill_(self._spec.rate * 0.5**halvings)
 
     def update(self, batch: Batch) -> Tensor:
         """Returns (loss, accuracy) on the device, so that no step has to wait for it."""
-        features = self.model.embed(batch.images)
-        scores = self.model.scores(pick(features, batch.support), pick(features, batch.query.flatten(1)))
-        scores, labels = scores.flatten(0, 1), batch.labels
+        tensors = (batch.images, batch.support, batch.query)
+        return self._replay(self._update, *tensors) if self._replay else self._update(*tensors)
+
+    def _update(self, images: Tensor, support: Tensor, query: Tensor) -> Tensor:
+        features = self.model.embed(images)
+        scores = self.model.scores(pick(features, support), pick(features, query.flatten(1))).flatten(0, 1)
+        labels = Batch(images, support, query).labels
         loss = self.model.loss(scores, labels)
         self.optimiser.zero_grad()
-        loss.backward()
+        (loss * self.model.copies).backward()  # the sum of the copies' losses
         self.optimiser.step()
         return torch.stack([loss.detach(), (scores.argmax(1) == labels).float().mean()])
+
+    def state(self) -> State:
+        return {"model": self.model.state_dict(), "moments": self.optimiser.state_dict()["state"]}
+
+    def load(self, state: State) -> None:
+        """Before the first update. The state may be from another kind of device."""
+        self.model.load_state_dict(state["model"])
+        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": state["moments"]})
 
 
 def pick(features: Tensor, places: Tensor) -> Tensor:

@@ -21,7 +21,7 @@ from fsl_tui.jobs.launcher import Launcher
 from fsl_tui.jobs.supervisor import supervise
 from fsl_tui.planning import Plan, Receipt
 from fsl_tui.shelf import Shelf
-from storage import console, datasets, descriptors, queue, reading, runs
+from storage import artifacts, console, datasets, descriptors, queue, reading, runs
 from storage.console import Rows
 from storage.database import Database
 from storage.files import Files
@@ -110,7 +110,7 @@ class Lab:
             jobs = queue.by_id(session, job_ids.values())
             for job in jobs:
                 made = self.files.made_by(job.kind, job.key)
-                if job.state == State.DONE and made and not made.exists():
+                if job.state == State.DONE and made and artifacts.read(made) is None:
                     queue.redo(job)
             queue.to_front(session, jobs)
         if any(job.state != State.DONE for job in jobs):

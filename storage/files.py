@@ -54,7 +54,7 @@ class Files:
 
     def array(self, key: str) -> Path:
         """Clusters or features."""
-        return self.root / "arrays" / f"{key}.npy"
+        return self.root / "arrays" / f"{key}.safetensors"
 
     def made_by(self, kind: str, key: str) -> Path | None:
         """The file that a job of this kind leaves, if it leaves one."""

@@ -36,6 +36,20 @@ TINY_FLAGS = [
 ]
 
 
+def _flip_a_bit(path):
+    content = bytearray(path.read_bytes())
+    content[-9] ^= 1
+    path.write_bytes(content)
+
+
+DAMAGES = {
+    "deleted": lambda path: path.unlink(),
+    "emptied": lambda path: path.write_bytes(b""),
+    "cut off": lambda path: path.write_bytes(path.read_bytes()[:-9]),
+    "one bit flipped": _flip_a_bit,
+}
+
+
 def arrays(seed=0, classes=12, per_class=6, colour=False, noise=90):
     """Each class is a coarse random pattern, and each of its images that pattern under noise."""
     random = np.random.RandomState(seed)

@@ -7,8 +7,18 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from core.spec import Network
+from core.stacking import in_turn, side_by_side
 
 WIDTH = 64
+_CACHED_IMAGES = 10  # the first block's maps of this many stay in a CPU's cache
+
+
+def max_pool(maps: Tensor) -> Tensor:
+    """2 x 2. Without a backward pass there is no need to note where each maximum was, which is faster."""
+    if maps.requires_grad:
+        return F.max_pool2d(maps, 2)
+    rows = torch.maximum(maps[:, :, :-1:2], maps[:, :, 1::2])
+    return torch.maximum(rows[..., :-1:2], rows[..., 1::2])
 
 
 class Block(nn.Module):
@@ -23,6 +33,10 @@ class Block(nn.Module):
         self.conv = nn.Conv2d(channels, WIDTH, 3, padding=padding, bias=False)
         self.norm = nn.BatchNorm2d(WIDTH)
         self.padding, self.pool = padding, pool
+
+    @property
+    def copies(self) -> int:
+        return len(self.conv.weight) // WIDTH
 
     def forward(self, maps: Tensor) -> Tensor:
         return self.finish(self.convolve(maps, *self.kernel()))
@@ -43,11 +57,12 @@ class Block(nn.Module):
 
     def convolve(self, maps: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         weight = weight.to(maps.dtype, memory_format=torch.channels_last)
-        return F.conv2d(maps, weight, None if bias is None else bias.to(maps.dtype), padding=self.padding)
+        bias = None if bias is None else bias.to(maps.dtype)
+        return F.conv2d(maps, weight, bias, padding=self.padding, groups=self.copies)
 
     def finish(self, convolved: Tensor) -> Tensor:
         maps = self.norm(convolved) if self.training else convolved
-        return F.relu(F.max_pool2d(maps, 2) if self.pool else maps)
+        return F.relu(max_pool(maps) if self.pool else maps)
 
 
 class FirstBlock(Block):
@@ -62,20 +77,26 @@ class FirstBlock(Block):
         super().__init__(3, padding)
 
     def forward(self, maps: Tensor) -> Tensor:
-        weight = self.conv.weight.sum(1, keepdim=True) if maps.shape[1] == 1 else self.conv.weight
+        weight = self.conv.weight.sum(1, keepdim=True) if maps.shape[1] == self.copies else self.conv.weight
         statistics = self._batch_statistics(maps, weight) if self.training else self.running_statistics()
         weight, bias = self.folded(weight, *statistics)
-        pooled = F.max_pool2d(self.convolve(maps, weight, None), 2)
+        if not self.training:
+            return max_pool(self.convolve(maps, weight, bias)).relu_()
+        parts = maps.split(_CACHED_IMAGES if maps.is_cpu else len(maps))
+        pooled = torch.cat([max_pool(self.convolve(part, weight, None)) for part in parts])
         return (pooled + bias.to(maps.dtype)[:, None, None]).relu_()
 
     def _batch_statistics(self, images: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
         """They also move the running ones, as BatchNorm's would."""
         planes = F.pad(images.to(torch.float32, memory_format=torch.contiguous_format), [self.padding] * 4)
         patches = planes.unfold(2, 3, 1).unfold(3, 3, 1).permute(1, 4, 5, 0, 2, 3).flatten(3).flatten(0, 2)
-        centre, count = patches.mean(1), patches.shape[1]
-        patches -= centre[:, None]
-        rows = weight.flatten(1)
-        mean, variance = rows @ centre, (rows @ (patches @ patches.T / count) * rows).sum(1).clamp(min=0)
+        count = patches.shape[1]
+        patches = patches.view(self.copies, -1, count)
+        centre = patches.mean(2, keepdim=True)
+        patches -= centre
+        rows = weight.reshape(self.copies, WIDTH, -1)
+        mean = (rows @ centre).flatten()
+        variance = (rows @ (patches @ patches.mT / count) * rows).sum(2).clamp(min=0).flatten()
         running_mean, running_variance = self.running_statistics()
         assert self.norm.momentum and self.norm.num_batches_tracked is not None
         running_mean.lerp_(mean.detach(), self.norm.momentum)
@@ -85,7 +106,10 @@ class FirstBlock(Block):
 
 
 class Method(nn.Module, ABC):
-    """A network keeps no support set: an episode is an argument, so that many can go in one call."""
+    """A network keeps no support set: an episode is an argument, so that many can go in one call.
+
+    It may be a stack of copies (core/stacking.py). Images and episodes are then each copy's in turn.
+    """
 
     def __init__(self, network: Network) -> None:
         super().__init__()
@@ -95,10 +119,15 @@ class Method(nn.Module, ABC):
         """Conv-4."""
         return [FirstBlock(), Block(WIDTH), Block(WIDTH), Block(WIDTH)]
 
+    @property
+    def copies(self) -> int:
+        first = self.encoder[0]
+        assert isinstance(first, Block)
+        return first.copies
+
     def embed(self, images: Tensor) -> Tensor:
         """f: (images, size, size, 1 or 3) in [0, 1] to (images, height, width, 64)."""
-        maps: Tensor = self.encoder(images.permute(0, 3, 1, 2))
-        return maps.permute(0, 2, 3, 1)
+        return in_turn(self.encoder(side_by_side(images, self.copies)), self.copies)
 
     @abstractmethod
     def scores(self, support: Tensor, query: Tensor) -> Tensor:

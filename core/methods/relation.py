@@ -6,6 +6,16 @@ from torch import Tensor, nn
 
 from core.methods.base import WIDTH, Block, FirstBlock, Method
 from core.spec import Network
+from core.stacking import in_turn, side_by_side
+
+
+class Dense(nn.Linear):
+    """A linear layer that may be a stack, whose rows are each copy's in turn."""
+
+    def forward(self, rows: Tensor) -> Tensor:
+        weight = self.weight.view(-1, self.out_features, self.in_features)
+        by_copy = rows.view(len(weight), -1, self.in_features)
+        return torch.baddbmm(self.bias.view(len(weight), 1, -1), by_copy, weight.mT).flatten(0, 1)
 
 
 class RelationNetwork(Method):
@@ -13,7 +23,7 @@ class RelationNetwork(Method):
         super().__init__(network)
         side = ((network.image_size - 2) // 2 - 2) // 2 // 4
         self.join, self.refine = Block(2 * WIDTH), Block(WIDTH)
-        self.judge = nn.Sequential(nn.Linear(WIDTH * side**2, 8), nn.ReLU(), nn.Linear(8, 1))
+        self.judge = nn.Sequential(Dense(WIDTH * side**2, 8), nn.ReLU(), Dense(8, 1))
 
     def blocks(self) -> list[Block]:
         return [
@@ -31,14 +41,14 @@ class RelationNetwork(Method):
         of_classes = self._half(support.sum(2), weight[:, :WIDTH], bias)
         of_queries = self._half(query, weight[:, WIDTH:], None)
         pairs = of_queries.unsqueeze(2) + of_classes.unsqueeze(1)
-        maps = self.refine(self.join.finish(pairs.flatten(0, 2).permute(0, 3, 1, 2)))
-        relations: Tensor = self.judge(maps.flatten(1).float())
+        maps = self.refine(self.join.finish(side_by_side(pairs.flatten(0, 2), self.copies)))
+        relations: Tensor = self.judge(in_turn(maps, self.copies).permute(0, 3, 1, 2).flatten(1).float())
         return relations.view(pairs.shape[:3])
 
     def _half(self, maps: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         """(episodes, maps, height, width, 64), in and out."""
-        convolved = self.join.convolve(maps.flatten(0, 1).permute(0, 3, 1, 2), weight, bias)
-        return convolved.permute(0, 2, 3, 1).reshape(maps.shape)
+        convolved = self.join.convolve(side_by_side(maps.flatten(0, 1), self.copies), weight, bias)
+        return in_turn(convolved, self.copies).reshape(maps.shape)
 
     def loss(self, scores: Tensor, labels: Tensor) -> Tensor:
         matches = labels[:, None] == torch.arange(scores.shape[-1], device=labels.device)

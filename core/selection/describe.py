@@ -37,8 +37,8 @@ class Profile(nn.Module):
 def train_profile(spec: ProfileSpec, target: DeviceImages, compute: Compute, monitor: Monitor) -> Profile:
     profile, support = Profile(spec, compute.device), Support.of(target)
     stream = Stream.named("profile", spec.network.seed)
-    *_, profile.network = adapt(
-        profile.network, support.by_class(), spec.adaptation, stream, compute, monitor
+    *_, (profile.network,) = adapt(
+        profile.network, support.by_class()[None], spec.adaptation, [stream], compute, monitor
     )
     reconstruction.train(profile.autoencoder, support.images, spec.autoencoder_steps)
     return profile

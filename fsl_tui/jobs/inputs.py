@@ -4,10 +4,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import torch
 from numpy.typing import NDArray
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
 from torch import nn
 
 from core.datasets.dataset import ImageSet
@@ -18,7 +16,8 @@ from core.methods import build
 from core.methods.base import Method
 from core.spec import Network, PretrainSpec
 from core.strategies import Source
-from storage.files import Files, atomic
+from storage import artifacts
+from storage.files import Files
 
 
 class LostFile(JobError):
@@ -45,27 +44,27 @@ def images(files: Files, content: str, size: int, compute: Compute) -> DeviceIma
 
 
 def save_array(files: Files, key: str, values: NDArray[Any]) -> None:
-    with atomic(files.array(key)) as partial:
-        np.save(partial, values)
+    artifacts.write(files.array(key), {"values": values})
 
 
 def array(files: Files, key: str) -> NDArray[Any]:
-    try:
-        return np.asarray(np.load(files.array(key)))
-    except (FileNotFoundError, ValueError, EOFError):
-        raise LostFile(key, files.array(key)) from None
+    return _made(key, files.array(key))["values"]
 
 
 def save_weights(files: Files, key: str, module: nn.Module) -> None:
-    with atomic(files.checkpoint(key)) as partial:
-        save_file({name: tensor.cpu().contiguous() for name, tensor in module.state_dict().items()}, partial)
+    artifacts.write(files.checkpoint(key), {name: t.cpu().numpy() for name, t in module.state_dict().items()})
 
 
 def load_weights(files: Files, key: str, module: nn.Module) -> None:
-    try:
-        module.load_state_dict(load_file(files.checkpoint(key)))
-    except (FileNotFoundError, SafetensorError, RuntimeError):
-        raise LostFile(key, files.checkpoint(key)) from None
+    module.load_state_dict(
+        {name: torch.from_numpy(a) for name, a in _made(key, files.checkpoint(key)).items()}
+    )
+
+
+def _made(key: str, path: Path) -> artifacts.Arrays:
+    if (arrays := artifacts.read(path)) is None:
+        raise LostFile(key, path)
+    return arrays
 
 
 def sources(files: Files, spec: PretrainSpec, compute: Compute) -> list[Source]:

@@ -111,7 +111,7 @@ def test_adaptation_follows_a_plain_loop(arch, colour):
     support = colour.take(torch.from_numpy(numbers).flatten(), torch.float32).unflatten(0, numbers.shape)
     reference = Reference(arch, model).train()
     optimiser = torch.optim.Adam(reference.parameters(), lr=1e-4, weight_decay=1e-6)
-    for batch in resampled_batches(support, spec, Stream(0), range(3), FLOAT32):
+    for batch in resampled_batches(support[None], spec, [Stream(0)], range(3), FLOAT32):
         assert (batch.support[0] // SHOT == torch.arange(WAY)[:, None]).all()
         features = reference.embed(colour.data.images[numbers.ravel()])
         outputs = reference.compare(features[batch.support[0]], features[batch.query.flatten()])
@@ -119,7 +119,7 @@ def test_adaptation_follows_a_plain_loop(arch, colour):
         reference.loss(outputs, torch.arange(WAY)).backward()
         optimiser.step()
 
-    *_, adapted = adapt(model, support, spec, Stream(0), FLOAT32, Monitor())
+    *_, (adapted,) = adapt(model, support[None], spec, [Stream(0)], FLOAT32, Monitor())
     start, ours, plain = (
         torch.cat([p.flatten() for p in m.parameters()]) for m in (model, adapted, reference)
     )
@@ -166,7 +166,7 @@ def test_the_rate_halves_on_schedule_whatever_the_episodes_per_update(grey, monk
     rates, update = [], Trainer.update
 
     def watched(trainer, batch):
-        rates.append((trainer.optimiser.param_groups[0]["lr"], len(batch.support)))
+        rates.append((round(trainer.optimiser.param_groups[0]["lr"].item(), 8), len(batch.support)))
         return update(trainer, batch)
 
     monkeypatch.setattr(Trainer, "update", watched)
@@ -222,16 +222,18 @@ def test_adaptation_never_sees_a_query(model_of, colour):
     assert [first.worst[n][1] for n in range(3)] == [second.worst[n][1] for n in range(3)]
 
 
-def test_resumed_adaptation_gives_the_same_scores_for_all_three_stages(grey):
+def test_adaptation_resumed_at_any_save_gives_the_same_scores_for_all_three_stages(grey):
     model, episodes, whole = (
         build(Network(arch=Arch.PROTO, seed=0), CPU),
         episodes_of(grey, count=3),
         Saving(),
     )
     scores = adapted_scores(model, grey, episodes, whole)
-    resumed = Saving(whole.states[0])
-    assert adapted_scores(model, grey, episodes, resumed) == scores
-    assert len(resumed.states) == 2 and np.shape(scores.stages) == (3, 3)
+    assert len(whole.states) == 9 and np.shape(scores.stages) == (3, 3)
+    for saved, state in enumerate(whole.states, 1):
+        resumed = Saving(state)
+        assert adapted_scores(model, grey, episodes, resumed) == scores
+        assert len(resumed.states) == 9 - saved
 
 
 def test_a_loss_or_score_that_isnt_finite_is_an_error(grey):

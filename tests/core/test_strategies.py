@@ -114,7 +114,7 @@ def test_augmented_adaptation_keeps_an_image_to_one_side_unless_there_is_only_on
     spec = recipes.adaptation(setting(), Recipe.AUGMENTED)
     plain = spec.model_copy(update={"views": NOTHING})
     queried = Counter()
-    for batch in augmented_batches(support, plain, Stream(0), range(40), FLOAT32):
+    for batch in augmented_batches(support[None], plain, [Stream(0)], range(40), FLOAT32):
         known, asked = (shade_of(batch.images)[places[0]] for places in (batch.support, batch.query))
         assert known.shape == (3, shot)
         assert (torch.cat([known, asked], 1) // shot == torch.arange(3)[:, None]).all()
@@ -122,5 +122,5 @@ def test_augmented_adaptation_keeps_an_image_to_one_side_unless_there_is_only_on
         assert np.isin(asked, known).any() == (shot == 1)
         queried.update(asked.flatten().tolist())
     assert len(queried) == 3 * shot
-    first, second = augmented_batches(support, spec, Stream(0), range(2), FLOAT32)
+    first, second = augmented_batches(support[None], spec, [Stream(0)], range(2), FLOAT32)
     assert not torch.equal(first.images, second.images)

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from fsl_tui import Lab, Study
-from fsl_tui.jobs import local
+from fsl_tui.jobs import process as worker_process
 from tests.helpers import TINY, TINY_FLAGS, drain, rows, until
 
 COMMAND = [sys.executable, "-P", "-m", "fsl_tui"]
@@ -128,7 +128,7 @@ def test_the_worker_command_runs_the_queue_in_the_foreground(stocked):
 
 
 def test_workers_that_cant_start_fail_the_jobs_with_the_cause(stocked, monkeypatch):
-    monkeypatch.setattr(local, "WORKER_COMMAND", [sys.executable, "-c", "import no_such_torch"])
+    monkeypatch.setattr(worker_process, "WORKER_COMMAND", [sys.executable, "-c", "import no_such_torch"])
     stocked.enqueue(Study(targets="a", sources="b", **TINY))
     assert stocked.work(workers=1, announce=lambda _: None)
     assert {job.state for job in stocked.status().jobs} == {"failed"}

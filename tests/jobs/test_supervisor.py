@@ -1,6 +1,7 @@
 """Failures, with jobs run in the test's own process."""
 
 import shutil
+from itertools import count
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ from fsl_tui import Study
 from fsl_tui.jobs import execute
 from fsl_tui.jobs.messages import Died, Saved
 from fsl_tui.jobs.worker import run_task
-from tests.helpers import TINY, drain, rows
+from tests.helpers import DAMAGES, TINY, drain, rows
 
 STUDY = Study(targets="a", sources=["b", "c"], **TINY)
 EPISODES = "SELECT * FROM episode_results ORDER BY 1, 2"
@@ -83,9 +84,11 @@ def test_an_interrupted_job_resumes_from_its_saved_progress(stocked, monkeypatch
     monkeypatch.setattr(execute, "SAVE_EVERY", 0)
     stocked.enqueue(STUDY)
 
+    saves = count(1)
+
     def run(task, emit):
         def interrupting(event):
-            if isinstance(event, Saved):
+            if isinstance(event, Saved) and next(saves) == 5:  # in the second episode
                 raise KeyboardInterrupt
             emit(event)
 
@@ -101,7 +104,7 @@ def test_an_interrupted_job_resumes_from_its_saved_progress(stocked, monkeypatch
     assert list((stocked.files.root / "progress").iterdir()) == []
 
 
-@pytest.mark.parametrize("damage", [lambda path: path.unlink(), lambda path: path.write_bytes(b"x" * 99)])
+@pytest.mark.parametrize("damage", DAMAGES.values(), ids=DAMAGES)
 def test_a_lost_checkpoint_is_made_again(stocked, damage):
     stocked.enqueue(STUDY)
     drain(stocked)

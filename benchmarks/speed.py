@@ -1,0 +1,148 @@
+"""Our speed beside easyfsl's and a plain loop's, in alternating rounds, and the queue's overhead.
+
+    pip install '.[benchmarks]'
+    python benchmarks/speed.py omniglot.npz cifar_fs.npz OTHER.npz ...
+
+The first pack is used for the comparisons, the second (in colour) for pre-training too, and all of them for
+the queue's study. Each time is the median of the rounds.
+"""
+
+import argparse
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import peers
+import torch
+from workloads import ADAPT_STEPS, SHOT, Workload, run_as_a_worker
+
+from core.datasets.dataset import ImageSet
+from core.device import Compute
+from core.spec import Arch
+from fsl_tui import Lab, Study
+
+TRAINING, TESTING, ADAPTING = 100, 4000, 20  # episodes
+PEER_TESTING = 60
+PARTS = ("pretrain", "evaluate", "adapt", "queue")
+
+
+@dataclass(frozen=True)
+class Entrant:
+    name: str
+    run: Callable[[], object]
+    share: float = 1.0  # of the work; the time for the rest is projected
+
+    def seconds(self, device: torch.device) -> float:
+        start = time.perf_counter()
+        self.run()
+        if device.type != "cpu":
+            torch.accelerator.synchronize()
+        return (time.perf_counter() - start) / self.share
+
+
+Race = tuple[str, list[Entrant], list[Entrant]]  # the work, our entrants and the peers
+
+
+def pretraining(name: str, data: ImageSet, computes: list[Compute]) -> Iterator[Race]:
+    loads = [Workload(data, compute) for compute in computes]
+    peer, episodes = peers.counterpart(loads[0].untrained(), SHOT), loads[0].training_episodes(TRAINING)
+    yield (
+        f"{TRAINING} pre-training episodes, {name}",
+        [Entrant(load.compute.precision, partial(load.pretrain, TRAINING)) for load in loads],
+        [
+            Entrant(
+                "easyfsl", partial(peers.pretrain, peer, peers.as_floats(data), episodes, computes[0].device)
+            )
+        ],
+    )
+
+
+def testing(data: ImageSet, compute: Compute) -> Iterator[Race]:
+    load, items = Workload(data, compute), peers.as_floats(data)
+    episodes = load.test_episodes(TESTING)
+    for arch in (Arch.PROTO, Arch.RELATION):
+        model = load.pretrain(TRAINING, arch)
+        peer = peers.counterpart(model, SHOT)
+        usual = partial(peers.evaluate, peer, items, episodes[:PEER_TESTING], compute.device)
+        assert abs(usual() - load.evaluate(model, PEER_TESTING).mean()) < 0.01, "the networks differ"
+        theirs = [Entrant("easyfsl's usual loop", usual, PEER_TESTING / TESTING)]
+        if arch is Arch.PROTO:
+            cached = partial(peers.evaluate_cached, peer, items, episodes, compute.device)
+            theirs.append(Entrant("easyfsl's cached features", cached))
+        ours = Entrant(compute.precision, partial(load.evaluate, model, TESTING))
+        yield f"{TESTING:,} test episodes, {arch}", [ours], theirs
+
+
+def adapting(data: ImageSet, computes: list[Compute]) -> Iterator[Race]:
+    loads = [Workload(data, compute) for compute in computes]
+    model, episodes = loads[0].pretrain(TRAINING), loads[0].test_episodes(ADAPTING)
+    peer, items = peers.counterpart(model, SHOT), peers.as_floats(data)
+    plain = partial(peers.adapt, peer, items, episodes[:1], ADAPT_STEPS, computes[0].device)
+    yield (
+        f"adapting to {ADAPTING} support sets",
+        [Entrant(load.compute.precision, partial(load.adapt, model, episodes)) for load in loads],
+        [Entrant("a plain loop", plain, 1 / ADAPTING)],
+    )
+
+
+def report(race: Race, rounds: int, device: torch.device) -> None:
+    work, ours, theirs = race
+    times = [[entrant.seconds(device) for entrant in (*ours, *theirs)] for _ in range(rounds)]
+    for a, us in enumerate(ours):
+        for b, peer in enumerate(theirs, len(ours)):
+            ratios = [row[b] / row[a] for row in times]
+            our_time, their_time = (median(row[column] for row in times) for column in (a, b))
+            print(
+                f"| {work}, {us.name} | {our_time:.2f} s | {peer.name} "
+                f"| {their_time:.1f} s{', projected' * (peer.share < 1)} "
+                f"| {their_time / our_time:.1f}x ({min(ratios):.1f} to {max(ratios):.1f}) |",
+                flush=True,
+            )
+
+
+def queue_overhead(lab: Lab, device: str) -> str:
+    """The share of the workers' time that goes to no job, from `enqueue` to the last result."""
+    os.environ.pop("FSL_TUI_WORKERS", None)
+    start = time.perf_counter()
+    status = lab.wait(lab.enqueue(Study(all_targets=True, all_sources=True, device=device)).job_ids)
+    seconds, busy = time.perf_counter() - start, sum(job.seconds or 0 for job in status.jobs)
+    return (
+        f"The quick study of {len(status.jobs)} jobs took {seconds:.0f} s on {status.pace.workers} workers, "
+        f"with {busy:.0f} s in jobs: {1 - busy / status.pace.workers / seconds:.1%} overhead."
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("packs", type=Path, nargs="+")
+    parser.add_argument("--only", choices=PARTS, action="append")
+    parser.add_argument("--device", choices=["cpu", "cuda", "mps"], default="cpu")
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    run_as_a_worker(options.threads)
+    parts, best = options.only or PARTS, Compute.on(options.device)
+    computes = list(dict.fromkeys([best, Compute(best.device, torch.float32)]))
+    print(f"{best.hardware}, PyTorch {torch.__version__}, {options.threads} thread(s) each\n")
+    print("| work | ours | peer | its time | speed-up (range of rounds) |\n" + "| --- " * 5 + "|")
+    with tempfile.TemporaryDirectory() as scratch, Lab(scratch) as lab:
+        sets = [(p.stem, lab.data.images(lab.data.add(p, p.stem).dataset)) for p in options.packs]
+        races = {
+            "pretrain": (race for name, data in sets[:2] for race in pretraining(name, data, computes)),
+            "evaluate": testing(sets[0][1], best),
+            "adapt": adapting(sets[0][1], computes),
+        }
+        for part in parts:
+            for race in races.get(part, ()):
+                report(race, options.rounds, best.device)
+        if "queue" in parts:
+            print("\n" + queue_overhead(lab, options.device))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,71 @@
+"""Our side of the comparisons: the calls that a job makes, on a dataset held by a workspace."""
+
+import os
+import sys
+
+import numpy as np
+import torch
+
+from core.adapt import evaluate_adapted
+from core.datasets.dataset import ImageSet
+from core.datasets.splits import class_split
+from core.device import Compute
+from core.episodes import ClassPool, Episodes, target_episodes
+from core.evaluate import evaluate
+from core.images import DeviceImages
+from core.methods import build
+from core.methods.base import Method
+from core.monitor import Monitor
+from core.pretrain import pretrain
+from core.spec import Adaptation, Arch, Network, PretrainSpec, TargetEpisodes
+from core.strategies import Source
+from core.streams import Stream
+from fsl_tui.jobs.process import WORKER_ENVIRONMENT
+
+WAY, SHOT = 5, 5
+ADAPT_STEPS = 120
+
+
+def run_as_a_worker(threads: int = 1) -> None:
+    """Start this script again with a worker's settings. The peers gain by its allocator as we do."""
+    if not WORKER_ENVIRONMENT.items() <= os.environ.items():
+        os.execve(sys.executable, sys.orig_argv, os.environ | WORKER_ENVIRONMENT)
+    torch.set_num_threads(threads)
+    torch.set_flush_denormal(True)
+
+
+class Workload:
+    """5-way 5-shot episodes of one dataset."""
+
+    def __init__(self, data: ImageSet, compute: Compute, seed: int = 0) -> None:
+        self.data, self.compute, self.seed = data, compute, seed
+        self._images = DeviceImages.load(data, 40, compute.device)
+
+    def untrained(self, arch: Arch = Arch.PROTO) -> Method:
+        return build(Network(arch=arch, seed=self.seed), self.compute.device)
+
+    def training_episodes(self, count: int) -> Episodes:
+        """Those that `pretrain` draws."""
+        pool = ClassPool(self.data.labels, class_split(self.data.info, self.seed).train, SHOT + 1)
+        return pool.draw(Stream.named("pretrain", self.seed), range(count), WAY, SHOT, 1)
+
+    def test_episodes(self, count: int) -> Episodes:
+        spec = TargetEpisodes(target=self.data.info.content, seed=self.seed, way=WAY, shot=SHOT, count=count)
+        return target_episodes(self.data, spec)
+
+    def pretrain(self, episodes: int, arch: Arch = Arch.PROTO) -> Method:
+        network, model = Network(arch=arch, seed=self.seed), self.untrained(arch)
+        spec = PretrainSpec(
+            network=network, sources=("",), seed=self.seed, way=WAY, shot=SHOT, episodes=episodes
+        )
+        pretrain(model, spec, [Source(self._images)], self.compute, Monitor())
+        return model
+
+    def evaluate(self, model: Method, count: int) -> np.ndarray:
+        scores = evaluate(model, self._images, self.test_episodes(count), self.compute, Monitor())
+        return np.array(scores.stages[-1])
+
+    def adapt(self, model: Method, episodes: Episodes) -> np.ndarray:
+        spec, stream = Adaptation(steps=ADAPT_STEPS), Stream.named("adapt", self.seed)
+        scores = evaluate_adapted(model, self._images, episodes, spec, stream, self.compute, Monitor())
+        return np.array(scores.stages[-1])

@@ -1,0 +1,81 @@
+"""A worker process, as its parent sees it."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections import deque
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Self
+
+from pydantic import ValidationError
+
+from fsl_tui.jobs.messages import EVENT, Died, Event, Logged, Task
+
+# -P keeps the current folder off the import path, where a user's own `core` could hide ours.
+WORKER_COMMAND = [sys.executable, "-P", "-m", "fsl_tui.jobs.worker"]
+WORKER_ENVIRONMENT = {
+    # By default glibc returns each freed feature map to the kernel and faults it in again on the next
+    # update, which costs a third of a training step or more.
+    "MALLOC_MMAP_THRESHOLD_": str(2**30),
+    "MALLOC_TRIM_THRESHOLD_": str(2**30),
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "PYTHONUTF8": "1",
+}
+
+
+class WorkerProcess:
+    """Each of its events goes to `inbox`, and the last is Died."""
+
+    def __init__(self, inbox: "SimpleQueue[tuple[Self, Event]]") -> None:
+        self._inbox = inbox
+        self._last_words: deque[str] = deque(maxlen=1)
+        self.process = subprocess.Popen(
+            WORKER_COMMAND,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=os.environ | WORKER_ENVIRONMENT,
+            encoding="utf-8",
+            errors="replace",
+            start_new_session=True,  # Ctrl-C in `fsl-tui worker` is for the supervisor to handle
+        )
+        self._printed = threading.Thread(target=self._relay_output, daemon=True)
+        self._printed.start()
+        threading.Thread(target=self._relay_events, daemon=True).start()
+
+    def send(self, task: Task) -> None:
+        with suppress(BrokenPipeError):  # its death is reported as an event
+            print(task.model_dump_json(), file=self.process.stdin, flush=True)
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        assert self.process.stdin
+        with suppress(BrokenPipeError):
+            self.process.stdin.close()
+
+    def _relay_output(self) -> None:
+        assert self.process.stderr
+        with self.process.stderr as lines:
+            for line in filter(None, map(str.rstrip, lines)):
+                self._last_words.append(line)
+                self._inbox.put((self, Logged(message=line)))
+
+    def _relay_events(self) -> None:
+        assert self.process.stdout
+        with self.process.stdout as lines:
+            for line in lines:
+                with suppress(ValidationError):  # a line that death cut short
+                    self._inbox.put((self, EVENT.validate_json(line)))
+        status = self.process.wait()
+        self._printed.join(timeout=1)
+        if status >= 0:
+            cause = f"it exited with status {status}: {''.join(self._last_words)}"
+        else:
+            hint = ", as happens when memory runs out" if -status == signal.SIGKILL else ""
+            cause = f"it was ended by signal {-status} ({signal.strsignal(-status)}){hint}."
+        self._inbox.put((self, Died(cause=cause)))
