@@ -1,5 +1,6 @@
 """The entry point of the `fsl-tui` command."""
 
+import gc
 import io
 import sys
 
@@ -8,9 +9,14 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # not every encoding has Δ, or a user's names
+    # Imports make objects that never die. Searching them for cycles is a fifth of the start.
+    gc.disable()
     try:
         from fsl_tui.cli import app  # long enough for a Ctrl-C
 
+        gc.freeze()
+        gc.set_threshold(50_000)  # for the imports that a command makes itself
+        gc.enable()
         app(prog_name="fsl-tui")
     except KeyboardInterrupt:
         sys.exit(130)

@@ -34,6 +34,12 @@ STATE_STYLES = {
     State.INFEASIBLE: "dim italic",
 }
 _STATE_WORDS = {State.CANCELLED: "stopped", State.INFEASIBLE: "n/a", State.DONE: "no pair"}
+_SHORT_WORDS = {
+    State.RUNNING: "busy",
+    State.CANCELLED: "halted",
+    State.DONE: "done",
+}  # for the narrowest cells
+POOLED = "all the others"
 
 
 def printable(text: str) -> str:
@@ -73,7 +79,7 @@ def budget_line(grid: Grid) -> str:
 def budget_words(setting: Setting) -> str:
     return (
         f"{setting.pretrain_episodes:,} training, {setting.test_episodes:,} test, "
-        f"{setting.adapt_episodes:,} adapted episodes of {count(setting.adapt_steps, 'update')}"
+        f"{count(setting.adapt_episodes, 'adapted episode')} of {count(setting.adapt_steps, 'update')}"
         + ("" if setting.image_size == DEFAULT_IMAGE_SIZE else f", {setting.image_size} px")
     )
 
@@ -89,7 +95,7 @@ def plan_line(plan: Plan) -> str:
 
 
 def with_interval(estimate: Estimate, signed: bool = True) -> str:
-    text = f"{estimate.mean:+.1f}" if signed else f"{estimate.mean:.1f}"
+    text = f"{estimate.mean:+z.1f}" if signed else f"{estimate.mean:.1f}"
     text += "" if estimate.ci95 is None else f" ± {estimate.ci95:.1f}"
     return text + (
         "" if estimate.seed_sd is None else f" (SD {estimate.seed_sd:.1f} over {estimate.seeds} seeds)"
@@ -102,6 +108,34 @@ def dataset_label(heatmap: Heatmap, name: str) -> str:
     left_out = {single for single in heatmap.sources + heatmap.targets if JOIN not in single} - members
     label = f"all but {left_out.pop()}" if len(members) > 3 and len(left_out) == 1 else name
     return label + GENERATED if name in heatmap.generated else label
+
+
+@dataclass(frozen=True)
+class Row:
+    label: str
+    sources: dict[str, str]  # by target, in the heatmap's order
+
+    @property
+    def places(self) -> list[tuple[str, str]]:
+        return [(source, target) for target, source in self.sources.items()]
+
+
+def rows(heatmap: Heatmap) -> list[Row]:
+    """A row a source. Pools of all but their one target would make a diagonal, so they share a row."""
+    singles = sorted({name for name in heatmap.sources if JOIN not in name}, key=str.casefold)
+    others = {target: JOIN.join(name for name in singles if name != target) for target in heatmap.targets}
+    elsewhere = {source for source, target in heatmap.cells if source != others[target]}
+    pools = {pool for pool in others.values() if JOIN in pool} & (set(heatmap.sources) - elsewhere)
+    shared = pools if len(pools) > 1 else set()
+    own = (source for source in heatmap.sources if source not in shared)
+    found = [Row(dataset_label(heatmap, source), dict.fromkeys(heatmap.targets, source)) for source in own]
+    return found + [Row(POOLED + GENERATED * bool(shared & heatmap.generated), others)] * bool(shared)
+
+
+def cut(words: str, width: int) -> Text:
+    text = Text(words)
+    text.truncate(width, overflow="ellipsis")
+    return text
 
 
 @dataclass(frozen=True)
@@ -143,9 +177,9 @@ def cell_text(heatmap: Heatmap, source: str, target: str, scale: Scale, width: i
     if cell is None:
         return Text("· ".rjust(width), "dim")
     if cell.value is None:
-        return Text(
-            f"{_STATE_WORDS.get(cell.state, cell.state)} ".rjust(width)[:width], STATE_STYLES[cell.state]
-        )
+        word = _STATE_WORDS.get(cell.state, cell.state)
+        word = word if len(word) < width else _SHORT_WORDS.get(cell.state, word)
+        return Text(f"{word} ".rjust(width), STATE_STYLES[cell.state])
     mean = cell.value.mean
     number = figure_text(heatmap, mean)
     best = heatmap.columns[target].best_source == source
@@ -156,21 +190,19 @@ def cell_text(heatmap: Heatmap, source: str, target: str, scale: Scale, width: i
 
 def cell_line(heatmap: Heatmap, source: str, target: str) -> str:
     """A cell in a sentence: its figure with the interval, or why it has none."""
-    cell, offset = heatmap.cells.get((source, target)), heatmap.columns[target].offset
+    cell, no_pt = heatmap.cells.get((source, target)), heatmap.columns[target].no_pt
     words = f"{dataset_label(heatmap, source)} → {dataset_label(heatmap, target)}: "
     if cell is None:
         return f"{words}not run."
     if cell.value is None:
         return f"{words}{cell.state}. {cell.reason or ''}".rstrip()
     words += with_interval(cell.value, signed=heatmap.figure is not Figure.ACCURACY)
-    fewer = offset and heatmap.figure is Figure.DELTA and offset.n < cell.value.n
-    return (
-        f"{words} on {count(cell.value.n, 'episode')}{f', No-PT on {offset.n}' if offset and fewer else ''}."
-    )
+    fewer = no_pt and heatmap.figure is Figure.DELTA and no_pt.n < cell.value.n
+    return f"{words} on {count(cell.value.n, 'episode')}{f', No-PT on {no_pt.n}' if no_pt and fewer else ''}."
 
 
 def figure_text(heatmap: Heatmap, value: float) -> str:
-    return f"{value:.1f}" if heatmap.figure is Figure.ACCURACY else f"{value:+.1f}"
+    return f"{value:.1f}" if heatmap.figure is Figure.ACCURACY else f"{value:+z.1f}"
 
 
 def mean_text(heatmap: Heatmap, mean: Mean | None, width: int) -> Text:
@@ -178,8 +210,8 @@ def mean_text(heatmap: Heatmap, mean: Mean | None, width: int) -> Text:
     return Text(words.rjust(width), "bold")
 
 
-def margin_rows(heatmap: Heatmap, width: int) -> Iterator[tuple[str, list[Text]]]:
-    """The figures that belong to a target rather than to a cell, a row each."""
+def margin_rows(heatmap: Heatmap, width: int, paired: bool = True) -> Iterator[tuple[str, list[Text]]]:
+    """The figures that belong to a target, a row each. Without `paired`, the slow ones are left blank."""
     columns = [heatmap.columns[target] for target in heatmap.targets]
 
     def row(values: list[float | None], form: str, style: str = "") -> list[Text]:
@@ -189,17 +221,18 @@ def margin_rows(heatmap: Heatmap, width: int) -> Iterator[tuple[str, list[Text]]
     yield "Untrained, %", row([c.untrained.mean if c.untrained else None for c in columns], "{:.1f}")
     adapted = f"  {count(heatmap.grid.setting.adapt_episodes, 'episode')}"
     for label, note, estimates in (
-        ("No-PT offset", adapted, [column.offset for column in columns]),
-        ("Optimistic bias", "", [column.bias for column in columns]),
+        ("No-PT offset", adapted, [column.offset if paired else None for column in columns]),
+        ("Optimistic bias", "", [column.bias if paired else None for column in columns]),
     ):
-        yield label, row([e.mean if e else None for e in estimates], "{:+.1f}")
+        yield label, row([e.mean if e else None for e in estimates], "{:+z.1f}")
         yield note, row([e.ci95 if e else None for e in estimates], "±{:.1f}", "dim")
 
 
 def legend(heatmap: Heatmap, scale: Scale) -> Text:
     """The scale, and the marks that this heatmap uses."""
     cells = heatmap.cells.values()
-    means = [*map(heatmap.column_mean, heatmap.targets), *map(heatmap.row_mean, heatmap.sources)]
+    means = [heatmap.mean_out_of_domain(row.places) for row in rows(heatmap)]
+    means += map(heatmap.column_mean, heatmap.targets)
     marks = {
         "[ ] ID-PT": any(cell.in_domain and cell.value for cell in cells),
         "* best source": any(column.best_source for column in heatmap.columns.values()),

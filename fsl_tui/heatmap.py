@@ -4,7 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 from statistics import fmean
+
+import numpy as np
 
 from core import stats
 from core.pool import JOIN
@@ -41,15 +44,27 @@ class Cell:
     runs: tuple[RunState, ...]  # one a seed
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Column:
+    """`offset` and `bias` are worked out on first use: their intervals import scipy, which is slow."""
+
     untrained: Estimate | None  # percent
     no_pt: Estimate | None  # percent
-    offset: Estimate | None  # No-PT's gain over Untrained
-    bias: Estimate | None  # ID-PT less the mean of the finished OOD-PT sources, pools apart
     best_source: str | None
     seeds: int  # the most that any cell was asked for
     baselines: tuple[RunState, ...]
+    no_pt_and_untrained: list[tuple[Accuracies, Accuracies]]  # a pair a seed
+    in_and_out_of_domain: list[tuple[Accuracies, Accuracies]]
+
+    @cached_property
+    def offset(self) -> Estimate | None:
+        """No-PT's gain over Untrained."""
+        return _pooled(stats.paired_gain(*pair) for pair in self.no_pt_and_untrained)
+
+    @cached_property
+    def bias(self) -> Estimate | None:
+        """ID-PT less the mean of the finished OOD-PT sources, pools apart."""
+        return _pooled(stats.optimistic_bias(own, [others]) for own, others in self.in_and_out_of_domain)
 
 
 @dataclass(frozen=True)
@@ -74,7 +89,10 @@ class Heatmap:
 
     def row_mean(self, source: str) -> Mean | None:
         """Over the targets for which it is out of domain."""
-        return self._mean((source, target) for target in self.targets if target not in source.split(JOIN))
+        return self.mean_out_of_domain((source, target) for target in self.targets)
+
+    def mean_out_of_domain(self, places: Iterable[tuple[str, str]]) -> Mean | None:
+        return self._mean((source, target) for source, target in places if target not in source.split(JOIN))
 
     def column_mean(self, target: str) -> Mean | None:
         """Over the out-of-domain sources, pools apart."""
@@ -169,11 +187,7 @@ def _column(
     )
     seeds = {item.run.seed for cell in cells.values() for item in cell.runs}
     floor = by_seed(untrained)
-    offsets = [
-        stats.paired_gain(values, floor[s])
-        for s, values in by_seed(no_pt).items()
-        if s in floor.keys() & seeds
-    ]
+    offsets = [(values, floor[s]) for s, values in by_seed(no_pt).items() if s in floor.keys() & seeds]
 
     # Sources are ranked and averaged on the seeds that all have, and only once none is still to come.
     in_domain = by_seed(item for cell in cells.values() if cell.in_domain for item in cell.runs)
@@ -187,14 +201,14 @@ def _column(
     if shared and len(others) > 1:
         best = max(others, key=lambda source: fmean(others[source][s].mean() for s in shared))
     biases = [
-        stats.optimistic_bias(in_domain[s], [o[s] for o in others.values()]) for s in shared if s in in_domain
+        (in_domain[s], np.mean([o[s] for o in others.values()], axis=0)) for s in shared if s in in_domain
     ]
     return Column(
         untrained=_pooled(_value(item, Figure.ACCURACY) for item in untrained if item.run.seed in seeds),
         no_pt=_pooled(_value(item, Figure.ACCURACY) for item in no_pt if item.run.seed in seeds),
-        offset=_pooled(offsets),
-        bias=_pooled(biases),
         best_source=best,
         seeds=len(seeds),
         baselines=tuple(baselines),
+        no_pt_and_untrained=offsets,
+        in_and_out_of_domain=biases,
     )

@@ -140,7 +140,7 @@ class AdvicePane(Pane):
                     "bold" if row["rank"] <= _TOP else "",
                 ),
                 f"{row['score']:.2f}",
-                f"{cell.value.mean:+.1f}" if cell and cell.value else "·",
+                f"{cell.value.mean:+z.1f}" if cell and cell.value else "·",
                 Text(row["reasons"]),
             )
         self.query_one("#ranking", Static).update(table)

@@ -29,13 +29,15 @@ _TABS = {
     "data": "Datasets",
     "sql": "SQL",
 }
+_TEXTUALS_COMMANDS = ("Theme", "Screenshot", "Quit")
 
 
 class Dashboard(App[None]):
     TITLE = "fsl-tui"
+    AUTO_FOCUS = ""  # each tab places the focus itself
     CSS = """
     TabbedContent, ContentSwitcher { height: 1fr; }
-    * { scrollbar-size: 1 1; }
+    * { scrollbar-size: 1 1; scrollbar-background: $background; }
     DataTable, OptionList { background: transparent; }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -52,6 +54,7 @@ class Dashboard(App[None]):
     def __init__(self, lab: Lab) -> None:
         super().__init__()
         self.lab = lab
+        self.animation_level = "none"  # the tabs' sliding underline alone repaints the screen many times
         self._tabs = TabbedContent()
         self._heatmap = HeatmapPane(f"1 {_TABS['heatmap']}", lab, id="heatmap")
 
@@ -64,7 +67,7 @@ class Dashboard(App[None]):
             yield AdvicePane(titles["advice"], self.lab, id="advice", grid=lambda: self._heatmap.grid)
             yield DataPane(titles["data"], self.lab, id="data")
             yield SqlPane(titles["sql"], self.lab, id="sql")
-        yield Footer(compact=True)
+        yield Footer()
 
     def on_mount(self) -> None:
         self.set_interval(RELOAD_SECONDS, self.reload)
@@ -82,7 +85,8 @@ class Dashboard(App[None]):
                 yield SystemCommand(binding.tooltip or binding.description, f"Key: {binding.key}", action)
         for tab, title in _TABS.items():
             yield SystemCommand(f"Go to {title}", "", partial(self.action_show, tab))
-        yield from super().get_system_commands(screen)
+        yield SystemCommand("Help", "Every key, and what the words mean", self.action_help)
+        yield from (c for c in super().get_system_commands(screen) if c.title in _TEXTUALS_COMMANDS)
 
     def action_show(self, tab: str) -> None:
         while len(self.screen_stack) > 1:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from rich.console import Group, RenderableType
+from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 from textual import on
@@ -26,6 +27,7 @@ from fsl_tui.tui.pane import Pane
 class AddDialog(ModalScreen[list[str]]):
     """Gives the arguments of `fsl-tui data add`."""
 
+    AUTO_FOCUS = "Input"
     DEFAULT_CSS = """
     AddDialog { align: center middle; }
     AddDialog Vertical { width: 72; height: auto; border: round $border; background: $surface; padding: 1; }
@@ -128,7 +130,7 @@ class DataPane(Pane):
             self.background.call("about", lambda: self._about(item), self.query_one("#about", Static).update)
 
     def _about(self, item: Listing | Entry) -> RenderableType:
-        pictures: RenderableType = ""
+        pictures: list[RenderableType] = []
         if isinstance(item, Entry):
             about, title = item.provenance, f"{item.name} isn't in this workspace."
             lines = [("In Table 1", f"{item.n_classes:,} classes, {item.n_images:,} images")]
@@ -145,8 +147,9 @@ class DataPane(Pane):
             dataset = data.get(item.name)
             title = f"{dataset.name}{' (generated)' * item.provenance.generated}: {headline(dataset.info)}."
             lines = list(facts(dataset, data.report(dataset), data.overlaps(dataset)))
-            pictures = Thumbnails(class_strips(data.images(dataset)), side=16)
+            strips = class_strips(data.images(dataset))  # one goes first, so that a small screen shows it
+            pictures = [Padding(Thumbnails(part, side=16), (0, 0, 1, 0)) for part in (strips[:1], strips[1:])]
         table = Table.grid(Column(style="dim", no_wrap=True), Column(overflow="fold"), padding=(0, 2))
         for heading, text in lines:
             table.add_row(heading, Text(printable(text)))
-        return Group(Text(title, "bold"), table, pictures)
+        return Group(Text(title, "bold"), *pictures[:1], table, "", *pictures[1:])

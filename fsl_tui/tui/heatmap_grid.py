@@ -2,10 +2,11 @@
 
 from rich.cells import cell_len
 from rich.text import Text
+from textual.coordinate import Coordinate
 from textual.widgets import DataTable
 
 from fsl_tui import display
-from fsl_tui.display import Scale
+from fsl_tui.display import Row, Scale
 from fsl_tui.heatmap import Heatmap
 
 _LABEL_WIDTHS = (15, 24)
@@ -13,67 +14,91 @@ _MEAN_WIDTH = 7
 
 
 class HeatmapGrid(DataTable[Text]):
+    # The cursor's purple is on no scale. Without colour it would be one more grey, so it is also underlined.
     DEFAULT_CSS = """
-    HeatmapGrid { height: 1fr; }
-    HeatmapGrid > .datatable--cursor { text-style: reverse bold; }
     HeatmapGrid > .datatable--fixed { background: transparent; }
+    HeatmapGrid > .datatable--cursor, HeatmapGrid:focus > .datatable--cursor {
+        color: white; background: #7b2cbf; text-style: bold;
+    }
+    HeatmapGrid:nocolor:focus > .datatable--cursor { background: black; text-style: bold underline; }
     """
     heatmap: Heatmap | None = None
 
     def __init__(self) -> None:
-        super().__init__(
-            fixed_columns=1,
-            cell_padding=0,
-            cursor_foreground_priority="renderable",
-            cursor_background_priority="renderable",
-        )
+        super().__init__(fixed_columns=1, cell_padding=0, cursor_background_priority="css")
+        self.source_rows: list[Row] = []
+        self._shape: tuple[object, ...] = ()
 
     @property
-    def place(self) -> tuple[str | None, str | None]:
-        """The source and the target under the cursor. In a margin, one or both are None."""
-        if self.heatmap is None:
-            return None, None
-        row, column = self.cursor_coordinate
-        return dict(enumerate(self.heatmap.sources)).get(row), dict(enumerate(self.heatmap.targets, 1)).get(
-            column
-        )
+    def source_row(self) -> Row | None:
+        """The one under the cursor, unless that is in a margin. So for `target` and `place`."""
+        return dict(enumerate(self.source_rows)).get(self.cursor_row)
 
-    def on_resize(self) -> None:
-        if self.heatmap:
-            self.show(self.heatmap)
+    @property
+    def target(self) -> str | None:
+        return dict(enumerate(self.heatmap.targets if self.heatmap else (), 1)).get(self.cursor_column)
 
-    def show(self, heatmap: Heatmap) -> None:
-        """The cursor stays with its source and target where the new heatmap has them."""
-        (source, target), (row, column), scroll = self.place, self.cursor_coordinate, self.scroll_offset
-        self.heatmap, scale = heatmap, Scale.of(heatmap)
-        labels = [display.dataset_label(heatmap, source) for source in heatmap.sources]
-        room = self.screen.size.width - _MEAN_WIDTH - 2
+    @property
+    def place(self) -> tuple[str, str] | None:
+        row, target = self.source_row, self.target
+        return (row.sources[target], target) if row and target else None
+
+    def show(self, heatmap: Heatmap, columns: int, lines: int, paired: bool) -> None:
+        """In at most that much room. The cursor stays with its source and target where they still are."""
+        rows, scale = display.rows(heatmap), Scale.of(heatmap)
+        room = columns - _MEAN_WIDTH - 1  # for a scroll bar
         spare = room - len(heatmap.targets) * display.cell_width(heatmap, 0)
-        label_width = max(_LABEL_WIDTHS[0], min(_LABEL_WIDTHS[1], spare, 1 + max(map(cell_len, labels))))
+        longest = 1 + max(cell_len(row.label) for row in rows)
+        label_width = max(_LABEL_WIDTHS[0], min(_LABEL_WIDTHS[1], spare, longest))
         width = display.cell_width(heatmap, room - label_width)
+        table = [
+            [
+                display.cut(row.label, label_width),
+                *(display.cell_text(heatmap, *place, scale, width) for place in row.places),
+                display.mean_text(heatmap, heatmap.mean_out_of_domain(row.places), _MEAN_WIDTH),
+            ]
+            for row in rows
+        ]
+        margin = [
+            [Text(label, "italic"), *cells, Text()]
+            for label, cells in display.margin_rows(heatmap, width, paired)
+        ]
+        fixed = 1 + (label_width + width * len(heatmap.targets) > room)  # the header, and a scroll bar
+        table += [[Text()] * len(table[0])] * (fixed + len(table) + len(margin) < lines) + margin
+        self.styles.height = min(lines, fixed + len(table))
 
+        headers = [display.dataset_label(heatmap, name) for name in heatmap.targets]
+        shape = [row.label for row in rows], headers, label_width, width, len(table)
+        if shape == self._shape:  # the usual case, and it needs no new layout
+            for number, cells in enumerate(table):
+                for column, cell in enumerate(cells):
+                    self.update_cell_at(Coordinate(number, column), cell)
+        else:
+            self._rebuild(heatmap, rows, headers, table, label_width, width)
+        self.heatmap, self.source_rows, self._shape = heatmap, rows, shape
+
+    def _rebuild(
+        self,
+        heatmap: Heatmap,
+        rows: list[Row],
+        headers: list[str],
+        table: list[list[Text]],
+        label_width: int,
+        width: int,
+    ) -> None:
+        label, target = self.source_row and self.source_row.label, self.target
+        (row, column), scroll = self.cursor_coordinate, self.scroll_offset
         self.clear(columns=True)
         self.add_column(Text("source \\ target", "dim"), width=label_width)
-        for name in heatmap.targets:
-            header = _cut(display.dataset_label(heatmap, name), width - 1)
+        for name in headers:
+            header = display.cut(name, width - 1)
             header.align("right", width)
             self.add_column(header, width=width)
         self.add_column(Text("mean ".rjust(_MEAN_WIDTH)), width=_MEAN_WIDTH)
-        for name, label in zip(heatmap.sources, labels, strict=True):
-            cells = (display.cell_text(heatmap, name, other, scale, width) for other in heatmap.targets)
-            mean = display.mean_text(heatmap, heatmap.row_mean(name), _MEAN_WIDTH)
-            self.add_row(_cut(label, label_width), *cells, mean)
-        for label, figures in display.margin_rows(heatmap, width):
-            self.add_row(Text(label, "italic"), *figures, Text())
+        self.add_rows(table)
         self.move_cursor(
-            row=heatmap.sources.index(source) if source in heatmap.sources else row,
+            row=next((number for number, own in enumerate(rows) if own.label == label), row),
             column=1 + heatmap.targets.index(target) if target in heatmap.targets else max(1, column),
             scroll=False,
         )
         self.scroll_to(*scroll, animate=False)
-
-
-def _cut(words: str, width: int) -> Text:
-    text = Text(words)
-    text.truncate(width, overflow="ellipsis")
-    return text

@@ -9,6 +9,7 @@ from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical
+from textual.events import Resize
 from textual.widgets import DataTable, Static
 
 from core.words import count, duration
@@ -20,6 +21,7 @@ from fsl_tui.lab import Lab
 from fsl_tui.tui.filters import FILTERS, has_choice, next_grid
 from fsl_tui.tui.heatmap_grid import HeatmapGrid
 from fsl_tui.tui.pane import Pane
+from fsl_tui.tui.ranking import Ranking
 from storage.reading import Grid
 from storage.tables import PENDING, State
 
@@ -30,6 +32,10 @@ WELCOME = """\
 [b $accent]n[/]  set up a study of your own
 [b $accent]5[/]  add your own images, or download the paper's datasets
 [b $accent]?[/]  see every key"""
+_OTHER_LINES = 5  # the title, the filters, the legend and the cell's two
+_ROOMY_LINES = 28
+_MOST_KEPT = 32  # heatmaps; one at the paper's budget holds a few megabytes
+_READ_AHEAD_SECONDS = 0.1  # after a heatmap is shown, so that its painting goes first
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,13 @@ class _Store:
     heatmaps: dict[tuple[Grid, Figure], Heatmap]  # those that have been asked for
     progress: str
 
+    def heatmap(self, lab: Lab, grid: Grid, figure: Figure) -> Heatmap:
+        found = self.heatmaps.get((grid, figure)) or lab.heatmap(grid, figure)
+        self.heatmaps[grid, figure] = found
+        for key in list(self.heatmaps)[:-_MOST_KEPT]:
+            self.heatmaps.pop(key, None)
+        return found
+
 
 class HeatmapPane(Pane, can_focus=True):
     DEFAULT_CSS = """
@@ -50,12 +63,13 @@ class HeatmapPane(Pane, can_focus=True):
     HeatmapPane Horizontal { height: auto; }
     HeatmapPane #title { width: 1fr; height: 1; text-wrap: nowrap; text-overflow: ellipsis; }
     HeatmapPane #filters { link-style: none; link-color: $foreground; }
-    HeatmapPane #cell { height: 2; }
+    HeatmapPane #filters, HeatmapPane #legend { height: 1; text-wrap: nowrap; text-overflow: ellipsis; }
+    HeatmapPane #cell { height: 2; padding-right: 1; }
     HeatmapPane #progress { width: auto; padding: 0 1; color: $text-accent; }
     HeatmapPane #filled, HeatmapPane #welcome { display: none; }
-    HeatmapPane.empty #welcome, HeatmapPane.filled #filled { display: block; }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("enter", "open", "Open", tooltip="Open the cell", priority=True),
         Binding("f", "next_figure", "Figure", tooltip="Next figure"),
         Binding("e", "fill('cell')", "Queue cell"),
         Binding("r", "fill('row')", "row", tooltip="Queue row"),
@@ -66,6 +80,7 @@ class HeatmapPane(Pane, can_focus=True):
     grid: Grid | None = None
     figure = Figure.DELTA
     _store: _Store | None = None
+    _paired = False  # whether the margin has its paired figures, which the first paint doesn't wait for
 
     def content(self) -> ComposeResult:
         yield Static(WELCOME, id="welcome")
@@ -73,15 +88,17 @@ class HeatmapPane(Pane, can_focus=True):
             yield Horizontal(Static(id="title"), Static(id="progress"))
             yield Static(id="filters")
             yield HeatmapGrid()
-            yield Static(id="cell")
             yield Static(id="legend")
+            yield Static(id="cell")
+            yield Ranking()
 
     @property
     def heatmap(self) -> Heatmap | None:
         return self.query_one(HeatmapGrid).heatmap if self.ready else None
 
     def enter(self) -> None:
-        self._take_focus()
+        if self._store:  # or else once it is known what takes the focus: each move restyles the footer
+            self._take_focus()
         self._load()
 
     def on_focus(self) -> None:
@@ -89,21 +106,25 @@ class HeatmapPane(Pane, can_focus=True):
         if self.heatmap:
             self._take_focus()
 
+    @on(Resize)
+    def _redraw(self) -> None:
+        if self.heatmap:
+            self._draw(self.heatmap)
+
     def reload(self) -> None:
         self._load(skip_if_busy=True)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         filled = bool(self._store and self._store.grids)
-        return {"demo": not filled, "next_figure": filled, "fill": filled, "filter": filled}.get(action, True)
+        return (
+            filled if action in ("open", "next_figure", "fill", "filter") else action != "demo" or not filled
+        )
 
     def action_demo(self) -> None:
         self.queue_study(DEMO)
 
     def action_next_figure(self) -> None:
-        figures = _figures(self.grid)
-        self.figure = figures[
-            (figures.index(self.figure) + 1) % len(figures) if self.figure in figures else 0
-        ]
+        self.figure = _next_figure(self.grid, self.figure)
         self._load()
 
     def action_filter(self, number: int) -> None:
@@ -115,23 +136,25 @@ class HeatmapPane(Pane, can_focus=True):
             self.notify(f"Every heatmap here has the same {FILTERS[number].name}. Press n for a new study.")
 
     def action_fill(self, part: str) -> None:
-        heatmap, (source, target) = self.heatmap, self.query_one(HeatmapGrid).place
+        heatmap, table = self.heatmap, self.query_one(HeatmapGrid)
         assert heatmap
-        sources = heatmap.sources if part == "column" else [source] if source else []
-        targets = heatmap.targets if part == "row" else [target] if target else []
-        if sources and targets:
+        rows = table.source_rows if part == "column" else [table.source_row] if table.source_row else []
+        targets = heatmap.targets if part == "row" else [table.target] if table.target else []
+        if rows and targets:
             seeds = max(heatmap.columns[name].seeds for name in targets)
-            self.queue_study(heatmap.grid.study(targets, sources, seeds))
+            self.queue_study(
+                *(heatmap.grid.study([t], [row.sources[t] for row in rows], seeds) for t in targets)
+            )
         else:
             self.notify(f"Move the cursor to a {part} of the heatmap first.")
 
     @on(DataTable.CellSelected)
-    def _open(self) -> None:
-        heatmap, (source, target) = self.heatmap, self.query_one(HeatmapGrid).place
-        if heatmap and source and target and (source, target) in heatmap.cells:
+    def action_open(self) -> None:
+        heatmap, place = self.heatmap, self.query_one(HeatmapGrid).place
+        if heatmap and place and place in heatmap.cells:
             from fsl_tui.tui.run_screen import RunScreen  # plotext
 
-            self.app.push_screen(RunScreen(self.lab, heatmap, source, target))
+            self.app.push_screen(RunScreen(self.lab, heatmap, *place))
 
     def _take_focus(self) -> None:
         (self.query_one(HeatmapGrid) if self.heatmap else self).focus()
@@ -145,43 +168,86 @@ class HeatmapPane(Pane, can_focus=True):
                 return store, None
             grid = chosen or min(store.grids, key=lambda grid: grid.ida)
             key = grid, figure if figure in _figures(grid) else Figure.DELTA
-            if key not in store.heatmaps:
-                store.heatmaps[key] = self.lab.heatmap(*key)
-            return store, store.heatmaps[key]
+            return store, store.heatmap(self.lab, *key)
 
         self.background.call("load", load, lambda loaded: self._show(*loaded), skip_if_busy=skip_if_busy)
 
     def _show(self, store: _Store, heatmap: Heatmap | None) -> None:
         seen, before, self._store = self._store, self.heatmap, store
         if seen is None or bool(seen.grids) != bool(store.grids):
-            self.set_classes("filled" if heatmap else "empty")
+            self.query_one("#filled").display = heatmap is not None
+            self.query_one("#welcome").display = heatmap is None
             self.refresh_bindings()
         if seen is None or seen.progress != store.progress:
             self.write("#progress", store.progress)
-        if heatmap is None or heatmap is before:
-            return
+        if heatmap and heatmap is not before:
+            self._present(store, heatmap)
+        if before is None and self.display and (self.has_focus or self.screen.focused is None):
+            self._take_focus()
+
+    def _present(self, store: _Store, heatmap: Heatmap) -> None:
         self.grid, self.figure = heatmap.grid, heatmap.figure
         budget = display.budget_words(heatmap.grid.setting)
-        self.write("#title", Text.assemble((heatmap.figure.caption, "bold"), (f" · {budget}", "dim")))
-        self.write("#filters", _filter_bar(store.grids, heatmap.grid))
-        self.write("#legend", display.legend(heatmap, Scale.of(heatmap)))
-        self.query_one(HeatmapGrid).show(heatmap)
+        title = Text.assemble((heatmap.figure.caption, "bold"), (f" · {budget}", "dim"))
+        self._rewrite("#title", title)
+        self._rewrite("#filters", _filter_bar(store.grids, heatmap.grid))
+        self._rewrite("#legend", display.legend(heatmap, Scale.of(heatmap)))
+        self._draw(heatmap)
+        self.set_timer(_READ_AHEAD_SECONDS, self._read_ahead)
+
+    def _read_ahead(self) -> None:
+        """Complete the margin, and load the heatmaps one key away, unless jobs keep changing them."""
+        store, shown = self._store, self.heatmap
+        assert store and shown
+
+        def complete(_: object) -> None:
+            self._paired = True
+            self._redraw()
+            self._read_ahead()
+
+        def load() -> None:
+            grids = [next_grid(store.grids, shown.grid, along) for along in FILTERS]
+            near = [(grid, shown.figure) for grid in grids if shown.figure in _figures(grid)]
+            for grid, figure in (*near, (shown.grid, _next_figure(shown.grid, shown.figure))):
+                if (self.grid, self.figure) == (shown.grid, shown.figure):
+                    store.heatmap(self.lab, grid, figure)
+
+        if not self._paired:
+            self.background.call("ahead", lambda: list(display.margin_rows(shown, 0)), complete)
+        elif not store.progress:
+            self.background.call("ahead", load, lambda _: None)
+
+    def _rewrite(self, selector: str, text: Text) -> None:
+        """These lines keep their size, and laying the screen out again would slow a change of filter."""
+        self.query_one(selector, Static).update(text, layout=False)
+
+    def _draw(self, heatmap: Heatmap) -> None:
+        (columns, lines), roomy = self.size, self.size.height >= _ROOMY_LINES
+        table = self.query_one(HeatmapGrid)
+        table.styles.margin = (int(roomy), 0)
+        table.show(heatmap, columns, max(3, lines - _OTHER_LINES - 2 * roomy), self._paired)
         self._describe_cell()
-        if before is None and self.has_focus:
-            self._take_focus()
 
     @on(DataTable.CellHighlighted)
     def _describe_cell(self) -> None:
-        heatmap, (source, target) = self.heatmap, self.query_one(HeatmapGrid).place
-        words = ""
-        if heatmap and source and target:
-            words = display.cell_line(heatmap, source, target)
-            words += " Enter opens it." if (source, target) in heatmap.cells else " Press e to queue it."
-        self.write("#cell", words)
+        heatmap, table = self.heatmap, self.query_one(HeatmapGrid)
+        if heatmap:
+            place, words = table.place, ""
+            if place:
+                words = display.cell_line(heatmap, *place) + " Press e to queue it." * (
+                    place not in heatmap.cells
+                )
+            self._rewrite("#cell", Text(words))
+            self.query_one(Ranking).show(heatmap, table.target, place[0] if place else None)
 
 
 def _figures(grid: Grid | None) -> list[Figure]:
     return [figure for figure in Figure if figure is not Figure.IDA or (grid and grid.ida)]
+
+
+def _next_figure(grid: Grid | None, figure: Figure) -> Figure:
+    figures = _figures(grid)
+    return figures[(figures.index(figure) + 1) % len(figures) if figure in figures else 0]
 
 
 def _look(lab: Lab, seen: _Store | None) -> _Store:

@@ -47,10 +47,11 @@ SECTIONS = {
 
 
 class Help(ModalScreen[None]):
+    AUTO_FOCUS = "VerticalScroll"
     DEFAULT_CSS = """
     Help { align: center middle; }
     Help VerticalScroll {
-        width: 80; max-width: 100%; height: auto; max-height: 100%;
+        width: 84; max-width: 100%; height: auto; max-height: 100%;
         border: round $border; background: $surface; padding: 0 1;
     }
     """
@@ -59,7 +60,9 @@ class Help(ModalScreen[None]):
     def compose(self) -> ComposeResult:
         table = Table.grid(Column(no_wrap=True), Column(), padding=(0, 1))
         for title, keys in SECTIONS.items():
-            table.add_row(Text(title, "bold underline"))
+            if table.rows:
+                table.add_row()
+            table.add_row(Text.assemble((title, "bold underline")))
             for key, meaning in keys.items():
                 table.add_row(Text(key, "bold"), Text(meaning))
         with VerticalScroll() as box:

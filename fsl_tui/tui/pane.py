@@ -51,9 +51,11 @@ class Pane(TabPane):
         """Never as markup."""
         self.query_one(selector, Static).update(text if isinstance(text, Text) else Text(text, style))
 
-    def queue_study(self, study: Study, otherwise: Callable[[str], object] | None = None) -> None:
+    def queue_study(self, *studies: Study, otherwise: Callable[[str], object] | None = None) -> None:
         def queued(receipt: Receipt) -> None:
             self.notify(" ".join([*receipt.plan.notes, plan_line(receipt.plan)]), markup=False)
             self.post_message(StudyQueued(receipt))
 
-        self.background.call("enqueue", lambda: self.lab.enqueue(study), queued, otherwise, skip_if_busy=True)
+        self.background.call(
+            "enqueue", lambda: self.lab.enqueue(*studies), queued, otherwise, skip_if_busy=True
+        )

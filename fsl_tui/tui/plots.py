@@ -1,5 +1,7 @@
 """Plots in the terminal. plotext has one global figure, so they are drawn on the UI thread."""
 
+import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +12,7 @@ from rich.text import Text
 from textual.widget import Widget
 
 Drawing = Callable[[Any, int], None]  # on plotext's figure, at a width
+_MOST_TICKS, _LEAST = 5, 1e-4
 
 
 class Plot(Widget):
@@ -32,12 +35,17 @@ class Plot(Widget):
         self._show(title, draw if len(values) else None)
 
     def line(self, title: str, xs: Sequence[float], ys: Sequence[float]) -> None:
+        """On a log scale, since the first losses are many times the later ones."""
+
         def draw(figure: Any, width: int) -> None:
             parts = min(len(xs), 2 * width)  # drawing is slow, so neighbours are averaged
             x, y = ([float(part.mean()) for part in np.array_split(np.array(v), parts)] for v in (xs, ys))
-            figure.draw(figure.signal(x, y, marker="braille").lines())
+            heights = np.log10(np.maximum(y, _LEAST))
+            figure.draw(figure.signal(x, heights.tolist(), marker="braille").lines())
             _ticks(figure, "x", min(x), max(x))
-            _ticks(figure, "y", min(y), max(y))
+            marks = sorted({float(f"{v:.2g}") for v in np.logspace(heights.min(), heights.max(), 5)})
+            places = np.log10(marks).clip(heights.min(), heights.max()).tolist()
+            figure.ruler("y").ticks(places, [f"{mark:g}" for mark in marks])
 
         self._show(title, draw if xs else None)
 
@@ -59,5 +67,8 @@ class Plot(Widget):
 
 
 def _ticks(figure: Any, axis: str, low: float, high: float) -> None:
-    places = sorted(set(np.linspace(low, high, 4).round(0 if high - low > 6 else 2).tolist()))
-    figure.ruler(axis).ticks(places, [f"{place:g}" for place in places])
+    """At whole, round numbers."""
+    steps = (digit * 10**power for power in itertools.count() for digit in (1, 2, 5))
+    step = next(step for step in steps if high - low <= _MOST_TICKS * step)
+    places = list(range(math.ceil(low / step) * step, math.floor(high) + 1, step)) or [round(low, 1)]
+    figure.ruler(axis).ticks(places, [f"{place:,}" for place in places])

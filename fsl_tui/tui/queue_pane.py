@@ -1,5 +1,6 @@
 """The queue, with each job's progress and the log of the one under the cursor."""
 
+import re
 import textwrap
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -11,8 +12,9 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.widgets import DataTable, Static
 
+from core.pool import JOIN
 from core.words import count, duration
-from fsl_tui.display import STATE_STYLES, printable
+from fsl_tui.display import STATE_STYLES, cut, printable
 from fsl_tui.jobs.costs import Pace
 from fsl_tui.tui.pane import Pane
 from storage.tables import PENDING, Job, State
@@ -20,7 +22,8 @@ from storage.tables import PENDING, Job, State
 _ORDER = (State.RUNNING, State.FAILED, State.QUEUED, State.CANCELLED, State.DONE, State.INFEASIBLE)
 _MOST_OF_A_STATE = 100
 _BAR = 6
-_COLUMNS = {"job": None, "state": 11, "time": 11, "device": 6, "what": None}
+_WIDTHS = {"job": 5, "state": 11, "time": 11, "device": 6}  # "what" takes the rest
+_POOL = re.compile(rf"[^\s{JOIN}]+(?:\{JOIN}[^\s{JOIN},]+){{2,}}")
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,7 @@ class QueuePane(Pane):
     ]
     _queue: _Queue | None = None
     _logged: tuple[object, ...] = ()
+    _what_width = 0
 
     def content(self) -> ComposeResult:
         yield Static(id="totals")
@@ -110,17 +114,23 @@ class QueuePane(Pane):
         seen, selected, self._queue = self._queue, self._selected, queue
         if seen is None or seen.totals != queue.totals:
             self.write("#totals", queue.totals, "bold")
-        if seen and [(j.id, j.state) for j in seen.jobs] == [(j.id, j.state) for j in queue.jobs]:
+        width = max(20, self.size.width - sum(_WIDTHS.values()) - 2 * len(_WIDTHS) - 3)
+        widths, resized, self._what_width = _WIDTHS | {"what": width}, width != self._what_width, width
+        if (
+            seen
+            and not resized
+            and [(j.id, j.state) for j in seen.jobs] == [(j.id, j.state) for j in queue.jobs]
+        ):
             for job in (job for job in queue.jobs if job.state == State.RUNNING):
-                for column, cell in zip(_COLUMNS, _row(job, queue.pace), strict=True):
+                for column, cell in zip(widths, _row(job, queue.pace, width), strict=True):
                     table.update_cell(str(job.id), column, cell)
         else:
             scroll = table.scroll_offset
             table.clear(columns=True)
-            for column, width in _COLUMNS.items():
-                table.add_column(column, key=column, width=width)
+            for column, own in widths.items():
+                table.add_column(column, key=column, width=own)
             for job in queue.jobs:
-                table.add_row(*_row(job, queue.pace), key=str(job.id))
+                table.add_row(*_row(job, queue.pace, width), key=str(job.id))
             # The cursor stays with its job, so that a key can't hit the one that took its row.
             row_of = {job.id: number for number, job in enumerate(queue.jobs)}
             table.move_cursor(row=row_of.get(selected.id, 0) if selected else 0, scroll=False)
@@ -135,15 +145,16 @@ class QueuePane(Pane):
 
         def show(log: str) -> None:
             self._logged = job.id, job.state, box.size
-            box.border_title = Text(f"Job {job.id}: {job.label}")
+            box.border_title = Text(f"Job {job.id}: {_brief(job.label)}")
             cause = map(Text, textwrap.wrap(job.error or "", max(20, box.size.width)))
             lines = [*(Text(printable(line), "dim") for line in log.splitlines()[-100:]), *cause]
+            lines = lines or [Text("It has no log.", "dim")]
             box.update(Text("\n").join(lines[-max(1, box.size.height) :]))
 
         self.background.call("log", lambda: self.lab.log(job.id), show)
 
 
-def _row(job: Job, pace: Pace) -> tuple[Text, ...]:
+def _row(job: Job, pace: Pace, width: int) -> tuple[Text, ...]:
     state, time = Text(job.state, STATE_STYLES[State(job.state)]), Text()
     if job.state == State.RUNNING:
         full = round(job.progress * _BAR)
@@ -151,4 +162,9 @@ def _row(job: Job, pace: Pace) -> tuple[Text, ...]:
         time = Text(duration(pace.left(job)))
     elif job.state == State.DONE and job.seconds is not None:
         time = Text(duration(job.seconds), "dim")
-    return Text(str(job.id)), state, time, Text(job.device or ""), Text(job.label)
+    return Text(str(job.id)), state, time, Text(job.device or ""), cut(_brief(job.label), width)
+
+
+def _brief(label: str) -> str:
+    """A pool's members would push the rest of the label off the screen."""
+    return _POOL.sub(lambda pool: f"a pool of {pool[0].count(JOIN) + 1}", label)

@@ -35,10 +35,10 @@ class RunScreen(Screen[None]):
     """
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape", "dismiss", "Back"),
-        Binding("right", "turn(1)", "Tabs", priority=True, key_display="← →"),
+        Binding("right", "turn(1)", "Tabs", priority=True, key_display="←→"),
         Binding("left", "turn(-1)", show=False, priority=True),
-        Binding("s", "next_seed", "Next seed"),
-        Binding("y", "copy", "Copy the command"),
+        Binding("s", "next_seed", "Seed"),
+        Binding("y", "copy", "Copy command"),
     ]
 
     def __init__(self, lab: Lab, heatmap: Heatmap, source: str, target: str) -> None:
@@ -64,7 +64,7 @@ class RunScreen(Screen[None]):
                 yield Horizontal(OptionList(id="rivals"), Vertical(Static(id="verdict"), Plot(id="paired")))
             with TabPane("Specification", id="specification"):
                 yield VerticalScroll(Static(id="spec"))
-        yield Footer(compact=True)
+        yield Footer()
 
     def on_mount(self) -> None:
         title = display.grid_title(self._heatmap.grid)
@@ -106,7 +106,9 @@ class RunScreen(Screen[None]):
         self._write("#figures", self._figures(record))
         self.query_one("#accuracies", Plot).histogram("Test episodes by accuracy, %", 100 * record.accuracies)
         self.query_one("#curve", Plot).line(
-            "Loss by training episode", [point.episode for point in curve], [point.loss for point in curve]
+            "Loss by training episode, log scale",
+            [point.episode for point in curve],
+            [point.loss for point in curve],
         )
         ran = (
             f"{job.hardware}, {job.precision}, {duration(job.seconds)}"
@@ -131,11 +133,19 @@ class RunScreen(Screen[None]):
         self._background.call("rivals", lambda: runview.rivals(self._lab, record), self._list_rivals)
 
     def _figures(self, record: RunRecord) -> Text:
-        seeds = Text("Accuracy by seed:")
+        several = len(self._runs) > 1
+        seeds = Text("Accuracy by seed, %:" if several else "Accuracy, %:")
         for number, item in enumerate(self._runs):
             figure = f"{100 * item.score.accuracy:.1f}" if item.score else str(item.state)
             figure += f" ± {100 * item.score.ci95:.1f}" if item.score and item.score.ci95 is not None else ""
-            seeds.append(f" [{item.run.seed}: {figure}]" if number == self._shown else f"  {figure} ")
+            marked = several and number == self._shown
+            seeds.append(
+                f" [{item.run.seed}: {figure}]" if marked else f" {figure} ", "bold" * (number == self._shown)
+            )
+        column = self._heatmap.columns[record.run.target]
+        for name, baseline in (("Untrained", column.untrained), ("No-PT", column.no_pt)):
+            if baseline:
+                seeds.append(f"  {name} {baseline.mean:.1f}", "dim")
         if record.stages:
             stages = " → ".join(f"{100 * accuracy:.1f}" for accuracy in record.stages)
             seeds.append(f"\nAfter each stage of IDA: {stages}. The last is the result.")

@@ -1,6 +1,7 @@
 """The form that queues a study."""
 
 import re
+from dataclasses import asdict
 from typing import ClassVar
 
 from rich.segment import Segment
@@ -14,20 +15,20 @@ from textual.widgets import Button, Input, Label, Select, SelectionList, Static
 
 from core.errors import InputError
 from core.spec import Arch, Recipe, Strategy
-from core.study import PLURALS, Preset, Study
+from core.study import PLURALS, PRESETS, Preset, Study
 from fsl_tui.display import plan_line
 from fsl_tui.shelf import Listing
 from fsl_tui.tui.pane import Pane
 
 _NO_IDA = "no"
-_NUMBERS = {
+_NUMBERS = {  # the label, and the default unless the preset has it
     "ways": ("Ways", "5"),
     "shots": ("Shots", "5"),
-    "seeds": ("Seeds", "preset"),
-    "pretrain_episodes": ("Training", "preset"),
-    "test_episodes": ("Test episodes", "preset"),
-    "adapt_episodes": ("Adapted", "preset"),
-    "adapt_steps": ("Adapt steps", "preset"),
+    "seeds": ("Seeds", ""),
+    "pretrain_episodes": ("Train episodes", ""),
+    "test_episodes": ("Test episodes", ""),
+    "adapt_episodes": ("Adapt episodes", ""),
+    "adapt_steps": ("Adapt steps", ""),
     "clusters": ("UCKM clusters", "by size"),
 }
 
@@ -59,9 +60,10 @@ class StudyPane(Pane):
     StudyPane Ticks, StudyPane #settings { border: round $secondary; border-title-color: $text; }
     StudyPane Ticks:focus, StudyPane #settings:focus-within { border: round $border; }
     StudyPane #settings Horizontal { height: 1; }
-    StudyPane #settings Label { width: 14; }
+    StudyPane #settings Label { width: 15; }
     StudyPane #settings Input, StudyPane #settings Select { width: 1fr; }
     StudyPane #submit { height: 3; }
+    StudyPane Ticks:blur > .option-list--option-highlighted { background: transparent; }
     StudyPane #plan { width: 1fr; padding: 0 1; }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -106,7 +108,12 @@ class StudyPane(Pane):
     @on(Input.Submitted)
     def action_submit(self) -> None:
         if study := self._study():
-            self.queue_study(study, self._refuse)
+            self.queue_study(study, otherwise=self._refuse)
+
+    @on(Select.Changed, "#preset")
+    def _show_defaults(self, event: Select.Changed) -> None:
+        for field, default in asdict(PRESETS[Preset(str(event.value))]).items():
+            self.query_one(f"#{field}", Input).placeholder = str(default)
 
     def _list(self, listing: list[Listing]) -> None:
         if self._names != (names := tuple(item.name for item in listing)):

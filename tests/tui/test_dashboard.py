@@ -1,4 +1,7 @@
 import asyncio
+import re
+
+import pytest
 
 from fsl_tui import Study
 from fsl_tui.heatmap import Figure
@@ -44,7 +47,7 @@ async def test_keys_lead_from_an_empty_workspace_to_a_heatmap_a_run_and_a_recomm
         run, _ = lab.gains().itertuples()
         assert (run.n_way, run.k_shot, run.pretrain_episodes, run.n_paired) == (3, 2, 4, 9)
         await shows(
-            pilot, f"b → digits: {run.delta_acc:+.1f} ± {run.delta_acc_ci95:.1f} on 9 episodes, No-PT on 2"
+            pilot, f"b → digits: {run.delta_acc:+z.1f} ± {run.delta_acc_ci95:.1f} on 9 episodes, No-PT on 2"
         )
         await pilot.press("f", "f")
         await shows(pilot, f"b → digits: {100 * run.accuracy:.1f}")
@@ -55,7 +58,7 @@ async def test_keys_lead_from_an_empty_workspace_to_a_heatmap_a_run_and_a_recomm
         await shows(pilot, "of 15 queries wrong")
         await pilot.press("right")
         await shows(
-            pilot, f"{run.delta_acc_untrained:+.1f} ± {run.delta_acc_untrained_ci95:.1f} points on 9 paired"
+            pilot, f"{run.delta_acc_untrained:+z.1f} ± {run.delta_acc_untrained_ci95:.1f} points on 9 paired"
         )
         await pilot.press("y", "escape", "4")
         assert pilot.app.clipboard.startswith("fsl-tui enqueue --target digits --source b --way 3 --shot 2")
@@ -64,7 +67,7 @@ async def test_keys_lead_from_an_empty_workspace_to_a_heatmap_a_run_and_a_recomm
         await shows(pilot, "digits")
         await pilot.press("down", "down", "down", "enter")
         await shows(pilot, "Sources for digits, by probe")
-        assert f"{run.delta_acc:+.1f}" in screen(pilot.app) and "held-out" in screen(pilot.app)
+        assert f"{run.delta_acc:+z.1f}" in screen(pilot.app) and "held-out" in screen(pilot.app)
         await pilot.press("e")
         await shows(pilot, "b → digits")
 
@@ -108,6 +111,42 @@ async def test_filters_change_one_thing_and_keys_queue_what_is_missing(filled):
         await pilot.press("c", "down")
         await shows(pilot, "c → c: queued")
         assert len(queued()) == 4
+
+
+async def test_pools_of_all_the_others_share_a_row_and_a_key_queues_the_missing_one(stocked):
+    invent(
+        stocked,
+        Study(all_targets=True, all_sources=True, **TINY),
+        Study(targets="a", sources="b+c", **TINY),
+        Study(targets="b", sources="a+c", **TINY),
+    )
+    pooled = stocked.gains().query("source in ['b+c', 'a+c']").sort_values("target").delta_acc
+    async with Dashboard(stocked).run_test() as pilot:
+        await shows(pilot, "all the others")
+        (row,) = (line for line in screen(pilot.app).splitlines() if "all the others" in line)
+        assert row.split()[3:] == [*(f"{gain:+z.1f}" for gain in pooled), "·", f"{pooled.mean():+z.1f}~"]
+        await pilot.press("down", "down", "down", "r", "right", "right")
+        await shows(pilot, "a+b → c: queued")
+        queued = rows(stocked, "SELECT source, target FROM runs WHERE source LIKE '%+%' ORDER BY target")
+        assert queued == [("b+c", "a"), ("a+c", "b"), ("a+b", "c")]
+
+
+@pytest.mark.parametrize("no_colour", [False, True])
+async def test_the_cursor_stands_out_on_a_coloured_cell(filled, monkeypatch, no_colour):
+    def looks():
+        segments = (s for strip in pilot.app.screen._compositor.render_strips() for s in strip)
+        style = next(s.style for s in segments if re.fullmatch(r" *\[[-+][\d.]+\]", s.text))
+        return style.bgcolor, style.underline
+
+    monkeypatch.setenv("NO_COLOR", "1") if no_colour else monkeypatch.delenv("NO_COLOR", raising=False)
+    async with Dashboard(filled).run_test() as pilot:
+        await shows(pilot, "[red]x[/] → [red]x[/]")
+        await pilot.press("down", "right")
+        await shows(pilot, "a → a")
+        under = looks()
+        await pilot.press("down")
+        await shows(pilot, "b → a")
+        assert looks()[0] != under[0] and bool(under[1]) == no_colour
 
 
 async def test_the_console_is_read_only_and_a_slow_query_can_be_cancelled(filled):

@@ -9,12 +9,13 @@ from fsl_tui.tui.background import Background, Ended
 from tests.tui.screens import screen, shows
 
 TOUR = {
-    "heatmap": ([], "No-PT offset"),
+    "heatmap": ([], "   ±"),
     "run": (["down", "enter"], "Loss by training episode"),
     "worst episodes": (["right"], "queries wrong"),
     "comparison": (["right"], "Episodes by difference"),
     "specification": (["right"], "To repeat it"),
     "help": (["escape", "question_mark"], "Everywhere"),
+    "palette": (["escape", "ctrl+p"], "Go to Datasets"),
     "queue": (["escape", "2"], "failed: The loss became nan"),
     "new study": (["3"], "[ ] digits"),
     "recommendations": (["4"], "digits"),
@@ -37,7 +38,6 @@ async def test_every_screen(filled, size, snapshot, monkeypatch):
 
     monkeypatch.setattr(Background, "command", recommend)
     async with Dashboard(filled).run_test(size=size) as pilot:
-        pilot.app.animation_level = "none"
         for name, (keys, sign) in TOUR.items():
             await pilot.press(*keys)
             await shows(pilot, sign)
