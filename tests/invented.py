@@ -1,8 +1,14 @@
 """Invented results, for tests of what shows them: the same on every machine, and with no training."""
 
+import numpy as np
+
 from core.outcomes import CurvePoint, Environment, Outcome, Scores
+from core.selection.calibration import Calibration
+from core.selection.descriptors import DESCRIPTORS
+from core.selection.validation import Observation, validate
 from core.spec import AdaptSpec, EvaluateSpec, PretrainSpec, parse_job
 from core.streams import Stream
+from fsl_tui.advice import calibrations
 from fsl_tui.jobs.messages import Failed, Finished
 from tests.helpers import drain
 
@@ -31,3 +37,32 @@ def invent(lab, *studies, failing=lambda spec: False):
 
     lab.enqueue(*studies)
     drain(lab, run)
+
+
+def invent_calibration(lab, grid, draws=3):
+    """A true fit to the grid's gains, of descriptors that are those gains under noise."""
+    random, heatmap, seen = np.random.default_rng(0), lab.heatmap(grid), []
+    pairs = {(s, t): cell.value.mean for (s, t), cell in heatmap.cells.items() if s != t and "+" not in s}
+    for (source, target), gain in pairs.items():
+        for draw in range(draws):
+            values = gain * np.cos(np.arange(len(DESCRIPTORS))) + random.normal(0, 20, len(DESCRIPTORS))
+            descriptors = dict(zip(DESCRIPTORS, values.tolist(), strict=True))
+            seen.append(Observation(target, source, draw, gain, descriptors, gain + random.normal(0, 9)))
+    found = validate(seen, list(DESCRIPTORS))
+    calibration = Calibration(
+        target_images=grid.setting.n_way * grid.setting.k_shot,
+        dino=True,
+        category=True,
+        arch=grid.arch,
+        setting=grid.setting,
+        strategies=(grid.variant.strategy,),
+        datasets=heatmap.targets,
+        pairs=len(pairs),
+        draws=draws,
+        correlations=found.whole.correlations,
+        factor=found.whole.factor,
+        gaps=found.gaps,
+        picks=found.picks,
+    )
+    calibrations.save(calibration, lab.files.calibrations)
+    return calibration

@@ -3,22 +3,25 @@ import re
 import shutil
 import subprocess
 from html.parser import HTMLParser
+from statistics import median
 
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from matplotlib.figure import Figure
 
 from core.spec import Strategy
 from core.stats import mean_interval
 from core.studytext import read_studies
 from fsl_tui import Study
-from fsl_tui.report import gains, summaries, tables
+from fsl_tui.report import gains, selection, summaries, tables
 from fsl_tui.report.runs import SUPERVISED, Kind, Runs
 from tests.helpers import TINY, refusal, write_pack
-from tests.invented import invent
+from tests.invented import invent, invent_calibration
 
 ODD = r"=<i>$x^$ &_%#\{~"
+PAPERS = ["supervised", "uiaug", "uckm"]
 
 
 def exhibits(lab, **options):
@@ -93,6 +96,43 @@ def test_an_incomplete_grid_is_left_out_and_its_command_completes_it(stocked, cl
         not exhibits(stocked)["figure-4"].commands
         and len(Runs(stocked).select([Kind(SUPERVISED)]).frame) == 12
     )
+
+
+def test_networks_are_compared_only_on_the_tasks_that_all_of_them_have(stocked):
+    grid = {"all_targets": True, "all_sources": True, **TINY}
+    invent(stocked, Study(**grid | {"shots": [1, 2]}), Study(archs="matching", **grid))
+    by_network = exhibits(stocked)["figure-5a"]
+    shared = stocked.gains().query("k_shot == 2 and regime == 'ood_pt'").groupby(["arch", "target"])
+    assert by_network.table["mean"].tolist() == pytest.approx(shared.delta_acc.mean().tolist())
+    assert "counterpart at each network: 6 combinations" in by_network.caption
+
+
+def test_the_figures_of_selection_draw_the_calibration(stocked, tmp_path):
+    for seed, name in enumerate("de", 3):
+        stocked.data.add(write_pack(tmp_path / f"{name}.npz", seed=seed), name)
+    invent(stocked, Study(all_targets=True, all_sources=True, strategies=PAPERS, ida=True, **TINY))
+    grid = next(grid for grid in stocked.grids() if grid.variant == SUPERVISED and not grid.ida)
+    calibration = invent_calibration(stocked, grid)
+    found = {exhibit.name: exhibit for exhibit in selection.exhibits(Runs(stocked))}
+    assert len(found) == 7
+    for name, exhibit in found.items():
+        exhibit.draw(figure := Figure(layout="constrained"))
+        figure.draw_without_rendering()
+        drawn, (width, height) = figure.get_tightbbox(), figure.get_size_inches()
+        assert drawn.x0 >= 0 and drawn.x1 <= width and drawn.y0 >= 0 and drawn.y1 <= height, name
+
+    correlations = found["figure-9"].table.set_index("name").iloc[:, 0]
+    assert correlations["DINOv2 GIQA DS"] == pytest.approx(100 * calibration.correlations["dino_giqa_ds"])
+    assert found["figure-11"].table.iloc[:, 1].sum() == pytest.approx(100)
+    gaps = found["figure-12"].table.set_index("method")["median, held out"]
+    assert gaps["best factor"] == median(calibration.gaps["factor"].held_out) < gaps["random"]
+    for name, ida in (("figure-13a", 0), ("figure-13b", 1)):
+        stored = (
+            stocked.gains().query(f"strategy == 'uiaug' and ida == {ida}").set_index(["target", "source"])
+        )
+        picked = [(target, source) for target, own in calibration.picks.items() for source in own]
+        bar = found[name].table.set_index("regime").accuracy["OOD-PT, uiaug"]
+        assert bar == pytest.approx(100 * stored.accuracy[picked].mean())
 
 
 def test_a_sweep_averages_only_the_sources_that_are_feasible_at_every_k(stocked, tmp_path):

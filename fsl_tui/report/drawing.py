@@ -19,6 +19,7 @@ STYLE: dict[Any, Any] = {
     "pdf.fonttype": 42,  # publishers refuse Type 3
 }
 WIDTH = 7.0  # inches
+_LINE_LETTERS, _KEY_LETTERS = 100, 6  # about as many as fit that width, and as a legend's key takes
 
 
 def colour(number: int) -> str:
@@ -31,7 +32,12 @@ def one_axes(figure: Figure, height: float = 3.2) -> Axes:
 
 
 def legend_above(axes: Axes) -> None:
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=6, borderaxespad=0.2)
+    """It belongs to the figure, since one wider than its axes would squeeze them."""
+    handles, labels = axes.get_legend_handles_labels()
+    columns = len(labels) if sum(len(label) + _KEY_LETTERS for label in labels) <= _LINE_LETTERS else 3
+    axes.figure.legend(
+        handles, labels, loc="outside upper center", ncols=columns, columnspacing=1.2, handlelength=1.4
+    )
 
 
 def grouped_bars(axes: Axes, table: pd.DataFrame, groups: str, series: str, label: str) -> None:
@@ -47,7 +53,7 @@ def grouped_bars(axes: Axes, table: pd.DataFrame, groups: str, series: str, labe
             own["mean"],
             width,
             color=colour(number),
-            label=f"{name} (mean {own['mean'].mean():+.1f})",
+            label=f"{name} (mean {own['mean'].mean():+z.1f})",
             **errors,
         )
         axes.axhline(own["mean"].mean(), color=colour(number), linestyle=":", linewidth=1.2)
@@ -61,7 +67,8 @@ def regime_bars(axes: Axes, table: pd.DataFrame) -> None:
     """A bar for each row's `accuracy`, with marks for any `mean`, `best` and `worst` source."""
     x = np.arange(len(table))
     bars = axes.bar(x, table["accuracy"], 0.7, color=[colour(n) for n in range(len(x))], alpha=0.75)
-    axes.bar_label(bars, fmt="%.1f", label_type="center")
+    for bar in bars:  # at the foot, clear of the marks
+        axes.text(bar.get_center()[0], 3, f"{bar.get_height():.1f}", ha="center")
     for column, marker, size in (("best", "^", 30), ("mean", "_", 300), ("worst", "v", 30)):
         if column in table:
             axes.scatter(x, table[column], size, "black", marker=marker, label=f"{column} source", zorder=3)
@@ -81,7 +88,7 @@ def horizontal_bars(
     axes.set_yticks(range(len(values)), values.index)
     axes.set_ylim(len(values) - 0.4, -0.6)
     axes.axvline(0, color="black", linewidth=0.6)
-    axes.margins(x=0.1)
+    axes.margins(x=0.12)
     axes.set_xlabel(label)
     if groups:
         legend_above(axes)
@@ -89,7 +96,7 @@ def horizontal_bars(
 
 def boxes(figure: Figure, samples: Mapping[str, Mapping[str, Sequence[float]]], label: str) -> None:
     """A row for each name, with a box for each of its series."""
-    axes = one_axes(figure, 1.0 + 0.3 * len(samples))
+    axes = one_axes(figure, 1.0 + min(0.3 * len(samples), 7.5))
     for number, series in enumerate(next(iter(samples.values()))):
         axes.boxplot(
             [own[series] for own in samples.values()],

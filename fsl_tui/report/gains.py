@@ -21,14 +21,16 @@ DELTA = "ΔAcc, points"
 
 
 def exhibits(runs: Runs) -> Iterator[Exhibit]:
-    both, ood = (runs.select([Kind(SUPERVISED)], in_domain) for in_domain in (True, False))
-    adapted = runs.select([Kind(SUPERVISED, runs.recipe)], in_domain=True)
-    yield _regimes(both)
+    frozen = [Kind(SUPERVISED)]
+    both = runs.select(frozen, in_domain=True)
+    adapted = runs.select([Kind(SUPERVISED, runs.recipe)], in_domain=True, across=["shot"])
+    yield _regimes(runs.select(frozen, in_domain=True, across=["way", "shot"]))
     spread = "Error bars are the standard deviation over {}, and dotted lines the means over targets."
     over_runs, over_sources = spread.format("the averaged runs"), spread.format("sources")
     yield _bars("4", "ID-PT and supervised OOD-PT", both, "regime", "delta_acc", over_runs)
-    yield _bars("5a", "Supervised OOD-PT by network", ood, "arch", "delta_acc", over_sources, unit="source")
-    yield _bars("5b", "Supervised OOD-PT by way", ood, "way", "delta_acc", over_sources, unit="source")
+    for number, field, noun in (("5a", "arch", "network"), ("5b", "way", "way")):
+        ood = runs.select(frozen, across=[field])
+        yield _bars(number, f"Supervised OOD-PT by {noun}", ood, field, "delta_acc", over_sources, "source")
     for number, regime in (("6a", Regime.OOD_PT), ("6b", Regime.ID_PT)):
         own = adapted.frame if adapted.frame.empty else adapted.frame[adapted.frame.regime == regime]
         part = Selection(own, adapted.caption, adapted.commands)
@@ -117,9 +119,11 @@ def _sweep(runs: Runs) -> Exhibit:
     variants = sorted(pca or swept, key=lambda variant: variant.clusters or 0)
     if len(variants) < 2:
         variants = [Variant(Strategy.UCKM, k, ClusterFeatures.PCA) for k in _PAPERS_CLUSTERS]
-    found = whole = runs.select([Kind(v, recipe) for v in variants for recipe in (None, runs.recipe)])
+    found = whole = runs.select(
+        [Kind(v, recipe) for v in variants for recipe in (None, runs.recipe)], across=["shot"]
+    )
     if found.frame.empty:
-        found = runs.select([Kind(variant) for variant in variants])
+        found = runs.select([Kind(variant) for variant in variants], across=["shot"])
     if found.frame.empty:
         return Exhibit(name, title, found.caption, commands=whole.commands)
     frame = found.frame.assign(clusters=[kind.variant.clusters for kind in found.frame.kind])
@@ -158,7 +162,7 @@ def _strategies(number: str, title: str, runs: Runs, recipe: Recipe | None) -> E
         for n, strategy in enumerate(strategies):
             own, colour = table[table.strategy == strategy], drawing.colour(n)
             mean, offset = own.groupby("target")["ΔAcc"].mean().mean(), 0.18 * (n - (len(strategies) - 1) / 2)
-            axes.axvline(mean, color=colour, linestyle=":", label=f"{strategy} ({mean:+.1f})")
+            axes.axvline(mean, color=colour, linestyle=":", linewidth=1.8, label=f"{strategy} ({mean:+z.1f})")
             for source, points in own.groupby("source"):
                 axes.scatter(
                     points["ΔAcc"], points.target.map(rows) + offset, 16, colour, marker=markers[source]
@@ -170,7 +174,7 @@ def _strategies(number: str, title: str, runs: Runs, recipe: Recipe | None) -> E
         )
         drawing.legend_above(axes)
         shapes = [Line2D([], [], color="grey", marker=marker, linestyle="") for marker in markers.values()]
-        figure.legend(shapes, list(markers), title="source", loc="outside right center")
+        axes.legend(shapes, list(markers), title="source", loc="center left", bbox_to_anchor=(1, 0.5))
 
     caption = (
         "A point is one source's mean ΔAcc, and a dotted line a strategy's mean over targets. "

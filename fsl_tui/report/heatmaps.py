@@ -64,16 +64,18 @@ def _table(heatmap: Heatmap) -> pd.DataFrame:
 
 
 def _draw(heatmap: Heatmap, figure: Figure) -> None:
-    sources, targets, scale = heatmap.sources, heatmap.targets, Scale.of(heatmap)
-    figure.set_size_inches(2.6 + 0.56 * len(targets), max(2.2, 1.2 + 0.32 * len(sources)))
-    axes, values = figure.subplots(), np.full((len(sources), len(targets)), np.nan)
+    rows, targets, scale = display.rows(heatmap), heatmap.targets, Scale.of(heatmap)
+    figure.set_size_inches(2.6 + 0.56 * len(targets), max(2.2, 1.2 + 0.32 * len(rows)))
+    axes, values = figure.subplots(), np.full((len(rows), len(targets)), np.nan)
+    row_of = {place: number for number, own in enumerate(rows) for place in own.places}
     for (source, target), cell in heatmap.cells.items():
-        row, column = sources.index(source), targets.index(target)
+        row, column = row_of[source, target], targets.index(target)
         words = (
             display.cell_text(heatmap, source, target, scale, 9)
             .plain.strip()
             .replace("[", "")
             .replace("]", "")
+            .replace("-", "−")
         )
         strong = cell.value is not None and abs(cell.value.mean) > 0.75 * scale.reach
         axes.text(
@@ -86,7 +88,7 @@ def _draw(heatmap: Heatmap, figure: Figure) -> None:
     image = axes.imshow(values, cmap=_COLOURS, vmin=-scale.reach, vmax=scale.reach, aspect="auto")
     label = partial(display.dataset_label, heatmap)
     axes.set_xticks(range(len(targets)), map(label, targets), rotation=30, ha="right", rotation_mode="anchor")
-    axes.set_yticks(range(len(sources)), map(label, sources))
+    axes.set_yticks(range(len(rows)), [own.label for own in rows])
     axes.set(xlabel="target", ylabel="source")
     axes.spines[:].set_visible(False)
     figure.colorbar(image, label="ΔAcc, points")

@@ -1,6 +1,7 @@
 """The runs that a report may average: those of one budget, and of them only complete grids."""
 
 import itertools
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -122,8 +123,11 @@ class Runs:
         """Those that repeat every run."""
         return self._studies((kind, place) for kind, own in self.items.items() for place in own)
 
-    def select(self, kinds: Sequence[Kind], in_domain: bool = False) -> Selection:
-        """The largest grid of targets and single sources that is finished for every one of `kinds`."""
+    def select(self, kinds: Sequence[Kind], in_domain: bool = False, across: Sequence[str] = ()) -> Selection:
+        """The largest grid of targets and single sources that is finished for every one of `kinds`.
+
+        `across` names the fields of Config that a figure compares. Each of their values gets the same runs.
+        """
         known = [place for own in self.items.values() for place in own]
         singles = [place for place in known if JOIN not in place[2]] or [(c, t, t) for c, t, _ in known]
         configs, targets, sources = (sorted(set(values)) for values in zip(*singles, strict=True))
@@ -132,14 +136,20 @@ class Runs:
         commands = list(map(command, self._studies(lacking)))
         places = _largest_grid(set(wanted) - {place for _, place in lacking}, in_domain)
         feasible = [p for p in places if all(self.items[kind][p].state is State.DONE for kind in kinds)]
-        frame = pd.DataFrame([self._row(kind, place) for kind in kinds for place in feasible])
+        matched = _matched(feasible, across)
+        frame = pd.DataFrame([self._row(kind, place) for kind in kinds for place in matched])
         if frame.empty or not (frame.regime == Regime.OOD_PT).any():
             return Selection(
                 pd.DataFrame(), "The runs for it are missing, unfinished or infeasible.", commands
             )
-        caption = self._caption(feasible, kinds)
+        caption = self._caption(matched, kinds)
         if infeasible := len(places) - len(feasible):
             caption += f" Left out: {count(infeasible, 'infeasible combination')}."
+        if unmatched := len(feasible) - len(matched):
+            compared = " and ".join(across).replace("arch", "network")
+            caption += (
+                f" Left out for want of a counterpart at each {compared}: {count(unmatched, 'combination')}."
+            )
         if len(places) < len(wanted):
             caption += f" Left out as incomplete: {count(len(wanted) - len(places), 'other combination')}."
         return Selection(frame, caption, commands)
@@ -207,6 +217,20 @@ class Runs:
 
 def _config(grid: Grid, item: RunState) -> Config:
     return Config(grid.arch, grid.setting.n_way, grid.setting.k_shot, item.run.seed)
+
+
+def _matched(places: Sequence[Place], across: Sequence[str]) -> list[Place]:
+    """Those that have a counterpart at every value of these fields, or at as many as any has."""
+
+    def rest(place: Place) -> tuple[object, ...]:
+        return *(value for field, value in place[0]._asdict().items() if field not in across), *place[1:]
+
+    values: dict[tuple[object, ...], set[tuple[object, ...]]] = {}
+    for place in places:
+        values.setdefault(rest(place), set()).add(tuple(getattr(place[0], field) for field in across))
+    tally = Counter(map(frozenset, values.values()))
+    fullest = max(tally, key=lambda own: (len(own), tally[own]), default=None)
+    return [place for place in places if values[rest(place)] == fullest]
 
 
 def _largest_grid(settled: set[Place], in_domain: bool) -> list[Place]:

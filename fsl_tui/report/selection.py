@@ -26,6 +26,8 @@ _TITLES = {
     "13b": "Accuracy with the selected source, with IDA",
     "C.15": "Gap to the best source, by descriptor and factor",
 }
+_METHODS = {FACTOR: "best factor", "factor 1": "best factor", USUAL: "best source on average"}
+_SPELLINGS = {"dino": "DINOv2", "giqa": "GIQA", "qs": "QS", "ds": "DS"}
 
 
 def exhibits(runs: Runs) -> Iterator[Exhibit]:
@@ -44,14 +46,14 @@ def exhibits(runs: Runs) -> Iterator[Exhibit]:
         f"From the calibration on {c.case}, {count(c.draws, 'support set')} each. A gain is over "
         f"{count(c.setting.test_episodes, 'test episode')} of the support set's seed, without IDA."
     )
-    families = [str(DESCRIPTORS[name].family) for name in c.correlations]
+    families = [_label(DESCRIPTORS[name].family) for name in c.correlations]
     yield _bars("9", 100 * pd.Series(c.correlations), "Pearson's r, %", about, families)
     strengths = {f"factor {n}": 100 * r for n, r in enumerate(c.factor.correlations, 1)}
     yield _bars(
         "10", pd.Series(strengths), "|Pearson's r|, %", f"In-sample; rotation: {c.factor.rotation}. {about}"
     )
     loadings = pd.Series({name: abs(term.loading) for name, term in c.factor.terms.items()})
-    shares = loadings.groupby(lambda name: str(DESCRIPTORS[name].family)).sum()
+    shares = loadings.groupby(lambda name: str(DESCRIPTORS[name].family)).sum().sort_values(ascending=False)
     yield _bars("11", 100 * shares / shares.sum(), "share of the absolute loadings, %", about)
     methods = [FACTOR, *(m for m in c.gaps if m.startswith(FAMILY)), PROBE, USUAL, RANDOM]
     yield _gaps("12", c, methods, f"A family's score is the sum of its standardised descriptors. {about}")
@@ -60,9 +62,16 @@ def exhibits(runs: Runs) -> Iterator[Exhibit]:
     yield _gaps("C.15", c, [*(m for m in c.gaps if m.startswith(FACTOR)), *c.correlations, RANDOM], about)
 
 
+def _label(name: str) -> str:
+    """A method's, family's or descriptor's name as a paper would print it."""
+    name = name.removeprefix(f"{FAMILY} ")
+    return _METHODS.get(name) or " ".join(_SPELLINGS.get(word, word) for word in name.split("_"))
+
+
 def _bars(
     number: str, values: "pd.Series[float]", label: str, about: str, groups: Sequence[str] = ()
 ) -> Exhibit:
+    values = values.rename(_label)
     table = values.rename_axis("name").reset_index(name=label)
     draw = partial(drawing.horizontal_bars, values=values, label=label, groups=groups)
     return Exhibit(*named(number, _TITLES[number]), about, table, draw)
@@ -70,7 +79,9 @@ def _bars(
 
 def _gaps(number: str, c: Calibration, methods: list[str], about: str) -> Exhibit:
     samples = {
-        m: {"in-sample": c.gaps[m].in_sample, "held out": c.gaps[m].held_out} for m in methods if m in c.gaps
+        _label(m): {"in-sample": c.gaps[m].in_sample, "held out": c.gaps[m].held_out}
+        for m in methods
+        if m in c.gaps
     }
     table = pd.DataFrame(
         {"method": method}

@@ -52,7 +52,10 @@ def _strategies(runs: Runs) -> Exhibit:
         "Accuracy in percent, as the mean over targets. The best source is each target's best in hindsight. "
         f"A pool is of all the target's other sources. {_INTERVALS} {found.caption}"
     )
-    return Exhibit(name, title, caption, pd.DataFrame(rows), commands=found.commands)
+    table = pd.DataFrame(rows)
+    last = [column for column in table.columns if column.endswith(("best source", "pool", "over best"))]
+    table = table[[*table.columns.drop(last), *last]]  # the mean source's figures stay together
+    return Exhibit(name, title, caption, table, commands=found.commands)
 
 
 def _strategy_rows(runs: Runs, kinds: Sequence[Kind], places: Sequence[Place]) -> Iterator[dict[str, object]]:

@@ -29,7 +29,7 @@ def is_numeric(table: pd.DataFrame) -> list[bool]:
 def cells(table: pd.DataFrame) -> list[list[str]]:
     return [
         [
-            "" if pd.isna(value) else f"{value:.1f}" if isinstance(value, float) else str(value)
+            "" if pd.isna(value) else f"{value:z.1f}" if isinstance(value, float) else str(value)
             for value in row
         ]
         for row in table.itertuples(index=False)
@@ -63,7 +63,8 @@ def to_latex(table: pd.DataFrame, environment: str = "tabular") -> str:
         line(headings(table), [False] * len(numeric)),
     ]
     body = [line(row, numeric) for row in cells(table)]
-    return "\n".join([*head, r"\midrule", *body, r"\bottomrule", rf"\end{{{environment}}}", ""])
+    head += [r"\midrule\endhead" if environment == "longtable" else r"\midrule"]  # on every page
+    return "\n".join([*head, *body, r"\bottomrule", rf"\end{{{environment}}}", ""])
 
 
 def latex_text(text: str) -> str:
