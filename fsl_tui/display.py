@@ -30,7 +30,7 @@ STATE_STYLES = {
     State.RUNNING: "bold cyan",
     State.DONE: "green",
     State.FAILED: "bold red",
-    State.CANCELLED: "yellow",
+    State.CANCELLED: "magenta",
     State.INFEASIBLE: "dim italic",
 }
 _STATE_WORDS = {State.CANCELLED: "stopped", State.INFEASIBLE: "n/a", State.DONE: "no pair"}

@@ -230,7 +230,7 @@ def _matched(places: Sequence[Place], across: Sequence[str]) -> list[Place]:
         values.setdefault(rest(place), set()).add(tuple(getattr(place[0], field) for field in across))
     tally = Counter(map(frozenset, values.values()))
     fullest = max(tally, key=lambda own: (len(own), tally[own]), default=None)
-    return [place for place in places if values[rest(place)] == fullest]
+    return [place for place in places if frozenset(values[rest(place)]) == fullest]
 
 
 def _largest_grid(settled: set[Place], in_domain: bool) -> list[Place]:

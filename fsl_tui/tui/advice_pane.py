@@ -21,7 +21,12 @@ from fsl_tui.tui.background import Ended
 from fsl_tui.tui.pane import Pane
 from storage.reading import Grid
 
-_METHODS = ("auto", "probe", "factor")
+_METHODS = {
+    "auto": "the probe if every encoder is cached, else the factor",
+    "probe": "how well each source's encoder separates the images",
+    "factor": "the paper's score, which needs no pre-training",
+}
+_PARTS = ("ranking", "messages", "reasons")
 _TOP = 3
 _BUDGETS = ("pretrain_episodes", "test_episodes", "adapt_episodes", "adapt_steps")
 
@@ -34,13 +39,13 @@ class AdvicePane(Pane):
     AdvicePane OptionList { border: round $secondary; border-title-color: $text; }
     AdvicePane OptionList:focus { border: round $border; }
     AdvicePane VerticalScroll { padding-left: 1; }
-    AdvicePane #ranking { margin: 1 0; }
+    AdvicePane #ranking, AdvicePane #messages { margin: 1 0; }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("m", "next_method", "Method", tooltip="Next method"),
         Binding("e", "queue_top", "Queue the top three"),
     ]
-    _method = _METHODS[0]
+    _method = "auto"
     _names: tuple[str, ...] = ()
     _top: Study | None = None
 
@@ -51,9 +56,9 @@ class AdvicePane(Pane):
     def content(self) -> ComposeResult:
         targets = OptionList()
         targets.border_title = "Target"
-        opening = "Choose a target and press Enter. Sources are ranked from one support set of it alone."
         yield Horizontal(
-            targets, VerticalScroll(Static(opening, id="about"), Static(id="ranking"), Static(id="messages"))
+            targets,
+            VerticalScroll(Static(self._opening(), id="about"), *(Static(id=part) for part in _PARTS)),
         )
 
     def enter(self) -> None:
@@ -64,12 +69,29 @@ class AdvicePane(Pane):
         return action != "queue_top" or self._top is not None
 
     def action_next_method(self) -> None:
-        self._method = _METHODS[(_METHODS.index(self._method) + 1) % len(_METHODS)]
-        self.write("#about", f"Method: {self._method}. Press Enter on a target.")
+        methods = list(_METHODS)
+        self._method = methods[(methods.index(self._method) + 1) % len(methods)]
+        self.background.cancel("rank")
+        self._clear(self._opening())
 
     def action_queue_top(self) -> None:
         assert self._top
         self.queue_study(self._top)
+
+    def _opening(self) -> Text:
+        text = Text("Choose a target and press Enter. Sources are ranked from one support set of it alone.\n")
+        for method, meaning in _METHODS.items():
+            chosen = method == self._method
+            text.append(f"\n{'▸' if chosen else ' '} {method}", "bold" if chosen else "")
+            text.append(f"\n  {meaning}", "dim")
+        return text
+
+    def _clear(self, heading: Text) -> None:
+        self._top = None
+        self.refresh_bindings()
+        self.write("#about", heading)
+        for part in _PARTS:
+            self.write(f"#{part}", "")
 
     def _list(self, listing: list[Listing]) -> None:
         labelled = [item for item in listing if item.classes > 1]
@@ -94,11 +116,7 @@ class AdvicePane(Pane):
             }
             task |= setting.model_dump(include=set(_BUDGETS))
             words += [f"--{name.replace('_', '-')}={value}" for name, value in task.items()]
-        self._top = None
-        self.refresh_bindings()
-        self.write("#about", f"Ranking sources for {target}…", "bold")
-        self.write("#ranking", "")
-        self.write("#messages", "")
+        self._clear(Text(f"Ranking sources for {target}…", "bold"))
 
         def ended(end: Ended) -> None:
             self.write("#messages", "\n".join(line for line in end.messages if not line.startswith("[")))
@@ -127,10 +145,10 @@ class AdvicePane(Pane):
             Column("", justify="right"),
             Column("source", overflow="fold"),
             *figures,
-            "why",
             box=None,
             pad_edge=False,
         )
+        reasons = Table.grid(Column(justify="right"), Column(), padding=(0, 2))
         for row in rows:
             cell = heatmap and heatmap.cells.get((row["source"], target))
             table.add_row(
@@ -141,6 +159,7 @@ class AdvicePane(Pane):
                 ),
                 f"{row['score']:.2f}",
                 f"{cell.value.mean:+z.1f}" if cell and cell.value else "·",
-                Text(row["reasons"]),
             )
+            reasons.add_row(str(row["rank"]), Text.assemble((row["source"], "bold"), f": {row['reasons']}"))
         self.query_one("#ranking", Static).update(table)
+        self.query_one("#reasons", Static).update(reasons)

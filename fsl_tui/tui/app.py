@@ -12,6 +12,7 @@ from textual.widgets import Footer, TabbedContent
 
 from fsl_tui.lab import Lab
 from fsl_tui.tui.advice_pane import AdvicePane
+from fsl_tui.tui.colours import ON_DARK, ON_LIGHT
 from fsl_tui.tui.data_pane import DataPane
 from fsl_tui.tui.heatmap_pane import HeatmapPane
 from fsl_tui.tui.help import Help
@@ -54,6 +55,7 @@ class Dashboard(App[None]):
     def __init__(self, lab: Lab) -> None:
         super().__init__()
         self.lab = lab
+        self.ansi_theme_dark, self.ansi_theme_light = ON_DARK, ON_LIGHT
         self.animation_level = "none"  # the tabs' sliding underline alone repaints the screen many times
         self._tabs = TabbedContent()
         self._heatmap = HeatmapPane(f"1 {_TABS['heatmap']}", lab, id="heatmap")

@@ -10,7 +10,8 @@ from fsl_tui.display import Row, Scale
 from fsl_tui.heatmap import Heatmap
 
 _LABEL_WIDTHS = (15, 24)
-_MEAN_WIDTH = 7
+_MEAN_WIDTH, _SCROLLING_WIDTH = 7, 12
+_ENDING = 3
 
 
 class HeatmapGrid(DataTable[Text]):
@@ -49,11 +50,14 @@ class HeatmapGrid(DataTable[Text]):
         room = columns - _MEAN_WIDTH - 1  # for a scroll bar
         spare = room - len(heatmap.targets) * display.cell_width(heatmap, 0)
         longest = 1 + max(cell_len(row.label) for row in rows)
-        label_width = max(_LABEL_WIDTHS[0], min(_LABEL_WIDTHS[1], spare, longest))
-        width = display.cell_width(heatmap, room - label_width)
+        scrolls = spare < _LABEL_WIDTHS[0]  # then there is no gain in cutting names short
+        label_width = max(_LABEL_WIDTHS[0], min(_LABEL_WIDTHS[1], room // 4 if scrolls else spare, longest))
+        width = display.cell_width(
+            heatmap, _SCROLLING_WIDTH * len(heatmap.targets) if scrolls else room - label_width
+        )
         table = [
             [
-                display.cut(row.label, label_width),
+                _name(row.label, label_width),
                 *(display.cell_text(heatmap, *place, scale, width) for place in row.places),
                 display.mean_text(heatmap, heatmap.mean_out_of_domain(row.places), _MEAN_WIDTH),
             ]
@@ -91,7 +95,7 @@ class HeatmapGrid(DataTable[Text]):
         self.clear(columns=True)
         self.add_column(Text("source \\ target", "dim"), width=label_width)
         for name in headers:
-            header = display.cut(name, width - 1)
+            header = _name(name, width - 1)
             header.align("right", width)
             self.add_column(header, width=width)
         self.add_column(Text("mean ".rjust(_MEAN_WIDTH)), width=_MEAN_WIDTH)
@@ -102,3 +106,10 @@ class HeatmapGrid(DataTable[Text]):
             scroll=False,
         )
         self.scroll_to(*scroll, animate=False)
+
+
+def _name(name: str, width: int) -> Text:
+    """Cut before its ending where there is room, since names often differ only there."""
+    if cell_len(name) <= width or width < 3 * _ENDING:
+        return display.cut(name, width)
+    return display.cut(name, width - cell_len(name[-_ENDING:])).append(name[-_ENDING:])

@@ -70,5 +70,5 @@ def _ticks(figure: Any, axis: str, low: float, high: float) -> None:
     """At whole, round numbers."""
     steps = (digit * 10**power for power in itertools.count() for digit in (1, 2, 5))
     step = next(step for step in steps if high - low <= _MOST_TICKS * step)
-    places = list(range(math.ceil(low / step) * step, math.floor(high) + 1, step)) or [round(low, 1)]
+    places = list(range(math.ceil(low / step) * step, math.floor(high) + 1, step)) or [round(low)]
     figure.ruler(axis).ticks(places, [f"{place:,}" for place in places])

@@ -1,7 +1,6 @@
 """One column of a heatmap as bars, best first."""
 
 from rich.cells import cell_len
-from rich.style import Style
 from rich.text import Text
 from textual.widget import Widget
 
@@ -10,6 +9,7 @@ from fsl_tui.display import Scale
 from fsl_tui.heatmap import Figure, Heatmap
 
 _FEWEST_LINES, _MOST_LABEL_WIDTH, _MOST_BAR_WIDTH, _FIGURE_WIDTH = 6, 28, 72, 16
+_LOSS, _GAIN = "#d9822b", "#4393c3"  # the scale's hues, at a lightness that shows on light and on dark
 
 
 class Ranking(Widget):
@@ -45,7 +45,6 @@ class Ranking(Widget):
         for source in ranked:
             value = values[source]
             length = round((value.mean - scale.centre) * per_point)
-            colour = Style(color=scale.style(value.mean).bgcolor)
             label = display.cut(labels[source], label_width)
             label.align("left", label_width)
             interval = "" if value.ci95 is None else f" ± {value.ci95:.1f}"
@@ -54,9 +53,9 @@ class Ranking(Widget):
                     "▸ " if source == chosen else "  ",
                     label,
                     f"{value.mean:{'+' if signed else ''}z7.1f}{interval}".ljust(_FIGURE_WIDTH),
-                    (("■" * -length).rjust(left), colour),
+                    (("■" * -length).rjust(left), _LOSS),
                     ("│", "dim"),
-                    ("■" * length, colour),
+                    ("■" * length, _GAIN),
                     style="bold" if source == chosen else "",
                 )
             )

@@ -98,8 +98,12 @@ class SqlPane(Pane):
         more = f"The first {_MOST_ROWS} rows. `fsl-tui sql --format csv` prints them all."
         self.write("#outcome", more if len(rows) > _MOST_ROWS else f"{count(len(rows), 'row')}.")
         table: DataTable[Text] = self.query_one(DataTable)
-        table.clear(columns=True).add_columns(*map(_cell, columns))
-        table.add_rows(list(map(_cell, row)) for row in rows[:_MOST_ROWS])
+        lines = [list(map(_cell, row)) for row in (columns, *rows[:_MOST_ROWS])]
+        table.clear(columns=True)
+        # The table measures its cells only when idle, and a paint before that would crop them for good.
+        for cells in zip(*lines, strict=True):
+            table.add_column(cells[0], width=max(cell.cell_len for cell in cells))
+        table.add_rows(lines[1:])
 
 
 def _cell(value: object) -> Text:

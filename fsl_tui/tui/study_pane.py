@@ -54,8 +54,7 @@ class StudyPane(Pane):
     DEFAULT_CSS = """
     StudyPane #form { height: 1fr; }
     StudyPane Ticks { width: 1fr; height: 1fr; padding: 0; }
-    StudyPane #archs { height: 5; }
-    StudyPane #strategies { height: 6; }
+    StudyPane #archs, StudyPane #strategies { height: 6; }
     StudyPane #settings { width: 30; height: 100%; padding: 0 1; }
     StudyPane Ticks, StudyPane #settings { border: round $secondary; border-title-color: $text; }
     StudyPane Ticks:focus, StudyPane #settings:focus-within { border: round $border; }
