@@ -100,7 +100,10 @@ def test_an_incomplete_grid_is_left_out_and_its_command_completes_it(stocked, cl
 
 def test_networks_are_compared_only_on_the_tasks_that_all_of_them_have(stocked):
     grid = {"all_targets": True, "all_sources": True, **TINY}
-    invent(stocked, Study(**grid | {"shots": [1, 2]}), Study(archs="matching", **grid))
+    invent(stocked, Study(**grid | {"shots": [1, 2]}))
+    (command,) = exhibits(stocked)["figure-5a"].commands
+    assert "--arch matching --arch relation" in command
+    invent(stocked, Study(archs="matching", **grid))
     by_network = exhibits(stocked)["figure-5a"]
     shared = stocked.gains().query("k_shot == 2 and regime == 'ood_pt'").groupby(["arch", "target"])
     assert by_network.table["mean"].tolist() == pytest.approx(shared.delta_acc.mean().tolist())

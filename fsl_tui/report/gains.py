@@ -82,7 +82,7 @@ def _regimes(found: Selection) -> Exhibit:
             axes.label_outer()
         drawing.legend_above(panels[0])
 
-    caption = "Supervised, as the mean over targets; `report --target omniglot` gives the paper's case."
+    caption = "Supervised, as the mean over targets. The paper's is of Omniglot alone (--target)."
     return Exhibit(name, title, f"{caption} {found.caption}", table, draw, found.commands)
 
 

@@ -4,7 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -37,6 +37,7 @@ class Kind(NamedTuple):
 
 Place = tuple[Config, str, str]  # with a target and a source
 SUPERVISED = Variant(Strategy.SUPERVISED)
+_PAPERS_VALUES: dict[str, Sequence[Any]] = {"arch": list(Arch), "way": (5, 20), "shot": (1, 5, 10)}
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,7 @@ class Runs:
         configs, targets, sources = (sorted(set(values)) for values in zip(*singles, strict=True))
         wanted = [(c, t, s) for c in configs for t in targets for s in {*sources, t} if in_domain or s != t]
         lacking = [(kind, place) for kind in kinds for place in wanted if not self.is_settled(kind, place)]
-        commands = list(map(command, self._studies(lacking)))
+        commands = self._commands([*lacking, *_counterparts(kinds, wanted, across)], sources)
         places = _largest_grid(set(wanted) - {place for _, place in lacking}, in_domain)
         feasible = [p for p in places if all(self.items[kind][p].state is State.DONE for kind in kinds)]
         matched = _matched(feasible, across)
@@ -199,6 +200,11 @@ class Runs:
             f"{', and '.join(episodes)}."
         )
 
+    def _commands(self, lacking: list[tuple[Kind, Place]], sources: Collection[str]) -> list[str]:
+        """With ID-PT added where that is shorter: a grid without its diagonal takes a command a target."""
+        diagonal = [(kind, (config, t, t)) for kind, (config, t, _) in lacking if t in sources]
+        return list(map(command, min(self._studies(lacking), self._studies(lacking + diagonal), key=len)))
+
     def _studies(self, runs: Iterable[tuple[Kind, Place]]) -> list[Study]:
         seeds: dict[tuple[Kind, Config, str, str], int] = {}
         for kind, (config, target, source) in runs:
@@ -217,6 +223,16 @@ class Runs:
 
 def _config(grid: Grid, item: RunState) -> Config:
     return Config(grid.arch, grid.setting.n_way, grid.setting.k_shot, item.run.seed)
+
+
+def _counterparts(
+    kinds: Sequence[Kind], places: Sequence[Place], across: Sequence[str]
+) -> list[tuple[Kind, Place]]:
+    """Where a figure compares one field and only one value of it was run, the runs at the paper's others."""
+    if len(across) != 1 or len(known := {getattr(place[0], across[0]) for place in places}) != 1:
+        return []
+    others = [{across[0]: value} for value in _PAPERS_VALUES[across[0]] if value not in known]
+    return [(kind, (c._replace(**other), t, s)) for kind in kinds for other in others for c, t, s in places]
 
 
 def _matched(places: Sequence[Place], across: Sequence[str]) -> list[Place]:

@@ -68,9 +68,9 @@ def write_report(
             "The figures' font lacks some letters of your names. Set font.family in a matplotlibrc file."
         )
     if runs.other_settings:
-        others = ", ".join(map(str, runs.other_settings))
+        others = " or ".join(map(str, runs.other_settings))
         notes.append(
-            f"Runs at other budgets are never averaged with these. --setting reports on them: {others}."
+            f"Runs at other budgets are never averaged with these. For those, give --setting {others}."
         )
 
     study = to_toml(runs.studies())
