@@ -1,0 +1,76 @@
+"""Take the README's picture of the dashboard, on a workspace that has run strategies.toml and pools.toml.
+
+python benchmarks/screenshot.py WORKSPACE [--out docs/dashboard.png]
+
+It draws the dashboard's own screen, cell by cell, in the DejaVu Sans Mono that comes with matplotlib.
+"""
+
+import argparse
+import asyncio
+from pathlib import Path
+
+import matplotlib
+from PIL import Image, ImageDraw, ImageFont
+from rich.cells import cell_len
+from rich.terminal_theme import TerminalTheme
+from textual.strip import Strip
+
+from core.spec import Arch, Strategy
+from fsl_tui import Lab
+from fsl_tui.tui.app import Dashboard
+from fsl_tui.tui.heatmap_pane import HeatmapPane
+
+COLUMNS, LINES = 130, 39
+WIDTH, HEIGHT, POINTS, BORDER = 12, 25, 20, 12  # pixels
+
+
+async def screen(lab: Lab) -> tuple[list[Strip], TerminalTheme]:
+    """The fullest heatmap of supervised Prototypical Networks without IDA."""
+    grids = [
+        g
+        for g in lab.grids()
+        if (g.arch, g.variant.strategy, g.ida) == (Arch.PROTO, Strategy.SUPERVISED, False)
+    ]
+    app = Dashboard(lab)
+    async with app.run_test(size=(COLUMNS, LINES)) as pilot:
+        await pilot.pause(2)
+        app.query_one(HeatmapPane).grid = max(grids, key=lambda grid: len(lab.heatmap(grid).cells))
+        await pilot.pause(3)
+        await pilot.press("ctrl+home", "home", *["right"] * 4, "down", "down")
+        await pilot.pause(1)
+        return app.screen._compositor.render_strips(), app.ansi_theme
+
+
+def draw(strips: list[Strip], theme: TerminalTheme) -> Image.Image:
+    folder = Path(matplotlib.get_data_path(), "fonts", "ttf")
+    fonts = [ImageFont.truetype(folder / f"DejaVuSansMono{weight}.ttf", POINTS) for weight in ("", "-Bold")]
+    picture = Image.new("RGB", (COLUMNS * WIDTH, LINES * HEIGHT))
+    pen = ImageDraw.Draw(picture)
+    for line, strip in enumerate(strips):
+        x, y = 0, line * HEIGHT
+        for text, style, _ in strip:
+            ink = style.color.get_truecolor(theme) if style.color else theme.foreground_color
+            ground = style.bgcolor.get_truecolor(theme, False) if style.bgcolor else theme.background_color
+            ink, ground = (ground, ink) if style.reverse else (ink, ground)
+            pen.rectangle((x, y, x + WIDTH * cell_len(text), y + HEIGHT - 1), ground)
+            for character in text:
+                pen.text((x, y), character, ink, fonts[bool(style.bold)])
+                x += WIDTH * cell_len(character)
+    framed = Image.new(
+        "RGB", (picture.width + 2 * BORDER, picture.height + 2 * BORDER), picture.getpixel((0, 0))
+    )
+    framed.paste(picture, (BORDER, BORDER))
+    return framed
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workspace", type=Path)
+    parser.add_argument("--out", type=Path, default=Path(__file__).parents[1] / "docs/dashboard.png")
+    arguments = parser.parse_args()
+    with Lab(arguments.workspace) as lab:
+        draw(*asyncio.run(screen(lab))).save(arguments.out, optimize=True)
+
+
+if __name__ == "__main__":
+    main()
