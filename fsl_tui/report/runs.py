@@ -203,7 +203,8 @@ class Runs:
     def _commands(self, lacking: list[tuple[Kind, Place]], sources: Collection[str]) -> list[str]:
         """With ID-PT added where that is shorter: a grid without its diagonal takes a command a target."""
         diagonal = [(kind, (config, t, t)) for kind, (config, t, _) in lacking if t in sources]
-        return list(map(command, min(self._studies(lacking), self._studies(lacking + diagonal), key=len)))
+        studies = min(self._studies(lacking), self._studies(lacking + diagonal), key=len)
+        return list(map(command, studies))
 
     def _studies(self, runs: Iterable[tuple[Kind, Place]]) -> list[Study]:
         seeds: dict[tuple[Kind, Config, str, str], int] = {}
