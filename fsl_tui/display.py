@@ -122,7 +122,7 @@ class Row:
 
 def rows(heatmap: Heatmap) -> list[Row]:
     """A row a source. Pools of all but their one target would make a diagonal, so they share a row."""
-    singles = sorted({name for name in heatmap.sources if JOIN not in name}, key=str.casefold)
+    singles = sorted({name for source in heatmap.sources for name in source.split(JOIN)}, key=str.casefold)
     others = {target: JOIN.join(name for name in singles if name != target) for target in heatmap.targets}
     elsewhere = {source for source, target in heatmap.cells if source != others[target]}
     pools = {pool for pool in others.values() if JOIN in pool} & (set(heatmap.sources) - elsewhere)

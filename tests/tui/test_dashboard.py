@@ -1,9 +1,12 @@
 import asyncio
 import re
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
-from fsl_tui import Study
+from fsl_tui import Study, display
 from fsl_tui.heatmap import Figure
 from fsl_tui.tui.app import Dashboard
 from fsl_tui.tui.sql_pane import EXAMPLES
@@ -179,6 +182,31 @@ async def test_forty_datasets_scroll(lab, tmp_path):
         await pilot.press("end", "left", "ctrl+end", *["up"] * 6)
         await shows(pilot, "set39 → set39: not run")
         assert screen(pilot.app).count("set39") == 4
+
+
+def test_pools_share_a_row_in_a_heatmap_with_no_single_source(stocked):
+    stocked.enqueue(Study(targets="a", sources="b+c", **TINY), Study(targets="b", sources="a+c", **TINY))
+    (row,) = display.rows(stocked.heatmap(stocked.grids()[0]))
+    assert row.places == [("b+c", "a"), ("a+c", "b")]
+
+
+def test_the_dashboard_shows_a_heatmap_without_importing_anything_heavy(filled):
+    script = """
+import sys
+import fsl_tui.cli
+from fsl_tui import Lab
+from fsl_tui.tui.app import Dashboard
+from tests.tui.screens import shows
+
+async def look(pilot):
+    await shows(pilot, "Optimistic bias")
+    pilot.app.exit(sorted({"textual", "torch", "pandas", "sklearn", "matplotlib"} & set(sys.modules)))
+
+print(Dashboard(Lab()).run(headless=True, auto_pilot=look))
+"""
+    root = Path(__file__).parents[2]
+    ran = subprocess.run([sys.executable, "-c", script], cwd=root, capture_output=True, text=True, check=True)
+    assert ran.stdout.strip() == "['textual']"
 
 
 def test_a_mean_says_whether_it_is_complete(stocked):
