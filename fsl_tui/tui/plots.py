@@ -29,7 +29,7 @@ class Plot(Widget):
             counts = np.bincount(bins)
             centres = values.min() + (size - step) / 2 + size * np.arange(len(counts))
             figure.draw(figure.bar(centres.tolist(), counts.tolist(), width=1))
-            _ticks(figure, "x", centres[0], centres[-1])
+            _ticks(figure, "x", centres[0] - size / 2, centres[-1] + size / 2)
             _ticks(figure, "y", 0, counts.max())
 
         self._show(title, draw if len(values) else None)
@@ -67,7 +67,9 @@ class Plot(Widget):
 
 
 def _ticks(figure: Any, axis: str, low: float, high: float) -> None:
-    """At whole, round numbers."""
+    """At whole, round numbers. Without limits, plotext cuts off what lies well outside the ticks."""
+    if high > low:
+        figure.ruler(axis).lim(float(low), float(high))
     steps = (digit * 10**power for power in itertools.count() for digit in (1, 2, 5))
     step = next(step for step in steps if high - low <= _MOST_TICKS * step)
     places = list(range(math.ceil(low / step) * step, math.floor(high) + 1, step)) or [round(low)]
