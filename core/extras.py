@@ -13,6 +13,14 @@ def is_offline() -> bool:
 
 
 def why_no_dino() -> str | None:
-    if find_spec("transformers") is None:
-        return "DINOv2 needs the dino extra. In a clone of fsl-tui, run: pip install '.[dino]'"
+    return _why_no("DINOv2", "dino", "transformers")
+
+
+def why_no_cluster() -> str | None:
+    return _why_no("--dask", "cluster", "distributed")
+
+
+def _why_no(feature: str, extra: str, package: str) -> str | None:
+    if find_spec(package) is None:
+        return f"{feature} needs the {extra} extra. In a clone of fsl-tui, run: pip install '.[{extra}]'"
     return None

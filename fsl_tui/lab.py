@@ -10,18 +10,21 @@ from typing import TYPE_CHECKING, Any, Self
 from sqlmodel import Session
 
 from core.errors import InputError, JobError
+from core.extras import why_no_cluster
 from core.spec import DeviceChoice
 from core.stats import Accuracies
 from core.study import Study
 from fsl_tui import heatmap, planning
+from fsl_tui.checkup import Finding, check_up
 from fsl_tui.heatmap import Figure, Heatmap
 from fsl_tui.jobs import planner
 from fsl_tui.jobs.costs import Pace, asked_workers, cpu_workers
 from fsl_tui.jobs.launcher import Launcher
-from fsl_tui.jobs.supervisor import supervise
+from fsl_tui.jobs.local import LocalExecutor
+from fsl_tui.jobs.service import in_foreground
 from fsl_tui.planning import Plan, Receipt
 from fsl_tui.shelf import Shelf
-from storage import artifacts, console, datasets, descriptors, queue, reading, runs
+from storage import artifacts, console, datasets, descriptors, garbage, queue, reading, runs
 from storage.console import Rows
 from storage.database import Database
 from storage.files import Files
@@ -31,6 +34,7 @@ from storage.tables import PENDING, STOPPED, Job, State
 if TYPE_CHECKING:
     import pandas as pd
 
+PAUSED = "The queue is paused. `fsl-tui resume` goes on with it."
 _WAIT_SECONDS = 0.25
 
 
@@ -128,6 +132,11 @@ class Lab:
     def paused(self) -> bool:
         return self.files.pause.exists()
 
+    @property
+    def hindrance(self) -> str | None:
+        """Why no job runs, if something stops them."""
+        return PAUSED if self.paused else self.files.why_full()
+
     def pause(self) -> None:
         """Put running jobs back in the queue, with their saved progress, and start none until `resume`."""
         self.files.pause.touch()
@@ -184,10 +193,30 @@ class Lab:
             status = Status(list(jobs.values()), update.pace)
 
     def work(
-        self, workers: int | None = None, stay: bool = False, announce: Callable[[str], None] = print
+        self,
+        workers: int | None = None,
+        stay: bool = False,
+        announce: Callable[[str], None] = print,
+        dask: str | None = None,
     ) -> bool:
-        """Run the queue in this process. Returns False if another process is running it."""
-        return supervise(self.files, workers or cpu_workers(), announce, stay)
+        """Run the queue from this process: on this machine, or on the Dask scheduler at this address.
+
+        It takes over from the background. Returns False if another such call is running the queue.
+        """
+        if dask is None:
+            return in_foreground(self.files, lambda: LocalExecutor(workers or cpu_workers()), announce, stay)
+        if reason := why_no_cluster():
+            raise InputError(reason)
+        if workers:
+            raise InputError(
+                "--workers is for this machine. On a cluster, each Dask worker's threads decide."
+            )
+        from fsl_tui.jobs.cluster import DaskExecutor, connect
+
+        with connect(dask) as client:
+            return in_foreground(
+                self.files, lambda: DaskExecutor(client, self.files, announce), announce, stay
+            )
 
     def job(self, job_id: int) -> Job:
         with self._database.read() as session:
@@ -210,6 +239,24 @@ class Lab:
             retried = queue.retry(session, jobs)
         self.wake()
         return retried
+
+    # Upkeep
+
+    def check_up(self, repair: bool = False) -> list[Finding]:
+        """Look at the devices, the database and the files. `repair` makes again what can be."""
+        findings = list(check_up(self.files, self._database, self.data, repair))
+        if repair:
+            self.wake()
+        return findings
+
+    def collect_garbage(self, dry_run: bool = False) -> list[garbage.Garbage]:
+        """The files that nothing refers to. They are removed, but for those that are `too_new`."""
+        with self._database.write() as session:
+            found = garbage.find(session, self.files)
+            for item in found:
+                if not (dry_run or item.too_new):
+                    item.remove()
+        return found
 
     # Results
 

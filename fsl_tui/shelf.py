@@ -228,6 +228,10 @@ class Shelf:
         self._discard(dataset)
         return Removed(dataset, cancelled)
 
+    def renew(self, builtin: Dataset) -> None:
+        """Write its files again."""
+        self._make(BUILTINS[builtin.name])
+
     def _discard(self, dataset: Dataset) -> None:
         """After the commit, so that a crash leaves spare files, and never a dataset without its images."""
         with self._database.write() as session:

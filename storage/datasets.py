@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 from sqlalchemy import delete
 from sqlmodel import Session, col, select
 
@@ -15,21 +15,18 @@ from core.datasets.assemble import Assembled, Sample, assemble
 from core.datasets.catalogue import folded
 from core.datasets.dataset import Dataset, DatasetInfo, Provenance
 from core.datasets.importing import Report
-from storage.files import Files, sync
+from storage.files import PARTIAL, Files, is_locked, sync
 from storage.tables import DatasetRow
 
-_SCRATCH = ".partial-import-"
+_SCRATCH = f"{PARTIAL}import-"
 
 
 @contextmanager
 def scratch(files: Files) -> Iterator[Path]:
     """A folder on the workspace's disk for one import. Those of imports that were killed are cleared."""
+    for old in abandoned(files):
+        shutil.rmtree(old, ignore_errors=True)
     with FileLock(files.root / "open.lock"):  # so that no folder is seen between its making and its lock
-        for old in files.root.glob(f"{_SCRATCH}*"):
-            with suppress(Timeout, OSError):
-                with FileLock(old / "lock", timeout=0):
-                    pass
-                shutil.rmtree(old)
         folder = Path(tempfile.mkdtemp(dir=files.root, prefix=_SCRATCH))
         in_use = FileLock(folder / "lock")
         in_use.acquire()
@@ -38,6 +35,16 @@ def scratch(files: Files) -> Iterator[Path]:
     finally:
         in_use.release()
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def abandoned(files: Files) -> list[Path]:
+    """The folders of imports that were killed."""
+    found = []
+    with FileLock(files.root / "open.lock"):
+        for folder in files.root.glob(f"{_SCRATCH}*"):
+            with suppress(OSError):  # its import has just ended
+                found += [] if is_locked(folder / "lock") else [folder]
+    return found
 
 
 def staging(scratch: Path) -> Path:

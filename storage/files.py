@@ -1,6 +1,7 @@
 """The files of a workspace. Data and weights are named by content or specification, never by users."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,8 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import platformdirs
+from filelock import FileLock, Timeout
+
+from core.words import size
 
 HOME_VARIABLE = "FSL_TUI_HOME"
+PARTIAL = ".partial-"  # begins the name of whatever isn't whole yet
+# Jobs stop before the disk is quite full, so that the database can still be opened and written.
+RESERVE_BYTES = 50_000_000
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,11 @@ class Files:
         return self.root / "supervisor.lock"
 
     @property
+    def foreground_lock(self) -> Path:
+        """`fsl-tui worker` holds it, and a background supervisor then gives way."""
+        return self.root / "foreground.lock"
+
+    @property
     def supervisor_log(self) -> Path:
         return self.root / "logs" / "supervisor.log"
 
@@ -68,12 +80,28 @@ class Files:
     def log(self, job_id: int) -> Path:
         return self.root / "logs" / f"{job_id}.log"
 
+    def why_full(self) -> str | None:
+        if (free := shutil.disk_usage(self.root).free) >= RESERVE_BYTES:
+            return None
+        return (
+            f"The disk of {self.root} is full: {size(free)} are free, and jobs need {size(RESERVE_BYTES)}. "
+            "No finished work is lost, and the queue goes on once there is room."
+        )
+
+
+def is_locked(path: Path) -> bool:
+    try:
+        with FileLock(path, timeout=0):
+            return False
+    except Timeout:
+        return True
+
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """A temporary file that becomes `path` once it is whole and on the disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as folder:
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=PARTIAL) as folder:
         partial = Path(folder) / path.name
         yield partial
         sync(partial)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import tempfile
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
@@ -17,6 +17,7 @@ from core.datasets.dataset import (
     LABELS_FILE,
     NO_LABEL,
     DatasetInfo,
+    ImageSet,
 )
 from core.datasets.pixels import Picture
 from core.errors import InputError
@@ -125,9 +126,8 @@ def _write_classes(
     numbers: dict[str | None, int] = {None: NO_LABEL} | {name: n for n, name in enumerate(names)}
     labels = np.array([numbers[image.label] for image in kept.values()], dtype="<i4")
     test = None if test_classes is None else tuple(n for n, name in enumerate(names) if name in test_classes)
-    content = hashlib.sha256(pixels_hash + labels.tobytes() + json.dumps([names, test]).encode())
     info = DatasetInfo(
-        content=content.hexdigest()[:32],
+        content=_content(pixels_hash, labels, names, test),
         n_images=len(labels),
         image_size=size,
         class_names=tuple(names),
@@ -138,3 +138,16 @@ def _write_classes(
     np.save(folder / FINGERPRINTS_FILE, np.fromiter(kept, dtype="<u8"))
     (folder / INFO_FILE).write_text(info.model_dump_json(), encoding="utf-8")
     return info
+
+
+def content_of(data: ImageSet) -> str:
+    """The hash of what is on the disk now."""
+    pixels = hashlib.sha256(repr(data.images.shape).encode())
+    pixels.update(data.images.data)
+    return _content(pixels.digest(), data.labels, data.info.class_names, data.info.test_classes)
+
+
+def _content(pixels_hash: bytes, labels: np.ndarray, names: Sequence[str], test: Sequence[int] | None) -> str:
+    return hashlib.sha256(pixels_hash + labels.tobytes() + json.dumps([names, test]).encode()).hexdigest()[
+        :32
+    ]

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from core.errors import InputError
-from fsl_tui.cli import advice, classify, data, queue, report, results, study
+from fsl_tui.cli import advice, classify, data, queue, report, results, study, upkeep
 from fsl_tui.cli.common import Workspace, command, failures_as_messages, has_terminal
 from fsl_tui.lab import Lab
 
@@ -55,6 +55,8 @@ for function in (
     advice.recommend,
     advice.calibrate,
     classify.fit,
+    upkeep.doctor,
+    upkeep.gc,
 ):
     app.command()(command(function))
 app.command()(classify.predict)

@@ -11,9 +11,9 @@ from core.errors import InputError
 from core.words import count, duration
 from fsl_tui.cli.common import INTERRUPTED
 from fsl_tui.cli.output import Format, FormatOption, print_rows, say
-from fsl_tui.cli.waiting import PAUSED, exit_if_stopped, follow
+from fsl_tui.cli.waiting import exit_if_stopped, follow
 from fsl_tui.display import printable
-from fsl_tui.lab import Lab
+from fsl_tui.lab import PAUSED, Lab
 from storage.tables import PENDING, Job, State
 
 Jobs = Annotated[list[int] | None, Argument(metavar="[JOB]...", help="Numbers from `fsl-tui status`.")]
@@ -42,8 +42,8 @@ def status(
     else:
         rows = ([job.id, *(getattr(job, field) for field in _FIELDS)] for job in now.jobs)
         print_rows(["job_id", *_FIELDS], rows, form)
-    if lab.paused:
-        say(PAUSED, "yellow")
+    if hindrance := lab.hindrance:
+        say(hindrance, "yellow")
     if wait:  # a job may have failed before this command began, and a script must not miss that
         exit_if_stopped(lab.status({job.id for job in (*awaited, *now.in_state(State.FAILED))}))
 
@@ -122,14 +122,17 @@ def worker(
         Option(min=1, max=256, metavar="N", help="CPU jobs at once. Default: one a core, up to 8."),
     ] = None,
     stay: Annotated[bool, Option("--stay", help="Wait for more jobs when the queue is empty.")] = False,
+    dask: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run the jobs on the cluster of this Dask scheduler.")
+    ] = None,
 ) -> None:
-    """Run the queue in the foreground, as a batch system or a service needs."""
+    """Run the queue in the foreground, on this machine or on a Dask cluster."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     pending = [job.id for job in lab.status(states=PENDING).jobs]
     try:
-        if not lab.work(workers, stay, announce=say):
+        if not lab.work(workers, stay, say, dask):
             say("Another worker has this workspace's queue. Waiting for it to finish.")
-            while not lab.work(workers, stay, announce=say):
+            while not lab.work(workers, stay, say, dask):
                 pass
     except KeyboardInterrupt:
         say("Stopped. Unfinished jobs stay queued, and resume from their saved progress.")

@@ -14,7 +14,7 @@ from fsl_tui.cli.common import has_terminal
 from fsl_tui.cli.fetching import offer_downloads
 from fsl_tui.cli.output import Format, FormatOption, print_rows, say
 from fsl_tui.cli.results import print_heatmaps
-from fsl_tui.cli.waiting import PAUSED, exit_if_stopped, explain, follow
+from fsl_tui.cli.waiting import exit_if_stopped, explain, follow
 from fsl_tui.demo import DEMO
 from fsl_tui.display import plan_line
 from fsl_tui.jobs.planner import shown
@@ -132,8 +132,8 @@ def enqueue(
         _finish(lab, receipt, form)
     elif not receipt.plan.seconds:
         say("Nothing is left to compute. `fsl-tui heatmap` shows the results.")
-    elif lab.paused:
-        say(PAUSED, "yellow")
+    elif hindrance := lab.hindrance:
+        say(hindrance, "yellow")
     else:
         say("Follow it with `fsl-tui status --wait`, or in the dashboard: `fsl-tui`.")
 

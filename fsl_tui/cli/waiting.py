@@ -13,12 +13,12 @@ from core.words import count, duration
 from fsl_tui.cli.common import INTERRUPTED, WORK_FAILED
 from fsl_tui.cli.heatmap_table import heatmap_table
 from fsl_tui.cli.output import console, say
+from fsl_tui.display import printable
 from fsl_tui.jobs.costs import WORKERS_VARIABLE, asked_workers
 from fsl_tui.lab import Lab, Status
 from storage.reading import Grid
 from storage.tables import PENDING, Job, State
 
-PAUSED = "The queue is paused. `fsl-tui resume` goes on with it."
 _MOST_LISTED = 5
 
 
@@ -26,8 +26,6 @@ def follow(lab: Lab, job_ids: Iterable[int] | None = None, grid: Grid | None = N
     """In a terminal, `grid` is drawn above the bars and fills in as its cells finish."""
     if asked_workers() == 0:
         say(f"{WORKERS_VARIABLE} is 0, so jobs run only while `fsl-tui worker` does.")
-    if lab.paused:
-        say(PAUSED, "yellow")
     errors = console(stderr=True)
     try:
         if not errors.is_terminal:
@@ -66,9 +64,12 @@ class _Lines:
     def __init__(self, lab: Lab) -> None:
         self._lab = lab
         self._awaited: set[int] | None = None
-        self._total = 0
+        self._total, self._hindered = 0, False
 
     def __call__(self, status: Status) -> None:
+        if (hindrance := self._lab.hindrance) and not self._hindered:
+            say(hindrance, "yellow")
+        self._hindered = bool(hindrance)
         if self._awaited is None:
             self._awaited = {job.id for job in status.pending}
             self._total = len(self._awaited)
@@ -97,7 +98,8 @@ class _Bars:
     def __call__(self, status: Status) -> None:
         if self._awaited is None:
             self._awaited = {job.id: job.work for job in status.pending}
-        bars = self._bars(status, self._awaited)
+        notes = [Text(printable(hindrance), "yellow")] if (hindrance := self._lab.hindrance) else []
+        bars = Group(*notes, self._bars(status, self._awaited))
         states, screen = [job.state for job in status.jobs], self._live.console
         if self._grid and states != self._states:
             self._states = states

@@ -108,6 +108,7 @@ class Pace:
         """From the latest jobs that ran on the same kind of device as the very latest."""
         query = select(Job.kind, Job.work, Job.seconds, Job.device).where(Job.state == State.DONE)
         latest = session.exec(query.order_by(col(Job.finished_at).desc()).limit(100)).all()
+        running = len(session.exec(select(Job.id).where(Job.state == State.RUNNING)).all())  # a cluster's
         on_cpu = not latest or latest[0][3] == "cpu"
         alike = [row for row in latest if (row[3] == "cpu") == on_cpu]
         # Some work at the modelled pace keeps a few tiny jobs, mostly warm-up, from deciding the ratio.
@@ -118,7 +119,7 @@ class Pace:
         return cls(
             by_kind={kind: seconds[kind] / work[kind] for kind in work},
             overall=sum(seconds.values()) / sum(work.values()) if alike else 1.0,
-            workers=cpu_workers() if on_cpu else len({row[3] for row in alike}),
+            workers=max(running, cpu_workers() if on_cpu else len({row[3] for row in alike})),
             measured=sum(row[1] for row in alike) > _PRIOR,
         )
 

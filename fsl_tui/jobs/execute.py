@@ -29,7 +29,8 @@ from storage.files import Files, atomic
 # The thread count changes how sums are rounded, so it is the same on every machine. Cores are used by
 # running jobs side by side.
 THREADS = 1
-REPORT_EVERY, SAVE_EVERY = 0.4, 15.0  # seconds
+REPORT_EVERY, SAVE_EVERY = 0.4, 2.0  # seconds
+SAVING_SHARE = 0.01  # of the time, at most: a slow disk or a large state is saved less often
 
 
 class JobMonitor(Monitor):
@@ -37,7 +38,8 @@ class JobMonitor(Monitor):
 
     def __init__(self, path: Path, emit: Callable[[Event], None]) -> None:
         self._path, self._emit = path, emit
-        self._began = self._reported = self._saved = time.monotonic()
+        self._began = self._reported = time.monotonic()
+        self._save_at = self._began + SAVE_EVERY
         self._earlier_attempts = 0.0
 
     @property
@@ -53,10 +55,10 @@ class JobMonitor(Monitor):
         self._emit(Logged(message=message))
 
     def offer(self, state: Callable[[], State]) -> None:
-        if time.monotonic() - self._saved >= SAVE_EVERY:
-            with atomic(self._path) as partial:
-                torch.save({"state": state(), "seconds": self.seconds}, partial)
-            self._saved = time.monotonic()
+        if (start := time.monotonic()) >= self._save_at:
+            with atomic(self._path) as partial, partial.open("wb") as file:
+                torch.save({"state": state(), "seconds": self.seconds}, file)
+            self._save_at = start + max(SAVE_EVERY, (time.monotonic() - start) / SAVING_SHARE)
             self._emit(Saved())
 
     def resume(self) -> State | None:

@@ -34,3 +34,9 @@ class Executor(Protocol):
         """What has happened to started jobs, after waiting up to `timeout` seconds for something."""
 
     def close(self) -> None: ...
+
+
+def serves(device: str, best_kind: str) -> frozenset[str]:
+    """Jobs for --device auto go to the best kind of device alone."""
+    kind = device.partition(":")[0]
+    return frozenset([kind, "auto"] if kind == best_kind else [kind])

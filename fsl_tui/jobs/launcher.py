@@ -4,13 +4,11 @@ import subprocess
 import sys
 import threading
 
-from filelock import FileLock, Timeout
-
 from core.errors import JobError
 from fsl_tui.jobs.costs import asked_workers
 from storage import queue
 from storage.database import Database
-from storage.files import Files
+from storage.files import Files, is_locked
 
 _MOST_CRASHES = 3
 
@@ -24,9 +22,9 @@ class Launcher:
 
     def ensure(self) -> None:
         with self._one_at_a_time:
-            if asked_workers() == 0 or self._files.pause.exists():
+            if asked_workers() == 0 or self._files.pause.exists() or self._files.why_full():
                 return
-            if self._child_is_alive() or self._is_supervised():
+            if self._child_is_alive() or is_locked(self._files.supervisor_lock):
                 return
             # Only after probing the lock: a client that found it held by the probe has started nobody.
             with self._database.read() as session:
@@ -42,13 +40,6 @@ class Launcher:
             self._crashes = self._crashes + 1 if status > 0 else 0
         return status is None
 
-    def _is_supervised(self) -> bool:
-        try:
-            with FileLock(self._files.supervisor_lock, timeout=0):
-                return False
-        except Timeout:
-            return True
-
     def _spawn(self) -> None:
         log = self._files.supervisor_log
         if self._crashes >= _MOST_CRASHES:
@@ -57,7 +48,7 @@ class Launcher:
         log.parent.mkdir(exist_ok=True)
         with log.open("ab") as output:
             self._child = subprocess.Popen(
-                [sys.executable, "-P", "-m", "fsl_tui.jobs.supervisor", str(self._files.root)],
+                [sys.executable, "-P", "-m", "fsl_tui.jobs.service", str(self._files.root)],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,

@@ -4,7 +4,7 @@ import signal
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
-from fsl_tui.jobs.executor import CannotStart, Vacancy
+from fsl_tui.jobs.executor import CannotStart, Vacancy, serves
 from fsl_tui.jobs.messages import Died, Event, Failed, Finished, Ready, Task
 from fsl_tui.jobs.process import WorkerProcess
 from storage.queue import Claim
@@ -30,13 +30,7 @@ class LocalExecutor:
 
     def vacancies(self) -> list[Vacancy]:
         idle = [worker.device for worker in self._workers if worker.ready and worker.claim is None]
-        return [
-            Vacancy(
-                device,
-                frozenset([_kind(device), "auto"] if _kind(device) == self._kinds[0] else [_kind(device)]),
-            )
-            for device in idle
-        ]
+        return [Vacancy(device, serves(device, self._kinds[0])) for device in idle]
 
     def start(self, claim: Claim, task: Task) -> None:
         worker = next(w for w in self._workers if w.ready and w.claim is None and w.device == task.device)
@@ -69,7 +63,7 @@ class LocalExecutor:
         if isinstance(event, Ready):
             worker.ready = True
             if not self._kinds:
-                self._kinds = [_kind(device) for device in event.devices]
+                self._kinds = [device.partition(":")[0] for device in event.devices]
                 self._workers += [_Worker(device, self._inbox) for device in event.devices if device != "cpu"]
         elif isinstance(event, Failed) and worker.device != "cpu":
             self._replace(worker)  # after some errors a GPU's context can run nothing more
@@ -84,7 +78,3 @@ class LocalExecutor:
     def _replace(self, worker: _Worker) -> None:
         worker.kill()
         self._workers[self._workers.index(worker)] = _Worker(worker.device, self._inbox)
-
-
-def _kind(device: str) -> str:
-    return device.partition(":")[0]

@@ -1,23 +1,13 @@
-"""The one process a workspace that hands out jobs and stores what they return.
+"""Hand out jobs, and store what they return. Only the holder of the workspace's lock may (service.py)."""
 
-It holds a file lock, which the system releases however the process ends. So whoever gets the lock knows
-that every job marked as running is an orphan, with no lease to time out and no process id to trust.
-"""
-
-import sys
 import time
 from collections.abc import Callable
-from contextlib import closing
-from pathlib import Path
 
-from filelock import FileLock, Timeout
 from sqlmodel import Session
 
 from core.spec import DeviceChoice
 from core.words import duration
-from fsl_tui.jobs.costs import cpu_workers
 from fsl_tui.jobs.executor import CannotStart, Executor
-from fsl_tui.jobs.local import LocalExecutor
 from fsl_tui.jobs.messages import Advanced, Died, Event, Failed, Finished, Logged, Saved, Task
 from storage import queue, runs
 from storage.database import Database
@@ -26,8 +16,6 @@ from storage.queue import Claim
 from storage.tables import Job, State
 
 POLL_SECONDS = 0.2
-# Long enough to outlast a client that holds the lock only to see whether it is free.
-LOCK_SECONDS = 1.0
 
 Announce = Callable[[str], None]
 
@@ -37,12 +25,12 @@ class Supervisor:
         self._files, self._database, self._executor, self._announce = files, database, executor, announce
         self._running: set[Claim] = set()
 
-    def run(self, stay: bool = False) -> None:
-        """Until the queue is empty or paused, or with `stay` until interrupted."""
+    def run(self, stay: bool = False, relieved: Callable[[], bool] = lambda: False) -> None:
+        """Until the queue is empty or paused (with `stay`, for ever), or until `relieved`."""
         self._files.supervisor_log.parent.mkdir(exist_ok=True)
         self._release_running()
         try:
-            while self._step() or stay:
+            while not relieved() and (self._step() or stay):
                 pass
         except CannotStart as error:
             self._release_running()
@@ -58,6 +46,8 @@ class Supervisor:
 
     def _step(self) -> bool:
         events = self._executor.events(POLL_SECONDS)
+        if full := self._files.why_full():  # before a job that it stopped is put down as failed
+            raise OSError(full)
         finished = []
         with self._database.write() as session:
             for claim, event in events:
@@ -129,26 +119,3 @@ class Supervisor:
     def _log(self, job: Job, message: str) -> None:
         with self._files.log(job.id).open("a", encoding="utf-8") as log:
             print(time.strftime("%Y-%m-%d %H:%M:%S"), message, file=log)
-
-
-def supervise(files: Files, workers: int, announce: Announce, stay: bool = False) -> bool:
-    """Work through the queue. Returns False if another supervisor has it."""
-    with closing(Database(files.database)) as database:
-
-        def has_pending() -> bool:
-            with database.read() as session:
-                return queue.has_pending(session) and not files.pause.exists()
-
-        # Look again after letting go: a client may have added jobs, seen the lock held and started nobody.
-        while stay or has_pending():
-            try:
-                lock = FileLock(files.supervisor_lock).acquire(timeout=LOCK_SECONDS)
-            except Timeout:
-                return False
-            with lock, closing(LocalExecutor(workers)) as executor:
-                Supervisor(files, database, executor, announce).run(stay)
-    return True
-
-
-if __name__ == "__main__":
-    supervise(Files(Path(sys.argv[1])), cpu_workers(), announce=lambda _: None)

@@ -23,7 +23,7 @@ def run_task(task: Task, emit: Callable[[Event], None]) -> None:
         emit(Finished(outcome=execute(parse_job(task.spec), Files(Path(task.root)), task.device, emit)))
     except LostFile as error:
         emit(Failed(cause=str(error), lost=error.key))
-    except JobError as error:
+    except (JobError, OSError) as error:
         emit(Failed(cause=str(error)))
     except Exception as error:
         emit(Logged(message=traceback.format_exc()))

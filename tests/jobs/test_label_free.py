@@ -47,7 +47,7 @@ def test_every_strategy_and_the_augmented_recipe_run_with_every_network(stocked,
 
 def test_each_recipe_is_measured_against_its_own_no_pt(stocked):
     for recipe in ("augmented", "paper"):
-        budget = TINY | {"adapt_episodes": 8, "adapt_steps": 9}
+        budget = TINY | {"adapt_episodes": 10, "adapt_steps": 9}
         stocked.enqueue(Study(targets="a", sources="b", ida=True, ida_recipe=recipe, **budget))
     drain(stocked)
     no_pt = dict(rows(stocked, "SELECT ida_recipe, accuracy FROM results WHERE regime = 'no_pt'"))

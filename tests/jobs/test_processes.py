@@ -1,17 +1,20 @@
 """The real thing: a detached supervisor with worker processes."""
 
+import asyncio
 import shutil
 import signal
 import sqlite3
 import subprocess
 import sys
 from contextlib import closing, suppress
+from pathlib import Path
 
 import psutil
 import pytest
 
 from fsl_tui import Lab, Study
 from fsl_tui.jobs import process as worker_process
+from fsl_tui.tui.app import Dashboard
 from tests.helpers import TINY, TINY_FLAGS, drain, rows, until
 
 COMMAND = [sys.executable, "-P", "-m", "fsl_tui"]
@@ -22,7 +25,7 @@ ENDLESS = Study(targets="a", sources="b", **TINY | {"pretrain_episodes": 10**6})
 def supervisors(lab):
     found = psutil.process_iter(["cmdline"])
     return [
-        p for p in found if (p.info["cmdline"] or [])[-2:] == ["fsl_tui.jobs.supervisor", str(lab.files.root)]
+        p for p in found if (p.info["cmdline"] or [])[-2:] == ["fsl_tui.jobs.service", str(lab.files.root)]
     ]
 
 
@@ -112,13 +115,40 @@ def test_ctrl_c_while_waiting_leaves_the_work_running_and_says_so(live):
     assert (waiting.returncode, live.job(3).state) == (130, "running")
 
 
-def test_simultaneous_commands_make_one_workspace_and_no_job_twice(home):
-    command = [*COMMAND, "enqueue", "--target", "glyphs", "--source", "oMNIST"]
-    processes = [subprocess.Popen(command, stderr=subprocess.PIPE, text=True) for _ in range(4)]
+def at_once(commands):
+    processes = [
+        subprocess.Popen([*COMMAND, *words], stderr=subprocess.PIPE, text=True) for words in commands
+    ]
     errors = [process.communicate()[1] for process in processes]
-    assert [process.returncode for process in processes] == [0] * 4, errors
+    assert [process.returncode for process in processes] == [0] * len(commands), errors
+
+
+def test_simultaneous_commands_make_one_workspace_and_no_job_twice(home):
+    at_once([["enqueue", "--target", "glyphs", "--source", "oMNIST"]] * 4)
     with Lab() as lab:
         assert len(lab.status().jobs) == 4
+
+
+async def test_ten_enqueues_a_dashboard_and_a_long_read_get_along(live):
+    commands = [["enqueue", "--target", "a", "--source", "abc"[n % 3], *TINY_FLAGS] for n in range(10)]
+    with closing(sqlite3.connect(live.files.database, isolation_level=None)) as reader:
+        reader.execute("BEGIN")
+        assert reader.execute("SELECT count(*) FROM job_status").fetchall() == [(0,)]
+        async with Dashboard(live).run_test() as pilot:
+            await asyncio.to_thread(at_once, commands)
+            await asyncio.to_thread(live.wait)
+            assert [n.message for n in pilot.app._notifications if n.severity == "error"] == []
+        assert reader.execute("SELECT count(*) FROM job_status").fetchall() == [(0,)]
+    assert [(job.state, job.attempt) for job in live.status().jobs] == [("done", 1)] * 8
+
+
+def test_a_study_that_is_killed_again_and_again_ends_with_the_rows_of_an_undisturbed_one():
+    script = Path(__file__).parents[2] / "benchmarks/survival.py"
+    ended = subprocess.run(
+        [sys.executable, script, "--small", "--kills", "6"], capture_output=True, text=True
+    )
+    assert ended.returncode == 0, ended.stdout + ended.stderr
+    assert int(ended.stdout.split()[0]) >= 4 and "\n0 attempts" not in ended.stdout
 
 
 def test_the_worker_command_runs_the_queue_in_the_foreground(stocked):

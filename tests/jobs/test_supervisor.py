@@ -82,6 +82,7 @@ def test_a_result_that_arrives_after_a_cancel_isnt_stored(stocked):
 
 def test_an_interrupted_job_resumes_from_its_saved_progress(stocked, monkeypatch):
     monkeypatch.setattr(execute, "SAVE_EVERY", 0)
+    monkeypatch.setattr(execute, "SAVING_SHARE", float("inf"))
     stocked.enqueue(STUDY)
 
     saves = count(1)

@@ -1,0 +1,192 @@
+"""The half of the Dask executor that runs on the cluster's workers.
+
+`run` is the Dask task. It holds the worker's thread and resources while a child process does the job, so
+that a job computes as it does locally, can be killed, and can't crash the Dask worker. The other functions
+are called beside it. Files are cached under their SHA-256, in the Dask worker's own folder.
+"""
+
+import hashlib
+import shutil
+import tempfile
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from queue import Empty, SimpleQueue
+
+from distributed import Worker, get_worker
+
+from core.spec import ALGORITHM_VERSION, parse_job
+from fsl_tui.jobs.messages import Died, Event, Failed, Finished, Saved, Task
+from fsl_tui.jobs.process import WorkerProcess
+from storage.files import Files
+
+GPU_RESOURCE = "GPU"
+_IDLE_SECONDS = 60.0  # then a child ends, and gives back its memory
+
+
+@dataclass(frozen=True)
+class Order:
+    token: str  # names this attempt
+    task: Task
+    inputs: dict[str, str]  # digests, by path within the workspace
+    patience: float  # seconds without a `collect`, after which the supervisor is taken for dead
+    save_every: float  # the least seconds between two reports of saved progress
+
+
+@dataclass(frozen=True)
+class Report:
+    event: Event
+    file: bytes | None = None  # with Saved, the progress; with Finished, what the job made
+
+
+@dataclass
+class _Attempt:
+    heard: float = field(default_factory=time.monotonic)
+    stopped: bool = False
+    reports: deque[Report] = field(default_factory=deque)
+
+    def take(self) -> list[Report]:
+        taken = []
+        with suppress(IndexError):
+            while True:
+                taken.append(self.reports.popleft())
+        return taken
+
+
+class _Child(WorkerProcess):
+    """It keeps one folder for all its jobs, since it caches images by their path."""
+
+    def __init__(self, device: str, cache: Path) -> None:
+        self.device, self.files = device, Files(Path(tempfile.mkdtemp(dir=cache)))
+        self.events: SimpleQueue[tuple[_Child, Event]] = SimpleQueue()
+        self.retirement: threading.Timer | None = None
+        super().__init__(self.events)
+
+    def kill(self) -> None:
+        super().kill()
+        shutil.rmtree(self.files.root, ignore_errors=True)
+
+
+_attempts: dict[str, _Attempt] = {}
+_idle: list[_Child] = []
+_idle_lock = threading.Lock()
+
+
+def release() -> str:
+    return f"{version('fsl-tui')}, algorithm {ALGORITHM_VERSION}"
+
+
+def identify(dask_worker: Worker) -> tuple[str, list[str]]:
+    """The release that is installed there, and the device of each job that it can run at once."""
+    gpus, threads = int(dask_worker.state.total_resources.get(GPU_RESOURCE, 0)), dask_worker.state.nthreads
+    return release(), [f"cuda:{number}" for number in range(gpus)][:threads] or ["cpu"] * threads
+
+
+def lacking(digests: set[str], dask_worker: Worker) -> set[str]:
+    return {digest for digest in digests if not (_cache(dask_worker) / digest).exists()}
+
+
+def receive(digest: str, chunk: bytes, offset: int, dask_worker: Worker) -> None:
+    with (_cache(dask_worker) / f"{digest}.partial").open("ab" if offset else "wb") as partial:
+        partial.write(chunk)
+
+
+def keep(digest: str, dask_worker: Worker) -> None:
+    partial = _cache(dask_worker) / f"{digest}.partial"
+    if digest_of(partial) != digest:
+        raise OSError("a file changed on its way to the worker")
+    partial.replace(partial.with_suffix(""))
+
+
+def digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def collect(token: str) -> list[Report]:
+    attempt = _attempts.get(token, _Attempt())
+    attempt.heard = time.monotonic()
+    return attempt.take()
+
+
+def stop(token: str) -> None:
+    _attempts.get(token, _Attempt()).stopped = True
+
+
+def run(order: Order) -> list[Report]:
+    """Returns the reports that `collect` hasn't taken."""
+    cache = _cache(get_worker())
+    attempt = _attempts[order.token] = _Attempt()
+    child, reusable = _wake(order.task.device) or _Child(order.task.device, cache), False
+    try:
+        shutil.rmtree(child.files.root)
+        for path, digest in order.inputs.items():
+            (child.files.root / path).parent.mkdir(parents=True, exist_ok=True)
+            (child.files.root / path).hardlink_to(cache / digest)
+        child.files.root.mkdir(exist_ok=True)
+        child.send(order.task.model_copy(update={"root": str(child.files.root)}))
+        reusable = _watch(child, order, attempt)
+    finally:
+        del _attempts[order.token]
+        if reusable:
+            _rest(child)
+        else:
+            child.kill()
+    return attempt.take()
+
+
+def _watch(child: _Child, order: Order, attempt: _Attempt) -> bool:
+    """Until the job ends or is given up. Returns whether it finished."""
+    spec, saved = parse_job(order.task.spec), time.monotonic()
+    while not attempt.stopped and time.monotonic() - attempt.heard < order.patience:
+        try:
+            _, event = child.events.get(timeout=0.2)
+        except Empty:
+            continue
+        file = child.files.made_by(spec.kind, spec.key) if isinstance(event, Finished) else None
+        if isinstance(event, Saved):
+            if time.monotonic() - saved < order.save_every:
+                continue
+            file, saved = child.files.progress(spec.key), time.monotonic()
+        if isinstance(event, Failed):  # the user has to mend the file at home, not its copy here
+            event.cause = event.cause.replace(str(child.files.root), order.task.root)
+        attempt.reports.append(Report(event, file.read_bytes() if file else None))
+        if isinstance(event, Finished | Failed | Died):
+            return isinstance(event, Finished)
+    attempt.reports.append(Report(Died(cause="it lost touch with the supervisor.")))
+    return False
+
+
+def _cache(worker: Worker) -> Path:
+    folder = Path(worker.local_directory, "fsl-tui")
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
+def _wake(device: str) -> _Child | None:
+    with _idle_lock:
+        for child in _idle:
+            if child.device == device and child.process.poll() is None:
+                _idle.remove(child)
+                assert child.retirement
+                child.retirement.cancel()
+                return child
+    return None
+
+
+def _rest(child: _Child) -> None:
+    def retire() -> None:
+        with _idle_lock:
+            if child in _idle:
+                _idle.remove(child)
+                child.kill()
+
+    with _idle_lock:
+        child.retirement = threading.Timer(_IDLE_SECONDS, retire)
+        child.retirement.daemon = True
+        child.retirement.start()
+        _idle.append(child)
