@@ -30,7 +30,8 @@ def augment(images: Tensor, views: Views, *streams: Stream) -> Tensor:
     draws = iter(torch.cat([torch.rand(_DRAWS, share, generator=g, device=device) for g in generators], 1))
 
     def uniform(low: float, high: float) -> Tensor:
-        return low + (high - low) * next(draws)
+        draw: Tensor = next(draws)
+        return low + (high - low) * draw
 
     maps = _crop_and_turn(images.permute(0, 3, 1, 2).float(), views, uniform)
     maps = _blur(_recolour(maps, views, uniform), uniform(*views.blur_sigma))

@@ -54,9 +54,9 @@ PRESETS = {
     Preset.PAPER: Budget(4000, 4000, 20, 3 * 1000, seeds=5),
 }
 
-PLURALS = ("targets", "sources", "archs", "ways", "shots", "strategies", "clusters")
+PLURALS = ("targets", "sources", "archs", "ways", "shots", "strategies", "clusters", "ida_recipes")
 _FLAGS = {"archs": "arch", "strategies": "strategy"} | {
-    plural: plural[:-1] for plural in ("targets", "sources", "ways", "shots")
+    plural: plural[:-1] for plural in ("targets", "sources", "ways", "shots", "ida_recipes")
 }
 
 
@@ -79,7 +79,7 @@ class Study(Spec):
     clusters: tuple[Annotated[int, Field(ge=2, le=MAX_CLUSTERS)], ...] = ()
     cluster_features: ClusterFeatures = ClusterFeatures.PCA
     ida: bool = False
-    ida_recipe: Recipe = Recipe.PAPER
+    ida_recipes: tuple[Recipe, ...] = Field((Recipe.PAPER,), min_length=1)
     preset: Preset = Preset.QUICK
     seeds: Annotated[int, Field(ge=1, le=100)] | None = None
     pretrain_episodes: Steps | None = None
@@ -134,8 +134,8 @@ class Study(Spec):
             raise InputError("--clusters and --cluster-features are options of UCKM. Add --strategy uckm.")
         if self.cluster_features is ClusterFeatures.DINO and (reason := why_no_dino()):
             raise InputError(reason)
-        if self.ida_recipe is not Recipe.PAPER and not self.ida:
-            raise InputError(f"--ida-recipe {self.ida_recipe} is a way to adapt. Add --ida.")
+        if self.ida_recipes != (Recipe.PAPER,) and not self.ida:
+            raise InputError("--ida-recipe is a way to adapt. Add --ida.")
         budget = self.budget
         if budget.adapt_episodes > budget.test_episodes:
             raise InputError(
@@ -171,6 +171,10 @@ class Study(Spec):
     def variants(self) -> list[Variant]:
         uckm = [Variant(Strategy.UCKM, k, self.cluster_features) for k in self.clusters or [None]]
         return [v for s in self.strategies for v in (uckm if s is Strategy.UCKM else [Variant(s)])]
+
+    def adaptations(self) -> list[Recipe | None]:
+        """None is the frozen run."""
+        return [None, *self.ida_recipes] if self.ida else [None]
 
     def settings(self) -> list[Setting]:
         budget = self.budget

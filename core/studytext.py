@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from core.errors import InputError, suggestion
+from core.spec import Recipe
 from core.study import PLURALS, Study, flag_of
 
 MAX_FILE_BYTES = 1_000_000
@@ -113,7 +114,8 @@ def command(study: Study) -> str:
 def merged(studies: Iterable[Study]) -> list[Study]:
     """The same runs in fewer studies: two that differ in one plural field become one."""
     found = list(dict.fromkeys(studies))
-    adapted = {study.model_copy(update={"ida": False, "ida_recipe": "paper"}) for study in found if study.ida}
+    frozen = {"ida": False, "ida_recipes": (Recipe.PAPER,)}
+    adapted = {study.model_copy(update=frozen) for study in found if study.ida}
     found = [study for study in found if study not in adapted]  # a study with IDA has the frozen runs too
     for field in reversed(PLURALS):
         groups: dict[tuple[Study, bool], dict[object, None]] = {}

@@ -58,7 +58,7 @@ class Grid:
             clusters=self.variant.clusters or (),
             cluster_features=self.variant.features or ClusterFeatures.PCA,
             ida=self.ida,
-            ida_recipe=self.ida_recipe or Recipe.PAPER,
+            ida_recipes=self.ida_recipe or Recipe.PAPER,
         )
 
     @property

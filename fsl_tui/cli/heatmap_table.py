@@ -30,19 +30,19 @@ def heatmap_table(heatmap: Heatmap, screen_width: int, intervals: bool = False) 
 
 def _blocks(heatmap: Heatmap, scale: Scale, screen_width: int, intervals: bool) -> Iterator[RenderableType]:
     """Targets that don't fit go into a further block, so that no number is ever cut."""
-    labels = [display.dataset_label(heatmap, source) for source in heatmap.sources]
+    sources = display.rows(heatmap)
     headers = [display.dataset_label(heatmap, target) for target in heatmap.targets]
-    label_width = max(map(cell_len, [_CORNER, *labels]))
+    label_width = max(map(cell_len, [_CORNER, *(row.label for row in sources)]))
     if screen_width < 200:
         label_width = min(label_width, _MOST_LABEL_WIDTH)
     width = display.cell_width(heatmap, screen_width - label_width)
     per_block = max(1, (screen_width - label_width) // width)
 
     rows: list[tuple[str, list[Text]]] = []
-    for source, label in zip(heatmap.sources, labels, strict=True):
-        rows.append((label, [display.cell_text(heatmap, source, t, scale, width) for t in heatmap.targets]))
+    for row in sources:
+        rows.append((row.label, [display.cell_text(heatmap, *place, scale, width) for place in row.places]))
         if intervals:
-            rows.append(("", [_interval(heatmap, source, target, width) for target in heatmap.targets]))
+            rows.append(("", [_interval(heatmap, *place, width) for place in row.places]))
     rows += [("", []), *display.margin_rows(heatmap, width)]
 
     for start in range(0, len(headers), per_block):

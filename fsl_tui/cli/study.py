@@ -54,7 +54,7 @@ def enqueue(
         bool | None, Option(help="Also adapt each model to each support set. Default: no.")
     ] = None,
     ida_recipe: Annotated[
-        Recipe | None, Option(case_sensitive=False, help="How --ida adapts. Default: paper.")
+        list[Recipe] | None, Option(case_sensitive=False, help="How --ida adapts. Default: paper.")
     ] = None,
     preset: Annotated[
         Preset | None, Option(case_sensitive=False, help="The budgets. Default: quick.")
@@ -92,8 +92,8 @@ def enqueue(
 ) -> None:
     """Queue a study, which runs in the background.
 
-    --target, --source, --arch, --way, --shot, --strategy and --clusters may repeat, and every combination
-    is run. The Untrained and No-PT baselines are added, and whatever is cached is reused.
+    --target, --source, --arch, --way, --shot, --strategy, --clusters and --ida-recipe may repeat, and every
+    combination is run. The Untrained and No-PT baselines are added, and whatever is cached is reused.
     """
     fields = {
         "targets": target or None,
@@ -107,7 +107,7 @@ def enqueue(
         "clusters": clusters or None,
         "cluster_features": cluster_features,
         "ida": ida,
-        "ida_recipe": ida_recipe,
+        "ida_recipes": ida_recipe or None,
         "preset": preset,
         "seeds": seeds,
         "pretrain_episodes": pretrain_episodes,

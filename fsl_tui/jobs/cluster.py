@@ -4,6 +4,7 @@ Each job is pinned to one worker and has a thread here, which sends the files th
 brings back events and files. The queue, not Dask, runs a lost job again, from its saved progress.
 """
 
+import asyncio
 import threading
 import time
 import uuid
@@ -15,7 +16,7 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from distributed import Client
+from distributed import Client, Security, rpc
 
 from core.errors import InputError, JobError
 from core.spec import JobSpec, parse_job
@@ -35,14 +36,25 @@ def connect(address: str) -> Iterator[Client]:
     try:
         if not address.strip():  # Dask would start a cluster of its own
             raise ValueError("the address is empty")
+        asyncio.run(_greet(address.strip()))
         client = Client(address.strip(), timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
+        cause = str(error) or f"no answer in {CONNECT_SECONDS} s"
         raise InputError(
-            f"Can't reach a Dask scheduler at {address!r}: {error}. Give the address that `dask scheduler` "
+            f"Can't reach a Dask scheduler at {address!r}: {cause}. Give the address that `dask scheduler` "
             "prints, such as tcp://HOST:8786."
         ) from None
     with client:
         yield client
+
+
+async def _greet(address: str) -> None:
+    """Client's own timeout doesn't cover a port that accepts and then stays silent."""
+    async with asyncio.timeout(CONNECT_SECONDS):
+        scheduler = rpc(address, connection_args=Security().get_connection_args("client"))
+        async with scheduler:
+            if (await scheduler.identity())["type"] != "Scheduler":
+                raise ValueError("a Dask worker answers there")
 
 
 @dataclass

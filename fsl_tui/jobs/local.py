@@ -14,7 +14,7 @@ class _Worker(WorkerProcess):
     def __init__(self, device: str, inbox: "SimpleQueue[tuple[_Worker, Event]]") -> None:
         self.device, self.ready = device, False
         self.claim: Claim | None = None
-        super().__init__(inbox)
+        super().__init__(lambda event: inbox.put((self, event)))
 
 
 class LocalExecutor:

@@ -81,7 +81,7 @@ class Graph:
 def expand(parts: Sequence[tuple[Study, Mapping[Dataset, Sequence[Pool]]]], overlap: Overlap) -> Graph:
     """Each study comes with its targets' sources. Baselines go first, so that cells fill in one by one."""
     runs = sum(
-        len(_grids(study)) * (2 + len(sources) * len(study.variants()) * (1 + study.ida))
+        len(_grids(study)) * (2 + len(sources) * len(study.variants()) * len(study.adaptations()))
         for study, sources_of in parts
         for sources in sources_of.values()
     )
@@ -90,7 +90,7 @@ def expand(parts: Sequence[tuple[Study, Mapping[Dataset, Sequence[Pool]]]], over
     graph, obstacles = Graph(), []
     for study, sources_of in parts:
         graph.datasets.update(sources_of)
-        adaptations = [None, study.ida_recipe] if study.ida else [None]
+        adaptations = study.adaptations()
         for (seed, setting, arch), (target, sources) in itertools.product(_grids(study), sources_of.items()):
             column = _Column(graph, target, setting, arch, seed)
             obstacles.append(column.obstacle)

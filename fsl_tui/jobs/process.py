@@ -6,9 +6,8 @@ import subprocess
 import sys
 import threading
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
-from queue import SimpleQueue
-from typing import Self
 
 from pydantic import ValidationError
 
@@ -28,10 +27,10 @@ WORKER_ENVIRONMENT = {
 
 
 class WorkerProcess:
-    """Each of its events goes to `inbox`, and the last is Died."""
+    """Each of its events goes to `tell`, from another thread, and the last is Died."""
 
-    def __init__(self, inbox: "SimpleQueue[tuple[Self, Event]]") -> None:
-        self._inbox = inbox
+    def __init__(self, tell: Callable[[Event], None]) -> None:
+        self._tell = tell
         self._last_words: deque[str] = deque(maxlen=1)
         self.process = subprocess.Popen(
             WORKER_COMMAND,
@@ -63,14 +62,14 @@ class WorkerProcess:
         with self.process.stderr as lines:
             for line in filter(None, map(str.rstrip, lines)):
                 self._last_words.append(line)
-                self._inbox.put((self, Logged(message=line)))
+                self._tell(Logged(message=line))
 
     def _relay_events(self) -> None:
         assert self.process.stdout
         with self.process.stdout as lines:
             for line in lines:
                 with suppress(ValidationError):  # a line that death cut short
-                    self._inbox.put((self, EVENT.validate_json(line)))
+                    self._tell(EVENT.validate_json(line))
         status = self.process.wait()
         self._printed.join(timeout=1)
         if status >= 0:
@@ -78,4 +77,4 @@ class WorkerProcess:
         else:
             hint = ", as happens when memory runs out" if -status == signal.SIGKILL else ""
             cause = f"it was ended by signal {-status} ({signal.strsignal(-status)}){hint}."
-        self._inbox.put((self, Died(cause=cause)))
+        self._tell(Died(cause=cause))

@@ -62,9 +62,9 @@ class _Child(WorkerProcess):
 
     def __init__(self, device: str, cache: Path) -> None:
         self.device, self.files = device, Files(Path(tempfile.mkdtemp(dir=cache)))
-        self.events: SimpleQueue[tuple[_Child, Event]] = SimpleQueue()
+        self.events: SimpleQueue[Event] = SimpleQueue()
         self.retirement: threading.Timer | None = None
-        super().__init__(self.events)
+        super().__init__(self.events.put)
 
     def kill(self) -> None:
         super().kill()
@@ -144,7 +144,7 @@ def _watch(child: _Child, order: Order, attempt: _Attempt) -> bool:
     spec, saved = parse_job(order.task.spec), time.monotonic()
     while not attempt.stopped and time.monotonic() - attempt.heard < order.patience:
         try:
-            _, event = child.events.get(timeout=0.2)
+            event = child.events.get(timeout=0.2)
         except Empty:
             continue
         file = child.files.made_by(spec.kind, spec.key) if isinstance(event, Finished) else None

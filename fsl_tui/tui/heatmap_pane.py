@@ -260,9 +260,8 @@ def _look(lab: Lab, seen: _Store | None) -> _Store:
     pending = sum(counts[state] for state in PENDING)
     progress = ""
     if pending:
-        progress = (
-            f"{count(pending, 'job')}, {'paused' if lab.paused else f'{duration(lab.seconds_left())} left'}"
-        )
+        held = "paused" if lab.paused else "disk full" if lab.hindrance else None
+        progress = f"{count(pending, 'job')}, {held or f'{duration(lab.seconds_left())} left'}"
     # A running job changes the store all the time, but a heatmap only as jobs change their state.
     if seen and seen.counts == counts and (counts[State.RUNNING] or seen.version == version):
         return _Store(version, counts, seen.grids, seen.heatmaps, progress)

@@ -28,7 +28,7 @@ _POOL = re.compile(rf"[^\s{JOIN}]+(?:\{JOIN}[^\s{JOIN},]+){{2,}}")
 
 @dataclass(frozen=True)
 class _Queue:
-    stamp: tuple[int, bool]  # the store's version, and whether the queue is paused
+    stamp: tuple[int, str | None]  # the store's version, and what holds the queue up
     totals: str
     jobs: list[Job]
     pace: Pace
@@ -95,7 +95,7 @@ class QueuePane(Pane):
 
     def _look(self) -> _Queue:
         lab, seen = self.lab, self._queue
-        stamp = lab.version(), lab.paused
+        stamp = _, hindrance = lab.version(), lab.hindrance
         if seen is None or any(job.state in PENDING for job in seen.jobs):
             lab.wake()
         if seen and seen.stamp == stamp:
@@ -105,6 +105,8 @@ class QueuePane(Pane):
         totals = f"{totals}." if totals else "No jobs yet. Press n to set up a study."
         if lab.paused:
             totals += " Paused: p resumes."
+        elif hindrance:
+            totals += f" {hindrance}"
         elif head.pending:
             totals += f" About {duration(lab.seconds_left())} left."
         return _Queue(stamp, totals, [job for state in _ORDER for job in head.in_state(state)], head.pace)

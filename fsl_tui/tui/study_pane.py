@@ -136,7 +136,7 @@ class StudyPane(Pane):
             self.write("#plan", "Tick at least one in each list: Space ticks, Tab moves on.", "dim")
             return None
         fields["preset"], recipe = (self.query_one(f"#{name}", Select).value for name in ("preset", "ida"))
-        fields |= {} if recipe == _NO_IDA else {"ida": True, "ida_recipe": recipe}
+        fields |= {} if recipe == _NO_IDA else {"ida": True, "ida_recipes": recipe}
         for entry in self.query(Input):
             if numbers := list(map(int, re.findall(r"\d+", entry.value))):
                 fields[str(entry.id)] = numbers if entry.id in PLURALS else numbers[0]

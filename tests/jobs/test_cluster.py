@@ -76,7 +76,7 @@ def test_two_workers_of_which_one_is_killed_midway_give_the_rows_of_a_local_run(
 ):
     monkeypatch.setattr(cluster, "SAVE_EVERY_SECONDS", 0)
     monkeypatch.setattr(cluster, "CHUNK_BYTES", 50_000)
-    long = Study(targets="a", sources="b", **TINY | {"pretrain_episodes": 1500})
+    long = Study(targets="a", sources="b", **TINY | {"pretrain_episodes": 600})
     studies = [long, Study(targets=["a", "c"], sources="b", strategies="uckm", ida=True, **TINY)]
     workers = [dask.add_worker(), dask.add_worker()]
     dask.wait_for(2)

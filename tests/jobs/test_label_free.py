@@ -38,7 +38,7 @@ def test_permuting_a_sources_training_labels_changes_only_the_supervised_checkpo
 
 @pytest.mark.parametrize("arch", ["proto", "matching", "relation"])
 def test_every_strategy_and_the_augmented_recipe_run_with_every_network(stocked, arch):
-    adapting = {"ida": True, "ida_recipe": "augmented"}
+    adapting = {"ida": True, "ida_recipes": "augmented"}
     stocked.enqueue(Study(targets="a", sources="c+b", strategies=LABEL_FREE, archs=arch, **adapting, **TINY))
     drain(stocked)
     assert rows(stocked, "SELECT DISTINCT source, regime FROM gains") == [("b+c", "ood_pt")]
@@ -46,9 +46,8 @@ def test_every_strategy_and_the_augmented_recipe_run_with_every_network(stocked,
 
 
 def test_each_recipe_is_measured_against_its_own_no_pt(stocked):
-    for recipe in ("augmented", "paper"):
-        budget = TINY | {"adapt_episodes": 10, "adapt_steps": 9}
-        stocked.enqueue(Study(targets="a", sources="b", ida=True, ida_recipe=recipe, **budget))
+    budget = TINY | {"adapt_episodes": 10, "adapt_steps": 9}
+    stocked.enqueue(Study(targets="a", sources="b", ida=True, ida_recipes=["augmented", "paper"], **budget))
     drain(stocked)
     no_pt = dict(rows(stocked, "SELECT ida_recipe, accuracy FROM results WHERE regime = 'no_pt'"))
     adapted = stocked.gains().query("source == 'b' and ida == 1")
@@ -116,7 +115,7 @@ def test_a_pool_is_neither_the_best_source_nor_part_of_the_bias(finished, tmp_pa
 
 @pytest.mark.parametrize(
     ("fields", "message"),
-    [({"clusters": 5}, "Add --strategy uckm"), ({"ida_recipe": "augmented"}, "Add --ida")],
+    [({"clusters": 5}, "Add --strategy uckm"), ({"ida_recipes": "augmented"}, "Add --ida")],
 )
 def test_an_option_that_would_have_no_effect_is_refused(fields, message):
     with pytest.raises(InputError, match=message):
