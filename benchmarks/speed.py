@@ -111,9 +111,12 @@ def queue_overhead(lab: Lab, device: str) -> str:
     start = time.perf_counter()
     status = lab.wait(lab.enqueue(Study(all_targets=True, all_sources=True, device=device)).job_ids)
     seconds, busy = time.perf_counter() - start, sum(job.seconds or 0 for job in status.jobs)
+    workers = status.pace.workers
+    last = lab.sql("SELECT finished_at FROM jobs ORDER BY finished_at DESC LIMIT ?", [workers]).finished_at
     return (
-        f"The quick study of {len(status.jobs)} jobs took {seconds:.0f} s on {status.pace.workers} workers, "
-        f"with {busy:.0f} s in jobs: {1 - busy / status.pace.workers / seconds:.1%} overhead."
+        f"The quick study of {len(status.jobs)} jobs took {seconds:.0f} s on {workers} workers, "
+        f"with {busy:.0f} s in jobs: {1 - busy / workers / seconds:.1%} overhead, including "
+        f"{(last.max() - last).mean() / seconds:.1%} after the queue ran empty, beside the last jobs."
     )
 
 

@@ -67,7 +67,8 @@ def _among_all(draws: Sequence[Indices], class_size: int) -> Indices:
     """Each copy's places within a class, (updates, way, draws), to (updates, copies, way, draws) in all."""
     within: Indices = np.stack(draws, axis=1)
     _, copies, way, _ = within.shape
-    return within + class_size * np.arange(copies * way).reshape(copies, way, 1)
+    within += class_size * np.arange(copies * way).reshape(copies, way, 1)
+    return within
 
 
 def adapt(
