@@ -204,7 +204,7 @@ def _explain(error: ErrorDetails) -> str:
         return f"A study has no field {field!r}.{suggestion(field, Study.model_fields)}"
     if error["type"] == "too_short":
         return f"{flag_of(field)} needs at least one value."
-    rule = error["msg"].replace("Input should be", "it must be")
+    rule = error["msg"].replace("Input should be", "it must be").partition(", unable to")[0]
     if "ge" in context or "le" in context:
         rule = (
             f"it must be at least {context['ge']:,}" if "ge" in context else f"the limit is {context['le']:,}"

@@ -27,7 +27,7 @@ from fsl_tui.shelf import Shelf
 from storage import artifacts, console, datasets, descriptors, garbage, queue, reading, runs
 from storage.console import Rows
 from storage.database import Database
-from storage.files import Files
+from storage.files import Files, is_locked
 from storage.reading import Grid, RunRecord
 from storage.tables import PENDING, STOPPED, Job, State
 
@@ -136,6 +136,11 @@ class Lab:
     def hindrance(self) -> str | None:
         """Why no job runs, if something stops them."""
         return PAUSED if self.paused else self.files.why_full()
+
+    @property
+    def unattended(self) -> bool:
+        """Nothing runs the queue, and nothing will start in the background."""
+        return asked_workers() == 0 and not is_locked(self.files.supervisor_lock)
 
     def pause(self) -> None:
         """Put running jobs back in the queue, with their saved progress, and start none until `resume`."""

@@ -91,6 +91,8 @@ def _sources_by_target(study: Study, shelf: Shelf, notes: list[str]) -> dict[Dat
     dataset = cache(shelf.get)
 
     def pool(source: str) -> Pool:
+        if JOIN in source and not all(name.strip() for name in source.split(JOIN)):
+            raise InputError(f"The pool {source!r} lacks a name beside a {JOIN}. Write it as a{JOIN}b.")
         return Pool.of(dataset(shelf.resolve(name, notes.append)) for name in source.split(JOIN))
 
     targets = [shelf.resolve(name, notes.append) for name in study.targets]

@@ -14,6 +14,7 @@ from sqlmodel import Session, create_engine
 
 from core.errors import InputError
 from storage import migrations
+from storage.files import Files
 
 BUSY_SECONDS = 120
 _ELSEWHERE = "Choose another with --workspace DIR or FSL_TUI_HOME."
@@ -38,6 +39,11 @@ class Database:
             cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
             raise InputError(f"Can't write to the workspace {path.parent}: {cause}. {_ELSEWHERE}") from None
         except sqlite3.Error as error:
+            if isinstance(error, sqlite3.OperationalError) and Files(path.parent).why_full():
+                raise InputError(
+                    f"Can't open {path}: its disk is full. No finished work is lost. Free some space, "
+                    "then run this again."
+                ) from None
             raise InputError(f"Can't open {path}: {error}. {_ELSEWHERE}") from None
 
     @contextmanager

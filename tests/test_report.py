@@ -150,6 +150,17 @@ def test_a_sweep_averages_only_the_sources_that_are_feasible_at_every_k(stocked,
     assert "1 infeasible" in sweep.caption
 
 
+def test_a_k_that_no_source_can_fill_changes_no_figure(stocked):
+    grid = {"targets": "a", "sources": "b", **TINY}
+    invent(stocked, Study(strategies=PAPERS, clusters=[3, 4], **grid))
+    before = exhibits(stocked)
+    stocked.enqueue(Study(strategies="uckm", clusters=2000, **grid))
+    after = exhibits(stocked)
+    for name in ("table-strategies", "figure-7", "figure-b14"):
+        pd.testing.assert_frame_equal(after[name].table, before[name].table)
+        assert not any("2000" in command for command in after[name].commands)
+
+
 def test_the_strategies_and_the_pool_are_compared_on_paired_episodes(stocked):
     invent(stocked, Study(targets="a", sources=["b", "c", "b+c"], strategies=["supervised", "uiaug"], **TINY))
     stored = stocked.sql(

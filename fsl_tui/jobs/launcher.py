@@ -22,7 +22,7 @@ class Launcher:
 
     def ensure(self) -> None:
         with self._one_at_a_time:
-            if asked_workers() == 0 or self._files.pause.exists() or self._files.why_full():
+            if asked_workers() == 0 or self._files.pause.exists():
                 return
             if self._child_is_alive() or is_locked(self._files.supervisor_lock):
                 return

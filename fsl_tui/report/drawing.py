@@ -18,6 +18,7 @@ STYLE: dict[Any, Any] = {
     "legend.frameon": False,
     "pdf.fonttype": 42,  # publishers refuse Type 3
 }
+_BASELINE = "#999999"
 WIDTH = 7.0  # inches
 _LINE_LETTERS, _KEY_LETTERS = 100, 6  # about as many as fit that width, and as a legend's key takes
 
@@ -64,9 +65,10 @@ def grouped_bars(axes: Axes, table: pd.DataFrame, groups: str, series: str, labe
 
 
 def regime_bars(axes: Axes, table: pd.DataFrame) -> None:
-    """A bar for each row's `accuracy`, with marks for any `mean`, `best` and `worst` source."""
+    """A bar for each row's `accuracy`, No-PT first, with marks for any `mean`, `best` and `worst` source."""
     x = np.arange(len(table))
-    bars = axes.bar(x, table["accuracy"], 0.7, color=[colour(n) for n in range(len(x))], alpha=0.75)
+    colours = [_BASELINE, *map(colour, range(len(x) - 1))]
+    bars = axes.bar(x, table["accuracy"], 0.7, color=colours, alpha=0.75)
     for bar in bars:  # at the foot, clear of the marks
         axes.text(bar.get_center()[0], 3, f"{bar.get_height():.1f}", ha="center")
     for column, marker, size in (("best", "^", 30), ("mean", "_", 300), ("worst", "v", 30)):

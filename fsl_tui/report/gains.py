@@ -82,7 +82,10 @@ def _regimes(found: Selection) -> Exhibit:
             axes.label_outer()
         drawing.legend_above(panels[0])
 
-    caption = "Supervised, as the mean over targets. The paper's is of Omniglot alone (--target)."
+    caption = (
+        "Supervised, as the mean over targets. The paper's is of Omniglot alone (--target). No-PT is scored "
+        "on its own episodes, so a bar's distance from it isn't the paired ΔAcc of Figure 4."
+    )
     return Exhibit(name, title, f"{caption} {found.caption}", table, draw, found.commands)
 
 
@@ -114,7 +117,7 @@ def _bars(
 
 def _sweep(runs: Runs) -> Exhibit:
     name, title = named("7", "UCKM by the number of clusters")
-    swept = {kind.variant for kind in runs.items if kind.variant.clusters}
+    swept = {kind.variant for kind in runs.kinds if kind.variant.clusters}
     pca = {variant for variant in swept if variant.features is ClusterFeatures.PCA}
     variants = sorted(pca or swept, key=lambda variant: variant.clusters or 0)
     if len(variants) < 2:

@@ -83,7 +83,7 @@ def _draw(heatmap: Heatmap, figure: Figure) -> None:
         )
         if cell.value:
             values[row, column] = cell.value.mean
-        if cell.in_domain:
+        if cell.in_domain and cell.value:
             axes.add_patch(Rectangle((column - 0.47, row - 0.45), 0.94, 0.9, fill=False, linewidth=1.1))
     image = axes.imshow(values, cmap=_COLOURS, vmin=-scale.reach, vmax=scale.reach, aspect="auto")
     label = partial(display.dataset_label, heatmap)

@@ -104,9 +104,18 @@ class Runs:
         used = {kind.recipe for kind in self.items}
         return Recipe.AUGMENTED if Recipe.AUGMENTED in used and Recipe.PAPER not in used else Recipe.PAPER
 
+    @property
+    def kinds(self) -> list[Kind]:
+        """Those with a feasible run. A K that no source can fill mustn't displace the others."""
+        return [
+            kind
+            for kind, own in self.items.items()
+            if any(item.state is not State.INFEASIBLE for item in own.values())
+        ]
+
     def strategies(self, recipe: Recipe | None = None) -> list[Variant]:
         """The paper's three, UCKM at its default or largest K, and ours where it has been run."""
-        uckm = [k.variant for k in self.items if k.variant.strategy is Strategy.UCKM and k.recipe == recipe]
+        uckm = [k.variant for k in self.kinds if k.variant.strategy is Strategy.UCKM and k.recipe == recipe]
         largest = max(
             uckm, key=lambda v: (v.clusters is None, v.clusters), default=Variant.default(Strategy.UCKM)
         )

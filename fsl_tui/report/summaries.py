@@ -41,7 +41,7 @@ def _difference(heading: str, ours: ByColumn, theirs: ByColumn) -> dict[str, flo
 
 def _strategies(runs: Runs) -> Exhibit:
     name, title = "table-strategies", "The strategies out of domain"
-    kinds = [Kind(variant) for variant in runs.strategies() if Kind(variant) in runs.items]
+    kinds = [Kind(variant) for variant in runs.strategies() if Kind(variant) in runs.kinds]
     found = runs.select(kinds or [Kind(runs.strategies()[0])])
     if found.frame.empty:
         return Exhibit(name, title, found.caption, commands=found.commands)

@@ -86,12 +86,15 @@ class QueuePane(Pane):
         )
 
     def _change(self, operation: Callable[[Collection[int]], list[Job]], verb: str) -> None:
+        if not (job := self._selected):
+            return
+
         def changed(jobs: list[Job]) -> None:
-            self.notify(f"{count(len(jobs), 'job')} {verb}.")
+            refusal = f"Job {job.id} is {job.state}, so it can't be {verb}."
+            self.notify(f"{count(len(jobs), 'job')} {verb}." if jobs else refusal)
             self.reload()
 
-        if job := self._selected:
-            self.background.call("change", lambda: operation([job.id]), changed)
+        self.background.call("change", lambda: operation([job.id]), changed)
 
     def _look(self) -> _Queue:
         lab, seen = self.lab, self._queue

@@ -92,7 +92,8 @@ class RunScreen(Screen[None]):
     @on(TabbedContent.TabActivated)
     def _entered(self, event: TabbedContent.TabActivated) -> None:
         event.stop()
-        self.set_focus(next(iter(event.pane.query("OptionList, VerticalScroll")), None))
+        if event.pane.id == event.tabbed_content.active:  # focus would bring back a tab that was left since
+            self.set_focus(next(iter(event.pane.query("OptionList, VerticalScroll")), None))
 
     def _write(self, selector: str, text: Text | Thumbnails) -> None:
         self.query_one(selector, Static).update(text)

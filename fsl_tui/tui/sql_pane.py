@@ -83,6 +83,7 @@ class SqlPane(Pane):
                 return list(found.columns), list(islice(found.rows, _MOST_ROWS + 1))
 
         self.write("#outcome", "Running… Esc cancels.")
+        self.query_one(DataTable).clear(columns=True)
         self.background.call(
             "query",
             run,

@@ -24,6 +24,7 @@ PAIR = ["enqueue", "--target", "a", "--source", "b"]
         ),
         (["enqueue", "--target", "a"], "no source"),
         (["enqueue", "--all-sources"], "no target"),
+        (["enqueue", "--target", "a", "--source", "b+"], "lacks a name beside a +"),
         ([*PAIR, "--way", "1"], "--way 1 is impossible: it must be at least 2."),
         ([*PAIR, "--shot", "0"], "--shot 0 is impossible"),
         ([*PAIR, "--shot", "6"], "Use --shot 5"),

@@ -10,10 +10,11 @@ import pytest
 from core import selftest
 from fsl_tui import Study
 from fsl_tui.jobs import service
+from fsl_tui.jobs.launcher import Launcher
 from fsl_tui.jobs.messages import Failed
 from fsl_tui.jobs.worker import run_task
 from storage import datasets
-from tests.helpers import DAMAGES, TINY, InlineExecutor, drain, dump, records
+from tests.helpers import DAMAGES, TINY, InlineExecutor, drain, dump, records, refusal
 
 STRAY = "0123456789abcdef" * 2
 
@@ -99,6 +100,26 @@ def test_gc_removes_what_nothing_refers_to_and_nothing_else(worked, cli):
         assert {path for path in before if not path.exists()} == {*garbage, *folders}
     assert "Removed 6 items" in result.stderr and "Left 1 item" in result.stderr
     assert faults(worked) == []
+
+
+def test_a_study_queued_on_a_full_disk_gets_a_supervisor_to_wait_for_room(stocked, cli, monkeypatch):
+    usage, started = shutil.disk_usage(stocked.files.root), []
+    stocked.enqueue(Study(targets="a", sources="b", **TINY))
+    assert "wait for `fsl-tui worker`" in cli("status").stderr
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=4096))
+    monkeypatch.setattr(Launcher, "_spawn", started.append)
+    monkeypatch.setenv("FSL_TUI_WORKERS", "1")
+    assert "left" not in cli("status").stdout and started
+
+
+def test_a_database_that_a_full_disk_keeps_shut_is_not_called_broken(stocked, cli, monkeypatch):
+    def connect(*_, **__):
+        raise sqlite3.OperationalError("disk I/O error")
+
+    usage = shutil.disk_usage(stocked.files.root)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=0))
+    monkeypatch.setattr(sqlite3, "connect", connect)
+    assert "its disk is full" in refusal(cli("status"))
 
 
 def test_a_full_disk_fails_no_job_and_is_reported_until_there_is_room(stocked, cli, monkeypatch):

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from textual.events import Key
 
 from fsl_tui import Study, display
 from fsl_tui.heatmap import Figure
@@ -63,6 +64,9 @@ async def test_keys_lead_from_an_empty_workspace_to_a_heatmap_a_run_and_a_recomm
         await shows(
             pilot, f"{run.delta_acc_untrained:+z.1f} ± {run.delta_acc_untrained_ci95:.1f} points on 9 paired"
         )
+        for _ in range(2):  # faster than the screen follows
+            pilot.app.post_message(Key("left", None))
+        await shows(pilot, "Test episodes by accuracy")
         await pilot.press("y", "escape", "4")
         assert pilot.app.clipboard.startswith("fsl-tui enqueue --target digits --source b --way 3 --shot 2")
 
@@ -77,7 +81,7 @@ async def test_keys_lead_from_an_empty_workspace_to_a_heatmap_a_run_and_a_recomm
 
 async def test_the_queue_cancels_retries_reorders_and_pauses(stocked):
     stocked.enqueue(Study(targets="a", sources="b", **TINY))
-    async with Dashboard(stocked).run_test() as pilot:
+    async with Dashboard(stocked).run_test(notifications=True, size=(80, 40)) as pilot:
         await pilot.press("2")
         await shows(pilot, "4 queued")
         await pilot.press("down", "down", "c")
@@ -85,6 +89,8 @@ async def test_the_queue_cancels_retries_reorders_and_pauses(stocked):
         assert [job.state for job in stocked.status().jobs] == ["queued", "queued", "cancelled", "cancelled"]
         await pilot.press("r")
         await shows(pilot, "4 queued")
+        await pilot.press("r")
+        await shows(pilot, "Job 3 is queued, so it can't")
         await pilot.press("f")
         await shows(pilot, "device  what\n  3 ")
         await pilot.press("p")
@@ -168,6 +174,7 @@ async def test_the_console_is_read_only_and_a_slow_query_can_be_cancelled(filled
             await shows(pilot, answer)
         await pilot.press("escape")
         await shows(pilot, "The query was cancelled")
+        assert pilot.app.focused.row_count == 0
 
 
 async def test_forty_datasets_scroll(lab, tmp_path):
