@@ -1,12 +1,12 @@
 """A fitted classifier, and its file: safetensors with a JSON header, so that loading runs no code."""
 
+import hashlib
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from PIL import Image
 from pydantic import BaseModel, StrictBool, StrictFloat, StrictInt, StrictStr
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
@@ -31,6 +31,13 @@ class _Header(BaseModel):
     accuracy: Accuracy | None
     encoders: list[str]
     terms: list[tuple[str, str, float]]  # member, layer, weight
+    sha256: str = ""
+
+    def checksum(self, tensors: dict[str, Tensor]) -> str:
+        digest = hashlib.sha256(json.dumps(self.model_dump(exclude={"sha256"})).encode())
+        for name in sorted(tensors):
+            digest.update(name.encode() + tensors[name].flatten().view(torch.uint8).numpy().tobytes())
+        return digest.hexdigest()
 
 
 @dataclass(frozen=True)
@@ -73,6 +80,7 @@ class Model:
         tensors = {
             f"{g}/{name}": t.cpu().contiguous() for g, own in groups.items() for name, t in own.items()
         }
+        header.sha256 = header.checksum(tensors)
         save_file(tensors, path, {_KEY: header.model_dump_json()})
 
     @classmethod
@@ -80,10 +88,13 @@ class Model:
         try:
             with path.open("rb"), safe_open(path, "pt") as file:  # Python's errors name the cause better
                 header = _header((file.metadata() or {}).get(_KEY))
-                groups: dict[str, dict[str, Tensor]] = {}
-                for key in file.keys():  # noqa: SIM118 (it isn't a mapping)
-                    group, _, name = key.partition("/")
-                    groups.setdefault(group, {})[name] = file.get_tensor(key).clone()
+                tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118 (no dict)
+            if header.sha256 != header.checksum(tensors):
+                raise ValueError
+            groups: dict[str, dict[str, Tensor]] = {}
+            for key, tensor in tensors.items():
+                group, _, name = key.partition("/")
+                groups.setdefault(group, {})[name] = tensor
             return cls._assembled(header, groups)
         except InputError as error:
             cause = str(error)
@@ -106,11 +117,7 @@ class Model:
             Part(m, layer): Term(**groups[f"term{n}"], weight=w)
             for n, (m, layer, w) in enumerate(header.terms)
         }
-        model = cls(header.classes, members, Head(terms), header.sharpness, header.accuracy)
-        (trial,) = model.probabilities([members.see(Image.new("L", (1, 1)))])
-        if len(trial) != len(model.classes) or not trial.isfinite().all():
-            raise ValueError
-        return model
+        return cls(header.classes, members, Head(terms), header.sharpness, header.accuracy)
 
 
 def is_model_file(path: Path) -> bool:

@@ -35,8 +35,8 @@ _OVERLAPS = {
     "density": ("it is dense where the target is", "it is sparse where the target is"),
     "coverage": ("it covers much of the target", "it covers little of the target"),
     "authenticity": ("few of its images sit next to a target image", "many of its images sit next to one"),
-    "giqa_qs": ("its images are likely under the target", "its images are unlikely under the target"),
-    "giqa_ds": ("the target's images are likely under it", "the target's images are unlikely under it"),
+    "giqa_qs": ("its images are typical of the target", "its images are untypical of the target"),
+    "giqa_ds": ("the target's images are typical of it", "the target's images are untypical of it"),
 }
 
 DESCRIPTORS = {

@@ -151,11 +151,11 @@ class _Advisor:
         from fsl_tui.advice.probing import Prober  # torch, which the other methods leave to the workers
 
         prober, ranking = Prober(self.lab.files, self.target), []
+        alone = any(len(own) == 1 for own in self.target.support)
+        images = "the examples and their altered copies" if alone else "the examples"
         for source in sources:
             found = prober(training.specs(source))
-            reason = (
-                f"its encoder puts {found.accuracy:.0%} of the support set in the right class, each left out"
-            )
+            reason = f"its encoder gets {found.accuracy:.0%} of {images} right, each left out"
             ranking.append(Ranked(source, found.score, reason))
         calibration = next(iter(self._calibrations(training.strategies[0])), None)
         return Advice(_ordered(ranking), PROBE, self.target.size, training, calibration)

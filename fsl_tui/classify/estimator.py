@@ -1,17 +1,19 @@
 """The classifier in scikit-learn's manner."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL.Image import Image
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from core.classifier.model import Model
+from core.classifier.model import Label, Model
+from core.datasets.items import Item
 from core.datasets.walk import image_files
 from core.errors import InputError
 from core.spec import DeviceChoice
@@ -52,6 +54,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
         if y is None and isinstance(X, str | PathLike):
             found = examples.of_path(Path(X), None, notify)
+        elif y is None:
+            raise InputError("y is missing. Give a label for each image, or the path of a labelled folder.")
         else:
             images, labels = list(_images(X)), np.asarray(y)
             if labels.shape != (len(images),):
@@ -65,9 +69,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 str(image) if isinstance(image, str | PathLike) else f"image {n}"
                 for n, image in enumerate(images)
             )
-            found = examples.gathered(
-                zip(names, labels.tolist(), map(examples.as_image, images), strict=True), notify
-            )
+            named = zip(names, labels.tolist(), map(examples.as_image, images), strict=True)
+            found = examples.gathered(named, set(labels.tolist()), notify)
         sources, excluded = (
             [s] if isinstance(s, str) else s or () for s in (self.sources, self.exclude_sources)
         )
@@ -96,11 +99,16 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """The accuracy. As for `fit`, a labelled folder needs no `y`."""
         if y is not None:
             return float(super().score(X, y, sample_weight))
+        truth: list[Label] = []
+
+        def images(items: Sequence[Item]) -> Iterator[Image]:
+            for _, label, image in examples.readable(items, warnings.warn):
+                truth.append(label)
+                yield image
+
         with examples.labelled_items(Path(X), None, lambda _: None) as items:
-            predicted = self.predict(item.load() for item in items)
-        return float(
-            np.mean([str(label) == item.label for label, item in zip(predicted, items, strict=True)])
-        )
+            predicted = self.predict(images(items))
+        return float(np.mean(predicted.astype(str) == truth))
 
     def save(self, path: Place) -> None:
         check_is_fitted(self)
@@ -108,7 +116,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     @classmethod
     def load(cls, path: Place) -> Self:
-        """It needs no workspace."""
+        """It needs no workspace. The file doesn't hold the arguments, `doubts_` or `notes_`."""
         return cls()._holding(Model.load(Path(path)))
 
     def _holding(self, model: Model) -> Self:
@@ -120,6 +128,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 def _images(given: Any) -> Iterable[Any]:
     if isinstance(given, str | PathLike):
         return image_files(Path(given)) if Path(given).is_dir() else [given]
-    if not isinstance(given, Iterable):
+    one_in_colour = isinstance(given, np.ndarray) and given.ndim == 3 and given.shape[2] in (1, 3, 4)
+    if one_in_colour or not isinstance(given, Iterable):
         raise InputError("Give a list or an array of images. One image goes in a list of its own.")
     return given

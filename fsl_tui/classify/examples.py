@@ -40,16 +40,15 @@ def of_path(path: Path, hints: Hints | None, notify: Notify) -> list[Example]:
     """Any layout that `data add` reads."""
     with labelled_items(path, hints, notify) as items:
         check_size([item.label for item in items if item.label])
-        return gathered(readable(items, notify), notify)
+        return gathered(readable(items, notify), {item.label for item in items if item.label}, notify)
 
 
 @contextmanager
 def labelled_items(path: Path, hints: Hints | None, notify: Notify) -> Iterator[list[Item]]:
     with open_dataset(path, hints) as found:
         if not any(item.label for item in found.items):
-            raise InputError(
-                " ".join([f"{path} has no labels. Put each class in a folder of its own.", *found.notes])
-            )
+            cause = f"{path} has no labels, or only one class. Give two classes or more, a folder each."
+            raise InputError(" ".join([cause, *found.notes]))
         for note in (f"{LAYOUT}{found.description}.", *found.notes):
             notify(note)
         _name_some([f"{left.name} ({left.reason})" for left in found.left_out], notify)
@@ -74,7 +73,7 @@ def check_size(labels: Sequence[Label]) -> None:
         raise InputError(f"There are {len(labels):,} examples, and the limit is {MAX_IMAGES:,}. Give fewer.")
 
 
-def gathered(images: Iterable[Named], notify: Notify) -> list[Example]:
+def gathered(images: Iterable[Named], labels: set[Label], notify: Notify) -> list[Example]:
     """In an order of their own. A copy is dropped, since it would flatter the cross-validation."""
     every = []
     for name, label, image in images:
@@ -88,7 +87,7 @@ def gathered(images: Iterable[Named], notify: Notify) -> list[Example]:
     _name_some(
         disputed + [f"{e.name} (a copy)" for e in undisputed if once[e.label, e.fingerprint] is not e], notify
     )
-    if lost := sorted({e.label for e in every} - {e.label for e in kept}, key=str):
+    if lost := sorted(labels - {e.label for e in kept}, key=str):
         notify(f"No image is left of {', '.join(map(str, lost))}, so the classifier won't know it.")
     check_size([example.label for example in kept])
     return kept

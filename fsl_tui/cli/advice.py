@@ -84,6 +84,10 @@ def recommend(
         )
     encoders = f", with {advice.training.strategies[0]} encoders" if advice.method == PROBE else ""
     say(f"Method: {advice.method}, on {count(advice.support_images, 'support image')}{encoders}.")
+    if advice.method == PROBE:
+        say("The score also counts how clear each answer is, so it can rank a lower percentage higher.")
+    else:
+        say('"For" and "against" say what moved the score under the calibration, not what causes a gain.')
     if advice.calibration and advice.error and advice.random_error:
         gaps = advice.error.held_out
         say(

@@ -61,7 +61,8 @@ def fit(
 
     size = f"{count(len(model.classes), 'class')}, from {count(len(found), 'image')}"
     print(printable(f"Saved {as_text(str(out))} ({out.stat().st_size / 1e6:.1f} MB): {size}."))
-    print("It weighs these ways of seeing an image by how well each explains your labels:")
+    how = "by how well each explains your labels" if model.accuracy else "in fixed shares"
+    print(f"It weighs these ways of seeing an image {how}:")
     for name, weight in model.head.weights.items():
         print(f"{weight:8.1%}  {name}")
     _print_estimate(model, len(found))

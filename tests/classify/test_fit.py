@@ -3,9 +3,11 @@
 import csv
 import io
 import json
+import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -111,6 +113,8 @@ def test_a_cut_off_foreign_damaged_or_newer_model_file_gets_its_cause(model, cli
     assert "a newer fsl-tui made it" in cause(format=2)
     assert "damaged" in cause(classes=["only", "two"])
     assert "damaged" in cause(tensors={"x": torch.zeros(1)}, format=1)
+    assert "damaged" in cause(sharpness=1.5)
+    assert "damaged" in cause(model.read_bytes()[:-5000] + bytes(1000) + model.read_bytes()[-4000:])
     assert "no such file" in refusal(cli("predict", tmp_path / "absent", everything))
 
 
@@ -130,6 +134,16 @@ def test_copies_are_dropped_and_a_misfiled_example_is_named(stocked, cli, everyt
         result.stdout.count(" is under ") == 1
         and "stray.png is under =1+1, and looks like 007" in result.stdout
     )
+
+
+def test_a_class_of_broken_files_is_named_and_left_out_of_fit_and_score(stocked, examples):
+    (examples / "broken").mkdir()
+    (examples / "broken/a.png").write_bytes(b"no picture")
+    with pytest.warns(UserWarning, match="broken"):
+        fitted = brief(sources="c").fit(examples)
+    assert any("No image is left of broken" in note for note in fitted.notes_)
+    with pytest.warns(UserWarning, match="broken/a.png"):
+        assert fitted.score(examples) == 1
 
 
 def test_bad_input_is_refused_before_any_training(stocked, cli, examples, tmp_path):
@@ -173,23 +187,25 @@ def test_the_estimator_refuses_what_it_would_misread():
         (PACK["images"].reshape(30, -1), PACK["labels"], "height x width"),
         (PACK["images"], PACK["labels"][:5], "that many labels"),
         (PACK["images"][:2], ["a", None], "none missing"),
+        (PACK["images"], None, "y is missing"),
+        (PACK["images"][0], range(len(PACK["images"][0])), "in a list of its own"),
     ):
         with pytest.raises(InputError, match=message):
             brief().fit(images, labels)
 
 
 def test_our_dino_is_that_of_transformers(dino):
-    from transformers import Dinov2Model
+    from transformers import Dinov2Config, Dinov2Model
 
     squares = [dinov2.square(Image.fromarray(image)) for image in PACK["images"][:2]]
     token, (patches,) = dinov2.Dino(FLOAT32).layers(squares, [12])
     pixels = (torch.tensor(np.array(squares)) / 255 - torch.tensor(dinov2._MEAN)) / torch.tensor(
         dinov2._DEVIATION
     )
+    folder = os.environ.get(dinov2.DINO_VARIABLE) or Path(dinov2._from_hub(offline=True)).parent
+    config = Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)  # we fetch only the weights
     with torch.no_grad():
-        theirs = Dinov2Model.from_pretrained(dinov2.DINO_MODEL, local_files_only=True)(
-            pixels.permute(0, 3, 1, 2)
-        )
+        theirs = Dinov2Model.from_pretrained(folder, config=config)(pixels.permute(0, 3, 1, 2))
     ours = torch.cat([token[:, None], patches.flatten(2).mT], dim=1)
     assert torch.allclose(ours, theirs.last_hidden_state, atol=2e-3)
 

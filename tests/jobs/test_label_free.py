@@ -103,7 +103,8 @@ def test_a_pool_is_neither_the_best_source_nor_part_of_the_bias(finished, tmp_pa
     finished.enqueue(Study(targets="a", sources=["b+c", "b+c+d+e"], **TINY))
     drain(finished)
     heatmap = finished.heatmap(grid)
-    assert heatmap.columns == before
+    (old,), (new,) = before.values(), heatmap.columns.values()
+    assert old.bias and (new.best_source, new.bias) == (old.best_source, old.bias)
     assert [dataset_label(heatmap, source) for source in heatmap.sources] == [
         "a",
         "b",

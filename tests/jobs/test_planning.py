@@ -14,7 +14,8 @@ def kinds(lab):
 
 def sources(lab, **fields):
     plan = lab.plan(Study(all_sources=True, **fields))
-    return {target.name: [source.name for source in found] for target, found in plan.sources_of.items()}
+    runs = [run for run in plan.graph.runs if run.source]
+    return {t.name: [run.source for run in runs if run.target == t.name] for t in plan.targets}
 
 
 def test_a_second_target_pretrains_nothing_and_a_repeat_adds_nothing(stocked):

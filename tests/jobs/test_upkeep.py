@@ -107,9 +107,9 @@ def test_a_study_queued_on_a_full_disk_gets_a_supervisor_to_wait_for_room(stocke
     stocked.enqueue(Study(targets="a", sources="b", **TINY))
     assert "wait for `fsl-tui worker`" in cli("status").stderr
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=4096))
-    monkeypatch.setattr(Launcher, "_spawn", started.append)
+    monkeypatch.setattr(Launcher, "_spawn", lambda launcher: started.append(launcher))
     monkeypatch.setenv("FSL_TUI_WORKERS", "1")
-    assert "left" not in cli("status").stdout and started
+    assert cli("status").stdout.endswith("Jobs: 4 queued.\n") and started
 
 
 def test_a_database_that_a_full_disk_keeps_shut_is_not_called_broken(stocked, cli, monkeypatch):
