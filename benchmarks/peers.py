@@ -75,6 +75,7 @@ def pretrain(peer: FewShotClassifier, items, episodes: Episodes, device: torch.d
         loss.backward()
         optimiser.step()
         loss.item()
+    peer.support_features = peer.prototypes = torch.empty(0)  # they hold a graph, which can't be copied
 
 
 def evaluate(peer: FewShotClassifier, items, episodes: Episodes, device: torch.device) -> float:

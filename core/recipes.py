@@ -11,6 +11,7 @@ from core.datasets.dataset import Dataset
 from core.pool import Pool
 from core.spec import (
     Adaptation,
+    Arch,
     ClusterFeatures,
     ClusterSpec,
     Network,
@@ -26,6 +27,8 @@ from core.words import count
 MOST_DEFAULT_CLUSTERS = 1000
 
 CONTRASTIVE_IMAGES, CONTRASTIVE_VIEWS_EACH = 50, 1
+# Among 50 images one pair in 50 matches, and Relation's squared error settles on calling none related.
+CONTRASTIVE_RELATION_WAY, CONTRASTIVE_RELATION_EPISODES = 5, 3  # an update
 CONTRASTIVE_VIEWS = Views(
     crop_scale=(0.5, 1.0),
     rotation=15,
@@ -102,7 +105,8 @@ def _clustering(spec: PretrainSpec, variant: Variant, source: Dataset) -> Cluste
 
 def _contrastive(supervised: PretrainSpec, available: int) -> PretrainSpec:
     """Its steps have a size of their own, so their number is set to show the network as many images."""
-    way = max(2, min(CONTRASTIVE_IMAGES, available))
+    relation = supervised.network.arch is Arch.RELATION
+    way = max(2, min(CONTRASTIVE_RELATION_WAY if relation else CONTRASTIVE_IMAGES, available))
     share = supervised.way * (supervised.shot + supervised.queries) / (way * (1 + CONTRASTIVE_VIEWS_EACH))
     assert supervised.optimiser.halve_every
     return supervised.model_copy(
@@ -111,7 +115,7 @@ def _contrastive(supervised: PretrainSpec, available: int) -> PretrainSpec:
             "way": way,
             "queries": CONTRASTIVE_VIEWS_EACH,
             "episodes": max(1, round(supervised.episodes * share)),
-            "episodes_per_update": 1,
+            "episodes_per_update": CONTRASTIVE_RELATION_EPISODES if relation else 1,
             "optimiser": Optimiser(halve_every=round(supervised.optimiser.halve_every * share)),
             "views": CONTRASTIVE_VIEWS,
         }

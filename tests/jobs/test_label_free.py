@@ -95,6 +95,15 @@ def test_a_pool_is_one_source_in_any_order_and_never_holds_the_target_or_its_cop
     ]
 
 
+def test_relation_learns_from_contrastive_steps(lab):
+    budget = {"pretrain_episodes": 100, "test_episodes": 20, "adapt_episodes": 1, "adapt_steps": 1}
+    lab.enqueue(
+        Study(targets="glyphs", sources="glyphs", archs="relation", strategies="contrastive", **budget)
+    )
+    drain(lab)
+    assert lab.results().query("regime == 'id_pt'").accuracy.item() > 0.35  # chance is 0.2
+
+
 def test_a_pool_is_neither_the_best_source_nor_part_of_the_bias(finished, tmp_path):
     (grid,) = [grid for grid in finished.grids() if not grid.ida]
     before = finished.heatmap(grid).columns
