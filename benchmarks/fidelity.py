@@ -27,7 +27,7 @@ def textbook(data: ImageSet, compute: Compute, seed: int) -> tuple[float, float]
     load, items, device = Workload(data, compute, seed), peers.as_floats(data), compute.device
     peer, episodes = peers.counterpart(load.untrained(), SHOT), load.test_episodes(TESTING)
     torch.manual_seed(seed)
-    peers.pretrain(peer, items, load.training_episodes(TRAINING), device)
+    peers.plain_pretrain(peer.backbone, items, load.training_episodes(TRAINING), device)
     adapted = [peers.adapt(peer, items, episodes[n : n + 1], ADAPT_STEPS, device) for n in range(ADAPTING)]
     return peers.evaluate_cached(peer, items, episodes, device), float(np.mean(adapted))
 

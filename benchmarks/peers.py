@@ -75,7 +75,6 @@ def pretrain(peer: FewShotClassifier, items, episodes: Episodes, device: torch.d
         loss.backward()
         optimiser.step()
         loss.item()
-    peer.support_features = peer.prototypes = torch.empty(0)  # they hold a graph, which can't be copied
 
 
 def evaluate(peer: FewShotClassifier, items, episodes: Episodes, device: torch.device) -> float:
@@ -98,6 +97,14 @@ def plain_update(encoder: nn.Module, optimiser: torch.optim.Optimizer, episode: 
     optimiser.zero_grad()
     F.cross_entropy(-distances, torch.arange(len(episode), device=episode.device)).backward()
     optimiser.step()
+
+
+def plain_pretrain(encoder: nn.Module, items, episodes: Episodes, device: torch.device) -> None:
+    """easyfsl's ProtoNet is another method: its distances aren't squared, and queries are a batch apart."""
+    optimiser = torch.optim.Adam(encoder.train().parameters(), lr=1e-3, weight_decay=1e-6)
+    for numbers in np.concatenate([episodes.support, episodes.query], 2):
+        images = torch.stack([items[number][0] for number in numbers.ravel()])
+        plain_update(encoder, optimiser, images.unflatten(0, numbers.shape).to(device))
 
 
 def adapt(peer: FewShotClassifier, items, episode: Episodes, steps: int, device: torch.device) -> float:
