@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+from PIL import Image
 from pydantic import BaseModel, StrictBool, StrictFloat, StrictInt, StrictStr
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
@@ -117,7 +118,11 @@ class Model:
             Part(m, layer): Term(**groups[f"term{n}"], weight=w)
             for n, (m, layer, w) in enumerate(header.terms)
         }
-        return cls(header.classes, members, Head(terms), header.sharpness, header.accuracy)
+        model = cls(header.classes, members, Head(terms), header.sharpness, header.accuracy)
+        (trial,) = model.probabilities([members.see(Image.new("L", (1, 1)))])
+        if len(trial) != len(model.classes) or not trial.isfinite().all():
+            raise ValueError
+        return model
 
 
 def is_model_file(path: Path) -> bool:

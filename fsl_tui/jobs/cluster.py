@@ -9,6 +9,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -36,7 +37,8 @@ def connect(address: str) -> Iterator[Client]:
     try:
         if not address.strip():  # Dask would start a cluster of its own
             raise ValueError("the address is empty")
-        asyncio.run(_greet(address.strip()))
+        with ThreadPoolExecutor(1) as apart:  # a notebook's own thread already runs an event loop
+            apart.submit(asyncio.run, _greet(address.strip())).result()
         client = Client(address.strip(), timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
         cause = str(error) or f"no answer in {CONNECT_SECONDS} s"

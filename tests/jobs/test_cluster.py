@@ -11,7 +11,7 @@ from itertools import count
 import psutil
 import pytest
 
-from core.errors import JobError
+from core.errors import InputError, JobError
 from core.spec import parse_job
 from fsl_tui import Lab, Study, recommend
 from fsl_tui.jobs.reads import files_read
@@ -168,6 +168,11 @@ def test_an_address_without_a_scheduler_is_refused(stocked, cli, monkeypatch):
         for address in ("", "ftp://127.0.0.1", f"127.0.0.1:{silent.getsockname()[1]}"):
             assert "Can't reach a Dask scheduler" in refusal(cli("worker", "--dask", address))
     assert "--workers is for this machine" in refusal(cli("worker", "--dask", "", "--workers", 2))
+
+
+async def test_connecting_works_where_an_event_loop_runs_as_in_a_notebook(lab):
+    with pytest.raises(InputError, match="Can't reach a Dask scheduler"):
+        lab.work(dask="ftp://127.0.0.1")
 
 
 def test_every_kind_of_job_runs_on_the_files_that_are_sent_for_it(stocked, tmp_path, monkeypatch):
