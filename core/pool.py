@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from core.datasets.dataset import Dataset
+from core.datasets.dataset import Dataset, marked
 
 JOIN = "+"
 
@@ -27,3 +27,7 @@ class Pool:
     @property
     def generated(self) -> bool:
         return any(member.provenance.generated for member in self.members)
+
+    @property
+    def shown(self) -> str:
+        return marked(self.name, self.generated)

@@ -127,8 +127,14 @@ def without_budget(spec: PretrainSpec) -> PretrainSpec:
     return spec.model_copy(update={"episodes": 0, "optimiser": Optimiser()})
 
 
-def why_no_pretraining(spec: PretrainSpec, source: Dataset) -> str | None:
-    """Why `source`, one of the specification's, can't supply its episodes."""
+def why_no_pretraining(spec: PretrainSpec, pool: Pool) -> str | None:
+    """Why one of the specification's sources can't supply its episodes."""
+    size = spec.network.image_size
+    reasons = (member.why_not_at_size(size) or _why_no_episodes(spec, member) for member in pool.members)
+    return next(filter(None, reasons), None)
+
+
+def _why_no_episodes(spec: PretrainSpec, source: Dataset) -> str | None:
     if spec.strategy is Strategy.SUPERVISED:
         return splits.why_no_training_episodes(source, spec.seed, spec.way, spec.shot, spec.queries)
     images = splits.count_training_images(source.info, spec.seed)

@@ -87,10 +87,6 @@ class Heatmap:
         value = self.cells[source, target].value
         return value is not None and value.seeds < self.columns[target].seeds
 
-    def row_mean(self, source: str) -> Mean | None:
-        """Over the targets for which it is out of domain."""
-        return self.mean_out_of_domain((source, target) for target in self.targets)
-
     def mean_out_of_domain(self, places: Iterable[tuple[str, str]]) -> Mean | None:
         return self._mean((source, target) for source, target in places if target not in source.split(JOIN))
 

@@ -18,10 +18,11 @@ from fsl_tui import heatmap, planning
 from fsl_tui.checkup import Finding, check_up
 from fsl_tui.heatmap import Figure, Heatmap
 from fsl_tui.jobs import planner
-from fsl_tui.jobs.costs import Pace, asked_workers, cpu_workers
+from fsl_tui.jobs.costs import Pace
 from fsl_tui.jobs.launcher import Launcher
 from fsl_tui.jobs.local import LocalExecutor
 from fsl_tui.jobs.service import in_foreground
+from fsl_tui.jobs.slots import asked_workers, cpu_workers
 from fsl_tui.planning import Plan, Receipt
 from fsl_tui.shelf import Shelf
 from storage import artifacts, console, datasets, descriptors, garbage, queue, reading, runs
@@ -58,6 +59,7 @@ class Status:
 
 
 Wait = Callable[[Iterable[int]], Status]  # Lab.wait, or something that shows progress around it
+Notify = Callable[[str], None]  # takes the notes that a command prints
 
 
 class Lab:

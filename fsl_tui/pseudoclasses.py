@@ -11,7 +11,7 @@ from core.spec import Arch, Network, Strategy
 from core.strategies import TrainingEpisodes
 from core.study import Study
 from fsl_tui.jobs import inputs
-from fsl_tui.jobs.planner import Graph, why_no_pretraining
+from fsl_tui.jobs.planner import Graph
 from fsl_tui.lab import Lab, Wait
 from fsl_tui.thumbnails import Strip
 
@@ -28,7 +28,7 @@ def strips(lab: Lab, dataset: Dataset, study: Study, rows: int, wait: Wait) -> l
     """The classes of the first episodes that `study` would pre-train on, the query first in each."""
     (variant,), pool = study.variants(), Pool((dataset,))
     spec = recipes.pretraining(study.settings()[0], Network(arch=Arch.PROTO, seed=0), variant, pool)
-    if reason := why_no_pretraining(spec, pool):
+    if reason := recipes.why_no_pretraining(spec, pool):
         raise InputError(reason)
     graph = Graph()
     graph.add_clusterings(spec, pool)

@@ -18,6 +18,7 @@ from core.datasets.items import Layout
 from core.datasets.layouts import Hints, open_dataset
 from core.datasets.overlap import overlap
 from core.errors import InputError, JobError, suggestion
+from core.pool import JOIN
 from core.spec import DEFAULT_IMAGE_SIZE, MAX_IMAGE_SIZE, MIN_IMAGE_SIZE
 from fsl_tui import downloads
 from storage import datasets, retiring
@@ -132,7 +133,7 @@ class Shelf:
 
     def missing(self, names: Iterable[str], everything: bool = False) -> list[Entry]:
         """The public datasets among `names`, or all of them, that aren't here yet."""
-        named = {find_entry(member) for name in names for member in name.split("+")}
+        named = {find_entry(member) for name in names for member in name.split(JOIN)}
         wanted = (entry for entry in catalogue.downloadable() if everything or entry in named)
         return [entry for entry in wanted if self.name_of(entry) is None]
 
@@ -283,7 +284,7 @@ def _checked_name(typed: str) -> str:
     name = unicodedata.normalize("NFC", typed.strip())
     if not 0 < len(name) <= MAX_NAME_LENGTH or not name.isprintable():
         raise InputError(f"{typed!r} can't name a dataset. Use 1 to {MAX_NAME_LENGTH} printable characters.")
-    if "+" in name:
+    if JOIN in name:
         raise InputError(f"{name!r} can't name a dataset: + joins the datasets of a pooled source.")
     if retiring.is_old_name(name):
         raise InputError(f"{name!r} can't name a dataset: that ending marks the results of replaced images.")

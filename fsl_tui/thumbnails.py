@@ -14,7 +14,7 @@ from rich.text import Text
 
 from core.datasets.dataset import NO_LABEL, ImageSet
 from core.datasets.pixels import from_array, resized
-from fsl_tui.display import printable
+from fsl_tui.plaintext import printable
 
 Pixels = NDArray[np.uint8]  # (height, width) or (height, width, 1 or 3)
 

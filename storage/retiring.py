@@ -7,6 +7,7 @@ from sqlmodel import Session, col, select
 
 from core.datasets.catalogue import folded
 from core.datasets.dataset import Dataset
+from core.pool import JOIN
 from storage import datasets, queue
 from storage.tables import PENDING, Job, Run
 
@@ -31,8 +32,8 @@ def rename_runs(session: Session, dataset: Dataset) -> int:
     for names, hashes in ((col(Run.target), col(Run.target_hash)), (col(Run.source), col(Run.source_hash))):
         pairs = select(Run).with_only_columns(names, hashes).where(names.is_not(None)).distinct()
         for pool, contents in session.execute(pairs).all():
-            members = zip(pool.split("+"), contents.split("+"), strict=True)
-            renamed = "+".join(_renamed(name, content, dataset) for name, content in members)
+            members = zip(pool.split(JOIN), contents.split(JOIN), strict=True)
+            renamed = JOIN.join(_renamed(name, content, dataset) for name, content in members)
             if renamed != pool:
                 change = update(Run).where(names == pool, hashes == contents).values({names: renamed})
                 changed = session.connection().execute(change.returning(col(Run.id))).scalars().all()

@@ -47,10 +47,6 @@ class Assembled:
     conflicts: tuple[Conflict, ...]
     disputed: tuple[tuple[str, Conflict], ...]  # every copy of those pictures, the first included
 
-    @property
-    def duplicates(self) -> int:
-        return len(self.copies)
-
 
 @dataclass(slots=True)
 class _Spooled:

@@ -44,6 +44,24 @@ class Dataset:
     original_size: int  # the longest side of any image before it was resized
     builtin: bool = False
 
+    @property
+    def shown(self) -> str:
+        return marked(self.name, self.provenance.generated)
+
+    def why_not_at_size(self, size: int) -> str | None:
+        """Enlarging a reduced copy would pass off blurred images as the dataset at that size."""
+        stored = self.info.image_size
+        if size <= stored or self.original_size <= stored:
+            return None
+        return (
+            f"{self.name} was reduced to {stored} pixels when it was added, so it can't give {size}. "
+            f"Use --image-size {stored}, or add it again with --image-size {size} --replace."
+        )
+
+
+def marked(name: str, generated: bool) -> str:
+    return f"{name} (generated)" if generated else name
+
 
 @dataclass(frozen=True)
 class ImageSet:

@@ -2,7 +2,6 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
@@ -14,12 +13,13 @@ from core.selection.validation import Observation, validate, without
 from core.spec import Setting, Strategy
 from core.words import count
 from fsl_tui.advice import calibrations
-from fsl_tui.advice.describing import Describer, Training
+from fsl_tui.advice.describing import Describer
 from fsl_tui.advice.probing import Prober
 from fsl_tui.advice.target import Target
-from fsl_tui.advice.wishes import Wishes, flags
+from fsl_tui.advice.training import Training
+from fsl_tui.advice.wishes import Wishes
 from fsl_tui.dino import use_dino
-from fsl_tui.lab import Lab, Wait
+from fsl_tui.lab import Lab, Notify, Wait
 
 PAPERS_STRATEGIES = (Strategy.SUPERVISED, Strategy.UIAUG, Strategy.UCKM)
 FEWEST_PAIRS = 12  # left after any one dataset is held out: five datasets, each the source of the others
@@ -51,7 +51,7 @@ def calibrate(
     dino: bool | None = None,
     out: Path | None = None,
     wait: Wait | None = None,
-    notify: Callable[[str], None] = lambda _: None,
+    notify: Notify = lambda _: None,
 ) -> Calibrated:
     """Fit with and without DINOv2 and the category, as far as each can be had, and save every fit."""
     wishes = wishes or Wishes()
@@ -120,7 +120,7 @@ def _fit(
     )
 
 
-def _measured(lab: Lab, wishes: Wishes, notify: Callable[[str], None]) -> tuple[Training, Gains]:
+def _measured(lab: Lab, wishes: Wishes, notify: Notify) -> tuple[Training, Gains]:
     """The allowed setting with the most pairs, and each pair's gain as the mean over the strategies."""
     wanted = (wishes.strategy,) if wishes.strategy else PAPERS_STRATEGIES
     settings = {grid.setting_id: grid.setting for grid in lab.grids() if wishes.allow(grid.setting)}
@@ -146,11 +146,10 @@ def _check_enough(gains: Gains, training: Training, draws: int) -> None:
     pairs = [Observation(target, source, 0, 0.0, {}) for target, source in gains]
     fewest = min((len(without(pairs, seen.target)) for seen in pairs), default=0)
     if fewest < FEWEST_PAIRS:
-        options = flags(training.arch, training.setting, training.strategies)
         raise InputError(
             f"The store has gains for {count(len(pairs), 'source-target pair')}, too few: {FEWEST_PAIRS} "
             "must be left when a target is held out, which takes five datasets or more. Queue them with "
-            f"`fsl-tui enqueue --all-targets --all-sources{options}`."
+            f"`fsl-tui enqueue --all-targets --all-sources{training.flags}`."
         )
     if fewest * draws <= len(DESCRIPTORS):
         needed = len(DESCRIPTORS) // fewest + 1

@@ -1,51 +1,29 @@
 """Get descriptors through the queue."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from core import recipes
 from core.datasets.dataset import Dataset
 from core.pool import Pool
-from core.recipes import Variant
 from core.spec import (
     DEFAULT_IMAGE_SIZE,
-    Arch,
     DescribeDinoSpec,
     DescribeSpec,
     DeviceChoice,
     EmbedSpec,
     ImageSample,
     Network,
-    PretrainSpec,
     ProfileSpec,
-    Setting,
-    Strategy,
 )
 from fsl_tui.advice.target import Target
+from fsl_tui.advice.training import Training
 from fsl_tui.jobs import costs
-from fsl_tui.jobs.planner import Graph, shown, why_no_pretraining
+from fsl_tui.jobs.planner import Graph
 from fsl_tui.lab import Lab, Wait
 from storage import datasets
 from storage.descriptors import NewDescription
 
 EPISODES = 8  # of each strategy, for class compactness
-
-
-@dataclass(frozen=True)
-class Training:
-    """How sources would be pre-trained."""
-
-    arch: Arch
-    setting: Setting
-    strategies: tuple[Strategy, ...]
-
-    def specs(self, source: Dataset, seed: int = 0) -> tuple[PretrainSpec, ...]:
-        """One for each of the strategies that `source` can serve."""
-        network, pool = Network(arch=self.arch, seed=seed), Pool((source,))
-        specs = (
-            recipes.pretraining(self.setting, network, Variant.default(s), pool) for s in self.strategies
-        )
-        return tuple(spec for spec in specs if why_no_pretraining(spec, pool) is None)
 
 
 class Describer:
@@ -57,7 +35,7 @@ class Describer:
         self._keys: list[list[str]] = []  # of each pair's jobs
 
     def add(self, target: Target, sources: Sequence[Dataset], seed: int = 0, draw: int = 0) -> None:
-        graph, name = self._graph, shown(target.dataset)
+        graph, name = self._graph, target.dataset.shown
         samples = target.samples(self._target_images, self._training.setting.n_way)
         support = datasets.write_content(self._lab.files, samples, DEFAULT_IMAGE_SIZE, None).info
         profile = ProfileSpec(support=support.content, network=Network(arch=self._training.arch, seed=seed))
@@ -76,11 +54,11 @@ class Describer:
                 episodes=EPISODES,
             )
             needs = [key for s in spec.strategies for key in graph.add_clusterings(s, Pool((source,)))]
-            label = f"{shown(source)} against {len(samples)} images of {name}"
+            label = f"{source.shown} against {len(samples)} images of {name}"
             keys = [graph.add_job(spec, label, costs.DESCRIBING, (profile.key, *needs))]
             if self._dino:
                 ours = self._embed(ImageSample(content=support.content, whole=True), name, len(samples))
-                dino = DescribeDinoSpec(support=ours, source=self._embed(sample, shown(source), sample.size))
+                dino = DescribeDinoSpec(support=ours, source=self._embed(sample, source.shown, sample.size))
                 keys += [graph.add_job(dino, f"{label}, by DINOv2", 0.1, (dino.support.key, dino.source.key))]
             self._keys.append(keys)
             graph.descriptions += [

@@ -1,7 +1,7 @@
 """Rank the sources for a target. Nothing here reads a measured gain or a query's label."""
 
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -14,17 +14,16 @@ from core.selection.calibration import FACTOR, PROBE, RANDOM, Calibration, Gaps
 from core.selection.descriptors import CATEGORY, DESCRIPTORS, Family
 from core.spec import Strategy
 from fsl_tui.advice import calibrations
-from fsl_tui.advice.describing import Describer, Training
+from fsl_tui.advice.describing import Describer
 from fsl_tui.advice.target import Target, independent_sources
-from fsl_tui.advice.wishes import Wishes, flags
+from fsl_tui.advice.training import Training
+from fsl_tui.advice.wishes import Wishes
 from fsl_tui.dino import use_dino
 from fsl_tui.jobs.planner import Graph
-from fsl_tui.lab import Lab, Wait
+from fsl_tui.lab import Lab, Notify, Wait
 
 AUTO = "auto"
 METHODS = (AUTO, FACTOR, PROBE, *DESCRIPTORS)
-
-Notify = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -110,10 +109,10 @@ class _Advisor:
         if method == PROBE or (method == AUTO and not self._calibrations()):
             return self._by_probe(usual)
         if method == AUTO:
-            options = flags(usual.arch, usual.setting, usual.strategies)
             self.notify(
                 "The probe chooses better, and needs each candidate pre-trained. This does both: "
-                f"fsl-tui recommend --target {shlex.quote(self.target.dataset.name)} --method probe{options}"
+                f"fsl-tui recommend --target {shlex.quote(self.target.dataset.name)} --method probe"
+                f"{usual.flags}"
             )
         return self._by_descriptors(FACTOR if method == AUTO else method, dino)
 

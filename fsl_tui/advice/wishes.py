@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from core.spec import Arch, DeviceChoice, Setting, Strategy
 from core.study import Preset, Study
-from core.studytext import options
 
 _BUDGETS = ("pretrain_episodes", "test_episodes", "adapt_episodes", "adapt_steps")
 
@@ -42,9 +41,3 @@ class Wishes:
             and setting.image_size == default.image_size
             and all(getattr(setting, name) == getattr(default, name) for name in fixed)
         )
-
-
-def flags(arch: Arch, setting: Setting, strategies: tuple[Strategy, ...]) -> str:
-    """The options of `enqueue` that give these, less those at their defaults."""
-    study = Study.at(setting, all_targets=True, all_sources=True, archs=arch, strategies=strategies)
-    return "".join(f" {word}" for word in options(study) if not word.startswith("--all-"))

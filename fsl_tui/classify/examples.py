@@ -1,7 +1,7 @@
 """The labelled images that a classifier is fitted on, from a user's files or from Python."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
@@ -19,12 +19,12 @@ from core.datasets.layouts import Hints, open_dataset
 from core.datasets.pixels import fingerprint, from_array
 from core.errors import InputError
 from core.words import count
+from fsl_tui.lab import Notify
 
 MAX_CLASSES, MAX_IMAGES = 100, 5000
 LAYOUT = "Layout: "
 _MOST_NAMED = 10
 
-Notify = Callable[[str], None]
 Named = tuple[str, Label, Image.Image]
 
 

@@ -16,13 +16,13 @@ from core.datasets.overlap import shares_images
 from core.errors import InputError
 from core.pool import JOIN, Pool
 from core.spec import Arch, DeviceChoice, Strategy
-from fsl_tui.advice.describing import Training
+from fsl_tui.advice.training import Training
 from fsl_tui.advice.wishes import Wishes
-from fsl_tui.classify.examples import Example, Notify
+from fsl_tui.classify.examples import Example
 from fsl_tui.dino import use_dino
 from fsl_tui.jobs import inputs
-from fsl_tui.jobs.planner import Graph, shown
-from fsl_tui.lab import Lab, Wait
+from fsl_tui.jobs.planner import Graph
+from fsl_tui.lab import Lab, Notify, Wait
 from storage.files import atomic
 
 
@@ -63,7 +63,7 @@ def members_for(lab: Lab, examples: Sequence[Example], choice: Choice, wait: Wai
             notify(f"{source.name} takes no part: it has too few or too small images to pre-train on.")
     lab.run(graph, choice.device, wait)
     encoders = {
-        encoder_name(shown(source)): inputs.model(lab.files, spec.network, spec, CPU).eval()
+        encoder_name(source.shown): inputs.model(lab.files, spec.network, spec, CPU).eval()
         for source, spec in specs.items()
     }
     return Members(encoders, dino_on_best_device() if dino else None)

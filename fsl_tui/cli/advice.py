@@ -17,7 +17,6 @@ from fsl_tui.advice import recommend as recommending
 from fsl_tui.advice.wishes import Wishes
 from fsl_tui.cli.output import Format, FormatOption, print_rows, say
 from fsl_tui.cli.waiting import follow
-from fsl_tui.jobs.planner import shown
 from fsl_tui.lab import Lab
 
 ArchOption = Annotated[Arch, Option(case_sensitive=False, help="The network.")]
@@ -62,7 +61,7 @@ def recommend(
         lab, target, method.lower(), wishes, domain=domain, dino=dino, wait=partial(follow, lab), notify=say
     )
     if form is Format.TABLE:
-        rows = [[rank, shown(r.source), r.score, r.reasons] for rank, r in enumerate(advice.ranking, 1)]
+        rows = [[rank, r.source.shown, r.score, r.reasons] for rank, r in enumerate(advice.ranking, 1)]
         print_rows(["rank", "source", "score", "reasons"], rows, form)
     else:
         error = median(advice.error.held_out) if advice.error else None

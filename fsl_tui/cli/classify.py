@@ -21,8 +21,8 @@ from fsl_tui.cli.data import LabelColumn, LabelPattern, LayoutOption
 from fsl_tui.cli.fetching import showing_progress
 from fsl_tui.cli.output import Format, FormatOption, print_rows, say
 from fsl_tui.cli.waiting import follow
-from fsl_tui.display import printable
 from fsl_tui.lab import Lab
+from fsl_tui.plaintext import printable
 
 if TYPE_CHECKING:
     from core.classifier.members import Seen

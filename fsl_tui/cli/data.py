@@ -20,8 +20,8 @@ from fsl_tui.cli.common import command
 from fsl_tui.cli.fetching import importing
 from fsl_tui.cli.output import Format, FormatOption, console, print_rows, say
 from fsl_tui.cli.waiting import follow
-from fsl_tui.display import printable
 from fsl_tui.lab import Lab
+from fsl_tui.plaintext import printable
 from fsl_tui.shelf import Added, public_entry
 from fsl_tui.summary import Fact, facts, headline
 from fsl_tui.thumbnails import Strip, Thumbnails, class_strips

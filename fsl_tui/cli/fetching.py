@@ -13,6 +13,7 @@ from core.datasets.catalogue import Entry, find_entry
 from core.datasets.importing import Progress
 from core.errors import InputError
 from core.extras import OFFLINE_VARIABLE, is_offline
+from core.pool import JOIN
 from core.spec import DEFAULT_IMAGE_SIZE
 from core.study import Study
 from fsl_tui.cli.common import INTERRUPTED, has_terminal
@@ -81,7 +82,7 @@ def offer_downloads(lab: Lab, studies: Sequence[Study], agreed: bool, dry_run: b
 
 def _check_names(lab: Lab, names: list[str]) -> None:
     """A misspelt name is better refused before the downloads than after them."""
-    for member in (member for name in names for member in name.split("+")):
+    for member in (member for name in names for member in name.split(JOIN)):
         if not ((entry := find_entry(member)) and entry.downloads):
             lab.data.resolve(member)
 

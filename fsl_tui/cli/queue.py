@@ -12,8 +12,8 @@ from core.words import count, duration
 from fsl_tui.cli.common import INTERRUPTED
 from fsl_tui.cli.output import Format, FormatOption, print_rows, say
 from fsl_tui.cli.waiting import exit_if_stopped, follow
-from fsl_tui.display import printable
 from fsl_tui.lab import PAUSED, Lab
+from fsl_tui.plaintext import printable
 from storage.tables import PENDING, Job, State
 
 Jobs = Annotated[list[int] | None, Argument(metavar="[JOB]...", help="Numbers from `fsl-tui status`.")]

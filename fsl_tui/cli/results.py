@@ -31,21 +31,10 @@ _BRIEF = f"""
     n_way AS way, k_shot AS shot, seed, ida_recipe AS adapted, n_episodes AS episodes,
     accuracy, ci95"""
 _CELL_COLUMNS = (
-    *(
-        "setting_id",
-        "target",
-        "source",
-        "regime",
-        "strategy",
-        "clusters",
-        "cluster_features",
-        "arch",
-        "n_way",
-        "k_shot",
-        "ida",
-    ),
-    *("ida_recipe", "figure", "state", "value", "ci95", "seed_sd", "seeds", "n_episodes", "best"),
-    *("target_generated", "source_generated", "reason"),
+    *("setting_id", "target", "source", "regime", "strategy", "clusters", "cluster_features", "arch"),
+    *("n_way", "k_shot", "ida", "ida_recipe", "figure", "state"),
+    *("value", "ci95", "seed_sd", "seeds", "n_episodes"),
+    *("best", "target_generated", "source_generated", "reason"),
 )
 
 
@@ -163,32 +152,15 @@ def print_heatmaps(
 
 
 def _cell_rows(drawn: Heatmap) -> Iterator[list[Any]]:
-    grid = drawn.grid
+    grid, variant = drawn.grid, drawn.grid.variant
     for (source, target), cell in drawn.cells.items():
-        value = cell.value
-        figures = [value.mean, value.ci95, value.seed_sd, value.seeds, value.n] if value else [None] * 5
+        run, value, best = cell.runs[0].run, cell.value, drawn.columns[target].best_source == source
         yield [
-            *(
-                grid.setting_id,
-                target,
-                source,
-                cell.runs[0].run.regime,
-                grid.variant.strategy,
-                cell.runs[0].run.clusters,
-                grid.variant.features,
-                grid.arch,
-            ),
-            *(
-                grid.setting.n_way,
-                grid.setting.k_shot,
-                int(grid.ida),
-                grid.ida_recipe,
-                drawn.figure,
-                cell.state,
-            ),
-            *figures,
-            int(drawn.columns[target].best_source == source),
-            *(int(target in drawn.generated), int(source in drawn.generated), cell.reason),
+            *(grid.setting_id, target, source, run.regime, variant.strategy, run.clusters, variant.features),
+            *(grid.arch, grid.setting.n_way, grid.setting.k_shot, int(grid.ida), grid.ida_recipe),
+            *(drawn.figure, cell.state),
+            *((value.mean, value.ci95, value.seed_sd, value.seeds, value.n) if value else [None] * 5),
+            *(int(best), int(target in drawn.generated), int(source in drawn.generated), cell.reason),
         ]
 
 

@@ -17,7 +17,6 @@ from fsl_tui.cli.results import print_heatmaps
 from fsl_tui.cli.waiting import exit_if_stopped, explain, follow
 from fsl_tui.demo import DEMO
 from fsl_tui.display import plan_line
-from fsl_tui.jobs.planner import shown
 from fsl_tui.lab import Lab
 from fsl_tui.planning import Plan, Receipt
 from storage.tables import PENDING, State
@@ -188,9 +187,9 @@ def _describe(plan: Plan) -> None:
     for note in plan.notes:
         say(note, "yellow")
     if any(study.all_targets for study in plan.studies):
-        say(f"Targets: {', '.join(map(shown, plan.targets))}")
+        say(f"Targets: {', '.join(target.shown for target in plan.targets)}")
     if any(study.all_sources for study in plan.studies):
-        say(f"Sources: {', '.join(map(shown, plan.sources))}")
+        say(f"Sources: {', '.join(source.shown for source in plan.sources)}")
 
 
 def _print_plan(plan: Plan, form: Format) -> None:

@@ -13,9 +13,9 @@ from core.words import count, duration
 from fsl_tui.cli.common import INTERRUPTED, WORK_FAILED
 from fsl_tui.cli.heatmap_table import heatmap_table
 from fsl_tui.cli.output import console, say
-from fsl_tui.display import printable
-from fsl_tui.jobs.costs import WORKERS_VARIABLE, asked_workers
+from fsl_tui.jobs.slots import WORKERS_VARIABLE, asked_workers
 from fsl_tui.lab import Lab, Status
+from fsl_tui.plaintext import printable
 from storage.reading import Grid
 from storage.tables import PENDING, Job, State
 

@@ -1,6 +1,5 @@
 """How long jobs take: a model of their work, scaled by how fast this workspace's jobs have run."""
 
-import os
 import time
 from collections import defaultdict
 from collections.abc import Iterable
@@ -10,7 +9,6 @@ from sqlmodel import Session, col, select
 
 from core.datasets.dataset import DatasetInfo
 from core.datasets.splits import class_split, count_training_images
-from core.errors import InputError
 from core.spec import (
     AdaptSpec,
     Arch,
@@ -22,10 +20,9 @@ from core.spec import (
     ProfileSpec,
     Strategy,
 )
+from fsl_tui.jobs.slots import cpu_workers
 from storage.tables import Job, State
 
-WORKERS_VARIABLE = "FSL_TUI_WORKERS"
-_MOST_WORKERS_UNASKED = 8  # each holds its own copy of torch
 _START_UP_SECONDS = 6.0
 _PRIOR = 15.0  # seconds
 
@@ -79,19 +76,6 @@ def _scaled(network: Network, encoder: float, relation_head: float) -> float:
     return (encoder + (relation_head if network.arch is Arch.RELATION else 0)) * (
         network.image_size / 40
     ) ** 2
-
-
-def asked_workers() -> int | None:
-    """FSL_TUI_WORKERS. Zero means that nothing starts in the background."""
-    asked = os.environ.get(WORKERS_VARIABLE, "").strip()
-    if asked and not (asked.isdecimal() and int(asked) <= 256):
-        raise InputError(f"{WORKERS_VARIABLE} is {asked!r}. Set it to a number from 0 to 256, or unset it.")
-    return int(asked) if asked else None
-
-
-def cpu_workers() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return asked_workers() or min(cores, _MOST_WORKERS_UNASKED)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import sys
 import threading
 
 from core.errors import JobError
-from fsl_tui.jobs.costs import asked_workers
+from fsl_tui.jobs.slots import asked_workers
 from storage import queue
 from storage.database import Database
 from storage.files import Files, is_locked

@@ -60,7 +60,7 @@ class Graph:
         """With the clusterings that it needs."""
         way = "" if spec.strategy is Strategy.CONTRASTIVE else f" {spec.way}-way"  # its steps have their own
         task = f"{spec.network.arch}{way} {spec.shot}-shot, seed {spec.seed}"
-        label = f"{variant or spec.strategy} on {shown(pool)}, {task}"
+        label = f"{variant or spec.strategy} on {pool.shown}, {task}"
         return self.add_job(spec, label, costs.pretraining(spec), self.add_clusterings(spec, pool))
 
     def add_clusterings(self, spec: PretrainSpec, pool: Pool) -> tuple[str, ...]:
@@ -69,7 +69,7 @@ class Graph:
         keys = (
             self.add_job(
                 clustering,
-                f"{shown(members[clustering.source])} into {clustering.clusters:,} clusters of "
+                f"{members[clustering.source].shown} into {clustering.clusters:,} clusters of "
                 f"{clustering.min_size} or more, by {clustering.features}, seed {clustering.seed}",
                 costs.clustering(clustering, members[clustering.source].info),
             )
@@ -106,19 +106,6 @@ def _grids(study: Study) -> list[tuple[int, Setting, Arch]]:
     return list(itertools.product(range(study.budget.seeds), study.settings(), study.archs))
 
 
-def shown(data: Dataset | Pool) -> str:
-    generated = data.generated if isinstance(data, Pool) else data.provenance.generated
-    return f"{data.name} (generated)" if generated else data.name
-
-
-def why_no_pretraining(spec: PretrainSpec, pool: Pool) -> str | None:
-    size = spec.network.image_size
-    reasons = (
-        _why_not_at_size(member, size) or recipes.why_no_pretraining(spec, member) for member in pool.members
-    )
-    return next(filter(None, reasons), None)
-
-
 class _Column:
     """The runs that share their test episodes and initial weights."""
 
@@ -126,12 +113,12 @@ class _Column:
         self.graph, self.target, self.setting, self.seed = graph, target, setting, seed
         self.network = Network(arch=arch, seed=seed, image_size=setting.image_size)
         self.task = f"{arch} {setting.n_way}-way {setting.k_shot}-shot, seed {seed}"
-        self.obstacle = _why_not_at_size(target, setting.image_size) or splits.why_no_test_episodes(
+        self.obstacle = target.why_not_at_size(setting.image_size) or splits.why_no_test_episodes(
             target, seed, setting.n_way, setting.k_shot
         )
 
     def add_baselines(self, adaptations: Sequence[Recipe | None]) -> None:
-        where = f"on {shown(self.target)}, {self.task}"
+        where = f"on {self.target.shown}, {self.task}"
         self._add_run(self._scoring(None, None), f"Untrained {where}", self.obstacle, regime=Regime.UNTRAINED)
         for recipe in dict.fromkeys(recipe or Recipe.PAPER for recipe in adaptations):
             spec, label = self._scoring(None, recipe), f"No-PT{_named(recipe)} {where}"
@@ -141,14 +128,16 @@ class _Column:
         self, pool: Pool, variant: Variant, adaptations: Sequence[Recipe | None], overlap: Overlap
     ) -> None:
         pretrain = recipes.pretraining(self.setting, self.network, variant, pool)
-        obstacle = self.obstacle or self._why_not_from(pool, overlap) or why_no_pretraining(pretrain, pool)
+        obstacle = (
+            self.obstacle or self._why_not_from(pool, overlap) or recipes.why_no_pretraining(pretrain, pool)
+        )
         if obstacle is None:
             self.graph.add_pretraining(pretrain, pool, variant)
         for recipe in adaptations:
             adapted = f" with IDA{_named(recipe)}" if recipe else ""
             self._add_run(
                 self._scoring(pretrain, recipe),
-                f"{shown(pool)} → {shown(self.target)}{adapted}, {variant}, {self.task}",
+                f"{pool.shown} → {self.target.shown}{adapted}, {variant}, {self.task}",
                 obstacle,
                 regime=Regime.ID_PT if self.target in pool.members else Regime.OOD_PT,
                 source=pool.name,
@@ -208,14 +197,3 @@ class _Column:
 
 def _named(recipe: Recipe) -> str:
     return "" if recipe is Recipe.PAPER else f" ({recipe})"
-
-
-def _why_not_at_size(dataset: Dataset, size: int) -> str | None:
-    """Enlarging a reduced copy would pass off blurred images as the dataset at that size."""
-    stored = dataset.info.image_size
-    if size <= stored or dataset.original_size <= stored:
-        return None
-    return (
-        f"{dataset.name} was reduced to {stored} pixels when it was added, so it can't give {size}. "
-        f"Use --image-size {stored}, or add it again with --image-size {size} --replace."
-    )

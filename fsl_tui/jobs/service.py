@@ -13,9 +13,9 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from sqlalchemy.exc import DatabaseError
 
-from fsl_tui.jobs.costs import cpu_workers
 from fsl_tui.jobs.executor import Executor
 from fsl_tui.jobs.local import LocalExecutor
+from fsl_tui.jobs.slots import cpu_workers
 from fsl_tui.jobs.supervisor import Announce, Supervisor
 from storage import queue
 from storage.database import Database

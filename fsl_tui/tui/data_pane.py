@@ -16,7 +16,8 @@ from textual.screen import ModalScreen
 from textual.widgets import Input, Label, OptionList, Static
 
 from core.datasets.catalogue import CATALOGUE, Entry
-from fsl_tui.display import GENERATED, printable
+from fsl_tui.display import GENERATED
+from fsl_tui.plaintext import printable
 from fsl_tui.shelf import Listing
 from fsl_tui.summary import facts, headline
 from fsl_tui.thumbnails import Thumbnails, class_strips

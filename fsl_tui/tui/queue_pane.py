@@ -14,8 +14,9 @@ from textual.widgets import DataTable, Static
 
 from core.pool import JOIN
 from core.words import count, duration
-from fsl_tui.display import STATE_STYLES, cut, printable
+from fsl_tui.display import STATE_STYLES, cut
 from fsl_tui.jobs.costs import Pace
+from fsl_tui.plaintext import printable
 from fsl_tui.tui.pane import Pane
 from storage.tables import PENDING, Job, State
 

@@ -16,6 +16,7 @@ from core.words import count, duration
 from fsl_tui import display, runview
 from fsl_tui.heatmap import Heatmap
 from fsl_tui.lab import Lab
+from fsl_tui.plaintext import printable
 from fsl_tui.runview import HardEpisode, Paired
 from fsl_tui.thumbnails import Strip, Thumbnails
 from fsl_tui.tui.background import Background
@@ -163,9 +164,7 @@ class RunScreen(Screen[None]):
         strips = []
         for own in self._hard[event.option_index].classes:
             captions = [
-                Text("✓", "green")
-                if a.given == own.name
-                else Text(f"✗ {display.printable(a.given)}", "bold red")
+                Text("✓", "green") if a.given == own.name else Text(f"✗ {printable(a.given)}", "bold red")
                 for a in own.answers
             ]
             label = f"{own.name}: {own.wrong} of {len(own.answers)} queries wrong"

@@ -43,7 +43,7 @@ def test_the_content_hash_follows_pixels_labels_and_split(tmp_path):
 def test_duplicates_are_kept_once_and_an_image_under_two_labels_not_at_all(tmp_path):
     images = arrays()["images"][[0, 0, 1, 1, 2]]
     assembled = assemble(Pack(images, ["x", "x", "x", "y", "y"], None).samples(40), tmp_path, 40)
-    assert (assembled.info.class_sizes, assembled.duplicates) == ((1, 1), 1)
+    assert (assembled.info.class_sizes, len(assembled.copies)) == ((1, 1), 1)
     assert assembled.conflicts == (Conflict("image 2", ("x", "y")),)
 
 

@@ -222,4 +222,8 @@ def test_a_mean_says_whether_it_is_complete(stocked):
     others = stocked.gains().query("target == 'a' and source != 'a'").accuracy.mean()
     assert round(heatmap.column_mean("a").value - 100 * others, 9) == 0
     assert [heatmap.column_mean(target).complete for target in "ab"] == [True, False]
-    assert [heatmap.row_mean(source).complete for source in "abc"] == [True, True, False]
+    assert [heatmap.mean_out_of_domain(row.places).complete for row in display.rows(heatmap)] == [
+        True,
+        True,
+        False,
+    ]
