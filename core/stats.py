@@ -7,7 +7,7 @@ interval speaks of one dataset and split only; the spread between seeds speaks o
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean, stdev
+from statistics import fmean, median, stdev
 
 import numpy as np
 from numpy.typing import NDArray
@@ -76,6 +76,36 @@ def across_seeds(estimates: Sequence[Estimate]) -> Estimate:
         seeds=len(means),
         seed_sd=stdev(means) if len(means) > 1 else None,
     )
+
+
+def difference_of_groups(ours: Accuracies, theirs: Accuracies) -> Estimate:
+    """Of two unpaired samples' means, with Welch's interval."""
+    from scipy.special import stdtrit
+
+    mean, n = float(ours.mean() - theirs.mean()), len(ours) + len(theirs)
+    if min(len(ours), len(theirs)) < 2:
+        return Estimate(mean, None, n)
+    a, b = (values.var(ddof=1) / len(values) for values in (ours, theirs))
+    freedom = (a + b) ** 2 / (a**2 / (len(ours) - 1) + b**2 / (len(theirs) - 1)) if a + b else 1
+    return Estimate(mean, float(stdtrit(freedom, 0.975) * math.sqrt(a + b)), n)
+
+
+def median_interval(groups: Sequence[Sequence[float]], draws: int = 2000) -> tuple[float, float, float]:
+    """The median of all values, and its 95% bootstrap bounds. A group's values are drawn together."""
+    chosen = np.random.default_rng(0).integers(len(groups), size=(draws, len(groups)))
+    medians = [median(value for number in draw for value in groups[number]) for draw in chosen]
+    low, high = np.quantile(medians, [0.025, 0.975])
+    return median(value for group in groups for value in group), float(low), float(high)
+
+
+def rank_correlation(ours: Sequence[float], theirs: Sequence[float]) -> tuple[float, float, float]:
+    """Spearman's ρ of four pairs or more, and its 95% bounds by Fisher's z (Fieller et al. 1957)."""
+    from scipy.stats import spearmanr
+
+    n, rho = len(ours), float(spearmanr(ours, theirs).statistic)
+    most = 1 - 6 / (n**3 - n)  # half a step short of one order: four pairs agree by chance once in 24
+    centre, width = math.atanh(min(most, max(-most, rho))), 1.96 * math.sqrt(1.06 / (n - 3))
+    return rho, min(rho, math.tanh(centre - width)), max(rho, math.tanh(centre + width))
 
 
 def _in_quadrature(widths: Sequence[float | None]) -> float | None:

@@ -8,10 +8,10 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def plain_cell(value: object) -> str:
+def plain_cell(value: object, decimals: int = 4) -> str:
     """A value of a query, for a table."""
     if isinstance(value, float):
-        return f"{value:.4f}" if value == 0 or abs(value) >= 1e-3 else f"{value:.3g}"
+        return f"{value:.{decimals}f}" if value == 0 or abs(value) >= 1e-3 else f"{value:.3g}"
     if isinstance(value, bytes):
         return f"({len(value):,} bytes)"
     return "" if value is None else printable(str(value))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 
 from core.datasets.dataset import Dataset
 from core.errors import InputError
@@ -44,6 +45,7 @@ class Plan:
     graph: planner.Graph
     jobs: list[PlannedJob]
     seconds: float
+    seconds_by_study: list[float]  # a job that several need counts for the first
     measured: bool  # whether `seconds` rests on jobs that ran in this workspace
     notes: list[str]
 
@@ -82,6 +84,9 @@ def plan(studies: Sequence[Study], shelf: Shelf, database: Database) -> Plan:
         graph=graph,
         jobs=jobs,
         seconds=pace.together((job.seconds for job in jobs if job.seconds), started=False),
+        seconds_by_study=[
+            pace.together(job.seconds for job in jobs[start:end]) for start, end in pairwise([0, *graph.ends])
+        ],
         measured=pace.measured,
         notes=list(dict.fromkeys(notes)),
     )

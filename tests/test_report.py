@@ -110,6 +110,18 @@ def test_networks_are_compared_only_on_the_tasks_that_all_of_them_have(stocked):
     assert "counterpart at each network: 6 combinations" in by_network.caption
 
 
+def test_networks_run_on_a_subset_are_compared_on_that_subset(stocked):
+    invent(stocked, Study(all_targets=True, all_sources=True, **TINY))
+    invent(stocked, Study(targets=["a", "b"], sources=["a", "b"], archs=["matching", "relation"], **TINY))
+    found = exhibits(stocked)
+    shared = stocked.gains().query("regime == 'ood_pt' and target != 'c' and source != 'c'")
+    assert found["figure-5a"].table["mean"].tolist() == pytest.approx(
+        shared.groupby(["arch", "target"]).delta_acc.mean().tolist()
+    )
+    assert "counterpart at each network: 4 combinations" in found["figure-5a"].caption
+    assert "3 targets and 3 sources; proto;" in found["figure-4"].caption
+
+
 def test_the_figures_of_selection_draw_the_calibration(stocked, tmp_path):
     for seed, name in enumerate("de", 3):
         stocked.data.add(write_pack(tmp_path / f"{name}.npz", seed=seed), name)

@@ -121,7 +121,7 @@ def _fit(
 
 
 def _measured(lab: Lab, wishes: Wishes, notify: Notify) -> tuple[Training, Gains]:
-    """The allowed setting with the most pairs, and each pair's gain as the mean over the strategies."""
+    """The allowed setting with the most pairs, then runs; and each pair's mean gain over the strategies."""
     wanted = (wishes.strategy,) if wishes.strategy else PAPERS_STRATEGIES
     settings = {grid.setting_id: grid.setting for grid in lab.grids() if wishes.allow(grid.setting)}
     found: dict[Setting, dict[tuple[str, str, int], dict[str, float]]] = defaultdict(
@@ -131,7 +131,11 @@ def _measured(lab: Lab, wishes: Wishes, notify: Notify) -> tuple[Training, Gains
         for setting_id, strategy, target, source, seed, gain in rows.rows:
             if setting_id in settings and strategy in wanted:
                 found[settings[setting_id]][target, source, seed][strategy] = gain
-    setting = max(found, key=lambda s: len({pair[:2] for pair in found[s]}), default=wishes.setting())
+
+    def size(setting: Setting) -> tuple[int, int]:
+        return len({pair[:2] for pair in found[setting]}), sum(map(len, found[setting].values()))
+
+    setting = max(found, key=size, default=wishes.setting())
     strategies = tuple(s for s in wanted if any(s in own for own in found[setting].values())) or wanted
     if strategies != wanted:
         notify(f"The paper averages {', '.join(wanted)}. Only {', '.join(strategies)} is measured here.")

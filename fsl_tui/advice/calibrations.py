@@ -1,5 +1,6 @@
 """Calibration files: a workspace's own, and those that ship with the package."""
 
+from collections.abc import Iterable
 from importlib import resources
 from importlib.resources.abc import Traversable
 from pathlib import Path
@@ -21,6 +22,10 @@ def file_name(calibration: Calibration) -> str:
 def save(calibration: Calibration, folder: Path) -> None:
     with atomic(folder / file_name(calibration)) as partial:
         partial.write_text(calibration.model_dump_json() + "\n", encoding="utf-8")
+
+
+def fullest(some: Iterable[Calibration]) -> Calibration:
+    return max(some, key=lambda c: (c.pairs, len(c.strategies), c.target_images, c.dino, c.category))
 
 
 def shipped() -> list[Calibration]:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from core.errors import InputError
-from fsl_tui.cli import advice, classify, data, queue, report, results, study, upkeep
+from fsl_tui.cli import advice, claims, classify, data, queue, report, results, study, upkeep
 from fsl_tui.cli.common import Workspace, command, failures_as_messages, has_terminal
 from fsl_tui.lab import Lab
 
@@ -52,6 +52,7 @@ for function in (
     results.heatmap,
     results.sql,
     report.report,
+    claims.claims,
     advice.recommend,
     advice.calibrate,
     classify.fit,

@@ -43,7 +43,11 @@ def say(message: str, style: str = "") -> None:
 
 
 def print_rows(
-    columns: Sequence[str], rows: Iterable[Sequence[Any]], form: Format, endless: bool = False
+    columns: Sequence[str],
+    rows: Iterable[Sequence[Any]],
+    form: Format,
+    endless: bool = False,
+    decimals: int = 4,
 ) -> None:
     """A table is cut off at some length, unless it is `endless`: then it is printed a block at a time."""
     if form is Format.CSV:
@@ -54,9 +58,9 @@ def print_rows(
         _print_json(columns, rows)
     else:
         remaining = iter(rows)
-        _print_table(columns, list(islice(remaining, _BLOCK if endless else MAX_TABLE_ROWS)), heading=True)
+        _print_table(columns, list(islice(remaining, _BLOCK if endless else MAX_TABLE_ROWS)), decimals)
         while endless and (block := list(islice(remaining, _BLOCK))):
-            _print_table(columns, block, heading=False)
+            _print_table(columns, block, decimals, heading=False)
         if next(remaining, None) is not None:
             say(f"A table shows the first {MAX_TABLE_ROWS:,} rows. --format csv prints them all.")
 
@@ -75,8 +79,10 @@ def _print_json(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     print("[]" if opening == "[" else "\n]")
 
 
-def _print_table(columns: Sequence[str], shown: Sequence[Sequence[Any]], heading: bool) -> None:
-    lines = [list(map(plain_cell, row)) for row in (columns, *shown)]
+def _print_table(
+    columns: Sequence[str], shown: Sequence[Sequence[Any]], decimals: int, heading: bool = True
+) -> None:
+    lines = [[plain_cell(value, decimals) for value in row] for row in (columns, *shown)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     numeric = [any(isinstance(row[n], int | float) for row in shown) for n in range(len(columns))]
     for number, line in list(enumerate(lines))[0 if heading else 1 :]:

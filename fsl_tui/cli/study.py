@@ -9,7 +9,7 @@ from typer import Option
 from core.spec import DEFAULT_IMAGE_SIZE, Arch, ClusterFeatures, DeviceChoice, Recipe, Strategy
 from core.study import Preset, Study
 from core.studytext import read_studies
-from core.words import count
+from core.words import count, duration
 from fsl_tui.cli.common import has_terminal
 from fsl_tui.cli.fetching import offer_downloads
 from fsl_tui.cli.output import Format, FormatOption, print_rows, say
@@ -202,4 +202,7 @@ def _print_plan(plan: Plan, form: Format) -> None:
         ),
         form,
     )
+    if len(plan.studies) > 1:
+        for number, seconds in enumerate(plan.seconds_by_study, 1):
+            say(f"[[study]] {number} adds {duration(seconds)}.")
     say(f"{plan_line(plan)} Nothing was queued.")

@@ -43,6 +43,7 @@ class Graph:
     runs: list[NewRun] = field(default_factory=list)
     descriptions: list[NewDescription] = field(default_factory=list)
     datasets: set[Dataset] = field(default_factory=set)  # those that the jobs read
+    ends: list[int] = field(default_factory=list)  # for each study, the number of jobs up to its last
 
     def add_job(self, spec: JobSpec, label: str, work: float, needs: tuple[str, ...] = ()) -> str:
         key = spec.key
@@ -97,6 +98,7 @@ def expand(parts: Sequence[tuple[Study, Mapping[Dataset, Sequence[Pool]]]], over
             column.add_baselines(adaptations)
             for variant, pool in itertools.product(study.variants(), sources):
                 column.add_source(pool, variant, adaptations, overlap)
+        graph.ends.append(len(graph.jobs))
     if all(obstacles):
         raise InputError(obstacles[0])
     return graph

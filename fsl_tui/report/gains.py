@@ -7,13 +7,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from core.recipes import Variant
-from core.spec import ClusterFeatures, Recipe, Regime, Strategy
+from core.spec import Recipe, Regime
 from fsl_tui.report import drawing
 from fsl_tui.report.exhibit import Exhibit
 from fsl_tui.report.runs import SUPERVISED, Kind, Runs, Selection
 
-_PAPERS_CLUSTERS = (5, 20, 250, 1000)
 _CONFIG = ["arch", "way", "shot", "seed"]
 _REGIMES = {Regime.ID_PT: "ID-PT", Regime.OOD_PT: "OOD-PT"}
 _MARKERS = "os^vDP*Xph<>"
@@ -117,11 +115,7 @@ def _bars(
 
 def _sweep(runs: Runs) -> Exhibit:
     name, title = named("7", "UCKM by the number of clusters")
-    swept = {kind.variant for kind in runs.kinds if kind.variant.clusters}
-    pca = {variant for variant in swept if variant.features is ClusterFeatures.PCA}
-    variants = sorted(pca or swept, key=lambda variant: variant.clusters or 0)
-    if len(variants) < 2:
-        variants = [Variant(Strategy.UCKM, k, ClusterFeatures.PCA) for k in _PAPERS_CLUSTERS]
+    variants = runs.sweep()
     found = whole = runs.select(
         [Kind(v, recipe) for v in variants for recipe in (None, runs.recipe)], across=["shot"]
     )

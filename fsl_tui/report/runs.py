@@ -11,7 +11,7 @@ import pandas as pd
 from core.errors import InputError
 from core.pool import JOIN
 from core.recipes import Variant
-from core.spec import Arch, Recipe, Regime, Setting, Strategy
+from core.spec import Arch, ClusterFeatures, Recipe, Regime, Setting, Strategy
 from core.stats import Accuracies
 from core.study import Study
 from core.studytext import command, merged
@@ -37,7 +37,12 @@ class Kind(NamedTuple):
 
 Place = tuple[Config, str, str]  # with a target and a source
 SUPERVISED = Variant(Strategy.SUPERVISED)
+PAPERS_CLUSTERS = (5, 20, 250, 1000)
 _PAPERS_VALUES: dict[str, Sequence[Any]] = {"arch": list(Arch), "way": (5, 20), "shot": (1, 5, 10)}
+_COLUMNS = [
+    *(*Config._fields, "kind", "place", "run_id", "strategy", "ida", "target", "source", "regime"),
+    *("accuracy", "no_pt", "delta_acc", "over_untrained", "ida_gain"),
+]
 
 
 @dataclass(frozen=True)
@@ -123,6 +128,14 @@ class Runs:
         singles = any(JOIN not in source for _, _, source in self.items.get(Kind(ours, recipe), ()))
         return [SUPERVISED, Variant(Strategy.UIAUG), largest, *[ours] * singles]
 
+    def sweep(self) -> list[Variant]:
+        """UCKM at each K that was asked for, the fewest clusters first; or the paper's sweep."""
+        swept = {kind.variant for kind in self.kinds if kind.variant.clusters}
+        pca = {variant for variant in swept if variant.features is ClusterFeatures.PCA}
+        variants = sorted(pca or swept, key=lambda variant: variant.clusters or 0)
+        papers = [Variant(Strategy.UCKM, k, ClusterFeatures.PCA) for k in PAPERS_CLUSTERS]
+        return variants if len(variants) > 1 else papers
+
     def label(self, name: str) -> str:
         return name + GENERATED * (name in self.generated)
 
@@ -144,24 +157,29 @@ class Runs:
         wanted = [(c, t, s) for c in configs for t in targets for s in {*sources, t} if in_domain or s != t]
         lacking = [(kind, place) for kind in kinds for place in wanted if not self.is_settled(kind, place)]
         commands = self._commands([*lacking, *_counterparts(kinds, wanted, across)], sources)
-        places = _largest_grid(set(wanted) - {place for _, place in lacking}, in_domain)
+        settled = sorted(set(wanted) - {place for _, place in lacking})
+        whole = _largest_grid(settled, in_domain)
+        # A small grid that has every network says more of networks than a large one that has a single one.
+        places = _largest_grid(_matched(settled, across), in_domain) or whole
         feasible = [p for p in places if all(self.items[kind][p].state is State.DONE for kind in kinds)]
         matched = _matched(feasible, across)
         frame = pd.DataFrame([self._row(kind, place) for kind in kinds for place in matched])
         if frame.empty or not (frame.regime == Regime.OOD_PT).any():
             return Selection(
-                pd.DataFrame(), "The runs for it are missing, unfinished or infeasible.", commands
+                pd.DataFrame(columns=_COLUMNS),
+                "The runs for it are missing, unfinished or infeasible.",
+                commands,
             )
         caption = self._caption(matched, kinds)
         if infeasible := len(places) - len(feasible):
             caption += f" Left out: {count(infeasible, 'infeasible combination')}."
-        if unmatched := len(feasible) - len(matched):
+        if unmatched := len(feasible) - len(matched) + len(set(whole) - set(places)):
             compared = " and ".join(across).replace("arch", "network")
             caption += (
                 f" Left out for want of a counterpart at each {compared}: {count(unmatched, 'combination')}."
             )
-        if len(places) < len(wanted):
-            caption += f" Left out as incomplete: {count(len(wanted) - len(places), 'other combination')}."
+        if incomplete := len(wanted) - len({*places, *whole}):
+            caption += f" Left out as incomplete: {count(incomplete, 'other combination')}."
         return Selection(frame, caption, commands)
 
     def is_settled(self, kind: Kind, place: Place) -> bool:
@@ -182,6 +200,7 @@ class Runs:
         return config._asdict() | {
             "kind": kind,
             "place": place,
+            "run_id": item.run.id,
             "strategy": str(kind.variant),
             "ida": kind.recipe is not None,
             "target": self.label(target),
@@ -190,6 +209,7 @@ class Runs:
             "accuracy": 100 * item.score.accuracy,
             "no_pt": 100 * no_pt.accuracy,
             "delta_acc": item.comparison.delta_acc,
+            "over_untrained": item.comparison.delta_acc_untrained,
             "ida_gain": item.comparison.ida_gain,
         }
 
@@ -259,7 +279,7 @@ def _matched(places: Sequence[Place], across: Sequence[str]) -> list[Place]:
     return [place for place in places if frozenset(values[rest(place)]) == fullest]
 
 
-def _largest_grid(settled: set[Place], in_domain: bool) -> list[Place]:
+def _largest_grid(settled: Iterable[Place], in_domain: bool) -> list[Place]:
     """Targets x sources, with every configuration in which all of those pairs are settled."""
     has: dict[Config, dict[str, set[str]]] = {}
     for config, target, source in sorted(settled):

@@ -41,7 +41,7 @@ def exhibits(runs: Runs) -> Iterator[Exhibit]:
             Exhibit(*named(number, title), caption, commands=commands) for number, title in _TITLES.items()
         )
         return
-    c = max(own, key=lambda c: (c.pairs, len(c.strategies), c.target_images, c.dino, c.category))
+    c = calibrations.fullest(own)
     about = (
         f"From the calibration on {c.case}, {count(c.draws, 'support set')} each. A gain is over "
         f"{count(c.setting.test_episodes, 'test episode')} of the support set's seed, without IDA."

@@ -1,5 +1,6 @@
 import csv
 import io
+import re
 
 import pytest
 
@@ -83,6 +84,14 @@ def test_a_dry_run_lists_what_is_new_and_what_is_cached_and_queues_nothing(finis
     ]
     assert "3 new jobs, 1 cached. Estimated time:" in result.stderr
     assert dump(finished) == before
+
+
+def test_a_dry_run_gives_the_time_that_each_part_of_a_study_adds(stocked, cli, tmp_path):
+    parts = (f'[[study]]\ntargets = "a"\nsources = "{source}"\n' for source in "bbc")
+    (tmp_path / "study.toml").write_text("".join(parts))
+    said = cli("enqueue", "--study", tmp_path / "study.toml", "--dry-run").stderr
+    first, repeated, third = map(int, re.findall(r"\[\[study\]\] \d adds (\d+) s", said))
+    assert first > third > repeated == 0
 
 
 def test_waiting_reports_each_job_and_ends_with_the_heatmap(stocked, cli, inline):

@@ -4,6 +4,7 @@ from math import hypot, sqrt
 
 import numpy as np
 from pytest import approx
+from scipy.stats import ttest_ind
 
 from core import stats
 from core.stats import Estimate
@@ -45,3 +46,22 @@ def test_seeds_count_equally_and_give_a_standard_deviation():
     pooled = stats.across_seeds([Estimate(10, 3, 600), Estimate(14, 4, 600)])
     assert pooled == Estimate(12, approx(2.5), 1200, seeds=2, seed_sd=approx(sqrt(8)))
     assert stats.across_seeds([Estimate(10, None, 1), Estimate(14, 4, 600)]).ci95 is None
+
+
+def test_two_groups_differ_with_welchs_interval():
+    ours, theirs = np.array([3.0, 9, 20, 14]), np.array([1.0, 4])
+    low, high = ttest_ind(ours, theirs, equal_var=False).confidence_interval()
+    assert stats.difference_of_groups(ours, theirs) == Estimate(9, approx((high - low) / 2), 6)
+    assert stats.difference_of_groups(ours, theirs[:1]).ci95 is None
+
+
+def test_a_medians_interval_draws_whole_groups():
+    assert stats.median_interval([[0] * 50, [1] * 50, [9] * 50]) == (1, 0, 9)
+    assert stats.median_interval([[0, 1, 9]] * 50) == (1, 1, 1)
+
+
+def test_a_rank_correlation_of_four_pairs_is_never_certain():
+    rho, low, high = stats.rank_correlation([1, 2, 3, 4], [10, 20, 30, 99])
+    assert low < 0 and rho == high == approx(1)
+    # Squared differences of ranks: 8. z = 1.2825 ± 1.96 sqrt(1.06 / 4).
+    assert stats.rank_correlation(range(7), [1, 0, 2, 5, 3, 4, 6]) == approx((6 / 7, 0.267, 0.980), abs=1e-3)

@@ -10,9 +10,11 @@ from PIL import Image
 
 from core.selection.descriptors import DESCRIPTORS
 from core.spec import ProfileSpec
-from fsl_tui import Lab, Study
+from fsl_tui import InputError, Lab, Study
 from fsl_tui.advice import calibrations
+from fsl_tui.advice.calibrate import calibrate
 from tests.helpers import TINY, arrays, drain, records, refusal, rows, write_folders, write_pack
+from tests.invented import invent
 
 FIVE = {"a": "ink", "b": "ink", "c": "photos", "d": "photos", "e": "scans"}
 SMALL = ["--way", 3, "--shot", 2]
@@ -73,6 +75,14 @@ def test_calibrate_reports_every_method_and_recommend_then_uses_its_fit(measured
     assert [row["score"] for row in ranking] == sorted((row["score"] for row in ranking), reverse=True)
     errors = [table[name]["median_held_out"] for name in ("factor", "factor without category")]
     assert round(ranking[0]["held_out_gap"], 2) in errors and ranking[0]["reasons"].startswith("for: ")
+
+
+def test_of_two_settings_with_the_same_pairs_calibrate_takes_that_with_more_runs(stocked):
+    grid = {"all_targets": True, "all_sources": True, **TINY}
+    invent(stocked, Study(**grid | {"adapt_episodes": 1}))
+    invent(stocked, Study(strategies=["supervised", "uiaug"], **grid), Study(**grid | {"adapt_episodes": 2}))
+    with pytest.raises(InputError, match=r"--strategy supervised --strategy uiaug .* --adapt-episodes 3"):
+        calibrate(stocked)
 
 
 def test_too_few_pairs_get_the_command_that_supplies_them(finished, cli):

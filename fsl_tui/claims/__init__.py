@@ -1,0 +1,1 @@
+"""The paper's claims, each tested against a workspace's results."""

@@ -1,0 +1,79 @@
+"""The runs that a claim is tested on: its largest complete grid, at whichever one budget has it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from core.words import count
+from fsl_tui.claims.findings import POSITIVE, Finding, Level, Range
+from fsl_tui.display import budget_words
+from fsl_tui.lab import Lab
+from fsl_tui.report.runs import Kind, Runs, Selection
+
+
+@dataclass(frozen=True)
+class Grounds:
+    runs: Runs
+    found: Selection
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        return self.found.frame
+
+    def ood(self, **having: object) -> pd.DataFrame:
+        return self._where(regime="ood_pt", **having)
+
+    def in_domain(self, **having: object) -> pd.DataFrame:
+        return self._where(regime="id_pt", **having)
+
+    def values(self, field: str) -> list[object]:
+        """Those that the out-of-domain runs have."""
+        return sorted(set(self.ood()[field].tolist()))
+
+    def _where(self, **having: object) -> pd.DataFrame:
+        frame = self.frame
+        for field, wanted in having.items():
+            frame = frame.loc[[value == wanted for value in frame[field]]]
+        return frame
+
+    @property
+    def covers(self) -> str:
+        archs, ways, shots = ("/".join(map(str, self.values(field))) for field in ("arch", "way", "shot"))
+        sizes = [count(len(self.values(noun)), noun) for noun in ("target", "source", "seed")]
+        return f"{', '.join(sizes)}; {archs} {ways}-way {shots}-shot; {budget_words(self.runs.setting)}"
+
+    def finding(
+        self, claim: str, statement: str, level: Level, levels: Sequence[Level], claimed: Range = POSITIVE
+    ) -> Finding:
+        if level.value is None:
+            return self.lacking(claim, statement)
+        return Finding.of(claim, statement, level, self.covers, levels, claimed)
+
+    def lacking(self, claim: str, statement: str, remedy: str | None = None) -> Finding:
+        return Finding(claim, statement, remedy=[remedy] if remedy else self.found.commands)
+
+
+class Evidence:
+    def __init__(self, lab: Lab, setting_id: int | None = None) -> None:
+        """With `setting_id`, only of that setting's budget."""
+        self.lab, first = lab, Runs(lab, setting_id)
+        self.budgets = [first]
+        for other in first.other_settings if setting_id is None else ():
+            if not any(h.grid.setting_id == other for runs in self.budgets for h in runs.heatmaps):
+                self.budgets.append(Runs(lab, other))
+        self.run_ids: set[int] = set()  # of all that have been selected
+
+    def select(
+        self, kinds: Callable[[Runs], Sequence[Kind]], in_domain: bool = False, across: str | None = None
+    ) -> Grounds:
+        """The most values of the field `across` come first, then the most runs, then the larger budget."""
+
+        def size(grounds: Grounds) -> tuple[int, ...]:
+            compared = len(grounds.values(across)) if across else 0
+            return compared, len(grounds.frame), *grounds.runs.setting.budget
+
+        fields = [across] if across else []
+        best = max((Grounds(r, r.select(kinds(r), in_domain, fields)) for r in self.budgets), key=size)
+        self.run_ids.update(best.frame.run_id.tolist())
+        return best

@@ -1,0 +1,49 @@
+"""Claim 7: the order of the sources for the target Greek, against the authors' own accuracies."""
+
+from collections.abc import Iterator, Mapping
+
+import pandas as pd
+
+from core.datasets.catalogue import find_entry
+from core.spec import Arch
+from core.stats import rank_correlation
+from core.words import count
+from fsl_tui.claims import paper
+from fsl_tui.claims.evidence import Grounds
+from fsl_tui.claims.findings import Finding, Value
+
+_FEWEST = 4
+_REMEDY = (
+    f"It needs the target greek with {_FEWEST} or more of the paper's other datasets as sources, for "
+    "ProtoNet at 5-way 5-shot. --stand-in OURS=THEIRS lets a dataset stand for one of them."
+)
+
+
+def accuracies(grounds: Grounds, stand_ins: Mapping[str, str]) -> pd.DataFrame:
+    """A row for each of the paper's sources that has been run, our best first."""
+
+    def papers_name(name: str) -> str | None:
+        entry = find_entry(stand_ins.get(name, name))
+        return entry.name if entry else None
+
+    runs = grounds.ood(arch=Arch.PROTO, way=5, shot=5)
+    ours = (
+        runs.loc[[papers_name(target) == "greek" for target in runs.target]].groupby("source").accuracy.mean()
+    )
+    rows = [
+        (source, theirs, accuracy, *paper.GREEK[theirs])
+        for source, accuracy in ours.sort_values(ascending=False).items()
+        if (theirs := papers_name(str(source))) in paper.GREEK
+    ]
+    return pd.DataFrame(rows, columns=["source", "the authors' source", "ours", *paper.GREEK_TASKS])
+
+
+def source_order(table: pd.DataFrame) -> Iterator[Finding]:
+    for letter, task in zip("abc", paper.GREEK_TASKS, strict=True):
+        claim, statement = f"7{letter}", f"Greek's sources rank as the authors' do: {task}"
+        if len(table) < _FEWEST or table.ours.nunique() == 1:
+            yield Finding(claim, statement, remedy=[_REMEDY])
+        else:
+            value = Value(*rank_correlation(table.ours.tolist(), table[task].tolist()))
+            covers = f"{count(len(table), 'source')}; proto 5-way 5-shot"
+            yield Finding(claim, statement, "Spearman's ρ", value=value, covers=covers)

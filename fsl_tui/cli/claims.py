@@ -1,0 +1,68 @@
+"""The `claims` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from core.datasets.catalogue import CATALOGUE, find_entry
+from core.errors import InputError
+from fsl_tui.cli.fetching import showing_progress
+from fsl_tui.cli.output import Format, FormatOption, print_rows, say
+from fsl_tui.cli.results import name_in_results
+from fsl_tui.lab import Lab
+from storage.tables import PENDING
+
+_BRIEF = ["claim", "statement", "paper", "ours", "low", "high", "verdict"]
+
+
+def claims(
+    lab: Lab,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", file_okay=False, help="Also write all the tables here, as CSV.")
+    ] = None,
+    setting: Annotated[
+        int | None,
+        Option(metavar="ID", help="Only this setting's budget. Default: for each claim, its fullest."),
+    ] = None,
+    stand_in: Annotated[
+        list[str] | None,
+        Option(
+            metavar="OURS=THEIRS", help="A dataset here that stands for one of the paper's. It may repeat."
+        ),
+    ] = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Test the paper's claims against the finished runs."""
+    lab.wake()
+    stand_ins = dict(_stand_in(lab, typed) for typed in stand_in or ())
+    from fsl_tui.claims import tables  # pandas and torch
+
+    with showing_progress() as progress:
+        found = tables.tested(lab, setting, stand_ins, progress)
+    if out:
+        tables.write(found.tables, out)
+    table = found.tables[tables.VERDICTS]
+    table = table[_BRIEF] if form is Format.TABLE else table
+    rows = table.astype(object).where(table.notna(), None).itertuples(index=False)
+    print_rows(list(table.columns), rows, form, decimals=2)
+    say("low and high bound a 95% interval over targets, in points; for claim 7 over sources, in ρ.")
+    lacking: dict[str, list[str]] = {}
+    for finding in found.findings:
+        for remedy in finding.remedy:
+            lacking.setdefault(remedy, []).append(finding.claim)
+    for remedy, names in lacking.items():
+        say(f"For {', '.join(names)}: {remedy}", "yellow")
+    if any(lab.counts()[state] for state in PENDING):
+        say("Jobs are still queued, so these figures may change.", "yellow")
+
+
+def _stand_in(lab: Lab, typed: str) -> tuple[str, str]:
+    ours, _, theirs = (part.strip() for part in typed.rpartition("="))
+    entry = find_entry(theirs)
+    if not (ours and entry):
+        raise InputError(
+            f"--stand-in {typed!r} needs a dataset here, then = and one of the paper's: "
+            f"{', '.join(entry.name for entry in CATALOGUE)}."
+        )
+    return name_in_results(lab, ours), entry.name
