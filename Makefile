@@ -3,7 +3,7 @@ PYTHON ?= python3
 CONSTRAINTS ?= constraints.txt
 BIN := .venv/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint docs replication
 
 install: .venv/installed
 
@@ -23,3 +23,11 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/python docs/build.py
+
+# From the store in $FSL_TUI_HOME to the tables of docs/replication.md.
+replication: install
+	$(BIN)/fsl-tui claims --stand-in calligraphy=tkh --stand-in homus=capitan --out data/replication
+	$(BIN)/python docs/build.py

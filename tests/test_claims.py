@@ -1,5 +1,6 @@
 """`claims`, on invented results. Each figure is worked out again from the SQL views."""
 
+import re
 import shutil
 from statistics import fmean, median
 
@@ -167,6 +168,8 @@ def test_a_claim_without_its_runs_says_how_to_get_them(stocked, cli):
     verdicts = {row["claim"]: row["verdict"] for row in records(result)}
     assert [verdicts[claim] for claim in ("1a", "2a", "2d")] == ["not run", "can't tell", "not run"]
     assert "--arch matching --arch relation" in result.stderr and "fsl-tui calibrate" in result.stderr
+    named = ", ".join(re.findall(r"To test (.*?), enqueue", result.stderr)).split(", ")
+    assert sorted(named) == [claim for claim, verdict in verdicts.items() if verdict == "not run"]
 
 
 def test_only_earlier_tables_are_replaced(stocked, cli, tmp_path):

@@ -1,22 +1,161 @@
+"""The manual's commands, Python and SQL run as they are written, at a tiny budget."""
+
+import os
+import pkgutil
 import re
+import shlex
+import shutil
+import subprocess
+import tomllib
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
-from tests.helpers import rows
+from core.spec import ProfileSpec
+from core.study import PRESETS, Budget, Preset
+from docs import build
+from fsl_tui import Lab, Study
+from tests.helpers import arrays, rows, write_folders, write_pack
+from tests.invented import invent
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-QUERIES = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/store.md").read_text(encoding="utf-8"), re.S)
+PAGES = {page.name: page for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
+FIVE = ["cifar_fs", "egyptian", "greek", "omniglot", "organamnist"]  # the fewest that calibrate takes
+ON_THE_PACKS = ("cluster.md", "measurements.md", "replication.md", "selection.md")
+
+# Options that are added to a command, by how it begins. The later of two wins.
+SMALLER = {
+    "enqueue --study data/studies/paper.toml": "--target greek --source omniglot --dry-run",
+    "enqueue --study": "--target greek --source omniglot --seeds 1 --adapt-episodes 1 --pretrain-episodes 2",
+    "calibrate": "--strategy supervised --target-images 5 --draws 3 --no-dino",
+    # These need a server, so only their options are checked here. Their own tests start one.
+    "data get": "--help",
+    "worker --dask": "--help",
+}
 
 
-def test_the_documented_queries_find_rows(finished, cli):
+def text(name):
+    return PAGES[name].read_text(encoding="utf-8")
+
+
+def blocks(name, language):
+    return re.findall(rf"```{language}\n(.*?)```", text(name), re.S)
+
+
+def commands(name):
+    for line in "".join(blocks(name, "sh")).splitlines():
+        loop = re.fullmatch(r"for name in (.*); do (.*); done", line)
+        for each in [loop[2].replace("$name", name) for name in loop[1].split()] if loop else [line]:
+            yield shlex.split(each, comments=True)
+
+
+@pytest.fixture
+def desk(tmp_path, monkeypatch, inline):
+    """A folder with the files that the manual names."""
+    for preset in Preset:
+        monkeypatch.setitem(PRESETS, preset, Budget(2, 3, 1, 3, seeds=1))
+    brief = {"adaptation": {"steps": 3}, "autoencoder_steps": 2}
+    monkeypatch.setattr(
+        "fsl_tui.advice.describing.ProfileSpec", lambda **fields: ProfileSpec(**fields, **brief)
+    )
+    monkeypatch.setattr("fsl_tui.advice.describing.EPISODES", 1)
+    monkeypatch.setenv("FSL_TUI_HOME", str(tmp_path / ".local/share/fsl-tui"))
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "data/studies", "data/studies")
+    write_folders(Path("examples"), arrays(seed=20, classes=3), 2)
+    write_folders(Path("photos"), arrays(seed=21, classes=10), 6)
+    for folder in ("packs", "named"):
+        Path(folder).mkdir()
+    for number, image in enumerate(arrays(seed=22)["images"][:4]):
+        Image.fromarray(image).save(f"named/{['cat', 'dog'][number % 2]}_{number}.png")
+        Image.fromarray(image).save(["a.png", "b.png", "more.jpg", "c.png"][number])
+    shutil.make_archive("photos", "zip", "named")
+    for seed, name in enumerate([*FIVE, "calligraphy", "homus", "miniimagenet"]):
+        write_pack(f"packs/{name}.npz", seed=seed, classes=10, per_class=12, noise=30 + 10 * seed)
+    return tmp_path
+
+
+@pytest.mark.parametrize("name", [name for name in PAGES if blocks(name, "sh")])
+def test_a_pages_commands_run(name, desk, cli):
+    with Lab() as lab:
+        for pack in FIVE * (name in ON_THE_PACKS):
+            lab.data.add(f"packs/{pack}.npz", pack)
+        if name == "replication.md":
+            lab.enqueue(Study(all_targets=True, all_sources=True))
+        if name == "report.md":
+            invent(lab, Study(targets="digits", sources="glyphs"))
+    for program, *words in commands(name):
+        if program == "make":
+            subprocess.run(["make", "--dry-run", *words], cwd=ROOT, check=True, capture_output=True)
+        elif program == "sqlite3":
+            assert _sqlite(desk, *words)
+        elif words:  # without any, it is the dashboard, which tests/tui drives
+            assert program == "fsl-tui"
+            more = next((more for start, more in SMALLER.items() if " ".join(words).startswith(start)), "")
+            result = cli(*words, *more.split())
+            assert result.exit_code == 0, (words, result.output, result.exception)
+
+
+def _sqlite(home, path, query):
+    if not shutil.which("sqlite3") and not os.environ.get("CI"):
+        pytest.skip("the sqlite3 program isn't installed")
+    return subprocess.run(
+        ["sqlite3", path.replace("~", str(home)), query], check=True, capture_output=True
+    ).stdout
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("code", blocks("python.md", "python"), ids=lambda code: code.splitlines()[0])
+def test_the_python_examples_run(code, desk, capsys):
+    exec(code, {})
+    assert capsys.readouterr().out
+
+
+def test_the_cookbooks_queries_find_rows(finished, cli):
     cli("enqueue", "--target", "a", "--source", "b", "--way", 3, "--way", 20)  # for an infeasible job
-    assert len(QUERIES) >= 4
-    assert [query for query in QUERIES if not rows(finished, query)] == []
+    queries = blocks("store.md", "sql")
+    assert queries and [query for query in queries if not rows(finished, query)] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_pages_links_lead_to_files(page):
-    links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+def test_the_example_study_file_is_one(cli, tmp_path):
+    (example,) = blocks("studies.md", "toml")
+    (tmp_path / "study.toml").write_text(example, encoding="utf-8")
+    assert "[[study]] 2 adds" in cli("enqueue", "--study", tmp_path / "study.toml", "--dry-run").stderr
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_a_pages_links_lead_to_files_and_headings(name):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text(name)):
+        file = PAGES[name].parent / (path or name)
+        assert file.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text(encoding="utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings], path
+
+
+def test_each_equation_names_a_function_that_exists():
+    table = re.findall(r"^\| (\d[\d, ]*) \|(.*)", text("method.md"), re.M)
+    assert sorted(int(number) for numbers, _ in table for number in numbers.split(",")) == list(range(1, 17))
+    names = re.findall(r"`(core\.[\w.]+)`", text("method.md"))
+    assert names and all(callable(pkgutil.resolve_name(name)) for name in names)
+
+
+def test_the_generated_pages_are_current():
+    """Else run `make docs`. The layout of the help depends on typer's release, so it isn't compared."""
+
+    def options(page):
+        return re.findall(r"^## .*|^  --[\w-]+", page, re.M)
+
+    assert options(text("commands.md")) == options(build.reference())
+    assert "<!-- claims.csv -->\n|" in text("replication.md")
+    assert build.with_tables(text("replication.md")) == text("replication.md")
+
+
+def test_every_dependency_has_its_licence_listed():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    extras = project["optional-dependencies"]
+    names = [
+        re.match(r"[\w-]+", line)[0] for line in project["dependencies"] + extras["dino"] + extras["cluster"]
+    ]
+    assert [name for name in names if f"`{name}`" not in text("credits.md")] == []

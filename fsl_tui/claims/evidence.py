@@ -9,17 +9,13 @@ from core.words import count
 from fsl_tui.claims.findings import POSITIVE, Finding, Level, Range
 from fsl_tui.display import budget_words
 from fsl_tui.lab import Lab
-from fsl_tui.report.runs import Kind, Runs, Selection
+from fsl_tui.report.runs import Kind, Runs
 
 
 @dataclass(frozen=True)
 class Grounds:
     runs: Runs
-    found: Selection
-
-    @property
-    def frame(self) -> pd.DataFrame:
-        return self.found.frame
+    frame: pd.DataFrame  # a row a run
 
     def ood(self, **having: object) -> pd.DataFrame:
         return self._where(regime="ood_pt", **having)
@@ -46,12 +42,7 @@ class Grounds:
     def finding(
         self, claim: str, statement: str, level: Level, levels: Sequence[Level], claimed: Range = POSITIVE
     ) -> Finding:
-        if level.value is None:
-            return self.lacking(claim, statement)
         return Finding.of(claim, statement, level, self.covers, levels, claimed)
-
-    def lacking(self, claim: str, statement: str, remedy: str | None = None) -> Finding:
-        return Finding(claim, statement, remedy=[remedy] if remedy else self.found.commands)
 
 
 class Evidence:
@@ -74,6 +65,6 @@ class Evidence:
             return compared, len(grounds.frame), *grounds.runs.setting.budget
 
         fields = [across] if across else []
-        best = max((Grounds(r, r.select(kinds(r), in_domain, fields)) for r in self.budgets), key=size)
+        best = max((Grounds(r, r.select(kinds(r), in_domain, fields).frame) for r in self.budgets), key=size)
         self.run_ids.update(best.frame.run_id.tolist())
         return best

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from math import inf
 
+import numpy as np
 import pandas as pd
 
 from core.stats import Estimate, mean_interval
@@ -62,7 +63,7 @@ class Level:
 
     @property
     def value(self) -> Value | None:
-        return None if self.values.empty else Value.of(mean_interval(self.by_target.to_numpy(float)))
+        return None if self.values.empty else Value.of(mean_interval(np.array(self.by_target)))
 
     @property
     def seed_sd(self) -> float | None:
@@ -72,7 +73,7 @@ class Level:
 
 @dataclass(frozen=True, eq=False)
 class Finding:
-    """Without a `value`, the workspace lacks its runs, and `remedy` says how to get them."""
+    """Without a `value`, the workspace lacks its runs."""
 
     claim: str
     statement: str
@@ -84,7 +85,6 @@ class Finding:
     by_target: dict[str, float] = field(default_factory=dict)
     seed_sd: float | None = None
     levels: Sequence[Level] = ()  # the figures that it compares
-    remedy: Sequence[str] = ()
 
     @classmethod
     def of(
@@ -96,6 +96,8 @@ class Finding:
         levels: Sequence[Level],
         claimed: Range = POSITIVE,
     ) -> "Finding":
+        if level.value is None:
+            return cls(claim, statement, level.name, level.paper)
         by_target = {str(target): value for target, value in level.by_target.items()}
         figures = (level.name, level.paper, level.value, claimed)
         return cls(claim, statement, *figures, covers, by_target, level.seed_sd, levels)

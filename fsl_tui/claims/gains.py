@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from core.spec import Arch, Recipe
 from core.stats import difference_of_groups
 from fsl_tui.claims import paper
@@ -45,14 +47,11 @@ def in_domain_bias(evidence: Evidence) -> Iterator[Finding]:
     among = bias.values.index.get_level_values("target").isin(natural)
     larger = Level("bias on other images", bias.values[~among], paper.BIAS_OTHER)
     smaller = Level("bias on natural images", bias.values[among], paper.BIAS_NATURAL)
-    if larger.values.empty or smaller.values.empty:
-        remedy = f"It needs ID-PT on targets with and without `data add --domain '{paper.NATURAL}'`."
-        yield grounds.lacking("1b", statement, remedy)
-        return
-    value = Value.of(
-        difference_of_groups(larger.by_target.to_numpy(float), smaller.by_target.to_numpy(float))
-    )
     gap = larger.less(smaller)
+    if larger.values.empty or smaller.values.empty:
+        yield Finding("1b", statement, gap.name, gap.paper)
+        return
+    value = Value.of(difference_of_groups(np.array(larger.by_target), np.array(smaller.by_target)))
     yield Finding(
         "1b", statement, gap.name, gap.paper, value, covers=grounds.covers, levels=[larger, smaller]
     )

@@ -13,10 +13,6 @@ from fsl_tui.claims.evidence import Grounds
 from fsl_tui.claims.findings import Finding, Value
 
 _FEWEST = 4
-_REMEDY = (
-    f"It needs the target greek with {_FEWEST} or more of the paper's other datasets as sources, for "
-    "ProtoNet at 5-way 5-shot. --stand-in OURS=THEIRS lets a dataset stand for one of them."
-)
 
 
 def accuracies(grounds: Grounds, stand_ins: Mapping[str, str]) -> pd.DataFrame:
@@ -42,7 +38,7 @@ def source_order(table: pd.DataFrame) -> Iterator[Finding]:
     for letter, task in zip("abc", paper.GREEK_TASKS, strict=True):
         claim, statement = f"7{letter}", f"Greek's sources rank as the authors' do: {task}"
         if len(table) < _FEWEST or table.ours.nunique() == 1:
-            yield Finding(claim, statement, remedy=[_REMEDY])
+            yield Finding(claim, statement)
         else:
             value = Value(*rank_correlation(table.ours.tolist(), table[task].tolist()))
             covers = f"{count(len(table), 'source')}; proto 5-way 5-shot"

@@ -23,7 +23,7 @@ def source_selection(evidence: Evidence) -> Iterator[Finding]:
     budgets = {runs.setting.budget for runs in evidence.budgets}
     own = [c for c in calibrations.load(evidence.lab.files.calibrations) if c.setting.budget in budgets]
     if not own:
-        yield Finding("6", "The factor beats single descriptors", remedy=["fsl-tui calibrate"])
+        yield Finding("6", "The factor beats single descriptors")
         return
     c = calibrations.fullest(own)
     covers = f"{c.case}, {count(c.draws, 'support set')} each"

@@ -1,7 +1,7 @@
 """Test every claim, and put the findings into tables."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
@@ -9,7 +9,7 @@ import pandas as pd
 
 from core.datasets.importing import Progress, unwatched
 from core.errors import InputError
-from fsl_tui.claims import gains, greek, regimes, selection
+from fsl_tui.claims import gains, greek, paper, regimes, selection
 from fsl_tui.claims.evidence import Evidence
 from fsl_tui.claims.findings import Finding, Value
 from fsl_tui.lab import Lab
@@ -17,6 +17,24 @@ from fsl_tui.report.tables import to_csv
 from storage.files import atomic
 
 VERDICTS = "claims"
+# What each claim needs. The options are those of `enqueue`.
+_NEEDS = {
+    ("1a",): "each target as its own source",
+    ("1b",): f"ID-PT on targets with and without `data add --domain '{paper.NATURAL}'`",
+    ("2a", "2c", "2d"): "supervised runs from other sources, on targets that are still in the workspace",
+    ("2b", "4a"): "--ida, with each target among the sources",
+    ("3a", "3b"): "--arch proto --arch matching --arch relation",
+    ("3c",): "--way 5 --way 20, on targets with 20 test classes",
+    ("4b", "4c"): "--ida --shot 1 --shot 10, with each target among the sources",
+    ("5a", "5b"): "--strategy supervised --strategy uiaug --strategy uckm",
+    ("5c",): "--strategy uckm, with --clusters two or more times",
+    ("6",): "five datasets as targets and sources, and then `fsl-tui calibrate`",
+    (
+        "7a",
+        "7b",
+        "7c",
+    ): "the target greek, with four or more of the paper's datasets (or --stand-in) as sources",
+}
 _RUNS = """
     SELECT target, source, strategy, clusters, arch, n_way, k_shot, seed, ida,
         pretrain_episodes, test_episodes, adapt_episodes, adapt_steps,
@@ -29,6 +47,13 @@ _RUNS = """
 class Tested:
     findings: list[Finding]
     tables: dict[str, pd.DataFrame]  # by the name of its file
+
+    def needs(self) -> Iterator[tuple[list[str], str]]:
+        """The claims that weren't run, by what they lack."""
+        lacking = {finding.claim for finding in self.findings if finding.value is None}
+        for claims, need in _NEEDS.items():
+            if own := [claim for claim in claims if claim in lacking]:
+                yield own, need
 
 
 def tested(

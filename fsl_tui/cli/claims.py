@@ -47,12 +47,8 @@ def claims(
     rows = table.astype(object).where(table.notna(), None).itertuples(index=False)
     print_rows(list(table.columns), rows, form, decimals=2)
     say("low and high bound a 95% interval over targets, in points; for claim 7 over sources, in ρ.")
-    lacking: dict[str, list[str]] = {}
-    for finding in found.findings:
-        for remedy in finding.remedy:
-            lacking.setdefault(remedy, []).append(finding.claim)
-    for remedy, names in lacking.items():
-        say(f"For {', '.join(names)}: {remedy}", "yellow")
+    for names, need in found.needs():
+        say(f"To test {', '.join(names)}, enqueue {need}.", "yellow")
     if any(lab.counts()[state] for state in PENDING):
         say("Jobs are still queued, so these figures may change.", "yellow")
 

@@ -1,7 +1,8 @@
 """Commands that start work."""
 
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
@@ -25,6 +26,10 @@ _MOST_HEATMAPS = 4
 _PRESETS = "Default: the preset's."
 
 
+def _repeated(choices: type[StrEnum], about: str) -> Any:
+    return Option(case_sensitive=False, metavar=f"<{'|'.join(choices)}>", help=about)
+
+
 def enqueue(
     lab: Lab,
     target: Annotated[list[str] | None, Option(metavar="NAME", help="A dataset to test on.")] = None,
@@ -36,12 +41,10 @@ def enqueue(
     study: Annotated[
         Path | None, Option(metavar="FILE.toml", help="Take the options from a file. Those given here win.")
     ] = None,
-    arch: Annotated[list[Arch] | None, Option(case_sensitive=False, help="Default: proto.")] = None,
+    arch: Annotated[list[Arch] | None, _repeated(Arch, "Default: proto.")] = None,
     way: Annotated[list[int] | None, Option(metavar="N", help="Classes an episode. Default: 5.")] = None,
     shot: Annotated[list[int] | None, Option(metavar="K", help="Support images a class. Default: 5.")] = None,
-    strategy: Annotated[
-        list[Strategy] | None, Option(case_sensitive=False, help="Default: supervised.")
-    ] = None,
+    strategy: Annotated[list[Strategy] | None, _repeated(Strategy, "Default: supervised.")] = None,
     clusters: Annotated[
         list[int] | None, Option(metavar="K", help="For UCKM. Default: up to 1,000, by the source's size.")
     ] = None,
@@ -52,9 +55,7 @@ def enqueue(
     ida: Annotated[
         bool | None, Option(help="Also adapt each model to each support set. Default: no.")
     ] = None,
-    ida_recipe: Annotated[
-        list[Recipe] | None, Option(case_sensitive=False, help="How --ida adapts. Default: paper.")
-    ] = None,
+    ida_recipe: Annotated[list[Recipe] | None, _repeated(Recipe, "How --ida adapts. Default: paper.")] = None,
     preset: Annotated[
         Preset | None, Option(case_sensitive=False, help="The budgets. Default: quick.")
     ] = None,

@@ -1,0 +1,100 @@
+"""Write the generated parts of the manual: the command reference, and the replication's tables."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+from typer.testing import CliRunner
+
+from fsl_tui.cli import app
+
+DOCS = Path(__file__).parent
+TABLES = DOCS.parent / "data/replication"
+
+INTRODUCTION = """# Commands
+
+`make docs` writes this page from `--help`.
+
+Data goes to standard output and everything else to standard error. A command exits with 0 on success, 1 when
+work failed or was cancelled, and 2 for bad input. With `--format json`, a table is a list of objects. With
+`--format csv`, text that a spreadsheet would run as a formula gets a leading apostrophe.
+
+| variable | effect |
+| --- | --- |
+| `FSL_TUI_HOME` | the workspace, unless `--workspace` is given |
+| `FSL_TUI_WORKERS` | the number of [CPU jobs](studies.md#the-queue); 0 starts nothing in the background |
+| `FSL_TUI_OFFLINE=1` | forbids downloads |
+| `FSL_TUI_DINO` | a folder with [DINOv2's weights](classifier.md#dinov2) |
+| `FSL_TUI_CUDA_GRAPHS=0` | runs CUDA updates [without graphs](method.md#the-fast-path) |
+"""
+
+
+def helps(*words: str) -> Iterator[tuple[str, str]]:
+    """Each command with its help, and then its subcommands."""
+    text = CliRunner().invoke(app, [*words, "--help"], prog_name="fsl-tui", env={"COLUMNS": "80"}).stdout
+    yield " ".join(["fsl-tui", *words]), text
+    for name in re.findall(r"^  (\S+)", text.partition("\nCommands:")[2], re.M):
+        yield from helps(*words, name)
+
+
+def reference() -> str:
+    return INTRODUCTION + "".join(f"\n## {name}\n\n```text\n{text}```\n" for name, text in helps())
+
+
+def number(value: float, form: str = "z.1f") -> str:
+    return "" if pd.isna(value) else format(value, form).replace("-", "−")
+
+
+def with_interval(row: pd.Series) -> str:
+    form = "z.2f" if row.claim.startswith("7") else "z.1f"
+    bounds = "" if pd.isna(row.low) else f" ({number(row.low, form)} to {number(row.high, form)})"
+    return number(row.ours, form) + bounds
+
+
+def verdicts(table: pd.DataFrame) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "": row.claim,
+            "claim": row.statement,
+            "measure": row.measure,
+            "paper": number(row.paper, ".2f"),
+            "ours (95% interval)": with_interval(row),
+            "seed SD": number(row.seed_sd),
+            "targets": "" if pd.isna(row.targets) else f"{row.agreeing:.0f} of {row.targets:.0f}",
+            "verdict": f"**{row.verdict}**",
+        }
+        for _, row in table.iterrows()
+    )
+
+
+def levels(table: pd.DataFrame) -> pd.DataFrame:
+    """A row a claim, with the figures that it compares."""
+    rows = []
+    for claim, own in table.groupby("claim"):
+        theirs = [f" [{number(paper, '.2f')}]" * pd.notna(paper) for paper in own.paper]
+        ours = (f"{level} {number(value)}" for level, value in zip(own.level, own.ours, strict=True))
+        rows.append({"": claim, "ours [paper]": "; ".join(map(str.__add__, ours, theirs))})
+    return pd.DataFrame(rows)
+
+
+def markdown(table: pd.DataFrame) -> str:
+    cells = [[cell if isinstance(cell, str) else number(cell) for cell in row] for row in table.to_numpy()]
+    lines = [table.columns, ["---"] * len(table.columns), *cells]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def with_tables(page: str) -> str:
+    """A table stands below a comment that names its file."""
+
+    def table(found: re.Match[str]) -> str:
+        shape = {"claims": verdicts, "claims-levels": levels}.get(found[2], lambda same: same)
+        return found[1] + markdown(shape(pd.read_csv(TABLES / f"{found[2]}.csv", dtype={"claim": str})))
+
+    return re.sub(r"(<!-- (\S+)\.csv -->\n)(?:\|.*\n)*", table, page)
+
+
+if __name__ == "__main__":
+    (DOCS / "commands.md").write_text(reference(), encoding="utf-8")
+    page = DOCS / "replication.md"
+    page.write_text(with_tables(page.read_text(encoding="utf-8")), encoding="utf-8")
