@@ -48,7 +48,8 @@ def number(value: float, form: str = "z.1f") -> str:
 
 def with_interval(row: pd.Series) -> str:
     form = "z.2f" if row.claim.startswith("7") else "z.1f"
-    bounds = "" if pd.isna(row.low) else f" ({number(row.low, form)} to {number(row.high, form)})"
+    low, high = (number(bound, "z.2f" if 0 < abs(bound) < 0.05 else form) for bound in (row.low, row.high))
+    bounds = f" ({low} to {high})" if low else ""
     return number(row.ours, form) + bounds
 
 

@@ -1,4 +1,4 @@
-"""The study that `fsl-tui demo` runs: built-in data, at a budget of about a minute on two cores."""
+"""The study that `fsl-tui demo` runs: built-in data, at a budget of a minute or two on two cores."""
 
 from core.study import Study
 

@@ -157,8 +157,29 @@ def test_raw_pixels_are_the_nearest_class_mean_on_the_same_episodes(replicated, 
         assert means["mean OOD-PT"] - means[baseline] == approx(found[claim], abs=1e-3)
 
 
+def test_a_task_counts_once_however_many_sources_can_serve_it(lab, cli, tmp_path):
+    for seed, (name, classes) in enumerate({"a": 100, "b": 100, "small": 12}.items()):
+        lab.data.add(write_pack(tmp_path / "pack.npz", seed=seed, classes=classes), name)
+    invent(lab, Study(targets=["a", "b"], sources=["a", "b", "small"], **TINY | {"ways": [3, 20]}))
+    found = claims(cli, "--out", tmp_path)
+    means = pd.read_csv(tmp_path / "claims-regimes.csv", index_col="target").loc["mean"]
+    tasks = 100 * lab.gains().groupby(["regime", "target", "n_way"]).accuracy.mean()
+    assert means["mean OOD-PT"] == approx(tasks["ood_pt"].mean(), abs=1e-3)
+    assert found["1a"]["ours"] == approx(tasks["id_pt"].mean() - tasks["ood_pt"].mean())
+    assert found["2d"]["ours"] == approx(means["mean OOD-PT"] - means["raw pixels"], abs=1e-3)
+
+
+def test_greeks_order_needs_only_its_own_column_and_takes_generated_stand_ins(stocked, cli, tmp_path):
+    stocked.data.add(write_pack(tmp_path / "pack.npz", seed=9), "Greek")
+    sources = {"a": "tkh", "b": "capitan", "c": "omniglot", "glyphs": "egyptian"}
+    invent(stocked, Study(targets=list("abc"), sources=list("abc"), **BUDGET))
+    invent(stocked, Study(targets="greek", sources=list(sources), **BUDGET | {"test_episodes": 9}))
+    found = claims(cli, *(f"--stand-in={ours}={theirs}" for ours, theirs in sources.items()))
+    assert found["7a"]["covers"].startswith("4 sources")
+
+
 def test_a_claim_without_its_runs_says_how_to_get_them(stocked, cli):
-    assert "no such runs" in refusal(cli("claims"))
+    assert "no runs to report yet" in refusal(cli("claims"))
     stocked.enqueue(Study(targets="a", sources="b", **TINY))
     result = cli("claims", "--format", "json")
     assert {row["verdict"] for row in records(result)} == {"not run"} and "still queued" in result.stderr
@@ -168,7 +189,7 @@ def test_a_claim_without_its_runs_says_how_to_get_them(stocked, cli):
     verdicts = {row["claim"]: row["verdict"] for row in records(result)}
     assert [verdicts[claim] for claim in ("1a", "2a", "2d")] == ["not run", "can't tell", "not run"]
     assert "--arch matching --arch relation" in result.stderr and "fsl-tui calibrate" in result.stderr
-    named = ", ".join(re.findall(r"To test (.*?), enqueue", result.stderr)).split(", ")
+    named = ", ".join(re.findall(r"To test (.*?), a study", result.stderr)).split(", ")
     assert sorted(named) == [claim for claim, verdict in verdicts.items() if verdict == "not run"]
 
 

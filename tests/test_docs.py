@@ -65,12 +65,12 @@ def desk(tmp_path, monkeypatch, inline):
     shutil.copytree(ROOT / "data/studies", "data/studies")
     write_folders(Path("examples"), arrays(seed=20, classes=3), 2)
     write_folders(Path("photos"), arrays(seed=21, classes=10), 6)
-    for folder in ("packs", "named"):
+    for folder in ("packs", "new"):
         Path(folder).mkdir()
     for number, image in enumerate(arrays(seed=22)["images"][:4]):
-        Image.fromarray(image).save(f"named/{['cat', 'dog'][number % 2]}_{number}.png")
+        Image.fromarray(image).save(f"new/{['cat', 'dog'][number % 2]}_{number}.png")
         Image.fromarray(image).save(["a.png", "b.png", "more.jpg", "c.png"][number])
-    shutil.make_archive("photos", "zip", "named")
+    shutil.make_archive("photos", "zip", "new")
     for seed, name in enumerate([*FIVE, "calligraphy", "homus", "miniimagenet"]):
         write_pack(f"packs/{name}.npz", seed=seed, classes=10, per_class=12, noise=30 + 10 * seed)
     return tmp_path

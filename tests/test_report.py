@@ -189,7 +189,7 @@ def test_the_strategies_and_the_pool_are_compared_on_paired_episodes(stocked):
 
 
 def test_a_report_replaces_only_an_earlier_report(stocked, cli, tmp_path):
-    assert "no such runs" in refusal(cli("report", "--out", tmp_path / "out"))
+    assert "no runs to report yet" in refusal(cli("report", "--out", tmp_path / "out"))
     stocked.enqueue(Study(targets="a", sources="b", **TINY))
     (tmp_path / "study.toml").write_text("mine")
     assert "would be lost" in refusal(cli("report", "--out", tmp_path))

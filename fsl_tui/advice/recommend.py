@@ -74,7 +74,7 @@ def recommend(
     sources, notes = independent_sources(lab, found.dataset, found.fingerprints, candidates)
     for note in notes:
         notify(note)
-    return _Advisor(lab, found, sources, wishes, wait or lab.wait, notify).advise(method, dino)
+    return _Advisor(lab, str(target), found, sources, wishes, wait or lab.wait, notify).advise(method, dino)
 
 
 def _target(lab: Lab, typed: str | Path, wishes: Wishes, hints: Hints | None, notify: Notify) -> Target:
@@ -94,6 +94,7 @@ def _target(lab: Lab, typed: str | Path, wishes: Wishes, hints: Hints | None, no
 @dataclass
 class _Advisor:
     lab: Lab
+    typed: str  # the target, as the user gave it
     target: Target
     sources: list[Dataset]
     wishes: Wishes
@@ -110,8 +111,8 @@ class _Advisor:
             return self._by_probe(usual)
         if method == AUTO:
             self.notify(
-                "The probe chooses better, and needs each candidate pre-trained. This does both: "
-                f"fsl-tui recommend --target {shlex.quote(self.target.dataset.name)} --method probe"
+                "The probe is the safer method, and needs each candidate pre-trained. This does both: "
+                f"fsl-tui recommend --target {shlex.quote(self.typed)} --method probe"
                 f"{usual.flags}"
             )
         return self._by_descriptors(FACTOR if method == AUTO else method, dino)

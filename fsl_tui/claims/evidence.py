@@ -1,6 +1,6 @@
 """The runs that a claim is tested on: its largest complete grid, at whichever one budget has it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -46,13 +46,13 @@ class Grounds:
 
 
 class Evidence:
-    def __init__(self, lab: Lab, setting_id: int | None = None) -> None:
+    def __init__(self, lab: Lab, setting_id: int | None = None, targets: Collection[str] = ()) -> None:
         """With `setting_id`, only of that setting's budget."""
-        self.lab, first = lab, Runs(lab, setting_id)
+        self.lab, first = lab, Runs(lab, setting_id, targets)
         self.budgets = [first]
         for other in first.other_settings if setting_id is None else ():
             if not any(h.grid.setting_id == other for runs in self.budgets for h in runs.heatmaps):
-                self.budgets.append(Runs(lab, other))
+                self.budgets.append(Runs(lab, other, targets))
         self.run_ids: set[int] = set()  # of all that have been selected
 
     def select(

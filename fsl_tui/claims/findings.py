@@ -14,6 +14,7 @@ import pandas as pd
 
 from core.stats import Estimate, mean_interval
 
+PLACE = ["target", "arch", "way", "shot", "seed"]
 Range = tuple[float, float]
 POSITIVE: Range = (0, inf)
 MATCHING: Range = (-2, 2)  # points
@@ -42,18 +43,21 @@ class Value:
 
 @dataclass(frozen=True, eq=False)
 class Level:
-    """A figure in points, for each (target, seed)."""
+    """A figure in points for each target, seed and task, so that a task counts once whatever its sources."""
 
     name: str
     values: "pd.Series[float]"
     paper: float | None = None
 
     @classmethod
-    def of(cls, name: str, runs: pd.DataFrame, column: str, paper: float | None = None) -> "Level":
-        return cls(name, runs.groupby(["target", "seed"])[column].mean(), paper)
+    def of(
+        cls, name: str, runs: pd.DataFrame, column: str, paper: float | None = None, across: str = ""
+    ) -> "Level":
+        """`across` is the field in which it differs from the levels that it will meet."""
+        return cls(name, runs.groupby([field for field in PLACE if field != across])[column].mean(), paper)
 
     def less(self, other: "Level") -> "Level":
-        """Paired, on the targets and seeds that both have."""
+        """Paired, on the targets, seeds and tasks that both have."""
         paper = None if self.paper is None or other.paper is None else self.paper - other.paper
         return Level(f"{self.name} − {other.name}", (self.values - other.values).dropna(), paper)
 

@@ -42,11 +42,11 @@ def in_domain_bias(evidence: Evidence) -> Iterator[Finding]:
     bias = own.less(others)
     yield grounds.finding("1a", "ID-PT beats mean OOD-PT", bias, [own, others])
 
-    statement, listing = "By less on natural images", evidence.lab.data.listing()
+    statement, listing = "The bias is less on natural images", evidence.lab.data.listing()
     natural = [item.name for item in listing if (item.provenance.domain or "").casefold() == paper.NATURAL]
     among = bias.values.index.get_level_values("target").isin(natural)
-    larger = Level("bias on other images", bias.values[~among], paper.BIAS_OTHER)
-    smaller = Level("bias on natural images", bias.values[among], paper.BIAS_NATURAL)
+    larger = Level("other", bias.values[~among], paper.BIAS_OTHER)
+    smaller = Level("natural", bias.values[among], paper.BIAS_NATURAL)
     gap = larger.less(smaller)
     if larger.values.empty or smaller.values.empty:
         yield Finding("1b", statement, gap.name, gap.paper)
@@ -61,8 +61,8 @@ def over_baselines(evidence: Evidence, pixels: Level) -> Iterator[Finding]:
     grounds, with_ida = main_grid(evidence), evidence.select(adapted)
     over_no_pt = Level.of("OOD-PT − No-PT", grounds.ood(), DELTA, paper.OOD_PT)
     yield grounds.finding("2a", "OOD-PT beats No-PT", over_no_pt, [])
-    over_no_pt = Level.of("OOD-PT with IDA − No-PT", with_ida.ood(), DELTA, paper.OOD_PT_WITH_IDA)
-    yield with_ida.finding("2b", "So it does with IDA", over_no_pt, [])
+    over_no_pt = Level.of("adapted OOD-PT − No-PT", with_ida.ood(), DELTA, paper.OOD_PT_WITH_IDA)
+    yield with_ida.finding("2b", "OOD-PT with IDA beats No-PT", over_no_pt, [])
     over_untrained = Level.of("OOD-PT − Untrained", grounds.ood(), "over_untrained")
     yield grounds.finding("2c", "OOD-PT beats Untrained", over_untrained, [])
     over_pixels = Level.of("OOD-PT", grounds.ood(), "accuracy").less(pixels)
@@ -71,14 +71,16 @@ def over_baselines(evidence: Evidence, pixels: Level) -> Iterator[Finding]:
 
 def networks_and_ways(evidence: Evidence) -> Iterator[Finding]:
     grounds = evidence.select(frozen, across="arch")
-    by_arch = {arch: Level.of(arch, grounds.ood(arch=arch), DELTA) for arch in Arch}
+    by_arch = {arch: Level.of(arch, grounds.ood(arch=arch), DELTA, across="arch") for arch in Arch}
     proto = by_arch[Arch.PROTO]
     for claim, arch in (("3a", Arch.MATCHING), ("3b", Arch.RELATION)):
         statement = f"Prototypical gains more than {arch.capitalize()}"
         yield grounds.finding(claim, statement, proto.less(by_arch[arch]), [proto, by_arch[arch]])
 
     grounds = evidence.select(frozen, across="way")
-    few, many = (Level.of(f"{n}-way", grounds.ood(way=n), DELTA, gain) for n, gain in paper.BY_WAY.items())
+    few, many = (
+        Level.of(f"{n}-way", grounds.ood(way=n), DELTA, gain, "way") for n, gain in paper.BY_WAY.items()
+    )
     yield grounds.finding("3c", "Gains shrink at 20-way", few.less(many), [few, many])
 
 
@@ -93,7 +95,7 @@ def adaptation(evidence: Evidence) -> Iterator[Finding]:
         ("4b", "OOD-PT", grounds.ood, paper.IDA_OOD_PT_BY_SHOT),
         ("4c", "ID-PT", grounds.in_domain, paper.IDA_ID_PT_BY_SHOT),
     ):
-        one, five, ten = (Level.of(f"{k}-shot", runs(shot=k), IDA, theirs.get(k)) for k in (1, 5, 10))
+        one, five, ten = (Level.of(f"{k}-shot", runs(shot=k), IDA, theirs.get(k), "shot") for k in (1, 5, 10))
         yield grounds.finding(
             claim, f"IDA helps {name} more with more shots", ten.less(one), [one, five, ten]
         )
@@ -114,7 +116,7 @@ def label_free(evidence: Evidence) -> Iterator[Finding]:
     whole, shorter = (evidence.select(partial(_swept, less=less)) for less in (0, 1))
     yield _improvement("5c", "UCKM improves with K", whole, _swept(whole.runs, 0))
     if len(shorter.values("source")) > len(whole.values("source")) and len(_swept(shorter.runs, 1)) > 1:
-        yield _improvement("5d", "So it does on more sources", shorter, _swept(shorter.runs, 1))
+        yield _improvement("5d", "UCKM improves with K, on more sources", shorter, _swept(shorter.runs, 1))
 
 
 def _swept(runs: Runs, less: int) -> list[Kind]:

@@ -9,34 +9,37 @@ from core.spec import Arch
 from core.stats import rank_correlation
 from core.words import count
 from fsl_tui.claims import paper
-from fsl_tui.claims.evidence import Grounds
+from fsl_tui.claims.evidence import Evidence
 from fsl_tui.claims.findings import Finding, Value
+from fsl_tui.claims.gains import frozen
 
 _FEWEST = 4
 
 
-def accuracies(grounds: Grounds, stand_ins: Mapping[str, str]) -> pd.DataFrame:
+def accuracies(evidence: Evidence, setting_id: int | None, stand_ins: Mapping[str, str]) -> pd.DataFrame:
     """A row for each of the paper's sources that has been run, our best first."""
 
     def papers_name(name: str) -> str | None:
         entry = find_entry(stand_ins.get(name, name))
         return entry.name if entry else None
 
-    runs = grounds.ood(arch=Arch.PROTO, way=5, shot=5)
-    ours = (
-        runs.loc[[papers_name(target) == "greek" for target in runs.target]].groupby("source").accuracy.mean()
-    )
-    rows = [
-        (source, theirs, accuracy, *paper.GREEK[theirs])
-        for source, accuracy in ours.sort_values(ascending=False).items()
-        if (theirs := papers_name(str(source))) in paper.GREEK
-    ]
+    targets = (target for runs in evidence.budgets for heatmap in runs.heatmaps for target in heatmap.targets)
+    rows = []
+    if target := next((target for target in targets if papers_name(target) == "greek"), None):
+        own = Evidence(evidence.lab, setting_id, [target]).select(frozen)
+        runs = own.ood(arch=Arch.PROTO, way=5, shot=5)
+        ours = runs.assign(name=[source for _, _, source in runs.place]).groupby("name").accuracy.mean()
+        rows = [
+            (own.runs.label(str(source)), theirs, accuracy, *paper.GREEK[theirs])
+            for source, accuracy in ours.sort_values(ascending=False).items()
+            if (theirs := papers_name(str(source))) in paper.GREEK
+        ]
     return pd.DataFrame(rows, columns=["source", "the authors' source", "ours", *paper.GREEK_TASKS])
 
 
 def source_order(table: pd.DataFrame) -> Iterator[Finding]:
     for letter, task in zip("abc", paper.GREEK_TASKS, strict=True):
-        claim, statement = f"7{letter}", f"Greek's sources rank as the authors' do: {task}"
+        claim, statement = f"7{letter}", f"Greek's sources rank as theirs do: {task}"
         if len(table) < _FEWEST or table.ours.nunique() == 1:
             yield Finding(claim, statement)
         else:

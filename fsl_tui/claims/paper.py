@@ -1,4 +1,4 @@
-"""The paper's figures, in points. Each is a mean over its eight datasets, networks, ways and shots."""
+"""The paper's figures, in points. Its means are over eight datasets and three networks."""
 
 from core.spec import Strategy
 
@@ -19,8 +19,8 @@ OOD_PT_WITH_IDA = 27.97
 BY_STRATEGY = {Strategy.SUPERVISED: 20.35, Strategy.UIAUG: 19.78, Strategy.UCKM: 16.51}  # without IDA
 BEST_OVER_WORST_K = 11.73  # 5-shot, without IDA
 
-# Section 5.2.3 and appendix C: the median gap to the best source.
-FACTOR_GAP, DESCRIPTOR_GAP = 1.37, 2.41
+# Section 5.2.3: the median gap to the best source.
+FACTOR_GAP = 1.37
 
 # Accuracy on Greek without IDA, in percent, from the README of the authors' repository
 # (Alejandro-Galan/fsl_critique, MIT). Egyptian and OrganAMNIST have no 20-way tasks, which flatters them

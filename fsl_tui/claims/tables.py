@@ -17,23 +17,19 @@ from fsl_tui.report.tables import to_csv
 from storage.files import atomic
 
 VERDICTS = "claims"
-# What each claim needs. The options are those of `enqueue`.
+# What each claim needs of a grid of targets and sources. The options are those of `enqueue`.
 _NEEDS = {
-    ("1a",): "each target as its own source",
-    ("1b",): f"ID-PT on targets with and without `data add --domain '{paper.NATURAL}'`",
+    ("1a",): "each target among the sources",
+    ("1b",): f"each target among the sources, and targets in and out of the domain '{paper.NATURAL}'",
     ("2a", "2c", "2d"): "supervised runs from other sources, on targets that are still in the workspace",
     ("2b", "4a"): "--ida, with each target among the sources",
     ("3a", "3b"): "--arch proto --arch matching --arch relation",
-    ("3c",): "--way 5 --way 20, on targets with 20 test classes",
+    ("3c",): "--way 5 --way 20, with 20 test classes a target and 20 training classes a source",
     ("4b", "4c"): "--ida --shot 1 --shot 10, with each target among the sources",
     ("5a", "5b"): "--strategy supervised --strategy uiaug --strategy uckm",
-    ("5c",): "--strategy uckm, with --clusters two or more times",
-    ("6",): "five datasets as targets and sources, and then `fsl-tui calibrate`",
-    (
-        "7a",
-        "7b",
-        "7c",
-    ): "the target greek, with four or more of the paper's datasets (or --stand-in) as sources",
+    ("5c",): "--strategy uckm --clusters 5 --clusters 20, or more values",
+    ("6a", "6b", "6c", "6d", "6e"): "five datasets as targets and sources, and then `fsl-tui calibrate`",
+    ("7a", "7b", "7c"): "the target greek, and four of the paper's datasets (or --stand-in) as sources",
 }
 _RUNS = """
     SELECT target, source, strategy, clusters, arch, n_way, k_shot, seed, ida,
@@ -47,6 +43,11 @@ _RUNS = """
 class Tested:
     findings: list[Finding]
     tables: dict[str, pd.DataFrame]  # by the name of its file
+
+    def coverage(self) -> Iterator[tuple[list[str], str]]:
+        """The claims that were run, by what they rest on."""
+        for covers in dict.fromkeys(finding.covers for finding in self.findings if finding.value):
+            yield [finding.claim for finding in self.findings if finding.covers == covers], covers
 
     def needs(self) -> Iterator[tuple[list[str], str]]:
         """The claims that weren't run, by what they lack."""
@@ -62,7 +63,7 @@ def tested(
     """`stand_ins` has, by the name of a dataset here, the name of the paper's that it stands for."""
     evidence = Evidence(lab, setting_id)
     frozen = gains.main_grid(evidence)
-    pixels, order = regimes.raw_pixels(frozen, progress), greek.accuracies(frozen, stand_ins)
+    pixels, order = regimes.raw_pixels(frozen, progress), greek.accuracies(evidence, setting_id, stand_ins)
     findings = [
         *gains.in_domain_bias(evidence),
         *gains.over_baselines(evidence, pixels),
@@ -116,10 +117,10 @@ def write(tables: Mapping[str, pd.DataFrame], folder: Path) -> None:
     contents = {folder / f"{name}.csv": to_csv(table).encode() for name, table in tables.items()}
     try:
         for path, content in contents.items():
-            first_headings = b",".join(content.split(b",")[:2])
-            if path.exists() and not path.read_bytes().startswith(first_headings):
+            headings = content.splitlines(keepends=True)[0]
+            if path.exists() and not path.read_bytes().startswith(headings):
                 raise InputError(
-                    f"{path} isn't as this command left it, and would be lost. Use another --out."
+                    f"{path} isn't a table of this command's, and would be lost. Use another --out."
                 )
         for path, content in contents.items():
             with atomic(path) as partial:

@@ -13,7 +13,7 @@ from fsl_tui.cli.results import name_in_results
 from fsl_tui.lab import Lab
 from storage.tables import PENDING
 
-_BRIEF = ["claim", "statement", "paper", "ours", "low", "high", "verdict"]
+_BRIEF = ["claim", "statement", "measure", "paper", "ours", "low", "high", "verdict"]
 
 
 def claims(
@@ -42,14 +42,22 @@ def claims(
         found = tables.tested(lab, setting, stand_ins, progress)
     if out:
         tables.write(found.tables, out)
-    table = found.tables[tables.VERDICTS]
+    table = found.tables[tables.VERDICTS].round(9)
     table = table[_BRIEF] if form is Format.TABLE else table
     rows = table.astype(object).where(table.notna(), None).itertuples(index=False)
     print_rows(list(table.columns), rows, form, decimals=2)
     say("low and high bound a 95% interval over targets, in points; for claim 7 over sources, in ρ.")
+    for names, covers in found.coverage():
+        say(f"{', '.join(names)}: {covers}.")
     for names, need in found.needs():
-        say(f"To test {', '.join(names)}, enqueue {need}.", "yellow")
-    if any(lab.counts()[state] for state in PENDING):
+        say(f"To test {', '.join(names)}, a study needs {need}.", "yellow")
+    if len(budgets := {grid.setting.budget for grid in lab.grids()}) > 1 and setting is None:
+        say(
+            f"There are runs at {len(budgets)} budgets. Each claim took its fullest, and --setting takes one."
+        )
+    if out:
+        say(f"The tables are in {out}.")
+    if lab.status(states=PENDING).jobs:
         say("Jobs are still queued, so these figures may change.", "yellow")
 
 

@@ -38,7 +38,11 @@ class Kind(NamedTuple):
 Place = tuple[Config, str, str]  # with a target and a source
 SUPERVISED = Variant(Strategy.SUPERVISED)
 PAPERS_CLUSTERS = (5, 20, 250, 1000)
-_PAPERS_VALUES: dict[str, Sequence[Any]] = {"arch": list(Arch), "way": (5, 20), "shot": (1, 5, 10)}
+_PAPERS_VALUES: dict[str, Sequence[Any]] = {
+    "arch": (Arch.PROTO, Arch.MATCHING, Arch.RELATION),
+    "way": (5, 20),
+    "shot": (1, 5, 10),
+}
 _COLUMNS = [
     *(*Config._fields, "kind", "place", "run_id", "strategy", "ida", "target", "source", "regime"),
     *("accuracy", "no_pt", "delta_acc", "over_untrained", "ida_gain"),
@@ -68,6 +72,8 @@ class Runs:
             if heatmap.cells:
                 budgets.setdefault(grid.setting.budget, []).append(heatmap)
         allowed = [own for own in budgets.values() if setting_id in (None, *(h.grid.setting_id for h in own))]
+        if not grids:
+            raise InputError("There are no runs to report yet. Try `fsl-tui demo` or `fsl-tui enqueue`.")
         if not allowed:
             which = "" if setting_id is None else f" in setting {setting_id}"
             raise InputError(

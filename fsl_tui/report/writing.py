@@ -70,7 +70,8 @@ def write_report(
     if runs.other_settings:
         others = " or ".join(map(str, runs.other_settings))
         notes.append(
-            f"Runs at other budgets are never averaged with these. For those, give --setting {others}."
+            f"This report is of one budget: {display.budget_words(runs.setting)}. "
+            f"For the runs at others, give --setting {others}."
         )
 
     study = to_toml(runs.studies())
