@@ -53,7 +53,17 @@ def with_interval(row: pd.Series) -> str:
     return number(row.ours, form) + bounds
 
 
+def read(name: str) -> pd.DataFrame:
+    return pd.read_csv(TABLES / f"{name}.csv", dtype={"claim": str})
+
+
+def repeated(row: pd.Series, again: pd.Series) -> str:
+    """The repeat's figure, with its verdict where that is another."""
+    return with_interval(again) + f": **{again.verdict}**" * (again.verdict != row.verdict)
+
+
 def verdicts(table: pd.DataFrame) -> pd.DataFrame:
+    repeat = read("repeat/claims").set_index("claim", drop=False)
     return pd.DataFrame(
         {
             "": row.claim,
@@ -64,6 +74,7 @@ def verdicts(table: pd.DataFrame) -> pd.DataFrame:
             "seed SD": number(row.seed_sd),
             "targets": "" if pd.isna(row.targets) else f"{row.agreeing:.0f} of {row.targets:.0f}",
             "verdict": f"**{row.verdict}**",
+            "repeat": repeated(row, repeat.loc[row.claim]),
         }
         for _, row in table.iterrows()
     )
@@ -90,7 +101,7 @@ def with_tables(page: str) -> str:
 
     def table(found: re.Match[str]) -> str:
         shape = {"claims": verdicts, "claims-levels": levels}.get(found[2], lambda same: same)
-        return found[1] + markdown(shape(pd.read_csv(TABLES / f"{found[2]}.csv", dtype={"claim": str})))
+        return found[1] + markdown(shape(read(found[2])))
 
     return re.sub(r"(<!-- (\S+)\.csv -->\n)(?:\|.*\n)*", table, page)
 
