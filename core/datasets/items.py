@@ -24,12 +24,22 @@ class Layout(StrEnum):
     UNLABELLED = "unlabelled"
 
 
+class Origin(StrEnum):
+    """Where an image's label comes from. Only an independent label can test a model."""
+
+    INDEPENDENT = "independent"  # no prediction of ours had a part in it
+    GUESSED = "guessed"  # our prediction, left as it was
+    CORRECTED = "corrected"  # our prediction, changed by the user
+    PREDICTED = "predicted"  # our prediction, in a form that doesn't show whether the user changed it
+
+
 class Item(NamedTuple):
     name: str  # how a message points the user to this image
     label: str | None
     content: str | NDArray[Any]  # a file's path, or the pixels
     box: Box | None = None
     group: str | None = None  # what ties images together, such as their patient
+    origin: Origin = Origin.INDEPENDENT
 
     def load(self, scale: Scale = UNSCALED) -> Image.Image:
         """At full resolution, in mode L or RGB. `load_each` is faster for many boxes of one page."""
