@@ -19,11 +19,12 @@ a later release opens it. One from a later release is refused and left as it is.
 
 import errno
 import os
+import re
 import shutil
 import stat
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -39,6 +40,11 @@ PARTIAL = ".partial-"  # begins the name of whatever isn't whole yet
 # Jobs stop before the disk is quite full, so that the database can still be opened and written.
 RESERVE_BYTES = 50_000_000
 ELSEWHERE = "Choose another with --workspace DIR or FSL_TUI_HOME."
+_OWN_NAMES = re.compile(
+    r"results\.db.*|.*\.lock|paused|hosts|(damaged|\.partial)-.*"
+    r"|datasets|parts|weights|checkpoints|arrays|calibrations|embeddings|progress|logs|labelling",
+    re.IGNORECASE,  # as the disks of macOS and Windows are
+)
 
 
 @dataclass(frozen=True)
@@ -173,6 +179,56 @@ def temporary_folder(owner: object) -> Path:
     folder = Path(tempfile.mkdtemp(prefix="fsl-tui-"))
     weakref.finalize(owner, shutil.rmtree, folder, ignore_errors=True)
     return folder
+
+
+@dataclass(frozen=True)
+class OutputKind:
+    """A kind of file that users ask us to write."""
+
+    name: str  # such as "a model file"
+    recognises: Callable[[Path], bool]  # judges a regular file that isn't empty, by its content
+
+
+def check_output(path: Path, kind: OutputKind) -> None:
+    """Refuse now what `output` would refuse after long work. Nothing is made or changed."""
+    require_no_loss(path, kind)
+    check_writable(path)
+
+
+@contextmanager
+def output(path: Path, kind: OutputKind) -> Iterator[Path]:
+    """Write a file that a user named, as `atomic` does. It replaces only a file of its own kind."""
+    check_output(path, kind)
+    with atomic(path) as partial:
+        yield partial
+        require_no_loss(path, kind)  # a file may have arrived meanwhile
+
+
+def require_no_loss(path: Path, kind: OutputKind) -> None:
+    """Apply the rule for all outputs: the place is free, or holds an empty file or one of this kind."""
+    with writing(path):
+        require_outside_workspaces(path)  # first, since reading a database drops SQLite's locks on it
+        target = _replaceable(path)
+        if target.exists() and target.stat().st_size and not kind.recognises(target):
+            raise InputError(
+                f"{path} exists and isn't {kind.name}, so it is left alone. Choose another name."
+            )
+
+
+def require_outside_workspaces(path: Path) -> None:
+    """Refuse a place that a workspace keeps for its own files, even if nothing is there now."""
+    for spelling in (os.path.abspath(path), os.path.realpath(path)):  # noqa: PTH100 (it leaves links alone)
+        for place in (Path(spelling), *Path(spelling).parents):
+            if _OWN_NAMES.fullmatch(place.name) and _is_workspace(Files(place.parent)):
+                raise InputError(
+                    f"{path} belongs to the workspace {place.parent}, so it is left alone. "
+                    "Choose a place outside the workspace."
+                )
+
+
+def _is_workspace(files: Files) -> bool:
+    in_use = files.database.exists() and files.open_lock.exists()
+    return in_use or os.path.realpath(files.root) == os.path.realpath(Files.locate().root)
 
 
 def check_writable(path: Path) -> None:
