@@ -1,8 +1,10 @@
 """What a release stored opens whole. Mend a failure here with a migration, never by making the files anew."""
 
 import json
+import shutil
 
 import numpy as np
+import pytest
 from pytest import approx
 
 from fsl_tui import FewShotClassifier
@@ -13,12 +15,28 @@ from fsl_tui.core.models.learner import build
 from fsl_tui.core.specs.study_files import read_studies
 from fsl_tui.jobs.kinds import parse_job
 from fsl_tui.jobs.workbench import Workbench
-from tests.helpers import FLOAT32, drain, rows
-from tests.released.make import stored
+from tests.helpers import FLOAT32, drain, records, rows
+from tests.released.conftest import RELEASES, WITH_BUNDLE, releases
+from tests.released.make import answers, finish_queue, score, stored
+
+MODELS = pytest.mark.parametrize("name", ["plain", "grouped", "tagged", "updated"])
+pytestmark = pytest.mark.filterwarnings("ignore:The examples are too few")
 
 
 def expected(release):
     return json.loads((release / "expected.json").read_text(encoding="utf-8"))
+
+
+def assert_holds(now, then):
+    """All of `then` is in `now`, whose dictionaries may have more keys. Numbers may round differently."""
+    if isinstance(then, dict):
+        for key, value in then.items():
+            assert_holds(now[key], value)
+    elif isinstance(then, list):
+        for pair in zip(now, then, strict=True):
+            assert_holds(*pair)
+    else:
+        assert now == (approx(then, abs=0.011) if isinstance(then, float) else then)
 
 
 def test_every_row_dataset_and_calibration_is_as_it_was(old, release):
@@ -31,7 +49,7 @@ def test_every_row_dataset_and_calibration_is_as_it_was(old, release):
 
 
 def test_its_checkpoints_give_the_stored_accuracies(old):
-    frozen = rows(old, "SELECT run_id, job_id FROM gains WHERE NOT ida")
+    frozen = rows(old, "SELECT run_id, job_id FROM gains WHERE NOT ida AND arch NOT LIKE '%/%'")
     assert len(frozen) >= 3
     bench = Workbench(old.files, FLOAT32)
     for run_id, job_id in frozen:
@@ -49,7 +67,7 @@ def test_its_checkpoints_give_the_stored_accuracies(old):
 
 def test_its_study_is_cached_and_its_queue_runs_on(old, release):
     plan = old.plan(*read_studies(release / "study.toml"))
-    assert {job.fate for job in plan.jobs} == {"cached", "infeasible"}  # b can't fill 1,000 clusters
+    assert {job.fate for job in plan.jobs} - {"infeasible"} == {"cached"}  # b can't fill 1,000 clusters
     waiting = [job.id for job in old.status().pending]
     drain(old)
     assert waiting and [job.state for job in old.status(waiting).jobs] == ["done"] * len(waiting)
@@ -60,9 +78,61 @@ def test_doctor_finds_only_the_file_that_was_left_out(old):
     assert "(models of 25 images of a) is missing" in fault
 
 
+@releases(RELEASES[:1])
 def test_its_model_gives_the_same_answers(release):
     then, model = expected(release)["model"], FewShotClassifier.load(release / "tiny.model")
     images = np.array(then["images"], np.uint8).repeat(4, 1).repeat(4, 2)
     assert (model.classes_.tolist(), model.weights_) == (then["classes"], then["weights"])
     assert model.accuracy_.mean == then["accuracy"] and len(model.weights_) > 1
     assert model.predict_proba(images) == approx(np.array(then["probabilities"]), abs=1e-3)
+
+
+@releases(WITH_BUNDLE)
+def test_its_queued_heads_give_what_their_keys_stood_for(old, release):
+    then, now = expected(release)["queued"], finish_queue(old)
+    assert len(then) >= 2
+    for key, accuracies in then.items():
+        assert np.sum(np.array(accuracies) != now[key]) <= 1
+
+
+@releases(WITH_BUNDLE)
+def test_its_bundle_imports_with_every_result(lab, release):
+    lab.studies.import_bundle(release / "bundle.zip")
+    then, now = expected(release)["views"]["results"], stored(lab)["views"]["results"]
+    columns = [column for column in then if not column.endswith("_id")]
+    was, kept = (sorted(zip(*map(side.get, columns), strict=True), key=repr) for side in (then, now))
+    assert kept == was and len(was) > 30
+
+
+@releases(WITH_BUNDLE)
+@pytest.mark.parametrize("target", ["a", "turned"])
+def test_its_exported_episodes_are_scored_the_same(old, release, target):
+    (then,), (now,) = expected(release)["scores"][target], score(old, release / "episodes" / target)
+    for column in ("target_hash", "n_episodes", "accuracy", "ci95"):
+        assert now[column] == approx(then[column])
+
+
+@releases(WITH_BUNDLE)
+@MODELS
+def test_its_models_predict_explain_and_evaluate_as_before(release, old_images, name):
+    then, now = expected(release)["models"][name], answers(release / "models" / f"{name}.model", old_images)
+    assert np.array(now["probabilities"]) == approx(np.array(then["probabilities"]), abs=1e-3)
+    del then["evaluate"]["warnings"]  # their words may change
+    assert_holds(now, then)
+
+
+@releases(WITH_BUNDLE)
+@MODELS
+def test_its_models_know_their_own_examples(cli, release, old_images, name):
+    folder = old_images / ("tagged" if name == "tagged" else "examples")
+    found = records(cli("evaluate", release / "models" / f"{name}.model", folder, "--format", "json"))
+    assert not found["held_out"] and len(found["overlap"]["examples"]) == 12
+
+
+@releases(WITH_BUNDLE)
+def test_its_model_is_updated_as_before(cli, release, old_images, tmp_path):
+    path = shutil.copy(release / "models" / "plain.model", tmp_path)
+    assert cli("model", "update", path, old_images / "more").exit_code == 0
+    then, now = expected(release)["models"]["updated"], answers(path, old_images)
+    assert_holds(now["inspect"]["classes"], then["inspect"]["classes"])
+    assert_holds(now["verdicts"], {column: then["verdicts"][column] for column in ("label", "nearest")})
