@@ -4,6 +4,8 @@ Each fold holds out some images of every class, and repeats all the fitting with
 
 - Near copies are held out together, and count as one image. They are images of one class whose fine detail
   matches after a small shift, turn or zoom.
+- Only independently labelled images are tested, never a model's guesses or corrections of them. The folds
+  don't learn from guesses either.
 - The 95% interval is Clopper and Pearson's. It is widened because the folds share examples, and again if
   errors cluster in groups. A fold has fewer examples than the model, so the estimate is a little low, and the
   upper end allows for that.
@@ -63,6 +65,7 @@ class Estimate(BaseModel, frozen=True):
     judges_labels: bool = False  # whether it is accurate enough to call a label wrong
     bursts: int = 0  # sets of near copies
     near_copies: int = 0  # images in those
+    groups: int = 0  # that the user gave
     unestimated: list[int] = []  # classes of which no example could be held out
 
 

@@ -1,5 +1,6 @@
 """All that a model keeps of its examples: enough to fit it again, with more of them, without the images."""
 
+import hashlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -11,15 +12,18 @@ from torch import Tensor
 from fsl_tui.core.classifier.copies import near_copies
 from fsl_tui.core.classifier.features import Features, joined, rows
 from fsl_tui.core.classifier.head import Support
+from fsl_tui.core.datasets.items import Origin
 
 Label = StrictStr | StrictInt | StrictFloat | StrictBool
+USERS = (Origin.INDEPENDENT, Origin.CORRECTED)  # the origins of labels that the user gave
 
 
 class Example(BaseModel, frozen=True):
-    name: str
+    name: str = "(name not kept)"  # a model's file holds neither this nor the group
     label: Label
     fingerprint: int  # as `data add` takes it
     group: str | None = None  # such as a patient, whose images are held out together
+    origin: Origin = Origin.INDEPENDENT
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,7 @@ class Examples:
     names: Tensor | None = None  # each class's name as SigLIP 2 reads it, in the order of `classes`
     unlabelled: Pool | None = None
     others: Pool | None = None  # examples of "none of these"
+    why_unnamed: str = ""  # why names and groups are absent and thumbnails blank, if they are
 
     @classmethod
     def of(cls, *parts: "Examples") -> "Examples":
@@ -71,6 +76,26 @@ class Examples:
     @property
     def classes(self) -> list[Label]:
         return sorted({record.label for record in self.records})
+
+    @property
+    def labels(self) -> dict[int, Label | None]:
+        """The label of each image, by its fingerprint. That of "none of these" is None."""
+        others: dict[int, Label | None] = dict.fromkeys(self.others.fingerprints if self.others else ())
+        return others | {record.fingerprint: record.label for record in self.records}
+
+    @property
+    def groups(self) -> int:
+        return len({record.group.casefold() for record in self.records if record.group})
+
+    @property
+    def version(self) -> str:
+        """A hash of the examples. The thumbnails in it keep anyone from trying out names against it."""
+        facts = ascii([self.labels, [(record.name, record.group) for record in self.records]])
+        return hashlib.sha256(facts.encode() + self.thumbnails.numpy().tobytes()).hexdigest()[:16]
+
+    def having(self, *origins: Origin) -> Tensor:
+        """Mark the examples whose labels have one of these origins."""
+        return torch.tensor([record.origin in origins for record in self.records])
 
     def support(self, bursts: Tensor | None = None) -> Support:
         """Near copies are looked for, unless `bursts` has them."""

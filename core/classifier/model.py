@@ -30,7 +30,7 @@ from fsl_tui.core.classifier.examples import Examples, Label
 from fsl_tui.core.classifier.features import Features
 from fsl_tui.core.classifier.head import SHIPPED, Head, Recipe, fit_head
 from fsl_tui.core.classifier.novelty import Neighbourhood
-from fsl_tui.core.classifier.validation import as_strangers, held_out
+from fsl_tui.core.classifier.validation import as_strangers, cross_validated
 from fsl_tui.core.classifier.verdicts import Judge, Promise, Verdict, checked_precision, judged
 from fsl_tui.core.datasets.scale import Scale
 from fsl_tui.core.errors import InputError
@@ -66,6 +66,8 @@ class Model:
     scale: Scale = field(default_factory=Scale)  # with which images must be read for it
     judge: Judge | None = None  # None if no example could be held out
     bursts: Tensor | None = None  # of the examples
+    history: Sequence[str] = ()  # the version of the examples, after `fit` and after each update
+    format: int | None = None  # of the file that it was read from
 
     @classmethod
     def fit(
@@ -73,12 +75,13 @@ class Model:
     ) -> tuple["Model", list[Suspect]]:
         """It needs no image, only what `members` have made of them."""
         support = examples.support()
-        held = held_out(support, examples.clusters(support.bursts), recipe)
+        held, trusted = cross_validated(examples, support, recipe)
         estimate, suspects = estimated(held) if held else (Estimate(), [])
         bursts, seen = support.bursts.bincount(), set(held.labels.tolist() if held else ())
         facts = {
             "bursts": int((bursts > 1).sum()),
             "near_copies": int(bursts[bursts > 1].sum()),
+            "groups": examples.groups,
             "unestimated": [number for number in range(len(examples.classes)) if number not in seen],
         }
         model = cls(
@@ -88,8 +91,9 @@ class Model:
             estimate.model_copy(update=facts),
             examples,
             scale=scale or Scale(),
-            judge=judged(held, as_strangers(support, recipe), estimate.sharpness) if held else None,
+            judge=judged(held, as_strangers(trusted, recipe), estimate.sharpness) if held else None,
             bursts=support.bursts,
+            history=[examples.version],
         )
         return model, suspects
 
@@ -99,6 +103,16 @@ class Model:
         if self.examples is None:
             raise InputError(NEEDS_NEW_FIT)
         return self.examples
+
+    @property
+    def named(self) -> Examples:
+        """The examples with their names, groups and thumbnails, for what can't be done without those."""
+        if why := self.kept.why_unnamed:
+            raise InputError(
+                f"--explain and `model update` need the names of the model's examples, and {why}. Put the "
+                "file that `fit` wrote there, or fit the model again. Other commands work without it."
+            )
+        return self.kept
 
     def probabilities(self, images: Iterable[Image.Image]) -> Iterator[Tensor]:
         """(classes,) for each image, a few images at a time."""

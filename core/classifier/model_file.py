@@ -1,22 +1,25 @@
 """A model's file: safetensors with a JSON header, so that loading runs no code.
 
-The checksum of format 2 covers the header as it stands in the file, and fields that this release doesn't
+From format 2, the checksum covers the header as it stands in the file, and fields that this release doesn't
 know are passed over. So an optional field can be added at any time. One that changes the answers needs a new
-format.
+format. Format 3 leaves the examples' names, groups and thumbnails to a companion file (companion.py).
 """
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
 from PIL import Image
 from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
-from fsl_tui.core.classifier import format1
+from fsl_tui.core.classifier import companion, format1
+from fsl_tui.core.classifier.copies import THUMBNAIL
 from fsl_tui.core.classifier.estimate import Estimate
 from fsl_tui.core.classifier.examples import Example, Examples, Label, Pool
 from fsl_tui.core.classifier.features import Features, FeatureSet
@@ -31,7 +34,7 @@ from fsl_tui.core.errors import InputError, JobError, special_kind
 from fsl_tui.core.parts.snapshots import Snapshot
 from fsl_tui.core.published.transformer import Weights
 
-FORMAT = 2
+FORMAT = 3
 _KEY, _CHECKSUM = "fsl-tui model", "sha256"
 _POOLS = ("unlabelled", "others")
 
@@ -49,6 +52,16 @@ class _Header(BaseModel):
     pools: dict[str, list[int]]  # the fingerprints of the unlabelled images, and of the others
     scale: Scale
     judge: Judge | None
+    history: list[str] = []  # format 2 has none
+
+
+class StoredLabels(NamedTuple):
+    """What replacing a model's file would lose."""
+
+    labels: dict[int, Label | None]  # as `Examples.labels`
+    version: str
+    updated: bool  # or of format 2, which doesn't say
+    format: int
 
 
 def save(model: Model, path: Path) -> None:
@@ -61,6 +74,8 @@ def load(path: Path, compute: Compute, code: Snapshot | None = None, run: bool =
     try:
         with memory_reported(f"loading {path}"):
             model = _unpacked(*_read(path), compute, code)
+            if model.examples and model.format != 2:
+                model = replace(model, examples=companion.with_names(model.examples, model.history[-1], path))
             for trial in model.probabilities([Image.new("L", (1, 1))] * run):
                 if len(trial) != len(model.classes) or not trial.isfinite().all():
                     raise ValueError
@@ -86,6 +101,25 @@ def is_model_file(path: Path) -> bool:
         return _KEY.encode() in file.read(100)
 
 
+def labels_in(path: Path) -> StoredLabels | None:
+    """Read only the header. Return None unless it is that of a model that keeps its examples."""
+    try:
+        with safe_open(path, "pt") as file:
+            fields = json.loads(file.metadata()[_KEY])
+        header = _Header.model_validate(fields)
+    except (OSError, SafetensorError, KeyError, TypeError, ValueError):
+        return None
+    labels: dict[int, Label | None] = dict.fromkeys(header.pools.get("others", ()))
+    labels |= {record.fingerprint: record.label for record in header.examples}
+    history = _history(fields)
+    return StoredLabels(labels, history[-1], len(history) > 1, header.format)
+
+
+def _history(fields: Mapping[str, Any]) -> list[str]:
+    """A model of format 2 counts as updated, since it may have been."""
+    return fields.get("history") or ["unknown", fields[_CHECKSUM][:16]]
+
+
 def _packed(model: Model) -> tuple[str, Weights]:
     examples, head = model.examples, model.head
     assert examples and isinstance(model.members, Ensemble) and model.bursts is not None
@@ -98,7 +132,7 @@ def _packed(model: Model) -> tuple[str, Weights]:
             "examples": examples.features[key],
         }
         groups[f"term{n}"] |= {name: pool.features[key] for name, pool in pools.items()}
-    groups["examples"] = {"thumbnails": examples.thumbnails, "bursts": model.bursts}
+    groups["examples"] = {"bursts": model.bursts}
     if examples.names is not None and head.names is not None:
         groups["names"] = {"vectors": examples.names, "matrix": head.names}
     tensors = {f"{group}/{name}": t.contiguous() for group, own in groups.items() for name, t in own.items()}
@@ -112,7 +146,8 @@ def _packed(model: Model) -> tuple[str, Weights]:
         pools={name: pool.fingerprints for name, pool in pools.items()},
         scale=model.scale,
         judge=model.judge,
-    ).model_dump(mode="json")
+        history=list(model.history),
+    ).model_dump(mode="json", exclude={"examples": {"__all__": {"name", "group"}}})
     return json.dumps(header | {_CHECKSUM: checksum(_covered(header), tensors)}), tensors
 
 
@@ -141,9 +176,8 @@ def _unpacked(text: str, tensors: Weights, compute: Compute, code: Snapshot | No
     if old:
         estimate = Estimate(accuracy=old.accuracy, sharpness=old.sharpness)
         members = format1.Members(old, groups, compute.device, (text, tensors))
-        return Model(
-            old.classes, members, Head(_terms(old.terms, groups)), estimate, None, {"fsl-tui": "0.1.0"}
-        )
+        head = Head(_terms(old.terms, groups))
+        return Model(old.classes, members, head, estimate, None, {"fsl-tui": "0.1.0"}, format=1)
 
     header, names = _Header.model_validate(fields), groups.get("names", {})
     head = Head(_terms(header.terms, groups), names.get("matrix"))
@@ -154,19 +188,27 @@ def _unpacked(text: str, tensors: Weights, compute: Compute, code: Snapshot | No
     def kept(name: str) -> Features:
         return {key: groups[f"term{n}"][name] for n, key in enumerate(head.terms)}
 
-    pools = (Pool(header.pools[name], kept(name)) if name in header.pools else None for name in _POOLS)
+    unlabelled, others = (
+        Pool(header.pools[name], kept(name)) if name in header.pools else None for name in _POOLS
+    )
     own = groups["examples"]
-    examples = Examples(header.examples, kept("examples"), own["thumbnails"], names.get("vectors"), *pools)
+    blank = torch.zeros(len(header.examples), THUMBNAIL, THUMBNAIL, dtype=torch.uint8)
+    thumbnails = own.get("thumbnails", blank)  # format 2 has them
+    examples = Examples(
+        header.examples, kept("examples"), thumbnails, names.get("vectors"), unlabelled, others
+    )
     return Model(
         header.classes,
         ensemble,
         head,
-        header.estimate,
+        header.estimate.model_copy(update={"groups": header.estimate.groups or examples.groups}),
         examples,
         header.written_by,
         header.scale,
         header.judge,
         own["bursts"],
+        _history(fields),
+        header.format,
     )
 
 

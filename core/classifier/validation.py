@@ -1,14 +1,16 @@
 """Cross-validation on the examples: the scores that each gets from a head that has seen nothing of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fsl_tui.core.classifier.examples import USERS, Examples
 from fsl_tui.core.classifier.features import Features
 from fsl_tui.core.classifier.head import SHIPPED, Recipe, Support, fit_head, turns
 from fsl_tui.core.classifier.novelty import Neighbourhood
+from fsl_tui.core.datasets.items import Origin
 
 _MANY_IMAGES = 400
 _MOST_FOLDS, _FOLDS_OF_MANY = 10, 4
@@ -57,10 +59,29 @@ def folds(labels: Tensor, clusters: Tensor) -> Tensor:
     return fold_of[clusters]
 
 
-def held_out(support: Support, clusters: Tensor, recipe: Recipe = SHIPPED) -> HeldOut | None:
-    """Each fold centres and weighs the features anew. None if no image can be held out."""
+def cross_validated(
+    examples: Examples, support: Support, recipe: Recipe = SHIPPED
+) -> tuple[HeldOut | None, Support]:
+    """Test on the independently labelled examples, and also return what the folds learnt from.
+
+    A model is right on its own guesses by definition, and corrections are its hardest cases, so neither is
+    tested. Nor do folds learn from guesses, which would pass on the labels of the held-out examples, except
+    in a class that has nothing else.
+    """
+    users = examples.having(*USERS)
+    used = (users | ~torch.isin(support.labels, support.labels[users])).nonzero()[:, 0]
+    clusters, tested = examples.clusters(support.bursts)[used], examples.having(Origin.INDEPENDENT)[used]
+    support = support if len(used) == len(users) else support.only(used)
+    held = held_out(support, clusters, recipe, tested)
+    return held and replace(held, numbers=used[held.numbers]), support
+
+
+def held_out(
+    support: Support, clusters: Tensor, recipe: Recipe = SHIPPED, tested: Tensor | bool = True
+) -> HeldOut | None:
+    """Each fold centres and weighs the features anew. None if no `tested` image can be held out."""
     fold, labels, counts = folds(support.labels, clusters), support.labels, support.counts
-    held = (fold != NEVER).nonzero()[:, 0]
+    held = ((fold != NEVER) & tested).nonzero()[:, 0]
     if not len(held):
         return None
     scores, halved = torch.zeros(2, len(labels), int(labels.max()) + 1)

@@ -77,6 +77,7 @@ def labelled(
     pixels: Scale | PixelWishes,
     notify: Notify,
     apart: Sequence[Any] = (),
+    testing: bool = False,
 ) -> AbstractContextManager[examples.Labelled]:
     if y is None:
         if not is_path(X):
@@ -84,7 +85,7 @@ def labelled(
         if groups is not None:
             raise InputError("groups goes with y. For a labelled folder, use group_column or group_pattern.")
         folders = [Path(own) for own in apart if is_path(own)]
-        return examples.of_path(Path(X), hints, grouping, notify, pixels, folders)
+        return examples.of_path(Path(X), hints, grouping, notify, pixels, folders, testing)
     given = list(sources(X))
     labels = _labels(_one_each(y, len(given), "y needs that many labels"))
     if blank := sum(isinstance(label, str) and not label.strip() for label in labels):

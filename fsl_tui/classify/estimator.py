@@ -153,7 +153,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self, X: Any, y: Any = None, groups: Any = None, precision: float | None = None
     ) -> Evaluation:
         """What `fsl-tui evaluate --format json` gives. The images are given as for `fit`."""
-        with self._labelled(X, y, groups, self._scale(), warn) as given:
+        with self._labelled(X, y, groups, self._scale(), warn, testing=True) as given:
             found = evaluating.evaluate(self.model_, given.images, given.labels, precision)
         for caveat in found.warnings:
             warn(caveat)
@@ -170,13 +170,15 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 truth.append(own.label)
                 yield own.image
 
-        with examples.of_path(Path(X), self._hints, examples.Grouping(), warn, self._scale()) as given:
+        with examples.of_path(
+            Path(X), self._hints, examples.Grouping(), warn, self._scale(), testing=True
+        ) as given:
             best = [int(row.argmax()) for row in self.model_.probabilities(images(given.images))]
         predicted = self.classes_[best]
         return float(np.mean(predicted.astype(str) == truth))
 
     def save(self, path: Place) -> None:
-        """Write the model file, as `fsl-tui fit --out` does."""
+        """Write the model file and its companion, as `fsl-tui fit --out` does."""
         check_is_fitted(self)
         files.save(self.model_, Path(path))
 
@@ -216,9 +218,10 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         pixels: Scale | PixelWishes,
         notify: Notify,
         apart: Sequence[Any] = (),
+        testing: bool = False,
     ) -> AbstractContextManager[examples.Labelled]:
         grouping = examples.Grouping(self.group_column, self.group_pattern)
-        return arguments.labelled(X, y, groups, self._hints, grouping, pixels, notify, apart)
+        return arguments.labelled(X, y, groups, self._hints, grouping, pixels, notify, apart, testing)
 
     def _choice(self) -> Choice:
         sources, excluded, published = (

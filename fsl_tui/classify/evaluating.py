@@ -39,7 +39,7 @@ def evaluate_path(
 ) -> Evaluation:
     """Any layout that `data add` reads. `notify` hears of the layout, and of files that are left out."""
     scale = model.scale.overridden(pixels)
-    with examples.of_path(path, hints, grouping or examples.Grouping(), notify, scale) as given:
+    with examples.of_path(path, hints, grouping or examples.Grouping(), notify, scale, testing=True) as given:
         return evaluate(model, given.images, given.labels, precision, progress, pictures)
 
 

@@ -14,7 +14,7 @@ from PIL import Image
 from fsl_tui.core.classifier.examples import Label
 from fsl_tui.core.datasets.doubts import Doubts
 from fsl_tui.core.datasets.imagefile import UNSCALED, UnreadableImage
-from fsl_tui.core.datasets.items import Found, Item, Layout, LeftOut, as_text, load_each
+from fsl_tui.core.datasets.items import Found, Item, Layout, LeftOut, Origin, as_text, load_each
 from fsl_tui.core.datasets.layouts import Hints, list_images, open_dataset
 from fsl_tui.core.datasets.layouts.folder_words import means_unlabelled
 from fsl_tui.core.datasets.layouts.names import found_in_name
@@ -36,6 +36,7 @@ class Named(NamedTuple):
     label: Label
     image: Image.Image
     group: str | None = None
+    origin: Origin = Origin.INDEPENDENT
 
 
 @dataclass(frozen=True)
@@ -91,15 +92,32 @@ def of_path(
     notify: Notify,
     pixels: Scale | PixelWishes = NO_WISHES,
     apart: Sequence[Path] = (),
+    testing: bool = False,
 ) -> Iterator[Labelled]:
     """Any layout that `data add` reads, less the folders `apart`.
 
-    Images for a model that exists come with its scale, and may be of one class.
+    Images for a model that exists come with its scale, and may be of one class. Those for `testing` it
+    must be labelled independently.
     """
     with labelled_items(path, grouping.hints(hints), notify, apart, isinstance(pixels, Scale)) as items:
+        items = _independent(items, path, notify) if testing else items
         groups, labels = grouping.groups(items, notify), [item.label for item in items if item.label]
         scale = scale_of(items, pixels, notify)
         yield Labelled(readable(items, notify, groups, scale), labels, scale)
+
+
+def _independent(items: Sequence[Item], path: Path, notify: Notify) -> list[Item]:
+    kept = [item for item in items if item.label and item.origin is Origin.INDEPENDENT]
+    if not kept:
+        raise InputError(
+            f"The labels in {path} are a model's guesses or corrections of them, and none is independent, so "
+            "they can't test a model. Label some images without looking at its answers."
+        )
+    if guessed := sum(bool(item.label) for item in items) - len(kept):
+        notify(
+            f"Left out {count(guessed, 'image')}: a model's guesses, corrected or not, can't test a model."
+        )
+    return kept
 
 
 def scale_of(images: Iterable[Any], pixels: Scale | PixelWishes, notify: Notify) -> Scale:
@@ -188,7 +206,8 @@ def readable(
         if isinstance(image, UnreadableImage):
             unreadable.append(f"{item.name} ({image.cause})")
         elif item.label is not None:
-            yield Named(item.name, item.label, doubts.watch(item.name, image), (groups or {}).get(item.name))
+            group = (groups or {}).get(item.name)
+            yield Named(item.name, item.label, doubts.watch(item.name, image), group, item.origin)
     name_left_out(unreadable, notify)
     for note in doubts.notes():
         notify(note)

@@ -1,32 +1,70 @@
-"""Reading and writing a user's model files."""
+"""Reading and writing a user's model files. Writing never loses what `model update` added."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from hashlib import sha256
 from pathlib import Path
 
-from fsl_tui.core.classifier import model_file
+from filelock import FileLock, Timeout
+
+from fsl_tui.core.classifier import companion, model_file
 from fsl_tui.core.classifier.model import Model
 from fsl_tui.core.engine.devices import compute_for
-from fsl_tui.core.errors import InputError
+from fsl_tui.core.errors import InputError, writing
 from fsl_tui.core.parts.snapshots import Snapshot
+from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.choices import DeviceChoice
 from fsl_tui.core.specs.parts import PartKind
 from fsl_tui.data.parts import PartStore
 from fsl_tui.feedback import Notify
-from fsl_tui.storage.files import Files, atomic, check_writable
+from fsl_tui.storage.files import Files, OutputKind, check_output, output
+
+_MODEL = OutputKind("a model file", model_file.is_model_file)
+_COMPANION = OutputKind("the companion of a model file", companion.is_companion)
 
 
 def check_destination(path: Path) -> None:
-    """Before any work. Only a model file is overwritten."""
+    """Refuse, before any work, a place where a model and its companion can't be written."""
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file for the model, such as {path / 'mine.model'}.")
-    check_writable(path)
-    if path.exists() and path.stat().st_size and not model_file.is_model_file(path):
-        raise InputError(f"{path} exists and isn't a model file, so it is left alone. Choose another name.")
+    check_output(path, _MODEL)
+    check_output(companion.path_for(path), _COMPANION)
+
+
+@contextmanager
+def locked(path: Path, notify: Notify = lambda _: None) -> Iterator[None]:
+    """Keep other writers from the model, after waiting for them. It can be nested."""
+    check_destination(path)
+    target = Path(os.path.realpath(path))
+    file = target.with_name(f".{sha256(os.fsencode(target.name.casefold())).hexdigest()[:16]}.lock")
+    lock = FileLock(file, is_singleton=True)
+    with writing(path):
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            notify(f"Waiting for another command that is writing {path}.")
+            lock.acquire()
+    try:
+        yield
+    finally:
+        if lock.lock_counter == 1:
+            with suppress(OSError):  # Windows keeps an open file
+                file.unlink()  # whoever waits sees that it has gone, and makes another
+        lock.release()
 
 
 def save(model: Model, path: Path) -> None:
-    check_destination(path)
-    with atomic(path) as partial:
+    """Write the model and its companion. Neither is replaced until both are whole."""
+    with locked(path), output(path, _MODEL) as partial:
+        _require_nothing_lost(model, path)
         model_file.save(model, partial)
+        if model.examples and not model.examples.why_unnamed:
+            with output(own := companion.path_for(path), _COMPANION) as private:
+                companion.save(model, private)
+                _keep_companion_of_another(model, path)
+            if path.exists() and own.stat().st_mode & ~(allowed := path.stat().st_mode | 0o600):
+                own.chmod(own.stat().st_mode & allowed)  # no more open than the model
 
 
 def load(
@@ -38,3 +76,25 @@ def load(
     """`backbone` names the code of the user's own network, if the model has one."""
     code = PartStore(Files.locate()).find(PartKind.BACKBONE, backbone) if backbone else None
     return model_file.load(path, compute_for(device, notify), code if isinstance(code, Snapshot) else None)
+
+
+def _require_nothing_lost(model: Model, path: Path) -> None:
+    """An updated model may be the only place where its labels are, so only its successors replace it."""
+    old = model_file.labels_in(path)
+    if old is None or not old.updated or old.version in model.history:
+        return
+    new = model.examples.labels if model.examples else {}
+    if lost := sum(mark not in new or str(new[mark]) != str(label) for mark, label in old.labels.items()):
+        raise InputError(
+            f"{path} {'has been' if old.format > 2 else 'may have been'} updated, and the new model lacks "
+            f"{lost:,} of its {count(len(old.labels), 'labelled image')}, so it is left alone. Add images to "
+            "it with `fsl-tui model update`, choose another name, or delete it first."
+        )
+
+
+def _keep_companion_of_another(model: Model, path: Path) -> None:
+    """Set aside a companion that a renamed or copied model may still need. That model finds it there."""
+    own = companion.path_for(path)
+    history = companion.history_in(own)
+    if history and history[-1] not in model.history and (len(history) > 1 or not path.exists()):
+        own.replace(own.with_suffix(f".{history[-1][:8]}{companion.ENDING}"))

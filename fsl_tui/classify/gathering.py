@@ -9,9 +9,9 @@ from PIL import Image
 from torch import Tensor
 
 from fsl_tui.classify.embeddings import Embeddings
-from fsl_tui.classify.examples import Labelled, Unlabelled, check_size, name_left_out
+from fsl_tui.classify.examples import Labelled, Named, Unlabelled, check_size, name_left_out
 from fsl_tui.core.classifier.copies import thumbnail
-from fsl_tui.core.classifier.examples import Example, Examples, Label, Pool
+from fsl_tui.core.classifier.examples import USERS, Example, Examples, Label, Pool
 from fsl_tui.core.classifier.features import Features
 from fsl_tui.core.classifier.members import Ensemble
 from fsl_tui.core.datasets.pixels import standardise
@@ -32,12 +32,11 @@ class Gatherer:
         thumbnails: list[Tensor] = []
 
         def noted() -> Iterator[Image.Image]:
-            for name, label, image, group in given.images:
+            for named in given.images:
                 self.feedback.progress("Looking at the examples", len(records), len(given.labels))
-                mark = fingerprint(image)
-                records.append(Example.model_construct(name=name, label=label, fingerprint=mark, group=group))
-                thumbnails.append(thumbnail(image))
-                yield image
+                records.append(record_of(named))
+                thumbnails.append(thumbnail(named.image))
+                yield named.image
 
         features = self._embedded(noted(), len(given.labels))
         if not records:
@@ -72,12 +71,25 @@ def fingerprint(image: Image.Image) -> int:
     return standardise(image, DEFAULT_IMAGE_SIZE).fingerprint
 
 
+def record_of(named: Named) -> Example:
+    name, label, image, group, origin = named
+    return Example.model_construct(
+        name=name, label=label, fingerprint=fingerprint(image), group=group, origin=origin
+    )
+
+
 def without_copies(records: Sequence[Example], labels: set[Label], notify: Notify) -> list[int]:
     """The numbers of the first of each image, less those that are also under another label.
 
-    They are in an order of their own, so that the same images give the same model.
+    A label of the user's overrules a guess. The numbers are in an order of their own, so that the same images
+    give the same model.
     """
-    first = {(own.label, own.fingerprint): number for number, own in reversed(list(enumerate(records)))}
+    users = {own.fingerprint for own in records if own.origin in USERS}
+    first = {
+        (own.label, own.fingerprint): number
+        for number, own in reversed(list(enumerate(records)))
+        if own.origin in USERS or own.fingerprint not in users
+    }
     labels_of = Counter(mark for _, mark in first)
     kept = [number for (_, mark), number in sorted(first.items()) if labels_of[mark] == 1]
     name_left_out(

@@ -20,7 +20,7 @@ def facts(model: Model) -> dict[str, Any]:
     )
     accuracy = model.estimate.accuracy
     return {
-        "format": FORMAT if model.examples else 1,
+        "format": model.format or FORMAT,
         "versions": dict(model.written_by),
         "classes": [{"label": label, "examples": sizes and sizes[label]} for label in model.classes],
         "members": [

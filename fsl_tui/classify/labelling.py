@@ -22,7 +22,7 @@ from fsl_tui.core.classifier.examples import Examples
 from fsl_tui.core.classifier.head import Support, fit_head, turns
 from fsl_tui.core.classifier.model import Model
 from fsl_tui.core.classifier.picking import Pick, Picker
-from fsl_tui.core.classifier.validation import held_out
+from fsl_tui.core.classifier.validation import cross_validated
 from fsl_tui.core.datasets.items import Item
 from fsl_tui.core.datasets.scale import NO_WISHES, PixelWishes
 from fsl_tui.core.errors import InputError
@@ -115,8 +115,7 @@ class Labelling:
         except InputError:
             return None
         with _GivingWay(self._choosing):
-            support = examples.support()
-            held = held_out(support, examples.clusters(support.bursts))
+            held, _ = cross_validated(examples, examples.support())
         return estimated(held)[0] if held else Estimate()
 
     def fit(self, labels: Labels) -> tuple[Model, list[Doubt]]:

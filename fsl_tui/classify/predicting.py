@@ -32,7 +32,7 @@ class Predictor:
         if not isinstance(top, Integral) or int(top) < 1:
             raise InputError(f"--top must be 1 or more, not {top!r}.")
         if self.verdict or self.explain:
-            _ = self.model.kept
+            _ = self.model.named if self.explain else self.model.kept
 
     @property
     def columns(self) -> list[str]:

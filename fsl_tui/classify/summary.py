@@ -1,11 +1,14 @@
 """What `fit` says of the model that it made, in plain sentences."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from fsl_tui.core.classifier import companion
+from fsl_tui.core.classifier.features import PIXELS
 from fsl_tui.core.classifier.model import Model
-from fsl_tui.core.datasets.items import as_text
+from fsl_tui.core.datasets.items import Origin, as_text
 from fsl_tui.core.quantities import count
 
 if TYPE_CHECKING:
@@ -19,6 +22,22 @@ _UNEVEN = 1.4  # times the size of an even class
 def saved_line(model: Model, path: Path) -> str:
     size = f"{count(len(model.classes), 'class')}, from {count(len(model.kept.records), 'image')}"
     return f"Saved {as_text(str(path))} ({path.stat().st_size / 1e6:.1f} MB): {size}."
+
+
+def privacy_line(model: Model, path: Path) -> str:
+    """Say where the examples' names, groups and thumbnails are."""
+    if model.format == 2:
+        return (
+            "This file of format 2 holds its examples' names, groups and thumbnails. Before you hand it on, "
+            "run `fsl-tui model update MODEL`, which moves them to a companion file."
+        )
+    if why := model.kept.why_unnamed:
+        return f"--explain and `model update` can't be used, since {as_text(why)}."
+    pictures = " But its member `pixels` holds small pictures of them." * (PIXELS in model.head.weights)
+    return (
+        f"The examples' names, groups and thumbnails are in {as_text(str(companion.path_for(path)))}. "
+        f"Keep that for --explain and updates, and hand on only the model.{pictures}"
+    )
 
 
 def summary(model: Model, doubts: Sequence["Doubt"]) -> Iterator[str]:
@@ -37,27 +56,32 @@ def summary(model: Model, doubts: Sequence["Doubt"]) -> Iterator[str]:
 
 
 def estimate_lines(model: Model) -> Iterator[str]:
-    estimate, classes, records = (
-        model.estimate,
-        model.classes,
-        model.examples.records if model.examples else [],
-    )
-    groups = {record.group.casefold() for record in records if record.group}
+    estimate, classes, groups = model.estimate, model.classes, model.estimate.groups
+    origins = Counter(record.origin for record in (model.examples.records if model.examples else ()))
+    predicted = origins.total() - origins[Origin.INDEPENDENT]
     kinds = [
         kind for kind, present in (("set of near copies", estimate.bursts), ("group", groups)) if present
     ]
-    unit = " or ".join(["image", *kinds])
+    unit = " or ".join(["independently labelled image" if predicted else "image", *kinds])
+    if predicted:
+        yield _on_guesses(origins)
     if estimate.bursts:
         sets = "1 set" if estimate.bursts == 1 else f"{estimate.bursts:,} sets"
         yield f"{estimate.near_copies:,} images are near copies, in {sets}. Each set counts as one image."
-    if (found := estimate.accuracy) is None and len(groups) == 1:
+    if predicted and not origins[Origin.INDEPENDENT]:
+        yield (
+            "No image is labelled independently, so its accuracy can't be estimated, and no answer is sure. "
+            "Label two or more images per class without looking at a model's answers, and add them."
+        )
+        return
+    if (found := estimate.accuracy) is None and groups == 1:
         yield "All its examples are from one group, so its accuracy on another group can't be estimated."
         return
     if found is None:
         yield f"With one {unit} per class, its accuracy can't be estimated. Add another to each class."
         yield "Until then its probabilities are unchecked, and may be much too high."
         return
-    whole = f", with each of {count(len(groups), 'group')} held out as a whole" if groups else ""
+    whole = f", with each of {count(groups, 'group')} held out as a whole" if groups else ""
     yield (
         f"Estimated accuracy: {found.mean:.0%} (95% interval {found.low:.0%} to {found.high:.0%}), by "
         f"cross-validation on {count(found.images, 'image')}{whole}. Chance is {1 / len(classes):.0%}."
@@ -70,7 +94,7 @@ def estimate_lines(model: Model) -> Iterator[str]:
             f"With every class counted equally, the accuracy is {estimate.balanced:.0%}."
         )
     if alone := [str(classes[number]) for number in estimate.unestimated]:
-        left_out = f"{count(len(alone), 'class')} with only one {unit}"
+        left_out = f"{count(len(alone), 'class')} with {'at most' if predicted else 'only'} one {unit}"
         yield f"The estimate leaves out {left_out}: {', '.join(alone)}."
     for pair in estimate.confusions:
         first, second = (classes[number] for number in pair.classes)
@@ -80,10 +104,23 @@ def estimate_lines(model: Model) -> Iterator[str]:
             "The interval includes chance, so the model may be no better than guessing. Add "
             f"{'groups' if groups else 'examples'}."
         )
+    elif predicted:
+        yield "The estimate tests only independently labelled images, on models that learnt from no guess."
     elif estimate.doubled and estimate.doubled - found.mean >= _LEAST_GAIN:
         yield f"More examples would help: expect about {estimate.doubled:.0%} from twice as many."
     elif estimate.doubled:
         yield "More examples like these would add little accuracy, but would narrow the interval."
+
+
+def _on_guesses(origins: Counter[Origin]) -> str:
+    kinds = {
+        Origin.GUESSED: "left as guessed",
+        Origin.CORRECTED: "corrected",
+        Origin.PREDICTED: "taken as guessed, since their source doesn't show which you corrected",
+    }
+    parts = ", ".join(f"{origins[origin]:,} {words}" for origin, words in kinds.items() if origins[origin])
+    predicted = origins.total() - origins[Origin.INDEPENDENT]
+    return f"{predicted:,} of its {origins.total():,} labels come from a model's predictions: {parts}."
 
 
 def promise_note(model: Model, precision: float | None) -> str | None:
@@ -92,8 +129,8 @@ def promise_note(model: Model, precision: float | None) -> str | None:
         return None
     if (promise := model.promise(precision)) is None:
         return (
-            "No example could be held out, so no answer is called sure or unknown. Add another example to "
-            "each class, or take every answer with --precision 0."
+            "No example could be held out, so no answer is called sure or unknown. Add another independently "
+            "labelled example to each class, or take every answer with --precision 0."
         )
     if promise.kept:
         return None

@@ -12,13 +12,12 @@ from PIL import Image
 from torch import Tensor
 
 from fsl_tui.classify.examples import Named
+from fsl_tui.classify.gathering import record_of
 from fsl_tui.core.classifier.copies import THUMBNAIL, thumbnail
-from fsl_tui.core.classifier.examples import Example, Examples, Label
+from fsl_tui.core.classifier.examples import Example, Label
 from fsl_tui.core.classifier.model import Model
 from fsl_tui.core.classifier.verdicts import checked_precision
-from fsl_tui.core.datasets.pixels import standardise
 from fsl_tui.core.errors import InputError
-from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 
 UNKNOWN_CLASS = -1
 _PICTURE_SIDE = 256
@@ -58,15 +57,15 @@ def tried(
     waiting: deque[Image.Image] = deque()  # those that the model has taken in and not yet answered
 
     def noted() -> Iterator[Image.Image]:
-        for name, label, image, group in images:
-            mark = standardise(image, DEFAULT_IMAGE_SIZE).fingerprint
-            records.append(Example.model_construct(name=name, label=label, fingerprint=mark, group=group))
-            thumbnails.extend(thumbnail(image).numpy().tobytes())
+        for named in images:
+            records.append(record_of(named))
+            thumbnails.extend(thumbnail(named.image).numpy().tobytes())
             if pictures:
-                waiting.append(_small(image))
-            yield image
+                waiting.append(_small(named.image))
+            yield named.image
 
-    seen = _fingerprints(model.examples) if model.examples else set()
+    # Examples of "none of these" count too, since they would flatter the verdict `unknown`.
+    seen = model.examples.labels if model.examples else {}
     galleries = defaultdict[tuple[bool, bool], _Gallery](lambda: _Gallery(pictures))
     verdicts: list[str | None] = []
     for number, (row, verdict) in enumerate(_answers(model, noted(), aim)):
@@ -90,12 +89,6 @@ def tried(
         aim,
         {number: jpeg for gallery in galleries.values() for number, jpeg in gallery.pictures()},
     )
-
-
-def _fingerprints(kept: Examples) -> set[int]:
-    """Examples of "none of these" count too, since they would flatter the verdict `unknown`."""
-    others = kept.others.fingerprints if kept.others else ()
-    return {*(record.fingerprint for record in kept.records), *others}
 
 
 def _answers(

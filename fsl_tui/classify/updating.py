@@ -8,9 +8,10 @@ from fsl_tui.classify.examples import MAX_UNLABELLED, Labelled, Unlabelled, chec
 from fsl_tui.classify.fitting import Doubt, fitted, settled
 from fsl_tui.classify.gathering import Gatherer
 from fsl_tui.classify.matching import matched
-from fsl_tui.core.classifier.examples import Examples, Label, Pool, pooled
+from fsl_tui.core.classifier.examples import USERS, Examples, Label, Pool, pooled
 from fsl_tui.core.classifier.members import Ensemble
 from fsl_tui.core.classifier.model import Model
+from fsl_tui.core.datasets.items import Origin
 from fsl_tui.core.errors import InputError, suggestion
 from fsl_tui.core.quantities import count
 from fsl_tui.feedback import Feedback, Notify
@@ -55,13 +56,13 @@ class Changes:
 def update(
     lab: Lab, model: Model, given: Labelled | None, feedback: Feedback, others: Unlabelled | None = None
 ) -> tuple[Model, list[Doubt]]:
-    """What is said of an image now replaces what was said of it before. Images are known by their pixels."""
-    old = model.kept
+    """What the user says of an image now replaces what was said before. Images are known by their pixels."""
+    old = model.named
     assert isinstance(model.members, Ensemble)
     gatherer = Gatherer(model.members, Embeddings(lab.files.embeddings), feedback)
     meant = _classes(given, model) if given else {}
     check_size([meant[label] for label in given.labels] if given else [], least=0)
-    new = [_relabelled(gatherer.examples(given), meant, old)] if given else []
+    new = [_news(gatherer.examples(given), meant, model)] if given else []
     pool = gatherer.pool(others, "other")
     again = {own.fingerprint for part in new for own in part.records}.union(pool.fingerprints if pool else ())
     kept = old.only([number for number, own in enumerate(old.records) if own.fingerprint not in again])
@@ -70,7 +71,9 @@ def update(
     )
     examples = settled(lab, model.members, every, [*model.classes, *meant.values()], feedback)
     del every, kept, new  # with 5,000 examples, each is a quarter of a gigabyte
-    return fitted(model.members, examples, model.scale, feedback)
+    updated, doubts = fitted(model.members, examples, model.scale, feedback)
+    unchanged = updated.history[-1] == model.history[-1]
+    return replace(updated, history=[*model.history, *updated.history[unchanged:]]), doubts
 
 
 def _classes(given: Labelled, model: Model) -> dict[Label, Label]:
@@ -90,14 +93,30 @@ def _classes(given: Labelled, model: Model) -> dict[Label, Label]:
     return meant
 
 
-def _relabelled(new: Examples, meant: dict[Label, Label], old: Examples) -> Examples:
-    """An image that is given without a group keeps the one that it had."""
-    groups = {own.fingerprint: own.group for own in old.records}
-    records = [
-        own.model_copy(update={"label": meant[own.label], "group": own.group or groups.get(own.fingerprint)})
-        for own in new.records
-    ]
-    return replace(new, records=records)
+def _news(given: Examples, meant: dict[Label, Label], model: Model) -> Examples:
+    """Return the given examples under the model's labels, less the guesses about images that it has.
+
+    An image that is given without a group keeps the one that it had. Where a table of predictions doesn't
+    show what the user changed, a label that differs from the model's answer counts as corrected.
+    """
+    before, known = {own.fingerprint: own for own in model.kept.records}, model.kept.labels
+    answers = model.head.scores(given.features).argmax(1).tolist()
+    records, news = [], []
+    for number, record in enumerate(given.records):
+        label, origin, old = meant[record.label], record.origin, before.get(record.fingerprint)
+        if origin is Origin.PREDICTED:
+            origin = Origin.GUESSED if label == model.classes[answers[number]] else Origin.CORRECTED
+        if (
+            origin is not Origin.GUESSED
+            or record.fingerprint not in known
+            or (old and old.origin not in USERS)
+        ):
+            news.append(number)
+        if old and old.label == label and old.origin is Origin.INDEPENDENT:
+            origin = old.origin
+        group = record.group or (old and old.group)
+        records.append(record.model_copy(update={"label": label, "group": group, "origin": origin}))
+    return replace(given, records=records).only(news)
 
 
 def _limited(old: Pool | None, new: Pool | None, notify: Notify) -> Pool | None:

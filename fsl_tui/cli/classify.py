@@ -41,7 +41,7 @@ def fit(
 ) -> None:
     """Make a classifier from a few labelled images per class."""
     from fsl_tui.classify import examples, files, fitting  # torch
-    from fsl_tui.classify.summary import saved_line, summary
+    from fsl_tui.classify.summary import privacy_line, saved_line, summary
 
     files.check_destination(out)
     choice = members.choice(device)
@@ -56,7 +56,7 @@ def fit(
         model, doubts = fitting.fit(lab, given, choice, feedback, pool, others)
     files.save(model, out)
 
-    for line in (saved_line(model, out), *summary(model, doubts)):
+    for line in (saved_line(model, out), *summary(model, doubts), privacy_line(model, out)):
         print(printable(line))
     if members.quality is Quality.FAST and members.dino is not False and not members.published:
         print(

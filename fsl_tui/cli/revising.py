@@ -38,22 +38,24 @@ def update(
     backbone: Backbone = None,
 ) -> None:
     """Add examples or classes, and correct labels. The original images aren't needed."""
-    if not (folder or other):
-        raise InputError("Give a FOLDER of labelled images, or --other FOLDER.")
     from fsl_tui.classify import examples, files, summary, updating  # torch
 
-    old, out = files.load(model, device, backbone, note), out or model
-    before, scale = old.kept, old.scale.overridden(pixels.pixels)
-    files.check_destination(out)
-    with (
-        examples.of_path(folder, layout.hints, groups.grouping, note, scale, [other] if other else [])
-        if folder
-        else nullcontext() as given,
-        examples.unlabelled_of_path(other, note, scale) as others,
-        showing_progress() as progress,
-    ):
-        new, doubts = updating.update(lab, old, given, Feedback(partial(follow, lab), note, progress), others)
-    files.save(new, out)
+    out = out or model
+    with files.locked(out, note) if model.is_file() else nullcontext():  # a second update waits its turn
+        old = files.load(model, device, backbone, note)
+        if not (folder or other or old.format == 2):  # that is worth writing again, with a companion
+            raise InputError("Give a FOLDER of labelled images, or --other FOLDER.")
+        before, scale = old.named, old.scale.overridden(pixels.pixels)
+        with (
+            examples.of_path(folder, layout.hints, groups.grouping, note, scale, [other] if other else [])
+            if folder
+            else nullcontext() as given,
+            examples.unlabelled_of_path(other, note, scale) as others,
+            showing_progress() as progress,
+        ):
+            feedback = Feedback(partial(follow, lab), note, progress)
+            new, doubts = updating.update(lab, old, given, feedback, others)
+        files.save(new, out)
     changes = updating.Changes(before, new.kept).lines()
     for line in (*changes, summary.saved_line(new, out), *summary.summary(new, doubts)):
         print(printable(line))
@@ -83,5 +85,5 @@ def inspect(model: ModelPath, form: FormatOption = Format.TABLE) -> None:
         *summary.estimate_lines(loaded),
         f"The file has format {facts['format']}, and was made with {versions}.",
     ]
-    for line in lines + [NEEDS_NEW_FIT] * (loaded.examples is None):
+    for line in (*lines, NEEDS_NEW_FIT if loaded.examples is None else summary.privacy_line(loaded, model)):
         print(printable(line))

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from safetensors.numpy import load_file, save
 
 from fsl_tui import FewShotClassifier, InputError
 from tests.helpers import arrays, records, refusal, write_folders
@@ -39,7 +40,7 @@ def model(cli, tmp_path):
 
 
 @pytest.mark.slow
-def test_an_update_gives_the_very_file_of_a_fresh_fit(cli, model, home, tmp_path):
+def test_an_update_gives_the_very_model_of_a_fresh_fit(cli, model, home, tmp_path):
     shutil.rmtree(home)
     more, other = put(tmp_path / "more", cat=[3], dog=[8], fox=[16, 17]), put(tmp_path / "other", x=[32, 11])
     said = cli("model", "update", model, more, "--other", other).stdout
@@ -50,9 +51,10 @@ def test_an_update_gives_the_very_file_of_a_fresh_fit(cli, model, home, tmp_path
     assert "dog/11.png was dog, and is now no example" in said
     every = put(tmp_path / "every", cat=[0, 1, 2, 3], dog=[8, 9, 10], fox=[16, 17])
     cli("fit", every, "--other", other, "--out", tmp_path / "fresh", "--no-dino")
-    assert model.read_bytes() == (tmp_path / "fresh").read_bytes()
+    assert save(load_file(model)) == save(load_file(tmp_path / "fresh"))
+    updated = model.read_bytes()
     assert "already had all" in cli("model", "update", model, more).stdout
-    assert model.read_bytes() == (tmp_path / "fresh").read_bytes()
+    assert model.read_bytes() == updated
 
 
 @pytest.mark.slow
@@ -124,7 +126,7 @@ def test_a_kill_while_writing_leaves_the_old_model(cli, model, tmp_path):
 def test_inspect_shows_what_a_model_is_made_of(cli, model):
     facts = records(cli("model", "inspect", model, "--format", "json"))
     assert facts["classes"] == [{"label": "cat", "examples": 4}, {"label": "dog", "examples": 3}]
-    assert facts["format"] == 2 and facts["estimate"]["images"] == 7 and "torch" in facts["versions"]
+    assert facts["format"] == 3 and facts["estimate"]["images"] == 7 and "torch" in facts["versions"]
     assert [own["name"] for own in facts["members"]] == ["classical features"]
     shown = cli("model", "inspect", model).stdout
     assert "Estimated accuracy" in shown and "no trained weights" in shown and "new `fit`" not in shown
