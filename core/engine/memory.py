@@ -40,15 +40,20 @@ def what_ran_out(error: BaseException | None) -> str | None:
     return None
 
 
+def raise_if_out_of_memory(error: BaseException, doing: str = "") -> None:
+    """Raise OutOfMemory if that is the error's cause. Call it before blaming a file for an error."""
+    if isinstance(error, OutOfMemory):
+        raise error
+    if whose := what_ran_out(error):
+        when = f" while {doing}" if doing else ""
+        raise OutOfMemory(f"The {whose} ran out of memory{when}. {_ADVICE[whose]}") from error
+
+
 @contextmanager
 def memory_reported(doing: str = "") -> Iterator[None]:
     """Turns running out of memory into OutOfMemory, whatever it was reported as. `doing`: "loading X"."""
     try:
         yield
-    except OutOfMemory:
-        raise
     except Exception as error:
-        if not (whose := what_ran_out(error)):
-            raise
-        when = f" while {doing}" if doing else ""
-        raise OutOfMemory(f"The {whose} ran out of memory{when}. {_ADVICE[whose]}") from error
+        raise_if_out_of_memory(error, doing)
+        raise

@@ -11,16 +11,21 @@ import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 from PIL import Image
+from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
 from fsl_tui.core.engine.devices import Compute
-from fsl_tui.core.errors import JobError
+from fsl_tui.core.engine.memory import raise_if_out_of_memory
+from fsl_tui.core.errors import InputError, JobError
 from fsl_tui.core.extras import DINO_MODEL, DINO_VARIABLE, is_offline, why_no_dino
+from fsl_tui.core.published import hub
+from fsl_tui.core.published.pinned import PINNED
 from fsl_tui.core.published.transformer import DEPTH, KINDS, Transformer, Weights, positions_for, renamed
 
 SIZE = 112  # for descriptors and clusters: half the usual side, for a quarter of the work
-DOWNLOAD_BYTES = 88_249_960
+_WEIGHTS = "model.safetensors"
+DOWNLOAD_BYTES = PINNED[DINO_MODEL].file(_WEIGHTS).size
 PATCH, _WIDTH, _TRAINED_SIDE = 14, 384, 37
 _POSITIONS = "embeddings.position_embeddings"
 _IMAGES_PER_CALL = 16
@@ -31,7 +36,7 @@ def load_weights(size: int = SIZE) -> Weights:
     """From the folder that FSL_TUI_DINO names, else from the model hub or its cache on this machine."""
     if reason := why_no_dino():
         raise JobError(reason)
-    published = _load(os.environ.get(DINO_VARIABLE), is_offline())
+    published = _load(os.environ.get(DINO_VARIABLE))
     first, grid = published[_POSITIONS][0].float().split([1, _TRAINED_SIDE**2])
     return published | {_POSITIONS: torch.cat([first, positions_for(grid, size // PATCH)])[None]}
 
@@ -40,32 +45,25 @@ def must_download() -> bool:
     """Whether `load_weights` would."""
     if why_no_dino() or is_offline() or os.environ.get(DINO_VARIABLE):
         return False
-    from huggingface_hub import try_to_load_from_cache
-
-    return not try_to_load_from_cache(DINO_MODEL, "model.safetensors")
+    return not hub.cached(DINO_MODEL, _WEIGHTS)
 
 
 @lru_cache(maxsize=1)
-def _load(folder: str | None, offline: bool) -> Weights:
-    try:
-        weights = load_file(Path(folder, "model.safetensors") if folder else _from_hub(offline))
-    except Exception as error:  # the hub passes on the errors of whichever HTTP client it uses
-        cause = "downloads are switched off" if offline and not folder else str(error).partition("\n")[0]
+def _load(folder: str | None) -> Weights:
+    remedy = f"set {DINO_VARIABLE} to a folder with a copy of {DINO_MODEL}"
+    if not folder and is_offline() and not hub.cached(DINO_MODEL, _WEIGHTS):
         raise JobError(
-            f"Can't load the weights of DINOv2 ({cause}). Allow the download, or set {DINO_VARIABLE} to a "
-            f"folder with a copy of {DINO_MODEL}."
-        ) from None
+            f"Can't load the weights of DINOv2 (downloads are switched off). Allow the download, or {remedy}."
+        )
+    try:
+        weights = load_file(Path(folder, _WEIGHTS) if folder else hub.download_whole(DINO_MODEL, _WEIGHTS))
+    except (InputError, OSError, SafetensorError) as error:
+        raise_if_out_of_memory(error, "loading DINOv2")
+        cause = str(error).removesuffix(".")
+        raise JobError(f"Can't load the weights of DINOv2: {cause}. You can also {remedy}.") from None
     if _POSITIONS not in weights or weights[_POSITIONS].shape != (1, 1 + _TRAINED_SIDE**2, _WIDTH):
         raise JobError(f"{folder} holds another model than {DINO_MODEL}.")
     return weights
-
-
-def _from_hub(offline: bool) -> str:
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.utils import disable_progress_bars
-
-    disable_progress_bars()
-    return str(hf_hub_download(DINO_MODEL, "model.safetensors", local_files_only=offline))
 
 
 def square(picture: Image.Image) -> NDArray[np.uint8]:

@@ -4,9 +4,11 @@
 eight digits of a hash of its weights, configuration and code, as in `timm:resnet18.a1_in1k-6a88e537`. So
 other weights always make another row.
 
-A model from the hub is used at the revision in this machine's cache, or else at the latest. The first job
-downloads the weights and checks their hash; on a cluster, each worker does. Folders and weights files are
-copied into the workspace, and from there to a cluster's workers.
+Those two are pinned to a commit. Any other model from the hub is used at the revision in this machine's
+cache, or else at the latest. A cached model contacts nobody. Each use checks its files against their pinned
+hashes, else against those that the hub listed, else against those that they had when first used here. On a
+cluster, each worker downloads the weights. Folders and weights files are copied into the workspace, and from
+there to a cluster's workers.
 """
 
 import hashlib

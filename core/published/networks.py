@@ -27,6 +27,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from fsl_tui.core.datasets.pixels import resized
+from fsl_tui.core.engine.memory import raise_if_out_of_memory
 from fsl_tui.core.errors import InputError, JobError
 from fsl_tui.core.extras import why_no_published
 from fsl_tui.core.models.backbones.plain import PlainBackbone
@@ -42,21 +43,24 @@ Encoder = Callable[[Sequence[Image.Image]], Tensor]
 
 
 def fetch(network: PublishedNetwork, copies: Path) -> Path:
-    """The folder that has its very files: the one below `copies`, or else one in the hub's cache."""
+    """Return the folder that has the network's very files: below `copies`, or else in the hub's cache."""
     folder = copies / network.digest
-    remedy = "Queue the study again, naming the original."
     if network.repository and not folder.exists():
         try:
-            for file in network.files:
-                folder = hub.download(network.repository, file.name, network.revision).parent
+            paths = [
+                hub.download_whole(network.repository, f.name, network.revision, f) for f in network.files
+            ]
         except InputError as error:
             raise JobError(str(error)) from None
         except ImportError:
             raise JobError(why_no_published("huggingface_hub")) from None
-        remedy = f"Run `hf download {network.repository} --force-download`, then `fsl-tui retry --failed`."
+        return paths[0].parent
     for file in network.files:
         if not is_whole(folder, file):
-            raise JobError(f"The file {folder / file.name} of {network.name} is missing or damaged. {remedy}")
+            raise JobError(
+                f"The file {folder / file.name} of {network.name} is missing or damaged. Queue the study "
+                "again, naming the original."
+            )
     return folder
 
 
@@ -167,7 +171,8 @@ def _state_dict(path: Path, name: str) -> Mapping[str, Any]:
         with warnings.catch_warnings(action="ignore"):  # of pickle's protocols
             safe = path.suffix == ".safetensors"
             state = load_file(path) if safe else torch.load(path, map_location="cpu", weights_only=True)
-    except Exception:  # a damaged pickle raises a dozen kinds
+    except Exception as error:  # a damaged pickle raises a dozen kinds
+        raise_if_out_of_memory(error, f"loading {name}")
         raise JobError(
             f"The weights file of {name} is damaged, or holds objects whose loading would run code. {remedy}"
         ) from None
@@ -181,5 +186,6 @@ def explained(what: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # each library has its own kinds
+        raise_if_out_of_memory(error)
         cause = str(error).strip().partition("\n")[0].removesuffix(".")
         raise JobError(f"{what}: {cause or type(error).__name__}.") from error

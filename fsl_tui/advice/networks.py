@@ -13,6 +13,7 @@ from fsl_tui.core.datasets.assemble import Sample
 from fsl_tui.core.datasets.larger import view_hash
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.extras import DINO_MODEL, DINO_VARIABLE, why_no_published
+from fsl_tui.core.published import hub
 from fsl_tui.core.published.finding import find
 from fsl_tui.core.published.training_data import training_overlap
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
@@ -33,9 +34,7 @@ def has_weights(repository: str) -> bool:
     """In the hub's cache on this machine. It asks no server."""
     if why_no_published("huggingface_hub"):
         return False
-    from huggingface_hub import try_to_load_from_cache
-
-    return any(isinstance(try_to_load_from_cache(repository, name), str) for name in _WEIGHTS)
+    return any(hub.cached(repository, name) for name in _WEIGHTS)
 
 
 def has_dino() -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from fsl_tui.core.engine.memory import raise_if_out_of_memory
 from fsl_tui.core.errors import InputError, JobError
 from fsl_tui.core.extras import why_no_dino
 
@@ -17,6 +18,7 @@ def use_dino(wanted: bool | None, notify: Callable[[str], None]) -> bool:
         try:
             load_weights()
         except JobError as error:
+            raise_if_out_of_memory(error)
             reason = str(error)
     if reason and wanted:
         raise InputError(reason)

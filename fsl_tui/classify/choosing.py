@@ -110,9 +110,7 @@ def _downloading(repository: str, missing: int, feedback: Feedback) -> AbstractC
         return nullcontext()
     feedback.notify(f"{repository} is a download of {in_bytes(missing)}, which is needed once.")
     step = f"{DOWNLOADING} {repository}"
-    return hub.watching_downloads(
-        repository, lambda done: feedback.progress(step, min(done, missing), missing)
-    )
+    return hub.watching_downloads(lambda done: feedback.progress(step, min(done, missing), missing))
 
 
 def _halved(weights: Weights) -> Weights:

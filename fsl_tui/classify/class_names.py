@@ -48,4 +48,4 @@ class NameReader:
     def _tokenizer(self) -> Path:
         network = self.member.spec.network
         assert network and network.repository
-        return hub.download(network.repository, TOKENIZER, network.revision)
+        return hub.download_whole(network.repository, TOKENIZER, network.revision)

@@ -16,5 +16,6 @@ def brief_profiles(monkeypatch, inline):
 def hub(tmp_path, monkeypatch):
     """An empty cache of the hub's models."""
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr("fsl_tui.core.published.hub.PINNED", {})  # so that a tiny network can stand in
     monkeypatch.delenv("FSL_TUI_DINO", raising=False)
     return tmp_path / "hub"

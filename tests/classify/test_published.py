@@ -57,7 +57,9 @@ def test_our_dino_is_that_of_transformers(dino):
     pixels = (torch.tensor(np.array(squares)) / 255 - torch.tensor(dinov2._MEAN)) / torch.tensor(
         dinov2._DEVIATION
     )
-    folder = os.environ.get(dinov2.DINO_VARIABLE) or Path(dinov2._from_hub(offline=True)).parent
+    folder = (
+        os.environ.get(dinov2.DINO_VARIABLE) or hub.download(dinov2.DINO_MODEL, "model.safetensors").parent
+    )
     config = Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)  # we fetch only the weights
     with torch.no_grad():
         theirs = Dinov2Model.from_pretrained(folder, config=config)(pixels.permute(0, 3, 1, 2))
