@@ -209,7 +209,7 @@ def require_no_loss(path: Path, kind: OutputKind) -> None:
     with writing(path):
         require_outside_workspaces(path)  # first, since reading a database drops SQLite's locks on it
         target = _replaceable(path)
-        if target.exists() and target.stat().st_size and not kind.recognises(target):
+        if target.exists() and target.stat().st_size and not kind.recognises(path):
             raise InputError(
                 f"{path} exists and isn't {kind.name}, so it is left alone. Choose another name."
             )
@@ -237,9 +237,14 @@ def check_writable(path: Path) -> None:
         target = _replaceable(path)
         if target.exists():
             target.open("r+b").close()
-        nearest = next(folder for folder in target.parents if folder.exists())
-        with tempfile.TemporaryFile(dir=nearest, buffering=0) as probe:
-            probe.write(b"x")  # an empty file fits on a full disk
+        check_room(target.parent)
+
+
+def check_room(folder: Path) -> None:
+    """Raise the OSError that a write in this folder would, even if the folder has yet to be made."""
+    nearest = next(place for place in (folder, *folder.absolute().parents) if place.exists())
+    with tempfile.TemporaryFile(dir=nearest, buffering=0) as probe:
+        probe.write(b"x")  # an empty file fits on a full disk
 
 
 @contextmanager

@@ -24,6 +24,7 @@ from fsl_tui.core.specs.runs import DataName, LearnerName, Setting, Variant
 from fsl_tui.feedback import Feedback, Notify
 from fsl_tui.lab import Lab
 from fsl_tui.results.sources import is_single_other
+from fsl_tui.storage.folders import check_folder
 
 PAPERS_STRATEGIES = (Strategy.SUPERVISED, Strategy.UIAUG, Strategy.UCKM)
 FEWEST_PAIRS = 12  # left after any one dataset is held out: five datasets, each the source of the others
@@ -48,6 +49,8 @@ def calibrate(
     out: Path | None = None,
 ) -> Calibrated:
     """Fit with and without DINOv2 and the category, as far as each can be had, and save every fit."""
+    if out:
+        check_folder(out, calibrations.CALIBRATION_FILE)
     training, gains = _measured(lab, wishes, feedback.notify)
     setting = training.setting
     target_images = target_images or setting.n_way * setting.k_shot
@@ -85,7 +88,7 @@ def calibrate(
         for with_dino, with_category in itertools.product({dino: 0, False: 0}, {category: 0, False: 0})
     ]
     for calibration in fitted:
-        calibrations.save(calibration, out or lab.files.calibrations)
+        calibrations.save(calibration, out or lab.files.calibrations, users_folder=bool(out))
     return Calibrated(fitted, observations)
 
 

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.selection.calibration import Calibration
-from fsl_tui.storage.files import atomic
+from fsl_tui.storage.files import OutputKind, atomic, output
 
 
 def file_name(calibration: Calibration) -> str:
@@ -19,8 +19,20 @@ def file_name(calibration: Calibration) -> str:
     return "-".join(parts + ["dino"] * c.dino + ["category"] * c.category) + ".json"
 
 
-def save(calibration: Calibration, folder: Path) -> None:
-    with atomic(folder / file_name(calibration)) as partial:
+def _is_calibration(path: Path) -> bool:
+    try:
+        Calibration.model_validate_json(path.read_bytes())
+    except ValidationError:
+        return False
+    return True
+
+
+CALIBRATION_FILE = OutputKind("a calibration", _is_calibration)
+
+
+def save(calibration: Calibration, folder: Path, users_folder: bool = False) -> None:
+    path = folder / file_name(calibration)
+    with output(path, CALIBRATION_FILE) if users_folder else atomic(path) as partial:
         partial.write_text(calibration.model_dump_json() + "\n", encoding="utf-8")
 
 

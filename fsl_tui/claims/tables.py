@@ -11,13 +11,22 @@ from fsl_tui.claims import gains, greek, heads, paper, regimes, selection
 from fsl_tui.claims.evidence import Evidence
 from fsl_tui.claims.findings import Finding
 from fsl_tui.core.datasets.importing import Progress, unwatched
-from fsl_tui.core.errors import InputError
 from fsl_tui.lab import Lab
 from fsl_tui.report.tables import to_csv
 from fsl_tui.results.levels import Value
-from fsl_tui.storage.folders import together
+from fsl_tui.storage.files import OutputKind
+from fsl_tui.storage.folders import check_folder, together
 
 VERDICTS = "claims"
+_FIRST_COLUMNS = {  # by which the file of each table is recognised
+    f"{VERDICTS}.csv": "claim,statement,measure,paper,ours,",
+    "claims-levels.csv": "claim,level,paper,ours,",
+    "claims-targets.csv": "claim,target,ours",
+    "claims-regimes.csv": "target,raw pixels,Untrained,",
+    "claims-heads.csv": "learner,transductive,targets,",
+    "claims-greek.csv": "source,the authors' source,ours,",
+    "claims-runs.csv": "target,source,strategy,clusters,arch,",
+}
 # What each claim needs of a grid of targets and sources. The options are those of `enqueue`.
 _NEEDS = {
     ("1a",): "each target among the sources",
@@ -120,14 +129,21 @@ def _levels(findings: list[Finding]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["claim", "level", *_figures(None, None)])
 
 
+def _is_table(path: Path) -> bool:
+    start = f"\ufeff{_FIRST_COLUMNS[path.name]}".encode()
+    with path.open("rb") as file:
+        return file.read(len(start)) == start
+
+
+_TABLE_FILE = OutputKind("a table that `claims` wrote", _is_table)
+
+
+def check_destination(folder: Path) -> None:
+    """Refuse now what `write` would refuse after the claims are tested."""
+    check_folder(folder, _TABLE_FILE, _FIRST_COLUMNS)
+
+
 def write(tables: Mapping[str, pd.DataFrame], folder: Path) -> None:
-    """Earlier tables of ours are replaced, and nothing else is."""
-    contents = {f"{name}.csv": to_csv(table).encode() for name, table in tables.items()}
-    with together(folder) as staged:
-        for name, content in contents.items():
-            path, headings = folder / name, content.splitlines(keepends=True)[0]
-            if path.is_file() and not path.read_bytes().startswith(headings):
-                raise InputError(
-                    f"{path} isn't a table of this command's, and would be lost. Use another --out."
-                )
-            (staged / name).write_bytes(content)
+    with together(folder, _TABLE_FILE) as staged:
+        for name, table in tables.items():
+            (staged / f"{name}.csv").write_bytes(to_csv(table).encode())

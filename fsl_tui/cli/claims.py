@@ -50,6 +50,8 @@ def claims(
     stand_ins = dict(_stand_in(lab, typed) for typed in stand_in or ())
     from fsl_tui.claims import tables  # pandas and torch
 
+    if out:
+        tables.check_destination(out)
     with showing_progress() as progress:
         found = tables.tested(lab, setting, stand_ins, progress)
     if out:

@@ -25,7 +25,7 @@ from fsl_tui.core.specs.parts import PartKind
 from fsl_tui.core.specs.study import PART_FIELDS, flag_of
 from fsl_tui.lab import Lab
 from fsl_tui.render.escaping import printable
-from fsl_tui.storage.files import atomic
+from fsl_tui.storage.files import OutputKind, output
 
 app = typer.Typer(rich_markup_mode=None)
 StoredName = Annotated[str, Argument(help="As `fsl-tui parts` lists it, such as Net-1a2b3c4d.")]
@@ -50,9 +50,7 @@ def new(
     with failures_as_messages():
         if file.suffix != ".py":
             raise InputError(f"A part is a Python file. Name it {file.stem or 'mine'}.py.")
-        if os.path.lexists(file):
-            raise InputError(f"Can't write {file}: it exists, and is left alone. Choose another name.")
-        with atomic(file) as partial:
+        with output(file, OutputKind("empty", lambda _: False)) as partial:  # any code may be the user's
             partial.write_text(examples.example(kind), encoding="utf-8")
     part = shlex.quote(f"{file}:{examples.NAMES[kind]}")
     say(f"Wrote {file}. Edit it, then try it and run it:")

@@ -14,6 +14,7 @@ from fsl_tui.cli.common import Options
 from fsl_tui.cli.filters import NameFilter
 from fsl_tui.cli.output import Format, console, print_rows, say
 from fsl_tui.cli.results import BackboneFilter, HeadFilter, name_in_results
+from fsl_tui.cli.table_files import TABLE_FILE
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.specs.choices import OWN_HEAD, Strategy
 from fsl_tui.lab import Lab
@@ -25,7 +26,7 @@ from fsl_tui.results.contests.contenders import Weights
 from fsl_tui.results.contests.filters import Filters
 from fsl_tui.results.contests.sides import WORDS, parse_side
 from fsl_tui.results.learner_names import find_learners, find_recipes
-from fsl_tui.storage.files import atomic
+from fsl_tui.storage.files import check_output, output
 from fsl_tui.storage.reading import RunState
 
 
@@ -111,6 +112,10 @@ class Output(Options):
     ] = None
     out: Annotated[Path | None, Option("--out", metavar="FILE", help="Write it to this file.")] = None
 
+    def __post_init__(self) -> None:
+        if self.out:
+            check_output(self.out, TABLE_FILE)
+
     def write(
         self,
         sheet: Callable[[bool], Sheet],
@@ -139,7 +144,11 @@ class Output(Options):
             sys.stdout.flush()
             return
         encoding = "utf-8-sig" if form is SheetFormat.CSV else "utf-8"  # Excel needs the mark
-        with atomic(self.out) as partial, partial.open("w", encoding=encoding) as file, redirect_stdout(file):
+        with (
+            output(self.out, TABLE_FILE) as partial,
+            partial.open("w", encoding=encoding) as file,
+            redirect_stdout(file),
+        ):
             yield
         say(f"Wrote {self.out}." + " It needs \\usepackage{booktabs,graphicx}." * (form is SheetFormat.LATEX))
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from fsl_tui.core.errors import InputError
@@ -10,7 +11,7 @@ from fsl_tui.core.specs.jobs import AdaptSpec, EvaluateSpec, PretrainSpec
 from fsl_tui.jobs.kinds import parse_job
 from fsl_tui.outside.loading_lines import RELATION_MODULE, has_plain_relation_module, plain_backbone
 from fsl_tui.storage import artifacts
-from fsl_tui.storage.files import Files, atomic
+from fsl_tui.storage.files import Files, OutputKind, output
 from fsl_tui.storage.reading import RunRecord
 from fsl_tui.storage.tables import State
 
@@ -27,8 +28,6 @@ def export_checkpoint(record: RunRecord, files: Files, out: Path) -> Checkpoint:
     pretrain = _pretraining(record)
     if (arrays := artifacts.read(files.checkpoint(pretrain.key))) is None:
         raise InputError(_why_absent(record))
-    if out.is_dir():
-        raise InputError(f"{out} is a folder. Give --out a file, such as weights.safetensors.")
     network, run = pretrain.network, record.run
     plain = plain_backbone(network, files.parts)
     tensors = {
@@ -57,10 +56,18 @@ def export_checkpoint(record: RunRecord, files: Files, out: Path) -> Checkpoint:
         "strategy": str(run.strategy),
         "seed": str(run.seed),
     }
-    with atomic(out) as partial:
+    with output(out, OutputKind("a checkpoint that this command wrote", _is_exported)) as partial:
         partial.write_bytes(save(tensors, facts | {"format": "pt", "pretraining": pretrain.to_json()}))
     notes = ["These are the weights before IDA, which adapts them anew in each episode."] * run.ida
     return Checkpoint("\n".join(lines), notes)
+
+
+def _is_exported(path: Path) -> bool:
+    try:
+        with safe_open(path, "numpy") as file:
+            return "pretraining" in (file.metadata() or {})
+    except SafetensorError:
+        return False
 
 
 def _pretraining(record: RunRecord) -> PretrainSpec:

@@ -18,10 +18,13 @@ from fsl_tui.outside.draws import Draw, Selection, images_of
 from fsl_tui.outside.labels import Labels
 from fsl_tui.outside.pictures import Pictures, file_name
 from fsl_tui.outside.training_side import TrainingSide
-from fsl_tui.storage.folders import together
+from fsl_tui.storage.files import OutputKind
+from fsl_tui.storage.folders import check_folder, together
 
 EPISODES, MANIFEST, TRAINING, IMAGES = "episodes.csv", "episodes.json", "training.csv", "images"
 _TRAINING_IMAGES = "training"
+_TRAINING_COLUMNS = ("source", "seed", "split", "image", "label")
+_PNG_START = b"\x89PNG"
 
 
 class Manifest(Spec):
@@ -54,9 +57,11 @@ def write(
     progress: Progress,
 ) -> Exported:
     """The manifest arrives last, so a folder that has one is whole."""
+    kind = OutputKind("a file as this export wrote it", lambda path: _is_exported(path, folder))
     _check_free(folder, selection)
+    check_folder(folder, kind, [EPISODES, *[TRAINING] * bool(sources)])
     used, trained = images_of(draws), 0
-    with together(folder, MANIFEST) as staged:
+    with together(folder, kind, MANIFEST) as staged:
         _save(staged / IMAGES, draws[0].data, pictures, used, progress)
         _write_csv(staged / EPISODES, _episode_rows(draws))
         for source in sources:
@@ -93,13 +98,20 @@ def is_edited(folder: Path, manifest: Manifest) -> bool:
 
 def _check_free(folder: Path, selection: Selection) -> None:
     """The same episodes may be written again, and the user's own files there stay."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file. Give --out a new or empty folder.")
     if (folder / MANIFEST).exists():
         if read(folder).selection != selection:
             raise InputError(f"{folder} holds other episodes. Give --out a new or empty folder.")
     elif any(not path.name.startswith(".") for path in folder.glob("*")):
         raise InputError(f"{folder} isn't empty. Give --out a new or empty folder.")
+
+
+def _is_exported(path: Path, folder: Path) -> bool:
+    """Judge a file in a folder that holds the same episodes. Users write their answers into episodes.csv."""
+    if path.name in (EPISODES, MANIFEST):
+        return not is_edited(folder, read(folder))
+    start = ",".join(_TRAINING_COLUMNS).encode() + b"\n" if path.name == TRAINING else _PNG_START
+    with path.open("rb") as file:
+        return file.read(len(start)) == start
 
 
 def _save(folder: Path, data: ImageSet, pictures: Pictures, numbers: Indices, progress: Progress) -> None:
@@ -125,7 +137,7 @@ def _episode_rows(draws: Sequence[Draw]) -> Iterator[Sequence[object]]:
 
 
 def _training_rows(sources: Sequence[Source]) -> Iterator[Sequence[object]]:
-    yield "source", "seed", "split", "image", "label"
+    yield _TRAINING_COLUMNS
     for source in sources:
         data, folder, (name,) = source.data, _folder_of(source), Labels([source.dataset.name]).written
         labels = dict(enumerate(Labels(data.info.class_names).written)) | {NO_LABEL: ""}

@@ -13,25 +13,27 @@ from fsl_tui.classify.evaluation import Evaluation
 from fsl_tui.core.datasets.items import as_text
 from fsl_tui.core.errors import InputError
 from fsl_tui.render.escaping import printable
-from fsl_tui.storage.files import atomic, check_writable
+from fsl_tui.storage.files import OutputKind, check_output, output
 
 PICTURES = 48  # of the mistakes, and as many of unknown classes
 _MARK = b'<meta name="generator" content="fsl-tui evaluate'
 
 
+def _is_page(path: Path) -> bool:
+    with path.open("rb") as file:
+        return _MARK in file.read(1024)
+
+
+_PAGE = OutputKind("a page of `evaluate`", _is_page)
+
+
 def check_destination(path: Path) -> None:
-    """Before any work. Only an earlier page of this kind is overwritten."""
+    """Refuse now what `write` would refuse after the evaluation."""
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(
             f"--out writes a web page, and {path} doesn't end in .html. --format prints JSON or CSV."
         )
-    check_writable(path)
-    if path.exists() and path.stat().st_size:
-        with path.open("rb") as file:
-            if _MARK not in file.read(1024):
-                raise InputError(
-                    f"{path} exists and isn't a page of `evaluate`, so it is left alone. Choose another name."
-                )
+    check_output(path, _PAGE)
 
 
 def write(found: Evaluation, path: Path, model: Path, images: Path, notes: Sequence[str] = ()) -> None:
@@ -55,5 +57,5 @@ def write(found: Evaluation, path: Path, model: Path, images: Path, notes: Seque
         most=PICTURES,
         version=version("fsl-tui"),
     )
-    with atomic(path) as partial:
+    with output(path, _PAGE) as partial:
         partial.write_text(page, encoding="utf-8")

@@ -1,10 +1,13 @@
 """Put a report together in a folder."""
 
 import base64
+import html
+import re
 import shlex
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from importlib import resources
 from importlib.metadata import version
 from pathlib import Path
@@ -15,7 +18,6 @@ from matplotlib.figure import Figure
 
 from fsl_tui.advice import calibrations
 from fsl_tui.core.datasets.importing import Progress, unwatched
-from fsl_tui.core.errors import InputError, special_kind, writing
 from fsl_tui.lab import Lab
 from fsl_tui.render import display
 from fsl_tui.render.escaping import latex_text
@@ -26,21 +28,29 @@ from fsl_tui.results import chance
 from fsl_tui.results.budgets import Runs, by_budget
 from fsl_tui.results.labels import GENERATED
 from fsl_tui.results.learner_names import find_one_learner
-from fsl_tui.storage.folders import together, unfinished
+from fsl_tui.storage.files import OutputKind
+from fsl_tui.storage.folders import check_folder, together, unfinished
 from fsl_tui.storage.reading import RunState
 from fsl_tui.studies.pinning import study_file
 
 PAGE, STUDY, DOCUMENT = "report.html", "study.toml", "tables.tex"
 _MOST_NAMED, _LANDSCAPE_LETTERS = 5, 150
-_MARK = '<meta name="generator" content="fsl-tui'
+_MARK = re.compile(r'<meta name="generator" content="fsl-tui \d')
 _PARTS = ("figures", "tables")
-_OURS = [f"{folder}/{kind}-*" for folder in _PARTS for kind in ("figure", "heatmap", "table")]
-_PREAMBLE = r"""% Names in other scripts than Latin need lualatex, and a font that has them.
-\documentclass{article}
-\usepackage[a4paper,landscape,margin=15mm]{geometry}
-\usepackage{booktabs,longtable}
-\begin{document}
-\footnotesize\setlength{\tabcolsep}{3pt}
+_EXHIBIT_FILES = ("figures/{}.png", "figures/{}.pdf", "tables/{}.csv", "tables/{}.tex")
+_CONTENTS = {  # of an exhibit's files, by their extension
+    ".png": rb"\x89PNG.*?Matplotlib.*",
+    ".pdf": rb"%PDF.*?Matplotlib.*",
+    ".csv": rb"\xef\xbb\xbf.*",
+    ".tex": rb"\\begin\{tabular\}.*\\end\{tabular\}\s*",
+}
+_PACKAGES = r"""\usepackage[a4paper,landscape,margin=15mm]{geometry}
+\usepackage{booktabs,longtable}"""
+_PREAMBLE = rf"""% Names in other scripts than Latin need lualatex, and a font that has them.
+\documentclass{{article}}
+{_PACKAGES}
+\begin{{document}}
+\footnotesize\setlength{{\tabcolsep}}{{3pt}}
 """
 
 
@@ -64,6 +74,9 @@ def write_report(
     `arch` names the one learner that the paper's figures are to cover.
     """
     stored, folder = lab.runs(), Path(folder)
+    earlier = _EarlierReport(folder)
+    kind = OutputKind("a file as an earlier report wrote it", earlier.wrote)
+    check_folder(folder, kind, [PAGE, STUDY, DOCUMENT])
     learner = None if arch is None else find_one_learner((item.key.learner for item in stored), arch)
     (runs, *_), other_settings = by_budget(stored, lab.accuracies, setting_id, targets, learner)
     sections = {
@@ -73,9 +86,11 @@ def write_report(
         "Heatmaps": list(heatmaps.exhibits(runs.heatmaps())),
     }
     sections = {title: [_filed(each, lab.study) for each in own] for title, own in sections.items()}
-    with together(folder, PAGE, _earlier_report(folder)) as staged:
+    exhibits = [exhibit for own in sections.values() for exhibit in own]
+    check_folder(folder, kind, (name.format(exhibit.name) for exhibit in exhibits for name in _EXHIBIT_FILES))
+    with together(folder, kind, PAGE, earlier.exhibit_files()) as staged:
         notes = _write(lab, stored, runs, other_settings, sections, staged, progress)
-    return Report(folder / PAGE, [exhibit for own in sections.values() for exhibit in own], notes)
+    return Report(folder / PAGE, exhibits, notes)
 
 
 def _write(
@@ -157,20 +172,41 @@ def _learners_left_out(runs: Runs) -> list[str]:
     ]
 
 
-def _earlier_report(folder: Path) -> list[Path]:
-    """Its files, which are replaced. Nothing else is."""
-    page = folder / PAGE
-    with writing(f"the report to {folder}"):
-        in_the_way = [path for pattern in (PAGE, STUDY, DOCUMENT, *_OURS) for path in folder.glob(pattern)]
-        pages = [page] * page.is_file() or unfinished(folder, PAGE)
-        ours = any(_MARK.encode() in path.read_bytes() for path in pages) or (
-            # Release 0.1.0 left an empty page when the disk filled.
-            page.is_file() and not page.stat().st_size and all((folder / part).is_dir() for part in _PARTS)
-        )
-    for path in in_the_way:
-        if not ours or special_kind(path):
-            raise InputError(f"{path} isn't from an earlier report, and would be lost. Use another --out.")
-    return in_the_way
+class _EarlierReport:
+    """Its page says which of the folder's files it wrote. The others are the user's."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    @cached_property
+    def _page(self) -> str:
+        """The page's text, with that of one which a killed process was about to move in."""
+        paths = filter(Path.is_file, [self._folder / PAGE, *unfinished(self._folder, PAGE)])
+        return "".join(filter(_MARK.search, map(_text, paths)))
+
+    def wrote(self, path: Path) -> bool:
+        if path.name == PAGE:
+            return bool(_MARK.search(_text(path)))
+        if path.name == DOCUMENT:
+            return _PACKAGES in _text(path)
+        if path.name == STUDY:
+            return self._is_cut_off() or f"<pre>{_text(path)}</pre>" in html.unescape(self._page)
+        listed = self._is_cut_off() or f'<h3 id="{path.stem}">' in self._page
+        return listed and bool(re.fullmatch(_CONTENTS.get(path.suffix, b""), path.read_bytes(), re.DOTALL))
+
+    def exhibit_files(self) -> Iterator[Path]:
+        for path in (path for part in _PARTS for path in self._folder.glob(f"{part}/*")):
+            if path.is_file() and f'<h3 id="{path.stem}">' in self._page and self.wrote(path):
+                yield path
+
+    def _is_cut_off(self) -> bool:
+        """Release 0.1.0 left an empty page when the disk filled."""
+        page, parts = self._folder / PAGE, (self._folder / part for part in _PARTS)
+        return page.is_file() and not page.stat().st_size and all(map(Path.is_dir, parts))
+
+
+def _text(path: Path) -> str:
+    return path.read_text(encoding="utf-8", errors="replace")
 
 
 def _write_files(exhibit: Exhibit, folder: Path) -> str | None:

@@ -13,12 +13,12 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 from sqlalchemy import ColumnElement, select
 from sqlmodel import Session, col
 
-from fsl_tui.core.errors import InputError, writing
+from fsl_tui.core.errors import InputError
 from fsl_tui.core.quantities import count, size
 from fsl_tui.core.specs.base import ALGORITHM_VERSION
 from fsl_tui.jobs.kinds import kind_named
 from fsl_tui.storage import artifacts, classes, filings, migrations, queue, reading
-from fsl_tui.storage.files import Files, atomic
+from fsl_tui.storage.files import Files, OutputKind, check_output, output
 from fsl_tui.storage.ownership import OF_A_DATASET, OF_A_JOB, OF_A_RUN, TABLES, among, jobs_behind
 from fsl_tui.storage.tables import Job, Run, SettingRow, State
 from fsl_tui.studies import bundle
@@ -36,6 +36,7 @@ class Exported:
 
 
 def export(session: Session, files: Files, study: str, path: Path, checkpoints: bool) -> Exported:
+    check_output(path, kind := OutputKind("a bundle", _is_bundle))
     runs = reading.runs(session, filings.has(study))
     job_ids, data = jobs_behind(session, filings.has(study)), data_of(item.key for item in runs)
     infos = classes.infos(session.connection(), sorted({content for _, content in data}))
@@ -58,33 +59,29 @@ def export(session: Session, files: Files, study: str, path: Path, checkpoints: 
 
     trained = _trained(session, job_ids) if checkpoints else []
     whole = [key for key in trained if artifacts.read(files.checkpoint(key)) is not None]
-    with writing(path):
-        _require_no_loss(path)
-        with atomic(path) as partial, ZipFile(partial, "w", ZIP_DEFLATED) as archive:
-            hashes = dict(
-                _add(archive, bundle.table_member(t), map(_line, tables[t])) for t in bundle.CARRIED
+    with output(path, kind) as partial, ZipFile(partial, "w", ZIP_DEFLATED) as archive:
+        hashes = dict(_add(archive, bundle.table_member(t), map(_line, tables[t])) for t in bundle.CARRIED)
+        _require_importable(archive, study)
+        for key in whole:
+            hashes.update(
+                [
+                    _add(
+                        archive,
+                        bundle.checkpoint_member(files, key),
+                        [files.checkpoint(key).read_bytes()],
+                    )
+                ]
             )
-            _require_importable(archive, study)
-            for key in whole:
-                hashes.update(
-                    [
-                        _add(
-                            archive,
-                            bundle.checkpoint_member(files, key),
-                            [files.checkpoint(key).read_bytes()],
-                        )
-                    ]
-                )
-            manifest = bundle.Manifest(
-                format=bundle.FORMAT,
-                made_by=version("fsl-tui"),
-                store=migrations.REVISIONS[-1],
-                algorithm_version=ALGORITHM_VERSION,
-                name=study,
-                datasets=dict(data),
-                files=hashes,
-            )
-            _add(archive, bundle.MANIFEST, [manifest.model_dump_json(indent=2).encode()])
+        manifest = bundle.Manifest(
+            format=bundle.FORMAT,
+            made_by=version("fsl-tui"),
+            store=migrations.REVISIONS[-1],
+            algorithm_version=ALGORITHM_VERSION,
+            name=study,
+            datasets=dict(data),
+            files=hashes,
+        )
+        _add(archive, bundle.MANIFEST, [manifest.model_dump_json(indent=2).encode()])
 
     notes = []
     if unfinished := sum(item.state not in _ENDED for item in runs):
@@ -127,13 +124,6 @@ def _add(archive: ZipFile, member: str, pieces: Iterable[bytes]) -> tuple[str, s
             digest.update(piece)
             file.write(piece)
     return member, digest.hexdigest()
-
-
-def _require_no_loss(path: Path) -> None:
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Give --out a file's name, such as {path / 'study.zip'}.")
-    if path.exists() and not (path.is_file() and (path.stat().st_size == 0 or _is_bundle(path))):
-        raise InputError(f"{path} isn't an earlier bundle, and would be lost. Use another --out.")
 
 
 def _is_bundle(path: Path) -> bool:

@@ -210,7 +210,7 @@ def test_only_earlier_tables_are_replaced(stocked, cli, tmp_path):
     invent(stocked, Study(targets="a", sources="b", **TINY))
     assert [cli("claims", "--out", tmp_path).exit_code for _ in range(2)] == [0, 0]
     (tmp_path / "claims-greek.csv").write_text("mine")
-    assert "would be lost" in refusal(cli("claims", "--out", tmp_path))
+    assert "is left alone" in refusal(cli("claims", "--out", tmp_path))
     assert (tmp_path / "claims-greek.csv").read_text() == "mine"
 
 

@@ -241,7 +241,7 @@ def test_a_report_replaces_only_an_earlier_report(stocked, cli, tmp_path):
     assert "no runs to report yet" in refusal(cli("report", "--out", tmp_path / "out"))
     stocked.enqueue(Study(targets="a", sources="b", **TINY))
     (tmp_path / "study.toml").write_text("mine")
-    assert "would be lost" in refusal(cli("report", "--out", tmp_path))
+    assert "is left alone" in refusal(cli("report", "--out", tmp_path))
     assert [cli("report", "--out", tmp_path / "out").exit_code for _ in range(2)] == [0, 0]
     assert (tmp_path / "study.toml").read_text() == "mine"
 

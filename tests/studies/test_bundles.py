@@ -203,7 +203,7 @@ def test_checkpoints_come_on_request_and_spare_the_training(stocked, other, tmp_
 def test_only_an_earlier_bundle_is_written_over(stocked, small, cli, tmp_path):
     before = (tmp_path / "a.npz").read_bytes()
     for out, cause in (
-        (tmp_path / "a.npz", "would be lost"),
+        (tmp_path / "a.npz", "is left alone"),
         (tmp_path, "is a folder"),
         (small / "x", "Can't write"),
     ):
