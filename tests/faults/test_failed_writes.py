@@ -98,7 +98,7 @@ def small_report(monkeypatch):
     """One heatmap and the tables, with a figure that is written and not drawn."""
 
     def save(_figure, path, **_):
-        path.write_bytes(bytes(300))
+        path.write_bytes({".png": b"\x89PNG", ".pdf": b"%PDF"}[path.suffix] + b"Matplotlib" * 30)
 
     write_files = writing._write_files
     monkeypatch.setattr(gains, "exhibits", lambda _: ())
