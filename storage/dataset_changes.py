@@ -10,6 +10,7 @@ another name has the same content.
 """
 
 import re
+from dataclasses import replace
 from typing import Any
 
 from sqlalchemy import Select, update
@@ -18,7 +19,7 @@ from sqlmodel import Session, col, select
 
 from fsl_tui.core.datasets.catalogue import folded
 from fsl_tui.core.datasets.dataset import Dataset
-from fsl_tui.core.specs.runs import JOIN
+from fsl_tui.core.specs.runs import JOIN, DataName, RunKey
 from fsl_tui.storage import datasets, queue
 from fsl_tui.storage.tables import PENDING, Job, Run
 
@@ -37,6 +38,15 @@ def is_old_name(name: str) -> bool:
 
 def plain_name(name: str) -> str:
     return _MARK.sub("", name)
+
+
+def as_queued(run: RunKey) -> RunKey:
+    """Give a run's datasets their plain names, of which its key is a hash."""
+
+    def plain(data: DataName) -> DataName:
+        return replace(data, names=tuple(map(plain_name, data.names)))
+
+    return replace(run, target=plain(run.target), source=run.source and plain(run.source))
 
 
 def names_in_runs(session: Session) -> set[tuple[str, str]]:

@@ -51,17 +51,20 @@ class Trainer:
     def __init__(self, model: Learner, spec: Optimiser, classes: int = 0) -> None:
         """`classes` is how many there are to tell apart, for a method that trains a class layer."""
         self.model, self._spec, self._class_layer = model, spec, None
-        weights = list(model.parameters())
+        factor = model.method.rate_factor
+        weights = list((model if factor == 1 else model.encoder).parameters())
         if model.method.trains_class_layer and classes:
             self._class_layer = ClassLayer(model.shape, classes, model.copies).to(model.device)
             weights += self._class_layer.parameters()
         # SGD's step reads its rate on the host, so a recording would miss the schedule.
         recorder = recorder_for(model.device) if model.is_fast and spec.rule != "sgd" else None
         self._replay = Replay(recorder) if recorder else None
-        self.optimiser = _optimiser(weights, spec, model.device)
+        self._groups = {1.0: weights} | ({} if factor == 1 else {factor: list(model.method.parameters())})
+        self.optimiser = _optimiser(self._groups, spec, model.device)
 
     def schedule(self, episodes_seen: int) -> None:
-        self.optimiser.param_groups[0]["lr"].fill_(self._spec.rate_after(episodes_seen))
+        for factor, group in zip(self._groups, self.optimiser.param_groups, strict=True):
+            group["lr"].fill_(factor * self._spec.rate_after(episodes_seen))
 
     def update(self, batch: Batch) -> Tensor:
         """Returns (loss, accuracy) on the device, so that no step has to wait for it."""
@@ -108,10 +111,11 @@ class Trainer:
 
 
 def _optimiser(
-    weights: list[torch.nn.Parameter], spec: Optimiser, device: torch.device
+    weights: dict[float, list[torch.nn.Parameter]], spec: Optimiser, device: torch.device
 ) -> torch.optim.Optimizer:
-    groups = [{"params": weights}]  # as a group, it may be empty: a backbone needs no weights
+    """`weights` are grouped by their rate's factor. A group may be empty: a backbone needs no weights."""
     rate = torch.tensor(spec.rate, device=device)  # a tensor, so that a replay sees it change
+    groups = [{"params": group, "lr": factor * rate} for factor, group in weights.items()]
     if spec.rule == "sgd":
         assert spec.momentum
         return torch.optim.SGD(groups, rate, spec.momentum, weight_decay=spec.weight_decay, nesterov=True)

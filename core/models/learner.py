@@ -20,6 +20,7 @@ from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.choices import CONV4
 from fsl_tui.core.specs.jobs import Network
 from fsl_tui.core.specs.parts import Outside, PartKind
+from fsl_tui.core.specs.revised import from_spec
 
 
 class Learner(nn.Module):
@@ -79,7 +80,7 @@ def build(network: Network, device: torch.device, stored: Path | None = None) ->
     """
     backbone = load(PartKind.BACKBONE, network.backbone or CONV4, stored, network.backbone_settings)
     method, stream = (
-        load(PartKind.METHOD, network.arch, stored, network.method_settings),
+        load(PartKind.METHOD, network.arch, stored, from_spec(network.arch, network.method_settings)),
         Stream.named("weights", network.seed),
     )
     outside = isinstance(network.arch, Outside)

@@ -13,10 +13,28 @@ from pathlib import Path
 from fsl_tui.core.errors import InputError, suggestion
 from fsl_tui.core.parts.snapshots import Snapshot
 from fsl_tui.core.specs.parts import BuiltIn, PartSettings, Value
+from fsl_tui.core.specs.revised import BY_SHOT
 
 _CORE = Path(__file__).parents[1]
 _WHAT_COUNTS = " A setting is an argument in its own `def` whose default is written out, as in width=32."
 _TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
+# Beyond these, a job would fail or never end, or float32 would round its scores to a tie.
+_LIMITS: dict[str, tuple[float, float]] = {
+    "attention_rate": (0, 1e3),
+    "contrastive_temperature": (1e-9, 1e20),
+    "dropout": (0, 1),
+    "rate": (0, 100),
+    "scale": (1e-9, 1e20),
+    "steps": (0, 1e7),
+    "temperature": (1e-9, 1e20),
+    "logistic.penalty": (1e-8, 1e20),
+    "matching.temperature": (1e-9, 1e3),
+    "pt-map.power": (1e-4, 5),
+    "pt-map.rate": (0, 2),
+    "pt-map.sharpness": (1e-3, 1e20),
+    "r2d2.penalty": (1e-4, 1e20),
+    "ridge.penalty": (0, math.inf),
+}
 
 
 def defaults(part: BuiltIn | Snapshot) -> dict[str, Value | None]:
@@ -30,18 +48,17 @@ def defaults(part: BuiltIn | Snapshot) -> dict[str, Value | None]:
 def settings_of(part: BuiltIn | Snapshot, typed: Mapping[str, str]) -> PartSettings | None:
     """Those that differ from their defaults. `typed` has the values by key, without the part's name."""
     name, known = part.name if isinstance(part, BuiltIn) else part.manifest.name, defaults(part)
-    found = {}
+    found, ours = {}, isinstance(part, BuiltIn)
     for key, text in sorted(typed.items()):
         if key not in known:
             listed = f"It has {', '.join(known) or 'none'}." + _WHAT_COUNTS * isinstance(part, Snapshot)
             raise InputError(f"{name} has no setting {key!r}.{suggestion(key, known)} {listed}")
         try:
-            found[key] = _like(known[key], text)
-            if isinstance(part, BuiltIn):
-                _check_ours(key, known[key], found[key])
+            found[key] = _ours(name, key, known[key], text) if ours else _like(known[key], text)
         except ValueError as error:
             raise InputError(f"--set {name}.{key}={text} is impossible: {error}.") from None
-    return tuple((key, value) for key, value in found.items() if value != known[key]) or None
+    changed = (key for key in found if found[key] != known[key] or (ours and f"{name}.{key}" in BY_SHOT))
+    return tuple((key, found[key]) for key in changed) or None
 
 
 @cache
@@ -83,12 +100,18 @@ def _like(default: Value | None, text: str) -> Value:
     return text
 
 
-def _check_ours(key: str, default: Value | None, value: Value) -> None:
+def _ours(name: str, key: str, default: Value | None, text: str) -> Value:
+    """Read the value of a built-in part's setting, and refuse one that the part can't compute with."""
+    value = _like(0.0 if default is None else default, text)
     if isinstance(value, bool | str):
-        return
+        return value
     if value < 0:
         raise ValueError("it must be a number, and not negative")
-    if value == 0 and key.endswith("temperature"):
-        raise ValueError("it must be above 0")
+    least, most = _LIMITS.get(f"{name}.{key}") or _LIMITS.get(key, (0, 1e20))
+    if value < least:
+        raise ValueError(f"it must be above 0, and at least {least:g}")
+    if value > most:
+        raise ValueError(f"the limit is {most:g}")
     if isinstance(default, int) and not isinstance(value, int):
         raise ValueError("it must be a whole number")
+    return value

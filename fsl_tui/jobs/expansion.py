@@ -95,7 +95,7 @@ class _Column:
         self, graph: Graph, target: Dataset, seed: int, setting: Setting, family: Sequence[Lineup]
     ) -> None:
         self.graph, self.target, self.setting, self.family = graph, target, setting, family
-        self.network, self.tuning = family[0].network(seed, setting.image_size), family[0].tuning
+        self.network, self.tuning = family[0].network(seed, setting), family[0].tuning
         self.untrained = RunKey(setting, family[0].name, seed, Pool((target,)).in_runs)
         self.obstacle = target.why_not_at_size(setting.image_size) or splits.why_no_test_episodes(
             target, seed, setting.n_way, setting.k_shot
@@ -175,7 +175,8 @@ class _Column:
     ) -> EvaluateSpec | AdaptSpec:
         head = None if lineup.head.part == OWN_HEAD else lineup.head.part
         fields: dict[str, Any] = {"network": self.network, "pretrain": pretrain, "episodes": episodes}
-        fields |= {"head": head, "head_settings": lineup.head.settings, "reading": lineup.reading}
+        settings = lineup.head.spec_settings(episodes.shot)
+        fields |= {"head": head, "head_settings": settings, "reading": lineup.reading}
         if recipe is None:
             return EvaluateSpec(**fields)
         adaptation = adaptation_spec(self.setting, recipe.part, recipe.settings, self.tuning.adapt_rate)

@@ -11,7 +11,8 @@ from fsl_tui.core.parts.snapshots import Snapshot
 from fsl_tui.core.specs.choices import OWN_HEAD
 from fsl_tui.core.specs.jobs import Network, Reading
 from fsl_tui.core.specs.parts import BuiltIn, Part, PartKind, PartSettings
-from fsl_tui.core.specs.runs import LearnerName, with_tuning
+from fsl_tui.core.specs.revised import for_spec
+from fsl_tui.core.specs.runs import LearnerName, Setting, with_tuning
 from fsl_tui.core.specs.study import Study
 from fsl_tui.core.specs.tuning import Tuning, as_text, combinations, general
 from fsl_tui.data.parts import as_part
@@ -30,6 +31,9 @@ class Chosen:
     def tuning(self) -> list[str]:
         name = self.part if isinstance(self.part, str) else self.part.name
         return [f"{name}.{key}={as_text(value)}" for key, value in self.settings or ()]
+
+    def spec_settings(self, shot: int) -> PartSettings | None:
+        return for_spec(self.part, self.settings, shot)
 
     def __str__(self) -> str:
         return with_tuning(str(self.part), ",".join(self.tuning))
@@ -56,9 +60,11 @@ class Lineup:
         own = Reading(blocks=self.tuning.blocks, batchnorm=self.tuning.batchnorm)
         return None if own == Reading() else own
 
-    def network(self, seed: int, image_size: int) -> Network:
-        settings = {"method_settings": self.method.settings, "backbone_settings": self.backbone.settings}
-        return Network.of(self.method.part, self.backbone.part, seed, image_size).model_copy(update=settings)
+    def network(self, seed: int, setting: Setting) -> Network:
+        of_method = self.method.spec_settings(self.tuning.train_shot or setting.k_shot)
+        return Network.of(self.method.part, self.backbone.part, seed, setting.image_size).model_copy(
+            update={"method_settings": of_method, "backbone_settings": self.backbone.settings}
+        )
 
 
 def lineups(study: Study, found: Found) -> list[Lineup]:

@@ -76,7 +76,7 @@ class PublishedRows:
             return EvaluatePublishedSpec(
                 episodes=episodes,
                 head=_OWN_HEAD if head.part == OWN_HEAD else head.part,
-                head_settings=head.settings,
+                head_settings=head.spec_settings(episodes.shot),
                 embedding=embedding,
                 image_size=None if embedding else setting.image_size,
                 shards=tuple(shards),

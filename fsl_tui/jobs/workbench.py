@@ -21,6 +21,7 @@ from fsl_tui.core.parts.watching import watched
 from fsl_tui.core.pretraining.strategies import Source
 from fsl_tui.core.specs.jobs import Network, PretrainSpec
 from fsl_tui.core.specs.parts import Part, PartSettings
+from fsl_tui.core.specs.revised import from_spec
 from fsl_tui.storage import artifacts
 from fsl_tui.storage.files import Files
 
@@ -69,7 +70,7 @@ class Workbench:
         self.compute = replace(self.compute, dtype=torch.float32)
 
     def head(self, name: Part, settings: PartSettings | None) -> Head:
-        return Head.load(name, self.files.parts, settings)
+        return Head.load(name, self.files.parts, from_spec(name, settings))
 
     def save_array(self, key: str, values: NDArray[Any]) -> None:
         artifacts.write(self.files.array(key), {"values": values})

@@ -9,7 +9,6 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
@@ -24,11 +23,11 @@ from fsl_tui.core.specs.choices import REFERENCES
 from fsl_tui.core.specs.jobs import JobSpec, TargetEpisodes
 from fsl_tui.core.specs.part_names import Stored, parse_part
 from fsl_tui.core.specs.parts import BuiltIn, PartKind
-from fsl_tui.core.specs.runs import DataName, RunKey, Setting, split_tuning
+from fsl_tui.core.specs.runs import RunKey, Setting, split_tuning
 from fsl_tui.jobs.graph import infeasible_key
 from fsl_tui.jobs.kinds import kind_of, parse_job
 from fsl_tui.storage import answers
-from fsl_tui.storage.dataset_changes import plain_name
+from fsl_tui.storage.dataset_changes import as_queued
 from fsl_tui.storage.ownership import jobs_behind
 from fsl_tui.storage.runs import NewRun, run_key, setting_of, unpack
 from fsl_tui.storage.tables import (
@@ -176,9 +175,7 @@ def _run(
         key = run_key(run, setting)
         _require(all(re.fullmatch("[0-9a-f]{32}", own) for _, own in data_of([key])), "a hash is invalid")
         _parts(key)
-        # A run keeps its key when its dataset's name passes to other images.
-        first = replace(key, target=_as_queued(key.target), source=key.source and _as_queued(key.source))
-        new = NewRun.of(first, jobs[run.job_id].key, run.clusters)
+        new = NewRun.of(as_queued(key), jobs[run.job_id].key, run.clusters)
         spelt = new.model_dump(exclude={"job_key", "setting", "target", "source"})
         _require(new.key == run.key and spelt.items() <= run.model_dump().items(), "the key doesn't match")
 
@@ -198,7 +195,3 @@ def _parts(run: RunKey) -> None:
         named[PartKind.ADAPTATION] = split_tuning(run.recipe)[0]
     for kind, name in named.items():
         _require(isinstance(parse_part(kind, name), BuiltIn | Stored), f"{name!r} can't be a {kind}")
-
-
-def _as_queued(data: DataName) -> DataName:
-    return replace(data, names=tuple(map(plain_name, data.names)))

@@ -25,6 +25,7 @@ from fsl_tui.jobs.kinds import kind_named
 from fsl_tui.storage import artifacts, datasets, migrations
 from fsl_tui.storage.database import Database
 from fsl_tui.storage.files import RESERVE_BYTES, Files, sync
+from fsl_tui.storage.migrations.versions import r0007_revised_defaults
 from fsl_tui.storage.ownership import TABLES
 from fsl_tui.storage.tables import Job, State
 from fsl_tui.studies import bundle
@@ -56,6 +57,8 @@ def unpacked(path: Path, workspace: Files) -> Iterator[Unpacked]:
                 for table in bundle.CARRIED:
                     _load(archive, manifest, table, session)
                 check(session)
+                if manifest.store < r0007_revised_defaults.revision:
+                    r0007_revised_defaults.rename_runs(session.connection())
                 checkpoints = _checkpoints(archive, manifest, session, files)
         with closing(Database(files.database)) as database, database.read() as session:
             yield Unpacked(manifest.name, session, checkpoints)

@@ -20,11 +20,23 @@ from tests.released.conftest import RELEASES, WITH_BUNDLE, releases
 from tests.released.make import answers, finish_queue, score, stored
 
 MODELS = pytest.mark.parametrize("name", ["plain", "grouped", "tagged", "updated"])
+# The runs of defaults that have changed since now name the values that they ran with.
+RENAMED = {
+    "proto/laplacianshot": "laplacianshot.neighbours=3",
+    ("proto/alpha-tim", 3): "alpha-tim.alpha=7",
+    "feat": "feat.attention_rate=1,feat.contrastive_temperature=16,feat.contrastive_weight=1,"
+    "feat.temperature=64",
+}
 pytestmark = pytest.mark.filterwarnings("ignore:The examples are too few")
 
 
 def expected(release):
-    return json.loads((release / "expected.json").read_text(encoding="utf-8"))
+    then = json.loads((release / "expected.json").read_text(encoding="utf-8"))
+    for view in (view for view in then["views"].values() if "tuning" in view):
+        for row, (arch, shot) in enumerate(zip(view["arch"], view["k_shot"], strict=True)):
+            if tuning := RENAMED.get(arch) or RENAMED.get((arch, shot)):
+                view["arch"][row], view["tuning"][row] = f"{arch}[{tuning}]", tuning
+    return then
 
 
 def assert_holds(now, then):

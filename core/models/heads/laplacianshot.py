@@ -1,8 +1,8 @@
 """Ziko, Dolz, Granger and Ben Ayed 2020, Laplacian Regularized Few-Shot Learning.
 
 It makes neighbouring queries agree. Its prototypes are BD-CSPN's, from every query. `temperature` is tuned,
-and the authors tune `smoothing` for each dataset. easyfsl counts a query among its own neighbours and scores
-the queries without their shift, so the test gives it `knn` 4 and shifted queries.
+and the authors tune `smoothing` for each dataset. Their `knn` of 3 counts the query itself, so it is two
+`neighbours`. easyfsl scores the queries without their shift, so the test gives it shifted queries.
 """
 
 import torch
@@ -28,7 +28,7 @@ def laplacianshot(
     labels: Tensor,
     queries: Tensor,
     *,
-    neighbours: int = 3,
+    neighbours: int = 2,
     smoothing: float = 0.7,
     steps: int = 20,
     temperature: float = 1.0,

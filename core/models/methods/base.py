@@ -20,6 +20,7 @@ class Method(nn.Module, ABC):
     large_maps = False  # which form of Conv-4 it takes
     transductive = False
     fast = True  # it draws no random numbers, and can be stacked and recorded as a CUDA graph
+    rate_factor = 1.0  # the learning rate of its own layers, as a multiple of the backbone's
     trains_class_layer = False  # the trainer's ClassLayer gives the loss, in the place of `episode_loss`
 
     def __init__(self, network: Network, shape: Shape) -> None:

@@ -1,9 +1,12 @@
 """Ye, Hu, Zhan and Sha 2020, Few-Shot Learning via Embedding Adaptation with Set-to-Set Functions.
 
-It trains with self-attention among the class means, and a contrastive term. It has the settings of the
-authors' Conv-4, and like it takes each channel's maximum over the map. As in their code, the contrastive term
-compares an image's plain features with the adapted centres. With the same weights, its distances are
-easyfsl's.
+It trains with self-attention among the class means, and a contrastive term. Like the authors' Conv-4, it
+takes each channel's maximum over the map. As in their code, the contrastive term compares an image's plain
+features with the adapted centres. With the same weights, its distances are easyfsl's.
+
+The defaults are those of the authors' Conv-4 at five shots. A study that trains on one shot gets their values
+for that: `temperature` 64, `contrastive_weight` 1 and `contrastive_temperature` 16. They give none for other
+shots. `attention_rate` multiplies the learning rate of the attention.
 
 The authors start from a backbone that is trained by classification, and we start from random weights.
 Untrained, its attention is random too, so that row needs another head.
@@ -47,14 +50,15 @@ class FEAT(Method):
         network: Network,
         shape: Shape,
         *,
-        temperature: float = 64.0,
-        contrastive_weight: float = 1.0,
-        contrastive_temperature: float = 16.0,
+        temperature: float = 32.0,
+        contrastive_weight: float = 0.1,
+        contrastive_temperature: float = 64.0,
+        attention_rate: float = 10.0,
         dropout: float = 0.5,
     ) -> None:
         super().__init__(network, shape)
         self.attention = SetAttention(shape[2], dropout)
-        self.temperature = temperature
+        self.temperature, self.rate_factor = temperature, attention_rate
         self.contrastive_weight, self.contrastive_temperature = contrastive_weight, contrastive_temperature
 
     def scores(self, support: Tensor, query: Tensor) -> Tensor:

@@ -101,7 +101,7 @@ PEERS = {
         centred,
     ),
     "bd-cspn": ({"temperature": 1, "pseudo_labels": 75}, methods.BDCSPN, lambda *own: shifted(*unit(*own))),
-    "laplacianshot": ({}, lambda: methods.LaplacianShot(knn=4), lambda *own: shifted(*centred(*own))),
+    "laplacianshot": ({}, lambda: methods.LaplacianShot(knn=3), lambda *own: shifted(*centred(*own))),
     "tim": (
         {},
         lambda: by_distance(
@@ -156,7 +156,10 @@ def test_bd_cspn_takes_in_the_most_confident_queries_by_their_softmax():
     torch.testing.assert_close(batched("bd-cspn")(*given)[0], expected)
 
 
-@pytest.mark.parametrize(("shot", "settings", "alpha"), [(1, {}, 2), (5, {}, 7), (5, {"alpha": 1}, 1)])
+@pytest.mark.parametrize(
+    ("shot", "settings", "alpha"),
+    [(1, {}, 2), (2, {}, 5), (4, {}, 5), (5, {}, 7), (3, {"alpha": 7}, 7), (5, {"alpha": 1}, 1)],
+)
 def test_alpha_tim_descends_the_papers_loss(shot, settings, alpha):
     def entropy(p):
         return -(p * p.log()).sum(-1) if alpha == 1 else (1 - (p**alpha).sum(-1)) / (alpha - 1)
@@ -175,6 +178,30 @@ def test_alpha_tim_descends_the_papers_loss(shot, settings, alpha):
         optimiser.step()
     ours = batched("alpha-tim")(*given, **settings)[0]
     torch.testing.assert_close(ours.softmax(1), logits(queries).softmax(1), atol=5e-3, rtol=0)
+
+
+@pytest.mark.parametrize("penalty", [1e4, 1e7, 1e9, 1e300])
+@pytest.mark.parametrize("centre", [True, False])
+def test_a_huge_penalty_gives_the_limit_of_ridge(penalty, centre):
+    """There a class's weights are the sum of its centred features."""
+    given = episodes()
+    support, _, queries = (own.double() for own in (centred if centre else unit)(*given))
+    mean = support.mean(1, keepdim=True)
+    sums = (support - mean).unflatten(1, (WAY, -1)).sum(2)
+    expected = ((queries - mean) @ sums.mT).argmax(-1)
+    found = batched("ridge")(*given, penalty=penalty, centre=centre).argmax(-1)
+    assert (found == expected).float().mean() > 0.995
+
+
+@pytest.mark.parametrize("penalty", [0.0, 1e-30, 1e-8])
+def test_a_tiny_penalty_gives_least_squares_even_with_more_images_than_features(penalty):
+    support, labels, queries = episodes()
+    given = support[..., :12], labels, queries[..., :12]
+    support, _, queries = centred(given[0].double(), labels, given[2].double())
+    support, queries = (F.pad(own, (0, 1), value=1) for own in (support, queries))
+    expected = (queries @ torch.linalg.pinv(support, rtol=1e-6) @ F.one_hot(labels).double()).argmax(-1)
+    found = batched("ridge")(*given, penalty=penalty).argmax(-1)
+    assert (found == expected).float().mean() > 0.98
 
 
 def test_the_power_transform_keeps_negative_values():
@@ -219,10 +246,10 @@ def test_every_setting_has_a_literal_default_and_an_effect(name):
     head = Head.load(name).function
     _, _, _, *settings = inspect.signature(head).parameters.values()
     for setting in settings:
-        assert setting.kind is setting.KEYWORD_ONLY and type(setting.default) is setting.annotation
+        assert setting.kind is setting.KEYWORD_ONLY and isinstance(setting.default, setting.annotation)
         given = [own[0] for own in episodes(1 if "one_shot" in setting.name else 5, count=1)]
-        usual = QUICK.get(name, {})
-        other = {bool: not setting.default, int: 2, float: setting.default * 3}[setting.annotation]
+        usual = QUICK.get(name, {}) | ({"penalty": 1e9} if setting.name == "precise" else {})
+        other = {bool: not setting.default, int: 1}.get(setting.annotation, (setting.default or 1) * 3)
         assert not torch.allclose(head(*given, **usual), head(*given, **usual | {setting.name: other}))
 
 
