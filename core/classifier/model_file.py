@@ -181,6 +181,8 @@ def _unpacked(text: str, tensors: Weights, compute: Compute, code: Snapshot | No
 
     header, names = _Header.model_validate(fields), groups.get("names", {})
     head = Head(_terms(header.terms, groups), names.get("matrix"))
+    for spec in header.members:
+        code = code.as_in(spec.network.backbone) if code and spec.network else code
     ensemble = Ensemble(
         [Member(spec, groups.get(f"member{n}", {}), compute, code) for n, spec in enumerate(header.members)]
     )

@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import reduce
 from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.parts.importing import PrivatePackage
-from fsl_tui.core.parts.snapshots import CODE, Manifest, Snapshot, locate
+from fsl_tui.core.parts.scanning import folder_above
+from fsl_tui.core.parts.snapshots import CODE, Manifest, Snapshot, hashes, locate
 from fsl_tui.core.parts.watching import LOADING_TIME_LIMIT, Loaded, PartError, watched
 from fsl_tui.core.specs.part_names import installed
 from fsl_tui.core.specs.parts import Outside, Part, PartKind, PartSettings, built_in
@@ -17,7 +17,9 @@ from fsl_tui.core.specs.parts import Outside, Part, PartKind, PartSettings, buil
 _CORE = Path(__file__).parents[1]
 
 _loaded: dict[Path, Loaded] = {}  # by the snapshot's folder
-_imported: dict[str, str] = {}  # the hashes of entry points' files, as they were when they were imported
+_imported: dict[
+    str, str
+] = {}  # the hashes that files without a copy had when they were imported
 
 
 def load(
@@ -37,6 +39,7 @@ def _load(kind: PartKind, part: Part, stored: Path | None) -> Loaded:
             f"The copy of the {kind} {part} in {folder} is missing or damaged. "
             "Queue the study again, naming the part's file."
         )
+    _require_editable_unchanged(snapshot.manifest)
     root, module = _installed(snapshot.manifest) if snapshot.manifest.package else (folder / CODE, None)
     if folder not in _loaded:
         _loaded[folder] = _outside(snapshot, root, module)
@@ -56,8 +59,9 @@ def _outside(snapshot: Snapshot, root: Path, module: str | None) -> Loaded:
     manifest = snapshot.manifest
     files = frozenset(root / path for path in manifest.files)
     part = Loaded(manifest.kind, str(manifest.part), root, files, root / manifest.entry)
+    _forget_edited((manifest.files if module else {}) | (manifest.editable or {}))
     with watched(part, at_least=LOADING_TIME_LIMIT):
-        home = _import_afresh(module, manifest) if module else PrivatePackage(snapshot, root).entry()
+        home = import_module(module) if module else PrivatePackage(snapshot, root).entry()
     try:
         part = replace(part, value=reduce(getattr, manifest.attribute.split("."), home))
     except AttributeError:
@@ -87,11 +91,25 @@ def _installed(manifest: Manifest) -> tuple[Path, str]:
     )
 
 
-def _import_afresh(module: str, manifest: Manifest) -> ModuleType:
-    """This process may have imported the package before it was edited."""
-    if any(_imported.get(path, digest) != digest for path, digest in manifest.files.items()):
-        top = module.partition(".")[0]
-        for name in [name for name in sys.modules if name.partition(".")[0] == top]:
+def _require_editable_unchanged(manifest: Manifest) -> None:
+    for path, digest in (manifest.editable or {}).items():
+        folder = folder_above(_top(path))
+        file = folder and folder / path
+        if not (file and file.is_file() and hashes({path: file.read_bytes()})[path] == digest):
+            raise PartError(
+                f"The {manifest.kind} {manifest.part} imports {path}, which has changed since the job was "
+                "queued, or isn't installed where the job runs. Queue the study again, for the code as it is."
+            )
+
+
+def _forget_edited(files: dict[str, str]) -> None:
+    """Have packages imported again if this process imported them before they were edited."""
+    if any(_imported.get(path, digest) != digest for path, digest in files.items()):
+        tops = set(map(_top, files))
+        for name in [name for name in sys.modules if name.partition(".")[0] in tops]:
             del sys.modules[name]
-    _imported.update(manifest.files)
-    return import_module(module)
+    _imported.update(files)
+
+
+def _top(path: str) -> str:
+    return path.partition("/")[0].removesuffix(".py")

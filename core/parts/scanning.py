@@ -2,9 +2,10 @@
 
 import ast
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from importlib.machinery import PathFinder
+from importlib.util import find_spec
 from pathlib import Path
 
 from fsl_tui.core.errors import InputError, suggestion
@@ -115,6 +116,37 @@ def beside(file: Path) -> Callable[[str], Iterator[Path]]:
             yield from dict.fromkeys([root, file.parent])
 
     return folders
+
+
+def editable_imports(files: Collection[Path], root: Path) -> dict[str, bytes]:
+    """Return the code that a part's files import from editable installs and PYTHONPATH, however indirectly.
+
+    It stays where it is, and is keyed by its path from the top of its package.
+    """
+    own = {path.relative_to(root).parts[0].removesuffix(".py") for path in files} | {"fsl_tui"}
+    waiting: list[tuple[Path | None, Source]] = [(None, Source.read(p)) for p in files if p.suffix == ".py"]
+    found: dict[str, bytes] = {}
+    while waiting:
+        base, source = waiting.pop()
+        for dots, names in source.imports():
+            top = base if dots else None if names[0] in own else folder_above(names[0])
+            if top is None or {"site-packages", "dist-packages"} & set(top.parts):
+                continue
+            for path in _along(source.path.parents[dots - 1] if dots else top, names):
+                if path.is_relative_to(top) and (key := path.relative_to(top).as_posix()) not in found:
+                    waiting.append((top, Source.read(path)))
+                    found[key] = waiting[-1][1].content
+    return found
+
+
+def folder_above(name: str) -> Path | None:
+    """Return the folder from which a top-level module would be imported, without importing it."""
+    try:
+        spec = None if name in sys.stdlib_module_names else find_spec(name)
+    except ValueError:  # such as __main__
+        return None
+    places = (spec.submodule_search_locations or [spec.origin]) if spec else []
+    return next((Path(place).parent for place in places if place), None)
 
 
 def is_installed(name: str) -> bool:

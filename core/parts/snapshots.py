@@ -5,10 +5,11 @@ The hash covers:
 - the part's kind and name, and its file's name and every byte;
 - each `.py` file beside or below it that it imports in an `import` statement, directly or not;
 - if its folder has an `__init__.py`, the same for its whole package and for the files beside the package;
-- the data files that it lists, as in `PART_FILES = ["weights.pt", "config/*.json"]`.
+- the data files that it lists, as in `PART_FILES = ["weights.pt", "config/*.json"]`;
+- the modules that it imports from editable installs and `PYTHONPATH`. They aren't copied, so a job fails if
+  they have changed since it was queued.
 
-It doesn't cover the folder's name, installed packages (editable ones and those on `PYTHONPATH` too),
-downloads, or files that are read by their full path.
+The folder's name, released packages, downloads and files that are read by their full path aren't part of it.
 
 A listed file is opened relative to `__file__`. A job runs in an empty folder, so a part that needs an
 unlisted file, or imports a neighbour through `importlib`, fails and says why. A part may have up to 2,000
@@ -29,7 +30,7 @@ from pathlib import Path
 from typing import Any
 
 from fsl_tui.core.errors import InputError
-from fsl_tui.core.parts.scanning import Source, beside, gather, root_of
+from fsl_tui.core.parts.scanning import Source, beside, editable_imports, gather, root_of
 from fsl_tui.core.specs.base import Spec
 from fsl_tui.core.specs.part_names import InFile
 from fsl_tui.core.specs.parts import Outside, PartKind
@@ -46,6 +47,7 @@ class Manifest(Spec):
     attribute: str
     files: dict[str, str]  # SHA-256, by path
     package: str | None = None  # with its version, if the part is an entry point
+    editable: dict[str, str] | None = None  # SHA-256 of the modules that it imports from outside its copy
 
     @property
     def part(self) -> Outside:
@@ -80,8 +82,13 @@ class Snapshot:
     @classmethod
     def _of(cls, found: Mapping[Path, bytes], root: Path, entry: Path, **fields: Any) -> "Snapshot":
         contents = dict(sorted((path.relative_to(root).as_posix(), data) for path, data in found.items()))
-        files = {path: hashlib.sha256(data).hexdigest() for path, data in contents.items()}
-        return cls(Manifest(entry=entry.relative_to(root).as_posix(), files=files, **fields), contents)
+        fields |= {"files": hashes(contents), "editable": hashes(editable_imports(found, root)) or None}
+        return cls(Manifest(entry=entry.relative_to(root).as_posix(), **fields), contents)
+
+    def as_in(self, part: object) -> "Snapshot":
+        """Drop the editable modules from the hash if that gives `part`, as in models of format 2."""
+        narrower = self.manifest.model_copy(update={"editable": None})
+        return Snapshot(narrower, self.contents) if narrower.part == part else self
 
     @classmethod
     def read(cls, folder: Path) -> "Snapshot | None":
@@ -93,8 +100,7 @@ class Snapshot:
             contents = {path: (folder / CODE / path).read_bytes() for path in manifest.files}
         except (OSError, ValueError):
             return None
-        found = {path: hashlib.sha256(data).hexdigest() for path, data in contents.items()}
-        return cls(manifest, contents) if found == manifest.files else None
+        return cls(manifest, contents) if hashes(contents) == manifest.files else None
 
     def write(self, stored: Path) -> None:
         """Into its own folder below this one. A copy that is cut off fails `read`, and is written again."""
@@ -120,6 +126,10 @@ def locate(point: EntryPoint) -> tuple[Path, Path]:
         f"The entry point {point.name} names the module {point.module}, which has no Python file. "
         "Install its package again."
     )
+
+
+def hashes(contents: Mapping[str, bytes]) -> dict[str, str]:
+    return {path: hashlib.sha256(data).hexdigest() for path, data in sorted(contents.items())}
 
 
 def _is_below(path: str) -> bool:

@@ -100,7 +100,8 @@ class PartStore:
         if new in earlier or not earlier:
             return None
         old = earlier[-1]
-        changed = sorted({path for path, _ in old.files.items() ^ new.files.items()}) or [str(new.package)]
+        before, after = (own.files | (own.editable or {}) for own in (old, new))
+        changed = sorted({path for path, _ in before.items() ^ after.items()}) or [str(new.package)]
         again = ", and is pre-trained again" if new.kind in (PartKind.BACKBONE, PartKind.METHOD) else ""
         return (
             f"{', '.join(changed)} changed since {old.part} was queued, so {new.name} is now the "

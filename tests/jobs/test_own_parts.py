@@ -320,6 +320,24 @@ def test_an_installed_entry_point_is_found_is_new_when_edited_and_its_results_ou
         assert len(lab.results()) == 9 and "my-mean" in cli("heatmap").stdout
 
 
+def test_a_part_is_new_when_an_editable_package_that_it_imports_is_edited(stocked, project, monkeypatch):
+    (library := project.parent / "source/lab_code").mkdir(parents=True)
+    write(library / "__init__.py", "from .heads import score")
+    write(library / "heads.py", NEAREST_MEAN)
+    monkeypatch.syspath_prepend(library.parent)
+    write("mine.py", "from lab_code import score")
+    assert not errors(run(stocked, heads="mine.py:score"))
+    before = scores(stocked, "proto/score-%")
+
+    stocked.enqueue(Study(targets="c", sources="b", heads="mine.py:score", **TINY))
+    write(library / "heads.py", NEAREST_MEAN.replace("return -", "return "))
+    drain(stocked)
+    assert "lab_code/heads.py, which has changed" in errors(stocked.status().jobs)[0]
+    assert not errors(run(stocked, heads="mine.py:score"))
+    new = [row[-1] for row in scores(stocked, "proto/score-%") if row not in before]
+    assert new and np.mean(new) < 1 / 3 < np.mean([row[-1] for row in before])
+
+
 def test_gc_keeps_the_parts_of_jobs_and_doctor_names_a_damaged_one(stocked, monkeypatch):
     monkeypatch.setattr("fsl_tui.storage.garbage.GRACE_SECONDS", 0)
     monkeypatch.setattr("fsl_tui.core.checks.device.check_device", lambda _: None)
