@@ -188,20 +188,20 @@ def difference_of_groups(ours: Accuracies, theirs: Accuracies) -> Estimate:
     return Estimate(mean, float(high - low) / 2, n)
 
 
-def median_interval(groups: Sequence[Sequence[float]], draws: int = 2000) -> tuple[float, float, float]:
-    """The median of all values, and its 95% bootstrap bounds. A group's values are drawn together."""
-    from scipy.stats import bootstrap
+def median_interval(groups: Sequence[Sequence[float]]) -> tuple[float, float | None, float | None]:
+    """The median of all values, and the sign test's 95% bounds on the groups' own medians.
 
-    def median_of(numbers: Iterable[int]) -> float:
-        return median(value for number in numbers for value in groups[number])
+    Fewer than six groups give no bounds. A bootstrap would, but they miss one time in ten.
+    """
+    from scipy.stats import quantile_test
 
-    numbers = range(len(groups))
-    middle = median_of(numbers)
-    if len(groups) < 2:
-        return middle, middle, middle
-    random = np.random.default_rng(0)
-    found = bootstrap([numbers], median_of, n_resamples=draws, method="percentile", rng=random)
-    return middle, float(found.confidence_interval.low), float(found.confidence_interval.high)
+    middle = median(value for group in groups for value in group)
+    low, high = quantile_test([median(group) for group in groups]).confidence_interval()
+    return (
+        (middle, None, None)
+        if math.isnan(low)
+        else (middle, min(middle, float(low)), max(middle, float(high)))
+    )
 
 
 def rank_correlation(ours: Sequence[float], theirs: Sequence[float]) -> tuple[float, float, float]:

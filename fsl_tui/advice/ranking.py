@@ -31,10 +31,18 @@ class Advice:
     calibration: Calibration | None  # where the method's error was measured
     published: list[RankedNetwork] = field(default_factory=list)  # the best first
     command: str | None = None  # to run next
+    rivals: list[Calibration] = field(default_factory=list)  # that `calibration` was chosen over
 
     @property
     def error(self) -> Gaps | None:
-        return self.calibration.gaps.get(self.method) if self.calibration else None
+        """The gaps of every calibration that could have been chosen, since the winner's own flatter it."""
+        if not (self.calibration and self.method in self.calibration.gaps):
+            return None
+        every = [calibration.gaps[self.method] for calibration in (self.calibration, *self.rivals)]
+        return Gaps(
+            in_sample=[gap for gaps in every for gap in gaps.in_sample],
+            held_out=[gap for gaps in every for gap in gaps.held_out],
+        )
 
     @property
     def random_error(self) -> Gaps | None:

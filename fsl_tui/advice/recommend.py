@@ -208,7 +208,7 @@ class _Advisor:
         return [c for c in valid if fit(c) == best]
 
     def _by_descriptors(self, method: str, dino: bool | None) -> Advice:
-        calibration = self._calibration_for(method, dino)
+        calibration, rivals = self._calibration_for(method, dino)
         training = Training(calibration.arch, calibration.setting, calibration.strategies)
         sources = self.candidates.keep_usable(self._wished(*Strategy), training)
         describer = Describer(self.lab, training, calibration.target_images, calibration.dino)
@@ -223,10 +223,12 @@ class _Advisor:
             Ranked(source, sum(own.values()), why)
             for source, own, why in zip(sources, parts, reasons(parts, described), strict=True)
         ]
-        return Advice(_ordered(ranking), method, calibration.target_images, training, calibration)
+        return Advice(
+            _ordered(ranking), method, calibration.target_images, training, calibration, rivals=rivals
+        )
 
-    def _calibration_for(self, method: str, dino: bool | None) -> Calibration:
-        """Of those whose descriptors can all be had, the one that did best on held-out targets."""
+    def _calibration_for(self, method: str, dino: bool | None) -> tuple[Calibration, list[Calibration]]:
+        """Return the usable calibration that did best on held-out targets, and those that it beat."""
         if not (suitable := self._calibrations()):
             raise InputError(
                 f"No calibration suits a target of {self.target.size} images. Use --method probe."
@@ -248,8 +250,8 @@ class _Advisor:
             )
         suitable.sort(key=lambda c: (fmean(c.gaps[method].held_out), c.dino))
         if suitable[0].dino and not self._takes_dino(dino):
-            return next(c for c in suitable if not c.dino)
-        return suitable[0]
+            suitable = [c for c in suitable if not c.dino]
+        return suitable[0], suitable[1:]
 
     def _takes_dino(self, wanted: bool | None) -> bool:
         if wanted is None and not has_dino():

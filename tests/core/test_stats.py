@@ -79,10 +79,16 @@ def test_two_groups_differ_with_welchs_interval():
     assert stats.difference_of_groups(ours, theirs[:1]).ci95 is None
 
 
-def test_a_medians_interval_draws_whole_groups():
-    assert stats.median_interval([[0] * 50, [1] * 50, [9] * 50]) == (1, 0, 9)
+def test_a_medians_interval_counts_groups_and_needs_six():
+    assert stats.median_interval([[value] * 50 for value in (0, 1, 1, 1, 2, 9)]) == (1, 0, 9)
     assert stats.median_interval([[0, 1, 9]] * 50) == (1, 1, 1)
-    assert stats.median_interval([[0, 1, 9]]) == (1, 1, 1)
+    assert stats.median_interval([[0, 1, 9]] * 5) == (1, None, None)
+
+
+def test_a_medians_interval_holds_the_truth_with_few_groups():
+    random = np.random.default_rng(0)
+    samples = random.normal(size=(300, 7, 1)) + random.normal(size=(300, 7, 4))
+    assert np.mean([low <= 0 <= high for _, low, high in map(stats.median_interval, samples)]) >= 0.95
 
 
 def test_a_rank_correlation_of_four_pairs_is_never_certain():
