@@ -116,6 +116,7 @@ def datasets() -> list[str]:
                 "Pages with boxes": f"{layouts}.pages",
                 "Packs": "core.datasets.npz",
                 "Files that aren't examples": f"{layouts}.choosing",
+                "Our own predictions": f"{layouts}.guesses {layouts}.sorted_folders",
                 "Patterns for --include and --exclude": f"{layouts}.globs",
                 "Importing": "core.datasets.importing",
                 "Image files": "core.datasets.imagefile",

@@ -19,6 +19,7 @@ from typing import IO
 
 from fsl_tui.core.datasets import limits
 from fsl_tui.core.datasets.given_splits import part_named
+from fsl_tui.core.datasets.sort_record import RECORD
 from fsl_tui.core.datasets.walk import check_depth, is_ignored, is_image, walk
 from fsl_tui.core.errors import InputError
 
@@ -60,7 +61,8 @@ def unpack_together(root: Path, archives: list[str], folder: Path) -> None:
             unpack(root / archive, Path(apart))
             names = list(walk(Path(apart)))
             place = _place(archive, names, numbered=series[_unnumbered(archive)] > 1)
-            for name in names:
+            records = [record.relative_to(apart).as_posix() for record in Path(apart).rglob(RECORD)]
+            for name in (*names, *records):
                 if (path := folder / place / name).exists():
                     raise InputError(
                         f"two of its archives hold {name}. Unpack them yourself, and add the folder."
@@ -148,7 +150,7 @@ def _make_folder(folder: Path, name: str) -> None:
 
 
 def _write(content: IO[bytes], folder: Path, name: str) -> None:
-    if any(map(is_ignored, name.split("/"))):
+    if any(is_ignored(step) and step != RECORD for step in name.split("/")):
         return
     path = folder / name
     try:

@@ -20,7 +20,7 @@ from fsl_tui.core.datasets.imagefile import as_image
 from fsl_tui.core.datasets.items import Item, as_text
 from fsl_tui.core.datasets.layouts import Hints
 from fsl_tui.core.datasets.scale import PixelWishes, Scale
-from fsl_tui.core.datasets.walk import image_files
+from fsl_tui.core.datasets.sort_record import unsorted_images
 from fsl_tui.core.errors import InputError
 from fsl_tui.feedback import Notify
 
@@ -46,7 +46,7 @@ def is_path(given: Any) -> bool:
 def sources(given: Any) -> Iterable[Any]:
     """Each as `as_image` takes it. A folder means its images, in the order of their paths."""
     if is_path(given):
-        return image_files(Path(given)) if Path(given).is_dir() else [given]
+        return unsorted_images(Path(given), warn) if Path(given).is_dir() else [given]
     if isinstance(given, pd.DataFrame):
         given = _column(given)
     one_in_colour = isinstance(given, np.ndarray) and given.ndim == 3 and given.shape[2] in (1, 3, 4)

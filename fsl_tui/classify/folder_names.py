@@ -11,8 +11,6 @@ from fsl_tui.core.datasets.walk import is_ignored
 
 Label = str | int | float | bool  # as a model has them. Its own type would import torch
 
-UNSURE, UNKNOWN = "_unsure", "_unknown"
-
 _MOST_BYTES, _MARK_LENGTH = 120, 8
 _FORBIDDEN = re.compile(r'[<>:"/\\|?*\x00-\x1f\x7f-\x9f]')
 _DEVICE = re.compile(r"(con|conin\$|conout\$|prn|aux|nul|(com|lpt)[\d¹²³]) *(\..*)?", re.IGNORECASE)

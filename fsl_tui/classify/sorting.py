@@ -1,19 +1,28 @@
 """Copy or link images into one folder per label. Nothing is moved, overwritten or written anywhere else."""
 
 import filecmp
-import hashlib
 import os
 import shutil
 import time
 import uuid
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count as counting
 from pathlib import Path
 
-from fsl_tui.classify.folder_names import UNKNOWN, UNSURE, Label, folder_names, shortened
+from fsl_tui.classify.folder_names import Label, folder_names, shortened
 from fsl_tui.core.datasets.items import as_text
+from fsl_tui.core.datasets.sort_record import (
+    RECORD,
+    UNKNOWN,
+    UNSURE,
+    Placed,
+    add_to_record,
+    digest,
+    read_record,
+    unsorted_images,
+)
 from fsl_tui.core.datasets.walk import check_depth, image_files, is_ignored
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.quantities import count
@@ -38,19 +47,21 @@ class Sorter:
             raise InputError(f"{self._shown} isn't a folder, so images can't be sorted into it.")
         for name in (*self._names.values(), UNSURE, UNKNOWN):
             self._folder(name)
+        if (record := self._into / RECORD).is_symlink() or (record.exists() and not record.is_file()):
+            raise InputError(f"{RECORD} in {self._shown} isn't a plain file. Remove it, or sort elsewhere.")
         self._earlier = _Contents(self._into)
         self._added, self._present = Counter[str](), 0
         self._elsewhere: list[str] = []
 
-    def images_in(self, folder: Path) -> Iterator[Path]:
-        """As `image_files`, without the sorted images if they lie below `folder`."""
+    def images_in(self, folder: Path, notify: Callable[[str], None] = lambda note: None) -> Iterator[Path]:
+        """Yield the `unsorted_images`, without those in `into` if it lies below `folder`."""
         if (real := folder.resolve()) == self._into:
             raise InputError(
                 f"{self._shown} is the folder being read, so sorted and unsorted images would mix. "
                 f"Sort into another, such as {folder / 'sorted'}."
             )
         wanted = real.is_relative_to(self._into)
-        return (file for file in image_files(folder) if wanted or self._holder(file) is None)
+        return (file for file in unsorted_images(folder, notify) if wanted or self._holder(file) is None)
 
     def place(self, file: Path, label: Label, verdict: str = "sure") -> Path:
         """Where the image now lies. `verdict` is sure, unsure or unknown."""
@@ -93,10 +104,12 @@ class Sorter:
 
     def _add(self, file: Path, name: str) -> Path:
         folder = self._folder(name)
-        folder.mkdir(parents=True, exist_ok=True)
+        self._start_record()
+        folder.mkdir(exist_ok=True)
         for target in (folder / own for own in _file_names(file)):
             with suppress(FileExistsError):
                 if not os.path.lexists(target):
+                    add_to_record(self._into, [Placed.of(file, target.name, name)])
                     if self._link:
                         target.symlink_to(file.resolve())
                     else:
@@ -107,6 +120,17 @@ class Sorter:
                 self._present += 1
                 return target
         raise AssertionError("the names never run out")
+
+    def _start_record(self) -> None:
+        """Record whose images the folder held before: the user's, or those of a sorting without a record."""
+        self._into.mkdir(parents=True, exist_ok=True)
+        if (self._into / RECORD).exists():
+            return
+        earlier = (file for file in image_files(self._into) if file.is_file())
+        if read_record(self._into):
+            add_to_record(self._into, [Placed.of(file, file.name, None) for file in earlier])
+        else:
+            add_to_record(self._into, [], shared=any(earlier))
 
     def _folder(self, name: str) -> Path:
         folder = self._into / name
@@ -142,8 +166,8 @@ class _Contents:
         while unread:
             with suppress(OSError):
                 path = unread.pop()
-                self._read[_digest(path)].append(path)
-        return self._read.get(_digest(file), [])
+                self._read[digest(path)].append(path)
+        return self._read.get(digest(file), [])
 
     def _note(self, path: Path) -> None:
         if path.match(_PARTIAL):
@@ -156,7 +180,7 @@ class _Contents:
 def _file_names(file: Path) -> Iterator[str]:
     """Its own, and then ones that its content decides, so that a thousand namesakes need no search."""
     yield file.name
-    mark = _digest(file)[:8]
+    mark = digest(file)[:8]
     for number in counting(1):
         ending = f"~{mark}{f'-{number}' if number > 1 else ''}{shortened(file.suffix, 16)}"
         yield shortened(file.stem, _NAME_BYTES - len(os.fsencode(ending))) + ending
@@ -186,8 +210,3 @@ def _partial_in(folder: Path) -> Iterator[Path]:
         yield partial
     finally:
         partial.unlink(missing_ok=True)
-
-
-def _digest(file: Path) -> str:
-    with file.open("rb") as opened:
-        return hashlib.file_digest(opened, "sha256").hexdigest()

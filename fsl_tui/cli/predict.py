@@ -5,6 +5,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -20,7 +21,7 @@ from fsl_tui.core.datasets.doubts import Doubts
 from fsl_tui.core.datasets.imagefile import UnreadableImage, open_image
 from fsl_tui.core.datasets.items import as_text
 from fsl_tui.core.datasets.scale import Scale
-from fsl_tui.core.datasets.walk import image_files
+from fsl_tui.core.datasets.sort_record import unsorted_images
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.choices import DeviceChoice
@@ -75,8 +76,9 @@ def predict(
     for path in paths:
         if not (path.exists() or path == _STANDARD_INPUT):
             raise InputError(f"There is no file or folder {path}.")
-    if not (piped or any(_files(paths, image_files))):
-        raise InputError(f"There is no image in {', '.join(map(str, paths))}.")
+    notes: list[str] = []
+    if not (piped or any(_files(paths, partial(unsorted_images, notify=notes.append)))):
+        raise InputError(" ".join([f"There is no image in {', '.join(map(str, paths))}.", *notes]))
     from fsl_tui.classify.files import load  # torch
     from fsl_tui.classify.predicting import Predictor
     from fsl_tui.classify.sorting import Sorter
@@ -91,7 +93,7 @@ def predict(
     if sorter and not verdict:
         say("A model of format 1 gives no verdicts, so every image goes into its label's folder.", "yellow")
 
-    search = sorter.images_in if sorter else image_files
+    search = partial(sorter.images_in if sorter else unsorted_images, notify=say)
     run = _Run(predictor, loaded.scale.overridden(wishes), sorter, form)
     if piped:  # one at a time, since the next may not come until this one is answered
         rows = (row for path in _typed(paths) for row in run.rows(_files([path], search)))

@@ -20,6 +20,7 @@ from fsl_tui.classify.examples import Named
 from fsl_tui.classify.folder_names import folder_names
 from fsl_tui.classify.matching import matched
 from fsl_tui.classify.sorting import Sorter
+from fsl_tui.core.datasets.sort_record import RECORD
 from tests.helpers import arrays, records, refusal, write_folders
 
 LABELS = ["../x", "=1+1", "<b>", "[red]", "never seen"]
@@ -289,10 +290,12 @@ def test_other_spellings_are_matched_or_hinted_at(run, table):
         assert words in result.stderr
 
 
-def test_a_sorted_folder_is_all_right_by_the_model_that_sorted_it(run, table, classifier, tmp_path):
+def test_a_sorted_folder_tests_no_model_but_its_names_are_the_classes(run, table, classifier, tmp_path):
     folder, sorter = table(NEW), Sorter(tmp_path / "sorted", classifier.model_.classes)
     for n, label in enumerate(classifier.predict(IMAGES[NEW]).tolist()):
         sorter.place(folder / f"{n}.png", label)
+    assert f"{len(NEW)} left as guessed" in refusal(run(tmp_path / "sorted"))
+    (tmp_path / "sorted" / RECORD).unlink()
     found = records(run(tmp_path / "sorted", "--format", "json"))
     assert (found["accuracy"], found["images"], found["warnings"]) == (1, len(NEW), [])
 
@@ -302,7 +305,8 @@ def test_sorting_by_the_command_stays_inside_its_folder_and_can_be_repeated(cli,
     command = "predict", both[1], folder, "--sort-into", into, "--precision", 0.6, "--format", "json"
 
     def contents():
-        return {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()}
+        files = (file for file in tmp_path.rglob("*") if file.is_file() and file != into / RECORD)
+        return {file: file.read_bytes() for file in files}
 
     expected, names = contents(), folder_names(LABELS[:4])
     for row in (rows := records(cli(*command))):

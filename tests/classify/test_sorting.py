@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from fsl_tui.classify import sorting
-from fsl_tui.classify.folder_names import UNKNOWN, UNSURE, folder_names
+from fsl_tui.classify.folder_names import folder_names
 from fsl_tui.classify.sorting import Sorter
 from fsl_tui.core.datasets.layouts import open_dataset
+from fsl_tui.core.datasets.sort_record import RECORD, UNKNOWN, UNSURE
 from fsl_tui.core.datasets.walk import image_files, is_ignored
 from fsl_tui.core.errors import InputError
 
@@ -44,9 +45,8 @@ def picture(path, shade):
 
 
 def files(folder):
-    return {
-        path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()
-    }
+    paths = (path for path in folder.rglob("*") if path.is_file() and path.name != RECORD)
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 
 @pytest.fixture

@@ -24,10 +24,12 @@ from fsl_tui.core.datasets.layouts.cifar import read_cifar
 from fsl_tui.core.datasets.layouts.csv_sheets import OUT_OF_REACH
 from fsl_tui.core.datasets.layouts.detection import detect, noting, unlabelled
 from fsl_tui.core.datasets.layouts.folders import read_folders
+from fsl_tui.core.datasets.layouts.guesses import noting_guesses, starts_like_ours
 from fsl_tui.core.datasets.layouts.hints import GROUPS_ARE_LABELS, Hints
 from fsl_tui.core.datasets.layouts.listing import list_images
 from fsl_tui.core.datasets.layouts.names import read_glyphs, read_names, read_teachable
 from fsl_tui.core.datasets.layouts.pages import read_pages
+from fsl_tui.core.datasets.layouts.sorted_folders import with_origins
 from fsl_tui.core.datasets.layouts.tables import (
     CSV_SUFFIXES,
     TABLE_SUFFIXES,
@@ -35,7 +37,7 @@ from fsl_tui.core.datasets.layouts.tables import (
     labelled_images,
     worth_saying,
 )
-from fsl_tui.core.datasets.layouts.tree import Tree
+from fsl_tui.core.datasets.layouts.tree import Tree, start_of
 from fsl_tui.core.datasets.npz import read_npz
 from fsl_tui.core.datasets.walk import suffix
 from fsl_tui.core.errors import InputError, is_out_of_room, require_regular
@@ -72,10 +74,11 @@ def open_dataset(path: Path, hints: Hints | None = None, scratch: Path | None = 
 
 
 def _read(path: Path, hints: Hints, temporary: Path) -> Found:
-    def listed(folder: Path) -> Tree:
-        return Tree(folder, hints.allow_outside, hints.keep_all)
-
     unpacked = temporary / "unpacked"
+
+    def listed(folder: Path) -> Tree:
+        return Tree(folder, hints.allow_outside, hints.keep_all, folder == unpacked)
+
     if path.is_dir():
         tree = listed(path)
         if not tree.images and (archives := list(filter(is_archive, tree.others))):
@@ -85,7 +88,9 @@ def _read(path: Path, hints: Hints, temporary: Path) -> Found:
         raise InputError("there is no such file or folder.")
     elif suffix(path.name) == ".npz":
         return _read_arrays(path, hints, temporary)
-    elif suffix(path.name) in (*TABLE_SUFFIXES, ".txt"):
+    elif suffix(path.name) in (*TABLE_SUFFIXES, ".txt") or (
+        not is_archive(path.name) and starts_like_ours(start_of(path))
+    ):
         if hints.wanted not in (None, Layout.CSV):
             raise InputError(f"it is a table, so --layout {hints.wanted} doesn't fit. Give the folder.")
         if not (tree := listed(path.parent)).images and not hints.allow_outside:
@@ -115,14 +120,17 @@ def _read(path: Path, hints: Hints, temporary: Path) -> Found:
 
 def _read_tree(tree: Tree, hints: Hints, table: str | None = None) -> Found:
     choose_examples(tree, hints)
+    if tree.sorted and not (tree.images or table):
+        raise InputError(" ".join(["it has no images but sorted ones.", *tree.notes]))
     if table or hints.wanted is Layout.CSV or not tree.images:
-        found = _read_tables(tree, _tables(tree, table), hints.label_column, hints.group_column)
+        found = _read_tables(tree, table, hints.label_column, hints.group_column)
     else:
         found = _read_as(hints.wanted, tree, hints) if hints.wanted else detect(tree, hints.group_column)
     if tree.open_choice and found.layout in (Layout.FOLDERS, Layout.NAMES):
         raise InputError(tree.open_choice)
     if hints.group_column is not None:
-        found = _with_groups(found, tree, _tables(tree, table), hints.group_column)
+        found = _with_groups(found, tree, table, hints.group_column)
+    found = noting_guesses(with_origins(found, tree))
     used = {item.name for item in found.items} if tree.aside else set()
     aside = [left for left in tree.aside.values() if left.name not in used]
     notes = [
@@ -170,15 +178,14 @@ def _read_as(layout: Layout, tree: Tree, hints: Hints) -> Found:
     return found
 
 
-def _tables(tree: Tree, given: str | None) -> list[str]:
-    if given:
-        return [given]
-    texts = [] if tree.ending_in(*CSV_SUFFIXES) else tree.ending_in(".txt")
-    return texts + tree.ending_in(*TABLE_SUFFIXES)
+def _tables(tree: Tree) -> list[str]:
+    has_csv = any(not starts_like_ours(start_of(tree.root / n)) for n in tree.ending_in(*CSV_SUFFIXES))
+    return ([] if has_csv else tree.ending_in(".txt")) + tree.ending_in(*TABLE_SUFFIXES)
 
 
-def _read_tables(tree: Tree, names: list[str], label_column: str | None, group_column: str | None) -> Found:
-    tables, refusals = find_tables(tree, names, label_column, group_column, asked=True)
+def _read_tables(tree: Tree, given: str | None, label_column: str | None, group_column: str | None) -> Found:
+    names = [given] if given else _tables(tree)
+    tables, refusals = find_tables(tree, names, label_column, group_column, asked=True, named=bool(given))
     if not tables:
         raise InputError(
             str((worth_saying(refusals) or refusals)[0]) if refusals else "it holds no CSV file."
@@ -186,10 +193,10 @@ def _read_tables(tree: Tree, names: list[str], label_column: str | None, group_c
     return noting(labelled_images(tree, tables), worth_saying(refusals))
 
 
-def _with_groups(found: Found, tree: Tree, names: list[str], column: str) -> Found:
+def _with_groups(found: Found, tree: Tree, table: str | None, column: str) -> Found:
     """A column of groups is read as one of labels is."""
     try:
-        groups = {item.name: item.label for item in _read_tables(tree, names, column, None).items}
+        groups = {item.name: item.label for item in _read_tables(tree, table, column, None).items}
     except InputError as error:
         cause = str(error).replace("--label-column", "--group-column").replace("no labels", "no groups")
         raise InputError(f"--group-column needs a table that names the images. {cause}") from None

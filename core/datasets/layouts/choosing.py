@@ -21,6 +21,7 @@ from fsl_tui.core.datasets.layouts.hints import Hints
 from fsl_tui.core.datasets.layouts.masks import set_masks_aside
 from fsl_tui.core.datasets.layouts.names import is_glyph_archive
 from fsl_tui.core.datasets.layouts.renderings import set_renderings_aside
+from fsl_tui.core.datasets.layouts.sorted_folders import set_sorted_aside
 from fsl_tui.core.datasets.layouts.tree import Tree
 
 
@@ -28,6 +29,7 @@ def choose_examples(tree: Tree, hints: Hints) -> None:
     if not tree.images and not tree.allow_outside:
         return
     globs.choose(tree, hints.include, hints.exclude)
+    set_sorted_aside(tree, hints.include)
     if tree.images and not hints.keep_all and not is_glyph_archive(tree):
         set_copies_aside(tree)
         set_masks_aside(tree)

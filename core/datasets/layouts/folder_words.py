@@ -5,6 +5,7 @@ from collections.abc import Collection
 from functools import lru_cache
 
 from fsl_tui.core.datasets.given_splits import part_named
+from fsl_tui.core.datasets.sort_record import UNKNOWN, UNSURE
 
 _FILLERS = "images?|imgs?|photos?|pictures?|pics?|files?|data|dataset|samples?|frames?|scans?|jpe?gs?|pngs?"
 _UNLABELLED = re.compile(
@@ -12,7 +13,6 @@ _UNLABELLED = re.compile(
     "|to(be)?(label(l?ed)?|sort(ed)?|classif(y|ied)|annotated?|predict(ed)?|do)"
     "|(single|seg)pred(iction)?|predict(ions?)?|inference|unsup"
 )
-_SORTED_APART = ("_unsure", "_unknown")  # as `predict --sort-into` writes them
 _EVERYTHING = re.compile("all(classes)?|everything|combined|merged|mixed|full|total|complete")
 _STORAGE = re.compile(
     f"{_FILLERS}|raw|originals?|parts?|batch(es)?|shards?|chunks?|folders?|dirs?|vol(ume)?s?|sets?|uploads?"
@@ -37,7 +37,7 @@ def telling_words(name: str) -> tuple[str, ...]:
 
 @lru_cache(maxsize=4096)
 def means_unlabelled(name: str) -> bool:
-    return name in _SORTED_APART or _UNLABELLED.fullmatch("".join(telling_words(name))) is not None
+    return name in (UNSURE, UNKNOWN) or _UNLABELLED.fullmatch("".join(telling_words(name))) is not None
 
 
 def has_opposite(name: str, classes: Collection[str]) -> bool:

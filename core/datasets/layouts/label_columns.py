@@ -15,15 +15,23 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
 from fsl_tui.core.datasets.given_splits import part_named
-from fsl_tui.core.datasets.items import as_label
+from fsl_tui.core.datasets.items import Origin, as_label
 from fsl_tui.core.datasets.layouts.csv_sheets import as_typed, csv_sheet
 from fsl_tui.core.datasets.layouts.documents import DOCUMENT_SUFFIXES, document_sheet
 from fsl_tui.core.datasets.layouts.folder_words import only_store
+from fsl_tui.core.datasets.layouts.guesses import (
+    OUR_HEADINGS,
+    Guesses,
+    aligned_sheet,
+    are_corrections,
+    guess_column,
+    starts_like_ours,
+)
 from fsl_tui.core.datasets.layouts.hints import GROUPS_ARE_LABELS
 from fsl_tui.core.datasets.layouts.sheets import (
     LABEL_HEADINGS,
@@ -35,12 +43,13 @@ from fsl_tui.core.datasets.layouts.sheets import (
     cell_at,
     key,
 )
-from fsl_tui.core.datasets.layouts.tree import Tree, stem_of
+from fsl_tui.core.datasets.layouts.tree import Tree, start_of, stem_of
 from fsl_tui.core.datasets.walk import is_image, suffix
 from fsl_tui.core.errors import InputError
 
 _PART_HEADINGS = re.compile(r"split|set|subset|part|partition|dataset|usage|fold")
 _LIKELY_HEADINGS = re.compile(r"(?!pred|guess).*(label|class|tag)(name|e?s)?|tagsname")
+_CORRECTED = re.compile(r"truth|actual|corrected|corrections?")
 _ENDS_IN_LABEL = re.compile(r".*labels?")
 _OF_LABEL_STUDIO = re.compile(r"annotator|annotationid|leadtime")  # the user names its column of answers
 _NAMED_FOR_LABELS = re.compile(r".*(labels|groundtruth)")
@@ -48,7 +57,7 @@ _BOOKKEEPING = re.compile(
     r"|id|index|unnamed\d+|(annotation|task|project)id|annotator|(created|updated)(at|by)|leadtime|agreement"
     r"|(image|img|file)?(width|height|size|bytes|format)|channels|md5|sha\d*|(check)?sum|hash|date|time(stamp)?"
     r"|url|licen[cs]e|confidence|score|probability|comments?|notes?|captions?|text|prompt|description"
-    r"|folder|dir(ectory)?|part|batch|shard"
+    r"|folder|dir(ectory)?|part|batch|shard|reason"
 )
 _GROUPS = re.compile(r"(patient|subject|person|site|source|author|photographer|camera|session|group)(id)?")
 _TICKS = {"true": True, "yes": True, "x": True, "false": False, "no": False, "na": False, "": False}
@@ -63,6 +72,7 @@ class Row(NamedTuple):
     file: str
     label: str  # empty without one; several are joined by SEVERAL
     part: str
+    origin: Origin = Origin.INDEPENDENT
 
 
 @dataclass(frozen=True)
@@ -86,14 +96,26 @@ class _Choice:
     label: Callable[[list[str]], str]  # of a row
     guessed: bool = False
     plausible: bool = True
+    origin: Callable[[list[str]], Origin] = lambda cells: Origin.INDEPENDENT
 
 
 def read_table(tree: Tree, name: str, label_column: str | None) -> LabelTable:
-    return label_table(tree, read_sheet(tree, name), label_column)
+    """Read the user's own labels. A table of guesses has no rows."""
+    try:
+        return label_table(tree, read_sheet(tree, name), label_column)
+    except InputError as error:
+        if isinstance(error, Guesses) or starts_like_ours(start_of(tree.root / name)):
+            return LabelTable(name, [], "label", False)
+        raise
 
 
 def read_sheet(tree: Tree, name: str) -> Sheet:
-    return document_sheet(tree, [name]) if suffix(name) in DOCUMENT_SUFFIXES else csv_sheet(tree, name)
+    is_document = suffix(name) in DOCUMENT_SUFFIXES
+    if starts_like_ours(start := start_of(tree.root / name)):  # its name says nothing of its format
+        if sheet := aligned_sheet(name, tree.text(name)):
+            return sheet
+        is_document = start.lstrip().startswith(("[", "{"))
+    return document_sheet(tree, [name]) if is_document else csv_sheet(tree, name)
 
 
 def label_table(
@@ -102,21 +124,36 @@ def label_table(
     label_column: str | None,
     group_column: str | None = None,
     classes: Collection[str] = (),
+    named: bool = False,
 ) -> LabelTable:
-    """`classes` are those of the folders beside the table, which can tell a column without a heading."""
+    """Choose the column of labels, and read it. Our guesses are read only in a table that the user `named`.
+
+    `classes` are those of the folders beside the table, which can tell a column without a heading.
+    """
+    if (guesses := guess_column(sheet)) is not None and "path" in sheet.header:
+        sheet = replace(sheet, files=sheet.header.index("path"))  # --explain names other images too
     filled = {n for _, cells in sheet.body for n, cell in enumerate(cells) if cell}
     parts = _part_column(sheet)
     if parts is not None and label_column and column_named(sheet, [parts], label_column) is not None:
         parts = None
     columns = sorted(filled - {sheet.files, parts})
-    if label_column:
-        choice = _asked(sheet, columns, label_column)
+    if guesses is not None:
+        groups = column_named(sheet, columns, group_column) if group_column else None
+        choice = _beside_guesses(sheet, [n for n in columns if n != groups], guesses, label_column, named)
+    elif label_column:
+        choice = _column(sheet, _asked(sheet, columns, label_column))
     elif group_column and (groups := column_named(sheet, columns, group_column)) is not None:
         choice = _beside_groups(sheet, columns, parts, groups, classes)
     else:
         choice = _chosen(sheet, columns, {parts}, classes)
     rows = [
-        Row(number, file, _label(choice.label(cells), tree.keep_all), cell_at(cells, parts).lower())
+        Row(
+            number,
+            file,
+            _label(choice.label(cells), tree.keep_all),
+            cell_at(cells, parts).lower(),
+            choice.origin(cells),
+        )
         for number, cells in sheet.body
         if (file := cell_at(cells, sheet.files))
     ]
@@ -147,7 +184,7 @@ def _part_column(sheet: Sheet) -> int | None:
     return next((n for n in columns if any(map(part_named, set(sheet.values(n))))), None)
 
 
-def _asked(sheet: Sheet, columns: list[int], typed: str) -> _Choice:
+def _asked(sheet: Sheet, columns: list[int], typed: str) -> int:
     if not columns:
         raise NotLabels(f"{sheet.name} has file names but no labels beside them.")
     if (column := column_named(sheet, columns, typed)) is None:
@@ -155,7 +192,62 @@ def _asked(sheet: Sheet, columns: list[int], typed: str) -> _Choice:
             f"{sheet.name} has no labels in a column {typed!r}. "
             f"--label-column takes one of: {listed(sheet, columns)}."
         )
-    return _column(sheet, column)
+    return column
+
+
+def _beside_guesses(
+    sheet: Sheet, columns: list[int], guesses: int, typed: str | None, named: bool
+) -> _Choice:
+    """Choose among the columns of a table of ours, to which the user may have added their own."""
+    heading = key(cell_at(sheet.header, guesses))
+    to_fill_in = [n for n, own in enumerate(sheet.header) if key(own) == "label" and n != guesses]
+    if typed:
+        own = [n for n in [_asked(sheet, columns, typed)] if n != guesses]
+    else:
+        own = [n for n in to_fill_in if n in columns] or _added_labels(sheet, columns, guesses)
+    is_ours = not own or (
+        own[0] not in to_fill_in and OUR_HEADINGS.fullmatch(key(cell_at(sheet.header, own[0])))
+    )
+    if not named and (is_ours or heading == "predicted" or not (typed or to_fill_in)):
+        raise Guesses(sheet.name)
+    if len(own) > 1:
+        raise InputError(
+            f"{sheet.name} has several columns of labels. Choose with --label-column: {listed(sheet, own)}."
+        )
+    if not own and to_fill_in and not typed:
+        raise NotLabels(f"the column {sheet.header[to_fill_in[0]]!r} of {sheet.name} is empty.")
+    choice = _column(sheet, own[0] if own else guesses)
+    if is_ours:
+        return replace(choice, origin=lambda cells: Origin.PREDICTED)
+
+    def given(cells: list[str]) -> str:
+        return _label(choice.label(cells), False)
+
+    labels, guessed = zip(*((given(c), as_label(cell_at(c, guesses))) for _, c in sheet.body), strict=True)
+    origin = Origin.CORRECTED if are_corrections(labels, guessed) else Origin.INDEPENDENT
+    if typed or to_fill_in:
+        return replace(choice, origin=lambda cells: origin)
+    return _Choice(
+        choice.heading,
+        lambda cells: choice.label(cells) or cell_at(cells, guesses),
+        origin=lambda cells: origin if given(cells) else Origin.GUESSED,
+    )
+
+
+def _added_labels(sheet: Sheet, columns: list[int], guesses: int) -> list[int]:
+    """Return the user's columns that are headed like labels, or hold the classes that were guessed."""
+    classes = {label.casefold() for label in sheet.values(guesses) if not label.isdecimal()}
+    headed = {
+        n for headings in (*LABEL_HEADINGS, _LIKELY_HEADINGS, _CORRECTED) for n in sheet.headed(headings)
+    }
+    added = (n for n in columns if n != guesses and not OUR_HEADINGS.fullmatch(key(cell_at(sheet.header, n))))
+    return [
+        n
+        for n in added
+        for values in [{value.casefold() for value in sheet.values(n)}]
+        if sheet.header
+        and (2 * len(values & classes) >= len(values) or (n in headed and not values <= _TICKS.keys()))
+    ]
 
 
 def _beside_groups(

@@ -24,6 +24,7 @@ from fsl_tui.core.datasets.given_splits import part_named, with_parts
 from fsl_tui.core.datasets.items import NO_CLASS, UNREADABLE, Found, Layout, LeftOut, as_text
 from fsl_tui.core.datasets.layouts.documents import DOCUMENT_SUFFIXES, NamesNoImages, document_sheet
 from fsl_tui.core.datasets.layouts.folder_words import only_store
+from fsl_tui.core.datasets.layouts.guesses import Guesses, starts_like_ours
 from fsl_tui.core.datasets.layouts.label_columns import LabelTable, OnlyGroups, Row, label_table, read_sheet
 from fsl_tui.core.datasets.layouts.looks import spread
 from fsl_tui.core.datasets.layouts.sheets import (
@@ -36,7 +37,15 @@ from fsl_tui.core.datasets.layouts.sheets import (
     UnclearLabels,
     key,
 )
-from fsl_tui.core.datasets.layouts.tree import Tree, as_path, folder_name, folder_of, leads_out, stem_of
+from fsl_tui.core.datasets.layouts.tree import (
+    Tree,
+    as_path,
+    folder_name,
+    folder_of,
+    leads_out,
+    start_of,
+    stem_of,
+)
 from fsl_tui.core.datasets.walk import suffix
 from fsl_tui.core.errors import InputError
 
@@ -48,7 +57,6 @@ _MAYBE_MISSING = {"NA", "None", "-", "?", "-1"}
 _SUBMISSION = re.compile(r"(?i)submission|sample.?(sub|solution|submit)(?![a-z])")
 _WHOLE_FLOAT = re.compile(r"(0|-?[1-9]\d*)\.0+")
 _MOST_COPIES = 4  # of an image, among which a row may mean any
-_SAMPLED_CHARACTERS = 2**16
 _AS_CSV = "Put the labels in one CSV file with the columns file and label."
 
 
@@ -59,8 +67,12 @@ def find_tables(
     group_column: str | None = None,
     classes: Collection[str] = (),
     asked: bool = False,
+    named: bool = False,
 ) -> tuple[list[LabelTable], list[NotLabels]]:
-    """The tables that give labels, and why each of the others doesn't. `asked`: the user wants a table."""
+    """Return the tables that give labels, and why each of the others doesn't.
+
+    `asked`: the user wants a table. `named`: they gave this one as the path.
+    """
     tables, refusals = [], list[NotLabels]()
     for name, read in _sheets(tree, names):
         if _SUBMISSION.search(stem_of(name)) and not (asked and len(names) == 1):
@@ -73,12 +85,17 @@ def find_tables(
             )
             continue
         try:
-            tables.append(label_table(tree, read(), label_column, group_column, classes))
-        except DamagedLabels as error:
-            refusals.append(_judged(error, tree, name))
-        except NotLabels as error:
-            error.file = name
-            refusals.append(error)
+            tables.append(label_table(tree, read(), label_column, group_column, classes, named))
+        except InputError as error:
+            if not named and starts_like_ours(start_of(tree.root / name)):  # cut off, say, or of other images
+                refusals.append(Guesses(name))
+            elif isinstance(error, DamagedLabels):
+                refusals.append(_judged(error, tree, name))
+            elif isinstance(error, NotLabels):
+                error.file = name
+                refusals.append(error)
+            else:
+                raise
     if not all(table.guessed for table in tables):
         labelled = {_name(row.file) for table in tables if not table.guessed for row in table.rows}
         for table in [t for t in tables if t.guessed and any(_name(row.file) in labelled for row in t.rows)]:
@@ -112,7 +129,7 @@ def _sheet_of_many(tree: Tree, names: list[str]) -> Sheet:
     if len(sample) == len(names):
         return sheet
     with suppress(UnclearLabels):
-        label_table(tree, sheet, None)
+        label_table(tree, sheet, None, named=True)
     return document_sheet(tree, names)
 
 
@@ -157,11 +174,9 @@ def _judged(error: DamagedLabels, tree: Tree, name: str) -> NotLabels:
 
 
 def _first_words(tree: Tree, name: str) -> list[str]:
-    """Of a file that may not be readable as a table. Without its NULs, UTF-16 has the same plain words."""
-    with suppress(OSError), (tree.root / name).open(encoding="utf-8-sig", errors="ignore") as file:
-        cells = re.split(r'[\n\t,;|"/\\<>]', file.read(_SAMPLED_CHARACTERS).replace("\0", ""))
-        return [word for cell in cells for word in {cell.strip(), *cell.split()}]
-    return []
+    """Return the first words of a file that may not be readable as a table."""
+    cells = re.split(r'[\n\t,;|"/\\<>]', start_of(tree.root / name))
+    return [word for cell in cells for word in {cell.strip(), *cell.split()}]
 
 
 def labelled_images(tree: Tree, tables: list[LabelTable]) -> Found:
@@ -193,7 +208,7 @@ def labelled_images(tree: Tree, tables: list[LabelTable]) -> Found:
                 unused[image] = LeftOut(as_text(image), SEVERAL_LABELS, row.label.replace(SEVERAL, " and "))
             else:
                 taken.add((image, label))
-                found.items.append(tree.item(image, label))
+                found.items.append(tree.item(image, label)._replace(origin=row.origin))
                 of_part[row.part or part or _folder_part(folder_of(image), label)].add(label)
                 if len(tables) > 1:
                     given_by[image][label] = table.name

@@ -15,6 +15,7 @@ from urllib.parse import unquote
 from fsl_tui.core.datasets import limits
 from fsl_tui.core.datasets.items import Box, Item, LeftOut, as_text
 from fsl_tui.core.datasets.layouts.folder_words import only_store
+from fsl_tui.core.datasets.sort_record import SortRecord
 from fsl_tui.core.datasets.walk import is_image, suffix, walk_with_folders
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.quantities import count
@@ -23,6 +24,7 @@ KEEP_ALL = "--keep-all reads every file as an example."
 # Label Studio's places for uploads and for local files, and what it puts before an upload's name.
 _UPLOADS = re.compile(r"^.*?/data/(upload/(\d+/)?|local-files/\?d=)")
 _UPLOAD_MARK = re.compile(r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}[-_]|^[0-9a-f]{8}-")
+_SAMPLED_CHARACTERS = 2**16
 _ENDINGS = (
     ".jpg",
     ".png",
@@ -37,7 +39,10 @@ _ENDINGS = (
 class Tree:
     """Names are relative to `root`, with slashes. Those of images outside it are absolute."""
 
-    def __init__(self, root: Path, allow_outside: bool = False, keep_all: bool = False) -> None:
+    def __init__(
+        self, root: Path, allow_outside: bool = False, keep_all: bool = False, unpacked: bool = False
+    ) -> None:
+        self.unpacked = unpacked  # from an archive, which may wrap the user's folder in another
         self.root, self.allow_outside, self.keep_all = root.absolute(), allow_outside, keep_all
         self.folders: list[str] = []
         names = list(islice(self._files(root), limits.MAX_IMAGES + 1))
@@ -46,6 +51,8 @@ class Tree:
         self.others = [name for name in names if not is_image(name)]
         self.excluded: dict[str, LeftOut] = {}  # by the user
         self.aside: dict[str, LeftOut] = {}  # as no examples, unless a table names them
+        self.sorted: set[str] = set()  # the images aside that `predict` has sorted
+        self.records: dict[str, SortRecord] = {}  # of the sorted folders that are read, by "" or "folder/"
         self.copy_of: dict[str, str] = {}
         self.read_as: dict[str, str] = {}  # the folder that another one repeats
         self.without_class: set[str] = set()  # folders
@@ -172,7 +179,7 @@ class Tree:
     @cached_property
     def folder_names(self) -> set[str]:
         """Of the folders that hold images themselves, in lower case."""
-        return set(map(folder_name, self._by_path)) - {""}
+        return {folder_name(name) for name, image in self._by_path.items() if image not in self.sorted} - {""}
 
     @cached_property
     def _by_name(self) -> dict[str, list[str]]:
@@ -201,6 +208,13 @@ class Tree:
     @cached_property
     def _suffixes(self) -> set[str]:
         return set(map(suffix, self._by_path))
+
+
+def start_of(path: Path) -> str:
+    """Return the start of a file in any encoding. Without its NULs, UTF-16 has the same plain words."""
+    with suppress(OSError), path.open(encoding="utf-8-sig", errors="ignore") as file:
+        return file.read(_SAMPLED_CHARACTERS).replace("\0", "")
+    return ""
 
 
 def as_path(written: str) -> str:
