@@ -1,9 +1,12 @@
 """Read runs back, one or a heatmap's worth at a time."""
 
+import json
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, func, or_, true
+from sqlalchemy import ColumnElement, String, func, literal_column, or_, true
 from sqlmodel import Session, col, select
 
 from fsl_tui.core.errors import InputError
@@ -11,6 +14,7 @@ from fsl_tui.core.specs.choices import ClusterFeatures, Recipe, Regime
 from fsl_tui.core.specs.runs import LearnerName, RunKey, Setting, Variant, no_pt_recipe, split_tuning
 from fsl_tui.core.specs.study import Study, seed_fields
 from fsl_tui.core.stats import Accuracies
+from fsl_tui.storage.ownership import among
 from fsl_tui.storage.queue import in_chunks
 from fsl_tui.storage.runs import run_key, setting_of, unpack
 from fsl_tui.storage.tables import (
@@ -25,6 +29,24 @@ from fsl_tui.storage.tables import (
     StageEpisode,
     State,
 )
+
+# Where a run's job was computed, and the jobs that made its weights or features.
+_COMPUTED = (
+    col(Job.device),
+    col(Job.hardware),
+    col(Job.precision),
+    literal_column(
+        """(SELECT json_group_array(json_array(n.kind, n.device, n.hardware, n.precision))
+        FROM main.needs JOIN main.jobs n ON n.id = needed_id WHERE needs.job_id = runs.job_id)""",
+        String,
+    ),
+)
+
+
+class Machine(NamedTuple):
+    device: str  # cpu, cuda or mps
+    hardware: str
+    precision: str
 
 
 @dataclass(frozen=True)
@@ -84,6 +106,7 @@ class RunState:
     score: Score | None
     comparison: Comparison | None
     key: RunKey
+    machines: frozenset[Machine]  # empty until it is finished, and for outside scores
 
     @property
     def transductive(self) -> bool:
@@ -179,7 +202,7 @@ def runs(session: Session, *conditions: ColumnElement[bool]) -> list[RunState]:
     settings = _settings(session)
     query = (
         select(Run)
-        .add_columns(col(Job.state), col(Job.error), Score, Comparison)
+        .add_columns(col(Job.state), col(Job.error), Score, Comparison, *_COMPUTED)
         .join(Job, col(Job.id) == Run.job_id)
         .outerjoin(Score, col(Score.job_id) == Run.job_id)
         .outerjoin(Comparison, col(Comparison.run_id) == Run.id)
@@ -187,9 +210,33 @@ def runs(session: Session, *conditions: ColumnElement[bool]) -> list[RunState]:
         .order_by(col(Run.id))
     )
     return [
-        RunState(run, State(state), error, score, comparison, run_key(run, settings[run.setting_id]))
-        for run, state, error, score, comparison in session.execute(query)
+        RunState(
+            run,
+            State(state),
+            error,
+            score,
+            comparison,
+            run_key(run, settings[run.setting_id]),
+            _machines(*computed) if score else frozenset(),
+        )
+        for run, state, error, score, comparison, *computed in session.execute(query)
     ]
+
+
+def machines(session: Session, run_ids: Iterable[int]) -> frozenset[Machine]:
+    """Return all that these finished runs were computed on."""
+    query = select(*_COMPUTED).join_from(Run, Job, col(Job.id) == Run.job_id)
+    found = session.execute(query.where(among(Run.id, run_ids)).distinct())
+    return frozenset().union(*(_machines(*computed) for computed in found))
+
+
+@cache
+def _machines(device: str | None, hardware: str, precision: str, needed: str) -> frozenset[Machine]:
+    jobs = json.loads(needed)
+    # A head that reads an adapted network's features runs no network, so its job's precision says nothing.
+    precision = next((theirs for kind, _, _, theirs in jobs if kind == "adapt" and theirs), precision)
+    every = [(device, hardware, precision), *(job[1:] for job in jobs)]
+    return frozenset(Machine(name.partition(":")[0], *rest) for name, *rest in every if name and all(rest))
 
 
 def validated_runs(session: Session) -> tuple[list[RunState], dict[int, float]]:

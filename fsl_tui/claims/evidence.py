@@ -10,9 +10,10 @@ from fsl_tui.core.errors import InputError
 from fsl_tui.core.quantities import count
 from fsl_tui.lab import Lab
 from fsl_tui.render.display import budget_words
-from fsl_tui.results import complete_grids
+from fsl_tui.results import complete_grids, mixing
 from fsl_tui.results.budgets import Kind, Runs, by_budget
 from fsl_tui.results.levels import Level
+from fsl_tui.storage.reading import Machine
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ class Evidence:
             )
         self.lab, (self.budgets, _) = lab, by_budget(papers, lab.accuracies, setting_id, targets)
         self.run_ids: set[int] = set()  # of all that have been selected
+        self.machines: set[Machine] = set()  # of those and their baselines
 
     def select(
         self, kinds: Callable[[Runs], Sequence[Kind]], in_domain: bool = False, across: str | None = None
@@ -76,4 +78,8 @@ class Evidence:
             key=size,
         )
         self.run_ids.update(item.run.id for item in best.frame.run)
+        self.note_machines(best)
         return best
+
+    def note_machines(self, grounds: Grounds) -> None:
+        self.machines |= mixing.machines_of(grounds.runs.with_baselines(grounds.frame.run))

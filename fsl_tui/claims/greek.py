@@ -30,6 +30,7 @@ def accuracies(evidence: Evidence, setting_id: int | None, stand_ins: Mapping[st
     rows = []
     if target := next((target for target in targets if papers_name(target) == "greek"), None):
         own = Evidence(evidence.lab, setting_id, [target]).select(frozen)
+        evidence.note_machines(own)
         runs = own.ood(arch=Arch.PROTO, way=5, shot=5)
         ours = {name: accuracy(own) for name, own in grouped(runs.run, lambda item: item.key.source).items()}
         rows = [

@@ -23,4 +23,5 @@ def by_head(evidence: Evidence, setting_id: int | None) -> Heads:
         ((runs, head_table(runs)) for runs in budgets),
         key=lambda pair: (len(pair[1].table), len(pair[1].frame), pair[0].setting.budget),
     )
-    return Heads(found.table, Grounds(runs, found.frame).covers, list(map(str, found.left_out)))
+    evidence.note_machines(grounds := Grounds(runs, found.frame))
+    return Heads(found.table, grounds.covers, list(map(str, found.left_out)))

@@ -16,6 +16,7 @@ from fsl_tui.report.tables import to_csv
 from fsl_tui.results.levels import Value
 from fsl_tui.storage.files import OutputKind
 from fsl_tui.storage.folders import check_folder, together
+from fsl_tui.storage.reading import Machine
 
 VERDICTS = "claims"
 _FIRST_COLUMNS = {  # by which the file of each table is recognised
@@ -54,6 +55,7 @@ class Tested:
     findings: list[Finding]
     tables: dict[str, pd.DataFrame]  # by the name of its file
     heads: heads.Heads
+    machines: set[Machine]
 
     def coverage(self) -> Iterator[tuple[list[str], str]]:
         """The claims that were run, by what they rest on."""
@@ -101,6 +103,7 @@ def tested(
             "claims-runs": lab.sql(_RUNS, [json.dumps(sorted(evidence.run_ids))]),
         },
         by_head,
+        evidence.machines,
     )
 
 

@@ -8,7 +8,7 @@ from typer import Option
 from fsl_tui.cli.fetching import showing_progress
 from fsl_tui.cli.filters import NameFilter
 from fsl_tui.cli.output import Format, FormatOption, print_rows, say
-from fsl_tui.cli.results import name_in_results
+from fsl_tui.cli.results import name_in_results, say_if_mixed
 from fsl_tui.core.datasets.catalogue import CATALOGUE, find_entry
 from fsl_tui.core.errors import InputError
 from fsl_tui.lab import Lab
@@ -70,6 +70,7 @@ def claims(
         say(f"To test {', '.join(names)}, a study needs {need}.", "yellow")
     if form is Format.TABLE:
         _print_heads(found.heads)
+    say_if_mixed(found.machines)
     if len(budgets := {grid.setting.budget for grid in lab.grids()}) > 1 and setting is None:
         say(
             f"There are runs at {len(budgets)} budgets. Each claim used the one with the most results. "

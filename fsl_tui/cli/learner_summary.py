@@ -13,6 +13,7 @@ from fsl_tui.cli.output import console
 from fsl_tui.lab import Lab
 from fsl_tui.render.display import SEEN
 from fsl_tui.render.margins import SEEN_MARK
+from fsl_tui.results import mixing
 from fsl_tui.results.budgets import by_budget
 from fsl_tui.results.labels import interval_meaning
 from fsl_tui.results.learner_table import MEAN, LearnerTable, learner_table
@@ -48,6 +49,7 @@ def print_comparison(lab: Lab, runs: Sequence[RunState]) -> None:
             if found.unmatched:
                 notes.append(f"Left out where they share no run: {', '.join(map(str, found.unmatched))}.")
     if notes:
+        notes += mixing.notes(mixing.machines_of(runs))
         out.print()
         out.print(prose(" ".join(dict.fromkeys(notes)), out.width, "dim"))
 

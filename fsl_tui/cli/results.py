@@ -1,7 +1,7 @@
 """Commands that read results."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -17,10 +17,11 @@ from fsl_tui.core.specs.runs import JOIN, LearnerName
 from fsl_tui.lab import Lab
 from fsl_tui.render.display import grid_title
 from fsl_tui.render.published_table import published_table
+from fsl_tui.results import mixing
 from fsl_tui.results.heatmap import Figure, Heatmap
 from fsl_tui.results.labels import GENERATED, TRANSDUCTIVE
 from fsl_tui.results.learner_names import find_learners, find_recipes
-from fsl_tui.storage.reading import Grid
+from fsl_tui.storage.reading import Grid, Machine
 
 ARCHS, _RECIPES = (f"<{'|'.join(names)}|NAME>" for names in (Arch, Recipe))
 ArchFilter = Annotated[
@@ -108,7 +109,7 @@ def results(
     ) as found:
         rows = list(found.rows)
     if rows or form is not Format.TABLE:
-        print_rows(found.columns, rows, form)
+        _print_runs(lab, found.columns, rows, form)
     if not rows:
         say("No finished run matches." if conditions or name else _NOTHING_YET)
     elif form is Format.TABLE and any(str(cell).endswith(GENERATED) for row in rows for cell in row):
@@ -118,7 +119,18 @@ def results(
 def print_runs_of(lab: Lab, job_ids: Sequence[int], form: Format) -> None:
     columns, listed = _BRIEF if form is Format.TABLE else "*", ", ".join(map(str, job_ids))
     with lab.query(f"SELECT {columns} FROM results WHERE job_id IN ({listed}) ORDER BY run_id") as found:
-        print_rows(found.columns, found.rows, form)
+        rows = list(found.rows)
+    _print_runs(lab, found.columns, rows, form)
+
+
+def _print_runs(lab: Lab, columns: Sequence[str], rows: Sequence[Sequence[Any]], form: Format) -> None:
+    print_rows(columns, rows, form)
+    say_if_mixed(lab.machines(row[0] for row in rows))
+
+
+def say_if_mixed(machines: Collection[Machine]) -> None:
+    for note in mixing.notes(machines):
+        say(note, "yellow")
 
 
 def name_in_results(lab: Lab, typed: str) -> str:
@@ -216,7 +228,15 @@ def print_heatmaps(
     """Gives those that it drew."""
     heatmaps = (lab.heatmap(grid, figure) for grid in grids)
     if form is not Format.TABLE:
-        print_rows(_CELL_COLUMNS, (row for drawn in heatmaps for row in _cell_rows(drawn)), form)
+        machines = set[Machine]()
+
+        def rows() -> Iterator[list[Any]]:
+            for drawn in heatmaps:
+                machines.update(drawn.machines)
+                yield from _cell_rows(drawn)
+
+        print_rows(_CELL_COLUMNS, rows(), form)
+        say_if_mixed(machines)
         return []
     out, shown = console(), list[Heatmap]()
     for drawn in heatmaps:

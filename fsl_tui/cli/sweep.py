@@ -7,7 +7,7 @@ from typer import Option
 
 from fsl_tui.cli.filters import NameFilter
 from fsl_tui.cli.output import Format, FormatOption, print_rows, say
-from fsl_tui.cli.results import SettingFilter, name_in_results
+from fsl_tui.cli.results import SettingFilter, name_in_results, say_if_mixed
 from fsl_tui.lab import Lab
 from fsl_tui.results.sweeps import Sweep
 
@@ -50,6 +50,7 @@ def print_sweeps(sweeps: Sequence[Sweep], form: Format) -> None:
         for rank, entrant in enumerate(own.ranking, 1)
     )
     print_rows(_COLUMNS, rows, form, decimals=1)
+    say_if_mixed({machine for found in sweeps for machine in found.machines})
     if sweeps:
         say(
             "Only the winner's test accuracy is shown, since choosing by test accuracy gives too high a "

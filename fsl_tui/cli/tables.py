@@ -119,10 +119,11 @@ class Output(Options):
     def write(
         self,
         sheet: Callable[[bool], Sheet],
+        notes: Iterable[str],
         records: Iterable[dict[str, object]],
         for_csv: Iterable[dict[str, object]] | None = None,
     ) -> None:
-        """`sheet` is told whether it is for print."""
+        """`sheet` is told whether it is for print. With CSV and JSON, its `notes` go to stderr."""
         form = self.form or (_BY_ENDING.get(self.out.suffix.lower()) if self.out else SheetFormat.TEXT)
         if form is None:
             raise InputError(f"Give --format, or end the name of --out in {', '.join(_BY_ENDING)}.")
@@ -130,6 +131,8 @@ class Output(Options):
             if form in (SheetFormat.CSV, SheetFormat.JSON):
                 rows = list(for_csv if for_csv and form is SheetFormat.CSV else records)
                 print_rows(list(rows[0]), (list(row.values()) for row in rows), Format(form))
+                for note in notes:
+                    say(note, "yellow")
             elif form is SheetFormat.LATEX:
                 print(sheets.as_latex(sheet(True), self.out.stem if self.out else ""), end="")
             elif form is SheetFormat.MARKDOWN:
@@ -163,7 +166,9 @@ def compare(
     """Test whether A beats B, on the same test episodes."""
     lab, runs, filters = narrowing.applied(lab)
     found = comparing.compare(runs, lab.accuracies, a, b, filters)
-    output.write(lambda for_print: comparison_sheet.comparison_sheet(found, for_print), found.records())
+    output.write(
+        lambda for_print: comparison_sheet.comparison_sheet(found, for_print), found.mixed, found.records()
+    )
     if output.out or output.form in (SheetFormat.CSV, SheetFormat.JSON):
         say(comparison_sheet.verdict(found))
     for note in comparison_sheet.left_out(found):
@@ -194,6 +199,7 @@ def table(
     renamed = dict(_label(typed, found, runs, filters) for typed in labels or ())
     output.write(
         lambda for_print: accuracy_sheet.accuracy_sheet(found, for_print, renamed),
+        found.mixed,
         found.records(),
         accuracy_sheet.wide_records(found, renamed),
     )

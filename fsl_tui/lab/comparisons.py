@@ -1,11 +1,11 @@
 """`compare` and `table`, for Python users."""
 
-from collections.abc import Iterable
+import warnings
 from typing import TYPE_CHECKING, Any
 
 from fsl_tui.lab.result_reader import ResultReader
-from fsl_tui.results.contests.accuracy_table import accuracy_table
-from fsl_tui.results.contests.comparing import compare
+from fsl_tui.results.contests.accuracy_table import AccuracyTable, accuracy_table
+from fsl_tui.results.contests.comparing import Comparison, compare
 from fsl_tui.results.contests.filters import Filters
 from fsl_tui.storage.reading import RunState
 
@@ -20,19 +20,19 @@ class Comparisons(ResultReader):
         The filters are `targets`, `sources`, `ways`, `shots`, `seeds`, `regimes`, `strategies`, `clusters`,
         `ida`, `ida_recipes` and `setting_id`.
         """
-        return _frame(compare(self._runs_of(name), self.accuracies, a, b, Filters.of(**filters)).records())
+        return _frame(compare(self._runs_of(name), self.accuracies, a, b, Filters.of(**filters)))
 
     def table(self, *rows: str, name: str | None = None, **filters: Any) -> "pd.DataFrame":
         """The rows of `fsl-tui table --format json`, one per cell. The filters are those of `compare`."""
-        return _frame(
-            accuracy_table(self._runs_of(name), self.accuracies, Filters.of(**filters), rows).records()
-        )
+        return _frame(accuracy_table(self._runs_of(name), self.accuracies, Filters.of(**filters), rows))
 
     def _runs_of(self, study: str | None) -> list[RunState]:
         return (self if study is None else self.within(study)).runs()
 
 
-def _frame(records: Iterable[dict[str, object]]) -> "pd.DataFrame":
+def _frame(found: AccuracyTable | Comparison) -> "pd.DataFrame":
     import pandas as pd
 
-    return pd.DataFrame(list(records))
+    for note in found.mixed:
+        warnings.warn(note, stacklevel=3)
+    return pd.DataFrame(list(found.records()))

@@ -12,7 +12,7 @@ from fsl_tui.results.confusion import Confusion
 from fsl_tui.results.heatmap import Figure, Heatmap
 from fsl_tui.results.sweeps import Sweep, sweeps
 from fsl_tui.storage import descriptors, reading, user_sql
-from fsl_tui.storage.reading import Grid, RunRecord, RunState
+from fsl_tui.storage.reading import Grid, Machine, RunRecord, RunState
 from fsl_tui.storage.user_sql import Rows
 
 if TYPE_CHECKING:
@@ -52,6 +52,11 @@ class ResultReader(Workspace):
         """On every test episode, for each of the jobs that is finished."""
         with self._read() as session:
             return reading.accuracies(session, job_ids)
+
+    def machines(self, run_ids: Iterable[int]) -> frozenset[Machine]:
+        """The devices and number formats in which these finished runs were computed."""
+        with self._read() as session:
+            return reading.machines(session, run_ids)
 
     def record(self, run_id: int) -> RunRecord:
         """All that is stored of a run, in any state."""

@@ -96,6 +96,7 @@ def _notes(table: AccuracyTable, names: list[str], for_print: bool) -> Iterator[
         if len(sizes) > 1:
             yield f"On {column}, rows saw images of {listed(map(str, sorted(sizes)))} pixels."
     yield from contender_words.overlaps(table.rows, (column.target for column in table.columns))
+    yield from table.mixed
 
 
 def left_out(table: AccuracyTable) -> Iterator[str]:

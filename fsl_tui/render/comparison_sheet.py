@@ -132,6 +132,7 @@ def _method(found: Comparison, for_print: bool) -> Iterator[str]:
     if any(target.generated for target in targets) or any(GENERATED in s for o in sides for s in o.sources):
         yield f"{GENERATED} is generated data."
     yield from contender_words.overlaps(sides, targets)
+    yield from found.mixed
 
 
 def _to_settle(row: Difference) -> str:

@@ -1,5 +1,6 @@
 """What stands under a heatmap's cells: the accuracies to read them against, and the legend."""
 
+import textwrap
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -10,12 +11,14 @@ from fsl_tui.core.stats import Estimate
 from fsl_tui.render import display
 from fsl_tui.render.display import BEST, SEEN, TIED, UNSURE, Scale
 from fsl_tui.render.heatmap_words import MEANINGS, published_meaning
+from fsl_tui.results import mixing
 from fsl_tui.results.heatmap import Figure, Heatmap
 from fsl_tui.results.labels import GENERATED
 from fsl_tui.results.published import Reference
 from fsl_tui.storage.tables import State
 
 SEEN_MARK = f"{SEEN} may have been trained on the target"
+_LEAST_WIDTH = 40  # of a legend, which holds any mark but the list of devices
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,7 @@ def marks(heatmap: Heatmap) -> list[str]:
     means = [heatmap.mean_out_of_domain(row.places) for row in display.rows(heatmap)]
     means += map(heatmap.column_mean, heatmap.targets)
     published = [own for column in columns for own in column.published.values() if own.accuracy is not None]
+    mixed = mixing.names(heatmap.machines)
     found = {
         f"{UNSURE} may be zero": any(heatmap.may_be_zero(*place) for place in heatmap.cells),
         f"{BEST} best source  {TIED} tied with it": any(column.best_source for column in columns),
@@ -94,6 +98,7 @@ def marks(heatmap: Heatmap) -> list[str]:
         or any(not own.complete for own in published),
         "n/a can't be run": any(cell.state is State.INFEASIBLE for cell in cells),
         SEEN_MARK: any(own.overlap for own in published),
+        f"mixed devices or number formats: {', '.join(mixed)}": bool(mixed),
     }
     return [mark for mark, used in found.items() if used]
 
@@ -106,5 +111,5 @@ def legend(heatmap: Heatmap, width: int) -> list[Text]:
         if lines and lines[-1].cell_len + 2 + mark.cell_len <= width:
             lines[-1] = Text.assemble(lines[-1], "  ", mark)
         else:
-            lines.append(mark)
+            lines += (Text(line, "dim") for line in textwrap.wrap(mark.plain, max(width, _LEAST_WIDTH)))
     return lines

@@ -11,6 +11,7 @@ from fsl_tui.core.specs.choices import OWN_HEAD, Regime
 from fsl_tui.core.specs.runs import with_tuning
 from fsl_tui.render.display import SEEN, state_text
 from fsl_tui.render.margins import SEEN_MARK
+from fsl_tui.results import mixing
 from fsl_tui.results.labels import GENERATED, TRANSDUCTIVE, data_label, task_label
 from fsl_tui.results.means import grouped
 from fsl_tui.results.published import PublishedRow, rows_of
@@ -37,7 +38,8 @@ def published_table(runs: Iterable[RunState]) -> Group:
     marks = [SEEN_MARK] * any(row.training_overlap and row.accuracy for row in shown)
     marks += [f"{GENERATED} generated data"] * any(row.runs[0].key.target.generated for row in shown)
     hint = Text("A heatmap needs sources too: enqueue the study again with --all-sources.")
-    return Group(*parts, *[Text("  ".join(marks), "dim")] * bool(marks), hint)
+    mixed = mixing.notes(mixing.machines_of(item for row in shown for item in row.runs))
+    return Group(*parts, *[Text("  ".join(marks), "dim")] * bool(marks), *map(Text, mixed), hint)
 
 
 def _title(rows: Iterable[PublishedRow]) -> str:

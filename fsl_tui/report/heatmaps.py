@@ -20,6 +20,7 @@ from fsl_tui.render import display, heatmap_words, margins
 from fsl_tui.render.display import Scale
 from fsl_tui.render.sheets import Entry, Heading, Sheet
 from fsl_tui.report.exhibit import Exhibit
+from fsl_tui.results import mixing
 from fsl_tui.results.display_names import dataset_name, network_name
 from fsl_tui.results.heatmap import Heatmap
 from fsl_tui.results.labels import interval_meaning
@@ -58,6 +59,7 @@ def _exhibit(heatmap: Heatmap, name: str) -> Exhibit:
     )
     references = (own for column in heatmap.columns.values() for own in column.published.values())
     caption = " ".join([caption, *dict.fromkeys(own.overlap for own in references if own.overlap)])
+    caption = " ".join([caption, *mixing.notes(heatmap.machines)])
     lacking = [
         place
         for place, cell in heatmap.cells.items()

@@ -24,7 +24,7 @@ from fsl_tui.render.escaping import latex_text
 from fsl_tui.render.sheets import tabulars
 from fsl_tui.report import drawing, gains, heatmaps, selection, summaries, tables
 from fsl_tui.report.exhibit import Exhibit
-from fsl_tui.results import chance
+from fsl_tui.results import chance, mixing
 from fsl_tui.results.budgets import Runs, by_budget
 from fsl_tui.results.labels import GENERATED
 from fsl_tui.results.learner_names import find_one_learner
@@ -83,8 +83,10 @@ def write_report(
         "Tables": list(summaries.exhibits(runs)),
         "Gains": list(gains.exhibits(runs)),
         "Source selection": list(selection.exhibits(runs, calibrations.load(lab.files.calibrations))),
-        "Heatmaps": list(heatmaps.exhibits(runs.heatmaps())),
     }
+    mixed = _mixed(runs)
+    sections = {title: [_noted(each, mixed) for each in own] for title, own in sections.items()}
+    sections["Heatmaps"] = list(heatmaps.exhibits(runs.heatmaps()))
     sections = {title: [_filed(each, lab.study) for each in own] for title, own in sections.items()}
     exhibits = [exhibit for own in sections.values() for exhibit in own]
     check_folder(folder, kind, (name.format(exhibit.name) for exhibit in exhibits for name in _EXHIBIT_FILES))
@@ -117,6 +119,7 @@ def _write(
             "The figures' font lacks some letters of your names. Set font.family in a matplotlibrc file."
         )
     notes += filter(None, [chance.warning(runs.by_key.values())])
+    notes += _mixed(runs)
     if other_settings:
         others = " or ".join(map(str, other_settings))
         notes.append(
@@ -149,6 +152,17 @@ def _write(
     )
     (folder / PAGE).write_text(page, encoding="utf-8")
     return notes
+
+
+def _mixed(runs: Runs) -> list[str]:
+    beside = set(runs.published_beside)
+    shown = [*runs.by_key.values(), *(item for item in runs.published if item.key in beside)]
+    return mixing.notes(mixing.machines_of(shown), "This report's results")
+
+
+def _noted(exhibit: Exhibit, notes: Sequence[str]) -> Exhibit:
+    """Add the notes to its caption, unless it has no results."""
+    return exhibit if exhibit.table is None else replace(exhibit, caption=" ".join([exhibit.caption, *notes]))
 
 
 def _filed(exhibit: Exhibit, study: str | None) -> Exhibit:

@@ -74,6 +74,11 @@ class Runs:
         rows = (row for own in columns.values() for row in beside(own, self.published).values())
         return list(dict.fromkeys(item.key for row in rows for item in row.values()))
 
+    def with_baselines(self, pretrained: Iterable[RunState]) -> list[RunState]:
+        """Add the Untrained and No-PT runs that these are measured against."""
+        keys = {key for item in pretrained for key in (item.key, item.key.untrained, item.key.no_pt)}
+        return [self.by_key[key] for key in keys if key in self.by_key]
+
     @cached_property
     def results(self) -> Counter[LearnerName]:
         """For every learner, the number of its heatmaps' cells that have a ΔAcc."""

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
+from itertools import chain
 from statistics import fmean
 
 import numpy as np
@@ -12,11 +13,11 @@ from fsl_tui.core import stats
 from fsl_tui.core.specs.choices import Regime
 from fsl_tui.core.specs.runs import DataName
 from fsl_tui.core.stats import Accuracies, Estimate
-from fsl_tui.results import sources
+from fsl_tui.results import mixing, sources
 from fsl_tui.results.means import grouped, over_seeds, percent
 from fsl_tui.results.published import Reference, accuracy_beside, references
 from fsl_tui.results.regimes import no_pt_accuracy
-from fsl_tui.storage.reading import Grid, RunState
+from fsl_tui.storage.reading import Grid, Machine, RunState
 from fsl_tui.storage.tables import PENDING, State
 
 
@@ -124,6 +125,14 @@ class Heatmap:
     def published(self) -> list[str]:
         """The published networks that any column has."""
         return list(dict.fromkeys(name for column in self.columns.values() for name in column.published))
+
+    @cached_property
+    def machines(self) -> frozenset[Machine]:
+        """Those of its cells, their baselines and the published rows."""
+        columns = self.columns.values()
+        runs = chain(*(cell.runs for cell in self.cells.values()), *(column.baselines for column in columns))
+        published = (row.machines for column in columns for row in column.published.values())
+        return mixing.machines_of(runs).union(*published)
 
     @property
     def pending(self) -> bool:

@@ -11,10 +11,11 @@ from fsl_tui.core.specs.choices import Regime
 from fsl_tui.core.specs.published import ImageView
 from fsl_tui.core.specs.runs import RunKey, Setting
 from fsl_tui.core.stats import Accuracies, Estimate
+from fsl_tui.results import mixing
 from fsl_tui.results.labels import learner_label
 from fsl_tui.results.means import grouped, percent
 from fsl_tui.storage import reading
-from fsl_tui.storage.reading import RunState
+from fsl_tui.storage.reading import Machine, RunState
 from fsl_tui.storage.tables import Run, State
 
 # These decide how our own networks are trained, and change no published row.
@@ -72,6 +73,7 @@ class Reference:
     complete: bool  # whether it has all of those runs' seeds
     overlap: str | None
     regime: Regime = Regime.PUBLISHED
+    machines: frozenset[Machine] = frozenset()
 
 
 def beside(ours: Collection[RunKey], published: Iterable[RunState]) -> dict[str, dict[int, RunState]]:
@@ -107,7 +109,14 @@ def references(
         known = [accuracy_beside(run, item, episodes or {}) for item in runs if item.score]
         mean = fmean(known) if known else None
         complete = len(known) == len(seeds)
-        found[name] = Reference(mean, first.state, complete, first.run.training_overlap, first.key.regime)
+        found[name] = Reference(
+            mean,
+            first.state,
+            complete,
+            first.run.training_overlap,
+            first.key.regime,
+            mixing.machines_of(runs),
+        )
     return found
 
 

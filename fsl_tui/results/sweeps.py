@@ -6,8 +6,9 @@ from statistics import fmean
 
 from fsl_tui.core.specs.choices import Regime
 from fsl_tui.core.specs.runs import RunKey, split_tuning
+from fsl_tui.results import mixing
 from fsl_tui.results.means import grouped
-from fsl_tui.storage.reading import RunState
+from fsl_tui.storage.reading import Machine, RunState
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Sweep:
     regime: Regime
     runs: int  # of each entrant
     ranking: list[Entrant]  # the best first
+    machines: frozenset[Machine]
 
 
 def sweeps(runs: Sequence[RunState], validation: Mapping[int, float]) -> list[Sweep]:
@@ -47,8 +49,11 @@ def _sweep(runs: Sequence[RunState], validation: Mapping[int, float]) -> Sweep |
         entrants.append(
             Entrant(tuning, 100 * on_validation, 100 * fmean(r.score.accuracy for r in kept if r.score))
         )
+    machines = mixing.machines_of(run for run in runs if _untuned(run.key) in shared)
     ranking = sorted(entrants, key=lambda entrant: (-entrant.validation, entrant.tuning))
-    return Sweep(runs[0].run.setting_id, _untuned(runs[0].key), runs[0].key.regime, len(shared), ranking)
+    return Sweep(
+        runs[0].run.setting_id, _untuned(runs[0].key), runs[0].key.regime, len(shared), ranking, machines
+    )
 
 
 def _tuning(run: RunState) -> str:

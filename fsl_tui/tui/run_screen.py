@@ -21,7 +21,7 @@ from fsl_tui.lab import Lab
 from fsl_tui.render import confusion_tables, display, heatmap_words
 from fsl_tui.render.escaping import printable
 from fsl_tui.render.thumbnails import Strip, Thumbnails
-from fsl_tui.results import run_details
+from fsl_tui.results import mixing, run_details
 from fsl_tui.results.confusion import Confusion
 from fsl_tui.results.heatmap import Heatmap
 from fsl_tui.results.means import percent
@@ -234,18 +234,21 @@ class RunScreen(Screen[None]):
         label = f"{rival.name}, by {rival.learner}" if rival.learner else rival.name
         assert record
 
-        def show(found: Paired) -> None:
+        def show(compared: tuple[Paired, list[str]]) -> None:
+            found, mixed = compared
             points, episodes = found.points, count(found.difference.n, "paired episode")
             verdict = f"{display.with_interval(found.difference)} points on {episodes}"
-            tally = f"Better on {(points > 0).sum():,}, worse on {(points < 0).sum():,}."
+            tally = " ".join([f"Better on {(points > 0).sum():,}, worse on {(points < 0).sum():,}.", *mixed])
             self._write(
                 "#verdict", Text.assemble(f"This run minus {label}:\n", (verdict, "bold"), f"\n{tally}\n")
             )
             self.query_one("#paired", Plot).histogram("Episodes by difference, in points", points)
 
-        self._background.call(
-            "paired", lambda: run_details.paired(record, self._lab.record(rival.run_id)), show
-        )
+        def compare() -> tuple[Paired, list[str]]:
+            mixed = mixing.notes(self._lab.machines([record.run.id, rival.run_id]))
+            return run_details.paired(record, self._lab.record(rival.run_id)), mixed
+
+        self._background.call("paired", compare, show)
 
 
 def _worked_out(found: Confusion) -> Confusion:

@@ -10,6 +10,7 @@ from fsl_tui.core.errors import InputError
 from fsl_tui.core.specs.choices import Arch
 from fsl_tui.core.specs.runs import DataName, LearnerName
 from fsl_tui.core.stats import Estimate
+from fsl_tui.results import mixing
 from fsl_tui.results.contests.comparing import LEVEL
 from fsl_tui.results.contests.contenders import BASELINES, Column, Contender, Weights, clashes, contenders
 from fsl_tui.results.contests.filters import Filters
@@ -37,6 +38,11 @@ class AccuracyTable:
     cells: dict[tuple[Contender, Column], Cell]  # absent where there is no finished run
     other_settings: list[int]  # of runs that are left out for their budget
     other_weights: list[Weights]  # that have runs, and weren't asked for
+
+    @property
+    def mixed(self) -> list[str]:
+        """The note that its runs are from several devices or number formats, if they are."""
+        return mixing.notes(mixing.machines_of(item for row in self.rows for item in row.finished))
 
     def records(self) -> Iterator[dict[str, object]]:
         """One for each cell, with accuracies as fractions."""

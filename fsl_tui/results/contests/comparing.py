@@ -10,6 +10,7 @@ from fsl_tui.core import power, stats
 from fsl_tui.core.specs.base import MAX_EPISODES
 from fsl_tui.core.specs.study import MAX_SEEDS
 from fsl_tui.core.stats import Estimate
+from fsl_tui.results import mixing
 from fsl_tui.results.contests.contenders import Column
 from fsl_tui.results.contests.filters import Filters
 from fsl_tui.results.contests.matching import Match, matches
@@ -69,6 +70,11 @@ class Comparison:
     rows: list[Difference]  # one for each column
     overall: Difference
     other_settings: list[int]  # at whose budgets the two can be compared too
+
+    @property
+    def mixed(self) -> list[str]:
+        """The note that the paired runs are from several devices or number formats, if they are."""
+        return mixing.notes(mixing.machines_of(item for side in self.match.paired for item in side.runs))
 
     def records(self) -> Iterator[dict[str, object]]:
         """With accuracies and differences as fractions."""
