@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from PIL import Image
 
 from fsl_tui.core.datasets import larger
-from fsl_tui.core.datasets.doubts import doubt_of, is_scaled
+from fsl_tui.core.datasets.doubts import CORRECTED, SCALED, doubt_of
 from fsl_tui.core.datasets.imagefile import UNSCALED, UnreadableImage
 from fsl_tui.core.datasets.items import Item, load_each
 from fsl_tui.core.datasets.pixels import Picture, standardise
@@ -84,9 +84,10 @@ def _decode_batch(batch: list[Item], size: int, scale: Scale, file: Path) -> str
 
 def _picture(item: Item, image: Image.Image, size: int) -> Picture:
     whole_file = item.content if isinstance(item.content, str) and item.box is None else None
-    # The second view is read without a scale, so it can't keep a file that needs one.
-    view = larger.encoded(image, size, None if is_scaled(image) else whole_file)
-    return replace(standardise(image, size), larger=view, doubt=doubt_of(image))
+    corrected = CORRECTED in image.info
+    # The second view is read as it is stored, so it can't keep a file that needs a scale or a correction.
+    view = larger.encoded(image, size, None if corrected or SCALED in image.info else whole_file)
+    return replace(standardise(image, size), larger=view, doubt=doubt_of(image), corrected=corrected)
 
 
 def _collect(file: Path) -> list[Decoded]:

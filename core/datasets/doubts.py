@@ -18,8 +18,11 @@ from PIL import Image
 
 from fsl_tui.core.quantities import count
 
-DOUBT = "fsl_tui.doubt"  # in the `info` of every image that a Scale has shaped
-SPREAD = "fsl_tui.spread"  # and of those that had more than 8 bits
+# Keys of an image's `info`.
+DOUBT = "fsl_tui.doubt"
+SPREAD = "fsl_tui.spread"  # of images that had more than 8 bits
+SCALED = "fsl_tui.scaled"  # a Scale's ranges or channels have shaped it
+CORRECTED = "fsl_tui.corrected"  # its colours were converted, or its pale drawing darkened
 
 
 class Spread(NamedTuple):
@@ -30,10 +33,6 @@ class Spread(NamedTuple):
     least_width: float  # that `least_images` or more should span together
     least_images: int
     doubt: str
-
-
-def is_scaled(image: Image.Image) -> bool:
-    return DOUBT in image.info
 
 
 def doubt_of(image: Image.Image) -> str:

@@ -3,9 +3,14 @@
 PNG, JPEG, TIFF, BMP, WebP, GIF, PPM, AVIF and HEIC files are read. DICOM, JPEG 2000, JPEG XL, SVG and camera
 raw files are reported as unreadable.
 
-Every image becomes 8-bit grey or colour. EXIF orientation is applied, but colour profiles aren't.
-Transparency becomes white. NaN, and a GeoTIFF's mark for missing data, become black. Of several frames,
-depths or times, only the first is read.
+Every image becomes 8-bit grey or colour, upright by its EXIF orientation. Colour profiles, such as an
+iPhone's Display P3, are converted to sRGB, unless they are damaged. Measurements aren't converted: chosen
+channels, stretched ranges, floating-point values, and grey of more than 8 bits. Transparency becomes white,
+and a drawing that is too pale to show on white is darkened. NaN, and a GeoTIFF's mark for missing data,
+become black. Of several frames, depths or times, only the first is read.
+
+Datasets and models that were made before profiles were converted keep their way of reading, also when `data
+add` is repeated. `data add --replace` and a new `fit` read the files afresh.
 """
 
 import io
@@ -20,8 +25,9 @@ from typing import IO, Any
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from fsl_tui.core.datasets import limits
-from fsl_tui.core.datasets.doubts import DOUBT
-from fsl_tui.core.datasets.raster import TOO_LARGE, Raster, on_white, raster_of_array, rendered
+from fsl_tui.core.datasets.appearance import profile_of
+from fsl_tui.core.datasets.doubts import DOUBT, SCALED
+from fsl_tui.core.datasets.raster import TOO_LARGE, Raster, flattened, on_white, raster_of_array, rendered
 from fsl_tui.core.datasets.rasterfile import is_tiff, may_hide_a_band, raster_of_image, read_raster
 from fsl_tui.core.datasets.scale import Scale, Values
 from fsl_tui.core.errors import InputError, special_kind
@@ -32,7 +38,7 @@ ALWAYS_8_BIT = frozenset(".jpg .jpeg .jpe .jfif .bmp .webp .gif .pbm .avif .heic
 _NOT_READ = frozenset({".jxl", ".jp2", ".svg", ".dcm", ".dng", ".cr2", ".nef"})
 # Pictures that can't be read count as images too, so that they are named rather than passed over.
 IMAGE_SUFFIXES = ALWAYS_8_BIT | {".png", ".tif", ".tiff", ".pgm", ".ppm"} | _NOT_READ
-UNSCALED = Scale()
+UNSCALED = Scale(viewed=True)
 
 # Pillow warns of odd metadata, which isn't used, and of sizes within our limit. A filter around each call
 # would be neater, but images are opened in several threads and filters are global.
@@ -53,14 +59,16 @@ def open_image(path: str | Path | bytes, scale: Scale = UNSCALED) -> Image.Image
     """The file's first frame at full resolution: upright, opaque, and in mode L or RGB."""
     with _reading(path) as file:
         image = _identified(file)
+        profile = profile_of(image) if image else None
         raster = read_raster(file, image, pages_are_channels=bool(scale.channels))
         if raster and (scale.surveyed or raster.is_grey_or_colour or image is None):
-            return rendered(raster, scale)
+            return rendered(raster, scale, profile)
         if image is None:
             raise UnidentifiedImageError
-        image = _scaled(_upright(image), scale)
+        image = _scaled(_upright(image), scale, profile)
         if raster:
-            image.info[DOUBT] = f"has {raster.channel_count} channels, and not all are read. Use --channels"
+            doubt = f"has {raster.channel_count} channels, and not all are read. Use --channels"
+            image.info |= {SCALED: True, DOUBT: doubt}
         return image
 
 
@@ -72,7 +80,8 @@ def as_image(given: Any, scale: Scale = UNSCALED) -> Image.Image:
         return open_image(Path(given), scale)
     try:
         if isinstance(given, Image.Image):
-            return _scaled(ImageOps.exif_transpose(given), scale)
+            profile = profile_of(given)
+            return _scaled(ImageOps.exif_transpose(given), scale, profile)
         return rendered(raster_of_array(given), scale)
     except InputError as error:
         raise UnreadableImage("an image", str(error)) from None
@@ -96,10 +105,10 @@ def as_raster(given: Any, by_channel: bool) -> Raster | None:
 
 
 def read_image(file: IO[bytes]) -> Image.Image:
-    """As Pillow reads it, and with Pillow's own errors."""
+    """Read an 8-bit file of a dataset's second view, uncorrected as its job keys assume."""
     if (image := _identified(file)) is None:
         raise UnidentifiedImageError
-    return normalised(_upright(image))
+    return on_white(_upright(image))
 
 
 def holds_image(path: Path) -> bool:
@@ -111,21 +120,10 @@ def holds_image(path: Path) -> bool:
         return False
 
 
-def normalised(image: Image.Image) -> Image.Image:
-    """Any of Pillow's modes as L or RGB, with what is transparent put on white."""
-    if _is_deep(image):
-        return rendered(raster_of_image(image), UNSCALED)  # Pillow's own conversion clips at 255
-    if image.has_transparency_data:
-        return on_white(image)
-    if image.mode in ("L", "RGB"):
-        return image
-    return image.convert("L" if image.mode == "1" else "RGB")
-
-
-def _scaled(image: Image.Image, scale: Scale) -> Image.Image:
+def _scaled(image: Image.Image, scale: Scale, profile: bytes | None) -> Image.Image:
     if _is_deep(image) or scale.channels or scale.window(Values.BYTES):
-        return rendered(raster_of_image(image), scale)
-    return normalised(image)
+        return rendered(raster_of_image(image), scale, profile)
+    return flattened(image, scale, profile)
 
 
 def _is_deep(image: Image.Image) -> bool:

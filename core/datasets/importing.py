@@ -18,8 +18,10 @@ a hidden folder, which the next import clears.
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -30,7 +32,7 @@ from fsl_tui.core.datasets.decoding import Decoded, decode
 from fsl_tui.core.datasets.doubts import Doubts
 from fsl_tui.core.datasets.imagefile import UnreadableImage
 from fsl_tui.core.datasets.items import UNREADABLE, Found, Item, LeftOut, as_text
-from fsl_tui.core.datasets.scale import NO_WISHES, PixelWishes
+from fsl_tui.core.datasets.scale import NO_WISHES, PixelWishes, Scale
 from fsl_tui.core.datasets.survey import find_scale
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.quantities import count
@@ -53,6 +55,15 @@ class Report(Spec):
     notes: tuple[str, ...] = ()
 
 
+@dataclass
+class _Noticed:
+    """What one reading of the images met."""
+
+    unreadable: list[LeftOut] = field(default_factory=list)
+    doubts: Doubts = field(default_factory=Doubts)
+    corrected: bool = False
+
+
 def import_found(
     found: Found,
     folder: Path,
@@ -61,20 +72,35 @@ def import_found(
     entry: Entry | None,
     progress: Progress,
     pixels: PixelWishes = NO_WISHES,
+    stored: str | None = None,
 ) -> tuple[Assembled, Report]:
-    """Write the dataset into `folder`. `entry` supplies the published split if the files have none."""
+    """Write the dataset into `folder`. `entry` supplies the published split if the files have none.
+
+    `stored` is the content hash of a dataset that this import may repeat. If that was read before colours
+    were corrected, it is read that way again, so that it is mended and keeps its results.
+    """
     left_out, notes = list(found.left_out), list(map(as_text, found.notes))
     items = _of_large_classes(found.items, min_images, left_out, notes)
     test_classes = found.test_classes
     if test_classes is None and entry:
         test_classes = entry.published_split({item.label for item in items if item.label})
     scale, of_scale = find_scale(items, pixels)
-    doubts = Doubts()
-    with closing(decode(items, size, folder, scale)) as pictures:
-        assembled = assemble(
-            _samples(items, pictures, left_out, doubts, progress), folder, size, test_classes
-        )
-    notes += [*of_scale, *doubts.notes()]
+
+    def write(scale: Scale, into: Path) -> tuple[Assembled, _Noticed]:
+        noticed = _Noticed()
+        with closing(decode(items, size, into, scale)) as pictures:
+            return assemble(_samples(items, pictures, noticed, progress), into, size, test_classes), noticed
+
+    assembled, noticed = write(scale, folder)
+    if noticed.corrected and stored not in (None, assembled.info.content):
+        with TemporaryDirectory(dir=folder) as second, suppress(InputError):  # all of them may be blank
+            uncorrected = write(scale.model_copy(update={"viewed": False}), Path(second))
+            if uncorrected[0].info.content == stored:
+                assembled, noticed = uncorrected
+                for file in list(Path(second).iterdir()):
+                    file.replace(folder / file.name)
+    notes += [*of_scale, *noticed.doubts.notes()]
+    left_out += noticed.unreadable
     left_out += [LeftOut(name, DUPLICATE, f"the same as {first}") for name, first in assembled.copies]
     left_out += [LeftOut(name, TWO_LABELS, " and ".join(c.labels)) for name, c in assembled.disputed]
     if _almost_uniform(ImageSet.open(folder)):
@@ -109,23 +135,19 @@ def _of_large_classes(items: list[Item], least: int, left_out: list[LeftOut], no
 
 
 def _samples(
-    items: list[Item],
-    pictures: Iterable[Decoded],
-    left_out: list[LeftOut],
-    doubts: Doubts,
-    progress: Progress,
+    items: list[Item], pictures: Iterable[Decoded], noticed: _Noticed, progress: Progress
 ) -> Iterator[Sample]:
-    failed = 0
+    failed = noticed.unreadable
     for done, (item, picture) in enumerate(zip(items, pictures, strict=True)):
         if done % 32 == 0:
             progress("Reading images", done, len(items))
         if isinstance(picture, UnreadableImage):
-            failed += 1
-            left_out.append(LeftOut(item.name, UNREADABLE, picture.cause))
+            failed.append(LeftOut(item.name, UNREADABLE, picture.cause))
         else:
-            doubts.add(item.name, picture.doubt)
+            noticed.doubts.add(item.name, picture.doubt)
+            noticed.corrected |= picture.corrected
             yield Sample(picture, item.label, item.name)
-    if failed == len(items):
-        first = f" {left_out[-failed].name}: {left_out[-failed].detail}." if left_out else ""
+    if len(failed) == len(items):
+        first = f" {failed[0].name}: {failed[0].detail}." if failed else ""
         raise InputError(f"Nothing to add: no image can be used.{first}")
     progress("Storing", 0, None)

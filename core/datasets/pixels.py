@@ -21,6 +21,7 @@ class Picture:
     original_size: int
     larger: bytes = b""  # as an image file, for the second view (larger.py)
     doubt: str = ""  # why its set's scale may not suit it
+    corrected: bool = False  # by appearance.py
 
 
 def resized(image: Image.Image, size: int) -> NDArray[np.uint8]:

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fsl_tui.core.datasets import limits
-from fsl_tui.core.datasets.doubts import DOUBT, SPREAD, Spread
+from fsl_tui.core.datasets.appearance import as_viewed
+from fsl_tui.core.datasets.doubts import CORRECTED, DOUBT, SCALED, SPREAD, Spread
 from fsl_tui.core.datasets.scale import Scale, Values, Window, span
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.quantities import count
@@ -18,6 +19,10 @@ WHITE_OF_16_BITS = 65535
 TOO_LARGE = f"it has over {limits.MAX_PIXELS:,} pixels, the limit"
 _ALMOST_BLACK = 16  # of 255; 12-bit values in a 16-bit range reach this
 _RUN = 5  # images
+_NOT_CORRECTED = (
+    "has a colour profile or a pale drawing on a transparent ground. The release that made this model or "
+    "dataset ignored those, so they are still ignored. To correct them, `fit` again or `data add --replace`"
+)
 
 
 @dataclass(frozen=True)
@@ -111,8 +116,11 @@ def picked(raster: Raster, scale: Scale) -> list[int]:
     return wanted
 
 
-def rendered(raster: Raster, scale: Scale) -> Image.Image:
-    """In mode L or RGB. Its `info[DOUBT]` says why the scale may not suit it, or is empty."""
+def rendered(raster: Raster, scale: Scale, profile: bytes | None = None) -> Image.Image:
+    """Return it in mode L or RGB. Its `info[DOUBT]` says why the scale may not suit it, or is empty.
+
+    The colour profile applies to pictures, and not to chosen channels, stretched values or deep grey.
+    """
     indices = picked(raster, scale)
     window = _window(raster, indices, scale)
     ranges = window.ranges if len(window.ranges) == len(indices) else (window.overall,) * len(indices)
@@ -121,17 +129,30 @@ def rendered(raster: Raster, scale: Scale) -> Image.Image:
     image = _merged([255 - plane for plane in planes] if raster.inverted else planes)
     if (opacity := _opacity(raster, scale)) is not None:
         image.putalpha(Image.fromarray(opacity))
-        image = on_white(image)
-    image.info[DOUBT] = doubt
+    is_picture = raster.is_grey_or_colour and (raster.colour or raster.kind is Values.BYTES)
+    unchanged = not scale.channels and raster.kind is not Values.FLOATS and set(ranges) == {(0, raster.white)}
+    image = flattened(image, scale, profile if is_picture and unchanged else None)
+    image.info |= {SCALED: True, DOUBT: doubt or image.info.get(DOUBT, "")}
     if raster.kind is not Values.BYTES:
         image.info[SPREAD] = _spread(planes, window, scale)
     return image
 
 
+def flattened(image: Image.Image, scale: Scale, profile: bytes | None) -> Image.Image:
+    """Return an 8-bit image of any mode as L or RGB, corrected if the scale says so."""
+    if (viewed := as_viewed(image, profile)) is image:
+        return on_white(image)
+    flat = on_white(viewed if scale.viewed else image)
+    flat.info |= {CORRECTED: True} if scale.viewed else {DOUBT: _NOT_CORRECTED}
+    return flat
+
+
 def on_white(image: Image.Image) -> Image.Image:
-    white = Image.new("RGBA", image.size, "white")
-    grey = image.mode in ("1", "L", "LA")
-    return Image.alpha_composite(white, image.convert("RGBA")).convert("L" if grey else "RGB")
+    """Return an 8-bit image of any mode as L or RGB, with white where it is transparent."""
+    mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == mode else image.convert(mode)
 
 
 def _window(raster: Raster, indices: list[int], scale: Scale) -> Window:

@@ -71,6 +71,8 @@ class Scale(Spec):
     channels: tuple[PositiveInt, ...] = ()  # none: each image's own grey or colour
     channel_count: PositiveInt | None = None  # of the set's images, if `channels` were picked from so many
     used: FiniteFloat = 1.0  # the share of their range that the set's values of more than 8 bits span
+    # Whether appearance.py is applied. Datasets and models from before it are read as they were then.
+    viewed: bool = False
 
     def window(self, values: Values) -> Window | None:
         return next((window for window in self.windows if window.values is values), None)

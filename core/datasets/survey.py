@@ -62,7 +62,7 @@ def find_scale(images: Iterable[Any], wishes: PixelWishes = NO_WISHES) -> tuple[
         seen, ordinary = _surveyed(images, by_channel=True)
     channels, channel_count, notes = _channels(seen, ordinary, wishes)
     deep = [kind for kind in (Values.INTEGERS, Values.FLOATS) if any(s.kind is kind for s in seen)]
-    scale = Scale(surveyed=True, channels=channels, channel_count=channel_count)
+    scale = Scale(surveyed=True, channels=channels, channel_count=channel_count, viewed=True)
     if wishes.pixel_range:
         scale, told = _wished(scale, wishes.pixel_range, bool(deep))
         notes.append(told)

@@ -1,9 +1,13 @@
 """The program that goes with an ONNX file. It reads an image as `predict` does, or refuses it."""
 
+import inspect
+
+from fsl_tui.core.datasets import appearance
 from fsl_tui.core.datasets.scale import Scale
 
 _START = """\
 # Labels the images that you name. It needs: pip install onnxruntime numpy pillow
+# AVIF and PNG files that give their colours as codes, and not as a profile, also need imagecodecs.
 import json
 import sys
 
@@ -16,18 +20,28 @@ metadata = session.get_modelmeta().custom_metadata_map
 labels = json.loads(metadata["labels"])
 """
 
+_CORRECTED = """
+
+def upright(image):
+    profile = profile_of(image)
+    return as_viewed(ImageOps.exif_transpose(image), profile)
+"""
+_UNCORRECTED = "upright = ImageOps.exif_transpose\n"
+
 _ORDINARY = """
 
 def picture(file):
-    image = ImageOps.exif_transpose(Image.open(file))
+    image = Image.open(file)
     if image.mode[0] in "IF":
         sys.exit(f"{file.name} has more than 8 bits, unlike the model's examples.")
+    image = upright(image)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
 """
 
-_SCALED = '''\
+_SCALED = '''
+
 scale = json.loads(metadata["scale"])
 channels = [number - 1 for number in scale["channels"]]
 ranges = {"8-bit": [[0, 255]]} | {window["values"]: window["ranges"] for window in scale["windows"]}
@@ -58,7 +72,8 @@ def picture(file):
     odd = tags.get(262) == 0 or tags.get(277, 1) > len(image.getbands()) or 42113 in tags
     if odd or not whole or image.has_transparency_data or (channels and getattr(image, "is_animated", False)):
         sys.exit(f"Pillow doesn't read {file.name} as fsl-tui does. Give its array to from_values.")
-    return from_values(np.atleast_3d(ImageOps.exif_transpose(image)))
+    measured = channels or image.mode[0] in "IF" or ranges["8-bit"] != [[0, 255]]
+    return from_values(np.atleast_3d(ImageOps.exif_transpose(image) if measured else upright(image)))
 '''
 
 _END = """
@@ -79,4 +94,6 @@ for path in sys.argv[1:]:
 def example(file: str, side: int, scale: Scale) -> str:
     """It is ASCII, and the labels are no part of it."""
     scaled = bool(scale.windows or scale.channels)
-    return _START.format(file=file) + (_SCALED if scaled else _ORDINARY) + _END.format(side=side)
+    corrections = inspect.getsource(appearance).split('"""', 2)[2] + _CORRECTED  # without its docstring
+    reading = (corrections if scale.viewed else _UNCORRECTED) + (_SCALED if scaled else _ORDINARY)
+    return _START.format(file=file) + reading + _END.format(side=side)

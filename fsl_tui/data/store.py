@@ -214,14 +214,15 @@ class DatasetStore:
             layout, label_pattern, label_column, as_globs(include), as_globs(exclude), keep_all, allow_outside
         )
         check_size(image_size)
-        entry = find_entry(name)
+        entry, before = find_entry(name), self._registered().get(folded(name))
+        stored = before.info.content if before and not replace else None
         with datasets.scratch(self._files) as scratch:
             progress("Listing files", 0, None)
             staged = datasets.staging(scratch)
             with open_dataset(Path(path), hints, scratch) as found:
                 min_images = least_images(found, entry, min_images)
                 assembled, report = import_found(
-                    found, staged, image_size, min_images, entry, progress, pixels
+                    found, staged, image_size, min_images, entry, progress, pixels, stored
                 )
             (staged / datasets.report_name(name)).write_text(report.model_dump_json(), encoding="utf-8")
             datasets.flush(staged)

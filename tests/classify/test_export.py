@@ -10,7 +10,7 @@ import onnxruntime
 import pytest
 import tifffile
 import torch
-from imagecodecs import png_encode
+from imagecodecs import avif_encode, png_encode
 from PIL import Image
 
 from fsl_tui import FewShotClassifier
@@ -22,6 +22,7 @@ from fsl_tui.core.datasets.scale import PixelWishes
 from fsl_tui.core.datasets.survey import find_scale
 from fsl_tui.core.errors import JobError
 from tests.helpers import arrays, refusal, write_folders
+from tests.pictures import DISPLAY_P3, drawing
 
 LABELS = ["../x", '"""\nimport os', "猫"]
 PACK = arrays(seed=5, classes=3, per_class=6, noise=90, colour=True)
@@ -153,6 +154,10 @@ def on_its_side():
         ("clear.png", saved(BYTES[..., :4]), None),
         ("clear_grey.png", saved(BYTES[..., :2]), None),
         ("palette.gif", saved(BYTES[..., :3], "P", transparency=3), None),
+        ("wide.jpg", saved(BYTES[..., :3], icc_profile=DISPLAY_P3, exif=on_its_side()), None),
+        ("wide.avif", lambda path: path.write_bytes(avif_encode(BYTES[..., :3].copy(), primaries=12)), None),
+        ("white.png", drawing(BYTES[..., 0]).save, None),
+        ("wide.png", saved(BYTES[..., :3], icc_profile=DISPLAY_P3), "3,2,1"),
         ("turned.tif", saved(BYTES[..., 0], exif=on_its_side()), None),
         ("green.png", saved(BYTES[..., :3]), "2"),
         ("two.png", saved(BYTES[..., :3]), "3,1"),
@@ -168,6 +173,19 @@ def test_the_example_sees_the_pixels_that_predict_sees(program, tmp_path, name, 
     with path.open("rb") as file:
         gaps = np.array(program(scale).picture(file), int) - open_image(path, scale).convert("RGB")
     assert abs(gaps).max() <= (name == "signed.tif")  # Pillow widens it, and so a half is rounded otherwise
+
+
+@pytest.mark.parametrize("viewed", [True, False], ids=["new model", "old model"])
+@pytest.mark.parametrize(
+    "examples", [[BYTES[..., 0]], [BYTES[..., 0], DEEP[..., 0]]], ids=["8 bits", "mixed"]
+)
+def test_the_example_converts_a_profile_if_its_model_does(program, tmp_path, examples, viewed):
+    saved(BYTES[..., :3], icc_profile=DISPLAY_P3)(path := tmp_path / "wide.png")
+    scale = find_scale(examples)[0].model_copy(update={"viewed": viewed})
+    with path.open("rb") as file:
+        pixels = np.asarray(program(scale).picture(file))
+    assert np.array_equal(pixels, open_image(path, scale))
+    assert np.array_equal(pixels, BYTES[..., :3]) != viewed
 
 
 @pytest.mark.parametrize(

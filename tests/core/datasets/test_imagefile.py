@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from fsl_tui.core.datasets.imagefile import UnreadableImage, normalised, open_image
+from fsl_tui.core.datasets.imagefile import UnreadableImage, as_image, open_image
 from fsl_tui.core.datasets.pixels import standardise
 from tests.pictures import png
 
@@ -108,11 +108,11 @@ def test_exif_rotation_is_applied_once(tmp_path, name, orientation, original):
 
 @given(st.integers(0, 65535))
 def test_sixteen_bits_are_divided_by_257(value):
-    assert normalised(Image.fromarray(np.array([[value]], np.uint16))).getpixel((0, 0)) == round(value / 257)
+    assert as_image(Image.fromarray(np.array([[value]], np.uint16))).getpixel((0, 0)) == round(value / 257)
 
 
 def test_half_transparent_black_is_grey():
-    assert normalised(Image.new("RGBA", (1, 1), (0, 0, 0, 128))).getpixel((0, 0)) == (127, 127, 127)
+    assert as_image(Image.new("RGBA", (1, 1), (0, 0, 0, 128))).getpixel((0, 0)) == (127, 127, 127)
 
 
 def claiming(width, height):
