@@ -26,6 +26,7 @@ from fsl_tui.tui.compare_pane import ComparePane
 from fsl_tui.tui.data_pane import DataPane
 from fsl_tui.tui.heatmap_pane import HeatmapPane
 from fsl_tui.tui.help import Help
+from fsl_tui.tui.lifetime import QuietlyClosingApp, is_alive
 from fsl_tui.tui.pane import Pane, StudyQueued
 from fsl_tui.tui.queue_pane import QueuePane
 from fsl_tui.tui.sql_pane import SqlPane
@@ -55,7 +56,7 @@ def _titles(width: int) -> dict[str, str]:
     return {tab: f"{n} {title}" for n, (tab, title) in enumerate(titles.items(), 1)}
 
 
-class Dashboard(OrderlyApp):
+class Dashboard(OrderlyApp, QuietlyClosingApp):
     TITLE = "fsl-tui"
     AUTO_FOCUS = ""  # each tab places the focus itself
     CSS = """
@@ -118,7 +119,9 @@ class Dashboard(OrderlyApp):
                 tab.label = title
 
     def reload(self) -> None:
-        if self._tabs.children and isinstance(pane := self._tabs.active_pane, Pane) and pane.ready:
+        if not is_alive(self._tabs):
+            return
+        if isinstance(pane := self._tabs.active_pane, Pane) and pane.ready:
             pane.reload()
         for notice in notices.read(self.lab.files):  # or a study that fell back to the CPU would be silent
             if notice not in self._noticed:
@@ -201,8 +204,8 @@ class Dashboard(OrderlyApp):
 
     @on(TabbedContent.TabActivated)
     async def _entered(self, event: TabbedContent.TabActivated) -> None:
-        self.screen_stack[0].query_one("#picked").display = not isinstance(event.pane, ClassifyPane)
-        if isinstance(event.pane, Pane):
+        if isinstance(event.pane, Pane) and is_alive(event.pane):
+            self.screen_stack[0].query_one("#picked").display = not isinstance(event.pane, ClassifyPane)
             await event.pane.activate()
 
     @on(StudyQueued)

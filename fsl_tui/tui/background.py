@@ -13,6 +13,7 @@ from textual.widget import Widget
 
 from fsl_tui.core.errors import InputError, JobError
 from fsl_tui.lab import Lab
+from fsl_tui.tui.lifetime import is_alive
 from fsl_tui.tui.typeahead import AWAITED
 
 T = TypeVar("T")
@@ -94,7 +95,7 @@ class Background:
         self._busy.discard(name)
 
     def _if_alive(self, callback: Callable[[T], object], value: T) -> None:
-        if self._widget.is_attached and self._widget.app.is_running and self._widget.children:
+        if is_alive(self._widget):
             callback(value)
 
     def _complain(self, message: str) -> None:

@@ -13,6 +13,7 @@ from fsl_tui.jobs.plan import Receipt
 from fsl_tui.lab import Lab
 from fsl_tui.render.display import plan_line
 from fsl_tui.tui.background import Background
+from fsl_tui.tui.lifetime import is_alive
 
 
 @dataclass
@@ -30,7 +31,12 @@ class Pane(TabPane):
         super().__init__(title, id=id)
         self.lab = lab
         self.background = Background(self, lab)
-        self.ready = False
+        self._filled = False
+
+    @property
+    def ready(self) -> bool:
+        """Whether its widgets may be used: all are mounted, and none is being removed."""
+        return self._filled and is_alive(self)
 
     def content(self) -> ComposeResult:
         raise NotImplementedError
@@ -40,9 +46,9 @@ class Pane(TabPane):
         return ""
 
     async def activate(self) -> None:
-        if not self.children:
+        if is_alive(self) and not self.children:
             await self.mount_compose(self.content())
-            self.ready = bool(self.children)  # none, if the user quit meanwhile
+            self._filled = True
         if self.ready:
             self.enter()
 

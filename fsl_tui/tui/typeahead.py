@@ -54,13 +54,14 @@ class OrderlyApp(App[None]):
     async def _admit_next(self) -> None:
         await self._settle()
         self._admitted = self._typed.popleft()
-        self.post_message(self._admitted)
+        if self.is_running:
+            self.post_message(self._admitted)
 
     async def _settle(self) -> None:
         """Until no message waits anywhere, twice in a row: a handler that is under way may post another."""
         start, calm = time.monotonic(), 0
         while (
-            calm < 2 and self.screen_stack and (waited := time.monotonic() - start) < _LONGEST_WAIT + PATIENCE
+            calm < 2 and self.is_running and (waited := time.monotonic() - start) < _LONGEST_WAIT + PATIENCE
         ):
             loading = [own for own in self.workers if own.name == AWAITED and own not in self._too_slow]
             busy = [node for node in self.screen.walk_children() if node.message_queue_size]
@@ -75,4 +76,4 @@ async def _drained(nodes: list[MessagePump]) -> bool:
     """Whether each has handled all that it had. One that is being removed never answers."""
     answers = [asyncio.get_running_loop().create_future() for _ in nodes]
     asked = [own for node, own in zip(nodes, answers, strict=True) if node.call_later(own.set_result, None)]
-    return bool(asked) and not (await asyncio.wait(asked, timeout=_ROUND))[1]
+    return not (await asyncio.wait(asked or answers, timeout=_ROUND))[1]

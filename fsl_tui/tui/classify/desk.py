@@ -36,6 +36,7 @@ from fsl_tui.tui.classify.saved import SavedScreen, next_commands
 from fsl_tui.tui.classify.stage import NEXT, Stage
 from fsl_tui.tui.classify.work import Work
 from fsl_tui.tui.fitted import Fitted
+from fsl_tui.tui.lifetime import is_alive
 from fsl_tui.tui.typeahead import OrderlyApp
 
 _NOTE_SECONDS = 12
@@ -330,7 +331,7 @@ class Desk(Vertical, can_focus=True):
         self._draw(pictures=isinstance(answer, Chosen | Failed))
 
     def _draw(self, pictures: bool = True) -> None:
-        if not self.children:
+        if not is_alive(self):
             return
         adviser, estimate = self.adviser, self.query_one("#estimate", Static)
         self.query_one("#header", Static).update(
