@@ -17,9 +17,7 @@ from fsl_tui.core.specs.parts import Outside, Part, PartKind, PartSettings, buil
 _CORE = Path(__file__).parents[1]
 
 _loaded: dict[Path, Loaded] = {}  # by the snapshot's folder
-_imported: dict[
-    str, str
-] = {}  # the hashes that files without a copy had when they were imported
+_imported: dict[str, str] = {}  # the hashes that files without a copy had when they were imported
 
 
 def load(

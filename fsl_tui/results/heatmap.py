@@ -1,7 +1,7 @@
 """A source x target heatmap as numbers, for the terminal, the dashboard and reports to draw."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
 from itertools import chain
@@ -16,7 +16,7 @@ from fsl_tui.core.stats import Accuracies, Estimate
 from fsl_tui.results import mixing, sources
 from fsl_tui.results.means import grouped, over_seeds, percent
 from fsl_tui.results.published import Reference, accuracy_beside, references
-from fsl_tui.results.regimes import no_pt_accuracy
+from fsl_tui.results.regimes import as_accuracy, no_pt_accuracy
 from fsl_tui.storage.reading import Grid, Machine, RunState
 from fsl_tui.storage.tables import PENDING, State
 
@@ -244,11 +244,12 @@ def _column(
     others = grouped((item for source in ranking for item in source), lambda item: item.key.seed)
     in_domain = by_seed(pretrained, Regime.ID_PT)
     floors = [item for item in baselines_used if item.score and item.key.regime is Regime.UNTRAINED]
+    estimate = over_seeds(
+        no_pt_accuracy(max(own, key=lambda i: bool(i.score)), by_key) for own in seeds.values()
+    )
     return Column(
         untrained=over_seeds(percent(item.score) for item in floors if item.score),
-        no_pt=over_seeds(
-            no_pt_accuracy(max(own, key=lambda i: bool(i.score)), by_key) for own in seeds.values()
-        ),
+        no_pt=estimate and replace(estimate, mean=as_accuracy(estimate.mean)),
         best_source=str(ranking[0][0].key.source) if len(ranking) > 1 else None,
         seeds=len(seeds),
         baselines=tuple(baselines),

@@ -32,6 +32,11 @@ def no_pt_accuracy(beside: RunState, runs: Mapping[RunKey, RunState]) -> Estimat
     return Estimate(floor.mean + gains.no_pt_offset, ci95, no_pt.n_episodes)
 
 
+def as_accuracy(estimated: float) -> float:
+    """Bound a target's estimate of No-PT, which chance can carry past 100%. NaN stays NaN."""
+    return min(max(estimated, 0.0), 100.0)
+
+
 @dataclass(frozen=True)
 class Regimes:
     """Accuracies in percent, and NaN for those that lack runs."""
@@ -53,7 +58,7 @@ class Regimes:
             untrained=average(
                 {run: percent(own).mean if own else math.nan for run, own in untrained.items()}
             ),
-            no_pt=average({run: own.mean if own else math.nan for run, own in no_pt.items()}),
+            no_pt=as_accuracy(average({run: own.mean if own else math.nan for run, own in no_pt.items()})),
             worst_source=accuracy(sources.worst(others)),
             mean_source=accuracy(others),
             best_source=accuracy(sources.best(others)),

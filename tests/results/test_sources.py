@@ -47,3 +47,12 @@ def test_no_pt_beside_an_adapted_run_is_as_it_was_measured(stocked):
     invent(stocked, Study(targets="a", sources="b", ida=True, **TINY))
     column = stocked.heatmap(next(grid for grid in stocked.grids() if grid.ida)).columns["a"]
     assert column.no_pt.mean == approx(100 * stocked.results().query("regime == 'no_pt'").accuracy.item())
+
+
+def test_no_pt_is_never_shown_above_100(stocked):
+    def accuracies(spec):
+        """Untrained is perfect, but for the few episodes on which No-PT is."""
+        return [1.0 if spec.kind == "adapt" or n > 2 else 0.0 for n in range(spec.episodes.count)]
+
+    invent(stocked, Study(targets="a", sources="b", **TINY), accuracies=accuracies)
+    assert stocked.heatmap(stocked.grids()[0]).columns["a"].no_pt.mean == 100
