@@ -21,6 +21,10 @@ _NO_ROOM = {
     errno.EDQUOT: "your quota on its disk is used up",
     errno.EFBIG: "it would be larger than its disk or `ulimit -f` allows",
 }
+_FREEING_MEMORY = {
+    "GPU": "Stop other programs that use it, or use --device cpu.",
+    "machine": "Close other programs, or use smaller images or a smaller network.",
+}
 _DEEPEST = 500  # folders in a path: pathlib makes them by recursion, which gives out near 1,000
 _RUST_ERRNO = re.compile(r"(?:\(os error|Os \{ code:) (\d+)")  # safetensors raises no OSError
 
@@ -31,6 +35,15 @@ class InputError(ValueError):
 
 class JobError(RuntimeError):
     """A job can't finish, for a cause that needs no traceback."""
+
+
+class OutOfMemory(JobError):
+    """The work is too large for the memory that is free now. Nothing is wrong with its input."""
+
+    @classmethod
+    def of(cls, doing: str, whose: str = "machine") -> "OutOfMemory":
+        when = f" while {doing}" if doing else ""
+        return cls(f"The {whose} ran out of memory{when}. {_FREEING_MEMORY[whose]}")
 
 
 class FileError(InputError, OSError):

@@ -29,8 +29,8 @@ from fsl_tui.core.classifier.model import Model
 from fsl_tui.core.classifier.verdicts import Judge
 from fsl_tui.core.datasets.scale import Scale
 from fsl_tui.core.engine.devices import Compute
-from fsl_tui.core.engine.memory import OutOfMemory, memory_reported
-from fsl_tui.core.errors import InputError, JobError, special_kind
+from fsl_tui.core.engine.memory import memory_reported
+from fsl_tui.core.errors import InputError, JobError, OutOfMemory, special_kind
 from fsl_tui.core.parts.snapshots import Snapshot
 from fsl_tui.core.published.transformer import Weights
 

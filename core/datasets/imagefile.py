@@ -15,6 +15,7 @@ add` is repeated. `data add --replace` and a new `fit` read the files afresh.
 
 import io
 import os
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,7 +31,7 @@ from fsl_tui.core.datasets.doubts import DOUBT, SCALED
 from fsl_tui.core.datasets.raster import TOO_LARGE, Raster, flattened, on_white, raster_of_array, rendered
 from fsl_tui.core.datasets.rasterfile import is_tiff, may_hide_a_band, raster_of_image, read_raster
 from fsl_tui.core.datasets.scale import Scale, Values
-from fsl_tui.core.errors import InputError, special_kind
+from fsl_tui.core.errors import InputError, OutOfMemory, special_kind
 
 FORMAT_NAMES = "PNG, JPEG, TIFF, BMP, WebP, GIF, AVIF or HEIC"
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF", "PPM", "AVIF")
@@ -44,6 +45,7 @@ UNSCALED = Scale(viewed=True)
 # would be neater, but images are opened in several threads and filters are global.
 warnings.filterwarnings("ignore", module=r"PIL\.TiffImagePlugin")
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+_NO_MEMORY = re.compile("out of memory|cannot allocate memory|insufficient memory", re.IGNORECASE)
 
 
 class UnreadableImage(InputError):
@@ -140,6 +142,8 @@ def _reading(path: str | Path | bytes) -> Iterator[IO[bytes]]:
         with io.BytesIO(path) if isinstance(path, bytes) else Path(path).open("rb") as file:
             yield file
     except Exception as error:  # the decoders raise a dozen kinds on damaged files
+        if isinstance(error, MemoryError) or _NO_MEMORY.match(getattr(error, "strerror", None) or str(error)):
+            raise OutOfMemory.of(f"reading {'an image' if isinstance(path, bytes) else path}") from error
         if isinstance(path, bytes):
             cause = str(error) if isinstance(error, InputError) else f"it isn't a whole {FORMAT_NAMES} file"
             raise UnreadableImage("an image given as bytes", cause) from None

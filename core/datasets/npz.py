@@ -10,6 +10,7 @@ A pack is written by `numpy.savez("mine.npz", images=images, labels=labels)`, wi
 Pickled objects are never loaded.
 """
 
+import math
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -27,7 +28,7 @@ from fsl_tui.core.datasets.imagefile import as_image
 from fsl_tui.core.datasets.items import Found, Item, Layout
 from fsl_tui.core.datasets.pixels import standardise
 from fsl_tui.core.datasets.raster import channels_last
-from fsl_tui.core.errors import InputError, require_regular
+from fsl_tui.core.errors import InputError, OutOfMemory, require_regular
 
 _MOST_BYTES_IN_MEMORY = 2**28
 _PREFIXES = ("train_", "val_", "test_")
@@ -116,9 +117,9 @@ def _arrays(path: Path, scratch: Path | None) -> Arrays:
                 )
             limits.check_unpacked(sum(member.file_size for member in members.values()))
             return {name: _array(archive, members[name], scratch) for name in members.keys() & _ARRAYS}
-    except InputError:
+    except (InputError, OutOfMemory):
         raise
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, MemoryError, RuntimeError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError) as error:
         if "allow_pickle" in str(error) or "Python objects" in str(error):
             raise InputError(
                 "it holds pickled Python objects, which are never loaded. Save arrays of numbers or text."
@@ -126,9 +127,19 @@ def _arrays(path: Path, scratch: Path | None) -> Arrays:
         raise InputError(f"it isn't a whole .npz file ({error}). Save it again with numpy.savez.") from None
 
 
+def read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> NDArray[Any]:
+    """Read one array. A header that claims more than the file holds is damage, and no lack of memory."""
+    try:
+        return np.lib.format.read_array(archive.open(member), allow_pickle=False)
+    except MemoryError as error:
+        if math.prod(getattr(error, "shape", ())) <= member.file_size:
+            raise OutOfMemory.of(f"reading {archive.filename}") from error
+    raise ValueError(f"{member.filename} is cut off")
+
+
 def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo, scratch: Path | None) -> NDArray[Any]:
     if scratch is None or member.file_size <= _MOST_BYTES_IN_MEMORY:
-        return np.lib.format.read_array(archive.open(member), allow_pickle=False)
+        return read_member(archive, member)
     limits.check_room(member.file_size, scratch)
     return np.asarray(np.lib.format.open_memmap(archive.extract(member, scratch), mode="r"))
 

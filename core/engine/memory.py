@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fsl_tui.core.errors import JobError
+from fsl_tui.core.errors import JobError, OutOfMemory
 
 # Only CUDA's allocator has an error of its own. The others raise a RuntimeError with these words.
 _WORDS = {
@@ -15,14 +15,6 @@ _WORDS = {
     ),
     "machine": re.compile(r"DefaultCPUAllocator: |std::bad_alloc|Cannot allocate memory"),
 }
-_ADVICE = {
-    "GPU": "Stop other programs that use it, or use --device cpu.",
-    "machine": "Close other programs, or use smaller images or a smaller network.",
-}
-
-
-class OutOfMemory(JobError):
-    """The work is too large for the memory that is free now. Nothing is wrong with its input."""
 
 
 def what_ran_out(error: BaseException | None) -> str | None:
@@ -45,8 +37,7 @@ def raise_if_out_of_memory(error: BaseException, doing: str = "") -> None:
     if isinstance(error, OutOfMemory):
         raise error
     if whose := what_ran_out(error):
-        when = f" while {doing}" if doing else ""
-        raise OutOfMemory(f"The {whose} ran out of memory{when}. {_ADVICE[whose]}") from error
+        raise OutOfMemory.of(doing, whose) from error
 
 
 @contextmanager

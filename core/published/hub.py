@@ -154,7 +154,7 @@ def _silent_bar() -> Any:
 
     show, most = _on_bytes.get(), 0
 
-    class Bar(tqdm):
+    class Bar(tqdm):  # type: ignore[misc]
         def __init__(self, **options: Any) -> None:
             super().__init__(**options | {"disable": True})
 

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from fsl_tui.core.engine.devices import Compute, ruled_out
+from fsl_tui.core.engine.memory import raise_if_out_of_memory
 from fsl_tui.core.engine.monitor import Monitor, State
 from fsl_tui.core.errors import JobError
 from fsl_tui.core.models.compiled.library import why_not
@@ -67,7 +68,8 @@ class JobMonitor(Monitor):
             return None
         try:
             saved = torch.load(self._path, map_location="cpu", weights_only=True)
-        except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):
+        except (RuntimeError, OSError, EOFError, pickle.UnpicklingError) as error:
+            raise_if_out_of_memory(error, "reading the saved progress")
             self.log("the saved progress is unreadable: starting from the beginning")
             return None
         if saved.get(WITHOUT, "") != self._without:  # else the result would be of two ways, and name one

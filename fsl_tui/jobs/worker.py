@@ -8,8 +8,8 @@ from collections.abc import Callable
 from queue import SimpleQueue
 from typing import TextIO
 
-from fsl_tui.core.engine.memory import OutOfMemory, memory_reported
-from fsl_tui.core.errors import JobError
+from fsl_tui.core.engine.memory import memory_reported
+from fsl_tui.core.errors import JobError, OutOfMemory
 from fsl_tui.core.parts.watching import PartError, watch_for_hangs
 from fsl_tui.core.specs.fast_paths import FastPath
 from fsl_tui.jobs.messages import Event, Failed, Finished, Logged, Ready, Task

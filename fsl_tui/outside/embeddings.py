@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from fsl_tui.core.datasets import limits
 from fsl_tui.core.datasets.importing import Progress
+from fsl_tui.core.datasets.npz import read_member
 from fsl_tui.core.engine.monitor import Monitor
-from fsl_tui.core.errors import InputError, require_regular
+from fsl_tui.core.errors import InputError, OutOfMemory, require_regular
 from fsl_tui.core.randomness import Indices
 from fsl_tui.jobs.lineups import Chosen
 from fsl_tui.outside.draws import Draw, images_of
@@ -102,12 +103,14 @@ def _arrays(path: Path) -> dict[str, NDArray[Any]]:
         with zipfile.ZipFile(path) as archive:
             limits.check_unpacked(sum(member.file_size for member in archive.infolist()))
             return {
-                name.removesuffix(".npy"): np.lib.format.read_array(archive.open(name), allow_pickle=False)
-                for name in archive.namelist()
+                member.filename.removesuffix(".npy"): read_member(archive, member)
+                for member in archive.infolist()
             }
+    except OutOfMemory:
+        raise
     except OSError as error:
         raise InputError(f"Can't read {path}: {error.strerror}.") from None
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, MemoryError, RuntimeError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError) as error:
         if "allow_pickle" in str(error):
             cause = "holds pickled Python objects, as a column of pandas is, and those are never loaded"
         else:

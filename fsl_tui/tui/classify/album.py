@@ -7,6 +7,7 @@ from PIL import Image
 from fsl_tui.core.datasets.imagefile import UnreadableImage
 from fsl_tui.core.datasets.items import Item
 from fsl_tui.core.datasets.scale import Scale
+from fsl_tui.core.errors import OutOfMemory
 
 _SIDE, _KEPT = 1024, 32
 
@@ -26,6 +27,8 @@ class Album:
             image = self._items[number].load(self._scale)
         except UnreadableImage as error:
             return error.cause
+        except OutOfMemory:
+            return "the machine ran out of memory while reading it"
         image.thumbnail((_SIDE, _SIDE))
         return image
 

@@ -7,9 +7,9 @@ import torch
 from torch import nn
 
 from fsl_tui.core.engine.devices import Compute, available_devices, compute_for, device_troubles
-from fsl_tui.core.engine.memory import OutOfMemory, memory_reported
+from fsl_tui.core.engine.memory import memory_reported
 from fsl_tui.core.engine.training import Batch, Trainer
-from fsl_tui.core.errors import InputError, JobError
+from fsl_tui.core.errors import InputError, JobError, OutOfMemory
 from fsl_tui.core.models import fast_paths
 from fsl_tui.core.models.learner import build
 from fsl_tui.core.specs.choices import DeviceChoice
