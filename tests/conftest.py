@@ -14,6 +14,7 @@ from fsl_tui.cli import app
 from fsl_tui.core.errors import JobError
 from fsl_tui.core.models.compiled import library
 from fsl_tui.core.published.dinov2 import load_weights
+from fsl_tui.jobs import network_trial
 from tests.helpers import TINY, drain, write_pack
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -87,6 +88,12 @@ def inline(monkeypatch):
         return wait(lab, job_ids, watch)
 
     monkeypatch.setattr(Lab, "wait", waiting)
+
+
+@pytest.fixture
+def inline_trials(monkeypatch):
+    """Queueing tries networks in this process, which has already imported their libraries."""
+    monkeypatch.setattr("fsl_tui.jobs.network_trial._run_apart", network_trial._run)
 
 
 @pytest.fixture

@@ -52,6 +52,29 @@ def save_vit_classifier(folder):
     return folder
 
 
+def save_masked_autoencoder(folder):
+    from transformers import ViTImageProcessor, ViTMAEConfig, ViTMAEModel
+
+    ViTMAEModel(ViTMAEConfig(**_VISION, initializer_range=0.2)).save_pretrained(folder)
+    ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained(folder)
+    return folder
+
+
+def save_with_processor(folder, processor, **options):
+    """Save a network that takes any size, with the image processor of this name from transformers."""
+    import transformers
+
+    torch.manual_seed(0)
+    config = transformers.ConvNextConfig(
+        num_stages=2, hidden_sizes=[8, 8], depths=[1, 1], initializer_range=0.2
+    )
+    model = transformers.ConvNextModel(config)
+    torch.nn.init.normal_(model.embeddings.patch_embeddings.bias)  # so that the pixels' scale matters
+    model.save_pretrained(folder)
+    getattr(transformers, processor)(size={"height": 112, "width": 112}, **options).save_pretrained(folder)
+    return folder
+
+
 def save_timm(folder):
     import timm
 

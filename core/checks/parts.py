@@ -126,14 +126,11 @@ class _Trial:
     def training_repeats(self) -> Found:
         return _repeats(lambda: _weights(self.trained()), "weights")
 
-    @torch.no_grad()
     def other_images(self) -> Found:
-        model, images = self.learner().eval(), self.images.flatten(0, 1)
-        assert isinstance(model.encoder, PlainBackbone)
-        if fault := model.encoder.why_not_inductive(_CPU.device):
+        backbone = self.learner().encoder
+        assert isinstance(backbone, PlainBackbone)
+        if fault := backbone.why_unsound(_CPU.device):
             return Verdict.FAILED, f"It {fault}."
-        if not agree(*(model.embed(images).flatten(1) for _ in range(2))):
-            return Verdict.FAILED, "In evaluation mode its features are random. Is dropout always on?"
         return Verdict.OK, "In evaluation mode, an image's features depend on no other image."
 
     def precision(self) -> Found:

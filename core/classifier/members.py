@@ -28,7 +28,7 @@ from fsl_tui.core.errors import JobError
 from fsl_tui.core.parts.snapshots import Snapshot
 from fsl_tui.core.published import dinov2, siglip2
 from fsl_tui.core.published.transformer import Weights
-from fsl_tui.core.specs.published import PublishedNetwork
+from fsl_tui.core.specs.published import Colours, PublishedNetwork
 
 LEAST_SIZE, MOST_SIZE = 28, 1024
 _IMAGES_PER_CALL = {"cpu": 8, "cuda": 32, "mps": 16}  # a CPU is fastest on what fits its cache
@@ -50,6 +50,7 @@ class MemberSpec(BaseModel, frozen=True):
     kind: Kind
     size: int = Field(ge=1, le=4 * MOST_SIZE)  # the side at which it sees an image
     network: PublishedNetwork | None = None  # where the weights came from
+    colours: Colours | None = None  # its image processor's, when it was fitted
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,9 @@ class Member:
 
     @property
     def _code(self) -> str:
-        return self.spec.network.digest if self.spec.network and self.spec.kind is Kind.LIBRARY else ""
+        spec = self.spec
+        digest = spec.network.digest if spec.network and spec.kind is Kind.LIBRARY else ""
+        return digest + (spec.colours.to_json() if spec.colours else "")
 
     @cached_property
     def _forward(self) -> Callable[[Tensor], dict[str, Tensor]]:
@@ -92,8 +95,9 @@ class Member:
             case Kind.SIGLIP2:
                 return Patches(siglip2.ImageTower(self.tensors, self.compute), (6, 8, 10))
             case Kind.LIBRARY:
-                assert self.spec.network
-                return Library(self.spec.network, self.tensors, self.compute, self.spec.size, self.code)
+                network, size, colours = self.spec.network, self.spec.size, self.spec.colours
+                assert network
+                return Library(network, self.tensors, self.compute, size, self.code, lambda _: colours)
 
 
 @dataclass(frozen=True)

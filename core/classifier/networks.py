@@ -1,9 +1,10 @@
 """Networks as members: which of their layers are read, and through which windows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -14,12 +15,14 @@ from fsl_tui.core.classifier.pooling import pooled
 from fsl_tui.core.engine.devices import Compute
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.models.backbones.conv4 import conv4
+from fsl_tui.core.models.backbones.soundness import trial_images, why_unsound
 from fsl_tui.core.parts.snapshots import Snapshot
 from fsl_tui.core.published import dinov2, siglip2
-from fsl_tui.core.published.layers import load_layers
+from fsl_tui.core.published.layers import load_layers, processor_colours
+from fsl_tui.core.published.networks import explained
 from fsl_tui.core.published.transformer import Weights
 from fsl_tui.core.specs.parts import Outside
-from fsl_tui.core.specs.published import PublishedNetwork
+from fsl_tui.core.specs.published import Colours, PublishedNetwork
 
 _Layers = dict[str, Tensor]
 
@@ -59,9 +62,10 @@ class Library:
         compute: Compute,
         size: int | None,
         code: Snapshot | None,
+        colours_of: Callable[[Any], Colours | None] = processor_colours,
     ) -> None:
         self._scratch = TemporaryDirectory(ignore_cleanup_errors=True)  # lives as long as the network
-        folder = Path(self._scratch.name)
+        folder, self._compute = Path(self._scratch.name), compute
         if isinstance(backbone := network.backbone, Outside):
             if code is None or code.manifest.part.digest != backbone.digest:
                 raise InputError(
@@ -71,14 +75,28 @@ class Library:
             code.write(folder)
         for file in network.files:
             files[file.name].numpy().tofile(folder / file.name)
-        self.layers = load_layers(network, folder, compute.device, size, parts=folder)
+        self.layers = load_layers(network, folder, compute.device, size, folder, colours_of)
 
     def __call__(self, pixels: Tensor) -> _Layers:
-        """Of a deep stack of layers, those at a half, at two thirds and at the end. Else the last three."""
-        output, maps = self.layers.run(pixels)
-        depth = len(maps)
-        wanted = (depth // 2, depth * 2 // 3, depth) if depth > 6 else range(1, depth + 1)[-3:]
-        return _summaries(output, {number: maps[number - 1] for number in wanted})
+        return _chosen_layers(*self.layers.run(pixels))
+
+    def why_unsound(self) -> str | None:
+        """Return why an image alone doesn't decide its features, or None."""
+
+        def embed(images: list[Tensor]) -> Tensor:
+            output, maps = self.layers.run(torch.stack(images).to(self._compute.device).movedim(-1, 1))
+            with explained("The network's layers can't be read"):
+                return torch.cat([output.flatten(1), *_chosen_layers(output, maps).values()], dim=1)
+
+        with self._compute.in_force():
+            return why_unsound(embed, list(trial_images(self.layers.size)))
+
+
+def _chosen_layers(output: Tensor, maps: Sequence[Tensor]) -> _Layers:
+    """Of a deep stack of layers, those at a half, at two thirds and at the end. Else the last three."""
+    depth = len(maps)
+    wanted = (depth // 2, depth * 2 // 3, depth) if depth > 6 else range(1, depth + 1)[-3:]
+    return _summaries(output, {number: maps[number - 1] for number in wanted})
 
 
 def _summaries(output: Tensor, maps: Mapping[int, Tensor]) -> _Layers:

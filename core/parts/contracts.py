@@ -5,8 +5,8 @@ Python, so a result repeats, even after an interruption.
 
 A **backbone** is a function or class that takes no arguments and gives an `nn.Module`. The module maps images
 of (N, 3, H, W), from 0 to 1, to (N, D) or (N, C, h, w). It runs channels-last and under bfloat16 autocast
-where it and the hardware can. In tests it is in evaluation mode, and its jobs fail if an image's features
-then depend on the rest of the batch.
+where it and the hardware can. In tests it is in evaluation mode. It is refused if an image's features are
+then random or depend on the rest of the batch, or if it fails on a single image.
 
 A **head** is a function `(support, labels, queries)`, from (S, D), (S,) and (Q, D) to scores of (Q, way). The
 highest score is the answer. It may use autograd, numpy or scikit-learn. A new head trains nothing again,

@@ -6,12 +6,14 @@ Each is embedded once for all heads, ways, shots and seeds, in later studies too
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
 from fsl_tui.core.engine.monitor import Monitor
 from fsl_tui.core.errors import JobError
+from fsl_tui.core.models.backbones.soundness import TRIAL_IMAGES, why_unsound
 from fsl_tui.core.published.networks import Encoder
 from fsl_tui.core.randomness import Indices
 
@@ -23,9 +25,10 @@ def embed_all(
     encode: Encoder, picture: Callable[[int], Image.Image], numbers: Indices, batch: int, monitor: Monitor
 ) -> Tensor:
     """(len(numbers), height, width, channels)."""
-    first, again = (encode([picture(numbers[0])]) for _ in range(2))
-    if not torch.allclose(first, again, rtol=1e-3, atol=1e-4, equal_nan=True):
-        raise JobError("The network gives other features each time it sees an image, so there is no result.")
+    spread = numbers[np.linspace(0, len(numbers) - 1, TRIAL_IMAGES, dtype=int)]
+    if fault := why_unsound(encode, [picture(number) for number in spread]):
+        raise JobError(f"The network {fault}.")
+    first = encode([picture(numbers[0])])
     values, done = torch.empty(len(numbers), *first.shape[1:]), 0
     if saved := monitor.resume():
         done = len(saved["values"])

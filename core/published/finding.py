@@ -11,6 +11,7 @@ cluster, each worker downloads the weights. Folders and weights files are copied
 there to a cluster's workers.
 """
 
+import ast
 import hashlib
 import os
 import re
@@ -21,6 +22,7 @@ from typing import Any
 
 from fsl_tui.core.errors import InputError, suggestion
 from fsl_tui.core.extras import why_no_published
+from fsl_tui.core.parts.snapshots import Snapshot
 from fsl_tui.core.published.folder import CONFIG, Folder, described
 from fsl_tui.core.published.hub import Repository
 from fsl_tui.core.specs.parts import SHOWN_DIGITS, Outside, Part
@@ -52,7 +54,9 @@ class FoundNetwork:
         return sum(file.size for file in self.network.files if not self.paths[file.name].exists())
 
 
-def find(named: OnHub | InFolder | WithWeights, backbone_of: Callable[[str], Part]) -> FoundNetwork:
+def find(
+    named: OnHub | InFolder | WithWeights, backbone_of: Callable[[str], Part | Snapshot]
+) -> FoundNetwork:
     match named:
         case OnHub():
             _require("huggingface_hub")
@@ -66,8 +70,27 @@ def find(named: OnHub | InFolder | WithWeights, backbone_of: Callable[[str], Par
         case WithWeights():
             backbone, path = backbone_of(named.backbone), _expanded(named.weights)
             file = described(path, "weights.safetensors" if _is_safetensors(path) else "weights.pt")
+            sized = isinstance(backbone, Snapshot) and _sizes_its_module(backbone)
+            backbone = backbone.manifest.part if isinstance(backbone, Snapshot) else backbone
             name = backbone.name if isinstance(backbone, Outside) else backbone
-            return FoundNetwork(_network(name, Library.TORCH, [file], backbone), {file.name: path})
+            network = _network(name, Library.TORCH, [file], backbone, sized_by_module=sized or None)
+            return FoundNetwork(network, {file.name: path})
+
+
+def _sizes_its_module(code: Snapshot) -> bool:
+    """Whether the code sets an `image_size` on anything but the part's own class or function."""
+    for path, content in code.contents.items():
+        for node in ast.walk(ast.parse(content)) if path.endswith(".py") and b"image_size" in content else ():
+            match node:
+                case ast.Attribute(attr="image_size", ctx=ast.Store()):
+                    owner = ast.unparse(node.value)
+                case ast.ClassDef() if any(re.match(r"image_size\b", ast.unparse(own)) for own in node.body):
+                    owner = node.name
+                case _:
+                    continue
+            if owner != code.manifest.attribute:
+                return True
+    return False
 
 
 def _in_folder(name: str, folder: Folder, **origin: Any) -> FoundNetwork:
@@ -119,6 +142,7 @@ def _network(
     name: str, library: Library, files: Sequence[ModelFile], backbone: Part | None = None, **origin: Any
 ) -> PublishedNetwork:
     code = backbone.digest if isinstance(backbone, Outside) else backbone or ""
+    code += " sized by its module" * bool(origin.get("sized_by_module"))
     covered = " ".join([library, code, *(f"{file.name}:{file.sha256}" for file in files)])
     digest = hashlib.sha256(covered.encode()).hexdigest()[:32]
     name = _SHORT_NAMES.get(digest, f"{name}-{digest[:SHOWN_DIGITS]}")

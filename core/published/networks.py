@@ -10,13 +10,15 @@ float32. The features of a transformers model are its pooled output, or that of 
 reads text. If the weights have no pooler, they are the class token. If the model has none, they are the mean
 of its last layer.
 
-A user's backbone gets square images from 0 to 1, and normalises them itself. Their side is its attribute
-`image_size`, or else the study's. Its output is stored as it is, so it should pool large maps.
+A user's backbone gets square images from 0 to 1, and normalises them itself. Their side is the
+attribute `image_size` of its class or module, or else the study's. Its output is stored as it is, so it
+should pool large maps. Its weights may have been saved from `DataParallel` or `torch.compile`.
 """
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -24,22 +26,25 @@ import numpy as np
 import torch
 from PIL import Image
 from safetensors.torch import load_file
-from torch import Tensor
+from torch import Tensor, nn
 
 from fsl_tui.core.datasets.pixels import resized
 from fsl_tui.core.engine.memory import raise_if_out_of_memory
 from fsl_tui.core.errors import InputError, JobError
 from fsl_tui.core.extras import why_no_published
-from fsl_tui.core.models.backbones.plain import PlainBackbone
+from fsl_tui.core.models.backbones.plain import PlainBackbone, make_module
 from fsl_tui.core.parts.loading import load
+from fsl_tui.core.parts.watching import Loaded, PartError
 from fsl_tui.core.published import hub
 from fsl_tui.core.published.folder import is_whole
+from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 from fsl_tui.core.specs.parts import PartKind
 from fsl_tui.core.specs.published import Library, PublishedNetwork
 
 # Gives float32 features of (pictures, height, width, channels), on the CPU. A vector is a map of 1 x 1.
 Encoder = Callable[[Sequence[Image.Image]], Tensor]
+_WRAPPERS = ("module", "_orig_mod")  # what DataParallel and torch.compile put in the names of weights
 
 
 def fetch(network: PublishedNetwork, copies: Path) -> Path:
@@ -70,14 +75,18 @@ def load_encoder(
     device: torch.device,
     parts: Path | None = None,
     image_size: int | None = None,
+    trained: bool = True,
 ) -> Encoder:
-    """`parts` and `image_size` are for a backbone: where its code is, and its size if it names none."""
+    """`parts` and `image_size` are for a backbone: where its code is, and its size if it names none.
+
+    Without `trained`, a library's network gets random weights, so it can be tried before they are downloaded.
+    """
     if network.library is Library.TORCH:
         return _backbone(network, folder, device, parts, image_size or DEFAULT_IMAGE_SIZE)
     if reason := why_no_published(network.library):
         raise JobError(reason)
     with explained(f"{network.library} can't load {network.name}"):
-        forward = (_timm if network.library is Library.TIMM else _transformers)(folder, device)
+        forward = (_timm if network.library is Library.TIMM else _transformers)(folder, device, trained)
 
     @torch.no_grad()
     def encode(pictures: Sequence[Image.Image]) -> Tensor:
@@ -87,7 +96,9 @@ def load_encoder(
     return encode
 
 
-def transformers_model(folder: Path, device: torch.device) -> tuple[Any, Any, Callable[[Any], Tensor]]:
+def transformers_model(
+    folder: Path, device: torch.device, trained: bool = True
+) -> tuple[Any, Any, Callable[[Any], Tensor]]:
     """The model, its image processor, and what reads the features from its output."""
     from transformers import AutoConfig, AutoImageProcessor, AutoModel
     from transformers.utils import logging
@@ -97,14 +108,14 @@ def transformers_model(folder: Path, device: torch.device) -> tuple[Any, Any, Ca
     local = {"trust_remote_code": False, "local_files_only": True}
     config = AutoConfig.from_pretrained(folder, **local)
     processor = AutoImageProcessor.from_pretrained(folder, **local)
-    model, loading = AutoModel.from_pretrained(
-        folder,
-        config=getattr(config, "vision_config", config),  # of a model for images and text, its vision tower
-        use_safetensors=True,
-        attn_implementation="eager",  # a configuration could name a kernel on the hub, which is code
-        output_loading_info=True,
-        **local,
-    )
+    config = getattr(config, "vision_config", config)  # of a model for images and text, its vision tower
+    eager = {"attn_implementation": "eager"}  # a configuration could name a kernel on the hub, which is code
+    if trained:
+        model, loading = AutoModel.from_pretrained(
+            folder, config=config, use_safetensors=True, output_loading_info=True, **eager, **local
+        )
+    else:
+        model, loading = AutoModel.from_config(config, trust_remote_code=False, **eager), {"missing_keys": ()}
     # A classifier's checkpoint may have no pooler, and the library then makes a random one.
     missing = sorted(loading["missing_keys"])
     if needed := [name for name in missing if not name.startswith("pooler.")]:
@@ -120,15 +131,15 @@ def transformers_model(folder: Path, device: torch.device) -> tuple[Any, Any, Ca
     return model.to(device, torch.float32).eval(), processor, features
 
 
-def _transformers(folder: Path, device: torch.device) -> Encoder:
-    model, processor, features = transformers_model(folder, device)
+def _transformers(folder: Path, device: torch.device, trained: bool) -> Encoder:
+    model, processor, features = transformers_model(folder, device, trained)
     return lambda pictures: features(model(**processor(images=pictures, return_tensors="pt").to(device)))
 
 
-def _timm(folder: Path, device: torch.device) -> Encoder:
+def _timm(folder: Path, device: torch.device, trained: bool) -> Encoder:
     import timm
 
-    model = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0).to(device).eval()
+    model = timm.create_model(f"local-dir:{folder}", pretrained=trained, num_classes=0).to(device).eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     return lambda pictures: model(torch.stack([transform(picture) for picture in pictures]).to(device))
 
@@ -136,20 +147,59 @@ def _timm(folder: Path, device: torch.device) -> Encoder:
 def load_backbone(
     network: PublishedNetwork, folder: Path, device: torch.device, parts: Path | None, default_size: int
 ) -> tuple[PlainBackbone, int]:
-    """With the side of its images."""
+    """Return a user's backbone with its weights, and the side of its images."""
     assert network.backbone
     part = load(PartKind.BACKBONE, network.backbone, parts)
     size = getattr(part.value, "image_size", default_size)
     if not isinstance(size, int) or size < 1:
         raise part.fault(f"has the image_size {size!r}. Make it a whole number of pixels")
-    state = _state_dict(folder / network.files[0].name, network.name)
-    backbone = PlainBackbone(part, size)
+    state, module = _state_dict(folder / network.files[0].name, network.name), make_module(part)
+    own_size = _side(getattr(module, "image_size", None)) or size
+    size = own_size if network.sized_by_module else size
     try:
-        backbone.module.load_state_dict(state)
-    except RuntimeError as error:
-        misfit = " ".join(str(error).partition("\n")[2].split())
-        raise part.fault(f"doesn't fit its weights file. {misfit[:300].rstrip(' .')}") from None
+        backbone = PlainBackbone(part, size, module=module)
+    except PartError as error:
+        if size == own_size:
+            raise_if_out_of_memory(error)
+            hint = f"Its images had {size} pixels a side. For another size, give it the attribute image_size."
+            raise PartError(f"{error} {hint}") from error
+        size = own_size  # a library's class has set it, as torchvision's ViT does
+        backbone = PlainBackbone(part, size, module=module)
+    _load_weights(part, module, state)
     return backbone.to(device).eval(), size
+
+
+def _side(size: object) -> int | None:
+    """Read an `image_size` of 84 or (84, 84). Anything else may mean something other to the module."""
+    if isinstance(size, tuple | list) and len(size) == 2 and size[0] == size[1]:
+        size = size[0]
+    return int(size) if isinstance(size, Integral) and int(size) > 0 else None
+
+
+def _load_weights(part: Loaded, module: nn.Module, state: Mapping[str, Any]) -> None:
+    """Load a state dict, whether or not it or the module is wrapped by DataParallel or torch.compile."""
+    wanted = module.state_dict()
+    if unmatched := state.keys() - wanted.keys():
+        by_plain_name = {_unwrapped(name): name for name in wanted.keys() - state.keys()}
+        renamed = {name: by_plain_name.pop(_unwrapped(name), name) for name in sorted(unmatched, key=str)}
+        state = {renamed.get(name, name): values for name, values in state.items()}
+    try:
+        lacking, spare = module.load_state_dict(state, strict=False)
+    except RuntimeError as error:
+        raise_if_out_of_memory(error)
+        misfit = str(error).partition("\n")[2].strip().partition("\n")[0]
+        raise part.fault(f"doesn't fit its weights file: {misfit.rstrip(' .')}") from None
+    misfits = [
+        f"{words} {count(len(names), 'tensor')}, such as {names[0]}"
+        for words, names in (("The file lacks", lacking), ("The backbone has no place for", spare))
+        if names
+    ]
+    if misfits:
+        raise part.fault(f"doesn't fit its weights file. {'. '.join(misfits)}")
+
+
+def _unwrapped(name: str) -> str:
+    return ".".join(word for word in str(name).split(".") if word not in _WRAPPERS)
 
 
 def _backbone(
@@ -185,6 +235,8 @@ def _state_dict(path: Path, name: str) -> Mapping[str, Any]:
 def explained(what: str) -> Iterator[None]:
     try:
         yield
+    except JobError:
+        raise
     except Exception as error:  # each library has its own kinds
         raise_if_out_of_memory(error)
         cause = str(error).strip().partition("\n")[0].removesuffix(".")

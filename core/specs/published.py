@@ -36,6 +36,8 @@ class PublishedNetwork(Spec):
     backbone: Part | None = None
     repository: str | None = None  # on the hub. Without one, the workspace has a copy of the files
     revision: str | None = None
+    # Whether the backbone's code gives its module an image_size. Features without this had another size.
+    sized_by_module: Literal[True] | None = None
 
     @property
     def weights(self) -> list[ModelFile]:
@@ -46,6 +48,13 @@ class PublishedNetwork(Spec):
         """The SHA-256 of the weights file or, of several, the SHA-256 of their hashes."""
         first, *others = hashes = [file.sha256 for file in self.weights]
         return hashlib.sha256("".join(hashes).encode()).hexdigest() if others else first
+
+
+class Colours(Spec):
+    """How an image processor scales, normalises and orders colours: RGB from 0 to 1 @ matrix + offset."""
+
+    matrix: tuple[tuple[float, ...], ...]
+    offset: tuple[float, ...]
 
 
 class ImageView(StrEnum):

@@ -80,20 +80,24 @@ class Chosen:
             return Member(spec, _halved(siglip2.image_weights(folder, size)), self._compute)
         files = {name: torch.from_numpy(np.fromfile(path, np.uint8)) for name, path in paths.items()}
         code = self._code.get(network.backbone)
-        size = Library(network, files, self._compute, self._size, code).layers.size
+        loaded = Library(network, files, self._compute, self._size, code)
+        if fault := loaded.why_unsound():
+            raise InputError(f"The network {network.name} {fault}.")
+        size, colours = loaded.layers.size, loaded.layers.colours
         if self._size not in (None, size):
             self._feedback.notify(f"{network.name} sees images at its own image_size, {size}, not at --size.")
-        spec = MemberSpec(name=network.name, kind=Kind.LIBRARY, size=size, network=network)
+        spec = MemberSpec(name=network.name, kind=Kind.LIBRARY, size=size, network=network, colours=colours)
         return Member(spec, files, self._compute, code)
 
     def _whole_patches(self, patch: int) -> int:
         return round((self._size or USUAL_SIZE) / patch) * patch
 
-    def _backbone(self, typed: str) -> Part:
+    def _backbone(self, typed: str) -> Part | Snapshot:
         found = self._lab.parts.find(PartKind.BACKBONE, typed)
         if isinstance(found, Snapshot):
             self._code[as_part(found)] = found
-        return as_part(found)
+            return found
+        return found.name
 
 
 def class_names(lab: Lab, ensemble: Ensemble, classes: Sequence[object], feedback: Feedback) -> Tensor | None:

@@ -23,7 +23,7 @@ from fsl_tui.core.specs.published import (
 )
 from fsl_tui.core.specs.published_names import PIXELS, parse_published
 from fsl_tui.core.specs.runs import LearnerName, RunKey, Setting
-from fsl_tui.data.parts import PartStore, as_part
+from fsl_tui.data.parts import PartStore
 from fsl_tui.jobs import protocol
 from fsl_tui.jobs.graph import Graph
 from fsl_tui.jobs.lineups import Chosen
@@ -103,11 +103,12 @@ class PublishedRows:
                 self.notes.append(f"Embedding with {found.network.name} first downloads {size(missing)}.")
         return self.found[typed].network
 
-    def _backbone(self, typed: str) -> Part:
+    def _backbone(self, typed: str) -> Part | Snapshot:
         found = self._parts.find(PartKind.BACKBONE, typed)
         if isinstance(found, Snapshot):
             self.snapshots.append(found)
-        return as_part(found)
+            return found
+        return found.name
 
     def _seen(
         self, network: PublishedNetwork, target: Dataset, setting: Setting

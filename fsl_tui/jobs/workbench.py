@@ -54,8 +54,6 @@ class Workbench:
     def learner(self, network: Network, pretrain: PretrainSpec | None = None) -> Learner:
         """With the weights that `pretrain` made, or else with its initial ones. It may change `compute`."""
         model = build(network, self.compute.device, self.files.parts)
-        if isinstance(own := model.encoder, PlainBackbone) and (fault := own.why_not_inductive(model.device)):
-            raise own.part.fault(fault)
         if self.compute.dtype is not torch.float32 and model.is_compiled:
             self.monitor.log("Conv-4's compiled kernels are used, so this job runs in float32")
             self.use_float32()
@@ -64,6 +62,8 @@ class Workbench:
             self.use_float32()
         if pretrain:
             self.load_weights(pretrain.key, model)
+        if isinstance(own := model.encoder, PlainBackbone) and (fault := own.why_unsound(model.device)):
+            raise own.part.fault(fault)
         return model
 
     def use_float32(self) -> None:

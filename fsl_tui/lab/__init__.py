@@ -12,6 +12,7 @@ from fsl_tui.core.specs.study import Study
 from fsl_tui.data import weights
 from fsl_tui.jobs.graph import Graph
 from fsl_tui.jobs.kinds import kind_named
+from fsl_tui.jobs.network_trial import require_sound_networks
 from fsl_tui.jobs.plan import Plan, Receipt, plan_studies
 from fsl_tui.lab.comparisons import Comparisons
 from fsl_tui.lab.queue_control import PAUSED, QueueControl, Status, Wait
@@ -58,13 +59,15 @@ class Lab(QueueControl, Comparisons):
         """Queue what the studies still lack, start the background worker, and return at once.
 
         The receipt has the `job_ids` and the `plan`. The parts that the studies name are allowed to run.
+        Networks from outside are first tried, for a few seconds.
         """
         self.files.require_writable()
         plan = self.plan(*studies)
         self.check_device(plan.device)
+        weights.keep(self.files, plan.networks)
+        require_sound_networks(plan, self.files)
         with writing(self.files.parts):
             self.parts.keep(plan.snapshots)
-        weights.keep(self.files, plan.networks)
         with self._database.write() as session:
             job_ids = _add(session, plan.graph, plan.device)
             grids = recording.add_runs(session, plan.graph.runs, job_ids)

@@ -13,9 +13,11 @@ from fsl_tui import FewShotClassifier, InputError
 from fsl_tui.classify.choice import Choice
 from fsl_tui.classify.choosing import Chosen
 from fsl_tui.core.classifier.features import OUTPUT, FeatureSet
-from fsl_tui.core.classifier.members import embedded
+from fsl_tui.core.classifier.members import MemberSpec, embedded
 from fsl_tui.core.published import dinov2, hub, siglip2
-from fsl_tui.core.specs.published_names import REPOSITORIES, SIGLIP2
+from fsl_tui.core.published.finding import find
+from fsl_tui.core.published.networks import load_encoder
+from fsl_tui.core.specs.published_names import REPOSITORIES, SIGLIP2, parse_published
 from fsl_tui.feedback import Feedback
 from tests import networks
 from tests.helpers import FLOAT32, arrays, records, refusal, write_folders
@@ -159,3 +161,60 @@ def test_a_model_runs_a_users_code_only_when_they_name_that_very_code(cli, proje
     Path("mine.py").write_text(BACKBONE + "open('ran', 'w')")
     assert "as it was when" in refusal(cli("predict", "m", folder, "--backbone", "mine.py:Net"))
     assert not Path("ran").exists()
+
+
+PROCESSORS = [
+    ("EfficientNetImageProcessor", {}),
+    (
+        "EfficientNetImageProcessor",
+        {"rescale_offset": True, "rescale_factor": 1 / 127.5, "include_top": False},
+    ),
+    ("MobileViTImageProcessor", {"crop_size": {"height": 112, "width": 112}}),
+    ("ViTImageProcessor", {"do_rescale": False, "image_mean": [90, 120, 100], "image_std": [50, 60, 70]}),
+    ("ViTImageProcessor", {"do_normalize": False, "rescale_factor": 1 / 50}),
+]
+
+
+def output_of(ensemble, image):
+    member = ensemble.members[1]
+    return embedded(member, [ensemble.prepare(image)])[FeatureSet(member.spec.name, OUTPUT)].numpy()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("processor", "options"), PROCESSORS)
+def test_fit_and_studies_prepare_pixels_as_the_image_processor_does(tmp_path, processor, options):
+    folder = networks.save_with_processor(tmp_path / "net", processor, **options)
+    image = Image.fromarray(np.random.RandomState(0).randint(0, [250, 120, 60], (112, 112, 3), np.uint8))
+    expected = networks.by_transformers(folder, [image])
+    network = find(parse_published(str(folder)), str).network
+    torch.testing.assert_close(load_encoder(network, folder, FLOAT32.device)([image]).flatten(1), expected)
+
+    brief(published=[folder]).fit(PACK["images"], PACK["labels"]).save(tmp_path / "m")
+    found = output_of(FewShotClassifier.load(tmp_path / "m").model_.members, image)
+    assert found == pytest.approx(expected / expected.norm(), abs=2e-3)
+
+
+@pytest.mark.slow
+def test_a_model_that_records_no_colours_keeps_its_preparation_after_an_update(lab, tmp_path, monkeypatch):
+    folder = networks.save_with_processor(tmp_path / "net", "MobileViTImageProcessor", do_center_crop=False)
+    image = Image.new("RGB", (112, 112), (200, 30, 90))
+    with monkeypatch.context() as before:
+        before.setattr("fsl_tui.classify.choosing.MemberSpec", lambda colours=None, **own: MemberSpec(**own))
+        brief(published=[folder]).fit(PACK["images"][1:], PACK["labels"][1:]).save(tmp_path / "old")
+    old = FewShotClassifier.load(tmp_path / "old").update(PACK["images"][:1], PACK["labels"][:1])
+    new = brief(published=[folder]).fit(PACK["images"], PACK["labels"])
+    unflipped = networks.by_transformers(folder, [Image.new("RGB", (112, 112), (90, 30, 200))])
+    assert output_of(old.model_.members, image) == pytest.approx(unflipped / unflipped.norm(), abs=2e-3)
+    assert old.model_.members.members[1].key != new.model_.members.members[1].key  # of cached features
+
+
+@pytest.mark.slow
+def test_an_exported_model_prepares_pixels_as_the_model_does(tmp_path):
+    import onnxruntime
+
+    folder = networks.save_with_processor(tmp_path / "net", "MobileViTImageProcessor", do_center_crop=False)
+    fitted = brief(published=[folder]).fit(PACK["images"], PACK["labels"])
+    fitted.export_onnx(tmp_path / "m.onnx")
+    pixels = np.stack([fitted.model_.members.prepare(Image.fromarray(own)) for own in PACK["images"]])
+    (found,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"pixels": pixels})
+    assert np.log(found) == pytest.approx(np.log(fitted.predict_proba(PACK["images"])), abs=0.05)

@@ -21,7 +21,7 @@ from fsl_tui.jobs.kinds import adapt
 from tests.helpers import TINY, TINY_FLAGS, drain, rows
 from tests.own_parts import CONV4, NEAREST_MEAN, SMALL, errors, run, scores, write
 
-pytestmark = pytest.mark.usefixtures("project", "float32")
+pytestmark = pytest.mark.usefixtures("project", "float32", "inline_trials")
 
 
 @pytest.mark.slow
@@ -171,11 +171,6 @@ FAULTS = [
         "backbones",
         BACKBONE.format("return super().forward(x) * torch.nan"),
         "line 6) returned features that hold NaN",
-    ),
-    (
-        "backbones",
-        BACKBONE.format("return super().forward(x - x.mean(0))"),
-        "line 6) gives an image features",
     ),
     ("backbones", BACKBONE.format("raise SystemExit(0)"), "line 7) raised SystemExit"),
     ("backbones", "def Net():\n    return 3", "line 3) returned a value of the type int"),

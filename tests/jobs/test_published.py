@@ -31,6 +31,8 @@ from fsl_tui.storage.database import Database
 from tests import networks
 from tests.helpers import DAMAGES, TINY, TINY_FLAGS, arrays, drain, records, refusal, rows
 
+pytestmark = pytest.mark.usefixtures("inline_trials")
+
 MINE = """
 from torch import nn
 

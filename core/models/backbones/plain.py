@@ -8,10 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from fsl_tui.core.models.backbones.soundness import trial_images, why_unsound
 from fsl_tui.core.models.fast_paths import layout
 from fsl_tui.core.models.winograd import InPlaceOfConv2d
 from fsl_tui.core.parts.contracts import shape_of
 from fsl_tui.core.parts.watching import LOADING_TIME_LIMIT, Loaded, PartError, watched
+from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.parts import PartKind, built_in
 
 _TRIAL_IMAGES, _CPU = 3, torch.device("cpu")
@@ -26,20 +28,27 @@ class _ViewsAsReshapes(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
 
+def make_module(part: Loaded) -> nn.Module:
+    with watched(part, at_least=LOADING_TIME_LIMIT):
+        module = part.make()
+    if not isinstance(module, nn.Module):
+        raise part.fault(
+            f"returned {shape_of(module)}. Called without arguments, it must return an nn.Module"
+        )
+    return module
+
+
 class PlainBackbone(nn.Module):
     """It gets float32 images of (N, 3, H, W): channels last and under autocast, if it can take that."""
 
     copies = 1
 
-    def __init__(self, part: Loaded, image_size: int, device: torch.device = _CPU) -> None:
-        """It is made on the CPU, to be moved to `device`."""
+    def __init__(
+        self, part: Loaded, image_size: int, device: torch.device = _CPU, module: nn.Module | None = None
+    ) -> None:
+        """It is made on the CPU, to be moved to `device`. `module` is the part's, if it is made already."""
         super().__init__()
-        with watched(part, at_least=LOADING_TIME_LIMIT):
-            module = part.make()
-        if not isinstance(module, nn.Module):
-            raise part.fault(
-                f"returned {shape_of(module)}. Called without arguments, it must return an nn.Module"
-            )
+        module = make_module(part) if module is None else module
         self.part, self.module, self._image_size = part, module, image_size
         self._ours = part.name in built_in(PartKind.BACKBONE)  # a user's module runs as it is written
         self._layout, self._reshaping = torch.contiguous_format, False
@@ -65,16 +74,10 @@ class PlainBackbone(nn.Module):
             return False
         return True
 
-    def why_not_inductive(self, device: torch.device) -> str | None:
-        """Test images are embedded in batches, so one's features mustn't depend on the others."""
-        first, again = (self._trial(device, torch.float32, others)[0] for others in (1.0, 0.25))
-        if (first - again).norm() <= 1e-3 * first.norm():
-            return None
-        return (
-            "gives an image features that depend on the others in its batch, even in evaluation mode, "
-            "which leaks between test images. If a BatchNorm has track_running_stats=False, drop that, and "
-            "for an episode's own statistics use --set batchnorm=support"
-        )
+    def why_unsound(self, device: torch.device) -> str | None:
+        """Return why an image alone doesn't decide its features. It leaves the module in evaluation mode."""
+        images = list(trial_images(self._image_size).to(device))
+        return why_unsound(lambda batch: self.eval().embed(torch.stack(batch)), images)
 
     def embed(self, images: Tensor) -> Tensor:
         given = images.expand(-1, -1, -1, 3).permute(0, 3, 1, 2)
@@ -93,8 +96,8 @@ class PlainBackbone(nn.Module):
         if not (
             isinstance(found, Tensor) and found.ndim in (2, 4) and len(found) == images and found.numel()
         ):
-            what = f"returned {shape_of(found)} for {images} images. It must return (N, D) or (N, C, h, w)"
-            raise self.part.fault(what, of=self.module.forward)
+            what = f"returned {shape_of(found)} for {count(images, 'image')}"
+            raise self.part.fault(f"{what}. It must return (N, D) or (N, C, h, w)", of=self.module.forward)
         if not found.detach().sum(dtype=torch.float32).isfinite():
             raise self.part.fault("returned features that hold NaN or infinity", of=self.module.forward)
         return found
@@ -115,11 +118,10 @@ class PlainBackbone(nn.Module):
                 weight.data = weight.data.clone(memory_format=layout)
 
     @torch.no_grad()
-    def _trial(self, device: torch.device, dtype: torch.dtype, others: float = 1.0) -> Tensor:
-        """In evaluation mode, to leave BatchNorm's statistics alone. `others` scales all but one image."""
+    def _trial(self, device: torch.device, dtype: torch.dtype) -> Tensor:
+        """In evaluation mode, to leave BatchNorm's statistics alone."""
         size = (_TRIAL_IMAGES, self._image_size, self._image_size, 3)
         images = torch.rand(size, generator=torch.Generator().manual_seed(0))
-        images[1:] *= others
         with torch.random.fork_rng(
             devices=[device] if device.type == "cuda" else []
         ):  # the same dropout each time

@@ -157,7 +157,7 @@ def test_embedding_resumes_where_it_was_killed():
     asked.clear()
     values = embed_all(encode, int, numbers, 3, Saving(saved=first.saved))
     assert values.flatten().tolist() == numbers.tolist()
-    assert asked[2:] == [[106, 107, 108], [109, 110]]  # after two trials of one image
+    assert asked[4:] == [[106, 107, 108], [109, 110]]  # after the trials
 
 
 def test_a_network_that_answers_at_random_has_no_result():
