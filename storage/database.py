@@ -1,5 +1,6 @@
 """Open a workspace's database, and run transactions on it."""
 
+import atexit
 import errno
 import os
 import shutil
@@ -10,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 from sqlalchemy import URL, Connection, Engine, NullPool, PoolProxiedConnection, event
 from sqlalchemy.exc import DBAPIError
@@ -26,11 +28,13 @@ from fsl_tui.core.errors import (
 )
 from fsl_tui.storage import migrations
 from fsl_tui.storage.files import ELSEWHERE, Files, temporary_folder
+from fsl_tui.storage.hosts import Lease
 from fsl_tui.storage.patience import Patience
 from fsl_tui.storage.within import narrow
 
 OLDEST_SQLITE = (3, 30)  # for count(*) FILTER
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_DATABASES: "WeakSet[Database]" = WeakSet()
 
 
 class DamagedDatabase(InputError):
@@ -39,6 +43,8 @@ class DamagedDatabase(InputError):
 
 class Database:
     """In WAL mode, so that readers and the one writer never wait for each other.
+
+    One machine at a time may have it open (hosts.py).
 
     In a read-only workspace nothing is written, not even SQLite's own files beside the database.
     A workspace whose disk has no room for those files is read in the same way.
@@ -51,6 +57,10 @@ class Database:
         self._files = Files(path.parent)
         self.read_only = self._files.is_read_only()
         self._source = Path(os.path.realpath(path))  # or a copy, where it can't be read as it lies
+        self.lease = Lease(
+            self._source, self._files.open_lock, lambda message: self.patience.announce(message)
+        )
+        _DATABASES.add(self)
         self._watcher: PoolProxiedConnection | None = None
         self._one_watcher = threading.Lock()
         self.engine = self._engine(**({"poolclass": NullPool} if self.read_only else {}))
@@ -147,18 +157,24 @@ class Database:
 
     def _open_to_write(self) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        with self.patience.holding(self._files.open_lock):
-            if new := not self.path.exists():
-                self.path.touch()  # SQLite would keep the group from writing, whatever the umask
-            with closing(self._connect()) as connection:
-                if not new and self._revision(connection) == migrations.REVISIONS[-1]:
-                    return
-                connection.execute("PRAGMA journal_mode = WAL")
-            with self.write() as session:
-                migrations.upgrade(session.connection())
+        with self.lease.held():
+            with self.patience.holding(self._files.open_lock):
+                self._upgrade()
+            self.engine.connect().close()  # the pool keeps the connection, and with it the lease
+
+    def _upgrade(self) -> None:
+        if new := not self.path.exists():
+            self.path.touch()  # SQLite would keep the group from writing, whatever the umask
+        with closing(self._connect()) as connection:
+            if not new and self._revision(connection) == migrations.REVISIONS[-1]:
+                return
+            connection.execute("PRAGMA journal_mode = WAL")
+        with self.write() as session:
+            migrations.upgrade(session.connection())
 
     def _open_to_read(self) -> None:
         """One of an older release is migrated in a copy, and so is one whose log SQLite has yet to index."""
+        self.lease.require_unused_elsewhere()
         unindexed = self._log.exists() and not Path(f"{self._source}-shm").exists()
         if not unindexed:
             with closing(self._connect()) as connection:
@@ -196,12 +212,15 @@ class Database:
         return str(row[0])
 
     def _connect(self, read_only: bool = False) -> sqlite3.Connection:
-        if self.read_only and not self._log.exists():
+        if not self.read_only:
+            with self.lease.held():  # before SQLite opens the file, since taking over replaces it
+                return self.patience.connect(self._source.as_uri() + "?mode=ro" * read_only, self.lease)
+        self.lease.require_unused_elsewhere()
+        if not self._log.exists():
             # Else SQLite would have to make the log. It now takes no lock, so `_explained` watches the file.
-            return self.patience.connect(f"{self._source.as_uri()}?immutable=1")
-        # With readonly_shm, SQLite indexes the log in memory, and not in a file that has no room to grow.
-        options = "?mode=ro" * (read_only or self.read_only) + "&readonly_shm=1" * self.full
-        return self.patience.connect(self._source.as_uri() + options)
+            return self.patience.connect(f"{self._source.as_uri()}?immutable=1", None)
+        # SQLite must not write the log's index: its disk may be full, or another machine may be using it.
+        return self.patience.connect(f"{self._source.as_uri()}?mode=ro&readonly_shm=1", None)
 
     def _engine(self, **options: Any) -> Engine:
         engine = create_engine(
@@ -258,6 +277,13 @@ class Database:
         return DamagedDatabase(
             f"{self.path} is damaged: {cause}. {first}`fsl-tui doctor --repair` saves what can still be read."
         )
+
+
+@atexit.register
+def _close_all() -> None:
+    """Close what a script left open, so that another machine needn't wait for its lease to expire."""
+    for database in list(_DATABASES):
+        database.close()
 
 
 def primary_code(error: BaseException) -> int:

@@ -1,6 +1,6 @@
 """The files of a workspace. Data and weights are named by content or specification, never by users.
 
-- `results.db`: the queue and the results.
+- `results.db`: the queue and the results. A file `results.db-host@...` names the machine that uses it.
 - `datasets/HASH/`: images and labels as `.npy` arrays, with `info.json`. `larger.zip` has the second view.
 - `parts/`: copies of users' code.
 - `weights/HASH/`: copies of the published networks that came as folders or files.
@@ -41,7 +41,7 @@ PARTIAL = ".partial-"  # begins the name of whatever isn't whole yet
 RESERVE_BYTES = 50_000_000
 ELSEWHERE = "Choose another with --workspace DIR or FSL_TUI_HOME."
 _OWN_NAMES = re.compile(
-    r"results\.db.*|.*\.lock|paused|hosts|(damaged|\.partial)-.*"
+    r"results\.db.*|.*\.lock|paused|(damaged|\.partial)-.*"
     r"|datasets|parts|weights|checkpoints|arrays|calibrations|embeddings|progress|logs|labelling",
     re.IGNORECASE,  # as the disks of macOS and Windows are
 )

@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar
 from filelock import FileLock, Timeout
 
 from fsl_tui.core.errors import JobError
+from fsl_tui.storage.hosts import Lease
 
 # SQLite waits only a moment at a time, since Ctrl-C can't interrupt it.
 TRY_SECONDS, SILENT_SECONDS, BUSY_SECONDS = 0.5, 2.0, 120.0
@@ -24,12 +25,15 @@ class Patience:
     database: Path
     announce: Callable[[str], object]
 
-    def connect(self, uri: str) -> sqlite3.Connection:
-        """Each of its statements waits for its turn."""
+    def connect(self, uri: str, lease: Lease | None) -> sqlite3.Connection:
+        """Open a connection whose statements wait for their turn. It holds the lease until it is closed."""
         connection = sqlite3.connect(
             uri, TRY_SECONDS, uri=True, isolation_level=None, check_same_thread=False, factory=_Connection
         )
         connection.patience = self
+        if lease:
+            lease.acquire()
+            connection.lease = lease
         return connection
 
     @contextmanager
@@ -64,12 +68,18 @@ class Patience:
 class _Cursor(sqlite3.Cursor):
     def execute(self, sql: str, parameters: Any = (), /) -> Self:
         assert isinstance(self.connection, _Connection)
-        self.connection.patience.retrying(lambda: sqlite3.Cursor.execute(self, sql, parameters))
+        self.connection.in_turn(lambda: sqlite3.Cursor.execute(self, sql, parameters))
         return self
 
 
 class _Connection(sqlite3.Connection):
     patience: Patience
+    lease: Lease | None = None
+
+    def in_turn(self, attempt: Callable[[], object]) -> None:
+        if self.lease:
+            self.lease.check()
+        self.patience.retrying(attempt)
 
     def cursor(self, factory: Any = _Cursor) -> Any:
         return super().cursor(factory)
@@ -78,7 +88,17 @@ class _Connection(sqlite3.Connection):
         return self.cursor().execute(sql, parameters)
 
     def commit(self) -> None:
-        self.patience.retrying(super().commit)
+        self.in_turn(super().commit)
+
+    def close(self) -> None:
+        super().close()  # it may write, so the lease goes last
+        lease, self.lease = self.lease, None
+        if lease:
+            lease.release()
+
+    def __del__(self) -> None:
+        if self.lease:
+            self.close()
 
 
 def _holder(paths: list[Path]) -> str:

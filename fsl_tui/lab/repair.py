@@ -35,7 +35,7 @@ _NEEDED_ROWS = {"adapt": "stage_episodes"} | dict.fromkeys(
 
 def rebuild(files: Files, database: Database) -> str:
     """The damaged files are kept. Gives what was saved, and how to get the rest back."""
-    with datasets.scratch(files) as folder, _no_supervisor(files):
+    with database.lease.held(), datasets.scratch(files) as folder, _no_supervisor(files):
         database.close()
         originals = [path for end in ("", "-wal") if (path := Path(f"{files.database}{end}")).exists()]
         for copy in ("kept", "read"):
