@@ -104,8 +104,8 @@ def _is_lost_on_white(image: Image.Image) -> bool:
 
     A white sheet, fill or halo with something visible in it isn't lost.
     """
-    *colour_ranges, (least_alpha, _) = (band.getextrema() for band in image.split())
-    if least_alpha == 255 or min(high for _, high in colour_ranges) < 192:  # opaque, or nothing is pale
+    *of_colours, of_alpha = (band.histogram() for band in image.split())
+    if not any(of_alpha[:255]) or not all(any(counts[192:]) for counts in of_colours):  # opaque, or not pale
         return False
     pixels, stride = np.asarray(image), 1 + max(image.size) // _MOST_LINES
     edges, opacity, darkest = [], 0, 0
