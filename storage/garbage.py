@@ -9,6 +9,7 @@ from pathlib import Path
 from sqlmodel import Session, select
 
 from fsl_tui.storage import datasets
+from fsl_tui.storage.feature_cache import FeatureCache
 from fsl_tui.storage.files import PARTIAL, Files
 from fsl_tui.storage.tables import DatasetRow, Job, State
 
@@ -31,6 +32,18 @@ class Garbage:
             shutil.rmtree(self.path, ignore_errors=True)
         else:
             self.path.unlink(missing_ok=True)
+
+
+class _CachedFeatures(Garbage):
+    def remove(self) -> None:
+        FeatureCache(self.path).clear()
+
+
+def cached(files: Files) -> list[Garbage]:
+    """Find the classifier's cache. It needs no transaction, and a running command doesn't depend on it."""
+    size = FeatureCache(files.embeddings).size()
+    what = "cached features of images, which are computed again when needed"
+    return [_CachedFeatures(files.embeddings, size, what)] if size else []
 
 
 def find(session: Session, files: Files) -> list[Garbage]:

@@ -51,7 +51,7 @@ def gc(
     dry_run: Annotated[bool, Option("--dry-run", help="List the files, and remove none.")] = False,
     form: FormatOption = Format.TABLE,
 ) -> None:
-    """Free disk space. It removes the workspace's files that no dataset or job uses."""
+    """Free disk space. It removes the files that no dataset or job uses, and the classifier's cache."""
     found = lab.collect_garbage(dry_run)
     gone = [garbage for garbage in found if not (garbage.too_new or garbage.held_by)]
     if gone or form is not Format.TABLE:

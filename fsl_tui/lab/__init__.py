@@ -132,13 +132,17 @@ class Lab(QueueControl, Comparisons):
         return findings
 
     def collect_garbage(self, dry_run: bool = False) -> list[garbage.Garbage]:
-        """The files that nothing refers to. They are removed, but for those that are `too_new` or held."""
+        """Remove and return unused files and the classifier's cache. Those `too_new` or held are kept."""
         with self._database.write() as session:
             found = garbage.find(session, self.files)
             for item in found:
                 if not (dry_run or item.too_new or item.held_by):
                     item.remove()
-        return found
+        cached = garbage.cached(self.files)  # outside the transaction, since it may take seconds
+        if not dry_run:
+            for item in cached:
+                item.remove()
+        return found + cached
 
 
 def _add(session: Session, graph: Graph, device: DeviceChoice) -> dict[str, int]:
