@@ -15,11 +15,11 @@ from sqlmodel import Session, col, select
 
 from fsl_tui.core.datasets.assemble import Assembled, Sample, assemble
 from fsl_tui.core.datasets.catalogue import folded
-from fsl_tui.core.datasets.dataset import Dataset, DatasetInfo, ImageSet, Provenance
+from fsl_tui.core.datasets.dataset import INFO_FILE, Dataset, DatasetInfo, ImageSet, Provenance
 from fsl_tui.core.datasets.importing import Report
 from fsl_tui.core.errors import FileError, InputError, is_out_of_room, why_unwritten, writing
 from fsl_tui.storage import classes
-from fsl_tui.storage.files import PARTIAL, Files, is_locked, sync
+from fsl_tui.storage.files import PARTIAL, Files, atomic, is_locked, sync
 from fsl_tui.storage.tables import DatasetRow
 
 _SCRATCH = f"{PARTIAL}import-"
@@ -175,6 +175,26 @@ def register(session: Session, dataset: Dataset) -> None:
     )
     session.flush()
     classes.remember(session.connection(), replaced)
+
+
+def keep_versions(session: Session, folder: Path, found: DatasetInfo) -> DatasetInfo:
+    """Store a content's versions in its rows and in `folder`, and return its description as it now is.
+
+    Sets that it already has here stay, since runs were drawn from them.
+    """
+    connection = session.connection()
+    info = classes.infos(connection, [found.content]).get(found.content, found)
+    if not info.versions_digest:
+        info = info.model_copy(update={"versions": found.versions})
+    text = info.model_dump_json()
+    for table in ("datasets", "absent_datasets"):
+        connection.exec_driver_sql(
+            f"UPDATE {table} SET info = ? WHERE content = ? AND info <> ?", (text, info.content, text)
+        )
+    if folder.is_dir():
+        with atomic(folder / INFO_FILE) as partial:
+            partial.write_text(text, encoding="utf-8")
+    return info
 
 
 def registered(session: Session) -> dict[str, Dataset]:

@@ -35,5 +35,6 @@ def is_whole(files: Files, dataset: Dataset) -> bool:
         data = ImageSet.open(files.dataset(dataset.info.content))
     except (OSError, ValueError, EOFError):
         return False
-    whole = data.info == dataset.info and content_of(data) == dataset.info.content
+    ours, stored = ((info.without_versions, info.versions_digest) for info in (dataset.info, data.info))
+    whole = ours == stored and content_of(data) == dataset.info.content
     return whole and not larger.is_damaged(files.dataset(dataset.info.content))

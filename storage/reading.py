@@ -187,7 +187,7 @@ def published_runs(session: Session, head: str | None = None) -> list[RunState]:
 def runs_on_same_episodes(session: Session, run: RunKey) -> list[RunState]:
     """In any setting. They may have more of those episodes than `run`, or fewer."""
     settings = select(SettingRow.id).filter_by(
-        **run.setting.model_dump(include={"n_way", "k_shot", "test_queries", "imbalance"})
+        **run.setting.model_dump(include={"n_way", "k_shot", "test_queries", "imbalance", "versions_apart"})
     )
     return runs(
         session,

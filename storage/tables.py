@@ -94,6 +94,7 @@ class SettingRow(SQLModel, table=True):
     episodes_per_update: int
     protocol: str | None  # None for the paper's
     imbalance: float | None
+    versions_apart: bool | None = None
 
 
 class Run(SQLModel, table=True):

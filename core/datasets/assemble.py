@@ -47,6 +47,7 @@ class Assembled:
     copies: tuple[tuple[str, str], ...]
     conflicts: tuple[Conflict, ...]
     disputed: tuple[tuple[str, Conflict], ...]  # every copy of those pictures, the first included
+    names: Sequence[str] = field(repr=False)  # of the stored images, in their order
 
 
 @dataclass(slots=True)
@@ -98,7 +99,8 @@ def assemble(
     disputed = {(conflict.name, conflict) for conflict in conflicts.values()}
     disputed |= {(name, conflicts[mark]) for name, mark in repeats if mark in conflicts}
     by_picture = tuple(sorted(disputed, key=lambda copy: (copy[1].name, copy[0])))
-    return Assembled(info, original_size, copies, tuple(conflicts.values()), by_picture)
+    names = [image.name for image in kept.values()]
+    return Assembled(info, original_size, copies, tuple(conflicts.values()), by_picture, names)
 
 
 def _write_images(spool: IO[bytes], images: Collection[_Spooled], path: Path, size: int) -> bytes:

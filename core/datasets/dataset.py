@@ -18,6 +18,14 @@ INFO_FILE = "info.json"
 NO_LABEL = -1
 
 
+class Versions(Spec):
+    """The sets of images that are versions of one (versions.py). They are found once, and then kept."""
+
+    sets: tuple[tuple[int, ...], ...]  # image numbers
+    digest: str  # of the sets
+    class_sizes: tuple[int, ...]  # with each set counted once
+
+
 class DatasetInfo(Spec):
     """What planning needs to know of a dataset's content, without its pixels."""
 
@@ -27,6 +35,24 @@ class DatasetInfo(Spec):
     class_names: tuple[str, ...]  # sorted; empty without labels
     class_sizes: tuple[int, ...]
     test_classes: tuple[int, ...] | None  # a split that came with the data
+    versions: Versions | None = None  # None until they are looked for. They are no part of `content`
+
+    def __hash__(self) -> int:
+        return hash(self.content)  # the sets would take long
+
+    @property
+    def versions_digest(self) -> str | None:
+        """None unless some images are versions of one."""
+        return self.versions.digest if self.versions and self.versions.sets else None
+
+    @property
+    def distinct_sizes(self) -> tuple[int, ...]:
+        """Each class's size, with the versions of one image counted once."""
+        return self.versions.class_sizes if self.versions else self.class_sizes
+
+    @property
+    def without_versions(self) -> "DatasetInfo":
+        return self.model_copy(update={"versions": None})
 
 
 class Provenance(Spec):

@@ -7,6 +7,9 @@ These are left out:
   at 40 x 40 are;
 - every copy of an image that has two labels.
 
+Flipped, turned and otherwise altered versions of an image stay, and are noted, so that a test episode takes
+at most one of them.
+
 The summary of `data add` and `data show` names ten of each kind, and `data show NAME --left-out` lists all.
 The summary also gives the classes, the split, the feasible ways and shots, and any overlap with other
 datasets. It warns when most stored images vary by 16 or less of 255.
@@ -19,7 +22,7 @@ a hidden folder, which the next import clears.
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -27,12 +30,13 @@ import numpy as np
 
 from fsl_tui.core.datasets.assemble import Assembled, Sample, assemble
 from fsl_tui.core.datasets.catalogue import Entry
-from fsl_tui.core.datasets.dataset import ImageSet
+from fsl_tui.core.datasets.dataset import INFO_FILE, ImageSet
 from fsl_tui.core.datasets.decoding import Decoded, decode
 from fsl_tui.core.datasets.doubts import Doubts
 from fsl_tui.core.datasets.imagefile import UnreadableImage
 from fsl_tui.core.datasets.items import UNREADABLE, Found, Item, LeftOut, as_text
 from fsl_tui.core.datasets.scale import NO_WISHES, PixelWishes, Scale
+from fsl_tui.core.datasets.stored_versions import searched
 from fsl_tui.core.datasets.survey import find_scale
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.quantities import count
@@ -103,7 +107,13 @@ def import_found(
     left_out += noticed.unreadable
     left_out += [LeftOut(name, DUPLICATE, f"the same as {first}") for name, first in assembled.copies]
     left_out += [LeftOut(name, TWO_LABELS, " and ".join(c.labels)) for name, c in assembled.disputed]
-    if _almost_uniform(ImageSet.open(folder)):
+    data = ImageSet.open(folder)
+    info = searched(
+        data, assembled.names, lambda done: progress("Looking for versions", done, len(data.labels))
+    )
+    (folder / INFO_FILE).write_text(info.model_dump_json(), encoding="utf-8")
+    assembled = replace(assembled, info=info)
+    if _almost_uniform(data):
         notes.append(
             f"The stored images are almost uniform: most vary by {_NARROW_RANGE} or less of 255. "
             "--pixel-range stretches a narrow range of values."

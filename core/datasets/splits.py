@@ -6,7 +6,7 @@
 - A dataset with under ten classes isn't split. It can be a target or another target's source, but has no
   ID-PT.
 - A class is usable if it has one image more than the shots. A run with fewer usable classes than ways is
-  infeasible.
+  infeasible. For testing and validation, the versions of one image count as one.
 - Validation classes are trained on, unless the protocol is `standard`. They are those that came with the
   data, or the published ones of CIFAR-FS and miniImageNet. Without any, each seed draws a fifth of the
   training classes, and at least five.
@@ -96,12 +96,14 @@ def why_no_validation(dataset: Dataset, seed: int, way: int, shot: int) -> str |
             "command, or `data get` with --replace. Its results stay."
         )
     classes = np.array(validation_classes(dataset, seed), dtype=np.int64)
-    return _too_few(dataset, classes, "validation class", "dataset", way, shot, queries=1)
+    return _too_few(
+        dataset, classes, "validation class", "dataset", way, shot, 1, dataset.info.distinct_sizes
+    )
 
 
 def why_no_test_episodes(target: Dataset, seed: int, way: int, shot: int) -> str | None:
     classes = class_split(target.info, seed).test
-    return _too_few(target, classes, "test class", "target", way, shot, queries=1)
+    return _too_few(target, classes, "test class", "target", way, shot, 1, target.info.distinct_sizes)
 
 
 def why_no_training_episodes(
@@ -116,7 +118,7 @@ def why_no_training_episodes(
             f"--protocol standard keeps {len(held_out)} of them for validation. That leaves too few for "
             f"{way}-way training. Use another source."
         )
-    return _too_few(source, classes, "training class", "source", way, shot, queries)
+    return _too_few(source, classes, "training class", "source", way, shot, queries, source.info.class_sizes)
 
 
 def why_no_in_domain(target: Dataset) -> str | None:
@@ -129,7 +131,14 @@ def why_no_in_domain(target: Dataset) -> str | None:
 
 
 def _too_few(
-    dataset: Dataset, classes: Indices, noun: str, role: str, way: int, shot: int, queries: int
+    dataset: Dataset,
+    classes: Indices,
+    noun: str,
+    role: str,
+    way: int,
+    shot: int,
+    queries: int,
+    class_sizes: Sequence[int],
 ) -> str | None:
     if not dataset.info.class_names:
         return f"{dataset.name} has no labels, so it has no {noun}es. Use another {role}."
@@ -139,22 +148,27 @@ def _too_few(
             f"{dataset.name} has {count(len(classes), noun)}, too few for {way}-way episodes. "
             f"{remedy} {role}."
         )
-    sizes = np.sort(np.array(dataset.info.class_sizes)[classes])
+    sizes = np.sort(np.array(class_sizes)[classes])
     usable = int((sizes >= shot + queries).sum())
     if usable >= way:
         return None
     most = int(sizes[-way]) - queries
     remedy = f"Use --shot {most}, or another" if most >= 1 else "Use another"
-    small = _too_small(dataset.info, classes, shot + queries)
+    small = _too_small(dataset.info, classes, shot + queries, class_sizes)
     return (
         f"{dataset.name} has {count(usable, noun)} with at least {shot + queries} images, too few for "
         f"{way}-way {shot}-shot episodes. {small} {remedy} {role}."
     )
 
 
-def _too_small(info: DatasetInfo, classes: Indices, least: int) -> str:
+def _too_small(info: DatasetInfo, classes: Indices, least: int, sizes: Sequence[int]) -> str:
     """The largest come first, as they are the nearest to serving."""
-    small = sorted((n for n in classes if info.class_sizes[n] < least), key=lambda n: -info.class_sizes[n])
-    named = [f"{info.class_names[n]} ({count(info.class_sizes[n], 'image')})" for n in small[:_MOST_NAMED]]
+
+    def size(number: int) -> str:
+        images, stored = count(sizes[number], "image"), info.class_sizes[number]
+        return images if stored == sizes[number] else f"{stored:,} versions of {images}"
+
+    small = sorted((n for n in classes if sizes[n] < least), key=lambda n: -sizes[n])
+    named = [f"{info.class_names[n]} ({size(n)})" for n in small[:_MOST_NAMED]]
     more = f" and {len(small) - _MOST_NAMED:,} more" if len(small) > _MOST_NAMED else ""
     return f"Too small: {', '.join(named)}{more}."

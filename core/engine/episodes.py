@@ -6,9 +6,13 @@ regime, source and network meets the same episodes.
 Classes are drawn uniformly, and support and query never share an image. A test episode has 15 queries per
 class (`--test-queries`), or as many as its smallest class can spare. A training episode has one
 (`--train-queries`), and an update has one episode (`--episodes-per-update`).
+
+Where a target has several versions of one image, a test or validation episode draws distinct sets of
+versions, and then one image of each. So its support and its queries never show the same picture.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +20,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fsl_tui.core.datasets.dataset import DatasetInfo, ImageSet
 from fsl_tui.core.datasets.splits import episode_classes
+from fsl_tui.core.errors import JobError
 from fsl_tui.core.randomness import Indices, Stream
 from fsl_tui.core.specs.jobs import TargetEpisodes
 
@@ -55,10 +60,22 @@ class Episodes:
 
 
 class ClassPool:
-    """Those of `classes` that have at least `at_least` images, ready to draw episodes from."""
+    """Those of `classes` that have at least `at_least` images, ready to draw episodes from.
 
-    def __init__(self, labels: NDArray[np.integer], classes: Indices, at_least: int) -> None:
+    Each set of `versions` counts as one image.
+    """
+
+    def __init__(
+        self,
+        labels: NDArray[np.integer],
+        classes: Indices,
+        at_least: int,
+        versions: Sequence[Sequence[int]] = (),
+    ) -> None:
         self._by_class = np.argsort(labels, kind="stable")
+        self._versions = _Versions(versions, len(labels)) if versions else None
+        if self._versions:
+            self._by_class = self._by_class[self._versions.sizes[self._by_class] > 0]
         in_order = labels[self._by_class]
         starts = np.searchsorted(in_order, classes, side="left")
         sizes = np.searchsorted(in_order, classes, side="right") - starts
@@ -86,11 +103,28 @@ class ClassPool:
             counts = apportioned(shares, way * queries, sizes - shot)
             slots = min(way * queries, self._sizes.max() - shot)
         places = stream.child("images").distinct(numbers, (way, shot + slots), sizes[..., None])
-        places = np.where(
-            np.arange(shot + slots) < shot + counts[..., None], places, places[..., shot : shot + 1]
-        )
-        images = self._by_class[self._starts[chosen][..., None] + places]
+        is_real = np.arange(shot + slots) < shot + counts[..., None]
+        images = self._by_class[self._starts[chosen][..., None] + places * is_real]
+        if self._versions:
+            images = self._versions.any_of(images, stream.child("versions"), numbers)
+        images = np.where(is_real, images, images[..., shot : shot + 1])
         return Episodes(self._classes[chosen], images[..., :shot], images[..., shot:], counts)
+
+
+class _Versions:
+    """Sets of images. Each is known by its first, and an image without versions is a set of its own."""
+
+    def __init__(self, sets: Sequence[Sequence[int]], images: int) -> None:
+        firsts = np.arange(images)
+        firsts[[image for members in sets for image in members]] = [own[0] for own in sets for _ in own]
+        self.sizes = np.bincount(firsts, minlength=images)  # 0 for an image that isn't a first
+        self._members, self._starts = np.argsort(firsts, kind="stable"), self.sizes.cumsum() - self.sizes
+
+    def any_of(self, firsts: Indices, stream: Stream, numbers: ArrayLike) -> Indices:
+        """Draw one image of each of these sets. `firsts` has a row for each episode's number."""
+        return self._members[
+            self._starts[firsts] + stream.integers(numbers, firsts.shape[1:], self.sizes[firsts])
+        ]
 
 
 def dirichlet(stream: Stream, numbers: ArrayLike, way: int, concentration: float) -> NDArray[np.float64]:
@@ -119,7 +153,13 @@ def target_episodes(target: ImageSet, spec: TargetEpisodes, numbers: ArrayLike |
 def episodes_among(
     labels: NDArray[np.integer], info: DatasetInfo, spec: TargetEpisodes, numbers: ArrayLike | None = None
 ) -> Episodes:
-    pool = ClassPool(labels, episode_classes(info, spec), spec.shot + 1)
+    if spec.versions not in (None, info.versions_digest):
+        raise JobError(
+            "These episodes were planned with other sets of versions of one image than the dataset has here. "
+            "Repeat the `enqueue` command."
+        )
+    versions = info.versions.sets if spec.versions and info.versions else ()
+    pool = ClassPool(labels, episode_classes(info, spec), spec.shot + 1, versions)
     # The content hash covers the test images, which must have no effect on validation.
     side = ("test", spec.target) if spec.validation_classes is None else ("validation",)
     stream = Stream.named(*side, spec.seed, spec.way, spec.shot, spec.queries)

@@ -97,6 +97,7 @@ def _validation(setting: Setting, source: Dataset, seed: int) -> TargetEpisodes:
         shot=setting.k_shot,
         count=VALIDATION_EPISODES,
         validation_classes=splits.validation_classes(source, seed),
+        versions=source.info.versions_digest,
     )
 
 

@@ -105,6 +105,7 @@ class TargetEpisodes(Spec):
     count: EpisodeCount
     imbalance: float | None = None  # the Dirichlet concentration of the classes' shares of the queries
     validation_classes: tuple[int, ...] | None = None  # if it is of these, and not of the test classes
+    versions: str | None = None  # the digest of the target's sets of versions, if it draws from those
 
 
 class PretrainSpec(JobSpec):

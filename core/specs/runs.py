@@ -45,17 +45,20 @@ class Setting(Spec):
     episodes_per_update: EpisodesPerUpdate = 1
     protocol: Literal["standard"] | None = None  # None for the paper's
     imbalance: float | None = None
+    versions_apart: Literal[True] | None = None  # for a target that has versions of one image
 
     @property
     def budget(self) -> tuple[float, ...]:
-        """All but the way and the shot. The paper's figures average over those two."""
-        numbers = self.model_dump(exclude={"n_way", "k_shot", "protocol", "imbalance"}).values()
+        """All but the way, the shot and what the target decides. The paper's figures average over those."""
+        numbers = self.model_dump(
+            exclude={"n_way", "k_shot", "protocol", "imbalance", "versions_apart"}
+        ).values()
         return *numbers, self.protocol is not None, self.imbalance or 0
 
     @property
-    def task(self) -> tuple[int, int, int, float | None]:
+    def task(self) -> tuple[int, int, int, float | None, bool]:
         """With a target and a seed, this decides the test episodes. `test_episodes` takes the first few."""
-        return self.n_way, self.k_shot, self.test_queries, self.imbalance
+        return self.n_way, self.k_shot, self.test_queries, self.imbalance, bool(self.versions_apart)
 
 
 @dataclass(frozen=True)

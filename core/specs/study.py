@@ -157,7 +157,7 @@ class Study(Spec):
     @classmethod
     def at(cls, setting: Setting, **fields: Any) -> "Study":
         """A study in this setting, under the preset that leaves the fewest budgets to spell out."""
-        values = setting.model_dump(exclude_none=True)
+        values = setting.model_dump(exclude={"versions_apart"}, exclude_none=True)
         values |= {"ways": values.pop("n_way"), "shots": values.pop("k_shot"), "seeds": 1} | fields
         if imbalance := values.pop("imbalance", None):
             values["sets"] = [*values.get("sets", ()), f"imbalance={as_text(imbalance)}"]

@@ -24,6 +24,7 @@ from fsl_tui.core.specs.runs import DataName, LearnerName, Setting, Variant
 from fsl_tui.feedback import Feedback, Notify
 from fsl_tui.lab import Lab
 from fsl_tui.results.sources import is_single_other
+from fsl_tui.results.superseded import superseded_among
 from fsl_tui.storage.folders import check_folder
 
 PAPERS_STRATEGIES = (Strategy.SUPERVISED, Strategy.UIAUG, Strategy.UCKM)
@@ -132,14 +133,17 @@ def _measured(lab: Lab, wishes: Wishes, notify: Notify) -> tuple[Training, Gains
     found: dict[Setting, dict[tuple[str, str, int], dict[str, float]]] = defaultdict(
         lambda: defaultdict(dict)
     )
-    for item in lab.runs():
+    runs = lab.runs()
+    is_superseded = superseded_among(item.key for item in runs if item.comparison)
+    for item in runs:
         # The gain over Untrained differs from ΔAcc by a constant a target, and lacks that constant's noise.
         run, gain = item.key, item.comparison.delta_acc_untrained if item.comparison else None
         if gain is None or not (run.source and run.variant) or run.ida or not is_single_other(run):
             continue
         asked = run.learner == LearnerName(wishes.arch) and run.variant in variants and allowed(run.setting)
-        if asked and is_held(run.target) and is_held(run.source):
-            found[run.setting][str(run.target), str(run.source), run.seed][run.variant.strategy] = gain
+        if asked and is_held(run.target) and is_held(run.source) and not is_superseded(run):
+            shared = run.setting.model_copy(update={"versions_apart": None})
+            found[shared][str(run.target), str(run.source), run.seed][run.variant.strategy] = gain
 
     def size(setting: Setting) -> tuple[int, int]:
         return len({pair[:2] for pair in found[setting]}), sum(map(len, found[setting].values()))

@@ -49,7 +49,7 @@ def to_enqueue(target: Dataset, advice: Advice, training: Training) -> list[str]
     The episodes are smaller than the user asked for where the target has too few classes or images.
     """
     setting = training.setting
-    sizes = -np.sort(-np.array(target.info.class_sizes)[splits.class_split(target.info, 0).test])
+    sizes = -np.sort(-np.array(target.info.distinct_sizes)[splits.class_split(target.info, 0).test])
     way = min(setting.n_way, int((sizes > 1).sum()))
     if way < 2 or target.why_not_at_size(setting.image_size):
         return None

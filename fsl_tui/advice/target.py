@@ -50,7 +50,7 @@ class Target:
     ) -> "Target":
         """One support set from the test classes. No other image's label is used."""
         folder, classes = lab.files.dataset(dataset.info.content), class_split(dataset.info, seed).test
-        return cls._drawn(dataset, folder, classes, way, shot, draw, larger)
+        return cls._drawn(lab.data.with_versions(dataset), folder, classes, way, shot, draw, larger)
 
     @classmethod
     def of_path(cls, path: Path, hints: Hints | None = None, larger: bool = False) -> "Target":
@@ -84,8 +84,11 @@ class Target:
                 stream.child(name).distinct([0], (min(count, len(numbers)),), len(numbers)).ravel()
             ]
 
+        distinct = np.ones(len(data.labels), bool)  # the probe takes each image as a query for the others
+        if versions := dataset.info.versions:
+            distinct[[number for members in versions.sets for number in members[1:]]] = False
         chosen = {
-            data.info.class_names[c]: some(np.flatnonzero(data.labels == c), shot, c).tolist()
+            data.info.class_names[c]: some(np.flatnonzero((data.labels == c) & distinct), shot, c).tolist()
             for c in some(classes, way, -1).tolist()
         }
         support = [

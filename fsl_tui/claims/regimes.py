@@ -33,7 +33,13 @@ def raw_pixels(lab: Lab, grounds: Grounds, progress: Progress) -> Level:
         way, shot = setting.n_way, setting.k_shot
         data, count = lab.data.images(lab.data.get(target)), min(setting.test_episodes, MOST_EPISODES)
         spec = TargetEpisodes(
-            target=data.info.content, seed=seed, way=way, shot=shot, queries=setting.test_queries, count=count
+            target=data.info.content,
+            seed=seed,
+            way=way,
+            shot=shot,
+            queries=setting.test_queries,
+            count=count,
+            versions=data.info.versions_digest if setting.versions_apart else None,
         )
         pixels = DeviceImages.load(data, setting.image_size, torch.device("cpu")).pixels.numpy()
         return float(100 * raw_pixel_accuracies(pixels, target_episodes(data, spec)).mean())

@@ -1,5 +1,6 @@
 """The datasets of a workspace as users name them: finding, listing, adding and removing."""
 
+import dataclasses
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from fsl_tui.core.datasets.importing import Progress, Report, import_found, unwa
 from fsl_tui.core.datasets.items import Found, Layout
 from fsl_tui.core.datasets.overlap import overlap
 from fsl_tui.core.datasets.scale import PixelWishes
+from fsl_tui.core.datasets.stored_versions import searched
 from fsl_tui.core.errors import InputError, JobError, suggestion
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE, MAX_IMAGE_SIZE, MIN_IMAGE_SIZE
 from fsl_tui.core.specs.runs import JOIN
@@ -97,6 +99,16 @@ class DatasetStore:
         if dataset is None or (dataset.builtin and datasets.is_lost(self._files, dataset)):
             dataset = self._made[name] = self._make(BUILTINS[name])
         return dataset
+
+    def with_versions(self, dataset: Dataset) -> Dataset:
+        """Look for the versions of one image, once, if it was added before that was done."""
+        if dataset.builtin or dataset.info.versions:  # a test checks that the built-in ones have none
+            return dataset
+        info = searched(self.images(dataset))
+        if not self._database.read_only:
+            with self._database.write() as session:
+                info = datasets.keep_versions(session, self._files.dataset(info.content), info)
+        return dataclasses.replace(dataset, info=info)
 
     def lost(self) -> list[str]:
         """The user's datasets whose files don't open. A built-in one is made again when it is used."""
@@ -242,7 +254,8 @@ class DatasetStore:
                         f"{before.name} is here with other validation classes. Choose another --name."
                     )
                 name = before.name if before else name
-                dataset = Dataset(name, assembled.info, provenance, assembled.original_size)
+                info = datasets.keep_versions(session, staged, assembled.info)
+                dataset = Dataset(name, info, provenance, assembled.original_size)
                 datasets.register(session, dataset)
                 old_runs = dataset_changes.rename_runs(session, name, dataset.info.content)
                 cancelled = dataset_changes.cancel_orphans(session, before) if before else 0

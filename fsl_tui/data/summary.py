@@ -57,6 +57,9 @@ def _classes(info: DatasetInfo, held_out: int) -> Iterator[Fact]:
     sizes = np.array(info.class_sizes)
     smallest = f"{count(int(sizes.min()), 'image')} ({info.class_names[sizes.argmin()]})"
     yield "Smallest class", f"{smallest}; the largest has {sizes.max():,}"
+    if sets := info.versions and info.versions.sets:
+        found = f"{sum(map(len, sets)):,} images are versions of {count(len(sets), 'image')}"
+        yield "Versions", f"{found}. A test episode takes at most one version of each"
     split = splits.class_split(info, seed=0)
     sides = f"{len(split.train):,} training and {count(len(split.test), 'test class')}"
     if not splits.is_split(info):
@@ -70,7 +73,7 @@ def _classes(info: DatasetInfo, held_out: int) -> Iterator[Fact]:
         yield "Split", f"{sides}, as given"
     else:
         yield "Split", f"{sides}, drawn by seed (here 0)"
-    yield "As a target", _episodes(sizes[split.test])
+    yield "As a target", _episodes(np.array(info.distinct_sizes)[split.test])
     yield "As a source", _episodes(sizes[split.train])
 
 

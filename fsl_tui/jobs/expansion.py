@@ -51,7 +51,7 @@ class Resolved:
         families: dict[object, list[Lineup]] = {}
         for own in self.lineups:
             families.setdefault((own.method, own.backbone, own.tuning.without("blocks")), []).append(own)
-        settings = {target: protocol.sized_for(self.study, target).settings() for target in self.sources}
+        settings = {target: protocol.settings_for(self.study, target) for target in self.sources}
         tasks = range(len(self.study.settings()))
         for seed, task, family, target in itertools.product(
             self.study.seed_numbers, tasks, families.values(), self.sources

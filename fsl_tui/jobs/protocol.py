@@ -19,6 +19,12 @@ def sized_for(study: Study, target: Dataset) -> Study:
     return study if study.image_size else Study(**dict(study) | {"image_size": usual_size(target.provenance)})
 
 
+def settings_for(study: Study, target: Dataset) -> list[Setting]:
+    """Return the study's settings with what the target decides: the image size, and the kind of draw."""
+    apart = {"versions_apart": True if target.info.versions_digest else None}
+    return [setting.model_copy(update=apart) for setting in sized_for(study, target).settings()]
+
+
 def test_episodes(target: Dataset, seed: int, setting: Setting, adapted: bool = False) -> TargetEpisodes:
     return TargetEpisodes(
         target=target.info.content,
@@ -28,6 +34,7 @@ def test_episodes(target: Dataset, seed: int, setting: Setting, adapted: bool = 
         queries=setting.test_queries,
         count=setting.adapt_episodes if adapted else setting.test_episodes,
         imbalance=setting.imbalance,
+        versions=target.info.versions_digest if setting.versions_apart else None,
     )
 
 
@@ -44,6 +51,11 @@ def on_validation_classes(
 
 def notes(study: Study, targets: list[Dataset], sources: list[Dataset]) -> Iterator[str]:
     for target in targets:
+        if target.info.versions_digest:
+            yield (
+                f"{target.name} has versions of one image, which its episodes keep apart. So its runs have a "
+                "setting of their own, and aren't paired with any that were drawn without this."
+            )
         for setting in sized_for(study, target).settings():
             yield from _of_task(study, target, setting)
     if study.protocol is Protocol.STANDARD:
@@ -65,7 +77,9 @@ def _of_task(study: Study, target: Dataset, setting: Setting) -> Iterator[str]:
     seed, way, shot, stored = study.seed_numbers[0], setting.n_way, setting.k_shot, target.info.image_size
     if splits.why_no_test_episodes(target, seed, way, shot):
         return
-    most = sorted(target.info.class_sizes[n] for n in splits.class_split(target.info, seed).test)[-way] - shot
+    most = (
+        sorted(target.info.distinct_sizes[n] for n in splits.class_split(target.info, seed).test)[-way] - shot
+    )
     if most < setting.test_queries:
         yield (
             f"At {count(shot, 'shot')}, the classes of {target.name} have enough images for at most {most} "

@@ -45,7 +45,9 @@ class Workbench:
         return _dataset(self.files.dataset(content))
 
     def images(self, content: str, size: int) -> DeviceImages:
-        return _images(self.files.dataset(content), size, self.compute.device)
+        return _images(
+            self.files.dataset(content), size, self.compute.device, self.dataset(content).info.versions_digest
+        )
 
     def sources(self, spec: PretrainSpec) -> list[Source]:
         found = {clustering.source: self.array(clustering.key) for clustering in spec.clusterings or ()}
@@ -105,7 +107,8 @@ def _dataset(folder: Path) -> ImageSet:
 
 
 @lru_cache(maxsize=2)  # a target's jobs come in a row, with a pre-training between them
-def _images(folder: Path, size: int, device: torch.device) -> DeviceImages:
+def _images(folder: Path, size: int, device: torch.device, _versions: str | None) -> DeviceImages:
+    """`_versions` renews the cache once a dataset's versions have been found."""
     return DeviceImages.load(_dataset(folder), size, device)
 
 

@@ -1,7 +1,7 @@
 """Which test episodes go out, in a form that any workspace with the same dataset can draw again."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from typing import Annotated, Literal
@@ -34,6 +34,7 @@ class Selection(Spec):
     seeds: Annotated[tuple[Annotated[int, Field(ge=0, lt=2**32)], ...], Field(min_length=1)]
     larger: bool  # whether the published networks' images were asked for
     view: ImageView
+    versions: str | None = None  # the digest of the target's sets of versions, if they are kept apart
 
     def draw(self, target: Dataset, data: ImageSet) -> list["Draw"]:
         each = sum(s.test_episodes * s.n_way * (s.k_shot + s.test_queries) for s in self.settings)
@@ -42,9 +43,17 @@ class Selection(Spec):
                 f"These episodes have {rows:,} images between them, and the limit is {MAX_ROWS:,}. "
                 "Take fewer seeds, shots or episodes at a time."
             )
+        if self.versions not in (None, target.info.versions_digest):
+            raise InputError(
+                f"These episodes keep apart other versions of one image than {target.name} has here. Use the "
+                "workspace that exported them, or a new one with the same files under the same file names."
+            )
+        data = replace(data, info=target.info if self.versions else target.info.without_versions)
         draws, first = [], 0
         for setting, seed in product(self.settings, self.seeds):
-            if reason := splits.why_no_test_episodes(target, seed, setting.n_way, setting.k_shot):
+            if reason := splits.why_no_test_episodes(
+                replace(target, info=data.info), seed, setting.n_way, setting.k_shot
+            ):
                 raise InputError(reason)
             episodes = target_episodes(data, protocol.test_episodes(target, seed, setting))
             draws.append(Draw(target, data, setting, seed, episodes, first, self.view))
@@ -78,7 +87,8 @@ class Draw:
     @cached_property
     def _order(self) -> Indices:
         real = self.episodes.real.reshape(len(self.episodes), -1)
-        stream = Stream.named("outside", self.target.info.content, self.seed, *map(str, self.setting.task))
+        *task, _ = self.setting.task  # exported folders have this order, whatever the kind of draw
+        stream = Stream.named("outside", self.target.info.content, self.seed, *map(str, task))
         return np.lexsort((stream.bits(np.arange(len(real)), real.shape[1:]), ~real))
 
 

@@ -52,12 +52,12 @@ class Exchange:
             study = Study(**dict(study) | {"sets": (*study.sets, f"imbalance={imbalance}")})
         if idle := {word.partition("=")[0] for word in study.sets} - {"imbalance"}:
             raise InputError(f"--set {min(idle)} changes no test episode. Only --set imbalance does.")
-        dataset = self.data.get(self.data.resolve(target, notify))
+        dataset = self.data.with_versions(self.data.get(self.data.resolve(target, notify)))
         for note in protocol.notes(Study(**dict(study) | {"sets": ()}), [dataset], []):
             notify(note)
         settings = tuple(
             setting.model_copy(update={"imbalance": general(sets).imbalance})
-            for setting in protocol.sized_for(study, dataset).settings()
+            for setting in protocol.settings_for(study, dataset)
             for sets in combinations(study.sets)
         )
         pictures = Pictures.of(self.files, dataset, settings[0].image_size, larger)
@@ -69,10 +69,12 @@ class Exchange:
             seeds=tuple(study.seed_numbers),
             view=ImageView.LARGER if pictures.larger else ImageView.STORED,
             larger=larger,
+            versions=dataset.info.versions_digest,
         )
 
     def draw(self, selection: Selection) -> list[Draw]:
         target = self._holder(selection)
+        target = self.data.with_versions(target) if selection.versions else target
         return selection.draw(target, open_images(self.files.dataset(target.info.content)))
 
     def pictures(self, selection: Selection, dataset: Dataset) -> Pictures:

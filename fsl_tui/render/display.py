@@ -57,7 +57,8 @@ def heatmap_title(heatmap: Heatmap) -> str:
 
 
 def budget_line(grid: Grid) -> str:
-    return f"Setting {grid.setting_id}: {budget_words(grid.setting)}"
+    apart = ", versions of one image kept apart" * bool(grid.setting.versions_apart)
+    return f"Setting {grid.setting_id}: {budget_words(grid.setting)}{apart}"
 
 
 def budget_words(setting: Setting) -> str:

@@ -13,6 +13,7 @@ from fsl_tui.results.heatmap import Figure, Heatmap
 from fsl_tui.results.labels import learner_label
 from fsl_tui.results.means import ReadEpisodes, grouped
 from fsl_tui.results.published import beside
+from fsl_tui.results.superseded import superseded_among
 from fsl_tui.storage.reading import Grid, RunState
 from fsl_tui.storage.tables import State
 
@@ -183,10 +184,13 @@ def by_budget(
             "sources too: enqueue the study again with --all-sources."
         )
     wanted = (item for item in runs if not targets or str(item.key.target) in targets)
-    settings = grouped(wanted, lambda item: item.run.setting_id).values()
+    is_superseded = superseded_among(item.key for item in runs if item.key.source)
+    columns = grouped(wanted, lambda item: (item.run.setting_id, item.run.target)).values()
     budgets = [
-        Runs((item for setting in own for item in setting), read, learner, published)
-        for own in grouped(settings, lambda setting: setting[0].key.setting.budget).values()
+        Runs((item for column in own for item in column), read, learner, published)
+        for own in grouped(
+            columns, lambda column: (column[0].key.setting.budget, is_superseded(column[0].key))
+        ).values()
     ]
     budgets = [own for own in budgets if own.pretrained and learner in (None, *own.results)]
     allowed = [own for own in budgets if setting_id in (None, *own.setting_ids)]

@@ -69,7 +69,7 @@ def select(
     singles = [run for run in known if run.source and not run.source.is_pool] or [r.in_domain for r in known]
     tasks = sorted(set(map(_task, singles)), key=lambda task: tuple(_facets(task).values()))
     targets, sources = {run.target for run in singles}, {run.source for run in singles if run.source}
-    wanted = _places(tasks, targets, sources, in_domain)
+    wanted = _places(tasks, targets, sources, in_domain, singles)
     lacking = [run for kind in kinds for run in map(kind.at, wanted) if not runs.is_settled(run)]
     others = [kind.at(place) for kind in kinds for place in _counterparts(wanted, across)]
     studies = _studies([*lacking, *others], sources)
@@ -119,19 +119,28 @@ def _with(run: RunKey, facet: str, value: Any) -> RunKey:
 
 
 @cache
-def _setting_with(setting: Setting, field: str, value: int) -> Setting:
+def _setting_with(setting: Setting, field: str, value: int | None) -> Setting:
     return setting.model_copy(update={field: value})
 
 
 def _task(run: RunKey) -> RunKey:
-    return replace(run.untrained, target=_NO_DATA)
+    return replace(run.untrained, target=_NO_DATA, setting=_setting_with(run.setting, "versions_apart", None))
 
 
 def _places(
-    tasks: Iterable[RunKey], targets: Collection[DataName], sources: Collection[DataName], in_domain: bool
+    tasks: Iterable[RunKey],
+    targets: Collection[DataName],
+    sources: Collection[DataName],
+    in_domain: bool,
+    known: Iterable[RunKey],
 ) -> list[RunKey]:
+    """Each target has the kind of draw that its `known` runs have."""
+    apart = {run.target: run.setting.versions_apart for run in known}
     pairs = [(t, s) for t in sorted(targets) for s in sorted({*sources, t}) if in_domain or s != t]
-    return [replace(task, target=t, source=s) for task, (t, s) in itertools.product(tasks, pairs)]
+    return [
+        replace(task, target=t, source=s, setting=_setting_with(task.setting, "versions_apart", apart[t]))
+        for task, (t, s) in itertools.product(tasks, pairs)
+    ]
 
 
 def _studies(lacking: list[RunKey], sources: Collection[DataName]) -> list[Study]:
@@ -165,7 +174,7 @@ def _matched(places: Sequence[RunKey], across: Sequence[str]) -> list[RunKey]:
     return [place for place in places if values[rest(place)] == fullest]
 
 
-def _largest_grid(settled: Iterable[RunKey], in_domain: bool) -> list[RunKey]:
+def _largest_grid(settled: Sequence[RunKey], in_domain: bool) -> list[RunKey]:
     """Targets x sources, with every task in which all of those pairs are settled."""
     has: dict[RunKey, dict[DataName, set[DataName]]] = {}
     for place in settled:
@@ -186,5 +195,5 @@ def _largest_grid(settled: Iterable[RunKey], in_domain: bool) -> list[RunKey]:
     nothing = frozenset[DataName](), frozenset[DataName]()
     targets, sources = max(options, key=lambda o: sum(len(o[1] - {t}) for t in o[0]), default=nothing)
     return _places(
-        (task for task in has if targets_with(task, sources) >= targets), targets, sources, in_domain
+        (task for task in has if targets_with(task, sources) >= targets), targets, sources, in_domain, settled
     )

@@ -104,6 +104,9 @@ def _info(row: AbsentDataset) -> DatasetInfo:
         _require(info.content == row.content, "the hash doesn't match")
         _require(len(info.class_sizes) == len(numbers), "the classes don't add up")
         _require(all(number in numbers for number in info.test_classes or ()), "a test class is unknown")
+        _require(len(info.distinct_sizes) == len(numbers), "the classes don't add up")
+        for members in info.versions.sets if info.versions else ():
+            _require(members and 0 <= min(members) <= max(members) < info.n_images, "a version is unknown")
         return info
 
 
@@ -126,6 +129,8 @@ def _job(
         score, detail = session.get(Score, job.id), session.get(Detail, job.id)
         scored = episodes is not None and job.state == State.DONE
         _require(scored == bool(score) == bool(detail), "the results don't agree with the state")
+        if episodes and episodes.versions:
+            _require(infos[episodes.target].versions_digest == episodes.versions, "the versions don't match")
         if episodes and score and detail:
             _results(session, episodes, score, detail)
             _answers(session, job.id, episodes, infos.get(episodes.target))
@@ -180,7 +185,15 @@ def _run(
         _require(new.key == run.key and spelt.items() <= run.model_dump().items(), "the key doesn't match")
 
         own = episodes[run.job_id]
-        task = own and (own.target, own.seed, own.way, own.shot, own.queries, own.imbalance)
+        task = own and (
+            own.target,
+            own.seed,
+            own.way,
+            own.shot,
+            own.queries,
+            own.imbalance,
+            bool(own.versions),
+        )
         _require(task == (run.target_hash, run.seed, *setting.task), "the job scores other episodes")
         _require(run.validation_job_id is None or episodes.get(run.validation_job_id), "a job is missing")
         return key

@@ -4,15 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import func, select
-from sqlmodel import Session
+from sqlmodel import Session, col
 
 from fsl_tui.core.datasets.catalogue import folded
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.quantities import count
-from fsl_tui.storage import artifacts, dataset_changes, datasets, filings, reading
+from fsl_tui.storage import artifacts, classes, dataset_changes, datasets, filings, reading
 from fsl_tui.storage.files import Files
 from fsl_tui.storage.ownership import among
-from fsl_tui.storage.tables import Job, Run, Score
+from fsl_tui.storage.tables import Job, Run, Score, SettingRow
 from fsl_tui.studies.copying import Copy, compare_jobs, copy_datasets, copy_gains, copy_jobs, copy_runs
 from fsl_tui.studies.overview import data_of
 from fsl_tui.studies.unpacking import Unpacked
@@ -43,6 +43,7 @@ def merge(
     if (taken or differing) and not keep_mine:
         raise InputError(_clashes(copy, taken, held, differing))
 
+    _adopt_versions(session, files, theirs)
     existed = filings.spelling(session, name)
     copy_jobs(copy, finished, differing)
     copy_runs(copy)
@@ -70,6 +71,21 @@ def merge(
     return Imported(
         existed or name, len(copy.ids["runs"]), len(copy.new["runs"]), checkpoints, changed, notes
     )
+
+
+def _adopt_versions(session: Session, files: Files, theirs: Unpacked) -> None:
+    """Runs that keep versions apart may be paired only if they were drawn from the same sets."""
+    apart = (
+        select(col(Run.target_hash), col(Run.target)).join(SettingRow).where(col(SettingRow.versions_apart))
+    )
+    names = {row.target_hash: row.target for row in theirs.session.execute(apart.distinct())}
+    for content, info in classes.infos(theirs.session.connection(), sorted(names)).items():
+        if datasets.keep_versions(session, files.dataset(content), info).versions != info.versions:
+            raise InputError(
+                f"The bundle's {names[content]} has the images of one here, but other sets of them count as "
+                "versions of one image, so nothing was imported. Import it in a workspace of its own with "
+                "--workspace DIR."
+            )
 
 
 def _move_checkpoints(files: Files, theirs: Unpacked, differing: set[str]) -> int:

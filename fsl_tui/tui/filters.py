@@ -26,7 +26,12 @@ FILTERS = (
     Filter("w", "way", lambda g: g.setting.n_way, lambda g: f"{g.setting.n_way}-way"),
     Filter("k", "shot", lambda g: g.setting.k_shot, lambda g: f"{g.setting.k_shot}-shot"),
     Filter("i", "IDA", lambda g: g.ida_recipe or "", lambda g: f"{g.ida_recipe or 'no'} IDA"),
-    Filter("b", "budget", lambda g: g.setting.budget, lambda g: f"setting {g.setting_id}"),
+    Filter(
+        "b",
+        "budget",
+        lambda g: (*g.setting.budget, bool(g.setting.versions_apart)),
+        lambda g: f"setting {g.setting_id}",
+    ),
 )
 
 

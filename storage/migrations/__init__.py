@@ -5,7 +5,7 @@ from pathlib import Path
 from sqlalchemy import Connection
 
 # Oldest first. They are listed so that opening a current database needn't import alembic.
-REVISIONS = ("0001", "0002", "0003", "0004", "0005", "0006", "0007")
+REVISIONS = ("0001", "0002", "0003", "0004", "0005", "0006", "0007", "0008")
 
 
 def upgrade(connection: Connection, revision: str = "head") -> None:

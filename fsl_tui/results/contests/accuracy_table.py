@@ -12,7 +12,15 @@ from fsl_tui.core.specs.runs import DataName, LearnerName
 from fsl_tui.core.stats import Estimate
 from fsl_tui.results import mixing
 from fsl_tui.results.contests.comparing import LEVEL
-from fsl_tui.results.contests.contenders import BASELINES, Column, Contender, Weights, clashes, contenders
+from fsl_tui.results.contests.contenders import (
+    BASELINES,
+    Column,
+    Contender,
+    Weights,
+    clashes,
+    column_of,
+    contenders,
+)
 from fsl_tui.results.contests.filters import Filters
 from fsl_tui.results.contests.pairing import Episodes, pairs
 from fsl_tui.results.contests.sides import parse_side, spelt_out
@@ -91,7 +99,8 @@ def accuracy_table(
                 f"{shlex.quote(spelt_out(named[typed][-1], ['setting']))}."
             )
     episodes, cells = Episodes(read), dict[tuple[Contender, Column], Cell]()
-    columns = sorted({column for row in kept for column in row.entries}, key=_place)
+    every = {column for row in kept for column in row.entries}
+    columns = sorted((column for column in every if not column.is_superseded(every)), key=_place)
     for column in columns:
         entrants = [row for row in kept if column in row.entries]
         episodes.load(runs.values() for row in entrants for runs in row.entries[column].values())
@@ -102,6 +111,12 @@ def accuracy_table(
             columns.append(mean := Column(MEAN, way, shot))
             cells |= {(row, mean): cell for row, cell in _cells(entrants, own, episodes).items()}
     left_out = {own.setting_id for own in found if own not in kept}
+    left_out |= {
+        item.run.setting_id
+        for row in kept
+        for item in row.finished
+        if column_of(item.key).is_superseded(every)
+    }
     return AccuracyTable(kept, columns, cells, sorted(left_out), others)
 
 

@@ -1,7 +1,7 @@
 """What `compare` and `table` set against each other: a learner, trained and adapted in one way."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property, lru_cache
 
@@ -46,6 +46,7 @@ class Column:
     target: DataName
     way: int
     shot: int
+    versions_apart: bool = False  # with and without it, the episodes differ
 
     @property
     def task(self) -> str:
@@ -53,6 +54,10 @@ class Column:
 
     def __str__(self) -> str:
         return f"{data_label(self.target)} {self.task}"
+
+    def is_superseded(self, columns: Collection["Column"]) -> bool:
+        """Whether `columns` has the same target and task, on episodes that keep versions apart."""
+        return not self.versions_apart and replace(self, versions_apart=True) in columns
 
 
 Conditions = Mapping[str, object]  # by the name of a Setting's field
@@ -143,7 +148,7 @@ def contenders(runs: Iterable[RunState], named: Collection[str] = ()) -> list[Co
 
 
 def column_of(run: RunKey) -> Column:
-    return Column(run.target, run.setting.n_way, run.setting.k_shot)
+    return Column(run.target, run.setting.n_way, run.setting.k_shot, bool(run.setting.versions_apart))
 
 
 def conditions(run: RunKey) -> Conditions:

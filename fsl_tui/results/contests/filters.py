@@ -47,7 +47,14 @@ class Filters(BaseModel):
     def apply(self, runs: Sequence[RunState], every_run: Sequence[RunState] = ()) -> list[RunState]:
         """A filter on pre-training keeps the runs that have none, such as published rows."""
         wanted = self._budget(every_run or runs)
-        return [item for item in runs if self._keeps(item.key) and not clashes(wanted, conditions(item.key))]
+        named = (item.key for item in every_run or runs if item.run.setting_id == self.setting_id)
+        draws = {run.target: run.setting.versions_apart for run in named}
+
+        def fits(run: RunKey) -> bool:
+            apart = run.setting.versions_apart
+            return draws.get(run.target, apart) == apart and not clashes(wanted, conditions(run))
+
+        return [item for item in runs if self._keeps(item.key) and fits(item.key)]
 
     def _keeps(self, run: RunKey) -> bool:
         facets: list[tuple[object, Collection[object]]] = [

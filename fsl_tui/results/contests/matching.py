@@ -33,7 +33,8 @@ class Match:
     @cached_property
     def columns(self) -> dict[Column, Pairs]:
         found = {own: pairs(self.ours, self.theirs, own) for own in self.ours.entries}
-        return {column: own for column, own in found.items() if own}
+        found = {column: own for column, own in found.items() if own}
+        return {column: own for column, own in found.items() if not column.is_superseded(found)}
 
     @cached_property
     def paired(self) -> list[Contender]:
@@ -130,6 +131,9 @@ def _nothing_shared(match: Match, a: str, b: str) -> str:
         "target": lambda run: str(run.target),
         "version of the target": lambda run: f"{run.target} {run.target.contents[0][:8]}",
         "task": lambda run: f"{run.setting.n_way}-way {run.setting.k_shot}-shot",
+        "draw of episodes": lambda run: (
+            f"versions of one image {'apart' if run.setting.versions_apart else 'mixed'}"
+        ),
         "seed": lambda run: run.seed,
         "source": lambda run: str(run.source),
     }

@@ -1,0 +1,290 @@
+"""Find the versions of one image: flipped, turned, shifted, zoomed, brightened or compressed again.
+
+Likely pairs within a class are aligned, as small grey thumbnails. Some images are versions of one if their
+fine detail differs many times less among them than from the nearest other image. So different parts under a
+fixed camera, or neat handwriting, aren't versions, because all their neighbours are as near. Where a quarter
+of the images, or half of a class, fall into such sets, the data has been augmented, and a smaller gap is
+enough.
+
+Images that make up nearly a whole class have no neighbours to be judged by. They are versions only if they
+are four at most, or are flips and turns of a picture that isn't symmetric.
+
+Roboflow's names (`NAME_jpg.rf.HASH.jpg`) join images too. Keras' names (`PREFIX_INDEX_NUMBER.png`) do so if
+the pixels mostly agree with them. Images of different classes are never versions, so `b` isn't one of `d`.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from PIL import Image
+
+from fsl_tui.core.datasets.alignment import Floats, Thumbnails, detail, detailed_share, mismatches
+from fsl_tui.core.datasets.poses import PoseIndex, symmetry
+from fsl_tui.core.randomness import Indices
+
+THUMBNAIL = 48
+# Poses that are tried for each image: more in a small set, which can afford them.
+_FEWEST_TRIES, _MOST_TRIES, _ALL_TRIES = 3, 12, 2000
+_LEAST_GLANCE = 0.7  # an image whose best discs correlate less is tried in none
+_SURE_MATCH = 0.02  # a pair with a lower mismatch needs no other pose
+_MOST_MISMATCH, _NOISE = 0.15, 0.0003
+_AUGMENTED_SHARE, _AUGMENTED_SETS, _AUGMENTED_GAP = 0.25, 4, 3
+_WHOLE_CLASS, _FEW, _FLIPS_AND_TURNS = 0.8, 4, 8
+_MERE_MARK, _LEAST_DETAIL, _MOST_SYMMETRY = 0.25, 0.6, 0.85
+_MANY, _MOST_STRANGERS = 1000, 1000
+_ROBOFLOW = re.compile(r"([^/\\]+)\.rf\.[0-9A-Za-z]{16,}\.\w+$")
+_KERAS = re.compile(r"([^/\\]*_\d+)_\d{1,7}\.\w+$")
+_LEAST_AGREEMENT = 0.6
+
+
+def thumbnail(image: Image.Image, side: int = THUMBNAIL) -> NDArray[np.uint8]:
+    return np.array(image.resize((side, side), Image.Resampling.BILINEAR).convert("L"))
+
+
+def find_versions(
+    thumbnails: Thumbnails,
+    labels: ArrayLike,
+    names: Sequence[str] = (),
+    groups: Sequence[str | None] = (),
+    progress: Callable[[int], None] = lambda done: None,
+    settled: int = 0,
+) -> Indices:
+    """Return for each image the number of its first version, which is its own if it has no other.
+
+    Images of different `groups` are never joined. The first `settled` images are only compared with the rest,
+    which saves time.
+    """
+    labels, count = np.asarray(labels), len(thumbnails)
+    strangers, done = _Strangers(thumbnails, labels), 0
+    found: list[_Cluster] = []
+    kept: list[_Cluster] = []
+    tries = min(max(_ALL_TRIES // max(count - settled, 1), _FEWEST_TRIES), _MOST_TRIES)
+    for label in np.unique(labels):
+        progress(done)
+        members = np.flatnonzero(labels == label)
+        asked = np.flatnonzero(members >= settled)
+        clusters = list(_clusters_of_class(thumbnails, members, asked, strangers, tries))
+        is_augmented = _cover(clusters, members[asked], 2 * _AUGMENTED_SHARE)
+        kept += [cluster for cluster in clusters if is_augmented or _stands_alone(cluster, thumbnails)]
+        found += clusters
+        done += len(members)
+    kept = found if _cover(found, np.arange(settled, count), _AUGMENTED_SHARE) else kept
+    sets = _joined(count, (cluster.members for cluster in kept))
+    if names:
+        sets = _with_names(sets, labels, names)
+    return _within_groups(sets, groups) if any(groups) else sets
+
+
+def close_pairs(thumbnails: Thumbnails, asked: Indices, most: float) -> Indices:
+    """Return (pairs, 2): an image, and an asked one whose mismatch with it is under `most`."""
+    pairs, warps, _ = PoseIndex(thumbnails).likeliest(asked, np.arange(len(thumbnails)), _FEWEST_TRIES)
+    return np.unique(pairs[mismatches(thumbnails, pairs, warps) < most], axis=0)
+
+
+def listed_sets(sets: Indices) -> list[list[int]]:
+    """Return the images of each set that has several."""
+    members: dict[int, list[int]] = {}
+    for image, first in enumerate(sets.tolist()):
+        members.setdefault(first, []).append(image)
+    return [images for images in members.values() if len(images) > 1]
+
+
+@dataclass(frozen=True)
+class _Cluster:
+    """Images that are nearer to each other than to the rest."""
+
+    members: tuple[int, ...]
+    within: float  # the largest mismatch that it takes to connect them
+    beyond: float  # the mismatch with the nearest other image
+
+    @property
+    def is_clear(self) -> bool:
+        return self.within + _NOISE < self.beyond * (0.05 + 0.1 * self.beyond)
+
+    @property
+    def is_likely(self) -> bool:
+        return self.is_clear or (self.within + 3 * _NOISE) * _AUGMENTED_GAP < self.beyond
+
+
+class _Strangers:
+    """A sample of all classes, to tell a fixed camera, under which other classes look the same too."""
+
+    def __init__(self, thumbnails: Thumbnails, labels: NDArray[np.generic]) -> None:
+        self._thumbnails, self._labels = thumbnails, labels
+        self._sample = np.arange(0, len(labels), len(labels) // _MOST_STRANGERS + 1)
+        self._glances = _glances(thumbnails[self._sample])
+
+    def mismatch(self, images: Indices) -> float:
+        """Return the usual mismatch of these images with the nearest of another class, as it lies."""
+        others = self._labels[self._sample] != self._labels[images[0]]
+        if not others.any():
+            return 1.0
+        likeness = np.where(others, _glances(self._thumbnails[images]) @ self._glances.T, -np.inf)
+        pairs = np.stack([images, self._sample[likeness.argmax(1)]], 1)
+        unmoved = np.tile(np.eye(2, 3, dtype=np.float32), (len(pairs), 1, 1))
+        return float(np.median(mismatches(self._thumbnails, pairs, unmoved)))
+
+
+def _glances(images: Thumbnails) -> Floats:
+    values = detail(images, 14, 0.6, 2.0).reshape(len(images), 14 * 14)
+    return np.asarray(values / (np.linalg.norm(values, axis=1, keepdims=True) + 1e-6))
+
+
+def _cover(clusters: Sequence[_Cluster], images: Indices, share: float) -> bool:
+    """Return whether several separate clusters hold this share of the images, which is beyond chance."""
+    firsts = {image: cluster.members[0] for cluster in clusters for image in cluster.members}
+    held = [firsts[image] for image in images.tolist() if image in firsts]
+    return len(held) >= share * len(images) and len(set(held)) >= _AUGMENTED_SETS
+
+
+def _stands_alone(cluster: _Cluster, thumbnails: Thumbnails) -> bool:
+    """Return whether it counts in data that isn't augmented.
+
+    Dots and short strokes match by chance, and so does more in a large dataset.
+    """
+    doubted = replace(cluster, within=cluster.within * (2 if len(thumbnails) > _MANY else 1))
+    return doubted.is_clear and detailed_share(thumbnails[cluster.members[0]]) > _MERE_MARK
+
+
+def _clusters_of_class(
+    thumbnails: Thumbnails, members: Indices, asked: Indices, strangers: _Strangers, tries: int
+) -> Iterator[_Cluster]:
+    """Yield the clusters that are likely to be versions. One may lie within another."""
+    if len(members) < 2 or not len(asked):
+        return
+    images = thumbnails[members]
+    for cluster in _isolated_clusters(images, asked, tries):
+        own, beyond = np.array(cluster.members), cluster.beyond
+        is_whole = len(own) > _WHOLE_CLASS * len(members)
+        some = own[:: len(own) // 8 + 1]
+        if is_whole and not _is_one_picture(images[some], cluster):
+            continue
+        if is_whole or len(own) > _FEW:
+            beyond = min(beyond, strangers.mismatch(members[some]))
+        judged = _Cluster(tuple(members[own].tolist()), cluster.within, beyond)
+        if judged.is_clear if is_whole else judged.is_likely:
+            yield judged
+
+
+def _is_one_picture(images: Thumbnails, cluster: _Cluster) -> bool:
+    """Tell a class that was made from one picture from one whose pictures are all alike by nature."""
+    is_detailed = detailed_share(images[0]) > _LEAST_DETAIL
+    if len(cluster.members) <= _FEW and (is_detailed or cluster.within < _NOISE):
+        return True
+    if np.median([symmetry(image) for image in images]) > _MOST_SYMMETRY:
+        return False  # it matches in any pose
+    each = np.arange(len(images))
+    warps = PoseIndex(images).likeliest(each, each, 1)[1]
+    is_flipped = (np.linalg.det(warps[..., :2]) < 0).any()
+    turn = np.degrees(np.abs(np.arctan2(warps[:, 1, 0], warps[:, 0, 0]))).max()
+    if is_detailed:
+        return bool(is_flipped or turn > 10)
+    is_exact = len(cluster.members) <= _FLIPS_AND_TURNS and cluster.within < _SURE_MATCH
+    return is_exact and bool(is_flipped or turn > 80)
+
+
+def _isolated_clusters(images: Thumbnails, asked: Indices, tries: int) -> list[_Cluster]:
+    """Align likely pairs, and then each cluster with what lies outside it, until none changes."""
+    index, count = PoseIndex(images), len(images)
+    pairs, warps, scores = index.likeliest(asked, np.arange(count), tries)
+    promising = np.isin(pairs[:, 1], pairs[scores > _LEAST_GLANCE, 1])
+    known: dict[tuple[int, int], float] = {}
+    _align(images, pairs[promising], warps[promising], known)
+    checked: set[tuple[int, ...]] = set()
+    while True:
+        clusters = [cluster for cluster in _single_linkage(count, known) if cluster.is_likely]
+        if not (new := [cluster.members for cluster in clusters if cluster.members not in checked]):
+            return clusters
+        sets = _joined(count, new)
+        # Of nested clusters, the outer is checked now, and the inner in a later round.
+        outer = [tuple(own) for own in listed_sets(sets)]
+        checked.update(outer)
+        asked = np.sort(np.concatenate([own[:: len(own) // 8 + 1] for own in outer]))
+        _align(images, *index.likeliest(asked, sets, tries)[:2], known)
+
+
+def _align(images: Thumbnails, pairs: Indices, warps: Floats, known: dict[tuple[int, int], float]) -> None:
+    """Note each pair's lowest mismatch. Its further poses are tried only if the first doesn't match."""
+    keys = [(min(pair), max(pair)) for pair in pairs.tolist()]
+    is_first = _first_with(keys) == np.arange(len(keys))
+    for turn in (is_first, ~is_first):
+        which = [n for n in np.flatnonzero(turn).tolist() if known.get(keys[n], 1) > _SURE_MATCH]
+        for n, mismatch in zip(which, mismatches(images, pairs[which], warps[which]).tolist(), strict=True):
+            known[keys[n]] = min(mismatch, known.get(keys[n], 1))
+
+
+def _single_linkage(count: int, known: dict[tuple[int, int], float]) -> Iterator[_Cluster]:
+    """Join images in the order of their mismatch, and yield each cluster that a gap follows."""
+    owner, members, within = list(range(count)), [[n] for n in range(count)], [0.0] * count
+
+    def ended(cluster: int, beyond: float) -> Iterator[_Cluster]:
+        if len(members[cluster]) > 1 and within[cluster] < min(_MOST_MISMATCH, beyond / _AUGMENTED_GAP):
+            yield _Cluster(tuple(sorted(members[cluster])), within[cluster], beyond)
+
+    for mismatch, (a, b) in sorted((mismatch, pair) for pair, mismatch in known.items()):
+        small, large = sorted((owner[a], owner[b]), key=lambda cluster: len(members[cluster]))
+        if small != large:
+            yield from ended(small, mismatch)
+            yield from ended(large, mismatch)
+            for image in members[small]:
+                owner[image] = large
+            members[large] += members[small]
+            members[small], within[large] = [], mismatch
+    for cluster in range(count):
+        yield from ended(cluster, 1.0)
+
+
+def _joined(count: int, sets: Iterable[Sequence[int]]) -> Indices:
+    """Return for each image the first that it is connected with through these sets."""
+    first = list(range(count))
+
+    def root(image: int) -> int:
+        while first[image] != image:
+            first[image] = first[first[image]]
+            image = first[image]
+        return image
+
+    for members in sets:
+        roots = set(map(root, members))
+        least = min(roots)
+        for other in roots:
+            first[other] = least
+    return np.array(list(map(root, range(count))), dtype=np.int64)
+
+
+def _with_names(sets: Indices, labels: NDArray[np.generic], names: Sequence[str]) -> Indices:
+    sizes, classes = Counter(labels.tolist()), labels.tolist()
+
+    def families(pattern: re.Pattern[str]) -> list[list[int]]:
+        """A name that a whole class shares says nothing."""
+        found = map(pattern.search, names)
+        keys = [
+            (label, match[1]) if match else n
+            for n, (label, match) in enumerate(zip(classes, found, strict=True))
+        ]
+        return [own for own in listed_sets(_first_with(keys)) if len(own) < sizes[classes[own[0]]]]
+
+    keras = families(_KERAS)
+    agreeing = sum(n * (n - 1) for own in keras for n in Counter(sets[own].tolist()).values())
+    if agreeing < _LEAST_AGREEMENT * sum(len(own) * (len(own) - 1) for own in keras):
+        keras = []
+    return _joined(len(sets), [*listed_sets(sets), *families(_ROBOFLOW), *keras])
+
+
+def _within_groups(sets: Indices, groups: Sequence[str | None]) -> Indices:
+    """Split the sets by group. An image without one stays with the first of its set that has one."""
+    given = [
+        (first, group.casefold() if group else None)
+        for first, group in zip(sets.tolist(), groups, strict=True)
+    ]
+    usual = {first: group for first, group in reversed(given) if group}
+    return _first_with([(first, group or usual.get(first)) for first, group in given])
+
+
+def _first_with(keys: Iterable[Hashable]) -> Indices:
+    first: dict[Hashable, int] = {}
+    return np.array([first.setdefault(key, number) for number, key in enumerate(keys)], dtype=np.int64)
