@@ -26,6 +26,7 @@ from fsl_tui.core.datasets.sort_record import (
 from fsl_tui.core.datasets.walk import check_depth, image_files, is_ignored
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.quantities import count
+from fsl_tui.storage.files import require_outside_workspaces
 
 _PARTIAL = ".sorting-*.partial"  # hidden, and without an image's extension
 _ABANDONED_AFTER = 600  # seconds. A younger file may be that of a run beside this one
@@ -46,6 +47,7 @@ class Sorter:
         if os.path.lexists(into) and not into.is_dir():
             raise InputError(f"{self._shown} isn't a folder, so images can't be sorted into it.")
         for name in (*self._names.values(), UNSURE, UNKNOWN):
+            require_outside_workspaces(into / name)
             self._folder(name)
         if (record := self._into / RECORD).is_symlink() or (record.exists() and not record.is_file()):
             raise InputError(f"{RECORD} in {self._shown} isn't a plain file. Remove it, or sort elsewhere.")

@@ -18,6 +18,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from distributed import Client, Security, rpc
+from distributed.deploy import Cluster
 
 from fsl_tui.core.errors import InputError, JobError
 from fsl_tui.core.specs.jobs import JobSpec
@@ -31,30 +32,46 @@ from fsl_tui.storage.queue import Claim
 
 CONNECT_SECONDS, POLL_SECONDS, PATIENCE_SECONDS, SAVE_EVERY_SECONDS = 10, 0.5, 20.0, 15.0
 CHUNK_BYTES = 2**24
+_GIVE_KEYS = (
+    "Give the cluster's TLS keys in Dask's configuration (distributed.comm.tls), as the manual's page on "
+    "clusters shows. In Python, give Lab.work the cluster itself, or its `security`."
+)
 
 
 @contextmanager
-def connect(address: str) -> Iterator[Client]:
+def connect(cluster: str | Cluster, security: Security | None = None) -> Iterator[Client]:
+    """Connect to a cluster, or to the scheduler at an address."""
+    if not isinstance(cluster, str | Cluster) or not isinstance(security, Security | None):
+        raise InputError(
+            "Give a Dask cluster or an address as `dask`, and a distributed.Security as `security`."
+        )
+    if isinstance(cluster, str):
+        address, security = cluster.strip(), security or Security()
+    else:
+        address, security = cluster.scheduler_address, security or cluster.security
+    encrypted = address.startswith("tls://")
+    if encrypted and not (security.tls_ca_file and security.tls_client_cert):
+        raise InputError(f"The Dask scheduler at {address} needs keys, and none were given. {_GIVE_KEYS}")
     try:
-        if not address.strip():  # Dask would start a cluster of its own
+        if not address:  # Dask would start a cluster of its own
             raise ValueError("the address is empty")
         with ThreadPoolExecutor(1) as apart:  # a notebook's own thread already runs an event loop
-            apart.submit(asyncio.run, _greet(address.strip())).result()
-        client = Client(address.strip(), timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError, TypeError) as error:
+            apart.submit(asyncio.run, _greet(address, security)).result()
+        client = Client(address, security=security, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
         cause = str(error) or f"no answer in {CONNECT_SECONDS} s"
         raise InputError(
             f"Can't reach a Dask scheduler at {address!r}: {cause}. Give the address that `dask scheduler` "
-            "prints, such as tcp://HOST:8786."
+            f"prints, such as tls://HOST:8786.{f' {_GIVE_KEYS}' * encrypted}"
         ) from None
     with client:
         yield client
 
 
-async def _greet(address: str) -> None:
-    """Client's own timeout doesn't cover a port that accepts and then stays silent."""
+async def _greet(address: str, security: Security) -> None:
+    """Check that a scheduler answers. Client's own timeout doesn't cover a port that stays silent."""
     async with asyncio.timeout(CONNECT_SECONDS):
-        scheduler = rpc(address, connection_args=Security().get_connection_args("client"))
+        scheduler = rpc(address, connection_args=security.get_connection_args("client"))
         async with scheduler:
             if (await scheduler.identity())["type"] != "Scheduler":
                 raise ValueError("a Dask worker answers there")

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from sqlmodel import Session
 
@@ -16,6 +17,10 @@ from fsl_tui.lab.workspace import Workspace
 from fsl_tui.storage import queue
 from fsl_tui.storage.files import is_locked
 from fsl_tui.storage.tables import PENDING, Job, State
+
+if TYPE_CHECKING:
+    from distributed import Security
+    from distributed.deploy import Cluster
 
 PAUSED = "The queue is paused. `fsl-tui resume` continues it."
 _WAIT_SECONDS = 0.25
@@ -138,14 +143,20 @@ class QueueControl(Workspace):
         workers: int | None = None,
         stay: bool = False,
         announce: Callable[[str], None] = print,
-        dask: str | None = None,
+        dask: "str | Cluster | None" = None,
+        security: "Security | None" = None,
     ) -> bool:
-        """Run the queue from this process: on this machine, or on the Dask scheduler at this address.
+        """Run the queue from this process: on this machine, or on a Dask cluster.
+
+        `dask` is a cluster object, which brings its own TLS keys, or a scheduler's address. The keys for an
+        address come from `security`, or else from Dask's configuration.
 
         It takes over from the background. Returns False if another such call is running the queue.
         """
         self.files.require_writable()
         if dask is None:
+            if security is not None:
+                raise InputError("`security` is for a Dask cluster. Give the scheduler's address as `dask`.")
             return in_foreground(self.files, lambda: LocalExecutor(workers or cpu_workers()), announce, stay)
         if reason := why_no_cluster():
             raise InputError(reason)
@@ -155,7 +166,7 @@ class QueueControl(Workspace):
             )
         from fsl_tui.jobs.cluster import DaskExecutor, connect
 
-        with connect(dask) as client:
+        with connect(dask, security) as client:
             return in_foreground(
                 self.files, lambda: DaskExecutor(client, self.files, announce), announce, stay
             )

@@ -101,13 +101,13 @@ def test_no_output_replaces_a_file_of_another_kind(run, model, tmp_path):
 @pytest.mark.slow
 def test_no_output_lands_on_the_workspaces_own_files(run, model, stocked, home):
     for option, command in (FILES | FOLDERS).items():
-        if option in ("fit --out", "model update --out", "predict --sort-into"):
-            continue
         ending = {"evaluate --out": ".html", "parts new file": ".py"}.get(option, "")
         for name in ("results.db", "results.db-wal", "results.db-journal", "paused", "checkpoints/new"):
             if not ending or "/" in name:
                 said = refusal(run(command, f"{home / name}{ending}"))
-                assert "belongs to the workspace" in said or "is a file" in said, (option, name)
+                assert (
+                    "belongs to the workspace" in said or "isn't a folder" in said or "is a file" in said
+                ), (option, name)
     assert stocked.runs() and not (home / "checkpoints/new").exists()
 
 
