@@ -27,8 +27,8 @@ from fsl_tui.core.datasets.layouts import Hints, open_dataset
 from fsl_tui.feedback import Feedback
 from fsl_tui.tui.app import Dashboard
 from fsl_tui.tui.classify.desk import Desk
-from fsl_tui.tui.classify.picture import now
-from fsl_tui.tui.classify.stage import NEXT
+from fsl_tui.tui.classify.picture import Picture
+from fsl_tui.tui.frames import now
 
 IMAGES, PRESSES, SIZE, TARGET = 2000, 40, (140, 40), 300
 LABELS_BEFORE = (0, 200)
@@ -71,8 +71,8 @@ async def until(desk: Desk, holds) -> None:
 
 
 def is_drawn(desk: Desk) -> bool:
-    cards = [desk.line.current, *desk.line.ahead[:NEXT]]
-    return not desk.adviser.is_choosing and all(card and card.number in desk.line._shown for card in cards)
+    loaded = all(picture.number is not None for picture in desk.query(Picture))
+    return not desk.adviser.is_choosing and loaded and desk.is_shown(desk.line.current, now())
 
 
 async def open_desk(pilot, folder: str) -> Desk:

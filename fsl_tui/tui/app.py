@@ -24,6 +24,7 @@ from fsl_tui.tui.classify.pane import ClassifyPane
 from fsl_tui.tui.colours import ON_DARK, ON_LIGHT
 from fsl_tui.tui.compare_pane import ComparePane
 from fsl_tui.tui.data_pane import DataPane
+from fsl_tui.tui.frames import FrameApp
 from fsl_tui.tui.heatmap_pane import HeatmapPane
 from fsl_tui.tui.help import Help
 from fsl_tui.tui.lifetime import QuietlyClosingApp, is_alive
@@ -56,7 +57,7 @@ def _titles(width: int) -> dict[str, str]:
     return {tab: f"{n} {title}" for n, (tab, title) in enumerate(titles.items(), 1)}
 
 
-class Dashboard(OrderlyApp, QuietlyClosingApp):
+class Dashboard(OrderlyApp, FrameApp, QuietlyClosingApp):
     TITLE = "fsl-tui"
     AUTO_FOCUS = ""  # each tab places the focus itself
     CSS = """

@@ -2,6 +2,7 @@
 
 Textual gives a key at once to the widget that has the focus, though an earlier key that moves the focus may
 still be on its way. So here a key waits until those before it have had their whole effect.
+So does a click.
 """
 
 import asyncio
@@ -14,9 +15,12 @@ from textual.app import App
 from textual.message_pump import MessagePump
 from textual.worker import Worker
 
+from fsl_tui.tui.frames import now
+
 AWAITED = "awaited"  # the name of a worker that loads what the next key may act on
 PATIENCE = 1.0  # seconds that keys wait for such a worker
 _LONGEST_WAIT, _FRAME, _ROUND = 5.0, 0.3, 0.02  # seconds
+_ORDERED = events.Key, events.Paste, events.MouseDown, events.MouseUp
 
 
 class OrderlyApp(App[None]):
@@ -32,8 +36,19 @@ class OrderlyApp(App[None]):
         """When the key that is taking effect came from the terminal."""
         return self._admitted.time if self._admitted else 0.0
 
+    @property
+    def clicked_at(self) -> float:
+        """When the click that is taking effect came from the terminal, or now if a program made it."""
+        return self._admitted.time if isinstance(self._admitted, events.MouseUp) else now()
+
+    def simulate_key(self, key: str) -> None:
+        """Press a key for a click on the footer, at the time of that click."""
+        event = events.Key(key, None)
+        event.time = self.clicked_at
+        self.post_message(event)
+
     async def on_event(self, event: events.Event) -> None:
-        typed = isinstance(event, events.Key | events.Paste) and not event.is_forwarded
+        typed = isinstance(event, _ORDERED) and not event.is_forwarded
         if not typed or event is self._admitted:
             await super().on_event(event)
             return

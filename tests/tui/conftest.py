@@ -7,7 +7,8 @@ from tests.invented import invent
 
 @pytest.fixture(autouse=True)
 def patient(monkeypatch):
-    """However slow the machine is, keys wait for the lists that they act on."""
+    """However slow the machine is, keys wait for the lists that they act on, and notifications stay."""
+    monkeypatch.setattr("textual.notifications.Notification.time_left", 600)
     monkeypatch.setattr("fsl_tui.tui.typeahead.PATIENCE", 60)
 
 

@@ -43,6 +43,15 @@ async def shows(pilot, *texts):
     await until(pilot, holds, f"{' and '.join(map(repr, texts))} never appeared")
 
 
+async def notifies(pilot, text):
+    """Wait for a notification with this text, which the screen may wrap or cover."""
+
+    def holds():
+        return any(text in note.message for note in pilot.app._notifications)
+
+    await until(pilot, holds, f"No notification said {text!r}")
+
+
 def type_ahead(app, *keys):
     """All at once, as a terminal hands them over when they are typed faster than the screen follows."""
     for key in keys:

@@ -1,6 +1,7 @@
 """Where a folder is labelled: the keys, and what each does to the work and to the line of images."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -26,16 +27,17 @@ from fsl_tui.tui.classify.adviser import Adviser
 from fsl_tui.tui.classify.album import Album
 from fsl_tui.tui.classify.class_list import ClassList, estimate_text
 from fsl_tui.tui.classify.header import header
-from fsl_tui.tui.classify.line import Line
-from fsl_tui.tui.classify.messages import Answer, Chosen, Embedded, Failed, Mode, Noted, Save, Saved
+from fsl_tui.tui.classify.line import NEXT, Line
+from fsl_tui.tui.classify.messages import Answer, Card, Chosen, Embedded, Failed, Mode, Noted, Save, Saved
 from fsl_tui.tui.classify.old_model import examples_in
 from fsl_tui.tui.classify.opening import short, typed_path
-from fsl_tui.tui.classify.picture import has_graphics, now, trusts_graphics
+from fsl_tui.tui.classify.picture import has_graphics, trusts_graphics
 from fsl_tui.tui.classify.prompt import Prompt
 from fsl_tui.tui.classify.saved import SavedScreen, next_commands
-from fsl_tui.tui.classify.stage import NEXT, Stage
+from fsl_tui.tui.classify.stage import Stage
 from fsl_tui.tui.classify.work import Work
 from fsl_tui.tui.fitted import Fitted
+from fsl_tui.tui.frames import now
 from fsl_tui.tui.lifetime import is_alive
 from fsl_tui.tui.typeahead import OrderlyApp
 
@@ -93,6 +95,7 @@ class Desk(Vertical, can_focus=True):
         self._clicked_at = 0.0
         self._marked_for: object = None
         self._saving = False
+        self._trouble = ""
 
     def compose(self) -> ComposeResult:
         self._class_list.border_title = "Classes"
@@ -107,8 +110,6 @@ class Desk(Vertical, can_focus=True):
         yield self._prompt
 
     def on_mount(self) -> None:
-        for note in self.work.notes:
-            self._note(note)
         self._advance()
         where = f"Labels go to {short(self.work.file.path)}."
         self._say(where if self.work.keys else f"{_FIRST_CLASS} {where}", "")
@@ -116,6 +117,19 @@ class Desk(Vertical, can_focus=True):
 
     def on_unmount(self) -> None:
         self.adviser.close()
+        with suppress(InputError, OSError):  # the next opening tries again
+            self.work.refresh(at_once=True)
+
+    def reload(self, at_once: bool = False) -> None:
+        """Take in what a spreadsheet or another dashboard has saved."""
+        try:
+            if self.work.refresh(at_once) or self.work.notes:
+                self._advance()
+            self._trouble = ""
+        except (InputError, OSError) as error:
+            if self._trouble != str(error):  # or it would be said every second
+                self._trouble = str(error)
+                self._note(self._trouble)
 
     def on_resize(self) -> None:
         self.call_after_refresh(self._draw)
@@ -144,8 +158,9 @@ class Desk(Vertical, can_focus=True):
             self._say(f"No class has the key {key}. Press + to make one.", "yellow")
 
     @on(OptionList.OptionSelected)
-    def _clicked(self, event: OptionList.OptionSelected) -> None:
-        self._clicked_at = event.time
+    def _clicked(self) -> None:
+        assert isinstance(self.app, OrderlyApp)
+        self._clicked_at = self.app.clicked_at
         self._prompt.action_close()
         self._give(self._class_list.chosen)
 
@@ -166,7 +181,7 @@ class Desk(Vertical, can_focus=True):
             self._give(None)
 
     def action_skip(self) -> None:
-        if (card := self.line.current) and self._was_seen():
+        if (card := self.line.current) and self._was_seen(card):
             if card.number not in self.work.labels:
                 self._skipped.add(card.number)
                 self._say(self.work.skip(self.mode, card))
@@ -190,7 +205,9 @@ class Desk(Vertical, can_focus=True):
                 self.line.return_to(step.card)
             return f"Undone: {step.words}"
 
-        self._change(undo)
+        last = self.work.last_step
+        if last is None or self._was_seen(self.line.current, last.card or self.line.current):
+            self._change(undo)
 
     def action_rename(self) -> None:
         def rename(old: str, typed: str) -> None:
@@ -229,6 +246,7 @@ class Desk(Vertical, can_focus=True):
         self.post_message(self.Left())
 
     def action_save(self) -> None:
+        self.reload(at_once=True)
         visit = self.work.visit
         if self.adviser.failure:
             self._note(self.adviser.failure)
@@ -258,19 +276,25 @@ class Desk(Vertical, can_focus=True):
     def _give(self, label: str | None) -> None:
         def give() -> str:
             assert card
-            same = self.work.labels.get(card.number) == label
-            words = f"Kept {label}" if same else self.work.label(self.mode, card, label)
+            words = self.work.label(self.mode, card, label)
             self._skipped.discard(card.number)
             self.line.forward(self._typed)
             return words
 
-        card = self.line.current
-        if self._was_seen():
+        if (card := self.line.current) is None:
+            self._say("There is no image to label.", "yellow")
+        elif self._was_seen(card):
             self._change(give)
 
-    def _was_seen(self) -> bool:
-        if not (seen := self.line.was_shown(self._typed)):
+    def is_shown(self, card: Card | None, time: float) -> bool:
+        """Return whether the card's image was the large one on the terminal at that time."""
+        return self._stage.shown_at(time) == (card.number if card else None)
+
+    def _was_seen(self, *cards: Card | None) -> bool:
+        """Return whether one of the cards was shown when the key was pressed. If not, say so."""
+        if not (seen := any(self.is_shown(card, self._typed) for card in cards)):
             self._say("Some keys were ignored: you pressed them before the image was shown.", "yellow")
+            self._stage.refresh()  # Textual drops the frames that it makes during a batch
         return seen
 
     def _change(self, change: Callable[[], str]) -> None:
@@ -280,6 +304,7 @@ class Desk(Vertical, can_focus=True):
         except (InputError, OSError) as error:
             self._say("Nothing was changed.", "red")
             self._note(str(error), "error")
+            self._draw()
         else:
             for new in self.work.keys.keys() - before:
                 if twins := [
@@ -295,6 +320,10 @@ class Desk(Vertical, can_focus=True):
 
     def _advance(self) -> None:
         """After anything that may change the choice of the next images."""
+        while self.work.notes:
+            self._note(self.work.notes.pop(0))
+        if self.mode is not Mode.CHECK:
+            self.line.drop_ahead(self.work.labels)  # labelled elsewhere
         self.adviser.choose(self.mode, self._passed)
         if len(self.line.ahead) < NEXT:
             self.line.extend(self.adviser.cards(self._passed))

@@ -1,8 +1,7 @@
 """The images in line: those that were passed, the one in hand, and the next.
 
-Keys can be typed faster than the screen follows, and the model reorders the next images after every label.
-So a key counts only for an image that was on the screen before it was typed, and a run of keys keeps the
-order that its typist saw.
+The model reorders the next images after every label. A quick typist has already looked at them, so a new
+order counts only once there was time to see it.
 """
 
 import math
@@ -10,6 +9,7 @@ from collections.abc import Collection, Iterable
 
 from fsl_tui.tui.classify.messages import Card
 
+NEXT = 3  # the images that are shown beside the one in hand
 GLANCE = 0.4  # seconds in which nobody can have taken in a new order
 
 
@@ -18,7 +18,6 @@ class Line:
         self.behind: list[Card] = []
         self.current: Card | None = None
         self.ahead: list[Card] = []
-        self._shown: dict[int, float] = {}  # since when
         self._former: list[Card] = []
         self._reordered = -math.inf
         self._returned: list[Card] = []  # stepped back over, so they stay next
@@ -28,23 +27,15 @@ class Line:
         """Those that must not be offered again."""
         return {card.number for card in (*self.behind, *self._returned, self.current) if card}
 
-    def mark_shown(self, number: int, now: float) -> None:
-        self._shown.setdefault(number, now)
-
-    def was_shown(self, before: float) -> bool:
-        """Of the one in hand."""
-        return self.current is not None and self._shown.get(self.current.number, math.inf) <= before
-
     def offer(self, cards: Iterable[Card], now: float) -> None:
         """The next ones, the best first. The one in hand stays."""
         if now - self._reordered > GLANCE:
-            self._former = [card for card in self.ahead if card.number in self._shown]
+            self._former = self.ahead[:NEXT]
         passed, self._reordered = self.passed, now
         self.ahead = [*self._returned, *(card for card in cards if card.number not in passed)]
         if self.current is None:
             self._former = []
             self._take()
-        self._forget()
 
     def extend(self, cards: Iterable[Card]) -> None:
         """After those that are in line already."""
@@ -80,11 +71,12 @@ class Line:
         if refill and self.current and self.current.number in numbers:
             self._take()
 
+    def drop_ahead(self, numbers: Collection[int]) -> None:
+        """Take these out of the next images, unless the user has stepped back over them."""
+        returned = {card.number for card in self._returned}
+        for cards in (self.ahead, self._former):
+            cards[:] = [card for card in cards if card.number in returned or card.number not in numbers]
+
     def _take(self) -> None:
         self.current = self.ahead.pop(0) if self.ahead else None
         del self._returned[:1]
-
-    def _forget(self) -> None:
-        """An image that was offered long ago is new again."""
-        kept = self.passed | {card.number for card in (*self.ahead, *self._former)}
-        self._shown = {number: since for number, since in self._shown.items() if number in kept}

@@ -28,6 +28,10 @@ class ClassifyPane(Pane):
     def enter(self) -> None:
         (self._desk if self._desk and self._desk.display else self._form).enter()
 
+    def reload(self) -> None:
+        if self._desk and self._desk.is_mounted:
+            self._desk.reload()
+
     def on_opening_picked(self, event: "Opening.Picked") -> None:
         from fsl_tui.tui.classify.work import Work
 

@@ -3,8 +3,6 @@
 import gc
 import os
 import sys
-import time
-from collections.abc import Callable
 from contextlib import nullcontext
 from importlib import import_module
 from typing import Any
@@ -19,9 +17,6 @@ from textual.widget import Widget
 
 _LIBRARY = "textual_image.widget"
 _MOST_CELLS = 280  # a side; kitty's protocol can't address many more
-
-# Textual stamps its keys with this clock.
-now = time.perf_counter if sys.platform == "win32" else time.monotonic
 
 
 def ask_terminal(app: App[Any]) -> None:
@@ -46,16 +41,16 @@ def trusts_graphics(app: App[Any]) -> bool:
 
 
 class Picture(Widget):
-    """As large as fits, in its own proportions. It tells `painted` the number of the image that it draws.
+    """As large as fits, in its own proportions.
 
     Half blocks come from the library's renderable: its widget lays out the whole screen for every image.
     """
 
     DEFAULT_CSS = "Picture { align: center middle; overflow: hidden hidden; }"
 
-    def __init__(self, graphics: bool, painted: Callable[[int], object], id: str | None = None) -> None:
+    def __init__(self, graphics: bool, id: str | None = None) -> None:
         super().__init__(id=id)
-        self._library, self._painted = import_module(_LIBRARY), painted
+        self._library = import_module(_LIBRARY)
         self._drawing = self._library.Image() if graphics else None
         self._image: Image.Image | None = None
         self._blocks: list[Strip] = []
@@ -75,6 +70,13 @@ class Picture(Widget):
             self.on_resize()
             self.refresh()
 
+    @property
+    def drawn_region(self) -> Region:
+        """Where its image is on the screen. Empty if it is hidden, or a widget still holds the last image."""
+        leaf = self.walk_children(Widget, with_self=True)[-1]  # for Sixel, each image gets a new widget
+        current = getattr(leaf, "image", self._image) is self._image
+        return leaf.region.intersection(self.screen.region) if current else Region()
+
     def on_resize(self) -> None:
         if self._drawing and self._image:
             self._drawing.styles.width, self._drawing.styles.height = self._fitted(self._image)
@@ -87,8 +89,6 @@ class Picture(Widget):
         return ""
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        if self.number is not None:
-            self._painted(self.number)
         if self._drawing or self._image is None:
             return super().render_lines(crop)
         if self._blocks_for != (own := (self.size, self.rich_style)):

@@ -1,8 +1,10 @@
 """The image in hand, and the next ones beside it."""
 
+from collections import deque
 from collections.abc import Mapping
 
 from rich.text import Text
+from textual._compositor import CompositorUpdate
 from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 from textual.widgets import Static
@@ -10,11 +12,12 @@ from textual.widgets import Static
 from fsl_tui.render.display import cut
 from fsl_tui.render.escaping import printable
 from fsl_tui.tui.classify.album import Album
-from fsl_tui.tui.classify.line import Line
+from fsl_tui.tui.classify.line import NEXT, Line
 from fsl_tui.tui.classify.messages import Card
-from fsl_tui.tui.classify.picture import Picture, now
+from fsl_tui.tui.classify.picture import Picture
+from fsl_tui.tui.frames import FrameApp, covers
 
-NEXT = 3
+_REMEMBERED = 64  # images that were on the screen
 _NO_PICTURE = "No picture? Press Ctrl-G."  # some terminals claim more than they can draw
 
 
@@ -33,22 +36,38 @@ class Stage(Horizontal):
     def __init__(self, graphics: bool) -> None:
         super().__init__()
         self.graphics = graphics
-        self._line = Line()
+        self._sent: int | None = None  # the number of the last large image that went to the terminal
+        self._received = deque[tuple[float, int | None]](maxlen=_REMEMBERED)  # since when it showed which
         self._framed: object = None
 
     def compose(self) -> ComposeResult:
-        def painted(number: int) -> None:
-            self._line.mark_shown(number, now())
-
         with Vertical(id="frame"):
-            yield Picture(self.graphics, painted, id="in-hand")
+            yield Picture(self.graphics, id="in-hand")
             yield Static(id="nothing")
             yield Static(id="verdict")
         with Vertical(id="next") as column:
             column.border_title = "Next"
             for _ in range(NEXT):
-                yield Picture(self.graphics, painted)
+                yield Picture(self.graphics)
                 yield Static(classes="caption")
+
+    def on_mount(self) -> None:
+        assert isinstance(self.app, FrameApp)
+        self.app.frame_signal.subscribe(self, self._note_frame, immediate=True)
+
+    def shown_at(self, time: float) -> int | None:
+        """Return the number of the large image that was on the terminal at that time, if there was one."""
+        return next((number for since, number in reversed(self._received) if since <= time), None)
+
+    def _note_frame(self, frame: CompositorUpdate) -> None:
+        picture = next(iter(self.query("#in-hand").results(Picture)), None)
+        if picture is None or self.screen is not self.app.screen:
+            return
+        number = picture.number if (region := picture.drawn_region) else None
+        if number != self._sent and covers(frame, region):
+            self._sent = number
+            assert isinstance(self.app, FrameApp)
+            self.app.when_received(lambda time: self._received.append((time, number)))
 
     def on_resize(self) -> None:
         """Shares of the height would differ by a line."""
@@ -61,9 +80,7 @@ class Stage(Horizontal):
             return
         for picture, own in zip(pictures, [card, *line.ahead, *[None] * NEXT], strict=False):
             picture.show(own.number if own else None, album.images.get(own.number) if own else None)
-            if line is not self._line:
-                picture.refresh()  # the other line hasn't been told of it
-        self._line, frame = line, self.query_one("#frame")
+        frame = self.query_one("#frame")
         pictures[0].display, self.query_one("#nothing").display = bool(card), not card
         self.query_one("#nothing", Static).update(Text(nothing), layout=False)
         titles = _tail(printable(title), frame.size.width - 4), printable(card.reason) if card else ""

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from fsl_tui.tui.classify.desk import Desk
-from fsl_tui.tui.classify.picture import now
+from fsl_tui.tui.frames import now
 from tests.tui.screens import press, until
 
 COLOURS = {"red": (200, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 200)}
@@ -25,6 +25,15 @@ def colour(name):
     return list(COLOURS)[int(name.removesuffix(".png")) % 3]
 
 
+def truth(count):
+    return {f"{number:02}.png": colour(f"{number}.png") for number in range(count)}
+
+
+def write_labels(folder, labels):
+    rows = "".join(f"{name},{own}\n" for name, own in labels.items())
+    (folder / "labels.csv").write_text(f"image,label\n{rows}")
+
+
 def written(folder):
     with (folder / "labels.csv").open(encoding="utf-8-sig", newline="") as file:
         return {row["image"]: row["label"] for row in csv.DictReader(file)}
@@ -40,7 +49,7 @@ async def opened(pilot, folder="photos"):
 async def in_hand(pilot):
     """The image's name, once it is on the screen."""
     desk = pilot.app.query_one(Desk)
-    await until(pilot, lambda: desk.line.was_shown(now()))
+    await until(pilot, lambda: desk.line.current and desk.is_shown(desk.line.current, now()))
     return desk.work.items[desk.line.current.number].name
 
 

@@ -12,19 +12,10 @@ from fsl_tui.classify import files
 from fsl_tui.tui.app import Dashboard
 from fsl_tui.tui.classify.desk import Desk
 from tests.pictures import snapshot
-from tests.tui.classify.desks import COLOURS, colour, in_hand, label, opened, written
-from tests.tui.screens import press, screen, shows, type_ahead, until
+from tests.tui.classify.desks import COLOURS, colour, in_hand, label, opened, truth, write_labels, written
+from tests.tui.screens import notifies, press, screen, shows, until
 
 pytestmark = pytest.mark.usefixtures("served")
-
-
-def write_labels(folder, labels):
-    rows = "".join(f"{name},{own}\n" for name, own in labels.items())
-    (folder / "labels.csv").write_text(f"image,label\n{rows}")
-
-
-def truth(count):
-    return {f"{number:02}.png": colour(f"{number}.png") for number in range(count)}
 
 
 def painted(app):
@@ -57,7 +48,8 @@ async def test_keys_lead_from_an_unlabelled_folder_to_a_saved_model(lab, photos,
         commands = [shlex.split(line)[1:] for line in pilot.app.clipboard.splitlines()]
 
     assert all(own == colour(name) for name, own in written(photos).items())
-    assert {path: own for path, own in snapshot(photos).items() if path.name != "labels.csv"} == before
+    assert {path: own for path, own in snapshot(photos).items() if "labels.csv" not in path.name} == before
+    assert b".png" not in (model := (photos.parent / "photos.model").read_bytes()) and b"photos" not in model
     rows = json.loads(cli("predict", "photos.model", "photos", "--format", "json").stdout)
     assert [row["label"] for row in rows] == list(truth(18).values())
     for words in commands[0], commands[-1]:  # sort, and fit again
@@ -85,7 +77,11 @@ async def test_odd_labels_stay_text_on_the_screen_in_the_table_and_in_the_model(
     assert cli("fit", "photos/labels.csv", "--out", "again.model", "--no-dino").exit_code == 0
     for model in "photos.model", "again.model":
         assert {own.name: own.label for own in files.load(project / model).examples.records} == given
-    assert {path.name for path in project.iterdir()} == {"photos", "photos.model", "again.model"}
+    assert {path.name.removesuffix(".private") for path in project.iterdir()} == {
+        "photos",
+        "photos.model",
+        "again.model",
+    }
 
 
 @pytest.mark.slow
@@ -130,20 +126,6 @@ async def test_the_palette_and_the_mouse_act_on_the_image_in_hand(lab, photos, s
         await shows(pilot, f"{image}: green")
 
 
-async def test_a_key_never_labels_an_image_that_wasnt_shown(lab, photos, served):
-    served.clear()
-    write_labels(photos, truth(1))
-    async with Dashboard(lab).run_test() as pilot:
-        desk = await opened(pilot)
-        await in_hand(pilot)
-        await until(pilot, lambda: all(own.number is not None for own in desk.query("Picture")))
-        await pilot.pause(0.1)
-        seen = [desk.work.items[own.number].name for own in desk.query("Picture")]
-        type_ahead(pilot.app, *"r" * 9, "f1")
-        await shows(pilot, "Keys: Classify")
-    assert list(written(photos)) == ["00.png", *seen]
-
-
 @pytest.mark.slow
 async def test_a_wrong_label_comes_first_among_the_users_own_and_a_key_corrects_it(lab, photos):
     write_labels(photos, truth(18) | {"04.png": "blue"})
@@ -168,7 +150,7 @@ async def test_a_label_that_cant_be_written_isnt_taken_for_given(lab, photos, mo
             patch.setattr("fsl_tui.storage.files.sync", full)
             image = await label(pilot, "red")
             await shows(pilot, "Nothing was changed.")
-            assert any("labels.csv: " in note.message for note in pilot.app._notifications)
+            await notifies(pilot, "labels.csv: ")
         await shows(pilot, "2 of 18 labelled")
         assert written(photos) == truth(2)
         assert await label(pilot, "red") == image
@@ -213,29 +195,27 @@ async def test_the_form_says_why_a_folder_cant_be_opened(lab, project):
 
 
 @pytest.mark.slow
-async def test_replacing_a_model_says_how_many_examples_it_has(lab, photos, project, cli):
+async def test_saving_asks_before_it_replaces_a_model_and_never_drops_what_was_added(
+    lab, photos, project, cli
+):
     write_labels(photos, truth(9))
-    assert cli("fit", "photos/labels.csv", "--out", "photos.model", "--no-dino").exit_code == 0
+    for name in "photos.model", "other.model":
+        assert cli("fit", "photos/labels.csv", "--out", name, "--no-dino").exit_code == 0
     write_labels(photos, truth(12))
     assert cli("model", "update", "photos.model", "photos/labels.csv").exit_code == 0
     write_labels(photos, truth(4))
-    question, before = (
-        "Replace the model? Its 12 examples aren't kept",
-        (project / "photos.model").read_bytes(),
-    )
+    before = snapshot(project)
     async with Dashboard(lab).run_test(size=(80, 24)) as pilot:
         await opened(pilot)
-        await press(pilot, "ctrl+s")
-        assert question in screen(pilot.app)
-        other = (project / "photos.model").rename(project / "other.model")
-        await press(pilot, "escape", "ctrl+s")
-        assert "Save the model as" in screen(pilot.app)
-        await press(pilot, *"other.model", "enter")
-        assert question in screen(pilot.app)
-        assert other.read_bytes() == before
+        await press(pilot, "ctrl+s", "enter")
+        await shows(pilot, "The model wasn't saved")
+        await notifies(pilot, "lacks 8 of its 12")
+        await press(pilot, "ctrl+s", *"other.model", "enter")
+        await shows(pilot, "Replace the model? Its 9 examples aren't kept")
+        assert snapshot(project) == before
         await press(pilot, "enter")
         await shows(pilot, "The model is saved")
-    assert len(files.load(other).examples.records) == 4
+    assert len(files.load(project / "other.model").examples.records) == 4
 
 
 @pytest.mark.slow

@@ -11,8 +11,6 @@ from fsl_tui.tui.classify.messages import Card
 def test_a_new_order_counts_only_once_it_could_be_seen(later, following):
     line = Line()
     line.offer(map(Card, [0, 1, 2]), now=0)
-    for number in range(3):
-        line.mark_shown(number, now=0)
     line.offer(map(Card, [7, 8, 0]), now=10)
     assert line.current == Card(0)
     line.forward(typed=10 + later)
