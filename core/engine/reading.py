@@ -9,10 +9,29 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from fsl_tui.core.errors import JobError
+from fsl_tui.core.models.backbones.conv4 import Conv4
+from fsl_tui.core.models.backbones.plain import PlainBackbone
 from fsl_tui.core.models.learner import Learner
 from fsl_tui.core.quantities import count
+from fsl_tui.core.specs.jobs import Reading
 
 LARGEST_GRID = 5  # a block's maps are averaged down to this side, which Conv-4's third block has at 40 pixels
+
+
+def why_unreadable(encoder: Conv4 | PlainBackbone, reading: Reading) -> str | None:
+    """Say why the backbone can't be read in this way, if it can't."""
+    if reading.blocks and (last := max(reading.blocks)) > (blocks := len(encoder.blocks)):
+        return (
+            f"--set blocks names block {last}, and the backbone has {count(blocks, 'block')}. "
+            "They are the modules in its attribute `blocks` or, in an nn.Sequential, its layers."
+        )
+    if reading.batchnorm == "support" and not _batch_norms(encoder):
+        return "--set batchnorm=support would change nothing, since the backbone has no BatchNorm."
+    return None
+
+
+def _batch_norms(encoder: nn.Module) -> list[_BatchNorm]:
+    return [layer for layer in encoder.modules() if isinstance(layer, _BatchNorm)]
 
 
 def embed_blocks(model: Learner, images: Tensor, numbers: Sequence[int] | None) -> Tensor:
@@ -20,11 +39,8 @@ def embed_blocks(model: Learner, images: Tensor, numbers: Sequence[int] | None) 
     if numbers is None:
         return model.embed(images)
     blocks, outputs = model.encoder.blocks, {}
-    if max(numbers) > len(blocks):
-        raise JobError(
-            f"--set blocks names block {max(numbers)}, and the backbone has {count(len(blocks), 'block')}. "
-            "They are the modules in its attribute `blocks` or, in an nn.Sequential, its layers."
-        )
+    if reason := why_unreadable(model.encoder, Reading(blocks=tuple(numbers))):
+        raise JobError(reason)
 
     def keep(block: nn.Module, _: object, output: Tensor) -> None:
         if output.ndim == 4 and max(output.shape[2:]) > LARGEST_GRID:
@@ -41,9 +57,9 @@ def embed_blocks(model: Learner, images: Tensor, numbers: Sequence[int] | None) 
 @contextmanager
 def statistics_of(support: Tensor, model: Learner) -> Iterator[None]:
     """Meanwhile the backbone's BatchNorm layers have the mean and variance of these images alone."""
-    norms = [layer for layer in model.eval().encoder.modules() if isinstance(layer, _BatchNorm)]
-    if not norms:
-        raise JobError("--set batchnorm=support would change nothing, since the backbone has no BatchNorm.")
+    if reason := why_unreadable(model.encoder, Reading(batchnorm="support")):
+        raise JobError(reason)
+    norms = _batch_norms(model.eval().encoder)
     before = [(norm.momentum, [buffer.clone() for buffer in norm.buffers()]) for norm in norms]
     try:
         for norm in norms:

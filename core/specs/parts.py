@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 from fsl_tui.core.specs.base import MIN_IMAGE_SIZE, Spec
 from fsl_tui.core.specs.choices import CLASSIFICATION, CONV4, OWN_HEAD, Arch, Recipe
 
+BLOCKS = 4  # of every built-in backbone
 SHOWN_DIGITS = 8  # of an outside part's hash, in its name
 
 

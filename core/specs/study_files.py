@@ -173,7 +173,9 @@ def _words(sets: object) -> list[str]:
 def to_toml(studies: Sequence[Study]) -> str:
     def table(study: Study) -> str:
         # JSON's strings, numbers, booleans and lists are TOML's too.
-        lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in _given(study).items())
+        lines = (
+            f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in given_fields(study).items()
+        )
         return f"[[{TABLES}]]\n{''.join(lines)}"
 
     return "\n".join([*map(table, studies), *pins_as_toml({pin for study in studies for pin in study.pins})])
@@ -182,7 +184,7 @@ def to_toml(studies: Sequence[Study]) -> str:
 def options(study: Study) -> list[str]:
     """Of `fsl-tui enqueue`, less those at their defaults."""
     words = []
-    for field, value in _given(study).items():
+    for field, value in given_fields(study).items():
         for one in value if isinstance(value, list) else [value]:
             words += [flag_of(field)] if one is True else [flag_of(field), str(one)]
     return words
@@ -209,6 +211,7 @@ def merged(studies: Iterable[Study]) -> list[Study]:
     return found
 
 
-def _given(study: Study) -> dict[str, Any]:
+def given_fields(study: Study) -> dict[str, Any]:
+    """Return the fields that differ from their defaults."""
     usual, given = PROTOCOL_DEFAULTS[study.protocol], study.model_dump(mode="json", exclude_defaults=True)
     return {field: value for field, value in given.items() if value != usual.get(field)}

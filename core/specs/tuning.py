@@ -21,7 +21,7 @@ These change only the tests:
   changes the episodes, so its runs have their own `setting_id`.
 
 A value equal to the default changes nothing, and is found in the cache. A key that would have no effect is
-refused.
+refused, or named in a note.
 """
 
 import itertools

@@ -74,6 +74,8 @@ def recommend(
     candidates = Candidates(lab, found, wishes.sources, notify)
     advisor = _Advisor(lab, found, candidates, wishes, Feedback(wait or lab.wait, notify))
     advice = advisor.advise(method, dino)
+    for option in ["--domain"] * bool(domain) + ["--dino"] * bool(dino) if advice.method == PROBE else ():
+        notify(f"{option} has no effect on the probe. It is for --method {FACTOR}.")
     if networks:
         advice = advisor.beside(networks, advice)
     elif all_published:

@@ -36,6 +36,8 @@ class Encoders:
         self._training = Training(Arch.PROTO, setting, (Strategy.CONTRASTIVE,))
         if (self._excluded or choice.pretrain_episodes) and not (self._named or choice.cached_encoders):
             feedback.notify("No encoder of a source is used. --source NAME or --cached-encoders adds some.")
+        elif self._excluded and not choice.cached_encoders:
+            feedback.notify("--exclude-source has no effect without --cached-encoders.")
 
     def members(self, compute: Compute) -> list[Member]:
         lab, notify, graph, specs = self._lab, self._feedback.notify, Graph(), {}

@@ -9,13 +9,14 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from fsl_tui.core.classifier import companion, model_file
+from fsl_tui.core.classifier.members import Ensemble
 from fsl_tui.core.classifier.model import Model
 from fsl_tui.core.engine.devices import compute_for
 from fsl_tui.core.errors import InputError, writing
 from fsl_tui.core.parts.snapshots import Snapshot
 from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.choices import DeviceChoice
-from fsl_tui.core.specs.parts import PartKind
+from fsl_tui.core.specs.parts import Outside, PartKind
 from fsl_tui.data.parts import PartStore
 from fsl_tui.feedback import Notify
 from fsl_tui.storage.files import Files, OutputKind, check_output, output
@@ -75,7 +76,12 @@ def load(
 ) -> Model:
     """`backbone` names the code of the user's own network, if the model has one."""
     code = PartStore(Files.locate()).find(PartKind.BACKBONE, backbone) if backbone else None
-    return model_file.load(path, compute_for(device, notify), code if isinstance(code, Snapshot) else None)
+    model = model_file.load(path, compute_for(device, notify), code if isinstance(code, Snapshot) else None)
+    members = model.members.members if isinstance(model.members, Ensemble) else []
+    networks = (member.spec.network for member in members)
+    if backbone and not any(network and isinstance(network.backbone, Outside) for network in networks):
+        notify("--backbone has no effect, since the model has no network of your own.")
+    return model
 
 
 def _require_nothing_lost(model: Model, path: Path) -> None:

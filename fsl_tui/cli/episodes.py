@@ -18,8 +18,10 @@ from fsl_tui.core.datasets.splits import class_split
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.choices import Protocol
+from fsl_tui.core.specs.published import ImageView
 from fsl_tui.core.specs.runs import RunKey
 from fsl_tui.core.specs.study import Preset
+from fsl_tui.jobs.idle_options import idle_settings
 from fsl_tui.lab import Lab
 from fsl_tui.outside import folders
 from fsl_tui.outside.draws import Draw
@@ -90,6 +92,10 @@ def export(
     """Write test episodes as images and episodes.csv. `enqueue` uses the same ones with these options."""
     fields = {name: value for name, value in vars(options).items() if value not in (None, [])}
     selection = lab.outside.select(target, imbalance, larger, say, **fields)
+    if larger and selection.view is not ImageView.LARGER:
+        say(f"{selection.target} has no larger originals, so --larger gives its stored images.", "yellow")
+    if larger and options.image_size:
+        say("--image-size has no effect on the images with --larger. It only names the setting.", "yellow")
     with showing_progress() as progress:
         made = lab.outside.export(selection, out.expanduser(), sources or (), say, progress)
     say(
@@ -172,10 +178,11 @@ def score(
     else:
         assert embeddings
         found = read_embeddings(embeddings.expanduser(), every, draws)
+        chosen = lab.outside.heads(heads or (), sets or ())
+        for note in idle_settings(chosen, {draw.setting.k_shot for draw in draws}):
+            say(note, "yellow")
         with showing_progress() as progress:
-            stored = lab.outside.store_by_heads(
-                entry, draws, found, lab.outside.heads(heads or (), sets or ()), progress
-            )
+            stored = lab.outside.store_by_heads(entry, draws, found, chosen, progress)
         if _splits_differ(draws):
             say(
                 "One seed's test classes are another's training classes. If the network was trained on "

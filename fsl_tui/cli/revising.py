@@ -45,6 +45,8 @@ def update(
         old = files.load(model, device, backbone, note)
         if not (folder or other or old.format == 2):  # that is worth writing again, with a companion
             raise InputError("Give a FOLDER of labelled images, or --other FOLDER.")
+        if not folder and (layout, groups) != (LayoutOptions(), GroupOptions()):
+            note("The options for labels, files and groups have no effect without a FOLDER.")
         before, scale = old.named, old.scale.overridden(pixels.pixels)
         with (
             examples.of_path(folder, layout.hints, groups.grouping, note, scale, [other] if other else [])

@@ -72,6 +72,8 @@ def enqueue(
     if dry_run:
         _print_plan(lab.plan(*studies, trial=True), form)
         return
+    if form is not Format.TABLE and not wait:
+        say("--format has no effect without --wait or --dry-run.", "yellow")
     receipt = _submit(lab, *studies)
     if len({own.name for own in studies}) == 1:
         lab = lab.within(studies[0].name)
@@ -104,8 +106,7 @@ def demo(
 
 
 def _submit(lab: Lab, *studies: Study) -> Receipt:
-    receipt = lab.enqueue(*studies)
-    _describe(receipt.plan)
+    receipt = lab.enqueue(*studies, announce=_describe)
     explain(lab.status(receipt.job_ids).in_state(State.INFEASIBLE))
     say(plan_line(receipt.plan))
     return receipt

@@ -48,6 +48,8 @@ def suggest(
         raise InputError(
             "--model looks at images with the model's own networks. Drop the options for others."
         )
+    if backbone and not model:
+        note("--backbone has no effect without --model. To look with a network of yours, use --published.")
     hints = Hints(include=as_globs(include), exclude=as_globs(exclude), keep_all=keep_all)
     with examples.items_to_label(folder, hints, note) as items, showing_progress() as progress:
         by = files.load(model, device, backbone, note) if model else members.choice(device)

@@ -116,6 +116,13 @@ class Output(Options):
         if self.out:
             check_output(self.out, TABLE_FILE)
 
+    @property
+    def chosen_form(self) -> SheetFormat:
+        form = self.form or (_BY_ENDING.get(self.out.suffix.lower()) if self.out else SheetFormat.TEXT)
+        if form is None:
+            raise InputError(f"Give --format, or end the name of --out in {', '.join(_BY_ENDING)}.")
+        return form
+
     def write(
         self,
         sheet: Callable[[bool], Sheet],
@@ -124,9 +131,7 @@ class Output(Options):
         for_csv: Iterable[dict[str, object]] | None = None,
     ) -> None:
         """`sheet` is told whether it is for print. With CSV and JSON, its `notes` go to stderr."""
-        form = self.form or (_BY_ENDING.get(self.out.suffix.lower()) if self.out else SheetFormat.TEXT)
-        if form is None:
-            raise InputError(f"Give --format, or end the name of --out in {', '.join(_BY_ENDING)}.")
+        form = self.chosen_form
         with self._opened(form):
             if form in (SheetFormat.CSV, SheetFormat.JSON):
                 rows = list(for_csv if for_csv and form is SheetFormat.CSV else records)
@@ -196,6 +201,8 @@ def table(
         learners = find_learners({item.key.learner for item in runs}, None, head, backbone)
         runs = [item for item in runs if item.key.learner in learners]
     found = accuracy_table(runs, lab.accuracies, filters, [*(rows or ()), *(archs or ())])
+    if labels and output.chosen_form is SheetFormat.JSON:
+        say("--label has no effect on JSON, which gives each row's own name.", "yellow")
     renamed = dict(_label(typed, found, runs, filters) for typed in labels or ())
     output.write(
         lambda for_print: accuracy_sheet.accuracy_sheet(found, for_print, renamed),

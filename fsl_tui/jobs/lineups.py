@@ -10,7 +10,7 @@ from fsl_tui.core.parts.settings import settings_of
 from fsl_tui.core.parts.snapshots import Snapshot
 from fsl_tui.core.specs.choices import OWN_HEAD
 from fsl_tui.core.specs.jobs import Network, Reading
-from fsl_tui.core.specs.parts import BuiltIn, Part, PartKind, PartSettings
+from fsl_tui.core.specs.parts import BLOCKS, BuiltIn, Part, PartKind, PartSettings
 from fsl_tui.core.specs.revised import for_spec
 from fsl_tui.core.specs.runs import LearnerName, Setting, with_tuning
 from fsl_tui.core.specs.study import Study
@@ -76,6 +76,11 @@ def lineups(study: Study, found: Found) -> list[Lineup]:
         )
         for method, backbone, head in itertools.product(*choices):
             tuning = general(sets).without("blocks") if head.part == OWN_HEAD else general(sets)
+            if study.has_sources and isinstance(backbone.part, str) and max(tuning.blocks or [0]) > BLOCKS:
+                raise InputError(
+                    f"--set blocks={sets['blocks']} is impossible: {backbone.part} has {BLOCKS} blocks. "
+                    f"Use numbers from 1 to {BLOCKS}."
+                )
             every.append(Lineup(method, backbone, head, tuning))
     return list(dict.fromkeys(every))
 

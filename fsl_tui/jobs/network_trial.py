@@ -19,6 +19,7 @@ from fsl_tui.core.published import hub
 from fsl_tui.core.published.folder import CONFIG
 from fsl_tui.core.published.pinned import PINNED
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE, Spec
+from fsl_tui.core.specs.jobs import Reading
 from fsl_tui.core.specs.parts import Outside, PartKind, PartSettings
 from fsl_tui.core.specs.published import EmbedPublishedSpec, PublishedNetwork
 from fsl_tui.jobs.kinds import parse_job
@@ -31,6 +32,7 @@ class _Candidate(Spec):
     network: Outside | PublishedNetwork
     image_size: int
     settings: PartSettings | None = None  # of a backbone
+    reading: Reading | None = None  # likewise
     trained: bool = True  # False where a job has yet to download the weights
 
 
@@ -44,9 +46,13 @@ class _Trial(BaseModel):
         return self.scratch / "refusal.txt"
 
 
-def require_sound_networks(plan: Plan, files: Files) -> None:
-    """Raise InputError for the first unsound network of the plan's new jobs. `files` has its weights."""
-    if not (candidates := list(dict.fromkeys(_candidates(plan)))):
+def require_sound_networks(plan: Plan, files: Files, only_readings: bool = False) -> None:
+    """Raise InputError for the first unsound network of the plan's new jobs. `files` has its weights.
+
+    `only_readings` tries just the backbones that must allow `--set blocks` or `--set batchnorm`.
+    """
+    candidates = [found for found in dict.fromkeys(_candidates(plan)) if found.reading or not only_readings]
+    if not candidates:
         return
     with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         trial = _Trial(candidates=candidates, weights=files.weights.absolute(), scratch=Path(scratch))
@@ -67,7 +73,12 @@ def _candidates(plan: Plan) -> Iterator[_Candidate]:
             if network.repository not in PINNED:
                 yield _Candidate(network=network, image_size=size, trained=network.digest not in absent)
         elif (own := getattr(spec, "network", None)) and isinstance(own.backbone, Outside):
-            yield _Candidate(network=own.backbone, image_size=own.image_size, settings=own.backbone_settings)
+            yield _Candidate(
+                network=own.backbone,
+                image_size=own.image_size,
+                settings=own.backbone_settings,
+                reading=getattr(spec, "reading", None),
+            )
 
 
 def _run_apart(trial: _Trial) -> None:
@@ -95,6 +106,7 @@ def _refusal(candidate: _Candidate, trial: _Trial) -> str | None:
     import torch
     from PIL import Image
 
+    from fsl_tui.core.engine.reading import why_unreadable
     from fsl_tui.core.models.backbones.plain import PlainBackbone
     from fsl_tui.core.models.backbones.soundness import trial_images, why_unsound
     from fsl_tui.core.parts.loading import load
@@ -103,7 +115,10 @@ def _refusal(candidate: _Candidate, trial: _Trial) -> str | None:
     network, size, cpu = candidate.network, candidate.image_size, torch.device("cpu")
     if isinstance(network, Outside):
         part = load(PartKind.BACKBONE, network, trial.scratch, candidate.settings)
-        fault = PlainBackbone(part, size).why_unsound(cpu)
+        backbone = PlainBackbone(part, size)
+        if reason := candidate.reading and why_unreadable(backbone, candidate.reading):
+            return f"The backbone {network} can't be read in this way. {reason}"
+        fault = backbone.why_unsound(cpu)
         return fault and str(part.fault(fault))
     if candidate.trained:
         folder = fetch(network, trial.weights)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from fsl_tui.core.datasets.dataset import Dataset
 from fsl_tui.core.datasets.pool import Pool
@@ -19,6 +19,7 @@ from fsl_tui.jobs import lineups, notices, protocol, speed_trial
 from fsl_tui.jobs.costs import Pace
 from fsl_tui.jobs.expansion import Resolved, expand
 from fsl_tui.jobs.graph import Graph
+from fsl_tui.jobs.idle_options import idle_device, idle_options
 from fsl_tui.jobs.pin_notes import pin_notes
 from fsl_tui.jobs.published_rows import PublishedRows
 from fsl_tui.jobs.slots import asked_workers
@@ -61,6 +62,7 @@ class Plan:
     measured: bool  # whether `seconds` rests on jobs that ran in this workspace
     timed: bool  # whether it rests on a short trial of this machine instead
     notes: list[str]
+    idle: list[str]  # those of the notes that name options without effect
     snapshots: list[Snapshot]  # of the parts from outside, as they were at this moment
     networks: list[FoundNetwork]  # the published ones
 
@@ -112,6 +114,7 @@ def plan_studies(
     notes += notices.before_work(files, studies[0].device)
     with database.read() as session:
         stored, pace = queue.by_key(session, graph.jobs), Pace.of(session)
+    idle = [*chain(*map(idle_options, resolved)), *idle_device(studies[0].device, stored.values())]
     timed = (
         _timed(pace, studies[0].device, [job.work for key, job in graph.jobs.items() if key not in stored])
         if trial
@@ -138,7 +141,8 @@ def plan_studies(
         ],
         measured=pace.measured,
         timed=timed is not None,
-        notes=list(dict.fromkeys(notes + rows.notes)),
+        notes=list(dict.fromkeys(idle + notes + rows.notes)),
+        idle=list(dict.fromkeys(idle)),
         snapshots=snapshots + rows.snapshots,
         networks=list(rows.found.values()),
     )

@@ -1,5 +1,7 @@
 """The operations that the command line, the dashboard and Python users share."""
 
+import warnings
+from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING
@@ -27,6 +29,11 @@ if TYPE_CHECKING:
 __all__ = ["PAUSED", "Lab", "Status", "Wait"]
 
 
+def _warn_of_idle(plan: Plan) -> None:
+    for note in plan.idle:
+        warnings.warn(note, stacklevel=3)
+
+
 class Lab(QueueControl, Comparisons):
     """A workspace: `workspace`, else FSL_TUI_HOME, else the user's data folder. It is made if need be.
 
@@ -38,7 +45,8 @@ class Lab(QueueControl, Comparisons):
     def plan(self, *studies: Study, trial: bool = False) -> Plan:
         """What `enqueue` would do: the `jobs`, their `seconds` and `count("new")`. Nothing is queued.
 
-        With `trial`, a long study in a new workspace gets its time from a few seconds of training on the CPU.
+        With `trial`, a long study in a new workspace gets its time from a few seconds of training on the CPU,
+        and `--set blocks` and `--set batchnorm` are tried on a backbone of your own.
         """
         plan = plan_studies(studies, self.data, self.parts, self._database, trial)
         if any(study.all_sources or study.all_targets for study in studies):
@@ -46,6 +54,8 @@ class Lab(QueueControl, Comparisons):
                 f"{name} is left out: its images are missing or damaged. `fsl-tui doctor` says what to do."
                 for name in self.data.lost()
             )
+        if trial:
+            require_sound_networks(plan, self.files, only_readings=True)
         return plan
 
     def check_device(self, device: DeviceChoice) -> None:
@@ -55,15 +65,18 @@ class Lab(QueueControl, Comparisons):
 
             require_device(device)
 
-    def enqueue(self, *studies: Study) -> Receipt:
+    def enqueue(self, *studies: Study, announce: Callable[[Plan], None] | None = _warn_of_idle) -> Receipt:
         """Queue what the studies still lack, start the background worker, and return at once.
 
         The receipt has the `job_ids` and the `plan`. The parts that the studies name are allowed to run.
-        Networks from outside are first tried, for a few seconds.
+        Networks from outside are first tried, for a few seconds. `announce` gets the plan before anything is
+        queued. By default, it warns of options that have no effect.
         """
         self.files.require_writable()
         plan = self.plan(*studies)
         self.check_device(plan.device)
+        if announce:
+            announce(plan)
         weights.keep(self.files, plan.networks)
         require_sound_networks(plan, self.files)
         with writing(self.files.parts):

@@ -72,5 +72,5 @@ class Pane(TabPane):
             self.post_message(StudyQueued(receipt, studies[0].name))
 
         self.background.call(
-            "enqueue", lambda: self.lab.enqueue(*studies), queued, otherwise, skip_if_busy=True
+            "enqueue", lambda: self.lab.enqueue(*studies, announce=None), queued, otherwise, skip_if_busy=True
         )

@@ -211,8 +211,8 @@ class StudyPane(Pane):
         elif self.ready and (study := self._study()):
             self.background.call(
                 "plan",
-                lambda: plan_line(self.lab.plan(study)),
-                lambda line: self.write("#plan", line),
+                lambda: self.lab.plan(study),
+                lambda plan: self.write("#plan", " ".join([*plan.idle, plan_line(plan)])),
                 self._refuse,
             )
 

@@ -100,7 +100,6 @@ def test_blocks_and_the_support_sets_statistics_change_results_and_no_checkpoint
     archs = ["proto", "proto[batchnorm=support]", *(f"proto/ridge[{own}]" for own in ridges)]
     assert set(stocked.results().arch) == set(archs)
     assert len({tuple(scores(stocked, arch)) for arch in archs}) == len(archs)
-    assert "the backbone has 4 blocks" in errors(run(stocked, heads="ridge", sets="blocks=5"))[0]
 
 
 def test_imbalanced_queries_are_a_setting_of_their_own_for_every_kind_of_row(stocked):

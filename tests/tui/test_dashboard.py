@@ -118,6 +118,8 @@ async def test_the_form_takes_published_networks_without_a_source(stocked):
         await shows(pilot, "Use pixels, dinov2-small")
         await pilot.press("tab")
         await shows(pilot, "1 new job")
+        pilot.app.query_one("#adapt_steps").value = "7"
+        await shows(pilot, "--adapt-steps has no effect")
         await pilot.press("ctrl+s")
         await pilot.app.workers.wait_for_complete()
         await pilot.pause()
