@@ -145,7 +145,7 @@ def folder_above(name: str) -> Path | None:
         spec = None if name in sys.stdlib_module_names else find_spec(name)
     except ValueError:  # such as __main__
         return None
-    places = (spec.submodule_search_locations or [spec.origin]) if spec else []
+    places = [*(spec.submodule_search_locations or [spec.origin or ""])] if spec else []
     return next((Path(place).parent for place in places if place), None)
 
 
