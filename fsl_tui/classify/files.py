@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
 
@@ -56,16 +56,11 @@ def locked(path: Path, notify: Notify = lambda _: None) -> Iterator[None]:
 
 
 def save(model: Model, path: Path) -> None:
-    """Write the model and its companion. Neither is replaced until both are whole."""
-    with locked(path), output(path, _MODEL) as partial:
+    """Write the model and its companion. A failure leaves both as they were."""
+    with locked(path):
         _require_nothing_lost(model, path)
-        model_file.save(model, partial)
-        if model.examples and not model.examples.why_unnamed:
-            with output(own := companion.path_for(path), _COMPANION) as private:
-                companion.save(model, private)
-                _keep_companion_of_another(model, path)
-            if path.exists() and own.stat().st_mode & ~(allowed := path.stat().st_mode | 0o600):
-                own.chmod(own.stat().st_mode & allowed)  # no more open than the model
+        with _companion_written(model, path), output(path, _MODEL) as partial:
+            model_file.save(model, partial)
 
 
 def load(
@@ -98,9 +93,30 @@ def _require_nothing_lost(model: Model, path: Path) -> None:
         )
 
 
-def _keep_companion_of_another(model: Model, path: Path) -> None:
-    """Set aside a companion that a renamed or copied model may still need. That model finds it there."""
-    own = companion.path_for(path)
-    history = companion.history_in(own)
-    if history and history[-1] not in model.history and (len(history) > 1 or not path.exists()):
-        own.replace(own.with_suffix(f".{history[-1][:8]}{companion.ENDING}"))
+@contextmanager
+def _companion_written(model: Model, path: Path) -> Iterator[None]:
+    """Write it first, and set the old one aside, where the old model finds it if the command is killed.
+
+    The old one stays there if a renamed or copied model may need it.
+    """
+    if not model.examples or model.examples.why_unnamed:
+        yield
+        return
+    history = companion.history_in(own := companion.path_for(path))
+    aside = own.with_suffix(f".{history[-1][:8]}{companion.ENDING}") if history else None
+    of_another = history and history[-1] not in model.history and (len(history) > 1 or not path.exists())
+    keep = of_another or (aside and aside.exists())
+    with writing(own), ExitStack() as undo:
+        with output(own, _COMPANION) as partial:
+            companion.save(model, partial)
+            if aside:
+                undo.callback(own.replace(aside).replace, own)
+        if path.exists() and own.stat().st_mode & ~(allowed := path.stat().st_mode | 0o600):
+            own.chmod(own.stat().st_mode & allowed)  # no more open than the model
+        if not aside:
+            undo.callback(own.unlink)
+        yield
+        undo.pop_all()
+    if aside and not keep:
+        with suppress(OSError):
+            aside.unlink()
