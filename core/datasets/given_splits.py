@@ -1,8 +1,9 @@
 """Training, validation and test parts that come with a dataset.
 
 Folders, CSV files or values of a `split` column are parts if they are named like `train`, `val`, `test`,
-`background` or `evaluation`. If the test part's classes appear in no other part, that split is kept. Without
-a test part, the validation part serves as one. Otherwise the parts are merged, and each seed draws a split.
+`background`, `evaluation`, `base` or `novel`. If the test part's classes appear in no other part, that split
+is kept. Without a test part, the validation part serves as one. Otherwise the parts are merged, and each seed
+draws a split.
 Class names that differ only in letter case between parts are different classes, and get a note.
 """
 
@@ -28,6 +29,10 @@ class Part(Enum):
 def part_named(name: str) -> Part | None:
     """The part that a folder or file stands for: `Train`, `images_background`, `val2017`, `test_labels`."""
     words = re.findall(r"[^\W\d_]+", unicodedata.normalize("NFKC", name).lower())
+    if alone := re.fullmatch(
+        "(base|novel)(set|class(es)?|images)?", "".join(words)
+    ):  # common words otherwise
+        return Part.TRAIN if alone[1] == "base" else Part.TEST
     return next((p for p in Part for word in words if re.fullmatch(f"({p.value})(set|data)?", word)), None)
 
 

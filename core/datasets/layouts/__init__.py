@@ -38,6 +38,7 @@ from fsl_tui.core.datasets.layouts.tables import (
     worth_saying,
 )
 from fsl_tui.core.datasets.layouts.tree import Tree, start_of
+from fsl_tui.core.datasets.layouts.unread import CONTAINERS, naming_unread
 from fsl_tui.core.datasets.npz import read_npz
 from fsl_tui.core.datasets.walk import suffix
 from fsl_tui.core.errors import InputError, is_out_of_room, require_regular
@@ -130,6 +131,8 @@ def _read_tree(tree: Tree, hints: Hints, table: str | None = None) -> Found:
         raise InputError(tree.open_choice)
     if hints.group_column is not None:
         found = _with_groups(found, tree, table, hints.group_column)
+    if not table and hints.wanted is not Layout.UNLABELLED:
+        found = naming_unread(found, tree, detected=hints.wanted is None)
     found = noting_guesses(with_origins(found, tree))
     used = {item.name for item in found.items} if tree.aside else set()
     aside = [left for left in tree.aside.values() if left.name not in used]
@@ -144,6 +147,11 @@ def _read_tree(tree: Tree, hints: Hints, table: str | None = None) -> Found:
 def _why_no_images(tree: Tree) -> str:
     if misnamed := next(_misnamed_images(tree), None):
         return f"its images, such as {misnamed}, have no image extension. Give them one, such as .jpg."
+    if packed := tree.ending_in(*CONTAINERS):
+        return (
+            f"there is no image file in the folder, and {suffix(packed[0])} files such as {packed[0]} aren't "
+            "read. If they hold the images, save those as PNG or JPEG files, in one folder per class."
+        )
     only = f", only files such as {tree.others[0]}" if tree.others else ""
     remedy = f" {OUT_OF_REACH}" if tree.ending_in(*CSV_SUFFIXES) else ""
     return f"there is no PNG, JPEG, TIFF or other image in the folder{only}.{remedy}"
@@ -183,20 +191,26 @@ def _tables(tree: Tree) -> list[str]:
     return ([] if has_csv else tree.ending_in(".txt")) + tree.ending_in(*TABLE_SUFFIXES)
 
 
-def _read_tables(tree: Tree, given: str | None, label_column: str | None, group_column: str | None) -> Found:
+def _read_tables(
+    tree: Tree,
+    given: str | None,
+    label_column: str | None,
+    group_column: str | None,
+    as_written: bool = False,
+) -> Found:
     names = [given] if given else _tables(tree)
     tables, refusals = find_tables(tree, names, label_column, group_column, asked=True, named=bool(given))
     if not tables:
         raise InputError(
             str((worth_saying(refusals) or refusals)[0]) if refusals else "it holds no CSV file."
         )
-    return noting(labelled_images(tree, tables), worth_saying(refusals))
+    return noting(labelled_images(tree, tables, as_written), worth_saying(refusals))
 
 
 def _with_groups(found: Found, tree: Tree, table: str | None, column: str) -> Found:
     """A column of groups is read as one of labels is."""
     try:
-        groups = {item.name: item.label for item in _read_tables(tree, table, column, None).items}
+        groups = {item.name: item.label for item in _read_tables(tree, table, column, None, True).items}
     except InputError as error:
         cause = str(error).replace("--label-column", "--group-column").replace("no labels", "no groups")
         raise InputError(f"--group-column needs a table that names the images. {cause}") from None

@@ -11,8 +11,7 @@ These are left out with a note, unless `--keep-all` is given:
 - unlabelled images: `unlabelled/`, `unsorted/` or `to_label/`.
 
 They are recognised by their names, their places and the pixels of a few, so `mask` and `no_mask` stay
-classes. A folder such as `augmented/` or `labels/` whose pixels don't fit its name is kept, with a note, and
-so is `test_images/` beside the classes. This is a judgement, and can be wrong.
+classes. If `augmented/cat/` lies beside `original/cat/` and the pixels don't tell, you must choose.
 """
 
 from fsl_tui.core.datasets.layouts import globs

@@ -27,7 +27,6 @@ from fsl_tui.core.datasets.layouts.tables import (
     find_tables,
     labelled_images,
     texts_naming,
-    unread_texts,
     worth_saying,
 )
 from fsl_tui.core.datasets.layouts.tree import KEEP_ALL, Tree, stem_of
@@ -174,14 +173,20 @@ def _completed(folders: Found, tables: Found) -> Found | None:
 
 def _over(found: Found, other: Found, tables: list[LabelTable]) -> Found:
     """Tables win over other labels, but one that lacks most images may be a mere list of corrections."""
+    known = {item.name: item.label for item in other.items}
+    classes = set(known.values())
+    if moved := [i for i in found.items if i.label in classes and known.get(i.name, i.label) != i.label]:
+        found.notes.append(
+            f"The table overrules the class of {count(len(moved), 'image')}, such as {moved[0].name}. "
+            f"--layout {other.layout} ignores it."
+        )
     if len(found.items) >= len(other.items):
         return found
     choice = (
         f"{found.description} cover {count(len(found.items), 'image')}, "
         f"and --layout {other.layout} labels {len(other.items):,}."
     )
-    names, classes = {item.name for item in other.items}, {item.label for item in other.items}
-    other_classes = all(item.name in names and item.label not in classes for item in found.items)
+    other_classes = all(item.name in known and item.label not in classes for item in found.items)
     from_dashboard = [table.name for table in tables] == ["labels.csv"] and tables[0].file_heading == "image"
     if 2 * len(found.items) < len(other.items) and not (other_classes or from_dashboard):
         raise InputError(f"the {choice} Choose that or --layout csv.")
@@ -196,7 +201,7 @@ def _without_labels(tree: Tree, group_column: str | None) -> Found:
     if names := set(unlabelled_folders(tree, folders).values()) - {""}:
         found.notes.append(f"The folder {min(names)} isn't read as a class, because of its name. {KEEP_ALL}")
     texts = texts_naming(tree, [item.name for item in found.items])
-    if unread := worth_saying(find_tables(tree, texts, None, group_column)[1]) or unread_texts(tree):
+    if unread := worth_saying(find_tables(tree, texts, None, group_column)[1]):
         return noting(found, unread)
     found.notes += empty_classes(tree, {folder.rpartition("/")[2] for folder in folders})
     return found

@@ -17,6 +17,7 @@ from xml.etree import ElementTree
 from fsl_tui.core.datasets.layouts import exports
 from fsl_tui.core.datasets.layouts.exports import FILE, Entry
 from fsl_tui.core.datasets.layouts.sheets import (
+    AS_CSV,
     SEVERAL,
     DamagedLabels,
     NoLabelField,
@@ -100,7 +101,8 @@ def _file_field(tree: Tree, name: str, header: list[str], sample: list[dict[str,
     """Without an extension, any number might name 1.png, so then the field must be named for files."""
 
     def fit(field: str) -> tuple[bool, bool, int]:
-        named = {value for record in sample if tree.has_image_named(value := record.get(field, ""), name)}
+        values = {record.get(field, "") for record in sample}
+        named = {value for value in values if SEVERAL not in value and tree.has_image_named(value, name)}
         in_full = any(is_image(value.partition("?")[0]) for value in named)
         headed = heads_files(field.rpartition(".")[2])
         return (
@@ -112,7 +114,12 @@ def _file_field(tree: Tree, name: str, header: list[str], sample: list[dict[str,
     fits = list(map(fit, header))
     if not any(n for _, _, n in fits):
         such_as = f", such as {tree.images[0]}" if tree.images else ""
-        files = [value for record in sample for value in record.values() if is_image(value.partition("?")[0])]
+        cells = [value for record in sample for value in record.values()]
+        files = [value for value in cells if is_image(value.partition("?")[0])]
+        if any(
+            tree.has_image_named(file) for cell in cells for file in cell.split(SEVERAL) if is_image(file)
+        ):
+            raise NamesNoImages(f"{name} lists images in a form that isn't read. {AS_CSV}")
         if len(files) >= len(sample) > 1:
             raise NoLabelField(
                 f"{name} names none of the images{such_as}, but files such as {files[0][:200]}."

@@ -9,10 +9,15 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element
 
+from fsl_tui.core.datasets.given_splits import part_named
+from fsl_tui.core.datasets.layouts.sheets import AS_CSV, heads_files
 from fsl_tui.core.datasets.layouts.tree import stem_of
 from fsl_tui.core.datasets.walk import is_image
+from fsl_tui.core.errors import InputError
 
 FILE = "file"
+_OF_LABELS = re.compile(r"(?i)label|class|categor|target|species|^y$")
+_OF_CLASS_NAMES = re.compile(r"(?i)(label|class|category|target)[ _-]?names|classes|categories")
 Record = dict[str, Any]
 
 
@@ -59,7 +64,7 @@ def _of_mapping(document: Record, name: str) -> Iterator[Entry]:
     """A list of records under some key, labels by file, files by label, or a data frame's columns."""
     values = list(document.values())
     lists = [value for value in values if isinstance(value, list) and _dicts(value)]
-    if is_image(stem_of(name)) or any(isinstance(value, str) and is_image(value) for value in values):
+    if is_image(stem_of(name)) or _has_images(values):
         yield _unknown(document)  # about one image
     elif labels := _labels_by_file(document.get("labels")):  # FiftyOne
         classes = _numbered(document.get("classes"))
@@ -72,21 +77,60 @@ def _of_mapping(document: Record, name: str) -> Iterator[Entry]:
                 yield _unknown({FILE: file, _heading(name): value})
     elif lists:
         yield from (entry for records in lists for entry in of_json(records, name))
-    elif values and all(isinstance(value, list) for value in values):
-        yield from _of_lists(document, name)
+    elif values and (all(isinstance(v, list) for v in values) or any(_has_images(_list(v)) for v in values)):
+        yield from _of_lists({key: _list(value) for key, value in document.items()}, name)
     elif values and all(isinstance(value, dict) for value in values):
         yield from _of_dicts(document, name)
     else:
         yield _unknown(document)
 
 
-def _of_lists(document: dict[str, list[Any]], name: str) -> Iterator[Entry]:
-    if len({any(isinstance(v, str) and is_image(v) for v in own) for own in document.values()}) == 2:
+def _of_lists(lists: dict[str, list[Any]], name: str) -> Iterator[Entry]:
+    """Read lists of files by their label or part, or lists of one length as columns."""
+    lists = {key: values for key, values in lists.items() if values}
+    files = [key for key, values in lists.items() if _has_images(values)] or list(filter(heads_files, lists))
+    if files and len(files) < len(lists):
+        columns = _columns(lists, files, name)
         yield from (
-            _unknown(dict(zip(document, row, strict=True))) for row in zip(*document.values(), strict=False)
+            _unknown(dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True)
         )
     else:
-        yield from (_unknown({FILE: f, _heading(name): label}) for label in document for f in document[label])
+        heading = "split" if all(map(part_named, lists)) else _heading(name)
+        yield from (_unknown({FILE: file, heading: key}) for key, values in lists.items() for file in values)
+
+
+def _columns(lists: dict[str, list[Any]], files: list[str], name: str) -> dict[str, list[Any]]:
+    """Keep the lists with a value for each file. A list of the classes only gives their numbers a name."""
+    if len({part_named(key) for key in files}) > 1:
+        raise InputError(f"{name} has a list of images for each part ({', '.join(files)}). {AS_CSV}")
+    size = len(lists[files[0]])
+    of_labels = [key for key in lists if key not in files and _OF_LABELS.search(key)]
+    of_classes = [key for key in of_labels if _lists_classes(key, lists[key], size)]
+    given = [key for key in of_labels if key not in of_classes]
+    columns = {key: values for key, values in lists.items() if not (given and key in of_classes)}
+    for key in (*files, *given) if given else columns:
+        if len(lists[key]) != size:
+            raise InputError(
+                f"{name} has lists of unequal length: {size:,} under {files[0]} and {len(lists[key]):,} "
+                f"under {key}. So they can't be paired. {AS_CSV}"
+            )
+    if len(given) == 1 and of_classes:
+        labels, names = columns.pop(given[0]), _numbered(lists[of_classes[0]])
+        are_places = all(isinstance(label, str) and label in names for label in labels)
+        are_names = all(label in lists[of_classes[0]] for label in labels)
+        columns["label"] = [names[label] for label in labels] if are_places and not are_names else labels
+    return {key: values for key, values in columns.items() if len(values) == size}
+
+
+def _lists_classes(key: str, values: list[Any], files: int) -> bool:
+    """Tell whether a list has each class once. It may be as long as that of the files by chance."""
+    is_named_so = _OF_CLASS_NAMES.fullmatch(key) is not None
+    has_names = len(values) != files and not all(str(value).isdecimal() for value in values)
+    return len(set(map(str, values))) == len(values) and (is_named_so or has_names)
+
+
+def _has_images(values: list[Any]) -> bool:
+    return any(isinstance(value, str) and is_image(value) for value in values)
 
 
 def _of_dicts(document: dict[str, Record], name: str) -> Iterator[Entry]:

@@ -8,9 +8,11 @@ folders without an image are reported.
   name.
 - `train/{cat,dog}/` and `extra/{cat,dog}/` are two classes: a folder with the same classes as a part beside
   it is a part too.
-- Beside `train/{cat,dog}/`, a part such as `test/unknown/` is left out as unlabelled, with a note.
+- Beside `train/{cat,dog}/`, a part such as `test/unknown/` is left out as unlabelled, with a note. So is
+  `test_images/` beside `cat/` and `dog/`.
 """
 
+import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection
@@ -29,7 +31,10 @@ from fsl_tui.core.quantities import count
 
 _MOST_NAMED = 10
 _DOUBTFUL = re.compile(r"(?i)unknown|new( folder)?|misc|pred|te?mp|backup|inbox|duplicates|untitled folder")
-_ALSO_CLASSES = {("train",), ("background",), ("valid",)}
+_OTHER_PARTS = re.compile("support|query|gallery|probe|(un)?seen|source|target|holdout|fold|split|base|novel")
+_HELD_OUT = {"test", "testset", "val", "validation"}
+_CONTROLS = {"control", "controls", "ctrl", "reference", "baseline", "placebo", "sham"}
+_ALSO_CLASSES = {("train",), ("background",), ("valid",), ("base",), ("novel",)}
 
 Steps = tuple[str, ...]  # a folder's path
 
@@ -60,6 +65,11 @@ def read_folders(tree: Tree, insist: bool = False) -> Found | None:
         images = count(sum(sizes[folder] for folder, name in unlabelled.items() if name), "image")
         found.notes.append(f"Left out as unlabelled: {images} in {_some(names)}. {KEEP_ALL}")
     found.notes += _doubtful_classes(set(labels.values())) + empty_classes(tree, set(labels.values()))
+    if tops := sorted({path[0] for path in classes.values() if len(path) > 1 and _may_be_part(path[0])}):
+        found.notes.append(
+            f"The names of the classes start with {_some(tops)}. If those are parts of a split, "
+            "call them train, val and test."
+        )
     found.notes += [
         f"The part {part} is left out as unlabelled: its only folder, {name}, isn't a class in the other "
         "parts. If it is a class, move it beside the others."
@@ -85,7 +95,23 @@ def unlabelled_folders(tree: Tree, folders: Collection[str]) -> dict[str, str]:
     plain = {folder.rpartition("/")[2] for folder, name in names.items() if not name}
     classes = {name for name in set(names.values()) if has_opposite(name, plain)}
     names = {folder: "" if name in classes else name for folder, name in names.items()}
+    names |= _held_out(folders)
     return {folder: name for folder, name in names.items() if name or folder in tree.without_class}
+
+
+def _held_out(folders: Collection[str]) -> dict[str, str]:
+    """Find folders such as `test_images` among class folders. Beside `control`, `test` is a class."""
+    siblings = defaultdict[str, list[str]](list)
+    for folder in filter(None, folders):
+        siblings[folder_of(folder)].append(folder.rpartition("/")[2])
+    return {
+        posixpath.join(parent, name): name
+        for parent, names in siblings.items()
+        if sum(not part_named(name) for name in names) > 1
+        for name in names
+        if _HELD_OUT.intersection(words(name)) and not telling_words(name)
+        if not any(_CONTROLS.intersection(words(other)) for other in names)
+    }
 
 
 def empty_classes(tree: Tree, classes: Collection[str]) -> list[str]:
@@ -113,6 +139,10 @@ def _doubtful_classes(classes: set[str]) -> list[str]:
     return [
         f"The folder {name} is taken as a class. If it isn't one, use --exclude." for name in sorted(names)
     ]
+
+
+def _may_be_part(name: str) -> bool:
+    return part_named(name) is not None or any(map(_OTHER_PARTS.fullmatch, words(name)))
 
 
 def _steps(folder: str) -> Steps:

@@ -33,6 +33,7 @@ from fsl_tui.core.datasets.layouts.guesses import (
     starts_like_ours,
 )
 from fsl_tui.core.datasets.layouts.hints import GROUPS_ARE_LABELS
+from fsl_tui.core.datasets.layouts.several import several_labels
 from fsl_tui.core.datasets.layouts.sheets import (
     LABEL_HEADINGS,
     SEVERAL,
@@ -164,7 +165,8 @@ def label_table(
 
 def label_in(cell: str) -> str:
     """What a CSV file's cell is read as: empty if it means no label."""
-    return _label(as_typed(cell.strip()), False)
+    label = _label(as_typed(cell.strip()), False)
+    return " and ".join(several_labels([label]).get(label) or label.split(SEVERAL))
 
 
 def column_named(sheet: Sheet, columns: Collection[int], typed: str) -> int | None:
@@ -377,7 +379,7 @@ def _label(cell: str, keep_all: bool) -> str:
 
 def _listed_in(cell: str) -> list[str] | None:
     """pandas writes a list as ['cat'], and Label Studio as {"choices": ["cat", "dog"]}."""
-    if not cell.startswith(("['", '["', '{"choices"')) or len(cell) > _LONGEST_LIST:
+    if not cell.startswith(("['", '["', "('", '{"choices"')) or len(cell) > _LONGEST_LIST:
         return None
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -385,6 +387,6 @@ def _listed_in(cell: str) -> list[str] | None:
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return None
     value = value.get("choices") if isinstance(value, dict) else value
-    if not isinstance(value, list) or not all(isinstance(each, str) for each in value):
+    if not isinstance(value, list | tuple) or not all(isinstance(each, str) for each in value):
         return None
     return [each.encode("utf-16", "surrogatepass").decode("utf-16", "replace") for each in value]

@@ -15,7 +15,7 @@ from fsl_tui.core.datasets.survey import find_scale
 from fsl_tui.core.errors import InputError
 
 _SAMPLED = 5
-_FEW_GREYS = 8
+_FEW_GREYS, _MOST_CLASSES = 8, 36
 # The flatness of a mask, of one whose edges a JPEG has blurred, and of a photo at most. Drawings lie between.
 WHOLLY_FLAT, FLAT, PHOTO = 0.995, 0.9, 0.7
 _LEAST_CORRELATION = 0.9
@@ -36,6 +36,14 @@ def flatness(tree: Tree, images: Sequence[str]) -> float:
 
 def are_flat(tree: Tree, images: Sequence[str]) -> bool:
     return flatness(tree, images) >= FLAT
+
+
+def are_class_numbers(tree: Tree, images: Sequence[str]) -> bool:
+    """Tell whether the images are areas of a few small numbers, which look black. A dark photo has noise."""
+    greys = [_greys(tree, image, 64, Image.Resampling.NEAREST) for image in spread(images)]
+    if not (usable := [g for g in greys if g is not None and g.min() < g.max()]):
+        return False
+    return all(g.max() < _MOST_CLASSES and (g[1:] == g[:-1]).mean() > PHOTO for g in usable)
 
 
 def are_alike(tree: Tree, pairs: Sequence[tuple[str, str]]) -> bool:

@@ -5,7 +5,7 @@ A name alone proves little, as `mask` is also a class of faces and `label` one o
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import lru_cache, partial
 from itertools import permutations
@@ -16,6 +16,7 @@ from fsl_tui.core.datasets.layouts.looks import (
     PHOTO,
     WHOLLY_FLAT,
     are_alike,
+    are_class_numbers,
     are_flat,
     are_grey,
     flatness,
@@ -48,6 +49,7 @@ def set_masks_aside(tree: Tree) -> None:
         _apart(tree)
     _with_an_ending(tree)
     _with_the_same_number(tree)
+    _maps_of_classes(tree)
 
 
 def _named_beside(tree: Tree) -> None:
@@ -143,6 +145,8 @@ def _is_in_place(mask: str, partners: set[str]) -> bool:
     """Inside its image's folder, beside a mere `images`, or in a copy of the class folders."""
     marking = _marking_folder(folder_of(mask))
     above, below = folder_of(marking), folder_of(mask)[len(marking) :].rpartition("/")[2]
+    while _is_plain(above.rpartition("/")[2]):  # annotations/trimaps
+        above = folder_of(above)
     if above in partners or (not _says_nothing(below) and below in {p.rpartition("/")[2] for p in partners}):
         return True
     beside = [
@@ -211,6 +215,17 @@ def _with_the_same_number(tree: Tree) -> None:
                 f"Files such as {images[0]} count as examples. If they are masks or maps of files such as "
                 f"{partners[0]}, use --exclude."
             ] = ()
+
+
+def _maps_of_classes(tree: Tree) -> None:
+    """Set aside a folder of any name whose images have others' names, and small class numbers for pixels."""
+    folders = tree.by_folder()
+    stems = Counter(map(stem_of, tree.images)) if 1 < len(folders) <= _MOST_ENDINGS else Counter()
+    for folder, images in folders.items():
+        if len(images) >= _FEWEST and all(stems[stem_of(image)] > 1 for image in spread(images, 50)):
+            others = [image for image in tree.images if folder_of(image) != folder]
+            if others and are_class_numbers(tree, images) and not are_class_numbers(tree, others):
+                tree.set_aside(images, MASK)
 
 
 def _numbered(image: str) -> Core:

@@ -38,6 +38,7 @@ def read_pages(tree: Tree, insist: bool = False) -> Found | None:
     files = [name for name in tree.ending_in(*_READERS) if _holds_boxes(tree, name, insist)]
     if not files:
         return None
+    tree.understood.update(files)
     found = Found(Layout.PAGES, "", [])
     pages = set()
     for name in files:

@@ -44,10 +44,10 @@ def set_renderings_aside(tree: Tree) -> None:
             if _is_derived(n, first) or (n in pairs and any(map(SENSED.fullmatch, words(n) + words(first))))
         ]
         if unproven := [name for name in like_first if name not in paired]:
-            tree.notes[
-                f"The images in {' and '.join(unproven)} count as examples of their own. If they are "
-                f"those of {first} in another form, use {_excluding(unproven)}."
-            ] = ()
+            tree.open_choice = (
+                f"The images in {' and '.join(unproven)} may be those of {first} in another form, and would "
+                f"count as other classes. If they are, use {_excluding(unproven)}. {KEEP_ALL}"
+            )
         if not paired:
             continue
         names = sorted([first, *paired])

@@ -7,6 +7,7 @@ from fsl_tui.core.datasets.layouts.csv_lines import Line
 from fsl_tui.core.errors import InputError
 
 SEVERAL = "\x1f"  # joins the values of a cell that has several
+AS_CSV = "Put the labels in one CSV file with the columns file and label."
 
 # Headings in lower case without spaces and punctuation, the likeliest first.
 _FILE_HEADINGS = re.compile(r"(?=..)(file|image|img|photo|picture)?(file)?(name|path|id|url|uri)?s?")

@@ -21,13 +21,15 @@ from pathlib import PurePath, PurePosixPath
 
 from fsl_tui.core.datasets import limits
 from fsl_tui.core.datasets.given_splits import part_named, with_parts
-from fsl_tui.core.datasets.items import NO_CLASS, UNREADABLE, Found, Layout, LeftOut, as_text
+from fsl_tui.core.datasets.items import NO_CLASS, UNREADABLE, Found, Layout, LeftOut, Origin, as_text
 from fsl_tui.core.datasets.layouts.documents import DOCUMENT_SUFFIXES, NamesNoImages, document_sheet
 from fsl_tui.core.datasets.layouts.folder_words import only_store
 from fsl_tui.core.datasets.layouts.guesses import Guesses, starts_like_ours
 from fsl_tui.core.datasets.layouts.label_columns import LabelTable, OnlyGroups, Row, label_table, read_sheet
 from fsl_tui.core.datasets.layouts.looks import spread
+from fsl_tui.core.datasets.layouts.several import several_labels
 from fsl_tui.core.datasets.layouts.sheets import (
+    AS_CSV,
     LABEL_HEADINGS,
     SEVERAL,
     DamagedLabels,
@@ -53,11 +55,11 @@ CSV_SUFFIXES = (".csv", ".tsv")
 TABLE_SUFFIXES = CSV_SUFFIXES + DOCUMENT_SUFFIXES
 MOST_TEXT_FILES = 20  # tried as tables; some tools write one beside every image
 SEVERAL_LABELS = "more than one label"
+_OUR_OWN = (Origin.GUESSED, Origin.PREDICTED)  # a model's classes, each of which is one label
 _MAYBE_MISSING = {"NA", "None", "-", "?", "-1"}
 _SUBMISSION = re.compile(r"(?i)submission|sample.?(sub|solution|submit)(?![a-z])")
 _WHOLE_FLOAT = re.compile(r"(0|-?[1-9]\d*)\.0+")
 _MOST_COPIES = 4  # of an image, among which a row may mean any
-_AS_CSV = "Put the labels in one CSV file with the columns file and label."
 
 
 def find_tables(
@@ -74,12 +76,14 @@ def find_tables(
     `asked`: the user wants a table. `named`: they gave this one as the path.
     """
     tables, refusals = [], list[NotLabels]()
-    for name, read in _sheets(tree, names):
+    for files, read in _sheets(tree, names):
+        name = files[0]
+        tree.understood.update(files)
         if _SUBMISSION.search(stem_of(name)) and not (asked and len(names) == 1):
             why = f"{name} seems to hold a competition's dummy answers. Give it as the path to use it."
             refusals.append(NoLabelField(why))
             continue
-        if "predict" in name.rpartition("/")[2].lower() and not only_store(classes):
+        if "predict" in name.rpartition("/")[2].lower() and not (only_store(classes) and len(names) == 1):
             refusals.append(
                 NotLabels(f"{name} seems to hold a model's answers. Give it as the path to use it.")
             )
@@ -96,6 +100,8 @@ def find_tables(
                 refusals.append(error)
             else:
                 raise
+            if isinstance(refusals[-1], NamesNoImages) or suffix(name) == ".txt":
+                tree.understood.difference_update(files)
     if not all(table.guessed for table in tables):
         labelled = {_name(row.file) for table in tables if not table.guessed for row in table.rows}
         for table in [t for t in tables if t.guessed and any(_name(row.file) in labelled for row in t.rows)]:
@@ -109,19 +115,19 @@ def worth_saying(refusals: list[NotLabels]) -> list[NotLabels]:
     return [refusal for refusal in refusals if not isinstance(refusal, NamesNoImages | OnlyGroups)]
 
 
-def _sheets(tree: Tree, names: list[str]) -> Iterator[tuple[str, Callable[[], Sheet]]]:
+def _sheets(tree: Tree, names: list[str]) -> Iterator[tuple[list[str], Callable[[], Sheet]]]:
     """Documents that come one for each image are read together, and only if a sample of them has labels."""
     kinds = defaultdict[tuple[str, str | None], list[str]](list)
     for name in names:
         if suffix(name) in DOCUMENT_SUFFIXES:
             kinds[suffix(name), None if tree.has_image_named(stem_of(name)) else folder_of(name)].append(name)
         else:
-            yield name, partial(read_sheet, tree, name)
+            yield [name], partial(read_sheet, tree, name)
     for (_, folder), own in kinds.items():
         if folder is None or len(own) > MOST_TEXT_FILES:
-            yield own[0], partial(_sheet_of_many, tree, own)
+            yield own, partial(_sheet_of_many, tree, own)
         else:
-            yield from ((name, partial(read_sheet, tree, name)) for name in own)
+            yield from (([name], partial(read_sheet, tree, name)) for name in own)
 
 
 def _sheet_of_many(tree: Tree, names: list[str]) -> Sheet:
@@ -146,26 +152,12 @@ def texts_naming(tree: Tree, images: Collection[str]) -> list[str]:
     if not 0 < len(texts) <= MOST_TEXT_FILES:
         return []
     names = {image.rpartition("/")[2] for image in images}
-    return [name for name in texts if not names.isdisjoint(_first_words(tree, name))]
-
-
-def unread_texts(tree: Tree) -> list[str]:
-    """Why the .txt files that seem to be about the images give no labels."""
-    texts = tree.ending_in(".txt")
-    if len(own := [name for name in texts if tree.has_image_named(stem_of(name))]) > 1:
-        return [
-            f"{own[0]} and similar files. One text file per image, as in YOLO, isn't supported. {_AS_CSV}"
-        ]
-    return [
-        f"{name} names images, but gives no labels that can be read. {_AS_CSV}"
-        for name in texts[:MOST_TEXT_FILES]
-        if sum(tree.has_image_named(word) for word in _first_words(tree, name) if not word.isdecimal()) > 1
-    ]
+    return [name for name in texts if not names.isdisjoint(first_words(tree, name))]
 
 
 def _judged(error: DamagedLabels, tree: Tree, name: str) -> NotLabels:
     """How much an unreadable file matters, by its first words."""
-    words = set(_first_words(tree, name))
+    words = set(first_words(tree, name))
     names_image = any(tree.has_image_named(word) for word in words if not word.isdecimal())
     if suffix(name) in DOCUMENT_SUFFIXES and not (names_image or tree.has_image_named(stem_of(name))):
         return error if "label" in name.lower() else NamesNoImages(str(error))
@@ -173,21 +165,24 @@ def _judged(error: DamagedLabels, tree: Tree, name: str) -> NotLabels:
     return error
 
 
-def _first_words(tree: Tree, name: str) -> list[str]:
+def first_words(tree: Tree, name: str) -> list[str]:
     """Return the first words of a file that may not be readable as a table."""
-    cells = re.split(r'[\n\t,;|"/\\<>]', start_of(tree.root / name))
+    cells = re.split(r'[\n\t,;|"/\\<>]|: |[\[\]\x27]', start_of(tree.root / name))
     return [word for cell in cells for word in {cell.strip(), *cell.split()}]
 
 
-def labelled_images(tree: Tree, tables: list[LabelTable]) -> Found:
+def labelled_images(tree: Tree, tables: list[LabelTable], as_written: bool = False) -> Found:
+    """Give each image its row's label. A cell such as `a;b` holds several, unless taken `as_written`."""
     headings = ", ".join(dict.fromkeys(table.heading for table in tables))
     kind = "CSV files" if all(table.unit == "line" for table in tables) else "files"
     where = as_text(tables[0].name) if len(tables) == 1 else f"{len(tables)} {kind}"
     found = Found(Layout.CSV, f"labels in {where} (column {headings})", [])
-    of_part = defaultdict[str, set[str]](set)
-    taken = set[tuple[str, str]]()  # a project may be exported in two formats
+    taken: dict[tuple[str, str], str] = {}  # each image's part. A project may be exported in two formats
     unused: dict[str, LeftOut] = {}
     whole = _whole_numbers({row.label for table in tables for row in table.rows})
+    cells = {row.label for table in tables for row in table.rows if row.origin not in _OUR_OWN}
+    plain = [cell for cell in cells if cell and SEVERAL not in cell]
+    several = {} if as_written or tree.keep_all else several_labels(plain)
     given_by = defaultdict[str, dict[str, str]](dict)  # for each image, the first table to give each label
     for table in tables:
         stem = as_text(PurePosixPath(table.name).stem)
@@ -200,27 +195,36 @@ def labelled_images(tree: Tree, tables: list[LabelTable]) -> Found:
                 if not tree.allow_outside and leads_out(row.file, table.name):
                     missing += ". --allow-outside reads images elsewhere"
                 unused.setdefault(f"\0{row.file}", LeftOut(row.file, UNREADABLE, missing))
-            elif image in tree.excluded or (image, label) in taken:
+            elif image in tree.excluded:
                 continue
+            elif (image, label) in taken:
+                taken[image, label] = taken[image, label] or row.part or part
             elif not row.label:
                 unused.setdefault(image, LeftOut(as_text(image), NO_CLASS, f"{line} gives none"))
-            elif SEVERAL in row.label:
-                unused[image] = LeftOut(as_text(image), SEVERAL_LABELS, row.label.replace(SEVERAL, " and "))
+            elif len(labels := several.get(row.label) or row.label.split(SEVERAL)) > 1:
+                unused[image] = LeftOut(as_text(image), SEVERAL_LABELS, " and ".join(labels))
             else:
-                taken.add((image, label))
+                taken[image, label] = row.part or part or _folder_part(folder_of(image), label)
                 found.items.append(tree.item(image, label)._replace(origin=row.origin))
-                of_part[row.part or part or _folder_part(folder_of(image), label)].add(label)
                 if len(tables) > 1:
                     given_by[image][label] = table.name
         limits.check_count(len(found.items))
     _check_agreement(given_by)
     if whole:
         found.notes.append(f"Labels such as {min(whole)} and {whole[min(whole)]} are read as one number.")
+    if several:
+        found.notes.append(
+            f"Cells such as {min(several)} hold several labels, so their images are left out. "
+            "If each is one class, use --keep-all."
+        )
     used = {image for image, _ in taken}
     found.left_out += [left for image, left in unused.items() if image not in used]
     unnamed = (image for image in tree.images if image not in used and image not in unused)
     found.left_out += [LeftOut(as_text(image), NO_CLASS, "no row names it") for image in unnamed]
     found.notes += _doubtful({label for _, label in taken})
+    of_part = defaultdict[str, set[str]](set)
+    for (_, label), part in taken.items():
+        of_part[part].add(label)
     return with_parts(found, of_part)
 
 
@@ -237,7 +241,7 @@ def _check_agreement(given_by: dict[str, dict[str, str]]) -> None:
         image, (one, other, *_) = min(names.items())
         raise InputError(
             f"its tables disagree on every image, as {one} and {other} do on {image}. "
-            f"{_AS_CSV} Or leave out all tables but one with --exclude."
+            f"{AS_CSV} Or leave out all tables but one with --exclude."
         )
 
 
@@ -252,9 +256,6 @@ def _doubtful(classes: set[str]) -> Iterator[str]:
         own for word, own in spellings.items() if len(own) > 1 and len(word) > 2
     ]:  # a and A are letters
         yield f"{' and '.join(twins[0])} count as different classes. If they are one, spell them alike."
-    parts = {label: re.split(" ?[|;,] ?", label) for label in classes}
-    if joined := [label for label, own in parts.items() if len(own) > 1 and classes.issuperset(own)]:
-        yield f"Cells such as {min(joined)} are one class each. If they are several labels, keep one."
 
 
 def _image(tree: Tree, table: LabelTable, row: Row, part: str) -> str | None:
@@ -286,4 +287,5 @@ def _in_another_folder(image: str, written: str, tree: Tree) -> bool:
 def _folder_part(path: str, label: str = "") -> str:
     """The outermost folder on the path that is a part. Those above an image outside the tree are none."""
     folders = (folder for folder in as_text(path).split("/") if folder != label and "." not in folder)
-    return "" if PurePath(path).is_absolute() else next(filter(part_named, folders), "")
+    parts = [] if PurePath(path).is_absolute() else list(filter(part_named, folders))
+    return min(parts, key=lambda part: part.casefold() == "base", default="")  # base/test is a test part

@@ -53,6 +53,7 @@ class Tree:
         self.aside: dict[str, LeftOut] = {}  # as no examples, unless a table names them
         self.sorted: set[str] = set()  # the images aside that `predict` has sorted
         self.records: dict[str, SortRecord] = {}  # of the sorted folders that are read, by "" or "folder/"
+        self.understood: set[str] = set()  # the other files that a reader has used, or explained
         self.copy_of: dict[str, str] = {}
         self.read_as: dict[str, str] = {}  # the folder that another one repeats
         self.without_class: set[str] = set()  # folders

@@ -98,13 +98,12 @@ def test_numbered_class_folders_are_read_beside_a_table_that_names_their_classes
 @pytest.mark.parametrize(
     "files",
     [
-        {"annotations/list.txt": table("#Image CLASS SPECIES BREED", "x{n} {c} 1 1")},
         dict.fromkeys(each("labels/x{n}.txt"), "0 0.5 0.5 0.9 0.9"),
         {"project.json": json.dumps([{"image": name, "label": c} for name, c in each("y{n}.png").items()])},
     ],
 )
 def test_labels_that_are_not_read_are_named(tmp_path, files):
-    (note,) = read(folder(tmp_path, each("images/x{n}.png"), files)).notes
+    *_, note = read(folder(tmp_path, each("images/x{n}.png"), files)).notes
     assert note.startswith(f"Not used: {min(files)} ")
 
 

@@ -100,9 +100,7 @@ def test_a_missing_label_in_json_is_no_class(tmp_path, missing):
     assert set(labels(read(beside(tmp_path, WANTED, {"m.jsonl": text}))).values()) == {"dog", "red fox"}
 
 
-@pytest.mark.parametrize(
-    ("label", "note"), [("NA", "means no label"), ("cat|dog", "several labels"), ("Dog.", "spell them alike")]
-)
+@pytest.mark.parametrize(("label", "note"), [("NA", "means no label"), ("Dog.", "spell them alike")])
 def test_a_label_that_may_be_no_class_is_kept_with_a_note(tmp_path, label, note):
     text = table("file,label", "{file},{label}").replace("red fox", label)
     found = read(beside(tmp_path, WANTED, {"t.csv": text}))

@@ -103,7 +103,7 @@ def test_whatever_a_csv_writer_writes_is_read_back(tmp_path_factory, names, sepa
     wanted = {file: " ".join(f"{name}x".split()) for file, name in zip(WANTED, names, strict=True)}
     text = io.StringIO()
     csv.writer(text, delimiter=separator, quoting=quoting).writerows([("file", "label"), *wanted.items()])
-    assert labels(read(folder(tmp_path_factory.mktemp("table"), text.getvalue()))) == wanted
+    assert labels(read(folder(tmp_path_factory.mktemp("table"), text.getvalue()), keep_all=True)) == wanted
 
 
 @pytest.mark.parametrize("column", ["SHAPE", "3"])
@@ -181,11 +181,11 @@ def test_a_table_that_lacks_images_of_the_class_folders_points_to_them(tmp_path)
         read(tmp_path)
     assert [len(read(tmp_path, layout=layout).items) for layout in ("csv", "folders")] == [1, 3]
     found = read(folder(tmp_path, "file,label\n1.png,x\n2.png,y\n", images))
-    assert found.layout is Layout.CSV and "--layout folders labels 3" in found.notes[0]
+    assert found.layout is Layout.CSV and "--layout folders labels 3" in found.notes[-1]
 
 
 def test_a_text_file_that_names_images_but_gives_no_labels_is_mentioned(tmp_path):
-    found = read(folder(tmp_path, {"train.txt": "a.png 0 4\nb.png 1 4\n", "README.txt": "Our pictures."}))
+    found = read(folder(tmp_path, {"train.txt": "a.png\nb.png\n", "README.txt": "Our pictures."}))
     assert found.layout is Layout.UNLABELLED and ["train.txt" in note for note in found.notes] == [True]
 
 

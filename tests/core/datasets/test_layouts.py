@@ -25,6 +25,8 @@ from tests.pictures import class_files, labels, png, read, write_tree
         ("train/cat train/dog Test/cat Test/dog", "cat dog cat dog", None),
         ("cat/train cat/test dog/train dog/test", "cat cat dog dog", None),
         ("train/a val/b test/c", "a b c", {"c"}),
+        ("mini/base/a mini/val/b mini/novel/c", "a b c", {"c"}),
+        ("base_classes/a Novel/b", "a b", {"b"}),
         ("train/a train/b valid/c valid/d", "a b c d", {"c", "d"}),
         ("train/a val/a test/c", "a a c", {"c"}),
         ("train/a train/b test/b test/c", "a b b c", None),

@@ -114,6 +114,8 @@ EXTRAS = {
     "everything saved anew": ("{c}/{n}.png", "combined/{n}.png", again),
     "everything by any name": ("{c}/{n}.png", "dump/{n}.png", png),
     "unlabelled": ("{c}/{n}.png", "unlabeled/x{n}.png", other),
+    "test images": ("{c}/{n}.png", "test_images/x{n}.png", other),
+    "a numbered part": ("{c}/{n}.png", "val2017/x{n}.png", other),
     "unsorted": ("{c}/{n}.png", "To Sort/x{n}.png", other),
     "unlabelled with folders": ("{c}/{n}.png", "_unlabelled_images/day{n}/x.png", other),
     "unlabelled beside labelled": ("labelled/{c}/{n}.png", "unlabelled/x{n}.png", other),
@@ -129,6 +131,15 @@ def test_files_that_are_no_examples_are_left_out_with_a_note(tmp_path, kind):
     assert labels(found) == each(examples, CLASS_OF.get)
     assert {left.name for left in found.left_out} == set(each(extras))
     assert "--keep-all" in "".join(found.notes)
+
+
+@pytest.mark.parametrize(
+    ("folder", "white"), [("annotations/trimaps", 3), ("annotations/seg", 255), ("maps", 2)]
+)
+def test_masks_of_drawings_are_left_out_when_the_names_hold_the_labels(tmp_path, folder, white):
+    examples = each("images/{c}_{n}.png", lambda n: sketch(str(n), 4))
+    write_tree(tmp_path, examples | each(folder + "/{c}_{n}.png", lambda n: mask(n, white=white)))
+    assert set(labels(read(tmp_path, label_pattern=r"^(.+)_\d+$"))) == set(examples)
 
 
 def test_keep_all_takes_them(tmp_path):
@@ -178,6 +189,20 @@ def test_colours_tell_a_rendering_that_looks_unlike_its_original(tmp_path, extra
         ("original/{c}/{n}.png", "augmented/{c}/aug{n}.png"),
         ("{c}/original/{n}.png", "{c}/rotated/{n}.png"),
         ("{c}/cropped/{n}.png", "{c}/scaled/{n}.png"),
+    ],
+)
+def test_a_folder_that_only_its_name_calls_a_rendering_is_a_choice(tmp_path, first, second):
+    files = each(first) | each(second, other)
+    with pytest.raises(InputError, match="in another form") as refusal:
+        read(write_tree(tmp_path, files))
+    typed = str(refusal.value).partition("--exclude ")[2].partition(".")[0]
+    assert sizes(read(tmp_path, exclude=(typed,))) == {"cat": 4, "dog": 5}
+    assert labels(read(tmp_path, keep_all=True)) == {name: name.rpartition("/")[0] for name in files}
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
         ("images/{n}.png", "labels/{n}.png"),
         ("{c}/{n}.png", "thumbs/{n}.png"),
         ("{c}/{n}.png", "all/{n}.png"),
@@ -220,6 +245,9 @@ def test_many_classes_may_each_have_a_folder_of_masks(tmp_path):
         "good crooked_label no_label",
         "tagged untagged",
         "pred prey",
+        "test control blank",
+        "acid base salt",
+        "novel comic atlas",
         "thumbs_up thumbs_down thumb",
         "gt gti rs",
         "masks train car",
@@ -269,7 +297,7 @@ def test_the_same_scenes_may_be_the_classes(tmp_path):
     assert sizes(read(write_tree(tmp_path, files))) == {"sharp": 9, "blurred": 9}
 
 
-@pytest.mark.parametrize("name", ["all", "unknown", "test", "test1", "test_images", "val2017", "misc"])
+@pytest.mark.parametrize("name", ["all", "unknown", "testing", "misc"])
 def test_a_class_that_may_be_none_is_kept_with_a_note(tmp_path, name):
     found = read(write_tree(tmp_path, each("{c}/{n}.png") | each(name + "/x{n}.png", other)))
     assert sizes(found)[name] == 9
