@@ -88,14 +88,15 @@ def unsorted_images(folder: Path, notify: Callable[[str], None] = lambda note: N
             continue
         if name.endswith("/") and (record := read_record(folder / name)):
             records[name] = record
-            notify(passed_over(str(folder / name)))
+            notify(passed_over(str(folder / name), record))
         elif is_image(name) and not any(record.has(folder / name) for record in above):
             yield folder / name
 
 
-def passed_over(folder: str) -> str:
+def passed_over(folder: str, record: SortRecord) -> str:
+    did = "sorted" if record.placed else "seems to have sorted"
     return (
-        f"Not read: the images that `predict` sorted into {as_text(folder)}. Give it as the path to use them."
+        f"Not read: the images that `predict` {did} into {as_text(folder)}. Give it as the path to use them."
     )
 
 

@@ -58,10 +58,11 @@ def guess_column(sheet: Sheet) -> int | None:
         return columns["predicted"]
     if "guess" in columns and not columns.keys().isdisjoint({"probability", "reason"}):
         return columns["guess"]
-    chances = sheet.values(columns["probability"]) if {"path", "probability"} <= columns.keys() else []
+    has_both = {"path", "probability"} <= columns.keys()
+    chances = sheet.values(columns["probability"]) if has_both else []
     verdicts = sheet.values(columns["verdict"]) if "verdict" in columns else []
     is_ours = (
-        2 * sum(bool(_NUMBER.fullmatch(chance)) for chance in chances) > len(chances)
+        (has_both and 2 * sum(bool(_NUMBER.fullmatch(chance)) for chance in chances) >= len(chances))
         or ({"sure", "unsure"} & set(verdicts) and _VERDICTS.issuperset(verdicts))
         or {"label2", "probability2"} <= columns.keys()
         or {"probability", "nearest"} <= columns.keys()

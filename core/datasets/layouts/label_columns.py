@@ -44,6 +44,7 @@ from fsl_tui.core.datasets.layouts.sheets import (
     cell_at,
     key,
 )
+from fsl_tui.core.datasets.layouts.sorted_folders import set_sorted_aside
 from fsl_tui.core.datasets.layouts.tree import Tree, start_of, stem_of
 from fsl_tui.core.datasets.walk import is_image, suffix
 from fsl_tui.core.errors import InputError
@@ -102,6 +103,7 @@ class _Choice:
 
 def read_table(tree: Tree, name: str, label_column: str | None) -> LabelTable:
     """Read the user's own labels. A table of guesses has no rows."""
+    set_sorted_aside(tree, ())
     try:
         return label_table(tree, read_sheet(tree, name), label_column)
     except InputError as error:

@@ -54,7 +54,7 @@ def set_sorted_aside(tree: Tree, include: Sequence[str]) -> None:
             tree.sorted |= set(images)
             tree.aside |= {image: LeftOut(as_text(image), SORTED) for image in images}
             tree.images = [image for image in tree.images if image not in tree.sorted]
-            tree.notes[passed_over(folder)] = images
+            tree.notes[passed_over(folder, record)] = images
 
 
 def with_origins(found: Found, tree: Tree) -> Found:

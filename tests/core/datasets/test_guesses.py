@@ -4,6 +4,7 @@ import contextlib
 import csv
 import io
 import json
+import re
 import shutil
 import tempfile
 from collections import Counter
@@ -18,6 +19,7 @@ from fsl_tui.cli.output import Format, print_rows
 from fsl_tui.cli.streaming import print_promptly
 from fsl_tui.core.datasets.layouts import list_images
 from fsl_tui.core.errors import InputError
+from fsl_tui.tui.classify.label_file import LabelFile
 from tests.pictures import labels, png, read, write_tree
 
 CLASSES = ["cat", "red fox"]
@@ -88,6 +90,7 @@ OUTPUTS = {
     "spreadsheet": lambda paths: resaved(printed(paths, Format.CSV)),
     "reordered": lambda paths: resaved(printed(paths, Format.CSV, True), lambda row: row[::-1]),
     "without probability": lambda paths: resaved(printed(paths, Format.CSV, True), lambda r: [*r[:2], r[6]]),
+    "emptied": lambda paths: re.sub(r"0\.\d+$", "", printed(paths, Format.CSV), flags=re.MULTILINE),
     "without a header": lambda paths: printed(paths, Format.CSV).partition("\n")[2],
 }
 
@@ -188,6 +191,15 @@ def test_of_suggestions_only_the_labels_that_were_filled_in_are_read(tmp_path):
 def test_our_other_outputs_give_no_labels(tmp_path, record):
     write_tree(tmp_path, dict.fromkeys(TRUTH) | {"out.json": json.dumps({"rows": list(map(record, TRUTH))})})
     assert set(labels(read(tmp_path)).values()) == {None}
+
+
+def test_the_classify_tab_takes_no_guesses_for_labels_and_leaves_their_table_alone(tmp_path):
+    folder = write_tree(tmp_path / "photos", list(TRUTH))
+    (folder / "labels.csv").write_text(guesses := printed(images(folder), Format.CSV))
+    table = LabelFile.opened(folder, folder / "labels.csv", tmp_path / "spare")
+    assert table.labels == {}
+    table.change(TRUTH)
+    assert labels(read(folder)) == TRUTH and (folder / "labels.csv").read_text() == guesses
 
 
 # Sorted folders
