@@ -33,7 +33,6 @@ from fsl_tui.core.datasets.layouts.guesses import (
     starts_like_ours,
 )
 from fsl_tui.core.datasets.layouts.hints import GROUPS_ARE_LABELS
-from fsl_tui.core.datasets.layouts.several import several_labels
 from fsl_tui.core.datasets.layouts.sheets import (
     LABEL_HEADINGS,
     SEVERAL,
@@ -44,7 +43,6 @@ from fsl_tui.core.datasets.layouts.sheets import (
     cell_at,
     key,
 )
-from fsl_tui.core.datasets.layouts.sorted_folders import set_sorted_aside
 from fsl_tui.core.datasets.layouts.tree import Tree, start_of, stem_of
 from fsl_tui.core.datasets.walk import is_image, suffix
 from fsl_tui.core.errors import InputError
@@ -103,7 +101,6 @@ class _Choice:
 
 def read_table(tree: Tree, name: str, label_column: str | None) -> LabelTable:
     """Read the user's own labels. A table of guesses has no rows."""
-    set_sorted_aside(tree, ())
     try:
         return label_table(tree, read_sheet(tree, name), label_column)
     except InputError as error:
@@ -167,8 +164,7 @@ def label_table(
 
 def label_in(cell: str) -> str:
     """What a CSV file's cell is read as: empty if it means no label."""
-    label = _label(as_typed(cell.strip()), False)
-    return " and ".join(several_labels([label]).get(label) or label.split(SEVERAL))
+    return _label(as_typed(cell.strip()), False)
 
 
 def column_named(sheet: Sheet, columns: Collection[int], typed: str) -> int | None:

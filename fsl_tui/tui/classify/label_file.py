@@ -20,6 +20,7 @@ from filelock import FileLock, Timeout
 
 from fsl_tui.core.datasets.items import Origin, as_text
 from fsl_tui.core.datasets.layouts.label_columns import label_in, read_table
+from fsl_tui.core.datasets.layouts.several import several_labels
 from fsl_tui.core.datasets.layouts.sorted_folders import set_sorted_aside, with_origins
 from fsl_tui.core.datasets.layouts.tables import CSV_SUFFIXES, labelled_images
 from fsl_tui.core.datasets.layouts.tree import Tree
@@ -144,6 +145,8 @@ class LabelFile:
         What others have saved meanwhile is kept. So is a label that is no longer as it was `seen`.
         """
         for label in filter(None, set(labels.values())):
+            if several_labels([label]):
+                raise InputError(f"In a table, {label} stands for several labels. Choose another name.")
             if (read := label_in(str(spreadsheet_cell(label)))) != label:
                 raise InputError(f"In a table, {label} stands for {read or 'no label'}. Choose another name.")
         with self._locked():
@@ -257,7 +260,7 @@ class LabelFile:
         tree = self._tree
         try:
             table = read_table(tree, str(self.path) if tree.allow_outside else self.path.name, None)
-            items = with_origins(labelled_images(tree, [table]), tree).items
+            items = with_origins(labelled_images(tree, [table], as_written=True), tree).items
         except InputError as error:
             raise InputError(f"Can't read the labels: {error} Or name another file for them.") from None
         ours, given = history.given(), defaultdict[str, set[str]](set)

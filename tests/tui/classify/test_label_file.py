@@ -22,6 +22,7 @@ def opened(folder, path=None):
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.text("ab1 '\"=-,;|[]\\/.#é\t", min_size=1, max_size=6).map(as_label).filter(bool))
 @example("nan")
+@example("sea;sunset")
 @example("unlabelled")
 @example("['a']")
 @example("'=a")
@@ -36,7 +37,7 @@ def test_fit_reads_a_label_back_exactly_or_the_label_is_refused(folder, name):
         wanted |= more
     except InputError as error:
         assert "Choose another name" in str(error)
-        assert name[0] in "'[" or name in ("nan", "unlabelled")
+        assert name[0] in "'[" or name in ("nan", "unlabelled") or set(name) & set(",;|")
     assert labels(read(folder / "labels.csv")) == opened(folder).labels == wanted
 
 
