@@ -10,6 +10,7 @@ import os
 import random
 import shutil
 import socket
+import sys
 import threading
 import time
 import uuid
@@ -21,12 +22,12 @@ from urllib.parse import quote, unquote
 from filelock import FileLock
 
 from fsl_tui.core.errors import InputError, JobError, writing
-from fsl_tui.storage.files import ELSEWHERE, atomic
+from fsl_tui.storage.files import atomic
 
 BEAT_SECONDS, EXPIRY_SECONDS = 2.0, 30.0
 _LAPSE_BEATS = 2  # after this many without a touch, a holder must check that it wasn't evicted
 _WATCHED_BEATS = 3  # a marker is watched at least this long, since the machines' clocks may differ
-_MARKER = "-host@"  # after the database's name. The machine follows, then another @ and a random word
+_MARKER = "-host@"  # after the database's name. The machine follows, then @, a random word and a process id
 
 
 def this_machine() -> str:
@@ -112,6 +113,7 @@ class Lease:
                     all(first_seen[marker][1] < now for marker in others) and self._evict(others)
                 ):
                     own.confirm()
+                    self._tidy()
                     return own
             except BaseException:
                 own.remove()
@@ -124,6 +126,12 @@ class Lease:
                     f"{EXPIRY_SECONDS:g} s to be sure that it has ended."
                 )
             time.sleep(random.uniform(0, BEAT_SECONDS / 4))
+
+    def _tidy(self) -> None:
+        """Remove the markers of this machine's killed processes. A suspended one keeps its marker."""
+        for marker, status in _markers(self._database, local=True).items():
+            if time.time() - status.st_mtime > EXPIRY_SECONDS and _has_ended(marker):
+                marker.unlink(missing_ok=True)
 
     def _evict(self, expired: dict[Path, float]) -> bool:
         """Remove other machines' markers. Return False if they have changed since they were listed."""
@@ -158,7 +166,7 @@ class Lease:
         return InputError(
             f"The workspace {self._open_lock.parent} is in use on {host}, and two machines at once would "
             f"corrupt its database. Run this on {host}, or wait until fsl-tui has ended there (`fsl-tui "
-            f"pause` there ends its background worker). Or use another workspace. {ELSEWHERE}"
+            f"pause` there ends its background worker). Or use another workspace, with --workspace DIR."
         )
 
 
@@ -166,7 +174,8 @@ class _Marker:
     """A marker of this process. A thread touches it until it is removed."""
 
     def __init__(self, database: Path) -> None:
-        self._database, self._word, self._process = database, uuid.uuid4().hex[:12], os.getpid()
+        self._database, self._process = database, os.getpid()
+        self._word = f"{uuid.uuid4().hex[:12]}-{self._process}"
         self._path = _marker_path(database, this_machine(), self._word)
         self._touched, self.lapsed = time.time(), False
         self._lock, self._removed = threading.RLock(), threading.Event()
@@ -212,6 +221,17 @@ def _marker_path(database: Path, machine: str, word: str) -> Path:
 
 def _host(marker: Path) -> str:
     return unquote(marker.name.split("@")[-2].rpartition("+")[0]) or "another machine"
+
+
+def _has_ended(marker: Path) -> bool:
+    if sys.platform == "win32":  # there, signal 0 is Ctrl-C
+        return False
+    with suppress(PermissionError, ValueError):  # another user's process, or no number
+        try:
+            os.kill(int(marker.name.rpartition("-")[2]), 0)
+        except ProcessLookupError:
+            return True
+    return False
 
 
 def _foreign_markers(database: Path) -> dict[Path, float]:

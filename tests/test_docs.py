@@ -141,8 +141,6 @@ def test_a_pages_commands_run(name, desk, cli):
             subprocess.run(["make", "--dry-run", *words], cwd=ROOT, check=True, capture_output=True)
         elif program == "python":
             runpy.run_path(*words)
-        elif program == "sqlite3":
-            assert _sqlite(desk, *words)
         elif words:  # without any, it is the dashboard, which tests/tui drives
             assert program == "fsl-tui"
             more = next((more for start, more in SMALLER.items() if " ".join(words).startswith(start)), "")
@@ -159,14 +157,6 @@ def test_a_pages_commands_run(name, desk, cli):
     if name == "own-method.md":
         learners = Path("report/tables/table-learners.csv").read_text(encoding="utf-8")
         assert re.search(r"proto/score-\w{8}@Net-\w{8}", learners)
-
-
-def _sqlite(home, path, query):
-    if not shutil.which("sqlite3") and not os.environ.get("CI"):
-        pytest.skip("the sqlite3 program isn't installed")
-    return subprocess.run(
-        ["sqlite3", path.replace("~", str(home)), query], check=True, capture_output=True
-    ).stdout
 
 
 @pytest.mark.slow

@@ -159,11 +159,17 @@ def test_a_suspended_process_under_the_laptops_old_name_costs_the_others_nothing
     assert not stopped.exists()
 
 
-def test_a_marker_left_by_a_killed_process_on_this_machine_stops_nothing(lab, home, monkeypatch):
-    (marker,) = markers(home)
-    marker.with_name(f"{marker.name}0").touch()
+def test_this_machines_old_markers_stop_nothing_and_go_once_their_process_has_ended(lab, home, monkeypatch):
+    with subprocess.Popen(["true"]) as ended:
+        pass
+    (own,) = markers(home)
+    killed, suspended = (own.with_name(f"{own.name}-{pid}") for pid in (ended.pid, os.getpid()))
+    for marker in (killed, suspended):
+        marker.touch()
+        os.utime(marker, (0, 0))
     monkeypatch.setattr(time, "sleep", lambda _: pytest.fail("It waits."))
     Lab().close()
+    assert set(markers(home)) == {own, suspended}
 
 
 def test_a_holder_whose_marker_is_gone_stops(lab, home):
