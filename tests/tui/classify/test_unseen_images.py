@@ -74,13 +74,16 @@ async def test_a_key_waits_for_the_terminal_to_have_the_image(lab, photos, monke
     assert written(photos) == truth(2) | {first: "red", second: "green"}
 
 
-async def test_a_double_click_labels_one_image(lab, photos):
+async def test_clicks_that_wait_their_turn_label_only_the_image_on_the_screen(lab, photos):
     async with Dashboard(lab).run_test() as pilot:
         desk, image = await ready(pilot)
         x, y = desk.query_one("ClassList").region.offset + (6, 2)  # noqa: RUF005 (an offset, not a tuple)
-        for kind in [events.MouseDown, events.MouseUp] * 2:
-            pilot.app.post_message(kind(None, x, y, 0, 0, 1, False, False, False, x, y))
-        await press(pilot)
+        kinds = [events.MouseDown, events.MouseUp] * 2
+        clicks = [kind(None, x, y, 0, 0, 1, False, False, False, x, y) for kind in kinds]
+        for click in clicks:  # all were made before the first took effect
+            pilot.app.post_message(click)
+            await press(pilot)
+            await in_hand(pilot)
     assert written(photos) == truth(2) | {image: "green"}
 
 
