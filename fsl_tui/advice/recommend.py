@@ -101,7 +101,7 @@ def _target(
         else:
             setting = wishes.setting()
             return Target.of_dataset(lab, dataset, setting.n_way, setting.k_shot, larger=larger)
-    return Target.of_path(Path(typed), hints, larger)
+    return Target.of_path(Path(typed), hints, larger, notify)
 
 
 @dataclass

@@ -19,6 +19,7 @@ from fsl_tui.core.datasets.splits import class_split
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.randomness import Indices, Stream
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
+from fsl_tui.feedback import Notify
 from fsl_tui.lab import Lab
 
 # A folder is all support, but this much of it is enough to rank sources.
@@ -53,11 +54,13 @@ class Target:
         return cls._drawn(lab.data.with_versions(dataset), folder, classes, way, shot, draw, larger)
 
     @classmethod
-    def of_path(cls, path: Path, hints: Hints | None = None, larger: bool = False) -> "Target":
+    def of_path(cls, path: Path, hints: Hints | None, larger: bool, notify: Notify) -> "Target":
         with (
             tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
             open_dataset(path, hints) as found,
         ):
+            for note in found.notes:
+                notify(note)
             assembled, _ = import_found(found, Path(folder), DEFAULT_IMAGE_SIZE, 1, None, unwatched)
             dataset = Dataset(str(path), assembled.info, Provenance(), assembled.original_size)
             classes = np.arange(len(dataset.info.class_names))

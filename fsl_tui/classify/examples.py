@@ -166,7 +166,12 @@ def labelled_items(
     hints = replace(hints, exclude=hints.exclude + patterns)
     with ExitStack() as opened:
         found = opened.enter_context(open_dataset(path, hints))
-        if one_class and not _has_labels(found) and not hints.wanted and "/" in found.items[0].name:
+        if (
+            one_class
+            and found.layout is Layout.UNLABELLED
+            and not hints.wanted
+            and "/" in found.items[0].name
+        ):
             with suppress(InputError):  # the message below suits better
                 lone = opened.enter_context(open_dataset(path, replace(hints, layout=Layout.FOLDERS)))
                 found = found if means_unlabelled(lone.items[0].label or "") else lone

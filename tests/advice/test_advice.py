@@ -107,8 +107,10 @@ def test_a_folder_is_a_target_and_a_dataset_that_holds_its_images_is_no_candidat
     measured, cli, tmp_path, shots
 ):
     write_folders(tmp_path / "mine", arrays(seed=0, classes=10, per_class=4, noise=40), shots)
+    (tmp_path / "mine/results.csv").write_text("path,label,probability\n0/0.png,1,0.9\n")
     result = cli("recommend", "--target", tmp_path / "mine", "--format", "json")
     assert sorted(row["source"] for row in records(result)) == list("bcde")
+    assert "results.csv holds a model's guesses" in result.stderr
     assert "a isn't a candidate" in result.stderr
     assert len({row["score"] for row in records(result)}) == 4
 

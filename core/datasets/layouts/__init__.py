@@ -32,6 +32,7 @@ from fsl_tui.core.datasets.layouts.pages import read_pages
 from fsl_tui.core.datasets.layouts.sorted_folders import with_origins
 from fsl_tui.core.datasets.layouts.tables import (
     CSV_SUFFIXES,
+    SEVERAL_LABELS,
     TABLE_SUFFIXES,
     find_tables,
     labelled_images,
@@ -127,6 +128,9 @@ def _read_tree(tree: Tree, hints: Hints, table: str | None = None) -> Found:
         found = _read_tables(tree, table, hints.label_column, hints.group_column)
     else:
         found = _read_as(hints.wanted, tree, hints) if hints.wanted else detect(tree, hints.group_column)
+    if not found.items and (image := next((i for i in found.left_out if i.reason == SEVERAL_LABELS), None)):
+        cause = f"no image has just one label: {image.name} has {image.detail}. Give each image one class."
+        raise InputError(" ".join([cause, *found.notes]))
     if tree.open_choice and found.layout in (Layout.FOLDERS, Layout.NAMES):
         raise InputError(tree.open_choice)
     if hints.group_column is not None:

@@ -63,7 +63,7 @@ def of_xml(root: Element) -> Iterator[Entry]:
 def _of_mapping(document: Record, name: str) -> Iterator[Entry]:
     """A list of records under some key, labels by file, files by label, or a data frame's columns."""
     values = list(document.values())
-    lists = [value for value in values if isinstance(value, list) and _dicts(value)]
+    lists = {key: value for key, value in document.items() if _dicts(value)}
     if is_image(stem_of(name)) or _has_images(values):
         yield _unknown(document)  # about one image
     elif labels := _labels_by_file(document.get("labels")):  # FiftyOne
@@ -76,7 +76,9 @@ def _of_mapping(document: Record, name: str) -> Iterator[Entry]:
             else:
                 yield _unknown({FILE: file, _heading(name): value})
     elif lists:
-        yield from (entry for records in lists for entry in of_json(records, name))
+        for key, records in lists.items():
+            part = {"split": key} if part_named(key) else {}
+            yield from (entry._replace(fields=part | entry.fields) for entry in of_json(records, name))
     elif values and (all(isinstance(v, list) for v in values) or any(_has_images(_list(v)) for v in values)):
         yield from _of_lists({key: _list(value) for key, value in document.items()}, name)
     elif values and all(isinstance(value, dict) for value in values):

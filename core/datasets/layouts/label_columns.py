@@ -48,6 +48,7 @@ from fsl_tui.core.datasets.walk import is_image, suffix
 from fsl_tui.core.errors import InputError
 
 _PART_HEADINGS = re.compile(r"split|set|subset|part|partition|dataset|usage|fold")
+_SPLIT_HEADINGS = re.compile(r".*split|partition|is(train|val|test).*")
 _LIKELY_HEADINGS = re.compile(r"(?!pred|guess).*(label|class|tag)(name|e?s)?|tagsname")
 _CORRECTED = re.compile(r"truth|actual|corrected|corrections?")
 _ENDS_IN_LABEL = re.compile(r".*labels?")
@@ -84,6 +85,7 @@ class LabelTable:
     plausible: bool = True  # whether its values repeat as classes do
     unit: str = "line"
     file_heading: str = ""
+    unread_split: str = ""  # the heading of a column of parts whose names we don't know
 
 
 class OnlyGroups(NotLabels):
@@ -159,7 +161,9 @@ def label_table(
     ]
     guessed = choice.guessed or (sheet.of_regions and not label_column)
     files = cell_at(sheet.header, sheet.files)
-    return LabelTable(sheet.name, rows, choice.heading, guessed, choice.plausible, sheet.unit, files)
+    splits = (sheet.header[n] for n in sheet.headed(_SPLIT_HEADINGS) if n in columns and parts is None)
+    unread = next((heading for heading in splits if heading not in (choice.heading, group_column)), "")
+    return LabelTable(sheet.name, rows, choice.heading, guessed, choice.plausible, sheet.unit, files, unread)
 
 
 def label_in(cell: str) -> str:

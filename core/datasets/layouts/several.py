@@ -1,7 +1,7 @@
 """A cell such as `sea;sunset`, `sea|sunset`, `sea,sunset` or `[sea, sunset]` holds several labels.
 
-So does `sea, sunset` or `sea sunset` if the other cells show that its parts are labels. Otherwise it is one
-class, as `tench, Tinca tinca` is. `--keep-all` takes every such cell as one class.
+So do `sea, sunset`, `sea/sunset` and `sea sunset` if other cells show that the parts are labels. Otherwise
+each is one class, as `tench, Tinca tinca` is. `--keep-all` takes every such cell as one class.
 """
 
 import re
@@ -21,7 +21,9 @@ def several_labels(cells: Collection[str]) -> dict[str, list[str]]:
         return {}
     rest = set(cells) - several.keys()
     known = rest.union(*several.values())
-    return several | _by_commas(rest, known) | _by_spaces(rest, known)
+    words = {label for label in known if not label.isdecimal()}  # 3/4 is a class beside 3 and 4
+    slashed = {cell: parts for cell in rest if len(parts := _parts(cell, "/")) > 1 and words >= set(parts)}
+    return several | slashed | _by_commas(rest, known) | _by_spaces(rest, known)
 
 
 def _parts(cell: str, separator: str | re.Pattern[str]) -> list[str]:

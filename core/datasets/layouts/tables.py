@@ -212,6 +212,12 @@ def labelled_images(tree: Tree, tables: list[LabelTable], as_written: bool = Fal
     _check_agreement(given_by)
     if whole:
         found.notes.append(f"Labels such as {min(whole)} and {whole[min(whole)]} are read as one number.")
+    found.notes += [
+        f"Not used: the column {table.unread_split} of {as_text(table.name)}. A split is read from a column "
+        "split with the values train, val and test."
+        for table in tables
+        if table.unread_split
+    ]
     if several:
         found.notes.append(
             f"Cells such as {min(several)} hold several labels, so their images are left out. "

@@ -98,6 +98,6 @@ def _says_more(tree: Tree, name: str) -> bool:
     """Tell a file with labels from a mere list of images."""
     start = start_of(tree.root / name)
     if suffix(name) in _STRUCTURED:
-        return _is_named_so(name) or bool(_OF_LABELS.search(start))
+        return _is_named_so(name) or bool(_OF_LABELS.search(start) or _OF_SPLITS.search(start))
     lines = start.splitlines()
     return 2 * sum(len(line.split()) > 1 and not tree.has_image_named(line) for line in lines) > len(lines)

@@ -88,6 +88,7 @@ UNREAD_LABELS = {
     "groups.json": json.dumps(
         [{"label": c, "images": [f"a/{f}" for f in FILES[n::2]]} for n, c in enumerate(NAMES[:2])]
     ),
+    "pairs.json": json.dumps({"train": list(TRUTH.items())}),
     "labels.yaml": "".join(f"{file}: {label}\n" for file, label in TRUTH.items()),
     "set.xml": "<set>" + "".join(f'<i file="{f}" class="{c}"/>' for f, c in TRUTH.items()) + "</set>",
     "lists/list.txt": "".join(f"{file[:-4]} {label} 1 1\n" for file, label in TRUTH.items()),
@@ -148,8 +149,8 @@ def cells_in(root, cells):
             for cell in ("sea;sunset", "a; b", "a|b", "a,b", "sea, sunset", "[1, 2]")
         ),
         (["sea", "city"], ["('a', 'b')", "{a, b}"]),
-        ([], ["sea;sunset", "city;night"]),
-        ([], ["sea, sunset", "sunset, city"]),
+        (["sea", "city"], ["sea/city"]),
+        (["owl"], ["sea, sunset", "sunset, city"]),
         (["0", "1", "2"], ["0,2"]),
         (["scab", "rust", "rot"], ["scab rust", "rust rot"]),
     ],
@@ -165,7 +166,7 @@ def test_a_cell_with_several_labels_is_no_class(tmp_path, single, several):
     [
         ["tench, Tinca tinca", "goldfish, Carassius auratus", "maillot", "maillot, tank suit", "hen"],
         ["fox, red", "fox, arctic", "squirrel, red"],
-        ["1", "1,5", "2", "2,4-D"],
+        ["1", "1,5", "2", "2,4-D", "1/2"],
         ["orange", "juice", "orange juice"],
         ["Animalia;Aves;Corvus", "Animalia;Aves;Pica", "Animalia;Mammalia;Felis"],
         [";", "|", ",", "(0, 10]", "black &amp; white"],
@@ -173,6 +174,20 @@ def test_a_cell_with_several_labels_is_no_class(tmp_path, single, several):
 )
 def test_a_class_may_have_commas_in_its_name(tmp_path, cells):
     assert list(labels(read(cells_in(tmp_path, cells))).values()) == cells
+
+
+def test_a_table_with_several_labels_in_every_row_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"x0.png has sea and sunset.* --keep-all"):
+        read(cells_in(tmp_path, ["sea;sunset", "city;night"]))
+    assert labels(read(tmp_path, keep_all=True))["x0.png"] == "sea;sunset"
+
+
+def test_a_split_in_a_table_is_kept_or_named(tmp_path):
+    rows = [{"file": file, "label": NAMES[n // 2]} for n, file in enumerate(FILES)]
+    beside(tmp_path, FILES, {"t.json": json.dumps({"train": rows[:4], "test": rows[4:]})})
+    assert read(tmp_path).test_classes == {"jay"}
+    beside(tmp_path, FILES, {"t.json": json.dumps([row | {"split": n // 4} for n, row in enumerate(rows)])})
+    assert "Not used: the column split of t.json" in read(tmp_path).notes[0]
 
 
 def test_a_group_or_a_guess_is_never_split(tmp_path):
