@@ -1,5 +1,6 @@
 """A dataset as the engine holds it, and its folder on disk."""
 
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from fsl_tui.core.errors import FileError, require_regular
+from fsl_tui.core.errors import FileError, OutOfMemory, require_regular
 from fsl_tui.core.specs.base import Spec
 
 IMAGES_FILE, LABELS_FILE, FINGERPRINTS_FILE = "images.npy", "labels.npy", "fingerprints.npy"
@@ -128,6 +129,8 @@ def _reading(path: Path) -> Iterator[Path]:
     try:
         yield path
     except (OSError, ValueError, EOFError, TypeError, SyntaxError, TokenError) as error:  # numpy raises all
+        if getattr(error, "errno", None) == errno.ENOMEM:
+            raise OutOfMemory.of(f"reading {path}") from error
         cause = "it is missing" if isinstance(error, FileNotFoundError) else getattr(error, "strerror", None)
         raise FileError.of(
             f"read {path}", f"{cause or 'it is cut off or damaged'}. `fsl-tui doctor` says how to repair it"

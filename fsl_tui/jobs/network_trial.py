@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 
 from pydantic import BaseModel
 
-from fsl_tui.core.errors import InputError, JobError
+from fsl_tui.core.errors import InputError, JobError, writing
 from fsl_tui.core.published import hub
 from fsl_tui.core.published.folder import CONFIG
 from fsl_tui.core.published.pinned import PINNED
@@ -56,8 +56,9 @@ def require_sound_networks(plan: Plan, files: Files, only_readings: bool = False
         return
     with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         trial = _Trial(candidates=candidates, weights=files.weights.absolute(), scratch=Path(scratch))
-        for snapshot in plan.snapshots:
-            snapshot.write(trial.scratch)
+        with writing(scratch):
+            for snapshot in plan.snapshots:
+                snapshot.write(trial.scratch)
         _run_apart(trial)
         if trial.refusal.exists():
             raise InputError(trial.refusal.read_text(encoding="utf-8"))

@@ -39,7 +39,7 @@ class Net(nn.Conv2d):
         super().__init__(3, 6, 4, stride=4)
 
     def forward(self, pixels):
-        return super().forward(pixels if pixels.mean() > 0.5 else 1 - pixels)
+        return super().forward(pixels if pixels.min() > -1 else 1 - pixels)
 """
 
 
