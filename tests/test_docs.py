@@ -1,7 +1,6 @@
 """The manual's commands, Python and SQL run as they are written, at a tiny budget."""
 
 import json
-import os
 import re
 import runpy
 import shlex
