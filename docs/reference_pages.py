@@ -211,6 +211,7 @@ def algorithms() -> list[str]:
     classifier = {
         "The model": "core.classifier.model",
         "The estimate": "core.classifier.estimate",
+        "Versions of one image": "core.datasets.versions",
         "Suggestions": "core.classifier.picking",
         "Novelty": "core.classifier.novelty",
         "The figures of evaluate": "core.classifier.metrics",

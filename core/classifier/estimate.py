@@ -2,8 +2,8 @@
 
 Each fold holds out some images of every class, and repeats all the fitting without them.
 
-- Near copies are held out together, and count as one image. They are images of one class whose fine detail
-  matches after a small shift, turn or zoom.
+- Near copies are held out together, and count as one image. They are the versions of one image within a
+  class, such as a burst of photos, or flipped and turned copies.
 - Only independently labelled images are tested, never a model's guesses or corrections of them. The folds
   don't learn from guesses either.
 - The 95% interval is Clopper and Pearson's. It is widened because the folds share examples, and again if

@@ -102,7 +102,8 @@ class Examples:
         numbers = {label: number for number, label in enumerate(self.classes)}
         labels = torch.tensor([numbers[record.label] for record in self.records])
         if bursts is None:
-            bursts = _connected(near_copies(self.features, self.thumbnails, labels), len(labels))
+            names, groups = zip(*((record.name, record.group) for record in self.records), strict=True)
+            bursts = near_copies(self.thumbnails, labels, names, groups)
         unlabelled, others = (pool.features if pool else None for pool in (self.unlabelled, self.others))
         return Support(self.features, labels, bursts, self.names, unlabelled, others)
 

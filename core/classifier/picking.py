@@ -19,14 +19,15 @@ from fsl_tui.core.classifier.covering import Cover
 from fsl_tui.core.classifier.estimate import USUAL_SHARPNESS
 from fsl_tui.core.classifier.features import Features, FeatureSet, centred, rows
 from fsl_tui.core.classifier.head import Head
-from fsl_tui.core.classifier.lookalikes import lookalikes
 from fsl_tui.core.classifier.weighting import Weighting, shares
+from fsl_tui.core.datasets.versions import close_pairs
 
 _AT_ONCE = 2000
 _LEAST_DOUBT = 0.05  # a head can be sure of a class that it has never seen
 _LEAST_WEIGHT = 0.003  # of a set of features that is worth its time
 # Below the first, two images are no near copies, and above the second they are.
 _COPY_LIKENESS, _SAME = 0.5, 0.999
+_COPY_MISMATCH = 0.15
 
 
 class Seen(NamedTuple):
@@ -80,12 +81,14 @@ class Picker:
 
         def copies(chosen: list[int], checked: int) -> set[int]:
             """Those after the first `checked` that repeat an earlier one, or a known image."""
-            ours, new = drawn.thumbnails[chosen], chosen[checked:]
-            among = [(chosen[a], chosen[b]) for a, b in lookalikes(ours).tolist() if b >= checked]
-            before = lookalikes(drawn.thumbnails[new], self.known.thumbnails).tolist()
+            new, first = chosen[checked:], len(known)
+            every = torch.cat([self.known.thumbnails, drawn.thumbnails[chosen]]).numpy()
+            pairs = close_pairs(every, first + checked, _COPY_MISMATCH).tolist()
+            among = [(chosen[a - first], chosen[b - first]) for a, b in pairs if a >= first]
+            before = [(chosen[b - first], a) for a, b in pairs if a < first]
             return (
                 {b for a, b in among if cover.likeness[a, b] > _COPY_LIKENESS}
-                | {new[a] for a, b in before if to_known[new[a], b] > _COPY_LIKENESS}
+                | {a for a, b in before if to_known[a, b] > _COPY_LIKENESS}
                 | {chosen[b] for b in cover.likeness[chosen][:, chosen].triu(1).gt(_SAME).nonzero()[:, 1]}
                 | {own for own in new if covered[own] > _SAME}
             )

@@ -68,21 +68,22 @@ def find_versions(
         members = np.flatnonzero(labels == label)
         asked = np.flatnonzero(members >= settled)
         clusters = list(_clusters_of_class(thumbnails, members, asked, strangers, tries))
-        is_augmented = _cover(clusters, members[asked], 2 * _AUGMENTED_SHARE)
-        kept += [cluster for cluster in clusters if is_augmented or _stands_alone(cluster, thumbnails)]
+        kept += _augmented(clusters, members[asked], 2 * _AUGMENTED_SHARE)
         found += clusters
         done += len(members)
-    kept = found if _cover(found, np.arange(settled, count), _AUGMENTED_SHARE) else kept
+    kept += _augmented(found, np.arange(settled, count), _AUGMENTED_SHARE)
+    kept += [cluster for cluster in found if _stands_alone(cluster, thumbnails)]
     sets = _joined(count, (cluster.members for cluster in kept))
     if names:
         sets = _with_names(sets, labels, names)
-    return _within_groups(sets, groups) if any(groups) else sets
+    return within_groups(sets, groups) if any(groups) else sets
 
 
-def close_pairs(thumbnails: Thumbnails, asked: Indices, most: float) -> Indices:
-    """Return (pairs, 2): an image, and an asked one whose mismatch with it is under `most`."""
-    pairs, warps, _ = PoseIndex(thumbnails).likeliest(asked, np.arange(len(thumbnails)), _FEWEST_TRIES)
-    return np.unique(pairs[mismatches(thumbnails, pairs, warps) < most], axis=0)
+def close_pairs(thumbnails: Thumbnails, settled: int, most: float) -> Indices:
+    """Return the pairs, each in order, that have a mismatch under `most` and an image that isn't settled."""
+    every = np.arange(len(thumbnails))
+    pairs, warps, _ = PoseIndex(thumbnails).likeliest(every[settled:], every, _FEWEST_TRIES)
+    return np.unique(np.sort(pairs[mismatches(thumbnails, pairs, warps) < most]), axis=0)
 
 
 def listed_sets(sets: Indices) -> list[list[int]]:
@@ -134,11 +135,17 @@ def _glances(images: Thumbnails) -> Floats:
     return np.asarray(values / (np.linalg.norm(values, axis=1, keepdims=True) + 1e-6))
 
 
-def _cover(clusters: Sequence[_Cluster], images: Indices, share: float) -> bool:
-    """Return whether several separate clusters hold this share of the images, which is beyond chance."""
-    firsts = {image: cluster.members[0] for cluster in clusters for image in cluster.members}
-    held = [firsts[image] for image in images.tolist() if image in firsts]
-    return len(held) >= share * len(images) and len(set(held)) >= _AUGMENTED_SETS
+def _augmented(clusters: Sequence[_Cluster], images: Indices, share: float) -> list[_Cluster]:
+    """Return the clusters if they hold this share of the images, which is beyond chance, and else none.
+
+    One that is far looser than the usual one wasn't made by the same tool, and has to be clear.
+    """
+    outermost = {image: cluster for cluster in clusters for image in cluster.members}
+    held = [outermost[image] for image in images.tolist() if image in outermost]
+    if len(held) < share * len(images) or len({cluster.members[0] for cluster in held}) < _AUGMENTED_SETS:
+        return []
+    most = _SURE_MATCH + 10 * np.median([cluster.within for cluster in held])
+    return [cluster for cluster in clusters if cluster.is_clear or cluster.within < most]
 
 
 def _stands_alone(cluster: _Cluster, thumbnails: Thumbnails) -> bool:
@@ -275,7 +282,7 @@ def _with_names(sets: Indices, labels: NDArray[np.generic], names: Sequence[str]
     return _joined(len(sets), [*listed_sets(sets), *families(_ROBOFLOW), *keras])
 
 
-def _within_groups(sets: Indices, groups: Sequence[str | None]) -> Indices:
+def within_groups(sets: Indices, groups: Sequence[str | None]) -> Indices:
     """Split the sets by group. An image without one stays with the first of its set that has one."""
     given = [
         (first, group.casefold() if group else None)

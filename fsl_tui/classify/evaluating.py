@@ -14,12 +14,13 @@ from fsl_tui.classify.folder_names import folder_names
 from fsl_tui.classify.matching import matched
 from fsl_tui.classify.trial import UNKNOWN_CLASS, Trial, tried
 from fsl_tui.core.classifier import metrics
+from fsl_tui.core.classifier.copies import near_copies, repeat_an_example, signatures
 from fsl_tui.core.classifier.examples import Examples, Label, _connected
-from fsl_tui.core.classifier.lookalikes import lookalikes
 from fsl_tui.core.classifier.model import Model
 from fsl_tui.core.datasets.importing import Progress, unwatched
 from fsl_tui.core.datasets.layouts import Hints
 from fsl_tui.core.datasets.scale import NO_WISHES, PixelWishes
+from fsl_tui.core.datasets.versions import listed_sets, within_groups
 from fsl_tui.core.errors import InputError, suggestion
 from fsl_tui.feedback import Notify
 
@@ -67,11 +68,13 @@ def evaluate(
     known = trial.classes != UNKNOWN_CLASS
     if not known.any():
         raise InputError("No image of a class that the model knows could be read.")
-    held_out = bool((known & ~trial.fitted).any())
-    counted = known & ~trial.fitted if held_out else known
-
     progress("Looking for near copies", 0, None)
-    clusters = _clusters(trial)
+    sets, repeated = _near_copies(trial, model)
+    copies = torch.from_numpy(within_groups(sets.numpy(), [record.group for record in trial.records]))
+    clusters, new = _clusters(trial, copies), known & ~trial.fitted & ~repeated
+    held_out = bool(new.any())
+    counted = new if held_out else known
+
     answered = metrics.Answered(trial.probabilities[counted], trial.classes[counted], clusters[counted])
     overall, classes = (
         metrics.share(answered.right, answered.clusters),
@@ -92,7 +95,8 @@ def evaluate(
         confusion=metrics.confusion(answered).tolist(),
         calibration=metrics.calibration(answered),
         verdicts=_verdicts(trial, counted, strange, clusters),
-        overlap=_overlap(trial, model.examples, clusters) if model.examples else None,
+        overlap=_overlap(trial, model.examples, clusters, repeated) if model.examples else None,
+        near_copies=tuple(tuple(trial.records[n].name for n in own) for own in listed_sets(copies.numpy())),
         unknown_classes=_unknown_classes(trial, strange, model.classes),
         mistakes=_mistakes(trial, counted & ~trial.right, model.classes),
         strangers=_mistakes(trial, strange, model.classes),
@@ -100,34 +104,46 @@ def evaluate(
     return found.model_copy(update={"warnings": (*caveats(found), *_spellings(labels, meant, model.classes))})
 
 
-def _clusters(trial: Trial) -> Tensor:
+def _near_copies(trial: Trial, model: Model) -> tuple[Tensor, Tensor]:
+    """Return a number that each image shares with its near copies, and whether an example is among them."""
+    kept = model.examples
+    known = kept.records if kept and not kept.why_unnamed else []
+    strange: dict[Label, int] = {}
+    numbers = {label: number for number, label in enumerate(model.classes)}
+    labels = [numbers[record.label] for record in known] + [
+        strange.setdefault(record.label, -1 - len(strange)) if number == UNKNOWN_CLASS else number
+        for record, number in zip(trial.records, trial.classes.tolist(), strict=True)
+    ]
+    thumbnails = torch.cat([kept.thumbnails, trial.thumbnails]) if kept and known else trial.thumbnails
+    names = [record.name for record in (*known, *trial.records)]
+    every = near_copies(thumbnails, torch.tensor(labels), names, settled=len(known))
+    sets, of_examples = every[len(known) :], [every[: len(known)]]
+    if kept and trial.signatures is not None:
+        support, theirs = kept.support(model.bursts), signatures(kept.features)
+        for number in range(len(model.classes)):
+            if (own := trial.classes == number).any():
+                found = repeat_an_example(
+                    trial.signatures[own], theirs, support.bursts, support.labels == number
+                )
+                of_examples.append(sets[own][found])
+    return sets, torch.isin(sets, torch.cat(of_examples))
+
+
+def _clusters(trial: Trial, copies: Tensor) -> Tensor:
     """A number for each image. Copies, near copies and the images of one group share it."""
     first: dict[object, int] = {}
     same = [
         (number, first.setdefault(key, number))
-        for number, record in enumerate(trial.records)
-        for key in (record.fingerprint, record.group)
+        for number, (record, copy) in enumerate(zip(trial.records, copies.tolist(), strict=True))
+        for key in (record.fingerprint, record.group, ("near copies", copy))
         if key is not None
     ]
-    near = [own[lookalikes(trial.thumbnails[own])] for _, own in _each_class(trial)]
-    return _connected(torch.cat([torch.tensor(same), *near]), len(trial.records))
+    return _connected(torch.tensor(same), len(trial.records))
 
 
-def _each_class(trial: Trial) -> Iterator[tuple[int, Tensor]]:
-    """Each known class, and the numbers of its images."""
-    for number in trial.classes[trial.classes != UNKNOWN_CLASS].unique().tolist():
-        yield number, (trial.classes == number).nonzero()[:, 0]
-
-
-def _overlap(trial: Trial, kept: Examples, clusters: Tensor) -> Overlap:
-    """Near copies stay in the main figures, since simple images of one class can be that alike by nature."""
-    near, classes = torch.zeros_like(trial.fitted), kept.classes
-    for number, images in _each_class(trial):
-        own = images[~trial.fitted[images]]
-        theirs = [n for n, record in enumerate(kept.records) if record.label == classes[number]]
-        near[own[lookalikes(trial.thumbnails[own], kept.thumbnails[theirs])[:, 0]]] = True
+def _overlap(trial: Trial, kept: Examples, clusters: Tensor, repeated: Tensor) -> Overlap:
     known, groups = trial.classes != UNKNOWN_CLASS, {record.group for record in kept.records} - {None}
-    new = known & ~trial.fitted
+    new = known & ~trial.fitted & ~repeated
     grouped = new & torch.tensor([record.group in groups for record in trial.records])
 
     def names(which: Tensor) -> tuple[str, ...]:
@@ -139,10 +155,10 @@ def _overlap(trial: Trial, kept: Examples, clusters: Tensor) -> Overlap:
 
     return Overlap(
         examples=names(trial.fitted),
-        near_copies=names(near),
+        near_copies=names(repeated & ~trial.fitted),
         same_group=names(grouped),
         with_examples=unless_the_same(known),
-        without_related=unless_the_same(new & ~near & ~grouped),
+        without_related=unless_the_same(new & ~grouped),
     )
 
 

@@ -19,10 +19,10 @@ class Overlap(BaseModel, frozen=True):
     """The names of the images that are no fair test of the model."""
 
     examples: tuple[str, ...]  # it was fitted on them
-    near_copies: tuple[str, ...]  # of an example
+    near_copies: tuple[str, ...]  # of an example. The figures leave them out too
     same_group: tuple[str, ...]  # as an example
     with_examples: Share | None  # None if there are none of them, or no others
-    without_related: Share | None  # less the near copies and those of an example's group. None likewise
+    without_related: Share | None  # less those of an example's group. None likewise
 
 
 class UnknownClass(BaseModel, frozen=True):
@@ -48,9 +48,9 @@ class Verdicts(BaseModel, frozen=True):
 
 
 class Evaluation(BaseModel, frozen=True):
-    """The figures are of images whose class the model knows, and which it wasn't fitted on.
+    """The figures are of images whose class the model knows, and which are no example or near copy of one.
 
-    If it was fitted on all of them, the figures are of those, and `held_out` is False.
+    If there are no others, the figures are of those, and `held_out` is False.
     """
 
     accuracy: float
@@ -65,6 +65,7 @@ class Evaluation(BaseModel, frozen=True):
     calibration: Calibration = Field(repr=False)
     verdicts: Verdicts | None = Field(repr=False)  # None for a model of format 1, as is `overlap`
     overlap: Overlap | None = Field(repr=False)
+    near_copies: tuple[tuple[str, ...], ...] = Field(default=(), repr=False)  # sets of the images, by name
     unknown_classes: tuple[UnknownClass, ...] = Field(repr=False)
     mistakes: tuple[Mistake, ...] = Field(repr=False)  # the most confident first
     strangers: tuple[Mistake, ...] = Field(repr=False)  # images of unknown classes, likewise

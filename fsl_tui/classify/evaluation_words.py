@@ -69,7 +69,8 @@ def on_accuracy(found: Evaluation) -> Iterator[str]:
             f"{count(found.independent, 'independent set')}."
         )
     if found.overlap and found.overlap.with_examples:
-        yield f"With the images that it was fitted on: {_share(found.overlap.with_examples)}."
+        copies = ", or near copies of them" * bool(found.overlap.near_copies)
+        yield f"With the images that it was fitted on{copies}: {_share(found.overlap.with_examples)}."
     if found.overlap and found.overlap.without_related:
         yield f"Without those related to an example: {_share(found.overlap.without_related)}."
 
@@ -150,18 +151,23 @@ def caveats(found: Evaluation) -> Iterator[str]:
 def _on_overlap(overlap: Overlap, held_out: bool) -> Iterator[str]:
     if not held_out:
         yield (
-            "The model was fitted on all these images, so the figures say nothing of new ones. "
-            "Test it on images that it hasn't seen."
+            "The model was fitted on all these images, or on near copies of them, so the figures say "
+            "nothing of new ones. Test it on images that it hasn't seen."
         )
-    elif names := overlap.examples:
+        return
+    if names := overlap.examples:
         images = count(len(names), "image")
         yield f"The model was fitted on {images} here, which the figures leave out: {listed(names)}."
-    for names, tie in ((overlap.near_copies, "nearly copy"), (overlap.same_group, "share a group with")):
-        if names:
-            yield (
-                f"Images that {tie} an example may flatter the model. "
-                f"The figures include {len(names):,}: {listed(names)}."
-            )
+    if names := overlap.near_copies:
+        yield (
+            "Images that nearly copy an example are no fair test. "
+            f"The figures leave out {len(names):,}: {listed(names)}."
+        )
+    if names := overlap.same_group:
+        yield (
+            "Images that share a group with an example may flatter the model. "
+            f"The figures include {len(names):,}: {listed(names)}."
+        )
 
 
 def _share(share: Share) -> str:

@@ -7,6 +7,7 @@ from fsl_tui.core.classifier.features import CLASSICAL, DINO, ENCODER, PIXELS, S
 from fsl_tui.core.classifier.members import Ensemble, MemberSpec
 from fsl_tui.core.classifier.model import Model
 from fsl_tui.core.classifier.model_file import FORMAT
+from fsl_tui.core.datasets.versions import listed_sets
 
 _NO_WEIGHTS = "none needed: it has no trained weights"
 _LICENCES = {CLASSICAL: _NO_WEIGHTS, PIXELS: _NO_WEIGHTS, DINO: "Apache 2.0", SIGLIP: "Apache 2.0"}
@@ -34,8 +35,17 @@ def facts(model: Model) -> dict[str, Any]:
         ],
         "unlabelled": len(model.examples.unlabelled or ()) if model.examples else None,
         "others": len(model.examples.others or ()) if model.examples else None,
+        "near_copies": _near_copies(model),
         "estimate": accuracy and accuracy.model_dump(),
     }
+
+
+def _near_copies(model: Model) -> list[list[str]] | None:
+    """Return the names in each set, unless the companion file that has them is absent."""
+    if model.examples is None or model.examples.why_unnamed or model.bursts is None:
+        return None
+    records = model.examples.records
+    return sorted(sorted(records[n].name for n in own) for own in listed_sets(model.bursts.numpy()))
 
 
 def _licence(name: str, spec: MemberSpec | None) -> str:

@@ -67,7 +67,10 @@ def estimate_lines(model: Model) -> Iterator[str]:
         yield _on_guesses(origins)
     if estimate.bursts:
         sets = "1 set" if estimate.bursts == 1 else f"{estimate.bursts:,} sets"
-        yield f"{estimate.near_copies:,} images are near copies, in {sets}. Each set counts as one image."
+        yield (
+            f"{estimate.near_copies:,} images are near copies, in {sets}. Each set counts as one image. "
+            "`fsl-tui model inspect --format json` lists them. Images in different groups are never joined."
+        )
     if predicted and not origins[Origin.INDEPENDENT]:
         yield (
             "No image is labelled independently, so its accuracy can't be estimated, and no answer is sure. "

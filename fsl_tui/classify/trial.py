@@ -13,8 +13,9 @@ from torch import Tensor
 
 from fsl_tui.classify.examples import Named
 from fsl_tui.classify.gathering import record_of
-from fsl_tui.core.classifier.copies import THUMBNAIL, thumbnail
+from fsl_tui.core.classifier.copies import THUMBNAIL, signatures, thumbnail
 from fsl_tui.core.classifier.examples import Example, Label
+from fsl_tui.core.classifier.features import Features
 from fsl_tui.core.classifier.model import Model
 from fsl_tui.core.classifier.verdicts import checked_precision
 from fsl_tui.core.errors import InputError
@@ -31,6 +32,7 @@ class Trial:
     classes: Tensor  # the number of each image's true class, or UNKNOWN_CLASS
     fitted: Tensor  # whether the model was fitted on it
     thumbnails: Tensor
+    signatures: Tensor | None  # for a model that lacks its examples' thumbnails
     probabilities: Tensor
     verdicts: list[str | None]
     precision: float | None  # that the verdicts aim at. None if the model gives none
@@ -53,7 +55,7 @@ def tried(
     aim = checked_precision(precision) if model.examples or precision is not None else None
     records: list[Example] = []
     # Thousands of small tensors that outlive the batches between them would fragment the heap.
-    thumbnails, probabilities = bytearray(), bytearray()
+    thumbnails, probabilities, signed = bytearray(), bytearray(), bytearray()
     waiting: deque[Image.Image] = deque()  # those that the model has taken in and not yet answered
 
     def noted() -> Iterator[Image.Image]:
@@ -64,11 +66,22 @@ def tried(
                 waiting.append(_small(named.image))
             yield named.image
 
+    def batches() -> Iterator[Features]:
+        for features in model.members.batches(map(model.members.prepare, noted())):
+            if model.examples and model.examples.why_unnamed:
+                signed.extend(signatures(features).numpy().tobytes())
+            yield features
+
+    answers: Iterator[tuple[Tensor, str | None]] = (
+        ((row, None) for row in model.probabilities(noted()))
+        if aim is None
+        else ((own.probabilities, own.verdict.value) for own in model.answers_to(batches(), aim))
+    )
     # Examples of "none of these" count too, since they would flatter the verdict `unknown`.
     seen = model.examples.labels if model.examples else {}
     galleries = defaultdict[tuple[bool, bool], _Gallery](lambda: _Gallery(pictures))
     verdicts: list[str | None] = []
-    for number, (row, verdict) in enumerate(_answers(model, noted(), aim)):
+    for number, (row, verdict) in enumerate(answers):
         progress(number + 1)
         probabilities.extend(row.double().numpy().tobytes())
         verdicts.append(verdict)
@@ -84,19 +97,12 @@ def tried(
         torch.tensor([numbers.get(record.label, UNKNOWN_CLASS) for record in records]),
         torch.tensor([record.fingerprint in seen for record in records]),
         torch.frombuffer(thumbnails, dtype=torch.uint8).view(-1, THUMBNAIL, THUMBNAIL),
+        torch.frombuffer(signed, dtype=torch.float32).view(len(records), -1) if signed else None,
         torch.frombuffer(probabilities, dtype=torch.float64).view(len(records), -1),
         verdicts,
         aim,
         {number: jpeg for gallery in galleries.values() for number, jpeg in gallery.pictures()},
     )
-
-
-def _answers(
-    model: Model, images: Iterable[Image.Image], precision: float | None
-) -> Iterator[tuple[Tensor, str | None]]:
-    if precision is None:
-        return ((row, None) for row in model.probabilities(images))
-    return ((own.probabilities, own.verdict.value) for own in model.answers(images, precision))
 
 
 class _Gallery:

@@ -180,7 +180,7 @@ GLOSSARY = {
         "cross-validation": "estimating accuracy by fitting on most examples and testing on the others, in "
         "turn",
         "fold": "one such turn of a cross-validation",
-        "near copies": "almost identical images, such as a burst of photos. They count as one example",
+        "near copies": "versions of one image, such as a burst or a flipped copy. They count as one",
         "group": "images that belong together, such as one patient's. They are held out together",
         "verdict": "how far to trust an answer: sure, unsure, unknown, or unreadable for a bad file",
         "sure": "a verdict: such answers should be right as often as --precision asks, by default 95%",

@@ -1,15 +1,11 @@
 import numpy as np
 import pytest
 import torch
-from PIL import Image
-from scipy.ndimage import gaussian_filter
 from scipy.stats import binomtest
 from sklearn import metrics as theirs
 from sklearn.calibration import calibration_curve
 
 from fsl_tui.core.classifier import metrics
-from fsl_tui.core.classifier.copies import thumbnail
-from fsl_tui.core.classifier.lookalikes import lookalikes
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -53,13 +49,3 @@ def test_the_interval_covers_the_truth_when_groups_err_together():
 
     assert np.mean([covered(groups) for _ in range(300)]) > 0.9
     assert np.mean([covered(torch.arange(300)) for _ in range(100)]) < 0.7
-
-
-def test_shifted_copies_are_found_among_other_images():
-    fields = gaussian_filter(np.random.RandomState(0).normal(size=(300, 104, 104)), (0, 5, 5))
-    scenes = [Image.fromarray((128 + 900 * field).clip(0, 255).astype(np.uint8)) for field in fields]
-    first = torch.stack([thumbnail(scene.crop((0, 0, 100, 100))) for scene in scenes])
-    shifted = torch.stack([thumbnail(scenes[n].crop((3, 2, 103, 102))) for n in (5, 290)])
-    assert lookalikes(shifted, first).tolist() == [[0, 5], [1, 290]]
-    assert lookalikes(torch.cat([first, shifted])).tolist() == [[5, 300], [290, 301]]
-    assert lookalikes(first[:1]).shape == lookalikes(first[:0], first).shape == (0, 2)
