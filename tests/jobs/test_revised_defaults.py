@@ -18,7 +18,7 @@ from fsl_tui.core.specs.study_files import read_studies
 from fsl_tui.jobs.kinds import parse_job
 from fsl_tui.results import repeating
 from fsl_tui.storage.migrations.versions.r0007_revised_defaults import rename_runs
-from tests.helpers import FLOAT32, TINY, rows
+from tests.helpers import FLOAT32, TINY, drain, rows
 from tests.invented import invent
 from tests.released.conftest import RELEASES
 
@@ -168,3 +168,11 @@ def test_a_value_that_would_fail_or_round_the_scores_away_is_refused(stocked, wo
     planned = partial(specs, stocked, "evaluate", **{"heads" if kind == "head" else "archs": name})
     with pytest.raises(InputError, match=f"--set {word} is impossible"):
         planned(sets=word)
+
+
+def test_a_study_with_a_huge_penalty_scores_as_with_a_large_one(stocked):
+    sets = {"ridge.penalty": [1e3, 1e9]}
+    stocked.enqueue(study(sources=(), published="pixels", heads="ridge", sets=sets))
+    drain(stocked)
+    large, huge = stocked.results().accuracy
+    assert huge == pytest.approx(large, abs=0.02) and huge > 0.45

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from fsl_tui import Study
+from fsl_tui.storage.migrations.versions.r0007_revised_defaults import rename_runs
 from tests.helpers import TINY, drain, dump, refusal, rows
 from tests.outside.folders import FLAGS, pixels, table
 
@@ -91,3 +92,19 @@ def test_a_fault_is_named_and_nothing_is_stored(stocked, embedded, score, words)
 )
 def test_bad_options_are_refused(embedded, score, options, words):
     assert words in refusal(score({"images": embedded[0], "embeddings": embedded[1]}, *options))
+
+
+def test_scores_under_an_old_default_stay_beside_new_ones(stocked, embedded, score):
+    arrays, head = dict(zip(*embedded, strict=True)), ["--head", "laplacianshot"]
+    score(arrays, *head)
+    score(arrays, *head, "--set", "laplacianshot.steps=1")
+    with stocked._database.write() as session:
+        rename_runs(session.connection())  # as if an older release had stored them
+    assert "Stored 1 run" in score(arrays, *head).stderr
+    assert rows(stocked, "SELECT arch FROM results ORDER BY run_id") == [
+        ("mine/laplacianshot[laplacianshot.neighbours=3]",),
+        ("mine/laplacianshot[laplacianshot.neighbours=3,laplacianshot.steps=1]",),
+        ("mine/laplacianshot",),
+    ]
+    score(arrays, *head, "--set", "laplacianshot.neighbours=3", "--replace")
+    assert len(stocked.runs()) == 3
