@@ -145,8 +145,6 @@ class LabelFile:
         What others have saved meanwhile is kept. So is a label that is no longer as it was `seen`.
         """
         for label in filter(None, set(labels.values())):
-            if several_labels([label]):
-                raise InputError(f"In a table, {label} stands for several labels. Choose another name.")
             if (read := label_in(str(spreadsheet_cell(label)))) != label:
                 raise InputError(f"In a table, {label} stands for {read or 'no label'}. Choose another name.")
         with self._locked():
@@ -156,6 +154,7 @@ class LabelFile:
                 for name, label in labels.items()
                 if label != self.labels.get(name) and (seen is None or seen[name] == self.labels.get(name))
             }
+            _require_single(set(self.labels.values()), set(changed(self.labels, changes).values()))
             former = {name: self.labels.get(name) for name in changes}
             self._write(changes)
         return former
@@ -282,6 +281,12 @@ class LabelFile:
     def _beside(self, kind: str) -> Path:
         table = Path(os.path.realpath(self.path))
         return table.with_name(f".{table.name}.{kind}")
+
+
+def _require_single(before: set[str], after: set[str]) -> None:
+    """Refuse a new class if `fit` would then take one for several, as black/white beside black and white."""
+    if after - before and (several := several_labels(after).keys() - several_labels(before).keys()):
+        raise InputError(f"In a table, {min(several)} would stand for several labels. Choose another name.")
 
 
 def _content(path: Path) -> bytes:

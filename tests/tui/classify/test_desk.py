@@ -59,11 +59,11 @@ async def test_keys_lead_from_an_unlabelled_folder_to_a_saved_model(lab, photos,
 
 @pytest.mark.slow
 async def test_odd_labels_stay_text_on_the_screen_in_the_table_and_in_the_model(lab, photos, project, cli):
-    odd = ["../x", "=1+1", "<b>", "[red]", "[/]", 'a,"b"', "猫"]
+    odd = ["../x", "=1+1", "<b>", "[red]", "[/]", 'a, "b"', "猫"]
     async with Dashboard(lab).run_test(size=(100, 30)) as pilot:
         await opened(pilot)
         given = {await label(pilot, name): name for name in odd}
-        assert all(f" {name} " in screen(pilot.app) for name in odd)
+        await shows(pilot, *(f" {name} " for name in odd))
         await press(pilot, "tab", "tab")
         for name in reversed(odd):
             await shows(pilot, f"labelled {name}")

@@ -70,3 +70,13 @@ def test_a_table_may_lie_outside_the_folder(folder, tmp_path):
     found = labels(read(path, allow_outside=True))
     assert found == {(folder / name).as_posix(): own for name, own in wanted.items()}
     assert not (folder / "labels.csv").exists()
+
+
+def test_no_class_makes_fit_read_another_as_several_and_an_older_one_can_be_renamed(folder):
+    (folder / "labels.csv").write_text("image,label\na.png,sea;sunset\n")
+    table = opened(folder)
+    assert table.labels == {"a.png": "sea;sunset"}
+    table.change(wanted := {"a.png": "black/white", "sub/a.png": "black"})
+    with pytest.raises(InputError, match="black/white would stand for several labels"):
+        table.change({"=b.png": "white"})
+    assert labels(read(folder / "labels.csv")) == wanted
