@@ -54,6 +54,7 @@ class Judge(BaseModel, frozen=True):
     offset: float
     held: list[tuple[float, bool, float]] = []  # each example's chance, whether it was right, and its count
     strangers: list[float] = []  # their chances
+    one_sided: bool = False  # the held-out examples are of one class, so they can't show mix-ups with it
 
     def novelty(self, raw: Tensor) -> Tensor:
         return (raw - self.centre) / self.spread
@@ -84,6 +85,8 @@ class Judge(BaseModel, frozen=True):
         least = float(every[order][running >= aim].min()) if running.max() >= aim else math.inf
         if precision == 0:
             least = 0.0
+        elif self.one_sided:
+            least = math.inf
         above = chances >= least
         images, correct = float(counts[above].sum()), float((counts * right)[above].sum())
         shown = interval(min(1.0, correct / images), images)[0] if images else 0.0
@@ -107,7 +110,9 @@ def judged(held: HeldOut, strangers: Strangers | None, sharpness: float) -> Judg
     strangers = strangers or Strangers(held.scores, held.novelty + _USUAL_SHIFT * spread)
     known, strange = ((own - centre) / spread for own in (held.novelty, strangers.novelty))
     slope, offset = _odds(known, counts, strange)
-    judge = Judge(centre=centre, spread=spread, slope=slope, offset=offset)
+    judge = Judge(
+        centre=centre, spread=spread, slope=slope, offset=offset, one_sided=len(held.labels.unique()) < 2
+    )
     ours, theirs = (
         [round(chance, 5) for chance in judge.chances(novelty, (sharpness * scores).softmax(1)).tolist()]
         for novelty, scores in ((known, held.scores), (strange, strangers.scores))

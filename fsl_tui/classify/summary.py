@@ -135,6 +135,11 @@ def promise_note(model: Model, precision: float | None) -> str | None:
             "No example could be held out, so no answer is called sure or unknown. Add another independently "
             "labelled example to each class, or take every answer with --precision 0."
         )
+    if model.judge and model.judge.one_sided:
+        return (
+            "Examples of only one class could be held out, so no answer is called sure. Add examples of the "
+            "others, or take every answer with --precision 0."
+        )
     if promise.kept:
         return None
     few = (

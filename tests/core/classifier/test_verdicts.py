@@ -40,6 +40,13 @@ def test_sure_is_right_as_often_as_was_asked_where_the_other_answers_are_not(cla
     assert every.float().mean() < 0.76 and counts[0] > counts[1] > 0.05 * len(every)
 
 
+def test_no_answer_is_sure_if_only_one_class_could_be_held_out():
+    support = toy([40, 1])
+    held = held_out(support, support.bursts)
+    judge = judged(held, None, estimated(held)[0].sharpness)
+    assert (judge.promise(0.8).sure, judge.promise(0).sure) == (0, 40)
+
+
 def test_distances_are_those_between_the_weighted_features_and_depend_on_no_other_image():
     support, asked = toy([3, 4, 1]), toy([2, 2, 2], seed=1).features
     head = fit_head(support)
