@@ -37,7 +37,8 @@ def mismatches(images: Thumbnails, pairs: Indices, warps: Floats) -> Floats:
             if not len(which):
                 break
         else:
-            found[which] = _mismatches(*images[pairs[which].T].astype(np.float32), own)
+            fixed, moving = images[pairs[which].T].astype(np.float32)
+            found[which] = _mismatches(fixed, moving, own)
     return found
 
 
@@ -69,7 +70,11 @@ def _refined(fixed: Floats, moving: Floats, warps: Floats, steps: int) -> tuple[
     count, side = fixed.shape[:2]
     seen = _window(places(side)) > 0
     grid = places(side)[:, seen]
-    slopes = np.stack(np.gradient(fixed, 2 / side, axis=(2, 1)), 1).reshape(count, 2, -1).compress(seen, 2)
+    slopes = (
+        np.stack([np.gradient(fixed, 2 / side, axis=axis) for axis in (2, 1)], 1)
+        .reshape(count, 2, -1)
+        .compress(seen, 2)
+    )
     moves = (slopes[:, :, None] * grid).reshape(count, 6, -1)
     fixed = fixed.reshape(count, -1).compress(seen, 1)
     for _ in range(steps):

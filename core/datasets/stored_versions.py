@@ -21,7 +21,7 @@ def searched(
     thumbnails = np.empty((len(labelled), side, side), np.uint8)
     for row, number in enumerate(labelled):
         thumbnails[row] = thumbnail(from_array(data.images[number]), side)
-    labels, names = data.labels[labelled], names and [names[number] for number in labelled]
+    labels, names = data.labels[labelled], names and [names[number] for number in labelled.tolist()]
     firsts = find_versions(thumbnails, labels, names, progress=progress)
     sets = tuple(tuple(labelled[members].tolist()) for members in listed_sets(firsts))
     versions = Versions(

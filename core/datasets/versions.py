@@ -31,11 +31,13 @@ THUMBNAIL = 48
 _FEWEST_TRIES, _MOST_TRIES, _ALL_TRIES = 3, 12, 2000
 _LEAST_GLANCE = 0.7  # an image whose best discs correlate less is tried in none
 _SURE_MATCH = 0.02  # a pair with a lower mismatch needs no other pose
-_MOST_MISMATCH, _NOISE = 0.15, 0.0003
+_MOST_MISMATCH, _UNLIKE = 0.15, 0.25  # of versions at most, and of images that are plainly different
+_NOISE = 0.0003  # the mismatch that rounding alone gives
 _AUGMENTED_SHARE, _AUGMENTED_SETS, _AUGMENTED_GAP = 0.25, 4, 3
-_WHOLE_CLASS, _FEW, _FLIPS_AND_TURNS = 0.8, 4, 8
-_MERE_MARK, _LEAST_DETAIL, _MOST_SYMMETRY = 0.25, 0.6, 0.85
-_MANY, _MOST_STRANGERS = 1000, 1000
+_WHOLE_CLASS, _FEW, _FLIPS_AND_TURNS = 0.8, 4, 8  # a share of a class, and two numbers of images
+_MERE_MARK, _LEAST_DETAIL = 0.25, 0.6  # shares of an image that have detail
+_MOST_SYMMETRY = 0.85
+_MANY, _MOST_STRANGERS = 1000, 1000  # images
 _ROBOFLOW = re.compile(r"([^/\\]+)\.rf\.[0-9A-Za-z]{16,}\.\w+$")
 _KERAS = re.compile(r"([^/\\]*_\d+)_\d{1,7}\.\w+$")
 _LEAST_AGREEMENT = 0.6
@@ -72,7 +74,8 @@ def find_versions(
         found += clusters
         done += len(members)
     kept += _augmented(found, np.arange(settled, count), _AUGMENTED_SHARE)
-    kept += [cluster for cluster in found if _stands_alone(cluster, thumbnails)]
+    if kept or any(_is_beyond_chance(cluster, thumbnails) for cluster in found):
+        kept += [cluster for cluster in found if cluster.is_clear]
     sets = _joined(count, (cluster.members for cluster in kept))
     if names:
         sets = _with_names(sets, labels, names)
@@ -148,13 +151,15 @@ def _augmented(clusters: Sequence[_Cluster], images: Indices, share: float) -> l
     return [cluster for cluster in clusters if cluster.is_clear or cluster.within < most]
 
 
-def _stands_alone(cluster: _Cluster, thumbnails: Thumbnails) -> bool:
-    """Return whether it counts in data that isn't augmented.
+def _is_beyond_chance(cluster: _Cluster, thumbnails: Thumbnails) -> bool:
+    """Return whether it alone shows that the data has versions.
 
     Dots and short strokes match by chance, and so does more in a large dataset.
     """
     doubted = replace(cluster, within=cluster.within * (2 if len(thumbnails) > _MANY else 1))
-    return doubted.is_clear and detailed_share(thumbnails[cluster.members[0]]) > _MERE_MARK
+    return doubted.is_clear and (
+        cluster.beyond > _UNLIKE or detailed_share(thumbnails[cluster.members[0]]) > _MERE_MARK
+    )
 
 
 def _clusters_of_class(
@@ -164,17 +169,24 @@ def _clusters_of_class(
     if len(members) < 2 or not len(asked):
         return
     images = thumbnails[members]
-    for cluster in _isolated_clusters(images, asked, tries):
+    clusters = _isolated_clusters(images, asked, tries)
+    for cluster in clusters:
         own, beyond = np.array(cluster.members), cluster.beyond
         is_whole = len(own) > _WHOLE_CLASS * len(members)
         some = own[:: len(own) // 8 + 1]
-        if is_whole and not _is_one_picture(images[some], cluster):
+        if is_whole and (_is_of_several(cluster, clusters) or not _is_one_picture(images[some], cluster)):
             continue
         if is_whole or len(own) > _FEW:
             beyond = min(beyond, strangers.mismatch(members[some]))
         judged = _Cluster(tuple(members[own].tolist()), cluster.within, beyond)
         if judged.is_clear if is_whole else judged.is_likely:
             yield judged
+
+
+def _is_of_several(cluster: _Cluster, clusters: Sequence[_Cluster]) -> bool:
+    """Return whether it is a loose union of tighter ones, as the versions of similar road signs make."""
+    inner = {other.members[0] for other in clusters if other.within < cluster.within}
+    return cluster.within > _SURE_MATCH and len(inner) >= _AUGMENTED_SETS
 
 
 def _is_one_picture(images: Thumbnails, cluster: _Cluster) -> bool:

@@ -122,9 +122,8 @@ class _Versions:
 
     def any_of(self, firsts: Indices, stream: Stream, numbers: ArrayLike) -> Indices:
         """Draw one image of each of these sets. `firsts` has a row for each episode's number."""
-        return self._members[
-            self._starts[firsts] + stream.integers(numbers, firsts.shape[1:], self.sizes[firsts])
-        ]
+        places = stream.integers(numbers, firsts.shape[1:], self.sizes[firsts])
+        return np.asarray(self._members[self._starts[firsts] + places])
 
 
 def dirichlet(stream: Stream, numbers: ArrayLike, way: int, concentration: float) -> NDArray[np.float64]:

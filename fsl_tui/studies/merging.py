@@ -75,9 +75,7 @@ def merge(
 
 def _adopt_versions(session: Session, files: Files, theirs: Unpacked) -> None:
     """Runs that keep versions apart may be paired only if they were drawn from the same sets."""
-    apart = (
-        select(col(Run.target_hash), col(Run.target)).join(SettingRow).where(col(SettingRow.versions_apart))
-    )
+    apart = select(col(Run.target_hash), col(Run.target)).join(SettingRow).filter_by(versions_apart=True)
     names = {row.target_hash: row.target for row in theirs.session.execute(apart.distinct())}
     for content, info in classes.infos(theirs.session.connection(), sorted(names)).items():
         if datasets.keep_versions(session, files.dataset(content), info).versions != info.versions:

@@ -108,7 +108,7 @@ def test_the_probe_of_recommend_gets_one_version_of_each_image(lab, tmp_path):
     dataset = add_export(lab, tmp_path / "export")
     forget_versions(lab)
     for target in (
-        Target.of_path(tmp_path / "export"),
+        Target.of_path(tmp_path / "export", None, False, print),
         Target.of_dataset(lab, lab.data.get(dataset.name), 3, 10),
     ):
         pictures = np.stack([sample.picture.pixels for own in target.support for sample in own])

@@ -62,6 +62,12 @@ def test_one_odd_image_does_not_make_the_other_parts_versions():
     assert sets_among([*map(part, range(12)), photo(1)]) == []
 
 
+def test_flips_do_not_join_a_class_of_similar_images():
+    signs = [grey(field(0) + 0.2 * field(10 + n)) for n in range(6)]
+    images = [version for sign in signs for version in (sign, ImageOps.mirror(sign))]
+    assert sets_among(images) == [[n, n + 1] for n in range(0, 12, 2)]
+
+
 def test_true_copies_among_such_parts_are_found():
     images = [part(n) for n in range(16)]
     images += [ImageOps.mirror(images[2]), compressed(images[9], 95)]
