@@ -22,6 +22,7 @@ from pathlib import PurePath, PurePosixPath
 from fsl_tui.core.datasets import limits
 from fsl_tui.core.datasets.given_splits import part_named, with_parts
 from fsl_tui.core.datasets.items import NO_CLASS, UNREADABLE, Found, Layout, LeftOut, Origin, as_text
+from fsl_tui.core.datasets.label_history import why_outdated
 from fsl_tui.core.datasets.layouts.documents import DOCUMENT_SUFFIXES, NamesNoImages, document_sheet
 from fsl_tui.core.datasets.layouts.folder_words import only_store
 from fsl_tui.core.datasets.layouts.guesses import Guesses, starts_like_ours
@@ -209,6 +210,8 @@ def labelled_images(tree: Tree, tables: list[LabelTable], as_written: bool = Fal
                 if len(tables) > 1:
                     given_by[image][label] = table.name
         limits.check_count(len(found.items))
+        if note := why_outdated(tree.root / table.name, {row.file: row.label for row in table.rows}):
+            found.notes.append(note)
     _check_agreement(given_by)
     if whole:
         found.notes.append(f"Labels such as {min(whole)} and {whole[min(whole)]} are read as one number.")

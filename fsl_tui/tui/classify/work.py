@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from fsl_tui.core.datasets.items import Item, Layout
+from fsl_tui.core.datasets.label_history import Changes
 from fsl_tui.core.datasets.layouts import Hints, open_dataset
 from fsl_tui.core.datasets.layouts.tree import KEEP_ALL
 from fsl_tui.core.datasets.survey import find_scale
@@ -15,7 +16,6 @@ from fsl_tui.storage.files import Files
 from fsl_tui.tui.classify import recent
 from fsl_tui.tui.classify.keys import key_for
 from fsl_tui.tui.classify.label_file import USUAL_NAME, LabelFile, can_name
-from fsl_tui.tui.classify.label_history import Changes
 from fsl_tui.tui.classify.messages import Card, Mode
 from fsl_tui.tui.classify.recent import Visit
 

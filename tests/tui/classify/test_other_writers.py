@@ -53,6 +53,13 @@ def test_a_save_of_an_older_table_keeps_both_its_edits_and_the_later_labels(phot
     assert any("Restored 5 changes" in note for note in table.notes)
 
 
+def test_other_commands_say_when_the_table_lacks_later_labels(photos):
+    labelled(photos, 8)
+    assert not any("Classify tab" in note for note in read(photos).notes)
+    write_labels(photos, truth(5))
+    assert any("saved without 3 of the changes" in note for note in read(photos).notes)
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_no_label_is_lost_however_often_a_spreadsheet_saves(photos, seed):
     rng, names = random.Random(seed), list(truth(18))

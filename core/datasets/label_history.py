@@ -4,8 +4,10 @@ A spreadsheet saves the whole table as it was when opened, plus its edits. The v
 saved table is taken for the one that it opened, and the tab's later changes are made again.
 """
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
@@ -89,3 +91,19 @@ class History:
 
 def _together(versions: list[Version]) -> dict[str, str | None]:
     return {name: label for _, changes in versions for name, label in changes.items()}
+
+
+def why_outdated(table: Path, saved: Rows) -> str | None:
+    """Return a note if a spreadsheet has saved the table without the Classify tab's latest labels."""
+    real = Path(os.path.realpath(table))
+    try:
+        history = History.of(real.with_name(f".{real.name}.history").read_bytes())
+    except OSError:
+        return None
+    saved = {name.removeprefix("./"): label for name, label in saved.items()}
+    if saved.keys().isdisjoint(history.rows) or not (missed := history.missed_by(saved)):
+        return None
+    return (
+        f"{table.name} was saved without {len(missed):,} of the changes that you made in the Classify tab. "
+        "Open the folder there to restore them, and run this again."
+    )
