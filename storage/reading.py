@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import NamedTuple
 
@@ -51,13 +51,18 @@ class Machine(NamedTuple):
 
 @dataclass(frozen=True)
 class Grid:
-    """The runs that differ only in source, target and seed: one heatmap."""
+    """The runs that differ only in source, target and seed: one heatmap.
+
+    Columns aren't paired with each other. So a grid whose setting keeps versions apart also shows the other
+    targets, from the same setting without that.
+    """
 
     setting_id: int
     setting: Setting
     learner: LearnerName
     variant: Variant
     ida_recipe: str | None = None  # None: frozen weights
+    shared_setting_id: int | None = field(default=None, compare=False)  # of those other targets
 
     @classmethod
     def of(cls, run: RunKey, setting_id: int) -> "Grid":
@@ -88,6 +93,15 @@ class Grid:
             ida=self.ida,
             ida_recipes=recipe,
         )
+
+    @property
+    def setting_ids(self) -> set[int]:
+        return {self.setting_id, self.shared_setting_id or self.setting_id}
+
+    @property
+    def family(self) -> tuple[object, ...]:
+        """What it has in common with the grid that differs only in whether versions are kept apart."""
+        return self.setting.shared, self.learner, self.variant, self.ida_recipe
 
     @property
     def arch(self) -> str:
@@ -146,7 +160,10 @@ def record(session: Session, run_id: int) -> RunRecord:
 
 
 def grids(session: Session) -> list[Grid]:
-    """Every grid with a run, the one that was added to last first."""
+    """Every grid with a run, the one that was added to last first.
+
+    Where a target has runs with and without versions kept apart, the grid of the older ones comes second.
+    """
     settings = _settings(session)
     fields = (
         Run.setting_id,
@@ -156,13 +173,26 @@ def grids(session: Session) -> list[Grid]:
         Run.cluster_features,
         Run.ida_recipe,
     )
-    latest = select(func.max(Run.id)).where(col(Run.source).is_not(None)).group_by(*map(col, fields))
-    runs = session.exec(select(Run).where(col(Run.id).in_(latest)).order_by(col(Run.id).desc()))
-    return [Grid.of(run_key(run, settings[run.setting_id]), run.setting_id) for run in runs]
+    latest = select(func.max(Run.id), func.json_group_array(col(Run.target).distinct()))
+    targets = dict(session.exec(latest.where(col(Run.source).is_not(None)).group_by(*map(col, fields))).all())
+    families: dict[object, dict[Grid, set[str]]] = {}
+    for run in session.exec(select(Run).where(among(Run.id, targets)).order_by(col(Run.id).desc())):
+        grid = Grid.of(run_key(run, settings[run.setting_id]), run.setting_id)
+        families.setdefault(grid.family, {})[grid] = set(json.loads(targets[run.id]))
+    return [grid for family in families.values() for grid in _joined(family)]
+
+
+def _joined(targets: dict[Grid, set[str]]) -> list[Grid]:
+    """Join a family's two grids. The one without versions kept apart stays only if that hides a column."""
+    if len(targets) != 2:
+        return list(targets)
+    shared, apart = sorted(targets, key=lambda grid: bool(grid.setting.versions_apart))
+    joined = replace(apart, shared_setting_id=shared.setting_id)
+    return [joined, shared] if targets[shared] & targets[apart] else [joined]
 
 
 def grid_runs(session: Session, grid: Grid) -> list[RunState]:
-    """The grid's runs in any state, with their baselines."""
+    """The grid's runs in any state, with their baselines. All of a target's are in one setting."""
     pretrained = (
         (col(Run.strategy) == grid.variant.strategy)
         & col(Run.clusters_asked).is_not_distinct_from(grid.variant.clusters)
@@ -170,12 +200,15 @@ def grid_runs(session: Session, grid: Grid) -> list[RunState]:
         & col(Run.ida_recipe).is_not_distinct_from(grid.ida_recipe)
     )
     no_pt = (col(Run.regime) == Regime.NO_PT) & (col(Run.ida_recipe) == no_pt_recipe(grid.ida_recipe))
-    return runs(
+    found = runs(
         session,
-        col(Run.setting_id) == grid.setting_id,
+        col(Run.setting_id).in_(grid.setting_ids),
         col(Run.arch) == grid.arch,
         or_(pretrained, no_pt, col(Run.regime) == Regime.UNTRAINED),
     )
+    own = {item.run.target for item in found if item.run.source and item.run.setting_id == grid.setting_id}
+    other = grid.shared_setting_id or grid.setting_id
+    return [i for i in found if i.run.setting_id == (grid.setting_id if i.run.target in own else other)]
 
 
 def published_runs(session: Session, head: str | None = None) -> list[RunState]:

@@ -6,7 +6,7 @@
 - A dataset with under ten classes isn't split. It can be a target or another target's source, but has no
   ID-PT.
 - A class is usable if it has one image more than the shots. A run with fewer usable classes than ways is
-  infeasible. For testing and validation, the versions of one image count as one.
+  infeasible. In a target, the versions of one image count as one.
 - Validation classes are trained on, unless the protocol is `standard`. They are those that came with the
   data, or the published ones of CIFAR-FS and miniImageNet. Without any, each seed draws a fifth of the
   training classes, and at least five.
@@ -84,7 +84,9 @@ def count_training_images(info: DatasetInfo, seed: int, held_out: Sequence[int] 
     return sum(info.class_sizes[number] for number in training_classes(info, seed, held_out))
 
 
-def why_no_validation(dataset: Dataset, seed: int, way: int, shot: int) -> str | None:
+def why_no_validation(
+    dataset: Dataset, seed: int, way: int, shot: int, as_target: bool = False
+) -> str | None:
     if not is_split(dataset.info):
         return (
             f"{dataset.name} has under {MIN_CLASSES_TO_SPLIT} labelled classes, so it has none to spare for "
@@ -96,9 +98,8 @@ def why_no_validation(dataset: Dataset, seed: int, way: int, shot: int) -> str |
             "command, or `data get` with --replace. Its results stay."
         )
     classes = np.array(validation_classes(dataset, seed), dtype=np.int64)
-    return _too_few(
-        dataset, classes, "validation class", "dataset", way, shot, 1, dataset.info.distinct_sizes
-    )
+    sizes = dataset.info.distinct_sizes if as_target else dataset.info.class_sizes
+    return _too_few(dataset, classes, "validation class", "dataset", way, shot, 1, sizes)
 
 
 def why_no_test_episodes(target: Dataset, seed: int, way: int, shot: int) -> str | None:

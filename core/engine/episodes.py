@@ -7,8 +7,9 @@ Classes are drawn uniformly, and support and query never share an image. A test 
 class (`--test-queries`), or as many as its smallest class can spare. A training episode has one
 (`--train-queries`), and an update has one episode (`--episodes-per-update`).
 
-Where a target has several versions of one image, a test or validation episode draws distinct sets of
-versions, and then one image of each. So its support and its queries never show the same picture.
+Where a target has several versions of one image, its test and validation episodes draw distinct sets of
+versions, and then one image of each. So support and queries never show the same picture. A source's episodes,
+which only train and choose the weights, draw from all of its images.
 """
 
 import math

@@ -90,6 +90,11 @@ def _optimiser(tuning: Tuning, episodes: int) -> Optimiser:
 
 
 def _validation(setting: Setting, source: Dataset, seed: int) -> TargetEpisodes:
+    """Return the episodes that choose the weights to keep. Their score is never reported.
+
+    Like training episodes, they draw from all of the source's images, versions included. A run's setting
+    follows its target, so it couldn't tell two draws of a source apart.
+    """
     return TargetEpisodes(
         target=source.info.content,
         seed=seed,
@@ -97,7 +102,6 @@ def _validation(setting: Setting, source: Dataset, seed: int) -> TargetEpisodes:
         shot=setting.k_shot,
         count=VALIDATION_EPISODES,
         validation_classes=splits.validation_classes(source, seed),
-        versions=source.info.versions_digest,
     )
 
 

@@ -48,6 +48,11 @@ class Setting(Spec):
     versions_apart: Literal[True] | None = None  # for a target that has versions of one image
 
     @property
+    def shared(self) -> "Setting":
+        """This setting without the kind of draw, in which the targets of one study may differ."""
+        return self.model_copy(update={"versions_apart": None}) if self.versions_apart else self
+
+    @property
     def budget(self) -> tuple[float, ...]:
         """All but the way, the shot and what the target decides. The paper's figures average over those."""
         numbers = self.model_dump(

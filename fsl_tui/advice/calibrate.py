@@ -142,7 +142,7 @@ def _measured(lab: Lab, wishes: Wishes, notify: Notify) -> tuple[Training, Gains
             continue
         asked = run.learner == LearnerName(wishes.arch) and run.variant in variants and allowed(run.setting)
         if asked and is_held(run.target) and is_held(run.source) and not is_superseded(run):
-            shared = run.setting.model_copy(update={"versions_apart": None})
+            shared = run.setting.shared
             found[shared][str(run.target), str(run.source), run.seed][run.variant.strategy] = gain
 
     def size(setting: Setting) -> tuple[int, int]:

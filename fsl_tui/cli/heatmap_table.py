@@ -26,7 +26,7 @@ def heatmap_table(
     seeds, page = max(column.seeds for column in heatmap.columns.values()), min(screen_width, PAGE_WIDTH)
     return Group(
         _title(heatmap),
-        Text(f"{display.budget_line(heatmap.grid)}, {count(seeds, 'seed')}", "dim"),
+        Text(f"{display.budget_line(heatmap)}, {count(seeds, 'seed')}", "dim"),
         *[Text(), prose(heatmap_words.introduction(heatmap), page)] * explain,
         *_blocks(heatmap, screen_width, [_gap(heatmap), *margins.margin_rows(heatmap)], intervals, explain),
         Text(),

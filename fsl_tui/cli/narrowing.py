@@ -26,7 +26,7 @@ def offer_narrowing(lab: Lab, heatmaps: Sequence[Heatmap]) -> None:
         if episodes
         else "two seeds say little about how much seeds differ"
     )
-    cell = "In the first heatmap, a" if any(own.grid.setting != grid.setting for own in heatmaps) else "A"
+    cell = "In the first heatmap, a" if len({own.grid.setting.shared for own in heatmaps}) > 1 else "A"
     words = f"{cell} cell's 95% interval is about ± {found.width:.1f}, mostly because {cause}."
     say("")
     try:
@@ -35,6 +35,14 @@ def offer_narrowing(lab: Lab, heatmaps: Sequence[Heatmap]) -> None:
         plan = lab.plan(*found.studies)
     except InputError as error:  # or its data has left the workspace
         say(f"{words} A larger study can't be queued here: {error}", "dim")
+        return
+    renewed = {new.target for new in plan.graph.runs if new.setting.versions_apart}
+    if old := sorted(renewed.intersection(heatmaps[0].targets) - set(heatmaps[0].versions_apart)):
+        say(
+            f"{words} These episodes of {', '.join(old)} may show two versions of one image, and new runs "
+            "aren't paired with them. Queue the whole study again first.",
+            "dim",
+        )
         return
     longer = grid.setting.model_copy(update={"adapt_episodes": episodes})
     stored = next(

@@ -178,7 +178,7 @@ def heatmap(
     lab = lab.within(name)
     if figure is Figure.IDA and ida is False:
         raise InputError("--figure ida compares adapted runs with frozen ones, so it can't go with --no-ida.")
-    wanted = (way, shot, strategy, clusters, True if figure is Figure.IDA else ida, setting)
+    wanted = (way, shot, strategy, clusters, True if figure is Figure.IDA else ida)
     grids = lab.grids()
     learners = find_learners(
         [*(grid.learner for grid in grids), *(item.key.learner for item in lab.published_runs())],
@@ -188,10 +188,12 @@ def heatmap(
     )
     stored = (grid.ida_recipe for grid in grids if grid.ida_recipe)
     recipes = None if ida_recipe is None else find_recipes(stored, ida_recipe)
+    exact = {grid.family for grid in grids if grid.setting_id == setting}
     matching = [
         grid
         for grid in grids
         if grid.learner in learners
+        and (setting in (None, grid.setting_id) or (setting in grid.setting_ids and grid.family not in exact))
         and (recipes is None or grid.ida_recipe in recipes)
         and all(asked in (None, has) for asked, has in zip(wanted, _facets(grid), strict=True))
     ]
@@ -215,7 +217,7 @@ def heatmap(
 
 def _facets(grid: Grid) -> tuple[object, ...]:
     task, variant = (grid.setting.n_way, grid.setting.k_shot), grid.variant
-    return *task, variant.strategy, variant.clusters, grid.ida, grid.setting_id
+    return *task, variant.strategy, variant.clusters, grid.ida
 
 
 def print_heatmaps(
@@ -252,7 +254,7 @@ def _cell_rows(drawn: Heatmap) -> Iterator[list[Any]]:
     for (source, target), cell in drawn.cells.items():
         run, value, best = cell.runs[0].run, cell.value, drawn.columns[target].best_source == source
         yield [
-            *(grid.setting_id, target, source, run.regime, variant.strategy, run.clusters, variant.features),
+            *(run.setting_id, target, source, run.regime, variant.strategy, run.clusters, variant.features),
             *(grid.arch, grid.setting.n_way, grid.setting.k_shot, int(grid.ida), grid.ida_recipe),
             *(drawn.figure, cell.state),
             *((value.mean, value.ci95, value.seed_sd, value.seeds, value.n) if value else [None] * 5),

@@ -136,9 +136,10 @@ def _print_outcome(lab: Lab, receipt: Receipt) -> None:
         return
     several = len({grid.learner for grid in grids}) > 1
     drawn = print_heatmaps(lab, grids[: 1 if several else _MOST_HEATMAPS])
-    alike = (grid for grid in grids[len(drawn) :] if grid.setting == grids[0].setting and not grid.ida)
+    first = grids[0].setting.shared
+    alike = (grid for grid in grids[len(drawn) :] if grid.setting.shared == first and not grid.ida)
     offer_narrowing(lab, [*drawn, *map(lab.heatmap, alike)])
-    settings = {grid.setting_id for grid in grids}
+    settings = {number for grid in grids for number in grid.setting_ids}
     if swept := [own for own in lab.sweeps() if own.setting_id in settings]:
         print()
         print_sweeps(swept, Format.TABLE)

@@ -10,7 +10,7 @@ from fsl_tui.core.datasets.pool import Pool
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.parts.snapshots import Snapshot
 from fsl_tui.core.published.finding import FoundNetwork
-from fsl_tui.core.specs.choices import DeviceChoice, Protocol
+from fsl_tui.core.specs.choices import DeviceChoice
 from fsl_tui.core.specs.runs import JOIN
 from fsl_tui.core.specs.study import Study
 from fsl_tui.data.parts import PartStore
@@ -158,8 +158,7 @@ def _timed(pace: Pace, device: DeviceChoice, works: Sequence[float]) -> Pace | N
 def _sources_by_target(study: Study, data: DatasetStore, notes: list[str]) -> dict[Dataset, list[Pool]]:
     @cache
     def dataset(name: str) -> Dataset:
-        is_tested = name in targets or study.protocol is Protocol.STANDARD  # which validates on sources
-        return data.with_versions(data.get(name)) if is_tested else data.get(name)
+        return data.with_versions(data.get(name)) if name in targets else data.get(name)
 
     def pool(source: str) -> Pool:
         if JOIN in source and not all(name.strip() for name in source.split(JOIN)):

@@ -42,7 +42,8 @@ def on_validation_classes(
     episodes: TargetEpisodes, target: Dataset, setting: Setting
 ) -> TargetEpisodes | None:
     """The same kind of episodes, for ranking a sweep. None unless the protocol and the target allow it."""
-    if not setting.protocol or splits.why_no_validation(target, episodes.seed, episodes.way, episodes.shot):
+    task = episodes.seed, episodes.way, episodes.shot
+    if not setting.protocol or splits.why_no_validation(target, *task, as_target=True):
         return None
     return episodes.model_copy(
         update={"validation_classes": splits.validation_classes(target, episodes.seed)}
@@ -90,5 +91,5 @@ def _of_task(study: Study, target: Dataset, setting: Setting) -> Iterator[str]:
             f"{target.name} is stored at {stored} pixels, and is resampled to {setting.image_size}. "
             f"`fsl-tui data add --image-size {setting.image_size}` would resize the originals just once."
         )
-    if setting.protocol and (reason := splits.why_no_validation(target, seed, way, shot)):
+    if setting.protocol and (reason := splits.why_no_validation(target, seed, way, shot, as_target=True)):
         yield f"Runs on {target.name} get no validation score. {reason}"

@@ -56,9 +56,13 @@ def heatmap_title(heatmap: Heatmap) -> str:
     return grid_title(heatmap.grid, heatmap.transductive)
 
 
-def budget_line(grid: Grid) -> str:
-    apart = ", versions of one image kept apart" * bool(grid.setting.versions_apart)
-    return f"Setting {grid.setting_id}: {budget_words(grid.setting)}{apart}"
+def budget_line(heatmap: Heatmap) -> str:
+    ids = sorted({cell.runs[0].run.setting_id for cell in heatmap.cells.values()})
+    names = ", ".join(heatmap.versions_apart)
+    return (
+        f"Setting{'s' * (len(ids) > 1)} {' and '.join(map(str, ids))}: {budget_words(heatmap.grid.setting)}"
+        + (names and f", versions of one image kept apart (in {names})")
+    )
 
 
 def budget_words(setting: Setting) -> str:

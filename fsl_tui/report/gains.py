@@ -77,7 +77,7 @@ def _regimes(runs: Runs, found: Selection) -> Exhibit:
     name, title = named("1c", "No-PT, ID-PT and OOD-PT")
     if not found.runs:
         return Exhibit(name, title, MISSING, commands=commands(found))
-    rows, settings = [], grouped(found.runs, lambda item: item.key.setting)
+    rows, settings = [], grouped(found.runs, lambda item: item.key.setting.shared)
     for setting in sorted(settings, key=lambda setting: (setting.n_way, setting.k_shot)):
         if any(item.key.regime is Regime.OOD_PT for item in settings[setting]):
             own = regimes.over_targets(settings[setting], runs.by_key)

@@ -153,10 +153,11 @@ class Runs:
         """Of ΔAcc, for every learner but one that has failed and has nothing to show."""
         failed = {item.key.learner for item in self.pretrained if item.state is State.FAILED}
         broken = failed - {item.key.learner for item in self.pretrained if item.score}
-        for grid, own in grouped(
+        for own in grouped(
             (item for item in self.pretrained if item.key.learner not in broken),
-            lambda item: Grid.of(item.key, item.run.setting_id),
-        ).items():
+            lambda item: Grid.of(item.key, item.run.setting_id).family,
+        ).values():
+            grid = Grid.of(own[0].key, own[0].run.setting_id)
             baselines = dict.fromkeys(key for item in own for key in (item.key.untrained, item.key.no_pt))
             runs = [*own, *(self.by_key[key] for key in baselines)]
             episodes = self.read(heatmap.jobs_to_read(grid, runs, self.published))
@@ -185,11 +186,18 @@ def by_budget(
         )
     wanted = (item for item in runs if not targets or str(item.key.target) in targets)
     is_superseded = superseded_among(item.key for item in runs if item.key.source)
+    named = (item.key for item in runs if item.run.setting_id == setting_id)
+    outdated = {run.target for run in named if is_superseded(run)}
+
+    def stands_apart(run: RunKey) -> bool:
+        """A target's old episodes do, unless `setting_id` asks for them. Its new ones do then."""
+        return bool(run.setting.versions_apart) if run.target in outdated else is_superseded(run)
+
     columns = grouped(wanted, lambda item: (item.run.setting_id, item.run.target)).values()
     budgets = [
         Runs((item for column in own for item in column), read, learner, published)
         for own in grouped(
-            columns, lambda column: (column[0].key.setting.budget, is_superseded(column[0].key))
+            columns, lambda column: (column[0].key.setting.budget, stands_apart(column[0].key))
         ).values()
     ]
     budgets = [own for own in budgets if own.pretrained and learner in (None, *own.results)]

@@ -134,6 +134,12 @@ class Heatmap:
         published = (row.machines for column in columns for row in column.published.values())
         return mixing.machines_of(runs).union(*published)
 
+    @cached_property
+    def versions_apart(self) -> list[str]:
+        """The targets whose episodes keep the versions of one image apart."""
+        apart = {t for (_, t), cell in self.cells.items() if cell.runs[0].key.setting.versions_apart}
+        return [target for target in self.targets if target in apart]
+
     @property
     def pending(self) -> bool:
         return any(cell.state in PENDING for cell in self.cells.values())

@@ -47,7 +47,8 @@ def learner_table(runs: Runs) -> LearnerTable:
         i for i in runs.pretrained if i.score and not i.key.ida and i.key.source and not i.key.source.is_pool
     )
     tasks = [
-        by_learner(own) for own in grouped(frozen, lambda item: (item.key.setting, item.key.variant)).values()
+        by_learner(own)
+        for own in grouped(frozen, lambda item: (item.key.setting.shared, item.key.variant)).values()
     ]
     compared = {learner for task in tasks if len(task) > 1 for learner in task}
     rows: list[dict[str, object]] = []

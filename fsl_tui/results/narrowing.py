@@ -29,7 +29,7 @@ def narrowing(heatmaps: Sequence[Heatmap]) -> Narrowing | None:
     if first.pending or not any(first.may_be_zero(*place) for place in first.cells):
         return None
     values = {place: cell.value for place, cell in first.cells.items() if cell.value and cell.value.ci95}
-    alike = [own for own in heatmaps if own.grid.setting == first.grid.setting]
+    alike = [own for own in heatmaps if own.grid.setting.shared == first.grid.setting.shared]
     if values and all(value.seeds == 2 for value in values.values()):
         return _third_seed(list(values.values()), alike)
     if first.figure is not Figure.DELTA or first.grid.ida:

@@ -6,19 +6,21 @@ from sqlmodel import Session
 
 from fsl_tui.core.specs.outcomes import Outcome
 from fsl_tui.results import gains
-from fsl_tui.storage import classes, comparisons, runs
+from fsl_tui.storage import classes, comparisons, reading, runs
 from fsl_tui.storage.comparisons import FinishedRun
 from fsl_tui.storage.reading import Grid
 from fsl_tui.storage.runs import NewRun
 
 
 def add_runs(session: Session, new: Sequence[NewRun], job_ids: Mapping[str, int]) -> list[Grid]:
-    """Add the runs that are missing, and return the grids of all."""
+    """Add the runs that are missing, and return the grids that show all of them."""
     last = runs.last_id(session)
     setting_ids = runs.add(session, new, job_ids)
     classes.record_splits(session.connection(), last)
     _refresh(session, comparisons.beside_runs_after(session, last))  # a new run's job may be done already
-    return list(dict.fromkeys(Grid.of(one.run, setting_ids[one.setting]) for one in new if one.source))
+    newest = {grid.family: grid for grid in reversed(reading.grids(session))}
+    ours = (Grid.of(one.run, setting_ids[one.setting]) for one in new if one.source)
+    return list(dict.fromkeys(newest[grid.family] for grid in ours))
 
 
 def store_outcome(session: Session, job_id: int, outcome: Outcome) -> None:

@@ -14,11 +14,13 @@ from fsl_tui.core.errors import InputError
 from fsl_tui.core.specs.jobs import TargetEpisodes
 from fsl_tui.data.store import DatasetStore
 from fsl_tui.jobs.kinds import parse_job
+from fsl_tui.report import gains
 from fsl_tui.results.budgets import SUPERVISED, Kind, by_budget
 from fsl_tui.results.complete_grids import select
+from fsl_tui.results.learner_table import MEAN, learner_table
 from fsl_tui.storage.database import Database
 from fsl_tui.storage.integrity import is_whole
-from tests.helpers import TINY, drain, refusal, rows
+from tests.helpers import TINY, TINY_FLAGS, drain, records, refusal, rows
 from tests.invented import invent
 from tests.photos import export, photo
 
@@ -50,10 +52,9 @@ def repeats(data, episodes):
 
 
 def planned_episodes(plan):
-    """All test and validation episodes of a plan."""
+    """All test and validation episodes of a plan's targets."""
     specs = [parse_job(job.job.spec) for job in plan.jobs if not job.job.infeasible]
     found = [getattr(spec, "episodes", None) for spec in specs]
-    found += [own for spec in specs for own in getattr(spec, "validation", None) or ()]
     return {own for own in found if isinstance(own, TargetEpisodes)}
 
 
@@ -165,6 +166,81 @@ def test_old_and_new_runs_are_never_paired(stocked, tmp_path, as_before):
     draws = {(str(i.key.target), i.key.setting.versions_apart) for i in select(main, [Kind(SUPERVISED)]).runs}
     assert draws == {("a", None), ("export", True)} and older.setting_ids == {1}
     assert all(grid.study(["export"], ["b"], [0]) for grid in lab.grids())
+
+
+def cells(cli, *options):
+    """Return the setting and the target of each cell that `heatmap` prints."""
+    found = records(cli("heatmap", "--format", "json", *options))
+    assert {row["seeds"] for row in found} == {1}
+    return sorted((row["setting_id"], row["target"]) for row in found)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("queued", [[("a", "export")], ["a", "export"], ["export", "a"]])
+def test_targets_with_and_without_versions_share_a_heatmap(stocked, tmp_path, cli, queued):
+    lab, fields = stocked, {"sources": "b", "archs": ("proto", "matching"), **TINY}
+    add_export(lab, tmp_path / "export")
+    invent(lab, *(Study(targets=targets, **fields) for targets in queued))
+    assert [lab.heatmap(grid).targets for grid in lab.grids()] == [["a", "export"]] * 2
+    assert set(lab.enqueue(Study(targets="a", **fields)).grids) == set(lab.grids())
+    stored = sorted(rows(lab, "SELECT DISTINCT setting_id, target FROM results"))
+    assert cells(cli) == cells(cli, "--setting", 1) == cells(cli, "--setting", 2) == stored
+
+    (runs,), _ = by_budget(lab.runs(), lab.accuracies)
+    assert [own.targets for own in runs.heatmaps()] == [["a", "export"]] * 2
+    assert list(learner_table(runs).table.target) == ["a", "a", "export", "export", MEAN, MEAN]
+    bars = gains._regimes(runs, select(runs, [Kind(SUPERVISED)])).table
+    assert list(bars.regime) == ["No-PT", "OOD-PT"]
+
+    options = ("--target", "a", "--target", "export", "--source", "b", *TINY_FLAGS)
+    said = " ".join(cli("enqueue", *options, "--wait").stdout.split())
+    assert said.count("Setting") == 1 and "Settings 1 and 2" in said and "kept apart (in export)" in said
+
+
+@pytest.mark.slow
+def test_a_heatmap_shows_new_runs_and_the_old_ones_only_on_request(stocked, tmp_path, cli, as_before):
+    lab, study = stocked, Study(targets=("a", "export"), sources="b", **TINY)
+    add_export(lab, tmp_path / "export")
+    as_before(lambda: invent(lab, study, Study(targets="export", sources="c", **TINY)))
+    invent(lab, study, Study(targets="a", sources="c", **TINY))
+    new, old = [(1, "a"), (1, "a"), (2, "export")], [(1, "a"), (1, "a"), (1, "export"), (1, "export")]
+    assert cells(cli) == cells(cli, "--setting", 2) == new and cells(cli, "--setting", 1) == old
+    assert cells(cli, "--all") == sorted(new + old)
+    for grid in lab.grids():
+        assert {i.run.setting_id for i in lab.heatmap(grid).columns["export"].baselines} == {grid.setting_id}
+    for setting, apart in ((None, ["export"]), (2, ["export"]), (1, [])):
+        (drawn,) = by_budget(lab.runs(), lab.accuracies, setting)[0][0].heatmaps()
+        assert (drawn.targets, drawn.versions_apart) == (["a", "export"], apart)
+
+
+@pytest.mark.slow
+def test_a_third_seed_is_offered_for_all_targets_but_not_on_old_episodes(stocked, tmp_path, cli, as_before):
+    lab, study = stocked, Study(targets=("a", "export"), sources="b", seeds=2, **TINY)
+    add_export(lab, tmp_path / "export")
+    as_before(lambda: invent(lab, study))
+    said = " ".join(cli("heatmap").stderr.split())
+    assert "Queue the whole study again" in said and "third seed" not in said
+    invent(lab, study)
+    (offer,) = (line for line in cli("heatmap").stderr.splitlines() if "--wait" in line)
+    assert "--target a" in offer and "export" in offer
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shots", [2, 4])  # with 4, a class has enough images only if its versions count
+def test_a_source_with_versions_keeps_its_runs_under_the_standard_protocol(
+    stocked, tmp_path, as_before, shots
+):
+    lab, fields = (
+        stocked,
+        TINY | {"protocol": "standard", "image_size": 28, "train_queries": 1, "shots": shots},
+    )
+    add_export(lab, tmp_path / "export", classes=13, originals=4)
+    study = Study(targets="a", sources="export", **fields)
+    as_before(lambda: invent(lab, study))
+    before = [(item.run.id, item.run.job_id, item.state) for item in lab.runs()]
+    assert lab.data.with_versions(lab.data.get("export")).info.versions_digest
+    assert {job.fate for job in lab.enqueue(study).plan.jobs} == {"cached"}
+    assert [(item.run.id, item.run.job_id, item.state) for item in lab.runs()] == before
 
 
 @pytest.mark.slow
