@@ -1,4 +1,5 @@
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -90,3 +91,12 @@ def test_the_console_reads_with_json_and_recursion_and_can_be_cancelled(lab):
     endless = "WITH RECURSIVE n(x) AS (SELECT 1 UNION ALL SELECT x + 1 FROM n) SELECT max(x) FROM n"
     with pytest.raises(InputError, match="cancelled"), lab.query(endless, cancelled=lambda: True):
         pass
+
+
+def test_threads_can_make_different_workspaces_at_once(tmp_path):
+    def make(number):
+        with Lab(tmp_path / str(number)) as lab:
+            return len(lab.results())
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(make, range(4))) == [0] * 4
