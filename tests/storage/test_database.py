@@ -8,6 +8,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
+from fsl_tui import Lab
 from fsl_tui.core.errors import InputError
 from fsl_tui.storage import migrations
 from fsl_tui.storage.database import Database
