@@ -61,7 +61,7 @@ def unpack_together(root: Path, archives: list[str], folder: Path) -> None:
             unpack(root / archive, Path(apart))
             names = list(walk(Path(apart)))
             place = _place(archive, names, numbered=series[_unnumbered(archive)] > 1)
-            records = [record.relative_to(apart).as_posix() for record in Path(apart).rglob(RECORD)]
+            records = [record.relative_to(apart).as_posix() for record in Path(apart).rglob(f"{RECORD}*")]
             for name in (*names, *records):
                 if (path := folder / place / name).exists():
                     raise InputError(
@@ -150,7 +150,7 @@ def _make_folder(folder: Path, name: str) -> None:
 
 
 def _write(content: IO[bytes], folder: Path, name: str) -> None:
-    if any(is_ignored(step) and step != RECORD for step in name.split("/")):
+    if any(is_ignored(step) and not step.startswith(RECORD) for step in name.split("/")):
         return
     path = folder / name
     try:

@@ -1,7 +1,8 @@
 """The record that `predict --sort-into` keeps of the images that it put into a folder.
 
 It is a hidden file of JSON lines. An image's line is on the disk before the image is, and holds hashes of its
-content and name, so it outlasts interruptions, moves and renames.
+content and name, so it outlasts interruptions, moves and renames. Each class folder has its own
+lines again, under a name that no other sorting uses, so they go along when it is copied or merged.
 """
 
 import hashlib
@@ -49,9 +50,19 @@ def read_record(folder: Path) -> SortRecord | None:
         # People name a folder _unknown too.
         marks = [UNSURE] if part_named(folder.name) else [UNSURE, UNKNOWN]
         return SortRecord(whole=False) if any(os.path.isdir(folder / m) for m in marks) else None  # noqa: PTH112
+    return _read(folder / RECORD)
+
+
+def read_class_records(folder: Path) -> dict[str, Placed]:
+    """Return what has been sorted into a class folder, wherever that lay then."""
+    files = sorted(file for file in folder.glob(f"{RECORD}-*") if file.is_file())
+    return {content: entry for file in files for content, entry in _read(file).placed.items()}
+
+
+def _read(file: Path) -> SortRecord:
     record = SortRecord()
     try:
-        lines = (folder / RECORD).read_bytes().split(b"\n")
+        lines = file.read_bytes().split(b"\n")
     except OSError:
         return SortRecord(whole=False)
     for line in filter(bytes.strip, lines):
@@ -70,10 +81,10 @@ def read_record(folder: Path) -> SortRecord | None:
     return record
 
 
-def add_to_record(folder: Path, placed: Iterable[Placed], shared: bool = False) -> None:
+def add_to_record(folder: Path, placed: Iterable[Placed], shared: bool = False, name: str = RECORD) -> None:
     """Append in one write. Each line starts with its line break, so one that is cut off spoils no other."""
     lines = [*[{"shared": True}] * shared, *(entry._asdict() for entry in placed)]
-    with (folder / RECORD).open("ab") as file:
+    with (folder / name).open("ab") as file:
         file.write("".join(f"\n{json.dumps(line)}" for line in lines).encode())
         file.flush()
         os.fsync(file.fileno())

@@ -40,6 +40,8 @@ def evaluate_path(
 ) -> Evaluation:
     """Any layout that `data add` reads. `notify` hears of the layout, and of files that are left out."""
     scale = model.scale.overridden(pixels)
+    if model.examples and model.examples.why_unnamed:
+        notify("Without the model's companion file, cropped or shifted copies of its examples count as new.")
     with examples.of_path(path, hints, grouping or examples.Grouping(), notify, scale, testing=True) as given:
         return evaluate(model, given.images, given.labels, precision, progress, pictures)
 

@@ -88,7 +88,7 @@ def _require_nothing_lost(model: Model, path: Path) -> None:
     if lost := sum(mark not in new or str(new[mark]) != str(label) for mark, label in old.labels.items()):
         raise InputError(
             f"{path} {'has been' if old.format > 2 else 'may have been'} updated, and the new model lacks "
-            f"{lost:,} of its {count(len(old.labels), 'labelled image')}, so it is left alone. Add images to "
+            f"{lost:,} of its {count(len(old.labels), 'label')}, so it is left alone. Add images to "
             "it with `fsl-tui model update`, choose another name, or delete it first."
         )
 

@@ -51,6 +51,7 @@ class Sorter:
             self._folder(name)
         if (record := self._into / RECORD).is_symlink() or (record.exists() and not record.is_file()):
             raise InputError(f"{RECORD} in {self._shown} isn't a plain file. Remove it, or sort elsewhere.")
+        self._class_record = f"{RECORD}-{uuid.uuid4().hex[:8]}"
         self._earlier = _Contents(self._into)
         self._added, self._present = Counter[str](), 0
         self._elsewhere: list[str] = []
@@ -111,7 +112,8 @@ class Sorter:
         for target in (folder / own for own in _file_names(file)):
             with suppress(FileExistsError):
                 if not os.path.lexists(target):
-                    add_to_record(self._into, [Placed.of(file, target.name, name)])
+                    add_to_record(self._into, placed := [Placed.of(file, target.name, name)])
+                    add_to_record(folder, placed, name=self._class_record)
                     if self._link:
                         target.symlink_to(file.resolve())
                     else:

@@ -62,7 +62,7 @@ def update(
     gatherer = Gatherer(model.members, Embeddings(lab.files.embeddings), feedback)
     meant = _classes(given, model) if given else {}
     check_size([meant[label] for label in given.labels] if given else [], least=0)
-    new = [_news(gatherer.examples(given), meant, model)] if given else []
+    new = [_news(gatherer.examples(given), meant, model, feedback.notify)] if given else []
     pool = gatherer.pool(others, "other")
     again = {own.fingerprint for part in new for own in part.records}.union(pool.fingerprints if pool else ())
     kept = old.only([number for number, own in enumerate(old.records) if own.fingerprint not in again])
@@ -93,29 +93,34 @@ def _classes(given: Labelled, model: Model) -> dict[Label, Label]:
     return meant
 
 
-def _news(given: Examples, meant: dict[Label, Label], model: Model) -> Examples:
+def _news(given: Examples, meant: dict[Label, Label], model: Model, notify: Notify) -> Examples:
     """Return the given examples under the model's labels, less the guesses about images that it has.
 
-    An image that is given without a group keeps the one that it had. Where a table of predictions doesn't
-    show what the user changed, a label that differs from the model's answer counts as corrected.
+    An image that is given without a group keeps the one that it had. A table of predictions doesn't show
+    what the user changed, and may be of an earlier model. So it never changes a label of the user's, and for
+    a new image, a label that differs from the model's answer counts as corrected.
     """
     before, known = {own.fingerprint: own for own in model.kept.records}, model.kept.labels
     answers = model.head.scores(given.features).argmax(1).tolist()
-    records, news = [], []
+    records, news, overruled = [], [], []
     for number, record in enumerate(given.records):
         label, origin, old = meant[record.label], record.origin, before.get(record.fingerprint)
+        is_users = old.origin in USERS if old else record.fingerprint in known
+        if origin in USERS or not is_users:
+            news.append(number)
+        elif origin is Origin.PREDICTED and known[record.fingerprint] != label:
+            overruled.append(record.name)
         if origin is Origin.PREDICTED:
             origin = Origin.GUESSED if label == model.classes[answers[number]] else Origin.CORRECTED
-        if (
-            origin is not Origin.GUESSED
-            or record.fingerprint not in known
-            or (old and old.origin not in USERS)
-        ):
-            news.append(number)
         if old and old.label == label and old.origin is Origin.INDEPENDENT:
             origin = old.origin
         group = record.group or (old and old.group)
         records.append(record.model_copy(update={"label": label, "group": group, "origin": origin}))
+    if overruled:
+        notify(
+            f"Your earlier label stays for {count(len(overruled), 'image')}, such as {overruled[0]}, since "
+            "the new one may be a guess. To correct it, give the image in a folder of its class."
+        )
     return replace(given, records=records).only(news)
 
 

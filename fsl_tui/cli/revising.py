@@ -59,7 +59,8 @@ def update(
             new, doubts = updating.update(lab, old, given, feedback, others)
         files.save(new, out)
     changes = updating.Changes(before, new.kept).lines()
-    for line in (*changes, summary.saved_line(new, out), *summary.summary(new, doubts)):
+    moved = [summary.privacy_line(new, out)] * (old.format == 2 or out != model)
+    for line in (*changes, summary.saved_line(new, out), *summary.summary(new, doubts), *moved):
         print(printable(line))
 
 

@@ -295,7 +295,8 @@ def test_a_sorted_folder_tests_no_model_but_its_names_are_the_classes(run, table
     for n, label in enumerate(classifier.predict(IMAGES[NEW]).tolist()):
         sorter.place(folder / f"{n}.png", label)
     assert f"{len(NEW)} left as guessed" in refusal(run(tmp_path / "sorted"))
-    (tmp_path / "sorted" / RECORD).unlink()
+    for record in list(tmp_path.rglob(f"{RECORD}*")):
+        record.unlink()
     found = records(run(tmp_path / "sorted", "--format", "json"))
     assert (found["accuracy"], found["images"], found["warnings"]) == (1, len(NEW), [])
 
@@ -305,7 +306,7 @@ def test_sorting_by_the_command_stays_inside_its_folder_and_can_be_repeated(cli,
     command = "predict", both[1], folder, "--sort-into", into, "--precision", 0.6, "--format", "json"
 
     def contents():
-        files = (file for file in tmp_path.rglob("*") if file.is_file() and file != into / RECORD)
+        files = (file for file in tmp_path.rglob("*") if file.is_file() and not file.name.startswith(RECORD))
         return {file: file.read_bytes() for file in files}
 
     expected, names = contents(), folder_names(LABELS[:4])

@@ -1,5 +1,7 @@
 """Named predictions are trained on, but never tested on, and never overrule the user."""
 
+import shutil
+
 import pytest
 from PIL import Image
 
@@ -38,14 +40,14 @@ def labels(path):
 
 
 def move_one(project):
-    image = min((project / "sorted/cat").iterdir())
+    image = min((project / "sorted/cat").glob("*.png"))
     return image.rename(project / "sorted/dog" / image.name).name
 
 
 def test_guesses_are_learnt_from_and_leave_the_estimate_as_it_was(say, project):
     before, guesses = (
         FewShotClassifier.load("mine.model").accuracy_,
-        len(list(project.glob("sorted/[cd]*/*"))),
+        len(list(project.glob("sorted/[cd]*/*.png"))),
     )
     assert f"{guesses} left as guessed" in say("model", "update", "mine.model", "sorted")
     assert len(labels("mine.model")) == 8 + guesses > 20
@@ -87,3 +89,30 @@ def test_an_update_from_a_table_counts_what_the_model_would_not_say_as_corrected
     (project / "results.csv").write_text(table.replace(",cat,", ",dog,", 2), encoding="utf-8")
     assert "30 left as guessed, 2 corrected" in say("model", "update", "mine.model", "results.csv")
     assert FewShotClassifier.load("mine.model").accuracy_.images == 8
+
+
+def test_an_old_table_of_predictions_changes_no_label_of_the_user(say, cli, project):
+    (project / "old.csv").write_text(cli("predict", "mine.model", "new", "--format", "csv").stdout)
+    moved = move_one(project)
+    say("model", "update", "mine.model", "sorted")
+    assert "Your earlier label stays for 1 image" in cli("model", "update", "mine.model", "old.csv").output
+    assert labels("mine.model")[moved] == "dog"
+
+
+def test_guesses_stay_guesses_when_their_folders_are_merged_into_the_examples(say, cli, project):
+    move_one(project)
+    for label in ("cat", "dog"):
+        shutil.copytree(project / "sorted" / label, project / "examples" / label, dirs_exist_ok=True)
+        shutil.copytree(project / "sorted" / label, project / "copied" / label)
+    assert "1 corrected" in say("fit", "examples", "--no-dino", "--out", "merged.model")
+    assert FewShotClassifier.load("merged.model").accuracy_.images == 8
+    assert "none is independent" in refusal(cli("evaluate", "mine.model", "copied"))
+
+
+@pytest.mark.parametrize("header", ["path,label", "file,label,confidence"])
+def test_a_table_that_may_hold_guesses_does_not_overrule_the_folders(say, cli, project, header):
+    rows = [f"{file.parent.name}/{file.name},cat" for file in project.glob("examples/*/*.png")]
+    lines = [header, *(row + ",0.9" * header.endswith("confidence") for row in rows)]
+    lines[1] = lines[1].replace(",cat", ",dog")
+    (project / "examples/results.csv").write_text("\n".join(lines))
+    assert "may hold a model's guesses" in refusal(cli("evaluate", "mine.model", "examples"))

@@ -45,7 +45,7 @@ def picture(path, shade):
 
 
 def files(folder):
-    paths = (path for path in folder.rglob("*") if path.is_file() and path.name != RECORD)
+    paths = (path for path in folder.rglob("*") if path.is_file() and not path.name.startswith(RECORD))
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 

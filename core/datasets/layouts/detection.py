@@ -6,7 +6,8 @@ labels, is merged with the folders. A table that gives one label to all the clas
 competition's `sample_submission.csv`.
 
 `--layout` must choose if the table labels under half as many images as the folders do, or if a `train.csv`
-disagrees with folders that are named like `0a` or `1004`.
+disagrees with folders that are named like `0a` or `1004`. It must also choose if a table moves images to
+other class folders' classes and isn't named like `labels.csv` or `train.csv`, since it may hold guesses.
 """
 
 import re
@@ -171,11 +172,23 @@ def _completed(folders: Found, tables: Found) -> Found | None:
     )
 
 
+def _is_named_for_labels(name: str) -> bool:
+    stem = stem_of(name).casefold()
+    is_for_labels = part_named(stem) or re.search("label|truth|annot|meta|correct", stem)
+    return bool(is_for_labels) and not re.search("pred|guess|result|output", stem)
+
+
 def _over(found: Found, other: Found, tables: list[LabelTable]) -> Found:
     """Tables win over other labels, but one that lacks most images may be a mere list of corrections."""
     known = {item.name: item.label for item in other.items}
     classes = set(known.values())
     if moved := [i for i in found.items if i.label in classes and known.get(i.name, i.label) != i.label]:
+        if doubtful := [table.name for table in tables if not _is_named_for_labels(table.name)]:
+            raise InputError(
+                f"{doubtful[0]} disagrees with the class of {count(len(moved), 'image')}, such as "
+                f"{moved[0].name}, and may hold a model's guesses. --layout {other.layout} ignores it, and "
+                "--layout csv takes its labels."
+            )
         found.notes.append(
             f"The table overrules the class of {count(len(moved), 'image')}, such as {moved[0].name}. "
             f"--layout {other.layout} ignores it."

@@ -1,8 +1,9 @@
 """A folder that `predict --sort-into` has filled holds guesses, and isn't read with the data around it.
 
 Give it as the path, or name it with `--include`, to use it. Its hidden file `.fsl-tui-sorted` then tells
-which images were left as guessed, which you corrected, and which you added. A folder without that file is
-recognised by its `_unsure` or `_unknown`, or because it holds the images around it again in other classes.
+which images were left as guessed, which you corrected, and which you added. That also holds for class folders
+that you copy from it into your own. A folder without that file is recognised by its `_unsure` or
+`_unknown`, or because it holds the images around it again in other classes.
 """
 
 import re
@@ -26,6 +27,7 @@ from fsl_tui.core.datasets.sort_record import (
     digest,
     name_hash,
     passed_over,
+    read_class_records,
     read_record,
 )
 
@@ -59,11 +61,17 @@ def set_sorted_aside(tree: Tree, include: Sequence[str]) -> None:
 
 def with_origins(found: Found, tree: Tree) -> Found:
     """Mark the labels that come from a sorted folder. A table that only repeats the folders counts too."""
-    if not tree.records or not (found.layout is Layout.FOLDERS or all(map(_lies_in_its_class, found.items))):
+    if not (found.layout is Layout.FOLDERS or all(map(_lies_in_its_class, found.items))):
         return found
-    origins: dict[str, Origin] = {}
+    placed: dict[str, Placed] = {}  # also in class folders that were copied out of a sorted folder
+    for folder in tree.by_folder():
+        placed |= read_class_records(tree.root / folder)
+    if not (placed or tree.records):
+        return found
+    origins = _origins(found.items, SortRecord(placed))
     for start, record in sorted(tree.records.items()):
-        origins |= _origins([item for item in found.items if item.name.startswith(as_text(start))], record)
+        inside = _origins([item for item in found.items if item.name.startswith(as_text(start))], record)
+        origins |= {name: origin for name, origin in inside.items() if origin is not Origin.INDEPENDENT}
     return replace(found, items=[i._replace(origin=origins.get(i.name, i.origin)) for i in found.items])
 
 
