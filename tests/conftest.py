@@ -20,7 +20,6 @@ from tests.helpers import TINY, drain, write_pack
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
-signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell has background jobs ignore Ctrl-C
 
 _built_once = cache(get_command)  # typer would build every command anew for each call
 SHARED = Path(__file__).parents[2] / "shared"
@@ -34,6 +33,12 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("FSL_TUI_OFFLINE", "1")
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))  # the list of allowed parts
     return tmp_path / "workspace"
+
+
+@pytest.fixture(autouse=True)
+def ctrl_c():
+    """A shell has background jobs ignore Ctrl-C, and importing dask-jobqueue makes it a quiet exit."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
