@@ -16,11 +16,13 @@ the pixels mostly agree with them. Images of different classes are never version
 import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import ContextDecorator
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
+from threadpoolctl import ThreadpoolController
 
 from fsl_tui.core.datasets.alignment import Floats, Thumbnails, detail, detailed_share, mismatches
 from fsl_tui.core.datasets.poses import PoseIndex, symmetry
@@ -41,12 +43,15 @@ _MANY, _MOST_STRANGERS = 1000, 1000  # images
 _ROBOFLOW = re.compile(r"([^/\\]+)\.rf\.[0-9A-Za-z]{16,}\.\w+$")
 _KERAS = re.compile(r"([^/\\]*_\d+)_\d{1,7}\.\w+$")
 _LEAST_AGREEMENT = 0.6
+# The matrices are tiny. More threads gain nothing, and on a busy machine they wait for each other.
+_on_one_thread: ContextDecorator = ThreadpoolController().wrap(limits=1, user_api="blas")
 
 
 def thumbnail(image: Image.Image, side: int = THUMBNAIL) -> NDArray[np.uint8]:
     return np.array(image.resize((side, side), Image.Resampling.BILINEAR).convert("L"))
 
 
+@_on_one_thread
 def find_versions(
     thumbnails: Thumbnails,
     labels: ArrayLike,
@@ -82,6 +87,7 @@ def find_versions(
     return within_groups(sets, groups) if any(groups) else sets
 
 
+@_on_one_thread
 def close_pairs(thumbnails: Thumbnails, settled: int, most: float) -> Indices:
     """Return the pairs, each in order, that have a mismatch under `most` and an image that isn't settled."""
     every = np.arange(len(thumbnails))
