@@ -119,7 +119,8 @@ def test_the_tutorial_goes_from_its_sample_images_to_an_onnx_file(desk, cli, cap
             assert "3 classes, from 21 images" in result.stdout
     answers = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
     assert len(answers) == 48 and sum(own["label"] == truth[own["path"]] for own in answers) > 40
-    placed = [file.parent.name == truth[f"unsorted/{file.name}"] for file in Path("sorted").glob("[0-9]/*")]
+    sorted_images = Path("sorted").glob("[0-9]/*.png")
+    placed = [file.parent.name == truth[f"unsorted/{file.name}"] for file in sorted_images]
     assert len(placed) > 15 and sum(placed) > 0.9 * len(placed) and Path("test.html").exists()
 
 
