@@ -13,11 +13,13 @@ Roboflow's names (`NAME_jpg.rf.HASH.jpg`) join images too. Keras' names (`PREFIX
 the pixels mostly agree with them. Images of different classes are never versions, so `b` isn't one of `d`.
 """
 
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import ContextDecorator
 from dataclasses import dataclass, replace
+from multiprocessing.pool import ThreadPool
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -43,15 +45,16 @@ _MANY, _MOST_STRANGERS = 1000, 1000  # images
 _ROBOFLOW = re.compile(r"([^/\\]+)\.rf\.[0-9A-Za-z]{16,}\.\w+$")
 _KERAS = re.compile(r"([^/\\]*_\d+)_\d{1,7}\.\w+$")
 _LEAST_AGREEMENT = 0.6
-# The matrices are tiny. More threads gain nothing, and on a busy machine they wait for each other.
-_on_one_thread: ContextDecorator = ThreadpoolController().wrap(limits=1, user_api="blas")
+_CLASSES_AT_ONCE = min(os.cpu_count() or 1, 4)
+# The matrices are tiny. BLAS's own threads gain nothing, and on a busy machine they wait for each other.
+_serial_blas: ContextDecorator = ThreadpoolController().wrap(limits=1, user_api="blas")
 
 
 def thumbnail(image: Image.Image, side: int = THUMBNAIL) -> NDArray[np.uint8]:
     return np.array(image.resize((side, side), Image.Resampling.BILINEAR).convert("L"))
 
 
-@_on_one_thread
+@_serial_blas
 def find_versions(
     thumbnails: Thumbnails,
     labels: ArrayLike,
@@ -70,14 +73,18 @@ def find_versions(
     found: list[_Cluster] = []
     kept: list[_Cluster] = []
     tries = min(max(_ALL_TRIES // max(count - settled, 1), _FEWEST_TRIES), _MOST_TRIES)
-    for label in np.unique(labels):
-        progress(done)
-        members = np.flatnonzero(labels == label)
+
+    def search(members: Indices) -> list[_Cluster]:
         asked = np.flatnonzero(members >= settled)
-        clusters = list(_clusters_of_class(thumbnails, members, asked, strangers, tries))
-        kept += _augmented(clusters, members[asked], 2 * _AUGMENTED_SHARE)
-        found += clusters
-        done += len(members)
+        return list(_clusters_of_class(thumbnails, members, asked, strangers, tries))
+
+    classes = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+    progress(done)
+    with ThreadPool(_CLASSES_AT_ONCE) as pool:  # unlike an executor, it doesn't delay Ctrl-C
+        for members, clusters in zip(classes, pool.imap(search, classes), strict=True):
+            kept += _augmented(clusters, members[members >= settled], 2 * _AUGMENTED_SHARE)
+            found += clusters
+            progress(done := done + len(members))
     kept += _augmented(found, np.arange(settled, count), _AUGMENTED_SHARE)
     if kept or any(_is_beyond_chance(cluster, thumbnails) for cluster in found):
         kept += [cluster for cluster in found if cluster.is_clear]
@@ -87,7 +94,7 @@ def find_versions(
     return within_groups(sets, groups) if any(groups) else sets
 
 
-@_on_one_thread
+@_serial_blas
 def close_pairs(thumbnails: Thumbnails, settled: int, most: float) -> Indices:
     """Return the pairs, each in order, that have a mismatch under `most` and an image that isn't settled."""
     every = np.arange(len(thumbnails))
