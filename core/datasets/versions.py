@@ -17,9 +17,9 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ContextDecorator
 from dataclasses import dataclass, replace
-from multiprocessing.pool import ThreadPool
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -46,6 +46,7 @@ _ROBOFLOW = re.compile(r"([^/\\]+)\.rf\.[0-9A-Za-z]{16,}\.\w+$")
 _KERAS = re.compile(r"([^/\\]*_\d+)_\d{1,7}\.\w+$")
 _LEAST_AGREEMENT = 0.6
 _CLASSES_AT_ONCE = min(os.cpu_count() or 1, 4)
+_MOST_FOR_A_THREAD = 5000  # images of a class. Ctrl-C has to wait for a thread
 # The matrices are tiny. BLAS's own threads gain nothing, and on a busy machine they wait for each other.
 _serial_blas: ContextDecorator = ThreadpoolController().wrap(limits=1, user_api="blas")
 
@@ -80,11 +81,16 @@ def find_versions(
 
     classes = [np.flatnonzero(labels == label) for label in np.unique(labels)]
     progress(done)
-    with ThreadPool(_CLASSES_AT_ONCE) as pool:  # unlike an executor, it doesn't delay Ctrl-C
-        for members, clusters in zip(classes, pool.imap(search, classes), strict=True):
+    pool = ThreadPoolExecutor(_CLASSES_AT_ONCE)
+    try:
+        are_small = all(len(members) <= _MOST_FOR_A_THREAD for members in classes)
+        results = pool.map(search, classes) if are_small else map(search, classes)
+        for members, clusters in zip(classes, results, strict=True):
             kept += _augmented(clusters, members[members >= settled], 2 * _AUGMENTED_SHARE)
             found += clusters
             progress(done := done + len(members))
+    finally:
+        pool.shutdown(cancel_futures=True)
     kept += _augmented(found, np.arange(settled, count), _AUGMENTED_SHARE)
     if kept or any(_is_beyond_chance(cluster, thumbnails) for cluster in found):
         kept += [cluster for cluster in found if cluster.is_clear]

@@ -1,5 +1,8 @@
 """Which images are versions of one."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageOps
@@ -134,3 +137,28 @@ def test_real_parts_are_no_versions_but_their_flips_are(shared, name):
     assert sets_among(images, labels) == []
     flipped = compressed(ImageOps.mirror(images[-1]), 85)
     assert sets_among([*images, flipped], [*labels, labels[-1]]) == [[len(images) - 1, len(images)]]
+
+
+def test_an_interrupted_search_leaves_the_waiting_classes_alone(monkeypatch):
+    searched, stopping = [], threading.Event()
+
+    class Pool(ThreadPoolExecutor):
+        def shutdown(self, wait=True, **how):
+            super().shutdown(wait=False, **how)
+            stopping.set()
+            super().shutdown(wait)
+
+    def search(_, members, *rest):
+        searched.append(members)
+        assert members[0] == 0 or stopping.wait(60)
+        return []
+
+    def interrupt(done):
+        if done:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr("fsl_tui.core.datasets.versions.ThreadPoolExecutor", Pool)
+    monkeypatch.setattr("fsl_tui.core.datasets.versions._clusters_of_class", search)
+    with pytest.raises(KeyboardInterrupt):
+        find_versions(np.zeros((40, 48, 48), np.uint8), np.arange(40) // 2, progress=interrupt)
+    assert 1 <= len(searched) <= 5
