@@ -32,9 +32,9 @@ from fsl_tui.core.classifier.members import Ensemble
 from fsl_tui.core.classifier.model import Model
 from fsl_tui.core.classifier.picking import Seen
 from fsl_tui.core.classifier.sketches import sketched
-from fsl_tui.core.datasets.imagefile import open_image
-from fsl_tui.feedback import Feedback
-from fsl_tui.lab import Lab
+from fsl_tui.core.feedback import Feedback
+from fsl_tui.core.images.imagefile import open_image
+from fsl_tui.study.lab import Lab
 
 POOL, FIRST, STEP, LAST, RIVAL, ORDERS = 14, 10, 3, 31, 40, 4
 NO_MEMBERS = Ensemble([])

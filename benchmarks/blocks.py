@@ -14,9 +14,9 @@ import torch
 import torch.nn.functional as F
 from workloads import run_as_a_worker
 
-from fsl_tui.core.models.backbones.conv4 import WIDTH, conv4
-from fsl_tui.core.models.compiled import operations as compiled
-from fsl_tui.core.models.fast_paths import switched_off
+from fsl_tui.core.networks.compiled import operations as compiled
+from fsl_tui.core.networks.conv4 import WIDTH, conv4
+from fsl_tui.core.networks.fast_paths import switched_off
 from fsl_tui.core.specs.fast_paths import FastPath
 
 IMAGES, SIDE = 30, 40

@@ -39,13 +39,13 @@ from fsl_tui.core.classifier.examples import Example, Examples, Pool
 from fsl_tui.core.classifier.features import rows
 from fsl_tui.core.classifier.head import SHIPPED, Recipe, fit_head
 from fsl_tui.core.classifier.model import Model
-from fsl_tui.core.datasets.imagefile import open_image
-from fsl_tui.core.datasets.pixels import from_array
 from fsl_tui.core.engine.devices import Compute
 from fsl_tui.core.engine.episodes import target_episodes
+from fsl_tui.core.feedback import Feedback
+from fsl_tui.core.images.imagefile import open_image
+from fsl_tui.core.images.pixels import from_array
 from fsl_tui.core.specs.choices import Quality
 from fsl_tui.core.specs.jobs import TargetEpisodes
-from fsl_tui.feedback import Feedback
 
 PACK_DRAWS = 10
 SCENES, BURST, SWAPPED, QUERIES_BESIDE_POOL = 3, 4, 0.1, 5

@@ -24,14 +24,14 @@ import psutil
 from fsl_tui import Lab, Study
 from fsl_tui.core.specs.jobs import AdaptSpec, EvaluateSpec
 from fsl_tui.core.specs.outcomes import Environment, Outcome, Scores
-from fsl_tui.jobs.kinds import parse_job
-from fsl_tui.render import display
-from fsl_tui.results import recording
 from fsl_tui.storage import queue
 from fsl_tui.storage.database import Database
 from fsl_tui.storage.reading import Grid
 from fsl_tui.storage.tables import PENDING, State
-from fsl_tui.tui.filters import FILTERS, next_grid
+from fsl_tui.study.display import display
+from fsl_tui.study.jobs.kinds import parse_job
+from fsl_tui.study.results import recording
+from fsl_tui.tui.study.filters import FILTERS, next_grid
 
 # Eight heatmaps of 8 x 8 cells and 5 seeds: 2,720 runs of 4,000 episodes, and their No-PT baselines.
 NAMES = [f"dataset{number}" for number in range(8)]

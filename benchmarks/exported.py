@@ -31,7 +31,7 @@ from fsl_tui import FewShotClassifier
 from fsl_tui.classify.exporting import export_onnx
 from fsl_tui.core.classifier.graph import exportable
 from fsl_tui.core.classifier.model import Model
-from fsl_tui.core.datasets.imagefile import open_image
+from fsl_tui.core.images.imagefile import open_image
 
 SHOT, LEAST_QUANTISED = 5, 384
 ONE_THREAD = """

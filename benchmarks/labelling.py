@@ -23,8 +23,8 @@ from textual.events import Key
 from fsl_tui import Lab
 from fsl_tui.core.datasets.builtin import BUILTINS
 from fsl_tui.core.datasets.items import Layout
-from fsl_tui.core.datasets.layouts import Hints, open_dataset
-from fsl_tui.feedback import Feedback
+from fsl_tui.core.datasets.readers import Hints, open_dataset
+from fsl_tui.core.feedback import Feedback
 from fsl_tui.tui.app import Dashboard
 from fsl_tui.tui.classify.desk import Desk
 from fsl_tui.tui.classify.picture import Picture

@@ -19,10 +19,10 @@ from workloads import SHOT, WAY, Workload, run_as_a_worker
 from fsl_tui import Lab
 from fsl_tui.core.engine.devices import Compute
 from fsl_tui.core.engine.monitor import Monitor
-from fsl_tui.core.pretraining.loop import pretrain
+from fsl_tui.core.engine.pretraining import pretrain
 from fsl_tui.core.specs.jobs import Network, PretrainSpec
 from fsl_tui.core.specs.parts import PartKind
-from fsl_tui.jobs.workbench import Workbench
+from fsl_tui.study.jobs.workbench import Workbench
 
 EPISODES = 60
 CODE = """

@@ -17,9 +17,9 @@ from torch.utils.data import DataLoader
 
 from fsl_tui.core.datasets.dataset import ImageSet
 from fsl_tui.core.engine.episodes import Episodes
-from fsl_tui.core.models.backbones.resnet12 import ResNet12
-from fsl_tui.core.models.learner import Learner
-from fsl_tui.core.models.methods.relation import RelationNetwork
+from fsl_tui.core.learners.learner import Learner
+from fsl_tui.core.learners.methods.relation import RelationNetwork
+from fsl_tui.core.networks.resnet12 import ResNet12
 
 
 def block(channels: int = 64, padding: int = 1, pool: bool = True) -> nn.Module:

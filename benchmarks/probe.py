@@ -14,8 +14,8 @@ import numpy as np
 from measuring import fsl_tui
 
 from fsl_tui import Lab
-from fsl_tui.core.datasets.pixels import from_array
 from fsl_tui.core.datasets.splits import class_split
+from fsl_tui.core.images.pixels import from_array
 
 with Lab() as lab, tempfile.TemporaryDirectory() as scratch:
     data = lab.data.images(lab.data.get(sys.argv[1]))

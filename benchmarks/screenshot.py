@@ -25,7 +25,7 @@ from fsl_tui.core.datasets.builtin import BUILTINS
 from fsl_tui.core.specs.choices import Arch, Strategy
 from fsl_tui.tui.app import Dashboard
 from fsl_tui.tui.classify.line import GLANCE
-from fsl_tui.tui.heatmap_pane import HeatmapPane
+from fsl_tui.tui.study.heatmap_pane import HeatmapPane
 
 COLUMNS, LINES, LABELS = 130, 39, 40
 OUTLINES = ("triangle", "square", "pentagon", "circle", "dart", "cross", "star", "sun", "oval", "diamond")

@@ -27,21 +27,21 @@ from scipy import stats
 from torch import Tensor
 
 from fsl_tui import Lab, Wishes, recommend
-from fsl_tui.advice.ranking import Advice
-from fsl_tui.core.datasets.imagefile import open_image
-from fsl_tui.core.datasets.pixels import resized
 from fsl_tui.core.engine.devices import Compute
 from fsl_tui.core.engine.episodes import ClassPool
 from fsl_tui.core.engine.monitor import Monitor
-from fsl_tui.core.published.embedding import embed_all
-from fsl_tui.core.published.finding import find
-from fsl_tui.core.published.networks import fetch, load_encoder
+from fsl_tui.core.images.imagefile import open_image
+from fsl_tui.core.images.pixels import resized
+from fsl_tui.core.networks.embedding import embed_all
+from fsl_tui.core.networks.finding import find
+from fsl_tui.core.networks.libraries import fetch, load_encoder
 from fsl_tui.core.randomness import Indices, Stream
 from fsl_tui.core.selection.probe import probe
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 from fsl_tui.core.specs.choices import Strategy
 from fsl_tui.core.specs.published_names import REPOSITORIES, OnHub
-from fsl_tui.jobs.workbench import Workbench
+from fsl_tui.study.advice.ranking import Advice
+from fsl_tui.study.jobs.workbench import Workbench
 
 WAY, SHOT, QUERIES, EPISODES, DRAWS = 5, 5, 10, 600, 3
 CPU = Compute(torch.device("cpu"), torch.float32)

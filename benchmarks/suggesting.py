@@ -21,8 +21,8 @@ from fsl_tui.classify.choosing import Chosen
 from fsl_tui.classify.embeddings import Embeddings
 from fsl_tui.classify.sketchbook import Sketchbook
 from fsl_tui.core.datasets.items import Item
-from fsl_tui.core.datasets.survey import find_scale
-from fsl_tui.feedback import Feedback
+from fsl_tui.core.feedback import Feedback
+from fsl_tui.core.images.survey import find_scale
 
 IMAGES = 50_000
 

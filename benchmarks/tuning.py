@@ -20,26 +20,26 @@ import numpy as np
 import torch
 
 from fsl_tui import Lab, Study
-from fsl_tui.core.adaptation.loop import evaluate_adapted, recipe_for
-from fsl_tui.core.adaptation.recipes import adaptation_spec
 from fsl_tui.core.datasets.pool import Pool
 from fsl_tui.core.datasets.splits import class_split
+from fsl_tui.core.engine.adaptation import evaluate_adapted, recipe_for
 from fsl_tui.core.engine.device_images import DeviceImages
 from fsl_tui.core.engine.devices import Compute
 from fsl_tui.core.engine.episodes import ClassPool, Episodes
 from fsl_tui.core.engine.evaluation import evaluate
 from fsl_tui.core.engine.features import EpisodeFeatures
 from fsl_tui.core.engine.monitor import Monitor
-from fsl_tui.core.models.heads.asking import Head, as_given
-from fsl_tui.core.models.learner import Learner, build
-from fsl_tui.core.pretraining import recipes
-from fsl_tui.core.pretraining.loop import pretrain
-from fsl_tui.core.pretraining.strategies import Source
+from fsl_tui.core.engine.pretraining import pretrain
+from fsl_tui.core.learners.adaptations.recipes import adaptation_spec
+from fsl_tui.core.learners.heads.asking import Head, as_given
+from fsl_tui.core.learners.learner import Learner, build
+from fsl_tui.core.learners.strategies import recipes
+from fsl_tui.core.learners.strategies.strategies import Source
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.base import Spec
 from fsl_tui.core.specs.choices import Arch, Recipe, Strategy
 from fsl_tui.core.specs.jobs import Network, PretrainSpec
-from fsl_tui.jobs.workbench import Workbench
+from fsl_tui.study.jobs.workbench import Workbench
 
 DATASETS = ("omniglot", "cifar_fs", "egyptian", "organamnist")
 FROZEN_EPISODES, ADAPTED_EPISODES = 400, 4

@@ -19,9 +19,9 @@ from fsl_tui.core.parts.settings import defaults
 from fsl_tui.core.selection.descriptors import DESCRIPTORS
 from fsl_tui.core.specs.parts import PartKind, built_in
 from fsl_tui.core.specs.tuning import Tuning, as_text
-from fsl_tui.render.glossary import GLOSSARY
+from fsl_tui.study.display.glossary import GLOSSARY
 from fsl_tui.tui.help import KEYS
-from fsl_tui.tui.sql_pane import EXAMPLES
+from fsl_tui.tui.study.sql_pane import EXAMPLES
 
 CONVENTIONS = """\
 Data goes to standard output and everything else to standard error. A command exits with 0 on success, 1 when
@@ -39,15 +39,15 @@ work failed or was cancelled, and 2 for bad input. With `--format json`, a table
 # The documented methods, by the name that a user's code has for the object.
 METHODS = {
     "lab": (
-        "lab.Lab",
+        "study.lab.Lab",
         "plan enqueue wait status cancel retry pause resume to_front log work results gains sql compare "
         "table within episodes",
     ),
-    "lab.data": ("data.store.DatasetStore", "add download listing remove"),
-    "lab.studies": ("studies.store.StudyStore", "names add remove export import_bundle"),
-    "lab.parts": ("data.parts.PartStore", "listing allow"),
+    "lab.data": ("storage.dataset_store.DatasetStore", "add download listing remove"),
+    "lab.studies": ("study.exchange.bundles.store.StudyStore", "names add remove export import_bundle"),
+    "lab.parts": ("storage.parts.PartStore", "listing allow"),
     "episodes": (
-        "outside.episode_set.EpisodeSet",
+        "study.exchange.episodes.episode_set.EpisodeSet",
         "dataset sampler loader training validation export score score_embeddings",
     ),
     "model": (
@@ -96,7 +96,7 @@ def datasets() -> list[str]:
         for own in CATALOGUE
         for file in own.downloads
     )
-    layouts = "core.datasets.layouts"
+    layouts = "core.datasets.readers"
     return [
         "## Built in",
         table(headings, map(row, BUILTINS.values())),
@@ -119,10 +119,10 @@ def datasets() -> list[str]:
                 "Our own predictions": f"{layouts}.guesses {layouts}.sorted_folders",
                 "Patterns for --include and --exclude": f"{layouts}.globs",
                 "Importing": "core.datasets.importing",
-                "Image files": "core.datasets.imagefile",
-                "More than 8 bits": "core.datasets.ranges",
-                "Channels": "core.datasets.scale core.datasets.rasterfile",
-                "New images for a model": "core.datasets.doubts",
+                "Image files": "core.images.imagefile",
+                "More than 8 bits": "core.images.ranges",
+                "Channels": "core.images.scale core.images.rasterfile",
+                "New images for a model": "core.images.doubts",
                 "The second view, for published networks": "core.datasets.larger",
                 "Replacing and removing": "storage.dataset_changes",
                 "Limits": "core.datasets.limits",
@@ -151,9 +151,9 @@ def parts() -> list[str]:
                 yield f"### {name}\n\n{summary(find(module))}\n\n{details(module)}"
 
     return [
-        *(listed(PartKind.HEAD), details("core.models.heads"), *each(PartKind.HEAD)),
+        *(listed(PartKind.HEAD), details("core.learners.heads"), *each(PartKind.HEAD)),
         *(listed(PartKind.METHOD), *each(PartKind.METHOD)),
-        *(listed(PartKind.BACKBONE), details("core.models.backbones")),
+        *(listed(PartKind.BACKBONE), details("core.networks.base")),
         *(listed(PartKind.ADAPTATION), *each(PartKind.ADAPTATION)),
         "## Keys of --set",
         f"The defaults: {settings(Tuning().model_dump(exclude_none=True))}.",
@@ -161,10 +161,9 @@ def parts() -> list[str]:
         *sections(
             {
                 "What your own part must do": "core.parts.contracts",
-                "How your head is called": "core.models.heads.asking",
+                "How your head is called": "core.learners.heads.asking",
                 "The hash of your code": "core.parts.snapshots",
-                "Published networks": "core.published.networks core.published.finding "
-                "core.published.embedding",
+                "Published networks": "core.networks.libraries core.networks.finding core.networks.embedding",
             }
         ),
     ]
@@ -192,15 +191,15 @@ def algorithms() -> list[str]:
     named = ((", ".join(map(str, numbers)), what, link(own)) for numbers, own, what in equations())
     descriptors = ((f"`{name}`", own.family, own.high) for name, own in DESCRIPTORS.items())
     study = {
-        "Images": "core.datasets.pixels",
+        "Images": "core.images.pixels",
         "Splits": "core.datasets.splits",
         "Datasets that overlap": "core.datasets.overlap",
         "Episodes": "core.engine.episodes",
-        "Pre-training": "core.pretraining.loop core.datasets.pool",
-        "Pre-training without labels": "core.pretraining.strategies core.pretraining.recipes",
-        "UCKM's clusters": "core.pretraining.pseudo_labels",
-        "IDA and No-PT": "core.adaptation.loop",
-        "Fast paths": "core.models.fast_paths",
+        "Pre-training": "core.engine.pretraining core.datasets.pool",
+        "Pre-training without labels": "core.learners.strategies.strategies core.learners.strategies.recipes",
+        "UCKM's clusters": "core.learners.strategies.pseudo_labels",
+        "IDA and No-PT": "core.engine.adaptation",
+        "Fast paths": "core.networks.fast_paths",
     }
     selection = {
         "The probe": "core.selection.probe",

@@ -18,12 +18,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from fsl_tui.advice.recommend import recommend
-    from fsl_tui.advice.wishes import Wishes
     from fsl_tui.classify.estimator import FewShotClassifier
     from fsl_tui.core.errors import InputError, JobError
     from fsl_tui.core.specs.study import Study
-    from fsl_tui.lab import Lab
+    from fsl_tui.study.advice.recommend import recommend
+    from fsl_tui.study.advice.wishes import Wishes
+    from fsl_tui.study.lab import Lab
 
 __all__ = ["FewShotClassifier", "InputError", "JobError", "Lab", "Study", "Wishes", "recommend"]
 
@@ -31,10 +31,10 @@ __all__ = ["FewShotClassifier", "InputError", "JobError", "Lab", "Study", "Wishe
 _HOMES = {
     "FewShotClassifier": "fsl_tui.classify.estimator",
     "JobError": "fsl_tui.core.errors",
-    "Wishes": "fsl_tui.advice.wishes",
-    "recommend": "fsl_tui.advice.recommend",
+    "Wishes": "fsl_tui.study.advice.wishes",
+    "recommend": "fsl_tui.study.advice.recommend",
     "InputError": "fsl_tui.core.errors",
-    "Lab": "fsl_tui.lab",
+    "Lab": "fsl_tui.study.lab",
     "Study": "fsl_tui.core.specs.study",
 }
 

@@ -12,9 +12,9 @@ from typer.testing import CliRunner
 from fsl_tui import Lab, Study
 from fsl_tui.cli import app
 from fsl_tui.core.errors import JobError
-from fsl_tui.core.models.compiled import library
-from fsl_tui.core.published.dinov2 import load_weights
-from fsl_tui.jobs import network_trial
+from fsl_tui.core.networks.compiled import library
+from fsl_tui.core.networks.dinov2 import load_weights
+from fsl_tui.study.jobs import network_trial
 from tests.helpers import TINY, drain, write_pack
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -98,7 +98,7 @@ def inline(monkeypatch):
 @pytest.fixture
 def inline_trials(monkeypatch):
     """Queueing tries networks in this process, which has already imported their libraries."""
-    monkeypatch.setattr("fsl_tui.jobs.network_trial._run_apart", network_trial._run)
+    monkeypatch.setattr("fsl_tui.study.jobs.network_trial._run_apart", network_trial._run)
 
 
 @pytest.fixture
@@ -132,4 +132,4 @@ def compiler():
 @pytest.fixture
 def uncompiled(monkeypatch):
     """Conv-4 runs in PyTorch, as on a GPU."""
-    monkeypatch.setattr("fsl_tui.core.models.compiled.operations.available", lambda: False)
+    monkeypatch.setattr("fsl_tui.core.networks.compiled.operations.available", lambda: False)

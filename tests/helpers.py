@@ -12,10 +12,10 @@ from fsl_tui.core.datasets.assemble import assemble
 from fsl_tui.core.datasets.dataset import Dataset, ImageSet, Provenance
 from fsl_tui.core.datasets.npz import Pack
 from fsl_tui.core.engine.devices import Compute
-from fsl_tui.jobs.executor import Vacancy
-from fsl_tui.jobs.supervisor import Supervisor
-from fsl_tui.jobs.worker import run_task
 from fsl_tui.storage.database import Database
+from fsl_tui.study.jobs.executor import Vacancy
+from fsl_tui.study.jobs.supervisor import Supervisor
+from fsl_tui.study.jobs.worker import run_task
 
 FLOAT32 = Compute(torch.device("cpu"), torch.float32)
 BF16 = Compute(torch.device("cpu"), torch.bfloat16)

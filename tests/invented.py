@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from fsl_tui.advice import calibrations
 from fsl_tui.core.engine.answers import Answers
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.selection.calibration import Calibration
@@ -11,9 +10,10 @@ from fsl_tui.core.selection.validation import Observation, validate
 from fsl_tui.core.specs.jobs import AdaptSpec, EvaluateSpec, PretrainSpec
 from fsl_tui.core.specs.outcomes import CurvePoint, Environment, Outcome, Scores
 from fsl_tui.core.specs.published import EvaluatePublishedSpec
-from fsl_tui.jobs.kinds import parse_job
-from fsl_tui.jobs.messages import Failed, Finished
 from fsl_tui.storage import artifacts
+from fsl_tui.study.advice import calibrations
+from fsl_tui.study.jobs.kinds import parse_job
+from fsl_tui.study.jobs.messages import Failed, Finished
 from tests.helpers import drain
 
 ENVIRONMENT = Environment(

@@ -9,7 +9,7 @@ import zlib
 import numpy as np
 from PIL import Image, ImageCms
 
-from fsl_tui.core.datasets.layouts import Hints, open_dataset
+from fsl_tui.core.datasets.readers import Hints, open_dataset
 
 
 def png(seed, size=(8, 8)):

@@ -5,7 +5,7 @@ import warnings
 import torch
 import torch.nn.functional as F
 
-from fsl_tui.jobs.worker import run_task
+from fsl_tui.study.jobs.worker import run_task
 
 OLD_DRIVER = (
     "CUDA initialization: The NVIDIA driver on your system is too old (found version 12020). Please update "

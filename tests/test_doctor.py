@@ -9,12 +9,12 @@ import pytest
 
 from fsl_tui import Study
 from fsl_tui.core.checks import device
-from fsl_tui.jobs import service
-from fsl_tui.jobs.kinds import kind_named
-from fsl_tui.jobs.launcher import Launcher
-from fsl_tui.jobs.messages import Failed
-from fsl_tui.jobs.worker import run_task
 from fsl_tui.storage import datasets
+from fsl_tui.study.jobs import service
+from fsl_tui.study.jobs.kinds import kind_named
+from fsl_tui.study.jobs.launcher import Launcher
+from fsl_tui.study.jobs.messages import Failed
+from fsl_tui.study.jobs.worker import run_task
 from tests.helpers import DAMAGES, TINY, InlineExecutor, drain, dump, records, refusal
 
 STRAY = "0123456789abcdef" * 2

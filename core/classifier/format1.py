@@ -17,11 +17,11 @@ from fsl_tui.core.classifier.estimate import Accuracy
 from fsl_tui.core.classifier.examples import Label
 from fsl_tui.core.classifier.features import DINO, PIXELS, Features, FeatureSet
 from fsl_tui.core.classifier.networks import Encoder
-from fsl_tui.core.datasets.pixels import resized
 from fsl_tui.core.engine.devices import Compute
 from fsl_tui.core.engine.memory import memory_reported
-from fsl_tui.core.published.dinov2 import Dino, square
-from fsl_tui.core.published.transformer import Weights
+from fsl_tui.core.images.pixels import resized
+from fsl_tui.core.networks.dinov2 import Dino, square
+from fsl_tui.core.networks.transformer import Weights
 
 _SIDE, _DINO_LAYERS, _DINO_GRID, _IMAGES_PER_CALL = 40, (6, 9, 12), 4, 16
 

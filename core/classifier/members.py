@@ -25,9 +25,9 @@ from fsl_tui.core.classifier.pooling import rescaled
 from fsl_tui.core.engine.devices import Compute
 from fsl_tui.core.engine.memory import memory_reported
 from fsl_tui.core.errors import JobError
+from fsl_tui.core.networks import dinov2, siglip2
+from fsl_tui.core.networks.transformer import Weights
 from fsl_tui.core.parts.snapshots import Snapshot
-from fsl_tui.core.published import dinov2, siglip2
-from fsl_tui.core.published.transformer import Weights
 from fsl_tui.core.specs.published import Colours, PublishedNetwork
 
 LEAST_SIZE, MOST_SIZE = 28, 1024

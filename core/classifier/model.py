@@ -32,8 +32,8 @@ from fsl_tui.core.classifier.head import SHIPPED, Head, Recipe, fit_head
 from fsl_tui.core.classifier.novelty import Neighbourhood
 from fsl_tui.core.classifier.validation import as_strangers, cross_validated
 from fsl_tui.core.classifier.verdicts import Judge, Promise, Verdict, checked_precision, judged
-from fsl_tui.core.datasets.scale import Scale
 from fsl_tui.core.errors import InputError
+from fsl_tui.core.images.scale import Scale
 
 NEEDS_NEW_FIT = (
     "This model is of format 1, which kept nothing of its examples. It predicts as before, but verdicts, "

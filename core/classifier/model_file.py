@@ -27,12 +27,12 @@ from fsl_tui.core.classifier.head import Head, Term
 from fsl_tui.core.classifier.members import Ensemble, Member, MemberSpec, checksum
 from fsl_tui.core.classifier.model import Model
 from fsl_tui.core.classifier.verdicts import Judge
-from fsl_tui.core.datasets.scale import Scale
 from fsl_tui.core.engine.devices import Compute
 from fsl_tui.core.engine.memory import memory_reported
 from fsl_tui.core.errors import InputError, JobError, OutOfMemory, special_kind
+from fsl_tui.core.images.scale import Scale
+from fsl_tui.core.networks.transformer import Weights
 from fsl_tui.core.parts.snapshots import Snapshot
-from fsl_tui.core.published.transformer import Weights
 
 FORMAT = 3
 _KEY, _CHECKSUM = "fsl-tui model", "sha256"

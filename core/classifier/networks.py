@@ -14,13 +14,13 @@ from fsl_tui.core.classifier.features import OUTPUT
 from fsl_tui.core.classifier.pooling import pooled
 from fsl_tui.core.engine.devices import Compute
 from fsl_tui.core.errors import InputError
-from fsl_tui.core.models.backbones.conv4 import conv4
-from fsl_tui.core.models.backbones.soundness import trial_images, why_unsound
+from fsl_tui.core.networks import dinov2, siglip2
+from fsl_tui.core.networks.conv4 import conv4
+from fsl_tui.core.networks.layers import load_layers, processor_colours
+from fsl_tui.core.networks.libraries import explained
+from fsl_tui.core.networks.soundness import trial_images, why_unsound
+from fsl_tui.core.networks.transformer import Weights
 from fsl_tui.core.parts.snapshots import Snapshot
-from fsl_tui.core.published import dinov2, siglip2
-from fsl_tui.core.published.layers import load_layers, processor_colours
-from fsl_tui.core.published.networks import explained
-from fsl_tui.core.published.transformer import Weights
 from fsl_tui.core.specs.parts import Outside
 from fsl_tui.core.specs.published import Colours, PublishedNetwork
 

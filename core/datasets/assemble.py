@@ -20,8 +20,8 @@ from fsl_tui.core.datasets.dataset import (
     ImageSet,
 )
 from fsl_tui.core.datasets.larger import write_view
-from fsl_tui.core.datasets.pixels import Picture
 from fsl_tui.core.errors import InputError
+from fsl_tui.core.images.pixels import Picture
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,13 @@ from tempfile import TemporaryDirectory
 from PIL import Image
 
 from fsl_tui.core.datasets import larger
-from fsl_tui.core.datasets.doubts import CORRECTED, SCALED, doubt_of
-from fsl_tui.core.datasets.imagefile import UNSCALED, UnreadableImage
 from fsl_tui.core.datasets.items import Item, load_each
-from fsl_tui.core.datasets.pixels import Picture, standardise
 from fsl_tui.core.datasets.process_pool import process_pool
-from fsl_tui.core.datasets.scale import Scale
 from fsl_tui.core.errors import JobError
+from fsl_tui.core.images.doubts import CORRECTED, SCALED, doubt_of
+from fsl_tui.core.images.imagefile import UNSCALED, UnreadableImage
+from fsl_tui.core.images.pixels import Picture, standardise
+from fsl_tui.core.images.scale import Scale
 
 # Small images spend their time in Python, so threads would use one core. But below this many, starting
 # processes takes longer than it saves.

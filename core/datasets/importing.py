@@ -32,13 +32,13 @@ from fsl_tui.core.datasets.assemble import Assembled, Sample, assemble
 from fsl_tui.core.datasets.catalogue import Entry
 from fsl_tui.core.datasets.dataset import INFO_FILE, ImageSet
 from fsl_tui.core.datasets.decoding import Decoded, decode
-from fsl_tui.core.datasets.doubts import Doubts
-from fsl_tui.core.datasets.imagefile import UnreadableImage
 from fsl_tui.core.datasets.items import UNREADABLE, Found, Item, LeftOut, as_text
-from fsl_tui.core.datasets.scale import NO_WISHES, PixelWishes, Scale
 from fsl_tui.core.datasets.stored_versions import searched
-from fsl_tui.core.datasets.survey import find_scale
 from fsl_tui.core.errors import InputError
+from fsl_tui.core.images.doubts import Doubts
+from fsl_tui.core.images.imagefile import UnreadableImage
+from fsl_tui.core.images.scale import NO_WISHES, PixelWishes, Scale
+from fsl_tui.core.images.survey import find_scale
 from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.base import Spec
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 from PIL import Image
 
-from fsl_tui.core.datasets.imagefile import UNSCALED, UnreadableImage, as_image
-from fsl_tui.core.datasets.scale import Scale
+from fsl_tui.core.images.imagefile import UNSCALED, UnreadableImage, as_image
+from fsl_tui.core.images.scale import Scale
 
 Box = tuple[int, int, int, int]  # left, top, right, bottom; the last two lie just outside
 

@@ -20,8 +20,8 @@ from zipfile import BadZipFile, ZipFile, ZipInfo
 
 from PIL import Image
 
-from fsl_tui.core.datasets.imagefile import read_image
 from fsl_tui.core.errors import JobError
+from fsl_tui.core.images.imagefile import read_image
 
 LARGER_FILE = "larger.zip"
 # Most networks bring the shorter side to 256 pixels or fewer, and then take the middle.

@@ -24,11 +24,11 @@ from numpy.typing import NDArray
 from fsl_tui.core.datasets import limits
 from fsl_tui.core.datasets.assemble import Sample
 from fsl_tui.core.datasets.given_splits import Part, part_named, with_parts
-from fsl_tui.core.datasets.imagefile import as_image
 from fsl_tui.core.datasets.items import Found, Item, Layout
-from fsl_tui.core.datasets.pixels import standardise
-from fsl_tui.core.datasets.raster import channels_last
 from fsl_tui.core.errors import InputError, OutOfMemory, require_regular
+from fsl_tui.core.images.imagefile import as_image
+from fsl_tui.core.images.pixels import standardise
+from fsl_tui.core.images.raster import channels_last
 
 _MOST_BYTES_IN_MEMORY = 2**28
 _PREFIXES = ("train_", "val_", "test_")

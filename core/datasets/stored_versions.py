@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fsl_tui.core.datasets.dataset import NO_LABEL, DatasetInfo, ImageSet, Versions
-from fsl_tui.core.datasets.pixels import from_array
 from fsl_tui.core.datasets.versions import THUMBNAIL, find_versions, listed_sets, thumbnail
+from fsl_tui.core.images.pixels import from_array
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 
 

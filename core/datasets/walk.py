@@ -7,8 +7,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from fsl_tui.core.datasets.imagefile import IMAGE_SUFFIXES
 from fsl_tui.core.errors import InputError
+from fsl_tui.core.images.imagefile import IMAGE_SUFFIXES
 
 # Python's own functions for making and removing folders call themselves once a level, and fail near 1,000.
 MAX_DEPTH = 250

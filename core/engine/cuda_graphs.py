@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from fsl_tui.core.models.fast_paths import takes
+from fsl_tui.core.networks.fast_paths import takes
 from fsl_tui.core.specs.fast_paths import FastPath
 
 GRAPHS_VARIABLE = "FSL_TUI_CUDA_GRAPHS"

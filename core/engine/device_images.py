@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fsl_tui.core.datasets.dataset import ImageSet
-from fsl_tui.core.datasets.pixels import from_array, resized
+from fsl_tui.core.images.pixels import from_array, resized
 
 
 @dataclass(frozen=True)

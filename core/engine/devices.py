@@ -14,7 +14,7 @@ from fsl_tui.core.engine import verdicts
 from fsl_tui.core.engine.gpu_notes import unused_gpu
 from fsl_tui.core.engine.gpus import cuda_gpus
 from fsl_tui.core.errors import InputError
-from fsl_tui.core.models.fast_paths import around_known_faults, known_faults, switched_off
+from fsl_tui.core.networks.fast_paths import around_known_faults, known_faults, switched_off
 from fsl_tui.core.specs.choices import DeviceChoice
 from fsl_tui.core.specs.fast_paths import FastPath
 

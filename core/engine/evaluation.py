@@ -13,10 +13,10 @@ from fsl_tui.core.engine.monitor import Monitor
 from fsl_tui.core.engine.scores import score
 from fsl_tui.core.engine.training import pick
 from fsl_tui.core.errors import JobError
-from fsl_tui.core.models.heads.asking import Head, Question, Scorer, as_given
-from fsl_tui.core.models.learner import Learner
-from fsl_tui.core.models.methods.base import Method
-from fsl_tui.core.models.methods.outside import OutsideMethod
+from fsl_tui.core.learners.heads.asking import Head, Question, Scorer, as_given
+from fsl_tui.core.learners.learner import Learner
+from fsl_tui.core.learners.methods.base import Method
+from fsl_tui.core.learners.methods.outside import OutsideMethod
 from fsl_tui.core.randomness import Indices, Stream, orders
 from fsl_tui.core.specs.outcomes import Scores
 

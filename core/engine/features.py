@@ -13,8 +13,8 @@ from fsl_tui.core.engine.episodes import Episodes
 from fsl_tui.core.engine.monitor import Monitor
 from fsl_tui.core.engine.reading import embed_blocks, statistics_of
 from fsl_tui.core.engine.training import pick
-from fsl_tui.core.models.compiled import operations as compiled
-from fsl_tui.core.models.learner import Learner
+from fsl_tui.core.learners.learner import Learner
+from fsl_tui.core.networks.compiled import operations as compiled
 from fsl_tui.core.randomness import Indices, Stream
 from fsl_tui.core.specs.jobs import Reading
 

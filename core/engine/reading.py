@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from fsl_tui.core.errors import JobError
-from fsl_tui.core.models.backbones.conv4 import Conv4
-from fsl_tui.core.models.backbones.plain import PlainBackbone
-from fsl_tui.core.models.learner import Learner
+from fsl_tui.core.learners.learner import Learner
+from fsl_tui.core.networks.conv4 import Conv4
+from fsl_tui.core.networks.plain import PlainBackbone
 from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.jobs import Reading
 

@@ -6,7 +6,7 @@ mixes channels across blocks, and Adam works element by element, so a copy train
 
 import torch
 
-from fsl_tui.core.models.learner import Learner
+from fsl_tui.core.learners.learner import Learner
 
 
 def stacked(model: Learner, copies: int) -> Learner:

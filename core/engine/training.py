@@ -8,10 +8,10 @@ from torch import Tensor
 from fsl_tui.core.engine.cuda_graphs import Replay, recorder_for
 from fsl_tui.core.engine.monitor import State
 from fsl_tui.core.errors import JobError
-from fsl_tui.core.models.compiled import operations as compiled
-from fsl_tui.core.models.fast_paths import takes
-from fsl_tui.core.models.learner import Learner
-from fsl_tui.core.models.methods.classification import ClassLayer
+from fsl_tui.core.learners.learner import Learner
+from fsl_tui.core.learners.methods.classification import ClassLayer
+from fsl_tui.core.networks.compiled import operations as compiled
+from fsl_tui.core.networks.fast_paths import takes
 from fsl_tui.core.parts.watching import watched
 from fsl_tui.core.specs.fast_paths import FastPath
 from fsl_tui.core.specs.jobs import Optimiser

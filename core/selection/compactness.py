@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from fsl_tui.core.engine.training import Batch, pick
-from fsl_tui.core.models.learner import Learner
+from fsl_tui.core.learners.learner import Learner
 
 
 def near_far_ratio(distances: Tensor, eps: float = 1e-8) -> Tensor:

@@ -19,15 +19,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fsl_tui.core.adaptation.loop import recipe_for
 from fsl_tui.core.datasets.dataset import ImageSet
 from fsl_tui.core.datasets.splits import training_images
+from fsl_tui.core.engine.adaptation import recipe_for
 from fsl_tui.core.engine.device_images import DeviceImages
 from fsl_tui.core.engine.devices import Compute
 from fsl_tui.core.engine.features import embed
 from fsl_tui.core.engine.monitor import Monitor
-from fsl_tui.core.models.learner import build
-from fsl_tui.core.pretraining.strategies import TrainingEpisodes
+from fsl_tui.core.learners.learner import build
+from fsl_tui.core.learners.strategies.strategies import TrainingEpisodes
 from fsl_tui.core.randomness import Indices, Stream
 from fsl_tui.core.selection import reconstruction, statistics
 from fsl_tui.core.selection.compactness import compactness

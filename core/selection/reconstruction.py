@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fsl_tui.core.models.fast_paths import takes
+from fsl_tui.core.networks.fast_paths import takes
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.selection.statistics import grey
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fsl_tui.core.adaptation.recipes import AUGMENTED_VIEWS
 from fsl_tui.core.engine.augmentation import augment
 from fsl_tui.core.engine.device_images import DeviceImages
+from fsl_tui.core.learners.adaptations.recipes import AUGMENTED_VIEWS
 from fsl_tui.core.randomness import Stream
 
 _VIEWS_OF_A_LONE_IMAGE = 4

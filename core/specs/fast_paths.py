@@ -1,4 +1,4 @@
-"""The names of the fast paths (core/models/fast_paths.py), for code that has no torch."""
+"""The names of the fast paths (core/networks/fast_paths.py), for code that has no torch."""
 
 from collections.abc import Collection
 from enum import StrEnum

@@ -41,49 +41,49 @@ class BuiltIn:
 def _head(name: str, about: str, cost: float, transductive: bool = False) -> BuiltIn:
     own = name.replace("-", "_")
     return BuiltIn(
-        PartKind.HEAD, name, f"models.heads.{own}:{own}", about, cost=cost, transductive=transductive
+        PartKind.HEAD, name, f"learners.heads.{own}:{own}", about, cost=cost, transductive=transductive
     )
 
 
 BUILT_IN = (
-    BuiltIn(PartKind.BACKBONE, CONV4, "models.backbones.conv4:conv4", "four blocks of 64 filters"),
+    BuiltIn(PartKind.BACKBONE, CONV4, "networks.conv4:conv4", "four blocks of 64 filters"),
     BuiltIn(
         PartKind.BACKBONE,
         "resnet12",
-        "models.backbones.resnet12:ResNet12",
+        "networks.resnet12:ResNet12",
         "ResNet-12 (Lee et al. 2019)",
         cost=60,
     ),
-    BuiltIn(PartKind.BACKBONE, "resnet18", "models.backbones.resnet:resnet18", "ResNet-18", cost=75),
-    BuiltIn(PartKind.BACKBONE, "resnet34", "models.backbones.resnet:resnet34", "ResNet-34", cost=190),
-    BuiltIn(PartKind.BACKBONE, "resnet50", "models.backbones.resnet:resnet50", "ResNet-50", cost=280),
+    BuiltIn(PartKind.BACKBONE, "resnet18", "networks.resnet:resnet18", "ResNet-18", cost=75),
+    BuiltIn(PartKind.BACKBONE, "resnet34", "networks.resnet:resnet34", "ResNet-34", cost=190),
+    BuiltIn(PartKind.BACKBONE, "resnet50", "networks.resnet:resnet50", "ResNet-50", cost=280),
     BuiltIn(
         PartKind.METHOD,
         Arch.PROTO,
-        "models.methods.prototypical:PrototypicalNetwork",
+        "learners.methods.prototypical:PrototypicalNetwork",
         "Prototypical Networks (Snell et al. 2017)",
     ),
     BuiltIn(
         PartKind.METHOD,
         Arch.MATCHING,
-        "models.methods.matching:MatchingNetwork",
+        "learners.methods.matching:MatchingNetwork",
         "Matching Networks (Vinyals et al. 2016)",
     ),
     BuiltIn(
         PartKind.METHOD,
         Arch.RELATION,
-        "models.methods.relation:RelationNetwork",
+        "learners.methods.relation:RelationNetwork",
         "Relation Network (Sung et al. 2018)",
         smallest_image=22,
     ),
     BuiltIn(
         PartKind.METHOD,
         CLASSIFICATION,
-        "models.methods.classification:Classification",
+        "learners.methods.classification:Classification",
         "cross-entropy over all the training classes",
     ),
-    BuiltIn(PartKind.METHOD, "r2d2", "models.methods.r2d2:R2D2", "R2D2 (Bertinetto et al. 2019)"),
-    BuiltIn(PartKind.METHOD, "feat", "models.methods.feat:FEAT", "FEAT (Ye et al. 2020)"),
+    BuiltIn(PartKind.METHOD, "r2d2", "learners.methods.r2d2:R2D2", "R2D2 (Bertinetto et al. 2019)"),
+    BuiltIn(PartKind.METHOD, "feat", "learners.methods.feat:FEAT", "FEAT (Ye et al. 2020)"),
     BuiltIn(PartKind.HEAD, OWN_HEAD, "", "the rule that the method was trained with"),
     _head("nearest-mean", "the nearest class mean", cost=1e-4),
     _head("simpleshot", "SimpleShot (Wang et al. 2019)", cost=1e-4),
@@ -98,13 +98,13 @@ BUILT_IN = (
     BuiltIn(
         PartKind.ADAPTATION,
         Recipe.PAPER,
-        "adaptation.resampled:Resampled",
+        "learners.adaptations.resampled:Resampled",
         "the method's loss on episodes drawn from the support set",
     ),
     BuiltIn(
         PartKind.ADAPTATION,
         Recipe.AUGMENTED,
-        "adaptation.augmented:Augmented",
+        "learners.adaptations.augmented:Augmented",
         "the same on random crops and turns of the support images",
     ),
 )

@@ -15,14 +15,14 @@ from PIL import Image
 
 from fsl_tui.classify import examples
 from fsl_tui.core.classifier.examples import Label
-from fsl_tui.core.datasets.doubts import Doubts
-from fsl_tui.core.datasets.imagefile import as_image
 from fsl_tui.core.datasets.items import Item, as_text
-from fsl_tui.core.datasets.layouts import Hints
-from fsl_tui.core.datasets.scale import PixelWishes, Scale
+from fsl_tui.core.datasets.readers import Hints
 from fsl_tui.core.datasets.sort_record import unsorted_images
 from fsl_tui.core.errors import InputError
-from fsl_tui.feedback import Notify
+from fsl_tui.core.feedback import Notify
+from fsl_tui.core.images.doubts import Doubts
+from fsl_tui.core.images.imagefile import as_image
+from fsl_tui.core.images.scale import PixelWishes, Scale
 
 _Word = TypeVar("_Word", bound=StrEnum)
 _BYTES = bytes | bytearray | memoryview

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fsl_tui.advice.optional_dino import use_dino
 from fsl_tui.classify.choice import Choice
 from fsl_tui.classify.class_names import NameReader
 from fsl_tui.classify.embeddings import Embeddings
@@ -19,21 +18,22 @@ from fsl_tui.core.classifier.networks import Library
 from fsl_tui.core.engine.devices import compute_for
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.extras import DINO_MODEL
+from fsl_tui.core.feedback import Feedback
+from fsl_tui.core.networks import dinov2, hub, siglip2
+from fsl_tui.core.networks.finding import FoundNetwork, find
+from fsl_tui.core.networks.layers import USUAL_SIZE
+from fsl_tui.core.networks.libraries import fetch
+from fsl_tui.core.networks.transformer import Weights
 from fsl_tui.core.parts.snapshots import Snapshot
-from fsl_tui.core.published import dinov2, hub, siglip2
-from fsl_tui.core.published.finding import FoundNetwork, find
-from fsl_tui.core.published.layers import USUAL_SIZE
-from fsl_tui.core.published.networks import fetch
-from fsl_tui.core.published.transformer import Weights
 from fsl_tui.core.quantities import size as in_bytes
 from fsl_tui.core.specs import published_names
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 from fsl_tui.core.specs.choices import Quality
 from fsl_tui.core.specs.parts import Part, PartKind
-from fsl_tui.data.downloads import DOWNLOADING
-from fsl_tui.data.parts import as_part
-from fsl_tui.feedback import Feedback
-from fsl_tui.lab import Lab
+from fsl_tui.storage.downloads import DOWNLOADING
+from fsl_tui.storage.parts import as_part
+from fsl_tui.study.advice.optional_dino import use_dino
+from fsl_tui.study.lab import Lab
 
 
 class Chosen:

@@ -12,9 +12,9 @@ from torch import Tensor
 from fsl_tui.classify.embeddings import Embeddings
 from fsl_tui.core.classifier.members import Member
 from fsl_tui.core.errors import InputError
-from fsl_tui.core.published import hub
-from fsl_tui.core.published.siglip2 import TOKENIZER, TextTower
-from fsl_tui.feedback import Notify
+from fsl_tui.core.feedback import Notify
+from fsl_tui.core.networks import hub
+from fsl_tui.core.networks.siglip2 import TOKENIZER, TextTower
 
 _WORD = re.compile(r"\b[a-z]{3,}\b|[^\W\d\x00-\x7f]", re.IGNORECASE)
 _BETWEEN_WORDS = re.compile(r"[\s_/-]+|(?<=[a-z])(?=[A-Z])")

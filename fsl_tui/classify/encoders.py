@@ -4,20 +4,20 @@ from collections.abc import Sequence
 
 import torch
 
-from fsl_tui.advice.training import Training
-from fsl_tui.advice.wishes import Wishes
 from fsl_tui.classify.choice import Choice
 from fsl_tui.core.classifier.features import ENCODER
 from fsl_tui.core.classifier.members import Kind, Member, MemberSpec
 from fsl_tui.core.datasets.pool import Pool
 from fsl_tui.core.engine.devices import Compute
 from fsl_tui.core.errors import InputError
+from fsl_tui.core.feedback import Feedback
 from fsl_tui.core.specs.choices import Arch, Strategy
 from fsl_tui.core.specs.runs import JOIN
-from fsl_tui.feedback import Feedback
-from fsl_tui.jobs.graph import Graph
-from fsl_tui.jobs.workbench import Workbench
-from fsl_tui.lab import Lab
+from fsl_tui.study.advice.training import Training
+from fsl_tui.study.advice.wishes import Wishes
+from fsl_tui.study.jobs.graph import Graph
+from fsl_tui.study.jobs.workbench import Workbench
+from fsl_tui.study.lab import Lab
 
 
 class Encoders:

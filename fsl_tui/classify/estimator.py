@@ -21,11 +21,11 @@ from fsl_tui.classify.predicting import Predictor
 from fsl_tui.classify.summary import promise_note, summary
 from fsl_tui.core.classifier.examples import Label
 from fsl_tui.core.classifier.model import Model
-from fsl_tui.core.datasets.layouts.hints import Hints, as_globs
-from fsl_tui.core.datasets.scale import PixelWishes, Scale
+from fsl_tui.core.datasets.readers.hints import Hints, as_globs
+from fsl_tui.core.feedback import Feedback, Notify
+from fsl_tui.core.images.scale import PixelWishes, Scale
 from fsl_tui.core.specs.choices import DeviceChoice, Quality
-from fsl_tui.feedback import Feedback, Notify
-from fsl_tui.lab import Lab
+from fsl_tui.study.lab import Lab
 
 Place = str | PathLike[str]
 

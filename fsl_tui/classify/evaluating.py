@@ -18,11 +18,11 @@ from fsl_tui.core.classifier.copies import near_copies, repeat_an_example, signa
 from fsl_tui.core.classifier.examples import Examples, Label, _connected
 from fsl_tui.core.classifier.model import Model
 from fsl_tui.core.datasets.importing import Progress, unwatched
-from fsl_tui.core.datasets.layouts import Hints
-from fsl_tui.core.datasets.scale import NO_WISHES, PixelWishes
+from fsl_tui.core.datasets.readers import Hints
 from fsl_tui.core.datasets.versions import listed_sets, within_groups
 from fsl_tui.core.errors import InputError, suggestion
-from fsl_tui.feedback import Notify
+from fsl_tui.core.feedback import Notify
+from fsl_tui.core.images.scale import NO_WISHES, PixelWishes
 
 _MOST_HINTS = 5
 

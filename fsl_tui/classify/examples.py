@@ -12,17 +12,17 @@ from typing import Any, NamedTuple
 from PIL import Image
 
 from fsl_tui.core.classifier.examples import Label
-from fsl_tui.core.datasets.doubts import Doubts
-from fsl_tui.core.datasets.imagefile import UNSCALED, UnreadableImage
 from fsl_tui.core.datasets.items import Found, Item, Layout, LeftOut, Origin, as_text, load_each
-from fsl_tui.core.datasets.layouts import Hints, list_images, open_dataset
-from fsl_tui.core.datasets.layouts.folder_words import means_unlabelled
-from fsl_tui.core.datasets.layouts.names import found_in_name
-from fsl_tui.core.datasets.scale import NO_WISHES, PixelWishes, Scale
-from fsl_tui.core.datasets.survey import find_scale
+from fsl_tui.core.datasets.readers import Hints, list_images, open_dataset
+from fsl_tui.core.datasets.readers.folder_words import means_unlabelled
+from fsl_tui.core.datasets.readers.names import found_in_name
 from fsl_tui.core.errors import InputError
+from fsl_tui.core.feedback import Notify
+from fsl_tui.core.images.doubts import Doubts
+from fsl_tui.core.images.imagefile import UNSCALED, UnreadableImage
+from fsl_tui.core.images.scale import NO_WISHES, PixelWishes, Scale
+from fsl_tui.core.images.survey import find_scale
 from fsl_tui.core.quantities import count
-from fsl_tui.feedback import Notify
 
 MAX_CLASSES, MAX_IMAGES, MAX_UNLABELLED = 100, 5000, 1000
 LAYOUT = "Layout: "

@@ -13,13 +13,13 @@ from fsl_tui.core.classifier.members import Ensemble
 from fsl_tui.core.classifier.model import Model
 from fsl_tui.core.engine.devices import compute_for
 from fsl_tui.core.errors import InputError, writing
+from fsl_tui.core.feedback import Notify
 from fsl_tui.core.parts.snapshots import Snapshot
 from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.choices import DeviceChoice
 from fsl_tui.core.specs.parts import Outside, PartKind
-from fsl_tui.data.parts import PartStore
-from fsl_tui.feedback import Notify
 from fsl_tui.storage.files import Files, OutputKind, check_output, output
+from fsl_tui.storage.parts import PartStore
 
 _MODEL = OutputKind("a model file", model_file.is_model_file)
 _COMPANION = OutputKind("the companion of a model file", companion.is_companion)

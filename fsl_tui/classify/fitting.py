@@ -11,10 +11,10 @@ from fsl_tui.classify.gathering import Gatherer, without_copies
 from fsl_tui.core.classifier.examples import Examples, Label, pooled
 from fsl_tui.core.classifier.members import Ensemble
 from fsl_tui.core.classifier.model import Model
-from fsl_tui.core.datasets.scale import Scale
 from fsl_tui.core.engine.memory import memory_reported
-from fsl_tui.feedback import Feedback
-from fsl_tui.lab import Lab
+from fsl_tui.core.feedback import Feedback
+from fsl_tui.core.images.scale import Scale
+from fsl_tui.study.lab import Lab
 
 
 @dataclass(frozen=True)

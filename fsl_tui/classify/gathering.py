@@ -14,10 +14,10 @@ from fsl_tui.core.classifier.copies import thumbnail
 from fsl_tui.core.classifier.examples import USERS, Example, Examples, Label, Pool
 from fsl_tui.core.classifier.features import Features
 from fsl_tui.core.classifier.members import Ensemble
-from fsl_tui.core.datasets.pixels import standardise
 from fsl_tui.core.errors import InputError
+from fsl_tui.core.feedback import Feedback, Notify
+from fsl_tui.core.images.pixels import standardise
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
-from fsl_tui.feedback import Feedback, Notify
 
 
 @dataclass(frozen=True)

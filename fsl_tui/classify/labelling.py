@@ -24,10 +24,10 @@ from fsl_tui.core.classifier.model import Model
 from fsl_tui.core.classifier.picking import Pick, Picker
 from fsl_tui.core.classifier.validation import cross_validated
 from fsl_tui.core.datasets.items import Item
-from fsl_tui.core.datasets.scale import NO_WISHES, PixelWishes
 from fsl_tui.core.errors import InputError
-from fsl_tui.feedback import Feedback
-from fsl_tui.lab import Lab
+from fsl_tui.core.feedback import Feedback
+from fsl_tui.core.images.scale import NO_WISHES, PixelWishes
+from fsl_tui.study.lab import Lab
 
 Labels = Mapping[int, str]  # by the item's number
 

@@ -2,8 +2,8 @@
 
 import inspect
 
-from fsl_tui.core.datasets import appearance
-from fsl_tui.core.datasets.scale import Scale
+from fsl_tui.core.images import appearance
+from fsl_tui.core.images.scale import Scale
 
 _START = """\
 # Labels the images that you name. It needs: pip install onnxruntime numpy pillow

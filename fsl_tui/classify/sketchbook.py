@@ -16,11 +16,11 @@ from fsl_tui.core.classifier.copies import THUMBNAIL, thumbnail
 from fsl_tui.core.classifier.features import Features
 from fsl_tui.core.classifier.members import Ensemble, Square, checksum
 from fsl_tui.core.classifier.picking import Seen
-from fsl_tui.core.datasets.doubts import Doubts
-from fsl_tui.core.datasets.imagefile import UnreadableImage
 from fsl_tui.core.datasets.items import Item, load_each
-from fsl_tui.core.datasets.scale import Scale
 from fsl_tui.core.errors import InputError
+from fsl_tui.core.images.doubts import Doubts
+from fsl_tui.core.images.imagefile import UnreadableImage
+from fsl_tui.core.images.scale import Scale
 
 MAX_POOL = 100_000
 _BETWEEN_REPORTS = 200

@@ -19,11 +19,11 @@ from fsl_tui.core.classifier.model import Model
 from fsl_tui.core.classifier.picking import Pick, Picker, Seen
 from fsl_tui.core.classifier.sketches import sketched
 from fsl_tui.core.datasets.items import Item, load_each
-from fsl_tui.core.datasets.scale import PixelWishes
 from fsl_tui.core.errors import InputError
+from fsl_tui.core.feedback import Feedback
+from fsl_tui.core.images.scale import PixelWishes
 from fsl_tui.core.quantities import count
-from fsl_tui.feedback import Feedback
-from fsl_tui.lab import Lab
+from fsl_tui.study.lab import Lab
 
 MAX_COUNT = 1000
 SAMPLE = 6000

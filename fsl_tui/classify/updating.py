@@ -13,9 +13,9 @@ from fsl_tui.core.classifier.members import Ensemble
 from fsl_tui.core.classifier.model import Model
 from fsl_tui.core.datasets.items import Origin
 from fsl_tui.core.errors import InputError, suggestion
+from fsl_tui.core.feedback import Feedback, Notify
 from fsl_tui.core.quantities import count
-from fsl_tui.feedback import Feedback, Notify
-from fsl_tui.lab import Lab
+from fsl_tui.study.lab import Lab
 
 _MOST_NAMED = 10
 

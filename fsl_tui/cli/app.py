@@ -38,7 +38,7 @@ def root(
             if not has_terminal():
                 raise InputError("The dashboard needs a terminal. `fsl-tui --help` lists the commands.")
             from fsl_tui.cli.dashboard import open_dashboard
-            from fsl_tui.lab import Lab
+            from fsl_tui.study.lab import Lab
 
             with Lab(workspace) as lab:
                 open_dashboard(lab)

@@ -10,23 +10,23 @@ from typer.core import TyperGroup
 from fsl_tui.cli.common import command
 
 _FUNCTIONS = {
-    "study": ("demo", "enqueue"),
-    "queue": ("status", "logs", "cancel", "retry", "pause", "resume", "front", "worker"),
-    "results": ("results", "heatmap", "sql"),
-    "confusion": ("confusion",),
-    "tables": ("compare", "table"),
-    "sweep": ("sweep",),
-    "report": ("report",),
-    "claims": ("claims",),
-    "advice": ("recommend", "calibrate"),
-    "suggest": ("suggest",),
-    "classify": ("fit",),
-    "evaluate": ("evaluate",),
-    "predict": ("predict",),
+    "study.enqueue": ("demo", "enqueue"),
+    "study.queue": ("status", "logs", "cancel", "retry", "pause", "resume", "front", "worker"),
+    "study.results": ("results", "heatmap", "sql"),
+    "study.confusion": ("confusion",),
+    "study.tables": ("compare", "table"),
+    "study.sweep": ("sweep",),
+    "study.report": ("report",),
+    "study.claims": ("claims",),
+    "study.advice": ("recommend", "calibrate"),
+    "classify.suggest": ("suggest",),
+    "classify.fit": ("fit",),
+    "classify.evaluate": ("evaluate",),
+    "classify.predict": ("predict",),
     "upkeep": ("doctor", "gc"),
 }
-_GROUPS = {"model": "model", "study": "studies"} | {
-    name: name for name in ("data", "parts", "episodes", "checkpoint")
+_GROUPS = {"model": "classify.model", "study": "study.study", "data": "data", "parts": "parts"} | {
+    name: f"study.{name}" for name in ("episodes", "checkpoint")
 }
 _HOMES = {name: f"{module}:{name}" for module, names in _FUNCTIONS.items() for name in names} | {
     name: f"{module}:app" for name, module in _GROUPS.items()

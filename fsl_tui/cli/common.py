@@ -86,7 +86,7 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     def run(context: typer.Context, workspace: str | None, **options: Any) -> None:
         with failures_as_messages(), ExitStack() as opened:
             if "lab" in every:
-                from fsl_tui.lab import Lab  # `predict` needn't pay for the import
+                from fsl_tui.study.lab import Lab  # `predict` needn't pay for the import
 
                 lab = Lab(workspace or context.obj, even_if_damaged="repair" in options)
                 options["lab"] = opened.enter_context(lab)

@@ -4,8 +4,8 @@ import typer
 
 from fsl_tui.cli.output import say
 from fsl_tui.core.quantities import count
-from fsl_tui.lab import Lab
 from fsl_tui.storage.tables import PENDING
+from fsl_tui.study.lab import Lab
 
 
 def open_dashboard(lab: Lab) -> None:

@@ -12,24 +12,24 @@ from rich.text import Text
 from typer import Argument, Option
 
 from fsl_tui.cli.common import command
-from fsl_tui.cli.fetching import importing
 from fsl_tui.cli.layout_options import LayoutOptions
 from fsl_tui.cli.output import Format, FormatOption, console, print_rows, say
 from fsl_tui.cli.pixel_options import PixelOptions
-from fsl_tui.cli.waiting import follow
+from fsl_tui.cli.study.fetching import importing
+from fsl_tui.cli.study.waiting import follow
 from fsl_tui.core.datasets import catalogue
-from fsl_tui.core.datasets.layouts.looks import spread
+from fsl_tui.core.datasets.readers.looks import spread
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 from fsl_tui.core.specs.choices import ClusterFeatures, Strategy
 from fsl_tui.core.specs.study import Study
-from fsl_tui.data.preview import Preview, preview
-from fsl_tui.data.store import Added, public_entry
-from fsl_tui.data.summary import Fact, facts, headline
-from fsl_tui.lab import Lab
-from fsl_tui.render.escaping import printable
-from fsl_tui.render.thumbnails import Strip, Thumbnails, class_strips
+from fsl_tui.storage.dataset_preview import Preview, preview
+from fsl_tui.storage.dataset_store import Added, public_entry
+from fsl_tui.study.lab import Lab
+from fsl_tui.tables.dataset_summary import Fact, facts, headline
+from fsl_tui.tables.escaping import printable
+from fsl_tui.tables.thumbnails import Strip, Thumbnails, class_strips
 
 app = typer.Typer(help="List, show, download, add and remove datasets.", no_args_is_help=True)
 
@@ -103,7 +103,7 @@ def show(
     if strategy and (left_out or form is not Format.TABLE):
         raise InputError("--strategy shows thumbnails, so it can't go with --left-out or --format.")
     if strategy:
-        from fsl_tui.render import training_episodes  # torch
+        from fsl_tui.study.display import training_episodes  # torch
 
         strips = training_episodes.strips(lab, dataset, study, classes, partial(follow, lab))
         console().print(Text(f"{dataset.name}, as {study.variants()[0]} pre-training sees it.", "bold"))

@@ -7,8 +7,8 @@ from typer import Option
 
 from fsl_tui.cli.common import Options
 from fsl_tui.core.datasets.items import Layout
-from fsl_tui.core.datasets.layouts import Hints
-from fsl_tui.core.datasets.layouts.hints import as_globs
+from fsl_tui.core.datasets.readers import Hints
+from fsl_tui.core.datasets.readers.hints import as_globs
 
 Include = Annotated[
     list[str] | None,

@@ -14,7 +14,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from fsl_tui.render.escaping import json_text, plain_cell, printable, spreadsheet_cell
+from fsl_tui.tables.escaping import json_text, plain_cell, printable, spreadsheet_cell
 
 MAX_TABLE_ROWS, _BLOCK = 2000, 200
 

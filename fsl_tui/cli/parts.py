@@ -23,9 +23,9 @@ from fsl_tui.core.parts.watching import PartError, watch_for_hangs
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE, MAX_IMAGE_SIZE, MIN_IMAGE_SIZE
 from fsl_tui.core.specs.parts import PartKind
 from fsl_tui.core.specs.study import PART_FIELDS, flag_of
-from fsl_tui.lab import Lab
-from fsl_tui.render.escaping import printable
 from fsl_tui.storage.files import OutputKind, output
+from fsl_tui.study.lab import Lab
+from fsl_tui.tables.escaping import printable
 
 app = typer.Typer(rich_markup_mode=None)
 StoredName = Annotated[str, Argument(help="As `fsl-tui parts` lists it, such as Net-1a2b3c4d.")]

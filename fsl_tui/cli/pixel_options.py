@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from fsl_tui.cli.common import Options
-from fsl_tui.core.datasets.scale import PixelWishes
+from fsl_tui.core.images.scale import PixelWishes
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from fsl_tui.cli.output import Format
-from fsl_tui.render.escaping import plain_cell, spreadsheet_cell
+from fsl_tui.tables.escaping import plain_cell, spreadsheet_cell
 
 
 def print_promptly(columns: Sequence[str], rows: Iterable[Sequence[Any]], form: Format) -> None:

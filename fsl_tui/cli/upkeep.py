@@ -10,8 +10,8 @@ from fsl_tui.cli.output import Format, FormatOption, print_rows, say
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.quantities import count, size
 from fsl_tui.core.specs.choices import DeviceChoice
-from fsl_tui.lab import Lab
 from fsl_tui.storage.garbage import GRACE_SECONDS
+from fsl_tui.study.lab import Lab
 
 
 def doctor(
@@ -32,7 +32,7 @@ def doctor(
     if device and repair:
         raise InputError("--device checks no files, so there is nothing to --repair. Use one of them.")
     if device:
-        from fsl_tui.jobs.device_check.check import check  # torch
+        from fsl_tui.study.jobs.device_check.check import check  # torch
 
         rows = [[line.part, line.state.value, line.detail] for line in check(device, say)]
     else:

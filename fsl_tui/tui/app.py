@@ -12,27 +12,27 @@ from textual.events import Resize
 from textual.screen import Screen
 from textual.widgets import Footer, Static, Tab, TabbedContent
 
-from fsl_tui.jobs import notices
-from fsl_tui.lab import Lab
-from fsl_tui.render.display import cut
-from fsl_tui.render.escaping import printable
 from fsl_tui.storage.reading import Grid
-from fsl_tui.tui.advice_pane import AdvicePane
+from fsl_tui.study.display.display import cut
+from fsl_tui.study.jobs import notices
+from fsl_tui.study.lab import Lab
+from fsl_tui.tables.escaping import printable
 from fsl_tui.tui.background import Background
 from fsl_tui.tui.choices import Picker
 from fsl_tui.tui.classify.pane import ClassifyPane
 from fsl_tui.tui.colours import ON_DARK, ON_LIGHT
-from fsl_tui.tui.compare_pane import ComparePane
 from fsl_tui.tui.data_pane import DataPane
 from fsl_tui.tui.frames import FrameApp
-from fsl_tui.tui.heatmap_pane import HeatmapPane
 from fsl_tui.tui.help import Help
 from fsl_tui.tui.lifetime import QuietlyClosingApp, is_alive
 from fsl_tui.tui.pane import Pane, StudyQueued
-from fsl_tui.tui.queue_pane import QueuePane
-from fsl_tui.tui.sql_pane import SqlPane
-from fsl_tui.tui.study_pane import StudyPane
-from fsl_tui.tui.table_pane import TablePane
+from fsl_tui.tui.study.advice_pane import AdvicePane
+from fsl_tui.tui.study.compare_pane import ComparePane
+from fsl_tui.tui.study.heatmap_pane import HeatmapPane
+from fsl_tui.tui.study.queue_pane import QueuePane
+from fsl_tui.tui.study.sql_pane import SqlPane
+from fsl_tui.tui.study.study_pane import StudyPane
+from fsl_tui.tui.study.table_pane import TablePane
 from fsl_tui.tui.typeahead import OrderlyApp
 
 RELOAD_SECONDS, _WARNING_SECONDS = 1.0, 15

@@ -12,7 +12,7 @@ from sqlalchemy.exc import DatabaseError
 from textual.widget import Widget
 
 from fsl_tui.core.errors import InputError, JobError
-from fsl_tui.lab import Lab
+from fsl_tui.study.lab import Lab
 from fsl_tui.tui.lifetime import is_alive
 from fsl_tui.tui.typeahead import AWAITED
 

@@ -11,7 +11,7 @@ from textual.containers import Vertical
 from textual.screen import ModalScreen
 from textual.widgets import Input, OptionList
 
-from fsl_tui.render.escaping import printable
+from fsl_tui.tables.escaping import printable
 
 K = TypeVar("K", bound=Hashable)
 

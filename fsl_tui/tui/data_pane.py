@@ -16,11 +16,11 @@ from textual.screen import ModalScreen
 from textual.widgets import Input, Label, OptionList, Static
 
 from fsl_tui.core.datasets.catalogue import CATALOGUE, Entry
-from fsl_tui.data.store import Listing
-from fsl_tui.data.summary import facts, headline
-from fsl_tui.render.escaping import printable
-from fsl_tui.render.thumbnails import Thumbnails, class_strips
-from fsl_tui.results.labels import GENERATED
+from fsl_tui.storage.dataset_store import Listing
+from fsl_tui.study.results.labels import GENERATED
+from fsl_tui.tables.dataset_summary import facts, headline
+from fsl_tui.tables.escaping import printable
+from fsl_tui.tables.thumbnails import Thumbnails, class_strips
 from fsl_tui.tui.background import Ended
 from fsl_tui.tui.choices import Choices
 from fsl_tui.tui.pane import Pane

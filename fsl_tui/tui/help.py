@@ -10,7 +10,7 @@ from textual.containers import VerticalScroll
 from textual.screen import ModalScreen
 from textual.widgets import Static
 
-from fsl_tui.render.glossary import BASICS, CLASSIFYING, GLOSSARY
+from fsl_tui.study.display.glossary import BASICS, CLASSIFYING, GLOSSARY
 
 _EVERYWHERE = "Everywhere"
 _COPYING = "copy the command, or the table as LaTeX or Markdown"

@@ -9,9 +9,9 @@ from textual.message import Message
 from textual.widgets import Static, TabPane
 
 from fsl_tui.core.specs.study import Study
-from fsl_tui.jobs.plan import Receipt
-from fsl_tui.lab import Lab
-from fsl_tui.render.display import plan_line
+from fsl_tui.study.display.display import plan_line
+from fsl_tui.study.jobs.plan import Receipt
+from fsl_tui.study.lab import Lab
 from fsl_tui.tui.background import Background
 from fsl_tui.tui.lifetime import is_alive
 

@@ -17,10 +17,10 @@ from fsl_tui import FewShotClassifier
 from fsl_tui.classify.exporting import check_destination, export_onnx
 from fsl_tui.classify.onnx_example import example
 from fsl_tui.core.classifier.graph import exportable
-from fsl_tui.core.datasets.imagefile import open_image
-from fsl_tui.core.datasets.scale import PixelWishes
-from fsl_tui.core.datasets.survey import find_scale
 from fsl_tui.core.errors import JobError
+from fsl_tui.core.images.imagefile import open_image
+from fsl_tui.core.images.scale import PixelWishes
+from fsl_tui.core.images.survey import find_scale
 from tests.helpers import arrays, refusal, write_folders
 from tests.pictures import DISPLAY_P3, drawing
 

@@ -11,7 +11,7 @@ from fsl_tui.classify.labelling import Labelling
 from fsl_tui.core.classifier import picking
 from fsl_tui.core.classifier.features import rows
 from fsl_tui.core.datasets.items import Item
-from fsl_tui.feedback import Feedback
+from fsl_tui.core.feedback import Feedback
 from tests.helpers import arrays
 
 

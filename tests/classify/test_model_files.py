@@ -12,9 +12,9 @@ from safetensors.numpy import load_file
 
 from fsl_tui import FewShotClassifier, InputError
 from fsl_tui.classify import updating
-from fsl_tui.cli import revising
+from fsl_tui.cli.classify import revising
+from fsl_tui.cli.classify.model_options import GroupOptions
 from fsl_tui.cli.layout_options import LayoutOptions
-from fsl_tui.cli.model_options import GroupOptions
 from fsl_tui.cli.pixel_options import PixelOptions
 from fsl_tui.core.classifier.copies import thumbnail
 from tests.helpers import arrays, records, refusal

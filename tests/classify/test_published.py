@@ -14,11 +14,11 @@ from fsl_tui.classify.choice import Choice
 from fsl_tui.classify.choosing import Chosen
 from fsl_tui.core.classifier.features import OUTPUT, FeatureSet
 from fsl_tui.core.classifier.members import MemberSpec, embedded
-from fsl_tui.core.published import dinov2, hub, siglip2
-from fsl_tui.core.published.finding import find
-from fsl_tui.core.published.networks import load_encoder
+from fsl_tui.core.feedback import Feedback
+from fsl_tui.core.networks import dinov2, hub, siglip2
+from fsl_tui.core.networks.finding import find
+from fsl_tui.core.networks.libraries import load_encoder
 from fsl_tui.core.specs.published_names import REPOSITORIES, SIGLIP2, parse_published
-from fsl_tui.feedback import Feedback
 from tests import networks
 from tests.helpers import FLOAT32, arrays, records, refusal, write_folders
 

@@ -13,7 +13,7 @@ from PIL import Image
 from fsl_tui.classify import sorting
 from fsl_tui.classify.folder_names import folder_names
 from fsl_tui.classify.sorting import Sorter
-from fsl_tui.core.datasets.layouts import open_dataset
+from fsl_tui.core.datasets.readers import open_dataset
 from fsl_tui.core.datasets.sort_record import RECORD, UNKNOWN, UNSURE
 from fsl_tui.core.datasets.walk import image_files, is_ignored
 from fsl_tui.core.errors import InputError

@@ -12,7 +12,7 @@ from fsl_tui.classify import sketchbook
 from fsl_tui.classify.choice import Choice
 from fsl_tui.classify.labelling import Labelling
 from fsl_tui.core.datasets.items import Item
-from fsl_tui.feedback import Feedback
+from fsl_tui.core.feedback import Feedback
 from tests.helpers import arrays, records, refusal
 
 PACK = arrays(seed=5, classes=5, per_class=8, noise=35, colour=True)

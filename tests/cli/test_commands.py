@@ -5,9 +5,9 @@ import re
 import pytest
 
 from fsl_tui import Study
-from fsl_tui.cli.heatmap_table import heatmap_table
 from fsl_tui.cli.output import console
-from fsl_tui.results.heatmap import Figure
+from fsl_tui.cli.study.heatmap_table import heatmap_table
+from fsl_tui.study.results.heatmap import Figure
 from tests.helpers import TINY, TINY_FLAGS, drain, dump, records, refusal, write_pack
 
 PAIR = ["enqueue", "--target", "a", "--source", "b"]
@@ -105,7 +105,7 @@ def test_waiting_reports_each_job_and_ends_with_the_heatmap(stocked, cli, inline
 
 def test_failed_work_exits_with_1_and_its_cause_until_it_is_retried(stocked, cli, inline, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("fsl_tui.core.pretraining.loop.pretrain", lambda *_: 1 / 0)
+        patch.setattr("fsl_tui.core.engine.pretraining.pretrain", lambda *_: 1 / 0)
         result = cli(*PAIR, *TINY_FLAGS, "--wait")
     assert result.exit_code == 1 and "Job 3 failed: ZeroDivisionError" in result.stderr
     assert "Jobs: 2 done, 2 failed." in cli("status").stdout
@@ -117,7 +117,7 @@ def test_failed_work_exits_with_1_and_its_cause_until_it_is_retried(stocked, cli
 
 def test_waiting_for_work_that_is_cancelled_exits_with_1(stocked, cli, monkeypatch):
     stocked.enqueue(Study(targets="a", sources="b", **TINY))
-    monkeypatch.setattr("fsl_tui.lab.queue_control.time.sleep", lambda _: stocked.cancel())
+    monkeypatch.setattr("fsl_tui.study.lab.queue_control.time.sleep", lambda _: stocked.cancel())
     assert cli("status", "--wait").exit_code == 1
     assert cli("status", "--wait").exit_code == 0
 

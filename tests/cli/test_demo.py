@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from fsl_tui.cli.demo_ending import NEXT_STEPS
+from fsl_tui.cli.study.demo_ending import NEXT_STEPS
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.choices import Regime
-from fsl_tui.demo import DEMO
+from fsl_tui.study.demo import DEMO
 from tests.helpers import arrays, write_folders
 from tests.invented import invent
 
@@ -36,7 +36,7 @@ def ending(result):
 
 @pytest.fixture
 def closed_dashboard(monkeypatch):
-    monkeypatch.setattr("fsl_tui.cli.study.has_terminal", lambda: True)
+    monkeypatch.setattr("fsl_tui.cli.study.enqueue.has_terminal", lambda: True)
     monkeypatch.setattr("fsl_tui.tui.app.Dashboard.run", lambda self: None)
 
 

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fsl_tui import Study
-from fsl_tui.outside.labels import Labels
-from fsl_tui.render.escaping import printable, spreadsheet_cell
+from fsl_tui.study.exchange.episodes.labels import Labels
+from fsl_tui.tables.escaping import printable, spreadsheet_cell
 from tests.helpers import TINY, arrays, write_folders
 from tests.invented import invent
 

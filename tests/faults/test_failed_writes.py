@@ -14,7 +14,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from fsl_tui import Lab, Study
-from fsl_tui.report import gains, writing
+from fsl_tui.study.report import gains, writing
 from tests.faults.disks import contents, files_of_at_most, watching_writes
 from tests.helpers import TINY, arrays, refusal, write_folders, write_pack
 from tests.invented import invent, invent_with_weights

@@ -9,8 +9,8 @@ import torch
 from PIL import Image
 
 from fsl_tui import FewShotClassifier
-from fsl_tui.core.datasets.imagefile import open_image
 from fsl_tui.core.errors import JobError
+from fsl_tui.core.images.imagefile import open_image
 from fsl_tui.storage import integrity
 from tests.helpers import arrays, refusal, write_folders, write_pack
 from tests.own_parts import write
@@ -75,7 +75,7 @@ def test_weights_that_dont_fit(project, monkeypatch):
 def test_fit_doesnt_go_on_without_dino(project, monkeypatch):
     pytest.importorskip("huggingface_hub")
     monkeypatch.setenv("FSL_TUI_DINO", str(project))
-    monkeypatch.setattr("fsl_tui.core.published.dinov2.load_file", raising(OSError(errno.ENOMEM, "no room")))
+    monkeypatch.setattr("fsl_tui.core.networks.dinov2.load_file", raising(OSError(errno.ENOMEM, "no room")))
     pack = arrays(classes=2)
     with pytest.raises(JobError, match=f"{NO_MEMORY} loading DINOv2"):
         FewShotClassifier().fit(pack["images"], pack["labels"])

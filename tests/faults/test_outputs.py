@@ -7,10 +7,10 @@ import pytest
 from typer.main import get_command
 
 from fsl_tui import Study
-from fsl_tui.advice import calibrations
 from fsl_tui.cli import app
 from fsl_tui.core.errors import InputError
-from fsl_tui.report import gains
+from fsl_tui.study.advice import calibrations
+from fsl_tui.study.report import gains
 from tests.faults.disks import contents
 from tests.helpers import TINY, refusal
 from tests.invented import invent_with_weights

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from fsl_tui import Lab, Study
-from fsl_tui.report import gains
+from fsl_tui.study.report import gains
 from tests.helpers import TINY, TINY_FLAGS, refusal, rows
 from tests.invented import invent
 

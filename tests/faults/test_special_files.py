@@ -8,7 +8,7 @@ import stat
 import pytest
 
 from fsl_tui import Study
-from fsl_tui.report import gains
+from fsl_tui.study.report import gains
 from tests.helpers import TINY, refusal
 from tests.invented import invent_with_weights
 

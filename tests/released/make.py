@@ -19,10 +19,10 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from fsl_tui import FewShotClassifier, Lab, Study, recommend
-from fsl_tui.advice import calibrations
 from fsl_tui.cli import app
 from fsl_tui.core.datasets.larger import open_view, view_hash
 from fsl_tui.core.specs.study_files import to_toml
+from fsl_tui.study.advice import calibrations
 from tests.helpers import TINY, arrays, drain, records, rows, write_pack
 from tests.pictures import drawing, tagged
 

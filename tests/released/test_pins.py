@@ -12,7 +12,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from fsl_tui import FewShotClassifier, Lab
-from fsl_tui.core.models.fast_paths import switched_off
+from fsl_tui.core.networks.fast_paths import switched_off
 from fsl_tui.core.specs.fast_paths import FastPath
 from tests.released import pins
 

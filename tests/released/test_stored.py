@@ -11,10 +11,10 @@ from fsl_tui import FewShotClassifier
 from fsl_tui.core.engine.episodes import target_episodes
 from fsl_tui.core.engine.evaluation import evaluate
 from fsl_tui.core.engine.monitor import Monitor
-from fsl_tui.core.models.learner import build
+from fsl_tui.core.learners.learner import build
 from fsl_tui.core.specs.study_files import read_studies
-from fsl_tui.jobs.kinds import parse_job
-from fsl_tui.jobs.workbench import Workbench
+from fsl_tui.study.jobs.kinds import parse_job
+from fsl_tui.study.jobs.workbench import Workbench
 from tests.helpers import FLOAT32, drain, records, rows
 from tests.released.conftest import RELEASES, WITH_BUNDLE, releases
 from tests.released.make import answers, finish_queue, score, stored

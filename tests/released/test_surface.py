@@ -11,15 +11,15 @@ from pydantic import BaseModel
 
 import fsl_tui
 from docs.reference_pages import helps
-from fsl_tui.advice.ranking import Advice, Ranked, RankedNetwork
 from fsl_tui.classify.evaluation import Evaluation
-from fsl_tui.data.parts import PartStore
-from fsl_tui.data.store import Added, DatasetStore, Listing
-from fsl_tui.jobs.plan import Plan, Receipt
-from fsl_tui.lab import Status
-from fsl_tui.outside.episode_set import EpisodeSet
-from fsl_tui.outside.storing import Scored
-from fsl_tui.studies.store import StudyStore
+from fsl_tui.storage.dataset_store import Added, DatasetStore, Listing
+from fsl_tui.storage.parts import PartStore
+from fsl_tui.study.advice.ranking import Advice, Ranked, RankedNetwork
+from fsl_tui.study.exchange.bundles.store import StudyStore
+from fsl_tui.study.exchange.episodes.episode_set import EpisodeSet
+from fsl_tui.study.exchange.episodes.storing import Scored
+from fsl_tui.study.jobs.plan import Plan, Receipt
+from fsl_tui.study.lab import Status
 from tests.helpers import TINY_FLAGS, records, rows
 from tests.released.conftest import RELEASES
 

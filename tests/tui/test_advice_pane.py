@@ -2,9 +2,9 @@
 
 import json
 
-from fsl_tui.tui.advice_pane import AdvicePane
 from fsl_tui.tui.app import Dashboard
 from fsl_tui.tui.background import Background, Ended
+from fsl_tui.tui.study.advice_pane import AdvicePane
 from tests.tui.screens import shows
 
 

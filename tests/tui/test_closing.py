@@ -11,7 +11,7 @@ from textual.widget import Widget
 
 from fsl_tui.tui.app import Dashboard
 from fsl_tui.tui.pane import Pane
-from fsl_tui.tui.run_screen import RunScreen
+from fsl_tui.tui.study.run_screen import RunScreen
 from tests.tui.classify.desks import write_photos
 from tests.tui.screens import press, shows, type_ahead, until
 

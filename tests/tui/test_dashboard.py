@@ -8,10 +8,10 @@ import pytest
 from textual.events import Key
 
 from fsl_tui import Study
-from fsl_tui.render import display
-from fsl_tui.results.heatmap import Figure
+from fsl_tui.study.display import display
+from fsl_tui.study.results.heatmap import Figure
 from fsl_tui.tui.app import Dashboard
-from fsl_tui.tui.sql_pane import EXAMPLES
+from fsl_tui.tui.study.sql_pane import EXAMPLES
 from tests.helpers import TINY, drain, rows, write_pack
 from tests.invented import invent
 from tests.own_parts import NEAREST_MEAN, SMALL, write

@@ -5,7 +5,7 @@ import pytest
 
 from fsl_tui.core.specs.choices import Protocol, Regime, Strategy
 from fsl_tui.core.specs.study import Preset
-from fsl_tui.render.glossary import GLOSSARY
+from fsl_tui.study.display.glossary import GLOSSARY
 from fsl_tui.tui.app import Dashboard
 from tests.tui.screens import screen, shows
 

@@ -67,7 +67,7 @@ async def test_lists_of_datasets_and_the_form_keep_their_place_when_one_is_added
 
 @pytest.mark.slow
 async def test_the_queues_cursor_stays_on_a_job_that_newer_ones_push_out(stocked, monkeypatch):
-    monkeypatch.setattr("fsl_tui.tui.queue_pane._MOST_OF_A_STATE", 2)
+    monkeypatch.setattr("fsl_tui.tui.study.queue_pane._MOST_OF_A_STATE", 2)
     invent(stocked, Study(targets="a", sources="b", **TINY))
     async with Dashboard(stocked).run_test() as pilot:
         await pilot.press("2", "down")

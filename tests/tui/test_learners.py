@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from fsl_tui import Study
-from fsl_tui.render.display import shortened
+from fsl_tui.study.display.display import shortened
 from fsl_tui.tui.app import Dashboard
 from fsl_tui.tui.background import Background, Ended
 from tests.helpers import TINY

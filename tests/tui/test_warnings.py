@@ -2,7 +2,7 @@
 
 import asyncio
 
-from fsl_tui.jobs import notices
+from fsl_tui.study.jobs import notices
 from fsl_tui.tui.app import Dashboard
 from tests.tui.screens import screen, shows
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from PIL import Image
 
-from fsl_tui.core.datasets.imagefile import UnreadableImage
 from fsl_tui.core.datasets.items import Item
-from fsl_tui.core.datasets.scale import Scale
 from fsl_tui.core.errors import OutOfMemory
+from fsl_tui.core.images.imagefile import UnreadableImage
+from fsl_tui.core.images.scale import Scale
 
 _SIDE, _KEPT = 1024, 32
 

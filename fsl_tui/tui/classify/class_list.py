@@ -6,7 +6,7 @@ from rich.table import Column, Table
 from rich.text import Text
 from textual.widgets import OptionList
 
-from fsl_tui.render.escaping import printable
+from fsl_tui.tables.escaping import printable
 from fsl_tui.tui.classify.messages import Estimated
 
 _BARS = "▁▂▃▄▅▆▇█"

@@ -20,8 +20,8 @@ from textual.widgets import OptionList, Static
 from fsl_tui.core.datasets.items import as_label
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.quantities import count
-from fsl_tui.lab import Lab
-from fsl_tui.render.escaping import printable
+from fsl_tui.study.lab import Lab
+from fsl_tui.tables.escaping import printable
 from fsl_tui.tui.background import Background
 from fsl_tui.tui.classify.adviser import Adviser
 from fsl_tui.tui.classify.album import Album

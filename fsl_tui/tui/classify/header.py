@@ -3,7 +3,7 @@
 from rich.table import Column, Table
 from rich.text import Text
 
-from fsl_tui.render.escaping import printable
+from fsl_tui.tables.escaping import printable
 from fsl_tui.tui.classify.adviser import Adviser
 from fsl_tui.tui.classify.messages import Mode
 from fsl_tui.tui.classify.work import Work

@@ -20,15 +20,15 @@ from filelock import FileLock, Timeout
 
 from fsl_tui.core.datasets.items import Origin, as_text
 from fsl_tui.core.datasets.label_history import Changes, History, Rows, changed, difference
-from fsl_tui.core.datasets.layouts.label_columns import label_in, read_table
-from fsl_tui.core.datasets.layouts.several import several_labels
-from fsl_tui.core.datasets.layouts.sorted_folders import set_sorted_aside, with_origins
-from fsl_tui.core.datasets.layouts.tables import CSV_SUFFIXES, labelled_images
-from fsl_tui.core.datasets.layouts.tree import Tree
+from fsl_tui.core.datasets.readers.label_columns import label_in, read_table
+from fsl_tui.core.datasets.readers.several import several_labels
+from fsl_tui.core.datasets.readers.sorted_folders import set_sorted_aside, with_origins
+from fsl_tui.core.datasets.readers.tables import CSV_SUFFIXES, labelled_images
+from fsl_tui.core.datasets.readers.tree import Tree
 from fsl_tui.core.errors import InputError, require_regular, writing
 from fsl_tui.core.quantities import count as counted
-from fsl_tui.render.escaping import spreadsheet_cell
 from fsl_tui.storage.files import atomic, check_writable
+from fsl_tui.tables.escaping import spreadsheet_cell
 
 USUAL_NAME = "labels.csv"
 _HEADINGS = ("image", "label")

@@ -17,8 +17,8 @@ from textual.widgets import Input, Label, OptionList, Select, Static
 from fsl_tui.core.datasets.items import as_text
 from fsl_tui.core.datasets.walk import is_ignored, is_image
 from fsl_tui.core.quantities import count
-from fsl_tui.lab import Lab
-from fsl_tui.render.escaping import printable
+from fsl_tui.study.lab import Lab
+from fsl_tui.tables.escaping import printable
 from fsl_tui.tui.background import Background
 from fsl_tui.tui.choices import Choices
 from fsl_tui.tui.classify import recent

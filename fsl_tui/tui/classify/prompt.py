@@ -10,8 +10,8 @@ from textual.containers import Horizontal
 from textual.suggester import SuggestFromList
 from textual.widgets import Input, Label
 
-from fsl_tui.render.display import cut
-from fsl_tui.render.escaping import printable
+from fsl_tui.study.display.display import cut
+from fsl_tui.tables.escaping import printable
 
 _LONGEST, _LONGEST_QUESTION = 1000, 50
 

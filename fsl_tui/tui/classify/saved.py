@@ -11,7 +11,7 @@ from textual.containers import VerticalScroll
 from textual.screen import ModalScreen
 from textual.widgets import Static
 
-from fsl_tui.render.escaping import printable
+from fsl_tui.tables.escaping import printable
 from fsl_tui.tui.classify.messages import Networks, Saved
 from fsl_tui.tui.classify.opening import short
 from fsl_tui.tui.classify.recent import Visit

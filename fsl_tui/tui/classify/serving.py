@@ -65,8 +65,8 @@ class Server:
     def _load(self) -> "Labelling":
         from fsl_tui.classify.choice import Choice  # torch
         from fsl_tui.classify.labelling import Labelling
-        from fsl_tui.feedback import Feedback
-        from fsl_tui.lab import Lab
+        from fsl_tui.core.feedback import Feedback
+        from fsl_tui.study.lab import Lab
 
         def progress(step: str, done: int, total: int | None) -> None:
             if not self._loaded.done() and self._is_time():

@@ -9,8 +9,8 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 from textual.widgets import Static
 
-from fsl_tui.render.display import cut
-from fsl_tui.render.escaping import printable
+from fsl_tui.study.display.display import cut
+from fsl_tui.tables.escaping import printable
 from fsl_tui.tui.classify.album import Album
 from fsl_tui.tui.classify.line import NEXT, Line
 from fsl_tui.tui.classify.messages import Card

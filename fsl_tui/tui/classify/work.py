@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from fsl_tui.core.datasets.items import Item, Layout
 from fsl_tui.core.datasets.label_history import Changes
-from fsl_tui.core.datasets.layouts import Hints, open_dataset
-from fsl_tui.core.datasets.layouts.tree import KEEP_ALL
-from fsl_tui.core.datasets.survey import find_scale
+from fsl_tui.core.datasets.readers import Hints, open_dataset
+from fsl_tui.core.datasets.readers.tree import KEEP_ALL
 from fsl_tui.core.errors import InputError
+from fsl_tui.core.images.survey import find_scale
 from fsl_tui.core.quantities import count
 from fsl_tui.storage.files import Files
 from fsl_tui.tui.classify import recent

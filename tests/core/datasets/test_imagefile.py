@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from fsl_tui.core.datasets.imagefile import UnreadableImage, as_image, open_image
-from fsl_tui.core.datasets.pixels import standardise
+from fsl_tui.core.images.imagefile import UnreadableImage, as_image, open_image
+from fsl_tui.core.images.pixels import standardise
 from tests.pictures import png
 
 # Blocks on a white ground, unlike any turn or mirror image of themselves.

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from fsl_tui.core.datasets.items import Layout
-from fsl_tui.core.datasets.layouts import Hints
-from fsl_tui.core.datasets.layouts.label_columns import label_in
+from fsl_tui.core.datasets.readers import Hints
+from fsl_tui.core.datasets.readers.label_columns import label_in
 from fsl_tui.core.errors import InputError
 from tests.label_exports import EXPORTS, ROWS, WANTED, array, lines, one_hot, table
 from tests.pictures import labels, png, read, write_tree, zipped

@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 
 from fsl_tui.core.datasets import larger
-from fsl_tui.core.datasets.pixels import resized
 from fsl_tui.core.errors import JobError
+from fsl_tui.core.images.pixels import resized
 from tests.helpers import DAMAGES
 
 

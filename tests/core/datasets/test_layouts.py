@@ -7,11 +7,11 @@ import pytest
 from PIL import Image
 
 from fsl_tui.core.datasets import npz
-from fsl_tui.core.datasets.imagefile import UnreadableImage
 from fsl_tui.core.datasets.items import Layout
-from fsl_tui.core.datasets.layouts import open_dataset
+from fsl_tui.core.datasets.readers import open_dataset
 from fsl_tui.core.datasets.walk import image_files
 from fsl_tui.core.errors import InputError
+from fsl_tui.core.images.imagefile import UnreadableImage
 from tests.helpers import arrays
 from tests.pictures import class_files, labels, png, read, write_tree
 

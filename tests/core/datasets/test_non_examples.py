@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageOps
 
-from fsl_tui.core.datasets.layouts import Hints, list_images
+from fsl_tui.core.datasets.readers import Hints, list_images
 from fsl_tui.core.errors import InputError
 from tests.pictures import labels, png, read, tarred, write_tree, zipped
 

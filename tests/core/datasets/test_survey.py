@@ -8,12 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from fsl_tui.core.datasets import larger, survey
-from fsl_tui.core.datasets.doubts import Doubts, doubt_of
-from fsl_tui.core.datasets.imagefile import UnreadableImage, as_image
-from fsl_tui.core.datasets.scale import PixelWishes, Scale
-from fsl_tui.core.datasets.survey import find_scale
+from fsl_tui.core.datasets import larger
 from fsl_tui.core.errors import InputError
+from fsl_tui.core.images import survey
+from fsl_tui.core.images.doubts import Doubts, doubt_of
+from fsl_tui.core.images.imagefile import UnreadableImage, as_image
+from fsl_tui.core.images.scale import PixelWishes, Scale
+from fsl_tui.core.images.survey import find_scale
 
 pytestmark = pytest.mark.filterwarnings("ignore:::PIL.TiffImagePlugin")  # as the product does
 

@@ -10,8 +10,8 @@ from fsl_tui.core.engine.devices import Compute, available_devices, compute_for,
 from fsl_tui.core.engine.memory import memory_reported
 from fsl_tui.core.engine.training import Batch, Trainer
 from fsl_tui.core.errors import InputError, JobError, OutOfMemory
-from fsl_tui.core.models import fast_paths
-from fsl_tui.core.models.learner import build
+from fsl_tui.core.learners.learner import build
+from fsl_tui.core.networks import fast_paths
 from fsl_tui.core.specs.choices import DeviceChoice
 from fsl_tui.core.specs.jobs import Network, Optimiser
 from tests import stand_ins

@@ -6,10 +6,10 @@ import torch.nn.functional as F
 
 from fsl_tui.core.engine.features import read
 from fsl_tui.core.engine.monitor import Monitor
-from fsl_tui.core.models.learner import build
+from fsl_tui.core.learners.learner import build
 from fsl_tui.core.specs.jobs import Network, Reading
 from tests.core.engine.test_fast_path import CPU, episodes_of, grey, same_weights  # noqa: F401
-from tests.core.models.reference import Reference
+from tests.core.learners.reference import Reference
 from tests.helpers import FLOAT32
 
 

@@ -9,7 +9,7 @@ from prdc import compute_prdc
 from pytest import approx
 
 from fsl_tui.core.datasets.dataset import DatasetInfo
-from fsl_tui.core.models.learner import build
+from fsl_tui.core.learners.learner import build
 from fsl_tui.core.selection import reconstruction, statistics
 from fsl_tui.core.selection.compactness import near_far_ratio, summarise
 from fsl_tui.core.selection.overlap import log_likelihood, neighbourhoods, overlap

@@ -2,9 +2,9 @@ from random import Random
 
 import pytest
 
-from fsl_tui.advice import calibrations
 from fsl_tui.core.selection.descriptors import DESCRIPTORS
 from fsl_tui.core.selection.reasons import reasons
+from fsl_tui.study.advice import calibrations
 
 VIRTUES = {own.high if own.high_is_good else own.low for own in DESCRIPTORS.values()}
 

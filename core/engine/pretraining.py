@@ -1,0 +1,66 @@
+"""Episodic pre-training on a source's training side (section 3.2).
+
+By default it uses Adam at 1e-3, halved every 2,000 episodes, with weight decay 1e-6, and keeps the last
+weights. For one seed, all regimes start from the same random weights. At test time BatchNorm uses its running
+statistics, so a query's answer depends on no other query.
+"""
+
+import math
+from collections.abc import Sequence
+
+from fsl_tui.core.engine.devices import Compute
+from fsl_tui.core.engine.monitor import Monitor, State
+from fsl_tui.core.engine.training import Trainer, mean_of_updates
+from fsl_tui.core.engine.validation import BestWeights
+from fsl_tui.core.learners.learner import Learner
+from fsl_tui.core.learners.strategies.class_batches import ClassBatches
+from fsl_tui.core.learners.strategies.recipes import VALIDATION_TRIALS
+from fsl_tui.core.learners.strategies.strategies import Source, TrainingEpisodes
+from fsl_tui.core.randomness import Stream
+from fsl_tui.core.specs.jobs import PretrainSpec
+from fsl_tui.core.specs.outcomes import CurvePoint
+
+UPDATES_PER_POINT = 20
+
+
+def pretrain(
+    model: Learner, spec: PretrainSpec, sources: Sequence[Source], compute: Compute, monitor: Monitor
+) -> list[CurvePoint]:
+    """Train `model` in place, and return the training curve. Without validation, the last weights stay."""
+    labelled = ClassBatches(spec, sources, compute) if model.method.trains_class_layer else None
+    training = labelled or TrainingEpisodes(spec, sources, compute)
+    trainer = Trainer(model.train(), spec.optimiser, labelled.classes if labelled else 0)
+    curve: list[CurvePoint] = []
+    if saved := monitor.resume():
+        trainer.load(saved["trainer"])
+        curve = [CurvePoint(**point) for point in saved["curve"]]
+
+    best = None
+    if spec.validation:
+        best = BestWeights(spec.validation, [own.images for own in sources], compute, saved and saved["best"])
+
+    def state() -> State:
+        points = [point.model_dump() for point in curve]
+        return {"trainer": trainer.state(), "curve": points, "best": best and best.state}
+
+    stride = UPDATES_PER_POINT * spec.episodes_per_update
+    log_every = math.ceil(spec.episodes / stride / VALIDATION_TRIALS)
+    for start in range(len(curve) * stride, spec.episodes, stride):
+        episodes = range(start, min(start + stride, spec.episodes))
+        figures = []
+        model.seed(Stream.named("pretrain", spec.seed).child("globals", start))
+        for update, batch in enumerate(training.batches(episodes)):
+            trainer.schedule(start + update * spec.episodes_per_update)
+            figures.append(trainer.update(batch))
+        loss, accuracy = mean_of_updates(figures, f"by training episode {episodes.stop}")
+        curve.append(CurvePoint(episode=episodes.stop, loss=loss, accuracy=accuracy))
+        if len(curve) % log_every == 0:
+            monitor.log(f"episode {episodes.stop}: loss {loss:.3f}, training accuracy {accuracy:.1%}")
+        if best and (len(curve) % log_every == 0 or episodes.stop == spec.episodes):
+            curve[-1].validation_accuracy = best.try_out(model, episodes.stop)
+        monitor.advance(episodes.stop, spec.episodes)
+        monitor.offer(state)
+    if best:
+        model.load_state_dict(best.state["weights"])
+        monitor.log(f"kept episode {best.state['episode']}, with {best.state['accuracy']:.1%} on validation")
+    return curve

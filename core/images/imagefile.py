@@ -1,0 +1,185 @@
+"""Open an image file as it looks in a viewer. Every image that a user brings comes through here.
+
+PNG, JPEG, TIFF, BMP, WebP, GIF, PPM, AVIF and HEIC files are read. DICOM, JPEG 2000, JPEG XL, SVG and camera
+raw files are reported as unreadable.
+
+Every image becomes 8-bit grey or colour, upright by its EXIF orientation. Colour profiles, such as an
+iPhone's Display P3, are converted to sRGB, unless they are damaged. Measurements aren't converted: chosen
+channels, stretched ranges, floating-point values, and grey of more than 8 bits. Transparency becomes white,
+and a drawing that is too pale to show on white is darkened. NaN, and a GeoTIFF's mark for missing data,
+become black. Of several frames, depths or times, only the first is read.
+
+Datasets and models that were made before profiles were converted keep their way of reading, also when `data
+add` is repeated. `data add --replace` and a new `fit` read the files afresh.
+"""
+
+import io
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, Any
+
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from fsl_tui.core.datasets import limits
+from fsl_tui.core.errors import InputError, OutOfMemory, special_kind
+from fsl_tui.core.images.appearance import profile_of
+from fsl_tui.core.images.doubts import DOUBT, SCALED
+from fsl_tui.core.images.raster import TOO_LARGE, Raster, flattened, on_white, raster_of_array, rendered
+from fsl_tui.core.images.rasterfile import is_tiff, may_hide_a_band, raster_of_image, read_raster
+from fsl_tui.core.images.scale import Scale, Values
+
+FORMAT_NAMES = "PNG, JPEG, TIFF, BMP, WebP, GIF, AVIF or HEIC"
+_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF", "PPM", "AVIF")
+ALWAYS_8_BIT = frozenset(".jpg .jpeg .jpe .jfif .bmp .webp .gif .pbm .avif .heic .heif .hif".split())  # noqa: SIM905
+_NOT_READ = frozenset({".jxl", ".jp2", ".svg", ".dcm", ".dng", ".cr2", ".nef"})
+# Pictures that can't be read count as images too, so that they are named rather than passed over.
+IMAGE_SUFFIXES = ALWAYS_8_BIT | {".png", ".tif", ".tiff", ".pgm", ".ppm"} | _NOT_READ
+UNSCALED = Scale(viewed=True)
+
+# Pillow warns of odd metadata, which isn't used, and of sizes within our limit. A filter around each call
+# would be neater, but images are opened in several threads and filters are global.
+warnings.filterwarnings("ignore", module=r"PIL\.TiffImagePlugin")
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+_NO_MEMORY = re.compile("out of memory|cannot allocate memory|insufficient memory", re.IGNORECASE)
+
+
+class UnreadableImage(InputError):
+    def __init__(self, name: str, cause: str) -> None:
+        super().__init__(name, cause)
+        self.name, self.cause = name, cause
+
+    def __str__(self) -> str:
+        return f"Can't read {self.name}: {self.cause}."
+
+
+def open_image(path: str | Path | bytes, scale: Scale = UNSCALED) -> Image.Image:
+    """The file's first frame at full resolution: upright, opaque, and in mode L or RGB."""
+    with _reading(path) as file:
+        image = _identified(file)
+        profile = profile_of(image) if image else None
+        raster = read_raster(file, image, pages_are_channels=bool(scale.channels))
+        if raster and (scale.surveyed or raster.is_grey_or_colour or image is None):
+            return rendered(raster, scale, profile)
+        if image is None:
+            raise UnidentifiedImageError
+        image = _scaled(_upright(image), scale, profile)
+        if raster:
+            doubt = f"has {raster.channel_count} channels, and not all are read. Use --channels"
+            image.info |= {SCALED: True, DOUBT: doubt}
+        return image
+
+
+def as_image(given: Any, scale: Scale = UNSCALED) -> Image.Image:
+    """A path, a file's bytes, a Pillow image, or an array of (height, width) with or without channels."""
+    if isinstance(given, bytes):
+        return open_image(given, scale)
+    if isinstance(given, str | os.PathLike):
+        return open_image(Path(given), scale)
+    try:
+        if isinstance(given, Image.Image):
+            profile = profile_of(given)
+            return _scaled(ImageOps.exif_transpose(given), scale, profile)
+        return rendered(raster_of_array(given), scale)
+    except InputError as error:
+        raise UnreadableImage("an image", str(error)) from None
+
+
+def as_raster(given: Any, by_channel: bool) -> Raster | None:
+    """The values of what `as_image` takes. None for an ordinary 8-bit image, which then isn't decoded."""
+    if isinstance(given, Image.Image):
+        return raster_of_image(given) if by_channel or _is_deep(given) else None
+    if not isinstance(given, str | os.PathLike | bytes):
+        return raster_of_array(given)
+    with _reading(given if isinstance(given, bytes) else Path(given)) as file:
+        image = _identified(file)
+        if (raster := read_raster(file, image, pages_are_channels=by_channel)) or image is None:
+            return raster
+        if image.format == "TIFF" and (
+            (pages := getattr(image, "n_frames", 1)) > 1 or may_hide_a_band(image)
+        ):
+            return replace(raster_of_image(image), planes=pages)
+        return as_raster(image, by_channel)
+
+
+def read_image(file: IO[bytes]) -> Image.Image:
+    """Read an 8-bit file of a dataset's second view, uncorrected as its job keys assume."""
+    if (image := _identified(file)) is None:
+        raise UnidentifiedImageError
+    return on_white(_upright(image))
+
+
+def holds_image(path: Path) -> bool:
+    """By its first bytes, whatever its name."""
+    try:
+        with _reading(path) as file:
+            return is_tiff(file) or _identified(file) is not None
+    except UnreadableImage:
+        return False
+
+
+def _scaled(image: Image.Image, scale: Scale, profile: bytes | None) -> Image.Image:
+    if _is_deep(image) or scale.channels or scale.window(Values.BYTES):
+        return rendered(raster_of_image(image), scale, profile)
+    return flattened(image, scale, profile)
+
+
+def _is_deep(image: Image.Image) -> bool:
+    return image.mode[0] in "IF"
+
+
+@contextmanager
+def _reading(path: str | Path | bytes) -> Iterator[IO[bytes]]:
+    """Given a path, Pillow maps an uncompressed TIFF, and then garbles one that is stored on its side."""
+    try:
+        # Opening a pipe would wait for ever.
+        if not isinstance(path, bytes) and (kind := special_kind(Path(path))):
+            raise InputError(f"it is {kind}, not a regular file")
+        with io.BytesIO(path) if isinstance(path, bytes) else Path(path).open("rb") as file:
+            yield file
+    except Exception as error:  # the decoders raise a dozen kinds on damaged files
+        if isinstance(error, MemoryError) or _NO_MEMORY.match(getattr(error, "strerror", None) or str(error)):
+            raise OutOfMemory.of(f"reading {'an image' if isinstance(path, bytes) else path}") from error
+        if isinstance(path, bytes):
+            cause = str(error) if isinstance(error, InputError) else f"it isn't a whole {FORMAT_NAMES} file"
+            raise UnreadableImage("an image given as bytes", cause) from None
+        raise UnreadableImage(str(path), _cause(error, Path(path))) from None
+
+
+def _identified(file: IO[bytes]) -> Image.Image | None:
+    """With only its header read. None if Pillow doesn't know the format, or this kind of TIFF."""
+    formats: tuple[str, ...] = _FORMATS
+    if file.read(8)[4:] == b"ftyp":  # as AVIF and HEIC files begin
+        from pi_heif import register_heif_opener
+
+        register_heif_opener()
+        formats += ("HEIF",)
+    try:
+        image = Image.open(file, formats=formats)
+    except UnidentifiedImageError:
+        return None
+    if image.width * image.height > limits.MAX_PIXELS:
+        raise Image.DecompressionBombError
+    return image
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    image.load()
+    ImageOps.exif_transpose(image, in_place=True)
+    return image
+
+
+def _cause(error: Exception, path: Path) -> str:
+    if isinstance(error, Image.DecompressionBombError):
+        return TOO_LARGE
+    if isinstance(error, UnidentifiedImageError):
+        if path.suffix.lower() in _NOT_READ:
+            return f"{path.suffix.lower()} files aren't read, so convert it to PNG or JPEG"
+        return f"it isn't a {FORMAT_NAMES} image" if path.stat().st_size else "it is empty"
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror.lower()
+    return str(error) if isinstance(error, InputError) else f"it is damaged ({error})"

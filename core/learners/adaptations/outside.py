@@ -1,0 +1,89 @@
+"""A user's adaptation: a class that is made for each support set, with a `step` for each update."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from fsl_tui.core.engine.devices import Compute
+from fsl_tui.core.engine.monitor import Monitor
+from fsl_tui.core.learners.heads.asking import as_given
+from fsl_tui.core.learners.learner import Learner
+from fsl_tui.core.networks.plain import PlainBackbone
+from fsl_tui.core.parts.contracts import seed_globals
+from fsl_tui.core.parts.watching import Loaded, watched
+from fsl_tui.core.randomness import Stream
+from fsl_tui.core.specs.jobs import Adaptation
+
+
+class Adaptable(nn.Module):
+    """A learner as an adaptation meets it, in the tensors that backbones and heads have."""
+
+    def __init__(self, learner: Learner, dtype: torch.dtype) -> None:
+        super().__init__()
+        self._learner, self._dtype = learner, dtype
+
+    @property
+    def backbone(self) -> nn.Module:
+        encoder = self._learner.encoder
+        return encoder.module if isinstance(encoder, PlainBackbone) else encoder
+
+    def forward(self, images: Tensor) -> Tensor:
+        """(N, 3, H, W) in 0..1 to (N, D)."""
+        return as_given(
+            self._learner.embed(images.permute(0, 2, 3, 1).contiguous().to(self._dtype)), maps=False
+        )
+
+    def loss(self, support: Tensor, labels: Tensor, queries: Tensor, targets: Tensor) -> Tensor:
+        """The method's own, on the features of one episode. Every class has as many support images."""
+        sizes = labels.bincount()
+        if (sizes != sizes[0]).any():
+            raise ValueError(f"every class needs as many support images, and they have {sizes.tolist()}")
+        height, width, channels = self._learner.shape
+        known, asked = (
+            values.reshape(-1, channels, height, width).movedim(1, -1)
+            for values in (support[labels.argsort(stable=True)], queries)
+        )
+        return self._learner.method.episode_loss(
+            known.unflatten(0, (1, len(sizes), -1)), asked[None], targets
+        )[0]
+
+
+@dataclass(frozen=True)
+class OutsideRecipe:
+    spec: Adaptation
+    part: Loaded
+    stackable = False
+
+    def adapt(
+        self, model: Learner, supports: Tensor, streams: Sequence[Stream], compute: Compute, monitor: Monitor
+    ) -> Iterator[list[Learner]]:
+        """As EpisodicRecipe's, for one support set. A job resumes between episodes, not within one."""
+        monitor.offer(dict)
+        (support,), (stream,), learner = supports, streams, model.copy().train()
+        way, shot = support.shape[:2]
+        images = (
+            support.flatten(0, 1)
+            .expand(-1, -1, -1, 3)
+            .permute(0, 3, 1, 2)
+            .clone(memory_format=torch.contiguous_format)
+        )
+        labels = torch.arange(way, device=images.device).repeat_interleave(shot)
+        seed_globals(stream.child("globals"))
+        with watched(self.part):
+            adaptation = self.part.make(Adaptable(learner, compute.dtype), images, labels)
+        if not callable(getattr(adaptation, "step", None)):
+            raise self.part.fault("has no method `step`, which is called for each update")
+        for stage in range(self.spec.stages):
+            for done in range(self.spec.steps_by(stage), self.spec.steps_by(stage + 1)):
+                seed_globals(stream.child("globals", done))
+                with watched(self.part):
+                    adaptation.step()
+                monitor.advance(done + 1, self.spec.steps)
+            weights, scored = learner.state_dict(), model.copy()
+            if not all(weight.isfinite().all() for weight in learner.parameters()):
+                raise self.part.fault("left weights that hold NaN or infinity", of=adaptation.step)
+            with watched(self.part):
+                scored.load_state_dict(weights)
+            yield [scored]

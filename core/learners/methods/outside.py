@@ -1,0 +1,81 @@
+"""A user's method: a module that scores one episode, as a head does, and may have a loss of its own."""
+
+import inspect
+import math
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from fsl_tui.core.learners.heads.asking import Head, as_given
+from fsl_tui.core.learners.methods.base import Method, Shape
+from fsl_tui.core.parts.contracts import checked_loss, checked_scores, shape_of
+from fsl_tui.core.parts.watching import LOADING_TIME_LIMIT, Loaded, watched
+from fsl_tui.core.specs.jobs import Network
+
+
+class TrainingEpisode(NamedTuple):
+    """What a method's `loss` gets beside the scores."""
+
+    support: Tensor
+    labels: Tensor  # of the support
+    queries: Tensor
+    targets: Tensor  # the queries' labels
+
+
+class OutsideMethod(Method):
+    def __init__(self, network: Network, shape: Shape, part: Loaded) -> None:
+        super().__init__(network, shape)
+        self.part, self._maps = part, bool(getattr(part.value, "maps", False))
+        with watched(part, at_least=LOADING_TIME_LIMIT):
+            size = (shape[2], *shape[:2]) if self._maps else math.prod(shape)
+            module = part.make(size) if _takes_size(part) else part.make()
+        if not isinstance(module, nn.Module):
+            raise part.fault(f"made {shape_of(module)}. A method must be a subclass of torch.nn.Module")
+        self.module = module
+        self.transductive = bool(getattr(module, "transductive", False))
+
+    def as_head(self) -> Head:
+        return Head(self.part, self.module)
+
+    def scores(self, support: Tensor, query: Tensor) -> Tensor:
+        return torch.stack([self._scores(self._episode(*pair)) for pair in zip(support, query, strict=True)])
+
+    def episode_loss(self, support: Tensor, query: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """The queries are shuffled, or a method could learn their classes from their places."""
+        losses, scores = [], []
+        for known, asked, targets in zip(support, query, labels.view(len(query), -1), strict=True):
+            order = torch.randperm(len(asked)).to(asked.device)
+            episode = self._episode(known, asked[order], targets[order])
+            found = self._scores(episode)
+            losses.append(self._loss(found, episode))
+            scores.append(found[order.argsort()])
+        return torch.stack(losses).mean(), torch.cat(scores)
+
+    def _episode(self, support: Tensor, query: Tensor, targets: Tensor | None = None) -> TrainingEpisode:
+        way, shot = support.shape[:2]
+        labels = torch.arange(way, device=support.device).repeat_interleave(shot)
+        known, asked = (as_given(values, self._maps) for values in (support.flatten(0, 1), query))
+        return TrainingEpisode(known, labels, asked, labels[:0] if targets is None else targets)
+
+    def _scores(self, episode: TrainingEpisode) -> Tensor:
+        shape = (len(episode.queries), int(episode.labels[-1]) + 1)
+        with watched(self.part):
+            found = self.module(episode.support, episode.labels, episode.queries)
+        return checked_scores(self.part, found, shape)
+
+    def _loss(self, scores: Tensor, episode: TrainingEpisode) -> Tensor:
+        own = getattr(self.module, "loss", None)
+        with watched(self.part):
+            loss = own(scores, episode) if own else F.cross_entropy(scores, episode.targets)
+        loss = checked_loss(self.part, loss, of=own)
+        if (episode.queries.requires_grad or episode.support.requires_grad) and not loss.requires_grad:
+            raise self.part.fault("gave a loss that has no gradient, so it would train nothing", of=own)
+        return loss
+
+
+def _takes_size(part: Loaded) -> bool:
+    """Not nn.Module's own *args, and not an argument with a default, which is the user's."""
+    parameters = list(inspect.signature(part.value).parameters.values())
+    return any(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters[:1])

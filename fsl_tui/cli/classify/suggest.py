@@ -1,0 +1,61 @@
+"""The `suggest` command."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from fsl_tui.cli.classify.model_options import Backbone, Device, MemberOptions
+from fsl_tui.cli.layout_options import Exclude, Include, KeepAll
+from fsl_tui.cli.output import Format, FormatOption, print_rows
+from fsl_tui.cli.pixel_options import PixelOptions
+from fsl_tui.cli.study.fetching import note, showing_progress
+from fsl_tui.cli.study.waiting import follow
+from fsl_tui.core.datasets.readers.hints import Hints, as_globs
+from fsl_tui.core.errors import InputError
+from fsl_tui.core.feedback import Feedback
+from fsl_tui.core.specs.choices import DeviceChoice
+from fsl_tui.study.lab import Lab
+
+
+def suggest(
+    lab: Lab,
+    folder: Annotated[Path, Argument(metavar="FOLDER", help="Images, with or without labels.")],
+    members: MemberOptions,
+    pixels: PixelOptions,
+    count: Annotated[int, Option(metavar="N", help="How many images to name.")] = 10,
+    model: Annotated[
+        Path | None,
+        Option(
+            "--model",
+            metavar="MODEL",
+            help="Prefer images that this model is unsure of, or that are unlike its examples.",
+        ),
+    ] = None,
+    include: Include = None,
+    exclude: Exclude = None,
+    keep_all: KeepAll = False,
+    form: FormatOption = Format.TABLE,
+    device: Device = DeviceChoice.AUTO,
+    backbone: Backbone = None,
+) -> None:
+    """Name the images that are most worth labelling."""
+    from fsl_tui.classify import examples, files, suggesting  # torch
+
+    suggesting.check_count(count)
+    if model and members != MemberOptions():
+        raise InputError(
+            "--model looks at images with the model's own networks. Drop the options for others."
+        )
+    if backbone and not model:
+        note("--backbone has no effect without --model. To look with a network of yours, use --published.")
+    hints = Hints(include=as_globs(include), exclude=as_globs(exclude), keep_all=keep_all)
+    with examples.items_to_label(folder, hints, note) as items, showing_progress() as progress:
+        by = files.load(model, device, backbone, note) if model else members.choice(device)
+        feedback = Feedback(partial(follow, lab), note, progress)
+        found = suggesting.suggest(lab, items, count, by, pixels.pixels, feedback)
+    columns, rows = suggesting.as_rows(found, items, model is not None)
+    if form is Format.CSV:  # to be filled in. Without it, `fit` would take another column for the labels
+        columns, rows = ["path", "label", *columns[1:]], [[row[0], "", *row[1:]] for row in rows]
+    print_rows(columns, rows, form)

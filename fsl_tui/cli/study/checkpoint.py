@@ -1,0 +1,31 @@
+"""The `checkpoint` commands."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from fsl_tui.cli.common import command
+from fsl_tui.cli.output import say
+from fsl_tui.study.exchange.episodes.checkpoints import export_checkpoint
+from fsl_tui.study.lab import Lab
+
+app = typer.Typer(
+    help="Export pre-trained weights, to use them in other code.", no_args_is_help=True, rich_markup_mode=None
+)
+
+
+@app.command()
+@command
+def export(
+    lab: Lab,
+    run: Annotated[int, Argument(metavar="RUN", help="The run's number in `fsl-tui results`.")],
+    out: Annotated[Path, Option(metavar="FILE", help="The file to write, such as weights.safetensors.")],
+) -> None:
+    """Write a run's pre-trained weights as a safetensors file. It prints the Python that loads them."""
+    record = lab.record(run)
+    made = export_checkpoint(record, lab.files, out.expanduser())
+    say(f"Wrote {record.run.arch}, pre-trained on {record.run.source} with seed {record.run.seed}, to {out}.")
+    say(" ".join([*made.notes, "These lines load it:"]))
+    print(made.lines)

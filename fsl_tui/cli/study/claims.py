@@ -1,0 +1,127 @@
+"""The `claims` command."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from fsl_tui.cli.output import Format, FormatOption, print_rows, say
+from fsl_tui.cli.study.fetching import showing_progress
+from fsl_tui.cli.study.filters import NameFilter
+from fsl_tui.cli.study.results import name_in_results, say_if_mixed
+from fsl_tui.core.datasets.catalogue import CATALOGUE, find_entry
+from fsl_tui.core.errors import InputError
+from fsl_tui.storage.tables import PENDING
+from fsl_tui.study.lab import Lab
+from fsl_tui.study.results.labels import TRANSDUCTIVE
+
+if TYPE_CHECKING:
+    from fsl_tui.study.claims.heads import Heads
+
+_BRIEF = ["claim", "statement", "measure", "paper", "ours", "low", "high", "verdict"]
+
+
+def claims(
+    lab: Lab,
+    name: NameFilter = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", file_okay=False, help="Also write all the tables here, as CSV.")
+    ] = None,
+    setting: Annotated[
+        int | None,
+        Option(
+            metavar="ID",
+            help="Use only runs with this setting's budget. Default: for each claim, the budget with the "
+            "most results.",
+        ),
+    ] = None,
+    stand_in: Annotated[
+        list[str] | None,
+        Option(
+            metavar="OURS=THEIRS",
+            help="Treat your dataset OURS as the paper's dataset THEIRS. May be repeated.",
+        ),
+    ] = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Test the paper's claims against the finished runs."""
+    lab.wake()
+    lab = lab.within(name)
+    stand_ins = dict(_stand_in(lab, typed) for typed in stand_in or ())
+    from fsl_tui.study.claims import tables  # pandas and torch
+
+    if out:
+        tables.check_destination(out)
+    with showing_progress() as progress:
+        found = tables.tested(lab, setting, stand_ins, progress)
+    if out:
+        tables.write(found.tables, out)
+    table = found.tables[tables.VERDICTS].round(9)
+    table = table[_BRIEF] if form is Format.TABLE else table
+    rows = table.astype(object).where(table.notna(), None).itertuples(index=False)
+    print_rows(list(table.columns), rows, form, decimals=2)
+    say(
+        "low and high are the ends of a 95% interval over targets, in points. For claim 7 it is over "
+        "sources, and is a rank correlation (ρ)."
+    )
+    for names, covers in found.coverage():
+        say(f"{', '.join(names)}: {covers}.")
+    for names, need in found.needs():
+        say(f"To test {', '.join(names)}, a study needs {need}.", "yellow")
+    if form is Format.TABLE:
+        _print_heads(found.heads)
+    say_if_mixed(found.machines)
+    if len(budgets := {grid.setting.budget for grid in lab.grids()}) > 1 and setting is None:
+        say(
+            f"There are runs at {len(budgets)} budgets. Each claim used the one with the most results. "
+            "--setting chooses one for all."
+        )
+    if out:
+        say(f"The tables are in {out}.")
+    if lab.status(states=PENDING).jobs:
+        say("Jobs are still queued, so these figures may change.", "yellow")
+
+
+def _print_heads(heads: "Heads") -> None:
+    from fsl_tui.study.results.head_table import ACCURACIES, DIFFERENCES
+
+    table = heads.table.astype(object).where(heads.table.notna(), None)
+    rows = table.to_dict("records")
+
+    def figure(mean: float | None, width: float | None, sign: str) -> str:
+        return "" if mean is None else f"{mean:{sign}z5.1f}" + ("" if width is None else f" ± {width:.1f}")
+
+    for figures, sign in ((ACCURACIES, ""), (DIFFERENCES, "+")) if rows else ():
+        lines = (
+            [
+                row["learner"] + f" ({TRANSDUCTIVE})" * row["transductive"],
+                *(figure(row[name], row[f"± {name}"], sign) for name in figures),
+            ]
+            for row in rows
+        )
+        print()
+        print_rows(["learner", *figures], lines, Format.TABLE)
+    if rows:
+        say(
+            "By head: accuracy in percent, then differences in points, each ± its 95% interval over "
+            "targets. The bias is ID-PT minus mean OOD-PT. The two gains compare mean OOD-PT with the "
+            "baselines that have the same head. The last column is this head's bias minus the bias with "
+            "ProtoNet's own head."
+        )
+        say(f"By head: {heads.covers}.")
+    if heads.left_out:
+        say(
+            f"Left out, because they share no finished heatmap with the others: {', '.join(heads.left_out)}.",
+            "yellow",
+        )
+
+
+def _stand_in(lab: Lab, typed: str) -> tuple[str, str]:
+    ours, _, theirs = (part.strip() for part in typed.rpartition("="))
+    entry = find_entry(theirs)
+    if not (ours and entry):
+        raise InputError(
+            f"--stand-in {typed!r} needs a dataset here, then = and one of the paper's: "
+            f"{', '.join(entry.name for entry in CATALOGUE)}."
+        )
+    return name_in_results(lab, ours), entry.name

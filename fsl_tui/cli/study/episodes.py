@@ -1,0 +1,229 @@
+"""The `episodes` commands: our test episodes out to other code, and its answers back in."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, get_type_hints
+
+import typer
+from typer import Argument, Option
+
+from fsl_tui.cli.common import Options, command
+from fsl_tui.cli.output import Format, FormatOption, say
+from fsl_tui.cli.study.fetching import showing_progress
+from fsl_tui.cli.study.results import print_runs_of
+from fsl_tui.cli.study.study_options import StudyOptions
+from fsl_tui.core.datasets.splits import class_split
+from fsl_tui.core.errors import InputError
+from fsl_tui.core.quantities import count
+from fsl_tui.core.specs.choices import Protocol
+from fsl_tui.core.specs.published import ImageView
+from fsl_tui.core.specs.runs import RunKey
+from fsl_tui.core.specs.study import Preset
+from fsl_tui.study.exchange.episodes import folders
+from fsl_tui.study.exchange.episodes.draws import Draw
+from fsl_tui.study.exchange.episodes.embeddings import read_embeddings
+from fsl_tui.study.exchange.episodes.exchange import DEFAULT_HEAD
+from fsl_tui.study.exchange.episodes.predictions import read_predictions
+from fsl_tui.study.exchange.episodes.storing import Change, Scored
+from fsl_tui.study.jobs.idle_options import idle_settings
+from fsl_tui.study.lab import Lab
+
+app = typer.Typer(
+    help="Test a model from other code on the same episodes.", no_args_is_help=True, rich_markup_mode=None
+)
+
+
+def _as_in_enqueue(field: str) -> Any:
+    return get_type_hints(StudyOptions, include_extras=True)[field].__metadata__[0]
+
+
+@dataclass(frozen=True)
+class EpisodeOptions(Options):
+    ways: Annotated[list[int] | None, _as_in_enqueue("ways")] = None
+    shots: Annotated[list[int] | None, _as_in_enqueue("shots")] = None
+    seeds: Annotated[int | None, _as_in_enqueue("seeds")] = None
+    seed: Annotated[list[int] | None, _as_in_enqueue("seed")] = None
+    test_episodes: Annotated[int | None, _as_in_enqueue("test_episodes")] = None
+    test_queries: Annotated[int | None, _as_in_enqueue("test_queries")] = None
+    image_size: Annotated[int | None, _as_in_enqueue("image_size")] = None
+    preset: Annotated[Preset | None, _as_in_enqueue("preset")] = None
+    protocol: Annotated[
+        Protocol | None,
+        Option(
+            case_sensitive=False,
+            help="With standard, some classes of --source are kept for validation. Default: paper.",
+        ),
+    ] = None
+    sets: Annotated[
+        list[str] | None,
+        Option("--set", metavar="imbalance=A", help="The same as --imbalance, written as for `enqueue`."),
+    ] = None
+
+
+@app.command()
+@command
+def export(
+    lab: Lab,
+    target: Annotated[str, Option(metavar="NAME", help="The dataset to test on.")],
+    out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder.")],
+    options: EpisodeOptions,
+    imbalance: Annotated[
+        float | None,
+        Option(
+            metavar="A",
+            help="Give the classes unequal numbers of queries, drawn from Dirichlet(A). A smaller A is "
+            "more unequal.",
+        ),
+    ] = None,
+    sources: Annotated[
+        list[str] | None,
+        Option(
+            "--source",
+            metavar="NAME",
+            help="Also write this dataset's pre-training images. It may be the target itself.",
+        ),
+    ] = None,
+    larger: Annotated[
+        bool, Option("--larger", help="Write the images that published networks get, at up to 256 pixels.")
+    ] = False,
+) -> None:
+    """Write test episodes as images and episodes.csv. `enqueue` uses the same ones with these options."""
+    fields = {name: value for name, value in vars(options).items() if value not in (None, [])}
+    selection = lab.outside.select(target, imbalance, larger, say, **fields)
+    if larger and selection.view is not ImageView.LARGER:
+        say(f"{selection.target} has no larger originals, so --larger gives its stored images.", "yellow")
+    if larger and options.image_size:
+        say("--image-size has no effect on the images with --larger. It only names the setting.", "yellow")
+    with showing_progress() as progress:
+        made = lab.outside.export(selection, out.expanduser(), sources or (), say, progress)
+    say(
+        f"Wrote {count(made.episodes, 'episode')} of {selection.target}, with {count(made.images, 'image')}, "
+        f"to {made.folder / folders.EPISODES}."
+    )
+    if sources:
+        say(f"{made.folder / folders.TRAINING} lists {count(made.training_images, 'image')} to train on.")
+    else:
+        say("--source NAME adds the images that our own runs pre-train on.", "dim")
+    if len(selection.seeds) > 1 and _splits_differ(lab.outside.draw(selection)):
+        say("Each seed has its own test classes, so train a separate model for each seed.")
+    say(
+        "Write your model's answer for each query to a CSV file, with the columns episode, image and label. "
+        f"Then: fsl-tui episodes score {shlex.quote(str(made.folder))} --predictions FILE.csv --as NAME"
+    )
+
+
+@app.command()
+@command
+def score(
+    lab: Lab,
+    folder: Annotated[
+        Path, Argument(metavar="DIR", help="A folder that `episodes export` wrote, on any machine.")
+    ],
+    arch: Annotated[str, Option("--as", metavar="NAME", help="The model's name in results and tables.")],
+    predictions: Annotated[
+        Path | None, Option(metavar="FILE.csv", help="A row for each query: episode, image and label.")
+    ] = None,
+    embeddings: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE.npz",
+            help="Your model's features, as the arrays `images` and `embeddings`. A head classifies them.",
+        ),
+    ] = None,
+    heads: Annotated[
+        list[str] | None,
+        Option(
+            "--head",
+            metavar="HEAD",
+            help=f"The head that classifies --embeddings. May be repeated. Default: {DEFAULT_HEAD}.",
+        ),
+    ] = None,
+    sets: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="A head's setting, as in ridge.penalty=1."),
+    ] = None,
+    seed: Annotated[
+        list[int] | None, Option(metavar="N", help="Score only this seed's episodes. May be repeated.")
+    ] = None,
+    transductive: Annotated[
+        bool,
+        Option(
+            "--transductive", help="Declare that your model looks at all of an episode's queries together."
+        ),
+    ] = False,
+    name: Annotated[
+        str | None, Option("--name", metavar="NAME", help="Add the runs to the study with this name.")
+    ] = None,
+    replace: Annotated[
+        bool, Option("--replace", help="Overwrite other answers that this model has on these episodes.")
+    ] = False,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Score a model's answers to exported episodes. They are stored as runs, to compare with any other."""
+    if (predictions is None) == (embeddings is None):
+        raise InputError("Give either --predictions FILE.csv or --embeddings FILE.npz.")
+    if predictions and (heads or sets):
+        raise InputError("--head and --set go with --embeddings. Predictions need no head.")
+    entry, folder = lab.outside.entry(arch, name, transductive, replace), folder.expanduser()
+    manifest = folders.read(folder)
+    if absent := set(seed or ()) - set(manifest.selection.seeds):
+        seeds = ", ".join(map(str, manifest.selection.seeds))
+        raise InputError(f"{folder} has no episodes of seed {min(absent)}. Its seeds are {seeds}.")
+    every = lab.outside.draw(manifest.selection)
+    draws = [draw for draw in every if not seed or draw.seed in seed]
+    if predictions:
+        stored = lab.outside.store(entry, draws, read_predictions(predictions.expanduser(), every, draws))
+    else:
+        assert embeddings
+        found = read_embeddings(embeddings.expanduser(), every, draws)
+        chosen = lab.outside.heads(heads or (), sets or ())
+        for note in idle_settings(chosen, {draw.setting.k_shot for draw in draws}):
+            say(note, "yellow")
+        with showing_progress() as progress:
+            stored = lab.outside.store_by_heads(entry, draws, found, chosen, progress)
+        if _splits_differ(draws):
+            say(
+                "One seed's test classes are another's training classes. If the network was trained on "
+                f"{draws[0].target.name}, give each seed its own embeddings, with --seed N.",
+                "yellow",
+            )
+    records = [lab.record(own.run_id) for own in stored]
+    print_runs_of(lab, [record.run.job_id for record in records], form)
+    _say_if_too_few(lab, records[0].key)
+    if folders.is_edited(folder, manifest):
+        say(
+            f"{folders.EPISODES} has been changed. The answers were scored on the episodes as exported.",
+            "yellow",
+        )
+    if predictions and all(own.accuracy == 1 for own in stored):
+        say(
+            "Every answer is right. Check that label holds the model's answers, not the true classes.",
+            "yellow",
+        )
+    say(_outcome(stored))
+
+
+def _say_if_too_few(lab: Lab, run: RunKey) -> None:
+    ours = [item.key.setting.test_episodes for item in lab.runs(beside=run) if item.key.source]
+    if ours and min(ours) > run.setting.test_episodes:
+        say(
+            f"Our runs on {run.target} have {min(ours):,} test episodes, so no heatmap shows these scores. "
+            f"To see them there, export the episodes with --test-episodes {min(ours)}."
+        )
+
+
+def _splits_differ(draws: Sequence[Draw]) -> bool:
+    return len({tuple(class_split(draw.target.info, draw.seed).test) for draw in draws}) > 1
+
+
+def _outcome(stored: Sequence[Scored]) -> str:
+    changes = [own.change for own in stored]
+    words = {
+        Change.NEW: "Stored {}.",
+        Change.REPLACED: "Replaced the answers of {}.",
+        Change.NONE: "Left {} unchanged: the same answers were already stored.",
+    }
+    done = " ".join(words[own].format(count(changes.count(own), "run")) for own in Change if own in changes)
+    return f"{done} To test it against one of ours: fsl-tui compare {shlex.quote(stored[0].arch)} proto"

@@ -1,0 +1,49 @@
+"""The `report` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from fsl_tui.cli.output import say
+from fsl_tui.cli.study.fetching import showing_progress
+from fsl_tui.cli.study.filters import NameFilter
+from fsl_tui.cli.study.results import ARCHS, name_in_results
+from fsl_tui.study.lab import Lab
+from fsl_tui.tables.escaping import printable
+
+
+def report(
+    lab: Lab,
+    out: Annotated[
+        Path, Option("--out", metavar="DIR", help="The folder to write. An earlier report in it is replaced.")
+    ],
+    name: NameFilter = None,
+    setting: Annotated[
+        int | None,
+        Option(
+            metavar="ID", help="Report on this setting's budget. Default: the budget with the most results."
+        ),
+    ] = None,
+    target: Annotated[list[str] | None, Option(metavar="NAME", help="Only these targets.")] = None,
+    arch: Annotated[
+        str | None,
+        Option(
+            metavar=ARCHS,
+            help="Draw the paper's figures for this learner. Default: the paper's three networks.",
+        ),
+    ] = None,
+) -> None:
+    """Write a report as an HTML page. Figures also come as PDF and PNG, and tables as CSV and LaTeX."""
+    lab = lab.within(name)
+    targets = [name_in_results(lab, typed) for typed in target or ()]
+    from fsl_tui.study.report.writing import write_report  # matplotlib and pandas
+
+    with showing_progress() as progress:
+        written = write_report(lab, out, setting, targets, progress, arch)
+    for note in written.notes:
+        say(note)
+    missing = sum(exhibit.table is None for exhibit in written.exhibits)
+    lacks = f" For {missing} more, the page gives the commands to run first." if missing else ""
+    say(f"Figures and tables written: {len(written.exhibits) - missing}.{lacks}")
+    print(printable(str(written.page)))

@@ -1,0 +1,272 @@
+"""The `study` commands."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import astuple, dataclass, fields
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from fsl_tui.cli.common import Options, command
+from fsl_tui.cli.output import Format, FormatOption, print_rows, say
+from fsl_tui.cli.study.fetching import importing
+from fsl_tui.cli.study.results import SettingFilter
+from fsl_tui.core.datasets.catalogue import folded
+from fsl_tui.core.errors import InputError
+from fsl_tui.core.quantities import count, duration, size
+from fsl_tui.storage.reading import RunState
+from fsl_tui.storage.tables import State
+from fsl_tui.study.exchange.bundles.overview import Contents, StudyListing
+from fsl_tui.study.exchange.bundles.removal import Removal
+from fsl_tui.study.lab import Lab
+from fsl_tui.study.results.learner_names import find_learners
+from fsl_tui.study.results.means import grouped
+from fsl_tui.tables.escaping import printable
+
+app = typer.Typer(help="List, show, remove, export and import named studies.", no_args_is_help=True)
+
+Name = Annotated[str | None, Argument(metavar="NAME", help="A name from `fsl-tui study list`.")]
+Unnamed = Annotated[bool, Option("--unnamed", help="The runs that were queued without a name.")]
+
+_NO_NAME = "(no name)"
+_MOST_NAMED = 4
+_RUN_COLUMNS = ("setting_id", "target", "source", "regime", "strategy", "arch", "ida_recipe", "seed")
+
+
+@dataclass(frozen=True)
+class Selection(Options):
+    run: Annotated[list[int] | None, Option(metavar="ID", help="Only this run. May be repeated.")] = None
+    target: Annotated[str | None, Option(metavar="NAME", help="Only this target.")] = None
+    source: Annotated[str | None, Option(metavar="NAME", help="Only this source.")] = None
+    arch: Annotated[
+        str | None, Option(metavar="NAME", help="Only this learner, as `study show` names it.")
+    ] = None
+    setting: SettingFilter = None
+
+    def of(self, runs: Sequence[RunState]) -> list[int] | None:
+        """None is all. A run that was asked for and isn't among them is left in, for `remove` to name."""
+        if not any(value not in (None, []) for value in astuple(self)):
+            return None
+        learners = find_learners((item.key.learner for item in runs), self.arch)
+        matching = {
+            item.run.id
+            for item in runs
+            if item.key.learner in learners
+            and self.setting in (None, item.run.setting_id)
+            and (self.target is None or folded(self.target) == folded(item.run.target))
+            and (self.source is None or (item.run.source and folded(self.source) == folded(item.run.source)))
+        }
+        return sorted(set(self.run) - ({item.run.id for item in runs} - matching) if self.run else matching)
+
+
+@app.command("list")
+@command
+def list_studies(lab: Lab, form: FormatOption = Format.TABLE) -> None:
+    """List the studies, the latest first."""
+    lab.wake()
+    found = lab.studies.listing()
+    rows = (
+        [
+            own.name or (_NO_NAME if form is Format.TABLE else None),
+            *astuple(own)[1:-1],
+            own.last_finished and f"{own.last_finished:%Y-%m-%d %H:%M}",
+        ]
+        for own in found
+    )
+    if found or form is not Format.TABLE:
+        print_rows([field.name for field in fields(StudyListing)], rows, form)
+    if not any(own.name for own in found):
+        say("No study has a name yet. Add --name NAME to `fsl-tui enqueue`, also to name runs that are done.")
+
+
+@app.command()
+@command
+def show(
+    lab: Lab,
+    name: Name = None,
+    unnamed: Unnamed = False,
+    toml: Annotated[
+        bool,
+        Option(
+            "--toml", help="Print a study file that repeats the study, with the hashes of its data and code."
+        ),
+    ] = False,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Show a study's runs, data and machines. CSV and JSON have a row for each run."""
+    lab.wake()
+    _require_one(name, unnamed)
+    if toml:
+        print(lab.studies.study_file(name), end="")
+        return
+    found = lab.studies.contents(name)
+    if form is not Format.TABLE:
+        rows = (
+            [item.run.id, *(getattr(item.run, column) for column in _RUN_COLUMNS), item.state]
+            for item in found.runs
+        )
+        print_rows(["run_id", *_RUN_COLUMNS, "state"], rows, form)
+    elif found.runs:
+        _print_contents(found)
+    else:
+        say("There are no runs without a name.")
+
+
+@app.command()
+@command
+def remove(
+    lab: Lab,
+    name: Name = None,
+    unnamed: Unnamed = False,
+    *,
+    only: Selection,
+    yes: Annotated[bool, Option("--yes", "-y", help="Don't ask.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only show what would be removed.")] = False,
+) -> None:
+    """Delete a study, or some of its runs. Jobs that nothing else needs are deleted too.
+
+    Runs that are also in another study are kept. Without NAME, --run means a run that is in no named study.
+    """
+    _require_one(name, unnamed or (name is None and bool(only.run)))
+    runs = lab.studies.contents(name).runs
+    planned = lab.studies.remove(name, only.of(runs), dry_run=True)
+    if not planned.run_ids:
+        raise InputError("No run matches, so nothing was removed. `fsl-tui study show` lists a study's runs.")
+    if deleted := set(planned.deleted):
+        _print_groups(item for item in runs if item.run.id in deleted)
+    for line in _consequences(planned):
+        print(printable(line))
+    if dry_run:
+        return
+    if not (yes or _agrees()):
+        say("Nothing was removed. --yes removes them without asking.")
+        raise typer.Exit(1)
+    done = lab.studies.remove(name, planned.run_ids)  # not any that were queued while it asked
+    freed = f" `fsl-tui gc` frees {size(done.file_bytes)} of files." * bool(done.file_bytes)
+    print(f"Removed {count(len(done.deleted), 'run')} and {count(len(done.job_ids), 'job')}.{freed}")
+
+
+@app.command("export")
+@command
+def export_study(
+    lab: Lab,
+    name: Annotated[str, Argument(metavar="NAME", help="A name from `fsl-tui study list`.")],
+    out: Annotated[
+        Path,
+        Option(
+            "--out", metavar="FILE", help="The file to write (a bundle). An earlier bundle there is replaced."
+        ),
+    ],
+    checkpoints: Annotated[bool, Option("--checkpoints", help="Include the trained weights.")] = False,
+) -> None:
+    """Write a study as one file, for another workspace. It holds no images and no code."""
+    written = lab.studies.export(name, out, checkpoints)
+    for note in written.notes:
+        say(note, "yellow")
+    weights = f" and {count(written.checkpoints, 'checkpoint')}" * checkpoints
+    say(f"Wrote {count(written.runs, 'run')}{weights}, {size(written.path.stat().st_size)}.")
+    print(printable(str(written.path)))
+
+
+@app.command("import")
+@command
+def import_study(
+    lab: Lab,
+    file: Annotated[Path, Argument(metavar="FILE", help="A bundle from `fsl-tui study export`.")],
+    name: Annotated[
+        str | None,
+        Option("--name", metavar="NAME", help="Import it under this name. Default: the name in the bundle."),
+    ] = None,
+    keep_mine: Annotated[
+        bool,
+        Option("--keep-mine", help="Where the two differ, keep this workspace's results and dataset names."),
+    ] = False,
+) -> None:
+    """Merge a study into this workspace. Nothing in it is run."""
+    with importing():
+        found = lab.studies.import_bundle(file, name, keep_mine)
+    for note in found.notes:
+        say(note, "yellow")
+    if not found.changed:
+        print(
+            printable(f"{found.name} is here already, with all {count(found.runs, 'run')}. Nothing changed.")
+        )
+        return
+    weights = f", and {count(found.checkpoints, 'checkpoint')}" * bool(found.checkpoints)
+    print(
+        printable(f"Imported {found.name}: {count(found.runs, 'run')}, {found.new_runs:,} new here{weights}.")
+    )
+    say(f"`fsl-tui study show {shlex.quote(found.name)}` describes it, and --name narrows results to it.")
+
+
+def _require_one(name: str | None, unnamed: bool) -> None:
+    if (name is not None) == unnamed:
+        raise InputError("Give a study's name, or else --unnamed for the runs that have none.")
+
+
+def _agrees() -> bool:
+    try:
+        return typer.confirm("Remove them?", err=True)
+    except typer.Abort:  # Ctrl-C, or a script with no input
+        say("")
+        return False
+
+
+def _consequences(removal: Removal) -> Iterator[str]:
+    if removal.deleted:
+        jobs = count(len(removal.job_ids), "job")
+        yield (
+            f"To be removed: {count(len(removal.deleted), 'run')} ({removal.finished:,} finished) and "
+            f"{jobs} ({removal.pending:,} queued or running, {duration(removal.seconds)} of finished work)."
+        )
+    if kept := len(removal.run_ids) - len(removal.deleted):
+        yield f"To stay in the workspace: {count(kept, 'run')}, {_also(removal.kept_by)}."
+
+
+def _also(studies: Mapping[str | None, int]) -> str:
+    return ", ".join(
+        f"{runs:,} " + (f"also in {name}" if name else "also queued without a name")
+        for name, runs in studies.items()
+    )
+
+
+def _print_contents(found: Contents) -> None:
+    states = Counter(item.state for item in found.runs)
+    facts = [
+        f"{found.name or _NO_NAME}: {count(len(found.runs), 'run')}, "
+        + ", ".join(f"{states[state]:,} {state}" for state in State if states[state])
+        + ".",
+        *[f"Shared: {_also(found.shared_with)}."] * bool(found.shared_with),
+        *[f"Computed in {duration(found.seconds)}, on:"] * bool(found.machines),
+        *(f"  {machine}" for machine in found.machines),
+    ]
+    print("\n".join(map(printable, facts)), end="\n\n")
+    _print_groups(found.runs)
+    print()
+    rows = ([name, content, "here" if held else "absent"] for name, content, held in found.datasets)
+    print_rows(["dataset", "hash", "images"], rows, Format.TABLE)
+
+
+def _print_groups(runs: Iterable[RunState]) -> None:
+    groups = grouped(runs, lambda item: (item.run.setting_id, item.run.arch))
+    rows = (
+        [
+            *(setting_id, own[0].key.setting.n_way, own[0].key.setting.k_shot, arch),
+            _some(item.run.target for item in own),
+            _some(item.run.source for item in own),
+            _some(str(item.key.variant) for item in own if item.key.variant),
+            *(len({item.run.seed for item in own}), len(own), sum(item.score is not None for item in own)),
+        ]
+        for (setting_id, arch), own in groups.items()
+    )
+    columns = ["setting", "way", "shot", "arch", "targets", "sources", "strategies", "seeds", "runs", "done"]
+    print_rows(columns, rows, Format.TABLE)
+
+
+def _some(names: Iterable[str | None]) -> str:
+    found = list(dict.fromkeys(filter(None, names)))
+    more = len(found) - _MOST_NAMED
+    return ", ".join(found[:_MOST_NAMED]) + f" and {more} more" * (more > 0)

@@ -1,0 +1,147 @@
+"""Follow jobs until they end: with bars in a terminal, and a line a job anywhere else."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import typer
+from rich.console import Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from fsl_tui.cli.common import INTERRUPTED, WORK_FAILED
+from fsl_tui.cli.output import console, say
+from fsl_tui.cli.study.heatmap_table import brief_table
+from fsl_tui.core.quantities import count, duration
+from fsl_tui.storage.reading import Grid
+from fsl_tui.storage.tables import PENDING, Job, State
+from fsl_tui.study.jobs import notices
+from fsl_tui.study.jobs.slots import WORKERS_VARIABLE, asked_workers
+from fsl_tui.study.lab import Lab, Status
+from fsl_tui.tables.escaping import printable
+
+_MOST_LISTED = 5
+
+
+def follow(
+    lab: Lab, job_ids: Iterable[int] | None = None, grid: Grid | None = None, said: Iterable[str] = ()
+) -> Status:
+    """In a terminal, `grid` is drawn above the bars and fills in as its cells finish.
+
+    Notes about the devices are told as they come, but for those that were `said` already.
+    """
+    if asked_workers() == 0:
+        say(f"{WORKERS_VARIABLE} is 0, so jobs run only while `fsl-tui worker` does.")
+    errors, told = console(stderr=True), set(said)
+
+    def with_notices(show: Callable[[Status], None]) -> Status:
+        def watch(status: Status) -> None:
+            for note in notices.read(lab.files):
+                if note not in told:
+                    told.add(note)
+                    errors.print(Text(printable(note), "yellow"))
+            show(status)
+
+        return lab.wait(job_ids, watch)
+
+    try:
+        if not errors.is_terminal:
+            return with_notices(_Lines(lab))
+        with Live(console=errors, transient=True, auto_refresh=False) as live:
+            return with_notices(_Bars(lab, live, grid))
+    except KeyboardInterrupt:
+        say(
+            "The work continues in the background. `fsl-tui status` shows it, and `fsl-tui cancel --all` "
+            "stops it."
+        )
+        raise typer.Exit(INTERRUPTED) from None
+
+
+def explain(jobs: Sequence[Job]) -> None:
+    """The distinct reasons why these jobs are failed or infeasible."""
+    first = {job.error: job for job in reversed(jobs)}
+    for job in sorted(first.values(), key=lambda job: job.id)[:_MOST_LISTED]:
+        say(f"Job {job.id} {'is ' * (job.state == State.INFEASIBLE)}{job.state}: {job.error}")
+    if len(first) > _MOST_LISTED:
+        say(f"`fsl-tui status --all` has {count(len(first) - _MOST_LISTED, 'more reason')}.")
+
+
+def exit_if_stopped(status: Status) -> None:
+    failed, cancelled = status.in_state(State.FAILED), status.in_state(State.CANCELLED)
+    explain(failed)
+    if failed:
+        say(
+            f"{count(len(failed), 'job')} failed. See `fsl-tui logs JOB`, then `fsl-tui retry --failed`.",
+            "red",
+        )
+    if cancelled:
+        say(f"{count(len(cancelled), 'job')} cancelled. Enqueuing the study again resumes it.", "yellow")
+    if failed or cancelled:
+        raise typer.Exit(WORK_FAILED)
+
+
+class _Lines:
+    def __init__(self, lab: Lab) -> None:
+        self._lab = lab
+        self._awaited: set[int] | None = None
+        self._total, self._hindered = 0, False
+
+    def __call__(self, status: Status) -> None:
+        if (hindrance := self._lab.hindrance) and not self._hindered:
+            say(hindrance, "yellow")
+        self._hindered = bool(hindrance)
+        if self._awaited is None:
+            self._awaited = {job.id for job in status.pending}
+            self._total = len(self._awaited)
+        for job in status.jobs:
+            if job.id in self._awaited and job.state not in PENDING:
+                self._awaited.remove(job.id)
+                left = f" (about {duration(status.seconds_left)} left)" if status.pending else ""
+                number = self._total - len(self._awaited)
+                say(f"[{number}/{self._total}] {job.state}: {job.label}{self._result(job)}{left}")
+
+    def _result(self, job: Job) -> str:
+        columns = "r.accuracy, r.n_episodes, r.test_episodes, g.delta_acc"
+        sql = f"SELECT {columns} FROM results r LEFT JOIN gains g USING (run_id)"
+        with self._lab.query(f"{sql} WHERE r.job_id = ? ORDER BY run_id DESC", [job.id]) as found:
+            for accuracy, episodes, planned, delta in found.rows:
+                few = f" on {count(episodes, 'episode')}" * (episodes < planned)
+                return f": {accuracy:.1%}{few}" + ("" if delta is None else f", ΔAcc {delta:+.1f}")
+        return ""
+
+
+class _Bars:
+    def __init__(self, lab: Lab, live: Live, grid: Grid | None) -> None:
+        self._lab, self._live, self._grid = lab, live, grid
+        self._awaited: dict[int, float] | None = None  # work by job
+        self._states: list[str] = []
+        self._heatmap = Group()
+
+    def __call__(self, status: Status) -> None:
+        if self._awaited is None:
+            self._awaited = {job.id: job.work for job in status.pending}
+        notes = [Text(printable(hindrance), "yellow")] if (hindrance := self._lab.hindrance) else []
+        bars = Group(*notes, self._bars(status, self._awaited))
+        states, screen = [job.state for job in status.jobs], self._live.console
+        if self._grid and states != self._states and not status.removed:
+            self._states = states
+            self._heatmap = Group(brief_table(self._lab.heatmap(self._grid), screen.width), Text())
+        both = Group(self._heatmap, bars)
+        self._live.update(both if len(screen.render_lines(both)) < screen.height else bars, refresh=True)
+
+    def _bars(self, status: Status, awaited: dict[int, float]) -> Table:
+        table = Table.grid(padding=(0, 1), expand=True)
+        table.add_column(ratio=1, no_wrap=True, overflow="ellipsis")
+        table.add_column(width=16)
+        table.add_column(width=4, justify="right")
+        table.add_column(width=16, justify="right", no_wrap=True)
+
+        def add(label: Text, share: float, seconds: float) -> None:
+            table.add_row(label, ProgressBar(1, share), f"{share:.0%}", f"{duration(seconds)} left")
+
+        to_do = sum(job.work * (1 - job.progress) for job in status.pending)
+        ended = f"{len(awaited) - len(status.pending):,} of {count(len(awaited), 'job')}"
+        add(Text(ended, "bold"), max(0, 1 - to_do / (sum(awaited.values()) or 1)), status.seconds_left)
+        for job in status.in_state(State.RUNNING):
+            add(Text(job.label), job.progress, status.pace.left(job))
+        return table

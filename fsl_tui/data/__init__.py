@@ -1,1 +1,0 @@
-"""A workspace's datasets, as users name, add and download them."""

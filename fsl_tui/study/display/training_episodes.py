@@ -1,0 +1,49 @@
+"""What a pre-training strategy takes for the classes of a dataset (the paper's Figures 2 and 3)."""
+
+import torch
+
+from fsl_tui.core.datasets.dataset import Dataset
+from fsl_tui.core.datasets.pool import Pool
+from fsl_tui.core.engine.devices import Compute
+from fsl_tui.core.errors import InputError
+from fsl_tui.core.learners.strategies import recipes
+from fsl_tui.core.learners.strategies.strategies import TrainingEpisodes
+from fsl_tui.core.specs.choices import Arch, Strategy
+from fsl_tui.core.specs.jobs import Network
+from fsl_tui.core.specs.study import Study
+from fsl_tui.study.jobs.graph import Graph
+from fsl_tui.study.jobs.workbench import Workbench
+from fsl_tui.study.lab import Lab, Wait
+from fsl_tui.tables.thumbnails import Strip
+
+# What a row is, and the captions of its support and query images.
+_WORDS = {
+    Strategy.SUPERVISED: ("Class", "support", "query"),
+    Strategy.UCKM: ("Cluster", "support", "query"),
+    Strategy.UIAUG: ("Image", "support: a view", "query: original"),
+    Strategy.CONTRASTIVE: ("Image", "support: original", "query: a view"),
+}
+
+
+def strips(lab: Lab, dataset: Dataset, study: Study, rows: int, wait: Wait) -> list[Strip]:
+    """The classes of the first episodes that `study` would pre-train on, the query first in each."""
+    (variant,), pool = study.variants(), Pool((dataset,))
+    spec = recipes.pretraining(study.settings()[0], Network(arch=Arch.PROTO, seed=0), variant, pool)
+    if reason := recipes.why_no_pretraining(spec, pool):
+        raise InputError(reason)
+    graph = Graph()
+    graph.add_clusterings(spec, pool)
+    lab.run(graph, study.device, wait)
+
+    compute = Compute(torch.device("cpu"), torch.float32)
+    episodes = TrainingEpisodes(spec, Workbench(lab.files, compute).sources(spec), compute)
+    noun, of_support, of_query = _WORDS[spec.strategy]
+    found: list[Strip] = []
+    for batch in episodes.batches(range(rows // spec.way + 1)):
+        pixels = (batch.images * 255).round().byte().numpy()
+        for support, query in zip(batch.support[0].tolist(), batch.query[0].tolist(), strict=True):
+            captions = dict.fromkeys(query, of_query) | dict.fromkeys(support, of_support)
+            found.append(
+                Strip(f"{noun} {len(found) + 1}", list(pixels[list(captions)]), list(captions.values()))
+            )
+    return found[:rows]

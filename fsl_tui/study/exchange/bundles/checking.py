@@ -1,0 +1,210 @@
+"""Whether an unpacked bundle's rows are ones that fsl-tui could have written.
+
+It can't tell whether the accuracies are true. It makes sure that a key stands for its own specification, so
+that no later `enqueue` runs something else under it, and that every command can read the rows.
+"""
+
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import numpy as np
+from pydantic import TypeAdapter, ValidationError
+from sqlalchemy import func, true
+from sqlmodel import Session, col, select
+
+from fsl_tui.core.datasets.catalogue import folded
+from fsl_tui.core.datasets.dataset import DatasetInfo
+from fsl_tui.core.errors import JobError
+from fsl_tui.core.specs.base import ALGORITHM_VERSION
+from fsl_tui.core.specs.choices import REFERENCES
+from fsl_tui.core.specs.jobs import JobSpec, TargetEpisodes
+from fsl_tui.core.specs.part_names import Stored, parse_part
+from fsl_tui.core.specs.parts import BuiltIn, PartKind
+from fsl_tui.core.specs.runs import RunKey, Setting, split_tuning
+from fsl_tui.storage import answers
+from fsl_tui.storage.dataset_changes import as_queued
+from fsl_tui.storage.ownership import jobs_behind
+from fsl_tui.storage.runs import NewRun, run_key, setting_of, unpack
+from fsl_tui.storage.tables import (
+    AbsentDataset,
+    AnswerRow,
+    Detail,
+    Job,
+    Need,
+    Run,
+    Score,
+    SettingRow,
+    StageEpisode,
+    State,
+)
+from fsl_tui.study.exchange.bundles.overview import data_of
+from fsl_tui.study.jobs.graph import infeasible_key
+from fsl_tui.study.jobs.kinds import kind_of, parse_job
+
+_WORST = TypeAdapter(dict[int, list[list[int]]])
+_MOST_SECONDS, _LONGEST_TEXT = 1e11, 10_000
+
+
+class Damage(Exception):
+    """What is wrong with a bundle, as a clause."""
+
+
+def fault_in(error: ValidationError) -> str:
+    first = error.errors()[0]
+    return ": ".join([*(str(place)[:100] for place in first["loc"][:3]), first["msg"].lower()])
+
+
+def check(session: Session) -> None:
+    settings = {row.id: _setting(row) for row in session.exec(select(SettingRow))}
+    infos = {row.content: _info(row) for row in session.exec(select(AbsentDataset))}
+    jobs = {job.id: job for job in session.exec(select(Job))}
+    episodes = {job.id: _job(session, job, jobs, infos) for job in jobs.values()}
+    runs = [_run(run, settings[run.setting_id], jobs, episodes) for run in session.exec(select(Run))]
+    with _about("the study"):
+        _require(runs, "it has no runs")
+        _require(jobs_behind(session, true()) == jobs.keys(), "it has jobs that belong to no run")
+        _require(
+            {run.setting for run in runs} == set(settings.values()), "it has settings that belong to no run"
+        )
+        data = {(folded(name), content) for name, content in data_of(runs)}
+        _require(len(data) == len(dict(data)), "two datasets have one name")
+
+
+@contextmanager
+def _about(thing: str) -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        raise Damage(f"in {thing}, {fault_in(error)}") from None
+    except (ValueError, LookupError, TypeError, JobError, RecursionError) as error:
+        raise Damage(f"in {thing}, {str(error)[:300].rstrip('.')}") from None
+
+
+def _require(holds: object, otherwise: str) -> None:
+    if not holds:
+        raise ValueError(otherwise)
+
+
+def _setting(row: SettingRow) -> Setting:
+    with _about(f"setting {row.id}"):
+        setting = setting_of(row)
+        _require(
+            (setting.key, ALGORITHM_VERSION) == (row.key, row.algorithm_version), "the key doesn't match"
+        )
+        return setting
+
+
+def _info(row: AbsentDataset) -> DatasetInfo:
+    with _about("a dataset's description"):
+        info = DatasetInfo.model_validate_json(row.info)
+        numbers = range(len(info.class_names))
+        _require(info.content == row.content, "the hash doesn't match")
+        _require(len(info.class_sizes) == len(numbers), "the classes don't add up")
+        _require(all(number in numbers for number in info.test_classes or ()), "a test class is unknown")
+        _require(len(info.distinct_sizes) == len(numbers), "the classes don't add up")
+        for members in info.versions.sets if info.versions else ():
+            _require(members and 0 <= min(members) <= max(members) < info.n_images, "a version is unknown")
+        return info
+
+
+def _job(
+    session: Session, job: Job, jobs: Mapping[int, Job], infos: Mapping[str, DatasetInfo]
+) -> TargetEpisodes | None:
+    """Gives the episodes that it scores, if any."""
+    with _about(f"job {job.id}"):
+        spec, infeasible = parse_job(job.spec), job.state == State.INFEASIBLE
+        _require(job.state in (State.DONE, State.CANCELLED, State.INFEASIBLE), "the job hasn't ended")
+        key = infeasible_key(spec, job.error or "") if infeasible else spec.key
+        _require((job.key, job.kind) == (key, spec.kind), "the key isn't that of the specification")
+        needs = {jobs[own].key for own in session.exec(select(Need.needed_id).where(Need.job_id == job.id))}
+        _require(needs == (set() if infeasible else _needs(spec)), "the jobs that it needs don't match")
+        times = (job.work, job.progress, job.started_at, job.finished_at, job.seconds)
+        _require(all(0 <= (own or 0) <= _MOST_SECONDS for own in times), "a time is impossible")
+
+        episodes = getattr(spec, "episodes", None)
+        episodes = episodes if isinstance(episodes, TargetEpisodes) else None
+        score, detail = session.get(Score, job.id), session.get(Detail, job.id)
+        scored = episodes is not None and job.state == State.DONE
+        _require(scored == bool(score) == bool(detail), "the results don't agree with the state")
+        if episodes and episodes.versions:
+            _require(infos[episodes.target].versions_digest == episodes.versions, "the versions don't match")
+        if episodes and score and detail:
+            _results(session, episodes, score, detail)
+            _answers(session, job.id, episodes, infos.get(episodes.target))
+        return episodes
+
+
+def _needs(spec: JobSpec) -> set[str]:
+    return {needed.key for needed in kind_of(spec).needs()}
+
+
+def _results(session: Session, episodes: TargetEpisodes, score: Score, detail: Detail) -> None:
+    accuracies = unpack(detail.accuracies)
+    _require(len(accuracies) == episodes.count == score.n_episodes, "the number of episodes is wrong")
+    staged = select(func.min(StageEpisode.accuracy), func.max(StageEpisode.accuracy))
+    extremes = session.exec(staged.where(StageEpisode.job_id == score.job_id)).one()
+    shares = np.append(accuracies, [own or 0 for own in extremes])
+    _require(((shares >= 0) & (shares <= 1)).all(), "an accuracy isn't between 0 and 1")
+    _require(math.isclose(score.accuracy, accuracies.mean()), "the accuracy isn't the mean of the episodes")
+    _require(0 <= (score.ci95 or 0) <= 10, "the interval is impossible")  # 6.4 is the widest, of two episodes
+    for number, given in _WORST.validate_python(json.loads(detail.worst)).items():
+        places = range(episodes.way)
+        possible = len(given) == episodes.way and all(place in places for row in given for place in row)
+        _require(0 <= number < episodes.count and possible, "a hardest episode is impossible")
+
+
+def _answers(session: Session, job_id: int, episodes: TargetEpisodes, info: DatasetInfo | None) -> None:
+    first, impossible = 0, "the answers are impossible"
+    for block in session.exec(select(AnswerRow).filter_by(job_id=job_id).order_by(col(AnswerRow.episode))):
+        shape = (block.episode, block.way, block.given_bits)
+        _require(shape == (first, episodes.way, (episodes.way - 1).bit_length()), impossible)
+        _require(0 < block.class_bits < 32 and 0 <= block.extra_bits < 32 and block.episodes > 0, impossible)
+        first += block.episodes
+    _require(first in (0, episodes.count), impossible)
+    if found := answers.read(session, job_id):
+        _require(found.counts.min() >= 0 and found.given.max() < episodes.way, impossible)
+        _require(info is None or found.classes.max() < len(info.class_names), impossible)
+
+
+def _run(
+    run: Run, setting: Setting, jobs: Mapping[int, Job], episodes: Mapping[int, TargetEpisodes | None]
+) -> RunKey:
+    with _about(f"run {run.id}"):
+        texts = [value for value in run.model_dump().values() if isinstance(value, str)]
+        _require(
+            all(len(own) <= _LONGEST_TEXT and own.isprintable() for own in texts), "a name isn't one line"
+        )
+        key = run_key(run, setting)
+        _require(all(re.fullmatch("[0-9a-f]{32}", own) for _, own in data_of([key])), "a hash is invalid")
+        _parts(key)
+        new = NewRun.of(as_queued(key), jobs[run.job_id].key, run.clusters)
+        spelt = new.model_dump(exclude={"job_key", "setting", "target", "source"})
+        _require(new.key == run.key and spelt.items() <= run.model_dump().items(), "the key doesn't match")
+
+        own = episodes[run.job_id]
+        task = own and (
+            own.target,
+            own.seed,
+            own.way,
+            own.shot,
+            own.queries,
+            own.imbalance,
+            bool(own.versions),
+        )
+        _require(task == (run.target_hash, run.seed, *setting.task), "the job scores other episodes")
+        _require(run.validation_job_id is None or episodes.get(run.validation_job_id), "a job is missing")
+        return key
+
+
+def _parts(run: RunKey) -> None:
+    """None is a path, which a study that is made from the run would open."""
+    named = {PartKind.HEAD: run.learner.head}
+    if run.regime not in REFERENCES:
+        named |= {PartKind.METHOD: run.learner.method, PartKind.BACKBONE: run.learner.backbone}
+    if run.recipe:
+        named[PartKind.ADAPTATION] = split_tuning(run.recipe)[0]
+    for kind, name in named.items():
+        _require(isinstance(parse_part(kind, name), BuiltIn | Stored), f"{name!r} can't be a {kind}")

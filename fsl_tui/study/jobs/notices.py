@@ -1,0 +1,66 @@
+"""What a user should know about the devices: a GPU that can't be used, or a fast path that gave way.
+
+The supervisor learns it in the background, and leaves it in a file for the commands, which have no torch.
+"""
+
+import os
+import platform
+import shutil
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+
+from fsl_tui.core.engine.gpu_notes import unused_gpu
+from fsl_tui.core.errors import JobError
+from fsl_tui.core.specs.choices import DeviceChoice
+from fsl_tui.storage.files import Files
+from fsl_tui.study.jobs.process import survey
+
+_MOST = 5
+
+
+def read(files: Files) -> list[str]:
+    """Those of the supervisor that runs, or ran last."""
+    try:
+        return _file(files).read_text(encoding="utf-8", errors="replace").splitlines()
+    except OSError:
+        return []
+
+
+def add(files: Files, note: str) -> bool:
+    """Whether it is news."""
+    known, line = read(files), " ".join(note.split())
+    if news := line not in known and len(known) < _MOST:
+        with _file(files).open("a", encoding="utf-8") as file:
+            print(line, file=file)
+    return news
+
+
+def clear(files: Files) -> None:
+    _file(files).unlink(missing_ok=True)
+
+
+def before_work(files: Files, device: DeviceChoice) -> list[str]:
+    """Asking starts a worker, so a machine that has passed isn't asked until it changes."""
+    if device == DeviceChoice.CPU or not (tool := shutil.which("nvidia-smi")):
+        return []
+    driver = Path(tool).stat().st_mtime_ns  # it comes with the driver
+    machine = f"{platform.node()} {driver} {version('torch')} {os.environ.get('CUDA_VISIBLE_DEVICES')}"
+    passed = _file(files).with_name("gpus-passed.txt")
+    with suppress(OSError):
+        if passed.read_bytes() == machine.encode():
+            return []
+    try:
+        found = survey()
+    except JobError:  # the jobs will fail with its cause
+        return []
+    if not (notes := [unused_gpu(trouble, found.devices[0]) for trouble in found.troubles]):
+        with suppress(OSError):  # a read-only workspace can be planned for
+            clear(files)
+            passed.parent.mkdir(exist_ok=True)
+            passed.write_bytes(machine.encode())
+    return notes
+
+
+def _file(files: Files) -> Path:
+    return files.supervisor_log.with_name("notices.txt")

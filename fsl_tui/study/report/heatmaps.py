@@ -1,0 +1,174 @@
+"""Each grid's heatmap."""
+
+import re
+import textwrap
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import LinearSegmentedColormap, ListedColormap, Normalize
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+
+from fsl_tui.core.quantities import count
+from fsl_tui.core.specs.study_files import command
+from fsl_tui.storage.reading import Grid
+from fsl_tui.storage.tables import State
+from fsl_tui.study.display import display, heatmap_words, margins
+from fsl_tui.study.display.display import Scale
+from fsl_tui.study.report.exhibit import Exhibit
+from fsl_tui.study.results import mixing
+from fsl_tui.study.results.display_names import dataset_name, network_name
+from fsl_tui.study.results.heatmap import Heatmap
+from fsl_tui.study.results.labels import interval_meaning
+from fsl_tui.tables.sheets import Entry, Heading, Sheet
+
+_MOST_NAME_LENGTH = 200
+_LETTERS_AN_INCH = 16
+_COLOURS = LinearSegmentedColormap.from_list("gain", np.array(display.SCALE_COLOURS) / 255)
+
+
+def exhibits(heatmaps: Iterable[Heatmap]) -> Iterator[Exhibit]:
+    taken: Counter[str] = Counter()
+    for heatmap in heatmaps:
+        taken[name := _file_name(heatmap.grid)] += 1
+        yield _exhibit(heatmap, name if taken[name] == 1 else f"{name}-{taken[name]}")
+
+
+def _file_name(grid: Grid) -> str:
+    """Safe on every file system, whatever a learner is called. Two grids may share one."""
+    variant, ida = str(grid.variant).replace("=", ""), f"ida {grid.ida_recipe}" * grid.ida
+    words = f"heatmap {grid.arch} {grid.setting.n_way}way{grid.setting.k_shot}shot {variant} {ida}"
+    return "-".join(re.findall("[a-z0-9_]+", words.lower()))[:_MOST_NAME_LENGTH]
+
+
+def _exhibit(heatmap: Heatmap, name: str) -> Exhibit:
+    grid, setting = heatmap.grid, heatmap.grid.setting
+    seeds = max(column.seeds for column in heatmap.columns.values())
+    episodes = setting.adapt_episodes if grid.ida else setting.test_episodes
+    caption = (
+        f"{heatmap_words.sentence(heatmap)} A cell is ΔAcc, the mean over {count(episodes, 'episode')} and "
+        f"{count(seeds, 'seed')}, with No-PT on {count(setting.adapt_episodes, 'episode')}. It is grey if "
+        "its 95% interval, which the table has, includes zero. A tied source isn't clearly worse than the "
+        "best. In LaTeX, the best and its ties are bold and ID-PT is in brackets. Numbers with % are "
+        f"accuracies on the same episodes. {interval_meaning([seeds])}"
+    )
+    references = (own for column in heatmap.columns.values() for own in column.published.values())
+    caption = " ".join([caption, *dict.fromkeys(own.overlap for own in references if own.overlap)])
+    caption = " ".join([caption, *mixing.notes(heatmap.machines)])
+    lacking = [
+        place
+        for place, cell in heatmap.cells.items()
+        if cell.state is not State.INFEASIBLE and (cell.value is None or heatmap.lacks_seeds(*place))
+    ]
+    sources, targets = (list(dict.fromkeys(place[n] for place in lacking)) for n in (0, 1))
+    numbers = {run.key.seed for cell in heatmap.cells.values() for run in cell.runs}
+    commands = [command(grid.study(targets, sources, numbers))] if lacking else []
+    title, draw = display.heatmap_title(heatmap), partial(_draw, heatmap)
+    return Exhibit(name, title, caption, _table(heatmap), draw, commands, _grid(heatmap))
+
+
+def _grid(heatmap: Heatmap) -> Sheet:
+    """Sources by targets, with the rows that stand under the picture."""
+
+    def entry(source: str, target: str) -> Entry:
+        cell, column = heatmap.cells.get((source, target)), heatmap.columns[target]
+        if cell is None or cell.value is None:
+            return Entry("" if cell is None else display.state_text(cell.state, 20).plain.strip())
+        text = display.figure_text(heatmap, cell.value.mean).replace("-", "−")
+        text += "" if cell.value.ci95 is None else f" ± {cell.value.ci95:.1f}"
+        text = "~" * heatmap.lacks_seeds(source, target) + (f"[{text}]" if cell.in_domain else text)
+        return Entry(text, bold=source in (column.best_source, *column.tied))
+
+    targets = heatmap.targets
+    rows = [
+        [Entry(dataset_name(row.label)), *(entry(row.sources[target], target) for target in targets)]
+        for row in display.rows(heatmap)
+    ]
+    below = [
+        [Entry(network_name(own.label.strip())), *(Entry(_plain(cell.plain)) for cell in own.cells)]
+        for own in margins.margin_rows(heatmap)
+    ]
+    names = (Heading(dataset_name(display.dataset_label(heatmap, target))) for target in targets)
+    return Sheet("", [Heading("Source", left=True), *names], rows + below, [], rules=[len(rows)])
+
+
+def _plain(figure: str) -> str:
+    return re.sub(r"-(?=\d)", "−", figure.strip().removeprefix("·"))
+
+
+def _table(heatmap: Heatmap) -> pd.DataFrame:
+    rows = []
+    for (source, target), cell in heatmap.cells.items():
+        value, column = cell.value, heatmap.columns[target]
+        rank = "best" if source == column.best_source else "tied" if source in column.tied else None
+        rows.append(
+            {
+                "source": display.dataset_label(heatmap, source),
+                "target": display.dataset_label(heatmap, target),
+            }
+            | {"state": str(cell.state), "ΔAcc": value and value.mean, "± 95%": value and value.ci95}
+            | {"SD over seeds": value and value.seed_sd, "seeds": value.seeds if value else 0}
+            | {"accuracy": cell.accuracy, "rank": rank}
+        )
+    return pd.DataFrame(rows).dropna(axis="columns", how="all")
+
+
+def _draw(heatmap: Heatmap, figure: Figure) -> None:
+    rows, targets, scale = display.rows(heatmap), heatmap.targets, Scale.of(heatmap)
+    margin, width = list(margins.margin_rows(heatmap)), max(4.4, 2.6 + 0.62 * len(targets))
+    marks = "   ".join(mark.replace(" ", "\N{NO-BREAK SPACE}") for mark in margins.marks(heatmap))
+    notes = [
+        line
+        for words in (marks, heatmap_words.sentence(heatmap))
+        for line in textwrap.wrap(words, int(_LETTERS_AN_INCH * width), break_on_hyphens=False)
+    ]
+    heights = [0.32 * len(rows), 0.19 * len(margin)]
+    figure.set_size_inches(width, 1.1 + sum(heights) + 0.14 * len(notes))
+    axes, below = figure.subplots(2, sharex=True, height_ratios=heights)
+    shades = np.full((len(rows), len(targets)), np.nan)
+    row_of = {place: number for number, own in enumerate(rows) for place in own.places}
+    for (source, target), cell in heatmap.cells.items():
+        row, column = row_of[source, target], targets.index(target)
+        if cell.value:
+            shades[row, column] = 0 if heatmap.may_be_zero(source, target) else scale.shade(cell.value.mean)
+        words = display.cell_text(heatmap, source, target, scale, 9).plain
+        _write(axes, column, row, words, "white" if abs(shades[row, column]) > 0.75 else "black")
+        if cell.in_domain and cell.value:
+            axes.add_patch(Rectangle((column - 0.47, row - 0.45), 0.94, 0.9, fill=False, linewidth=1.1))
+    axes.imshow(shades, cmap=_COLOURS, vmin=-1, vmax=1, aspect="auto")
+    axes.set_yticks(range(len(rows)), [dataset_name(own.label) for own in rows])
+    axes.set_ylabel("source")
+
+    for row, own in enumerate(margin):
+        for column, text in enumerate(own.cells):
+            _write(below, column, row, text.plain, "black" if own.meaning else "#555555")
+    turned = len(targets) > 1
+    axes.tick_params(bottom=False, labeltop=True)
+    below.tick_params(length=0, labelbottom=False)
+    axes.set_xticks(
+        range(len(targets)), [dataset_name(display.dataset_label(heatmap, own)) for own in targets]
+    )
+    for text in axes.get_xticklabels() if turned else ():
+        text.set(rotation=30, ha="left", rotation_mode="anchor")
+    axes.set_title("target", fontsize="medium")
+    below.set_yticks(range(len(margin)), [network_name(own.label.strip()) for own in margin])
+    below.set_ylim(len(margin) - 0.5, -0.5)
+    for part in (axes, below):
+        part.spines[:].set_visible(False)
+    if np.nan_to_num(shades).any():
+        steps = np.linspace(-scale.reach, scale.reach, 201)
+        colours = ListedColormap(_COLOURS([(1 + scale.shade(step)) / 2 for step in steps]))
+        bar = ScalarMappable(Normalize(-scale.reach, scale.reach), colours)
+        figure.colorbar(bar, ax=axes, label="ΔAcc, points")
+    figure.supxlabel("\n".join(notes), x=0.01, ha="left", fontsize=8)
+
+
+def _write(axes: Axes, column: int, row: int, words: str, colour: str) -> None:
+    axes.text(
+        column, row, words.strip().replace("-", "−"), ha="center", va="center", fontsize=8, color=colour
+    )

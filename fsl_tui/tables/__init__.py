@@ -1,0 +1,1 @@
+"""One table value, and a writer for each format."""

@@ -1,0 +1,180 @@
+"""Ranked sources for a target, beside the gains that have been measured."""
+
+import json
+from collections.abc import Callable
+from functools import partial
+from typing import Any, ClassVar
+
+from rich.table import Column, Table
+from rich.text import Text
+from textual import on
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal, VerticalScroll
+from textual.widgets import OptionList, Static
+
+from fsl_tui.core.specs.choices import Arch
+from fsl_tui.core.specs.study import Study
+from fsl_tui.storage.dataset_store import Listing
+from fsl_tui.storage.reading import Grid
+from fsl_tui.study.display import display
+from fsl_tui.study.lab import Lab
+from fsl_tui.study.results.heatmap import Heatmap
+from fsl_tui.study.results.labels import GENERATED
+from fsl_tui.tui.background import Ended
+from fsl_tui.tui.choices import Choices
+from fsl_tui.tui.pane import Pane
+from fsl_tui.tui.study.filling import fill
+
+_METHODS = {
+    "auto": "probe if all sources are pre-trained, otherwise factor",
+    "probe": "how well each source's encoder separates the images",
+    "factor": "the paper's score, which needs no pre-training",
+}
+_PARTS = ("ranking", "messages", "reasons")
+_TOP = 3
+_BUDGETS = ("pretrain_episodes", "test_episodes", "adapt_episodes", "adapt_steps")
+
+
+class AdvicePane(Pane):
+    """It ranks for the network, strategy and setting of the heatmap in view."""
+
+    DEFAULT_CSS = """
+    AdvicePane OptionList { width: 20; height: 1fr; padding: 0; text-wrap: nowrap; text-overflow: ellipsis; }
+    AdvicePane OptionList { border: round $secondary; border-title-color: $text; }
+    AdvicePane OptionList:focus { border: round $border; }
+    AdvicePane VerticalScroll { padding-left: 1; }
+    AdvicePane #ranking, AdvicePane #messages { margin: 1 0; }
+    """
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("m", "next_method", "Method", tooltip="Next method"),
+        Binding("e", "queue_top", "Queue the top three"),
+    ]
+    _method = "auto"
+    _queue_top: Callable[[], None] | None = None
+
+    def __init__(self, title: str, lab: Lab, id: str, grid: Callable[[], Grid | None]) -> None:
+        super().__init__(title, lab, id)
+        self._grid = grid
+
+    def content(self) -> ComposeResult:
+        targets = Choices[str]()
+        targets.border_title = "Target"
+        yield Horizontal(
+            targets,
+            VerticalScroll(Static(self._opening(), id="about"), *(Static(id=part) for part in _PARTS)),
+        )
+
+    def enter(self) -> None:
+        self.query_one(OptionList).focus()
+        self.background.call("datasets", self.lab.data.listing, self._list, awaited=True)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "queue_top" or self._queue_top is not None
+
+    def action_next_method(self) -> None:
+        methods = list(_METHODS)
+        self._method = methods[(methods.index(self._method) + 1) % len(methods)]
+        self.background.cancel("rank")
+        self._clear(self._opening())
+
+    def action_queue_top(self) -> None:
+        assert self._queue_top
+        self._queue_top()
+
+    def _opening(self) -> Text:
+        text = Text(
+            "Choose a target and press Enter. Sources are ranked from just a few of its labelled images.\n"
+        )
+        for method, meaning in _METHODS.items():
+            chosen = method == self._method
+            text.append(f"\n{'▸' if chosen else ' '} {method}", "bold" if chosen else "")
+            text.append(f"\n  {meaning}", "dim")
+        return text
+
+    def _clear(self, heading: Text) -> None:
+        self._queue_top = None
+        self.refresh_bindings()
+        self.write("#about", heading)
+        for part in _PARTS:
+            self.write(f"#{part}", "")
+
+    def _list(self, listing: list[Listing]) -> None:
+        labelled = (item for item in listing if item.classes > 1)
+        self.query_one(Choices).offer(
+            {item.name: Text(item.name + GENERATED * item.provenance.generated) for item in labelled}
+        )
+
+    @on(OptionList.OptionSelected)
+    def _rank(self) -> None:
+        target, grid = self.query_one(Choices).chosen, self._grid()
+        words = ["recommend", f"--target={target}", "--method", self._method, "--format", "json"]
+        words += ["--all-published"] * (self._method != "factor")
+        if grid:
+            setting = grid.setting
+            task = {
+                "arch": _papers_network(grid),
+                "strategy": grid.variant.strategy,
+                "way": setting.n_way,
+                "shot": setting.k_shot,
+            }
+            task |= setting.model_dump(include=set(_BUDGETS))
+            words += [f"--{name.replace('_', '-')}={value}" for name, value in task.items()]
+        self._clear(Text(f"Ranking sources for {target}…", "bold"))
+
+        def ended(end: Ended) -> None:
+            self.write("#messages", "\n".join(line for line in end.messages if not line.startswith("[")))
+            if end.succeeded:
+                rows = json.loads(end.output)
+                self.background.call(
+                    "gains",
+                    lambda: self.lab.heatmap(grid) if grid else None,
+                    lambda found: self._show(target, rows, found),
+                )
+            else:
+                self.write("#about", f"No ranking for {target}.", "bold red")
+
+        self.background.command("rank", words, lambda line: self.write("#messages", line, "dim"), ended)
+
+    def _show(self, target: str, rows: list[dict[str, Any]], heatmap: Heatmap | None) -> None:
+        top = [row["source"] for row in rows if row.get("kind") != "published"][:_TOP]
+        if heatmap:
+            self._queue_top = partial(fill, self, heatmap.grid, {target: top})
+        else:
+            self._queue_top = lambda: self.queue_study(self.filed(Study(targets=target, sources=top)))
+        self.refresh_bindings()
+        task = f"\n{display.heatmap_title(heatmap)}" if heatmap else ""
+        if heatmap and not heatmap.grid.learner.is_papers:
+            task += f"\nThe scores are for {_papers_network(heatmap.grid)}, one of the paper's networks."
+        self.write(
+            "#about", Text.assemble((f"Sources for {target}, by {rows[0]['method']}", "bold"), (task, "dim"))
+        )
+        figures = (Column(heading, justify="right", no_wrap=True) for heading in ("score", "measured ΔAcc"))
+        table = Table(
+            Column("", justify="right"),
+            Column("source", overflow="fold"),
+            *figures,
+            box=None,
+            pad_edge=False,
+        )
+        reasons = Table.grid(Column(justify="right"), Column(), padding=(0, 2))
+        for row in rows:
+            network = row.get("kind") == "published"
+            cell = None if network or not heatmap else heatmap.cells.get((row["source"], target))
+            table.add_row(
+                str(row["rank"]),
+                Text.assemble(
+                    (row["source"] + GENERATED * row["generated"], "bold" * (row["source"] in top)),
+                    (" (published)" * network, "dim"),
+                ),
+                "·" if row["score"] is None else f"{row['score']:.2f}",
+                f"{cell.value.mean:+z.1f}" if cell and cell.value else "·",
+            )
+            reasons.add_row(str(row["rank"]), Text.assemble((row["source"], "bold"), f": {row['reasons']}"))
+        self.query_one("#ranking", Static).update(table)
+        self.query_one("#reasons", Static).update(reasons)
+
+
+def _papers_network(grid: Grid) -> str:
+    """Sources are ranked only for the paper's networks."""
+    return grid.learner.method if grid.learner.method in tuple(Arch) else Arch.PROTO

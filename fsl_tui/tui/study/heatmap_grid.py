@@ -1,0 +1,152 @@
+"""A heatmap as a table of coloured cells, with a cursor."""
+
+from rich.cells import cell_len
+from rich.text import Text
+from textual.coordinate import Coordinate
+from textual.widgets import DataTable
+
+from fsl_tui.study.display import display
+from fsl_tui.study.display.display import Row, Scale
+from fsl_tui.study.display.margins import MarginRow, margin_rows
+from fsl_tui.study.results.heatmap import Heatmap
+
+_LABEL_WIDTHS = (15, 24)
+_MEAN_WIDTH, _SCROLLING_WIDTH = 7, 12
+_ENDING = 3
+
+
+class _Place:
+    """The row or the column that the user moved to, which the cursor returns to whenever it is there."""
+
+    def __init__(self) -> None:
+        self._labels: list[str] = []
+        self._wanted, self._placed = "", -1
+
+    def among(self, labels: list[str], cursor: int, last_cell: int) -> int:
+        """Where the label is missing, the cursor keeps its number as far as there are cells."""
+        if self._labels and (cursor != self._placed or not self._wanted):
+            self._wanted = self._labels[cursor]
+        if not self._wanted:  # a line without a name
+            self._placed = min(cursor, len(labels) - 1)
+        else:
+            self._placed = labels.index(self._wanted) if self._wanted in labels else min(cursor, last_cell)
+        self._labels = labels
+        return self._placed
+
+
+class HeatmapGrid(DataTable[Text]):
+    # The cursor's purple is on no scale. Without colour it would be one more grey, so it is also underlined.
+    DEFAULT_CSS = """
+    HeatmapGrid > .datatable--fixed { background: transparent; }
+    HeatmapGrid > .datatable--cursor, HeatmapGrid:focus > .datatable--cursor {
+        color: white; background: #7b2cbf; text-style: bold;
+    }
+    HeatmapGrid:nocolor:focus > .datatable--cursor { background: black; text-style: bold underline; }
+    """
+    heatmap: Heatmap | None = None
+
+    def __init__(self) -> None:
+        super().__init__(fixed_columns=1, cell_padding=0, cursor_background_priority="css")
+        self.source_rows: list[Row] = []
+        self._margin: dict[int, MarginRow] = {}  # by its row in the table
+        self._shape: tuple[object, ...] = ()
+        self._rows, self._columns = _Place(), _Place()
+
+    @property
+    def margin_row(self) -> MarginRow | None:
+        """The one under the cursor. A row without a meaning belongs to the one above it."""
+        named = [own for row, own in self._margin.items() if row <= self.cursor_row and own.meaning]
+        return named[-1] if named else None
+
+    @property
+    def source_row(self) -> Row | None:
+        """The one under the cursor, unless that is in a margin. So for `target` and `place`."""
+        return dict(enumerate(self.source_rows)).get(self.cursor_row)
+
+    @property
+    def target(self) -> str | None:
+        return dict(enumerate(self.heatmap.targets if self.heatmap else (), 1)).get(self.cursor_column)
+
+    @property
+    def place(self) -> tuple[str, str] | None:
+        row, target = self.source_row, self.target
+        return (row.sources[target], target) if row and target else None
+
+    def show(self, heatmap: Heatmap, columns: int, lines: int, paired: bool) -> None:
+        """In at most that much room. The cursor stays with its row and its target."""
+        rows, scale = display.rows(heatmap), Scale.of(heatmap)
+        margin = list(margin_rows(heatmap, paired))
+        room = columns - _MEAN_WIDTH - 1  # for a scroll bar
+        spare = room - len(heatmap.targets) * display.cell_width(heatmap, 0)
+        longest = 1 + max(map(cell_len, [*(row.label for row in rows), *heatmap.published]))
+        scrolls = spare < _LABEL_WIDTHS[0]  # then there is no gain in cutting names short
+        label_width = max(_LABEL_WIDTHS[0], min(_LABEL_WIDTHS[1], room // 4 if scrolls else spare, longest))
+        width = display.cell_width(
+            heatmap, _SCROLLING_WIDTH * len(heatmap.targets) if scrolls else room - label_width
+        )
+        table = [
+            [
+                _name(row.label, label_width),
+                *(display.cell_text(heatmap, *place, scale, width, paired) for place in row.places),
+                display.mean_text(heatmap, heatmap.mean_out_of_domain(row.places), _MEAN_WIDTH),
+            ]
+            for row in rows
+        ]
+        fixed = 1 + (label_width + width * len(heatmap.targets) > room)  # the header, and a scroll bar
+        if fixed + len(table) + len(margin) > lines:
+            margin = [row for row in margin if not row.minor]
+        table += [[Text()] * len(table[0])] * (fixed + len(table) + len(margin) < lines)
+        self._margin = dict(enumerate(margin, len(table)))
+        # Where there is room, the last column is widened to say what the margin's rows mean.
+        explained = 2 + max(len(own.meaning) for own in margin)
+        fits = label_width + width * len(heatmap.targets) + explained < columns
+        widths = label_width, width, explained if fits else _MEAN_WIDTH
+        for own in margin:
+            label = _name(own.label, label_width)
+            label.style, meaning = "italic", Text(f"  {own.meaning}" * fits, "dim")
+            table.append([label, *(display.padded(cell, width) for cell in own.cells), meaning])
+        self.styles.height = min(lines, fixed + len(table))
+
+        headers = [display.dataset_label(heatmap, name) for name in heatmap.targets]
+        labels = [row.label for row in rows] + [""] * (len(table) - len(rows) - len(margin))
+        labels += [own.label for own in margin]
+        shape = labels, headers, widths
+        if shape == self._shape:  # the usual case, and it needs no new layout
+            for number, cells in enumerate(table):
+                for column, cell in enumerate(cells):
+                    self.update_cell_at(Coordinate(number, column), cell)
+        else:
+            self._rebuild(heatmap, labels, headers, table, widths)
+        self.heatmap, self.source_rows, self._shape = heatmap, rows, shape
+
+    def _rebuild(
+        self,
+        heatmap: Heatmap,
+        labels: list[str],
+        headers: list[str],
+        table: list[list[Text]],
+        widths: tuple[int, int, int],
+    ) -> None:
+        label_width, width, last_width = widths
+        (row, column), scroll = self.cursor_coordinate, self.scroll_offset
+        self.clear(columns=True)
+        self.add_column(Text("source \\ target", "dim"), width=label_width)
+        for name in headers:
+            header = _name(name, width - 1)
+            header.align("right", width)
+            self.add_column(header, width=width)
+        self.add_column(Text("mean ".rjust(_MEAN_WIDTH)), width=last_width)
+        self.add_rows(table)
+        self.move_cursor(
+            row=self._rows.among(labels, row, len(display.rows(heatmap)) - 1),
+            column=self._columns.among(["", *heatmap.targets, ""], max(1, column), len(heatmap.targets)),
+            scroll=False,
+        )
+        self.scroll_to(*scroll, animate=False)
+
+
+def _name(name: str, width: int) -> Text:
+    """Cut before its ending where there is room, since names often differ only there."""
+    if cell_len(name) <= width or width < 3 * _ENDING:
+        return display.cut(name, width)
+    return display.cut(name, width - cell_len(name[-_ENDING:])).append(name[-_ENDING:])

@@ -1,0 +1,191 @@
+"""The queue, with each job's progress and the log of the one under the cursor."""
+
+import re
+import textwrap
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar
+
+from rich.text import Text
+from textual import on
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.events import Resize
+from textual.widgets import DataTable, Static
+
+from fsl_tui.core.quantities import count, duration
+from fsl_tui.core.specs.runs import JOIN
+from fsl_tui.storage.tables import PENDING, Job, State
+from fsl_tui.study.display.display import STATE_STYLES, cut
+from fsl_tui.study.jobs.costs import Pace
+from fsl_tui.study.lab import Lab, Status
+from fsl_tui.tables.escaping import printable
+from fsl_tui.tui.pane import Pane
+
+_ORDER = (State.RUNNING, State.FAILED, State.QUEUED, State.CANCELLED, State.DONE, State.INFEASIBLE)
+_MOST_OF_A_STATE = 100
+_BAR = 6
+_WIDTHS = {"job": 5, "state": 11, "time": 11, "device": 6}  # "what" takes the rest
+_POOL = re.compile(rf"[^\s{JOIN}]+(?:\{JOIN}[^\s{JOIN},]+){{2,}}")
+
+
+@dataclass(frozen=True)
+class _Queue:
+    stamp: tuple[int, str | None, str | None]  # the store's version, what holds the queue up, and the study
+    totals: str
+    jobs: list[Job]
+    pace: Pace
+
+
+class QueuePane(Pane):
+    DEFAULT_CSS = """
+    QueuePane DataTable { height: 2fr; }
+    QueuePane #log {
+        height: 1fr; min-height: 6; border-top: solid $secondary; border-title-color: $text;
+        text-wrap: nowrap; text-overflow: ellipsis;
+    }
+    """
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("c", "cancel", "Cancel", tooltip="Cancel the job"),
+        Binding("r", "retry", "Retry", tooltip="Retry the job"),
+        Binding("f", "front", "To front", tooltip="Move the job to the front"),
+        Binding("p", "pause", "Pause/resume", tooltip="Pause or resume the queue"),
+    ]
+    _queue: _Queue | None = None
+    _logged: tuple[object, ...] = ()
+    _what_width = 0
+
+    def content(self) -> ComposeResult:
+        yield Static(id="totals")
+        yield DataTable[Text](cursor_type="row", cursor_foreground_priority="css")
+        yield Static(id="log")
+
+    def enter(self) -> None:
+        self.query_one(DataTable).focus()
+        self._load()
+
+    def reload(self) -> None:
+        self._load(skip_if_busy=True)
+
+    @on(Resize)
+    def _redraw(self) -> None:
+        """The jobs may have come before the tab had a size."""
+        if self._queue:
+            self._show(self._queue)
+
+    def action_cancel(self) -> None:
+        self._change(self.lab.cancel, "cancelled")
+
+    def action_retry(self) -> None:
+        self._change(self.lab.retry, "queued again")
+
+    def action_front(self) -> None:
+        self._change(self.lab.to_front, "moved to the front")
+
+    def action_pause(self) -> None:
+        lab = self.lab
+        self.background.call(
+            "pause", lambda: lab.resume() if lab.paused else lab.pause(), lambda _: self._load(), awaited=True
+        )
+
+    @property
+    def _selected(self) -> Job | None:
+        return dict(enumerate(self._queue.jobs if self._queue else ())).get(
+            self.query_one(DataTable).cursor_row
+        )
+
+    def _change(self, operation: Callable[[Collection[int]], list[Job]], verb: str) -> None:
+        if not (job := self._selected):
+            return
+
+        def changed(jobs: list[Job]) -> None:
+            refusal = f"Job {job.id} is {job.state}, so it can't be {verb}."
+            self.notify(f"{count(len(jobs), 'job')} {verb}." if jobs else refusal)
+            self._load()
+
+        self.background.call("change", lambda: operation([job.id]), changed, awaited=True)
+
+    def _load(self, skip_if_busy: bool = False) -> None:
+        look = partial(self._look, self.lab, self._selected)
+        self.background.call("load", look, self._show, skip_if_busy=skip_if_busy, awaited=not skip_if_busy)
+
+    def _look(self, lab: Lab, selected: Job | None) -> _Queue:
+        seen = self._queue
+        stamp = _, hindrance, _ = lab.version(), lab.hindrance, lab.study
+        if seen is None or any(job.state in PENDING for job in seen.jobs):
+            lab.wake()
+        if seen and seen.stamp == stamp:
+            return seen
+        counts, head = lab.counts(), lab.head_of_queue(_MOST_OF_A_STATE)
+        if seen and selected and seen.stamp[2] == lab.study and selected.id not in {j.id for j in head.jobs}:
+            head = Status([*head.jobs, *lab.status([selected.id]).jobs], head.pace)  # the cursor is on it
+        totals = ", ".join(f"{counts[state]:,} {state}" for state in _ORDER if counts[state])
+        totals = f"{totals}." if totals else "No jobs yet. Press n to set up a study."
+        if lab.paused:
+            totals += " Paused: p resumes."
+        elif hindrance:
+            totals += f" {hindrance}"
+        elif head.pending:
+            totals += f" About {duration(lab.seconds_left())} left."
+        return _Queue(stamp, totals, [job for state in _ORDER for job in head.in_state(state)], head.pace)
+
+    def _show(self, queue: _Queue) -> None:
+        table: DataTable[Text] = self.query_one(DataTable)
+        seen, selected, self._queue = self._queue, self._selected, queue
+        if seen is None or seen.totals != queue.totals:
+            self.write("#totals", queue.totals, "bold")
+        width = max(20, self.size.width - sum(_WIDTHS.values()) - 2 * len(_WIDTHS) - 3)
+        widths, resized, self._what_width = _WIDTHS | {"what": width}, width != self._what_width, width
+        if (
+            seen
+            and not resized
+            and [(j.id, j.state) for j in seen.jobs] == [(j.id, j.state) for j in queue.jobs]
+        ):
+            for job in (job for job in queue.jobs if job.state == State.RUNNING):
+                for column, cell in zip(widths, _row(job, queue.pace, width), strict=True):
+                    table.update_cell(str(job.id), column, cell)
+        else:
+            scroll = table.scroll_offset
+            table.clear(columns=True)
+            for column, own in widths.items():
+                table.add_column(column, key=column, width=own)
+            for job in queue.jobs:
+                table.add_row(*_row(job, queue.pace, width), key=str(job.id))
+            # The cursor stays with its job, so that a key can't hit the one that took its row.
+            row_of = {job.id: number for number, job in enumerate(queue.jobs)}
+            table.move_cursor(row=row_of.get(selected.id, 0) if selected else 0, scroll=False)
+            table.scroll_to(*scroll, animate=False)
+        self._follow_log()
+
+    @on(DataTable.RowHighlighted)
+    def _follow_log(self) -> None:
+        job, box = self._selected, self.query_one("#log", Static)
+        if job is None or (job.state != State.RUNNING and self._logged == (job.id, job.state, box.size)):
+            return
+
+        def show(log: str) -> None:
+            self._logged = job.id, job.state, box.size
+            box.border_title = Text(f"Job {job.id}: {_brief(job.label)}")
+            cause = map(Text, textwrap.wrap(job.error or "", max(20, box.size.width)))
+            lines = [*(Text(printable(line), "dim") for line in log.splitlines()[-100:]), *cause]
+            lines = lines or [Text("It has no log.", "dim")]
+            box.update(Text("\n").join(lines[-max(1, box.size.height) :]))
+
+        self.background.call("log", lambda: self.lab.log(job.id), show)
+
+
+def _row(job: Job, pace: Pace, width: int) -> tuple[Text, ...]:
+    state, time = Text(job.state, STATE_STYLES[State(job.state)]), Text()
+    if job.state == State.RUNNING:
+        full = round(job.progress * _BAR)
+        state = Text.assemble(("━" * full, "cyan"), ("─" * (_BAR - full), "dim"), f" {job.progress:4.0%}")
+        time = Text(duration(pace.left(job)))
+    elif job.state == State.DONE and job.seconds is not None:
+        time = Text(duration(job.seconds), "dim")
+    return Text(str(job.id)), state, time, Text(job.device or ""), cut(_brief(job.label), width)
+
+
+def _brief(label: str) -> str:
+    """A pool's members would push the rest of the label off the screen."""
+    return _POOL.sub(lambda pool: f"a pool of {pool[0].count(JOIN) + 1}", label)

@@ -1,0 +1,354 @@
+"""The datasets of a workspace as users name them: finding, listing, adding and removing."""
+
+import dataclasses
+import unicodedata
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from fsl_tui.core.datasets import catalogue
+from fsl_tui.core.datasets.assemble import Assembled
+from fsl_tui.core.datasets.builtin import BUILTINS, Builtin
+from fsl_tui.core.datasets.catalogue import PAPERS_MIN_IMAGES, Entry, find_entry, folded
+from fsl_tui.core.datasets.dataset import Dataset, DatasetInfo, ImageSet, Provenance
+from fsl_tui.core.datasets.importing import Progress, Report, import_found, unwatched
+from fsl_tui.core.datasets.items import Found, Layout
+from fsl_tui.core.datasets.overlap import overlap
+from fsl_tui.core.datasets.stored_versions import searched
+from fsl_tui.core.errors import InputError, JobError, suggestion
+from fsl_tui.core.images.scale import PixelWishes
+from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE, MAX_IMAGE_SIZE, MIN_IMAGE_SIZE
+from fsl_tui.core.specs.runs import JOIN
+from fsl_tui.storage import dataset_changes, datasets
+from fsl_tui.storage.database import Database
+from fsl_tui.storage.files import Files
+
+MAX_NAME_LENGTH = 64
+
+
+@dataclass(frozen=True)
+class Listing:
+    name: str
+    classes: int
+    images: int
+    provenance: Provenance
+    builtin: bool
+
+
+@dataclass(frozen=True)
+class Added:
+    dataset: Dataset
+    assembled: Assembled
+    report: Report
+    overlaps: list[str]
+    was_there: bool
+    old_runs: int = 0  # of other images under this name, now kept under name@hash
+    cancelled: int = 0  # pending jobs that needed the images that were replaced
+    old_name: str | None = None  # of the runs on the images that were replaced
+
+
+@dataclass(frozen=True)
+class Removed:
+    dataset: Dataset
+    cancelled: int  # pending jobs that needed its images
+
+
+class DatasetStore:
+    """A built-in dataset is made on first use, and enters the database with the first study of it."""
+
+    def __init__(self, files: Files, database: Database) -> None:
+        self._files, self._database = files, database
+        self._made: dict[str, Dataset] = {}
+        self.overlap = cache(self._overlap)
+
+    def listing(self) -> list[Listing]:
+        """Every ready dataset: the user's own, then the built-in ones."""
+        own = [
+            Listing(d.name, len(d.info.class_names), d.info.n_images, d.provenance, builtin=False)
+            for d in self._registered().values()
+            if not d.builtin
+        ]
+        return own + [Listing(b.name, b.n_classes, b.n_images, b.provenance, True) for b in BUILTINS.values()]
+
+    def resolve(self, typed: str, notify: Callable[[str], None] = lambda _: None) -> str:
+        """The name of the ready dataset that a user means."""
+        ready = {folded(item.name): item.name for item in self.listing()}
+        if folded(typed) in ready:
+            return ready[folded(typed)]
+        entry = find_entry(typed)
+        if entry and (name := self.name_of(entry)):
+            return name
+        if entry and entry.stand_in:
+            notify(
+                f"The full {entry.provenance.origin} isn't in this workspace, so {typed} means the built-in "
+                f"{entry.stand_in}, and results are stored under that name. {entry.remedy}"
+            )
+            return entry.stand_in
+        if entry:
+            raise InputError(f"{entry.provenance.origin} isn't in this workspace. {entry.remedy}")
+        if "," in typed:
+            raise InputError(f"There is no dataset named {typed!r}. To name several, repeat the option.")
+        papers = (name for entry in catalogue.CATALOGUE for name in (entry.name, entry.acronym))
+        near = suggestion(typed, [*papers, *ready.values()])
+        raise InputError(f"There is no dataset named {typed!r}.{near} `fsl-tui data list` shows them all.")
+
+    def get(self, name: str) -> Dataset:
+        """`name` is one that `resolve` or `listing` gave."""
+        dataset = self._registered().get(folded(name)) or self._made.get(name)
+        if dataset is None or (dataset.builtin and datasets.is_lost(self._files, dataset)):
+            dataset = self._made[name] = self._make(BUILTINS[name])
+        return dataset
+
+    def with_versions(self, dataset: Dataset) -> Dataset:
+        """Look for the versions of one image, once, if it was added before that was done."""
+        if dataset.builtin or dataset.info.versions:  # a test checks that the built-in ones have none
+            return dataset
+        info = searched(self.images(dataset))
+        if not self._database.read_only:
+            with self._database.write() as session:
+                info = datasets.keep_versions(session, self._files.dataset(info.content), info)
+        return dataclasses.replace(dataset, info=info)
+
+    def lost(self) -> list[str]:
+        """The user's datasets whose files don't open. A built-in one is made again when it is used."""
+        own = (dataset for dataset in self._registered().values() if not dataset.builtin)
+        return [dataset.name for dataset in own if datasets.is_lost(self._files, dataset)]
+
+    def candidates(self, target: str | None = None, without: Collection[str] = ()) -> list[str]:
+        """What --all-sources means for a target, and without one what --all-targets means."""
+        left_out = {*without, *(name for name in self.lost() if name != target)}
+        listing = [item for item in self.listing() if item.name not in left_out]
+        enough = sum(not item.builtin and item.name != target for item in listing) >= 2
+        return [item.name for item in listing if not (item.builtin and enough) or item.name == target]
+
+    def images(self, dataset: Dataset) -> ImageSet:
+        return datasets.open_images(self._files, dataset)
+
+    def report(self, dataset: Dataset) -> Report | None:
+        """How it was read when it was added. A built-in dataset has none."""
+        return datasets.read_report(self._files, dataset)
+
+    def overlaps(self, dataset: Dataset) -> list[str]:
+        """With the other datasets here. A built-in one that no study has used is judged by its origin."""
+        others = self._registered()
+        for builtin in BUILTINS.values():
+            if builtin.provenance.origin and builtin.provenance.origin == dataset.provenance.origin:
+                others[builtin.name] = self.get(builtin.name)
+        others.pop(folded(dataset.name), None)
+        there = (other for other in others.values() if not datasets.is_lost(self._files, other))
+        return [how for other in there if (how := self.overlap(dataset, other))]
+
+    # The paper's datasets
+
+    def name_of(self, entry: Entry) -> str | None:
+        """The name under which it was added, if it was."""
+        here = self._registered()
+        spellings = (dataset.name for dataset in here.values() if find_entry(dataset.name) == entry)
+        return here[entry.name].name if entry.name in here else next(spellings, None)
+
+    def missing(self, names: Iterable[str], everything: bool = False) -> list[Entry]:
+        """The public datasets among `names`, or all of them, that aren't here yet."""
+        named = {find_entry(member) for name in names for member in name.split(JOIN)}
+        wanted = (entry for entry in catalogue.downloadable() if everything or entry in named)
+        return [entry for entry in wanted if self.name_of(entry) is None]
+
+    def download(
+        self,
+        name: str,
+        *,
+        image_size: int = DEFAULT_IMAGE_SIZE,
+        replace: bool = False,
+        progress: Progress = unwatched,
+    ) -> Added:
+        """Fetch one of the paper's public datasets and add it. The downloaded files aren't kept."""
+        from fsl_tui.storage import downloads
+
+        entry = public_entry(name)
+        check_size(image_size)
+        with datasets.scratch(self._files) as folder:
+            for download in entry.downloads:
+                downloads.fetch(download, folder, progress)
+            try:
+                return self.add(
+                    folder,
+                    self.name_of(entry) or entry.name,
+                    image_size=image_size,
+                    min_images=entry.min_images,
+                    replace=replace,
+                    progress=progress,
+                )
+            except InputError as error:
+                if str(folder) not in str(error):
+                    raise
+                raise JobError(str(error).replace(str(folder), f"the download of {entry.name}")) from None
+
+    # Adding and removing
+
+    def add(
+        self,
+        path: str | Path,
+        name: str,
+        domain: str | None = None,
+        *,
+        layout: Layout | None = None,
+        label_pattern: str | None = None,
+        label_column: str | None = None,
+        channels: str | int | Sequence[int] | None = None,
+        pixel_range: str | Sequence[float] | None = None,
+        include: str | Iterable[str] | None = None,
+        exclude: str | Iterable[str] | None = None,
+        keep_all: bool = False,
+        allow_outside: bool = False,
+        image_size: int = DEFAULT_IMAGE_SIZE,
+        min_images: int | None = None,
+        replace: bool = False,
+        progress: Progress = unwatched,
+    ) -> Added:
+        """Copy the images at `path` into the workspace. Nothing there changes until all are read.
+
+        The keywords are the options of `fsl-tui data add`.
+
+            from fsl_tui import Lab
+
+            with Lab() as lab:
+                added = lab.data.add("photos.zip", "pets", label_pattern="^(.+)_[0-9]+$")
+                print(added.dataset.info.class_names, added.report.left_out)
+                print([item.name for item in lab.data.listing()])
+                lab.data.remove("pets")
+        """
+        from fsl_tui.core.datasets.readers import Hints, open_dataset
+        from fsl_tui.core.datasets.readers.hints import as_globs
+
+        pixels = PixelWishes.of(channels, pixel_range)
+        name = _checked_name(name)
+        hints = Hints(
+            layout, label_pattern, label_column, as_globs(include), as_globs(exclude), keep_all, allow_outside
+        )
+        check_size(image_size)
+        entry, before = find_entry(name), self._registered().get(folded(name))
+        stored = before.info.content if before and not replace else None
+        with datasets.scratch(self._files) as scratch:
+            progress("Listing files", 0, None)
+            staged = datasets.staging(scratch)
+            with open_dataset(Path(path), hints, scratch) as found:
+                min_images = least_images(found, entry, min_images)
+                assembled, report = import_found(
+                    found, staged, image_size, min_images, entry, progress, pixels, stored
+                )
+            (staged / datasets.report_name(name)).write_text(report.model_dump_json(), encoding="utf-8")
+            datasets.flush(staged)
+            with self._database.write() as session:
+                before = datasets.registered(session).get(folded(name))
+                was_there = before is not None and before.info.content == assembled.info.content
+                if before and not was_there and not replace:
+                    kept = dataset_changes.old_name(before)
+                    raise InputError(
+                        f"{before.name} is already here, with other images, labels or size. Choose another "
+                        f"--name, or use --replace: its results then stay, as {kept}."
+                    )
+                provenance = provenance_of(found, entry, assembled.info, domain, before)
+                held_out = provenance.validation_classes
+                if before and was_there and before.provenance.validation_classes not in (None, held_out):
+                    raise InputError(
+                        f"{before.name} is here with other validation classes. Choose another --name."
+                    )
+                name = before.name if before else name
+                info = datasets.keep_versions(session, staged, assembled.info)
+                dataset = Dataset(name, info, provenance, assembled.original_size)
+                datasets.register(session, dataset)
+                old_runs = dataset_changes.rename_runs(session, name, dataset.info.content)
+                cancelled = dataset_changes.cancel_orphans(session, before) if before else 0
+                datasets.install(self._files, staged, dataset.info.content)
+        old_name = None
+        if before and not was_there:
+            old_name = dataset_changes.old_name(before)
+            self._discard(before)
+        overlaps = self.overlaps(dataset)
+        return Added(dataset, assembled, report, overlaps, was_there, old_runs, cancelled, old_name)
+
+    def remove(self, typed: str) -> Removed:
+        """Delete the workspace's copy. Its results stay, and are reused if the same images return."""
+        name = self.resolve(typed)
+        if name in BUILTINS:
+            absent = "" if folded(typed) == name else f"{typed} isn't in this workspace, and its stand-in "
+            raise InputError(f"{absent}{name} is built in, so it can't be removed.")
+        dataset = self.get(name)
+        with self._database.write() as session:
+            datasets.unregister(session, dataset)
+            cancelled = dataset_changes.cancel_orphans(session, dataset)
+        self._discard(dataset)
+        return Removed(dataset, cancelled)
+
+    def renew(self, builtin: Dataset) -> None:
+        """Write its files again."""
+        self._make(BUILTINS[builtin.name])
+
+    def _discard(self, dataset: Dataset) -> None:
+        """After the commit, so that a crash leaves spare files, and never a dataset without its images."""
+        with self._database.write() as session:
+            datasets.discard_content(session, self._files, dataset)
+
+    def _registered(self) -> dict[str, Dataset]:
+        with self._database.read() as session:
+            return datasets.registered(session)
+
+    def _make(self, builtin: Builtin) -> Dataset:
+        made = datasets.write_content(self._files, builtin.samples(), DEFAULT_IMAGE_SIZE, None)
+        return Dataset(builtin.name, made.info, builtin.provenance, made.original_size, builtin=True)
+
+    def _overlap(self, a: Dataset, b: Dataset) -> str | None:
+        return overlap(a, b, lambda d: self.images(d).fingerprints)
+
+
+def public_entry(typed: str) -> Entry:
+    """The catalogue's entry for a dataset that can be downloaded."""
+    entry = find_entry(typed)
+    if entry is None:
+        names = [entry.name for entry in catalogue.downloadable()]
+        near = suggestion(typed, (entry.name for entry in catalogue.CATALOGUE))
+        raise InputError(f"{typed!r} isn't one of the paper's datasets.{near} Public: {', '.join(names)}.")
+    if not entry.downloads:
+        raise InputError(f"{entry.provenance.origin} can't be downloaded. {entry.remedy}")
+    return entry
+
+
+def _validation_classes(found: Found, entry: Entry | None, info: DatasetInfo) -> tuple[str, ...]:
+    """Those of the files or, with the published test classes, the published ones."""
+    test = {info.class_names[number] for number in info.test_classes or ()}
+    published = entry.validation_classes if entry and test and test <= entry.test_classes else ()
+    return tuple(name for name in info.class_names if name in (found.validation_classes or published))
+
+
+def least_images(found: Found, entry: Entry | None, asked: int | None) -> int:
+    """Of a class that is kept."""
+    if asked is not None:
+        return asked
+    return PAPERS_MIN_IMAGES if entry and found.layout is Layout.PAGES else 1
+
+
+def provenance_of(
+    found: Found, entry: Entry | None, info: DatasetInfo, domain: str | None, before: Dataset | None = None
+) -> Provenance:
+    provenance = entry.provenance if entry else Provenance()
+    domain = (domain or "").strip() or (before.provenance.domain if before else None) or provenance.domain
+    held_out = _validation_classes(found, entry, info)
+    return provenance.model_copy(update={"domain": domain, "validation_classes": held_out})
+
+
+def check_size(size: int) -> None:
+    if not MIN_IMAGE_SIZE <= size <= MAX_IMAGE_SIZE:
+        raise InputError(f"--image-size {size} is impossible: use {MIN_IMAGE_SIZE} to {MAX_IMAGE_SIZE}.")
+
+
+def _checked_name(typed: str) -> str:
+    name = unicodedata.normalize("NFC", typed.strip())
+    if not 0 < len(name) <= MAX_NAME_LENGTH or not name.isprintable():
+        raise InputError(f"{typed!r} can't name a dataset. Use 1 to {MAX_NAME_LENGTH} printable characters.")
+    if JOIN in name:
+        raise InputError(f"{name!r} can't name a dataset: + joins the datasets of a pooled source.")
+    if dataset_changes.is_old_name(name):
+        raise InputError(f"{name!r} can't name a dataset: that ending marks the results of replaced images.")
+    if folded(name) in BUILTINS:
+        raise InputError(f"{name} is the name of a built-in dataset. Choose another --name.")
+    return name

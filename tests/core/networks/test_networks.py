@@ -1,0 +1,184 @@
+import json
+import os
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from fsl_tui.core.datasets.dataset import Dataset, Provenance
+from fsl_tui.core.engine.monitor import Monitor
+from fsl_tui.core.errors import InputError, JobError
+from fsl_tui.core.networks.embedding import embed_all
+from fsl_tui.core.networks.finding import find
+from fsl_tui.core.networks.libraries import fetch, load_encoder
+from fsl_tui.core.networks.training_data import training_overlap
+from fsl_tui.core.specs.published import Library, PublishedNetwork
+from fsl_tui.core.specs.published_names import parse_published
+from tests import networks
+from tests.networks import by_timm, by_transformers, pictures
+
+
+def found(typed):
+    return find(parse_published(str(typed)), backbone_of=str).network
+
+
+def features(network, folder):
+    return load_encoder(network, folder, torch.device("cpu"))(pictures()).flatten(1)
+
+
+def assert_same(ours, theirs):
+    assert theirs.std(0).mean() > 1e-3  # the pictures' features differ by far more than is allowed
+    torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-4)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return networks.save_dinov2(tmp_path / "tiny")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("save", "read"),
+    [
+        (networks.save_dinov2, lambda model, inputs: model(**inputs).pooler_output),
+        (networks.save_siglip, lambda model, inputs: model.vision_model(**inputs).pooler_output),
+        (networks.save_vit_classifier, lambda model, inputs: model(**inputs).last_hidden_state[:, 0]),
+    ],
+    ids=["pooled", "vision tower", "no pooler"],
+)
+def test_features_are_those_of_transformers(tmp_path, save, read):
+    folder = save(tmp_path / "tiny")
+    assert_same(features(found(folder), folder), by_transformers(folder, pictures(), read))
+
+
+def test_features_are_those_of_timm(tmp_path):
+    folder = networks.save_timm(tmp_path / "tiny")
+    assert_same(features(found(folder), folder), by_timm(folder, pictures()))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("typed", "name", "library"),
+    [
+        ("hf:facebook/dinov2-small", "dinov2-small", by_transformers),
+        ("timm:resnet18.a1_in1k", "timm:resnet18.a1_in1k-6a88e537", by_timm),
+    ],
+)
+def test_real_weights_give_their_librarys_features(tmp_path, typed, name, library):
+    """If they are on this machine already. CI fetches them first, and never skips."""
+    try:
+        network = found(typed)
+    except InputError as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(str(error))
+    folder = fetch(network, tmp_path)
+    assert (network.name, network.revision) == (name, folder.name)
+    assert_same(features(network, folder), library(folder, pictures()))
+
+
+def test_weights_in_several_files_are_all_covered(tmp_path, folder):
+    split = networks.save_dinov2(tmp_path / "split", max_shard_size="10KB")
+    network = found(split)
+    assert {file.name for file in network.weights} == {path.name for path in split.glob("model-*")}
+    assert len(network.weights) > 1
+    assert_same(features(network, split), by_transformers(folder, pictures()))
+
+
+def test_other_weights_or_another_normalisation_make_another_name(tmp_path, folder):
+    first = found(folder)
+    assert found(shutil.copytree(folder, tmp_path / "copy")).digest == first.digest
+    other_weights = found(networks.save_dinov2(folder, seed=1))
+    edit(folder / "preprocessor_config.json", image_mean=[0, 0, 0])
+    assert len({first.name, other_weights.name, found(folder).name}) == 3
+
+
+def edit(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+@pytest.mark.parametrize("file", ["config.json", "preprocessor_config.json"])
+def test_remote_code_is_refused(folder, file):
+    edit(folder / file, auto_map={"AutoModel": "theirs.Model"})
+    with pytest.raises(InputError, match="needs code of its own"):
+        found(folder)
+
+
+def test_weights_in_a_pickle_are_refused(folder):
+    torch.save(load_file(folder / "model.safetensors"), folder / "pytorch_model.bin")
+    (folder / "model.safetensors").unlink()
+    with pytest.raises(InputError, match="Weights in a pickle"):
+        found(folder)
+    index = {"weight_map": {"layernorm.bias": "pytorch_model.bin"}}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
+    with pytest.raises(InputError, match="must list safetensors files"):
+        found(folder)
+
+
+def test_a_missing_weight_is_never_made_up(folder):
+    weights = load_file(folder / "model.safetensors")
+    del weights["layernorm.bias"]
+    save_file(weights, folder / "fewer")
+    (folder / "fewer").replace(folder / "model.safetensors")
+    with pytest.raises(JobError, match=r"its weights lack layernorm\.bias"):
+        features(found(folder), folder)
+
+
+class Killed(Exception):
+    pass
+
+
+class Saving(Monitor):
+    """It is killed once it has saved this many images."""
+
+    def __init__(self, last=None, saved=None):
+        self.last, self.saved = last, saved
+
+    def offer(self, state):
+        self.saved = state()
+        if len(self.saved["values"]) == self.last:
+            raise Killed
+
+    def resume(self):
+        return self.saved
+
+
+def test_embedding_resumes_where_it_was_killed():
+    asked, numbers = [], np.arange(100, 111)
+
+    def encode(batch):
+        asked.append(batch)
+        return torch.tensor(batch, dtype=torch.float32).view(-1, 1, 1, 1)
+
+    with pytest.raises(Killed):
+        embed_all(encode, int, numbers, 3, first := Saving(last=6))
+    asked.clear()
+    values = embed_all(encode, int, numbers, 3, Saving(saved=first.saved))
+    assert values.flatten().tolist() == numbers.tolist()
+    assert asked[4:] == [[106, 107, 108], [109, 110]]  # after the trials
+
+
+def test_a_network_that_answers_at_random_has_no_result():
+    with pytest.raises(JobError, match="other features each time"):
+        embed_all(lambda batch: torch.rand(len(batch), 1, 1, 8), int, np.arange(4), 2, Monitor())
+
+
+@pytest.mark.parametrize(
+    ("name", "repository", "origin", "words"),
+    [
+        ("dinov2-small", None, "miniImageNet", "ImageNet, which holds the images"),
+        ("dinov2-small", None, "Omniglot", "from the web"),
+        ("siglip2-base", None, "miniImageNet", "from the web"),
+        ("r", "timm/resnet18.a1_in1k", "miniImageNet", "ImageNet, which holds the images"),
+        ("r", "timm/resnet18.a1_in1k", "CIFAR-FS", "many of the classes"),
+        ("r", "microsoft/resnet-50", "miniImageNet", "It is often ImageNet"),
+        ("mine", None, None, "unknown"),
+    ],
+)
+def test_it_says_where_the_training_data_may_hold_the_target(name, repository, origin, words):
+    network = PublishedNetwork(
+        name=name, digest="0" * 32, library=Library.TIMM, files=(), repository=repository
+    )
+    assert words in training_overlap(network, Dataset("target", None, Provenance(origin=origin), 40))

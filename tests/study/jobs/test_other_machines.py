@@ -1,0 +1,192 @@
+"""The queue on systems and GPUs that are stood in for."""
+
+import asyncio
+import json
+import subprocess
+import sys
+from contextlib import closing
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from fsl_tui import Study
+from fsl_tui.core.specs.fast_paths import FastPath
+from fsl_tui.study.jobs import notices, process, remote, spawning
+from fsl_tui.study.jobs.executor import Vacancy
+from fsl_tui.study.jobs.launcher import Launcher
+from fsl_tui.study.jobs.local import LocalExecutor
+from fsl_tui.study.jobs.messages import Died, Ready, Task
+from fsl_tui.study.jobs.worker import run_task
+from tests import stand_ins
+from tests.helpers import TINY, TINY_FLAGS, InlineExecutor, drain, until
+
+STUDY = Study(targets="a", sources="b", **TINY)
+AUTO = STUDY.model_copy(update={"device": "auto"})
+TOO_OLD = "The NVIDIA driver is too old."
+
+# A worker without torch, on a machine with two GPUs. It answers a task with what it can see.
+TWO_GPUS = """
+import json, os, sys
+print(json.dumps({"event": "ready", "devices": ["cuda:0", "cuda:1", "cpu"]}), flush=True)
+for line in sys.stdin:
+    seen = [os.environ["CUDA_VISIBLE_DEVICES"], json.loads(line)["confined"]]
+    print(json.dumps({"event": "logged", "message": json.dumps(seen)}), flush=True)
+"""
+# On Windows numpy's import would wait for ever. Here it ends the worker.
+LISTENER_HANGS_IMPORTS = """
+import os, runpy, sys, threading
+def audit(event, arguments):
+    if event == "import" and arguments[0] in ("numpy", "torch") and threading.active_count() > 1:
+        os._exit(3)
+sys.addaudithook(audit)
+runpy.run_module("fsl_tui.study.jobs.worker", run_name="__main__")
+"""
+
+
+def states(lab):
+    return " ".join(job.state for job in lab.status().jobs)
+
+
+def on_a_gpu(monkeypatch):
+    """The queue believes so, and the jobs run on the CPU. Gives what to drain with, and what each lacked."""
+    monkeypatch.setattr(InlineExecutor, "vacancies", lambda self: [Vacancy("cuda:0", self.served())])
+    lacked = []
+
+    def run(task, emit):
+        lacked.append(set(task.without))
+        run_task(task.model_copy(update={"device": "cpu"}), emit)
+
+    return run, lacked
+
+
+def test_each_worker_sees_its_own_gpu_alone_and_those_on_the_cpu_none(monkeypatch):
+    monkeypatch.setattr(process, "WORKER_COMMAND", [sys.executable, "-c", TWO_GPUS])
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,GPU-8932f937")
+    monkeypatch.delenv("HIP_VISIBLE_DEVICES", raising=False)
+    seen = {}
+    with closing(LocalExecutor(cpu_workers=2)) as executor:
+        until(lambda: executor.events(0) or len(executor.vacancies()) == 4)
+        for claim in enumerate(sorted(vacancy.device for vacancy in executor.vacancies())):
+            executor.start(claim, Task(spec="", device=claim[1], root=""))
+        until(
+            lambda: seen.update({c: json.loads(e.message) for c, e in executor.events(0)}) or len(seen) == 4
+        )
+    assert [seen[claim] for claim in sorted(seen)] == [
+        [own, True] for own in ("-1", "-1", "5", "GPU-8932f937")
+    ]
+
+
+def test_the_worker_loads_numpy_and_torch_before_a_thread_reads_its_input(monkeypatch):
+    monkeypatch.setattr(process, "WORKER_COMMAND", [sys.executable, "-P", "-c", LISTENER_HANGS_IMPORTS])
+    assert "cpu" in process.survey().devices
+
+
+def test_on_windows_processes_start_with_its_flags(stocked, monkeypatch):
+    started = []
+
+    def popen(*_, **options):
+        started.append(options)
+        raise InterruptedError
+
+    monkeypatch.setattr(spawning, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0x200, raising=False)
+    monkeypatch.setattr(subprocess, "CREATE_NO_WINDOW", 0x8000000, raising=False)
+    monkeypatch.setattr(subprocess, "Popen", popen)
+    for start in (process.survey, Launcher(stocked.files, None)._spawn):
+        with pytest.raises(InterruptedError):
+            start()
+    assert [(own["creationflags"], "start_new_session" in own) for own in started] == [(0x8000200, False)] * 2
+
+
+@pytest.mark.parametrize(
+    ("status", "words", "crashed"),
+    [(0xC0000005, "error 0xC0000005.", True), (0xC0000017, "memory runs out", False), (1, "status 1", False)],
+)
+def test_how_a_worker_ended_on_windows_is_told_without_sigkill(monkeypatch, status, words, crashed):
+    monkeypatch.delattr("signal.SIGKILL")
+    assert words in spawning.ending(status, "")
+    assert (spawning.has_crashed(status), spawning.was_killed(status)) == (crashed, False)
+
+
+def test_work_that_falls_to_the_cpu_says_why_once_while_waiting_and_afterwards(
+    stocked, cli, inline, monkeypatch
+):
+    monkeypatch.setattr(InlineExecutor, "vacancies", lambda self: [Vacancy("cpu", self.served(), (TOO_OLD,))])
+    monkeypatch.setattr(notices, "before_work", lambda *_: [])
+    note = f"The work runs on the CPU. {TOO_OLD}"
+    stocked.enqueue(AUTO)
+    assert cli("status", "--wait").stderr.count(note) == 1
+    assert note in cli("status").stderr and note in stocked.log(1)
+    stocked.enqueue(Study(targets="a", sources="c", **TINY))  # which asks for the CPU
+    drain(stocked)
+    assert TOO_OLD not in cli("status").stderr
+
+
+def test_enqueue_says_so_at_once_and_a_sound_machine_is_asked_only_once(stocked, cli, monkeypatch):
+    answers = [Ready(devices=["cpu"], troubles=[TOO_OLD]), Ready(devices=["cuda:0", "cpu"])]
+    monkeypatch.setattr("shutil.which", lambda _: sys.executable)
+    monkeypatch.setattr(notices, "survey", lambda: answers.pop(0))
+    results = [cli("enqueue", "--target", "a", "--source", s, *TINY_FLAGS, "--device", "auto") for s in "abc"]
+    assert [(own.exit_code, TOO_OLD in own.stderr) for own in results] == [(0, True), (0, False), (0, False)]
+
+
+def test_a_dask_worker_offers_only_the_gpus_that_work(monkeypatch):
+    worker = SimpleNamespace(state=SimpleNamespace(total_resources={"GPU": 2.0}, nthreads=2))
+    monkeypatch.setattr(
+        remote, "survey", lambda: Ready(devices=["cuda:1", "cpu"], troubles=["cuda:0 is old"])
+    )
+    assert asyncio.run(remote.identify(worker)) == (["cuda:1"], ["cuda:0 is old"])
+
+
+def test_a_job_that_runs_out_of_memory_says_so_and_blames_no_fast_path(stocked, monkeypatch):
+    def step(*_, **__):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+
+    stand_ins.fused_adam(monkeypatch, step)
+    stocked.enqueue(STUDY)
+    drain(stocked)
+    job = stocked.job(3)
+    assert (job.attempt, job.error.partition(".")[0]) == (1, "The GPU ran out of memory")
+    assert "2.00 GiB" in stocked.log(3)
+
+
+def test_a_fast_path_that_fails_to_start_gives_way_says_so_and_is_recorded(
+    stocked, cli, monkeypatch, float32, uncompiled
+):
+    stand_ins.fused_adam(monkeypatch, stand_ins.no_kernel)
+    run, lacked = on_a_gpu(monkeypatch)
+    stocked.enqueue(AUTO)
+    drain(stocked, run)
+    assert states(stocked) == "done done done done"
+    assert lacked == [set(), set(), *[{FastPath.FUSED}] * 3]  # only one job has to find it out
+    assert "Job 2 ran without the fused optimiser, as will the next" in cli("status").stderr
+    assert [job.versions.get("without") for job in stocked.status([1, 2]).jobs] == [
+        None,
+        "the fused optimiser",
+    ]
+
+
+def test_an_error_that_no_fast_path_causes_fails_its_job_and_slows_no_other(stocked, monkeypatch, float32):
+    monkeypatch.setattr("fsl_tui.core.engine.pretraining.mean_of_updates", stand_ins.no_kernel)
+    run, lacked = on_a_gpu(monkeypatch)
+    stocked.enqueue(AUTO, Study(targets="c", sources="b", **TINY | {"device": "auto"}))
+    drain(stocked, run)
+    # With all three fast paths, without each, and without any.
+    assert (stocked.job(3).state, stocked.job(3).attempt) == ("failed", 5)
+    assert "no kernel image" in stocked.job(3).error
+    assert lacked[-1] == set() and notices.read(stocked.files) == []
+
+
+def test_a_crash_on_a_gpu_is_tried_again_the_plain_way(stocked, monkeypatch):
+    run, _ = on_a_gpu(monkeypatch)
+
+    def crashing(task, emit):
+        if FastPath.GRAPHS in task.without:
+            return run(task, emit)
+        return emit(Died(cause="it was ended by signal 11.", crashed=True))
+
+    stocked.enqueue(AUTO)
+    drain(stocked, crashing)
+    assert [(job.state, job.attempt) for job in stocked.status().jobs] == [("done", 2), *[("done", 1)] * 3]
+    assert "signal 11" in notices.read(stocked.files)[0]
