@@ -12,7 +12,6 @@ from typer.testing import CliRunner
 from fsl_tui import Lab, Study
 from fsl_tui.cli import app
 from fsl_tui.core.errors import JobError
-from fsl_tui.core.networks.compiled import library
 from fsl_tui.core.networks.dinov2 import load_weights
 from fsl_tui.study.jobs import network_trial
 from tests.helpers import TINY, drain, write_pack
@@ -119,17 +118,3 @@ def project(tmp_path, monkeypatch):
 def float32(monkeypatch):
     """Jobs in this process compute in float32, whatever the processor has."""
     monkeypatch.setattr("fsl_tui.core.engine.devices._has_bf16", lambda _: False)
-
-
-@pytest.fixture(scope="session")
-def compiler():
-    """The compiled kernels. CI installs a compiler, and never skips."""
-    if why := library.why_not():
-        assert not os.environ.get("CI"), why
-        pytest.skip(f"no compiled kernels: {why}")
-
-
-@pytest.fixture
-def uncompiled(monkeypatch):
-    """Conv-4 runs in PyTorch, as on a GPU."""
-    monkeypatch.setattr("fsl_tui.core.networks.compiled.operations.available", lambda: False)

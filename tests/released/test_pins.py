@@ -12,8 +12,6 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from fsl_tui import FewShotClassifier, Lab
-from fsl_tui.core.networks.fast_paths import switched_off
-from fsl_tui.core.specs.fast_paths import FastPath
 from tests.released import pins
 
 # The report's corrected figures, by table, row and column.
@@ -58,20 +56,17 @@ def test_the_test_episodes_are_the_same(stocked):
     assert pins.episodes(stocked) == pinned("episodes")
 
 
-@pytest.mark.parametrize("off", [[FastPath.WINOGRAD, FastPath.COMPILED], []], ids=["as-released", "today"])
-def test_training_gives_the_same_checkpoints_and_results(off, stocked):
+def test_training_gives_the_same_checkpoints_and_results(stocked):
     """The margins are for another processor's rounding."""
-    with switched_off(off):
-        then, now = pinned("training"), pins.training(stocked)
+    then, now = pinned("training"), pins.training(stocked)
     assert now["checkpoints"] == {
         key: {name: [shape, approx(length, rel=0.01, abs=0.01)] for name, (shape, length) in tensors.items()}
         for key, tensors in then["checkpoints"].items()
     }
     assert now["losses"] == approx(then["losses"], rel=0.02)
-    if off:
-        same = {key: own for key, own in ON_A_XEON.items() if now["accuracies"][key] == approx(own)}
-        assert now["accuracies"] == approx(then["accuracies"] | same, abs=0.1)
-    # Today's paths round otherwise, and a barely trained network's few answers are close calls.
+    same = {key: own for key, own in ON_A_XEON.items() if now["accuracies"][key] == approx(own)}
+    assert now["accuracies"] == approx(then["accuracies"] | same, abs=0.1)
+    # A barely trained network's few answers are close calls.
     assert np.mean([abs(now["accuracies"][key] - own) for key, own in then["accuracies"].items()]) < 0.03
     assert np.mean([now["accuracies"][key] == value for key, value in then["accuracies"].items()]) > 0.6
 

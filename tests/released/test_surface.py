@@ -1,22 +1,17 @@
-"""Programs rely on each line of surface.txt, so lines are added to it and never removed or changed."""
+"""surface.txt lists what the manual shows. Programs rely on it, so a line goes only with an upgrade step."""
 
-import dataclasses
 import inspect
 import re
-from functools import cached_property
 from pathlib import Path
 
 from PIL import Image
-from pydantic import BaseModel
 
 import fsl_tui
-from docs.reference_pages import helps
+from docs.markdown import find
+from docs.reference_pages import METHODS, helps
 from fsl_tui.classify.evaluation import Evaluation
-from fsl_tui.storage.dataset_store import Added, DatasetStore, Listing
-from fsl_tui.storage.parts import PartStore
+from fsl_tui.storage.dataset_store import Added, Listing
 from fsl_tui.study.advice.ranking import Advice, Ranked, RankedNetwork
-from fsl_tui.study.exchange.bundles.store import StudyStore
-from fsl_tui.study.exchange.episodes.episode_set import EpisodeSet
 from fsl_tui.study.exchange.episodes.storing import Scored
 from fsl_tui.study.jobs.plan import Plan, Receipt
 from fsl_tui.study.lab import Status
@@ -24,21 +19,26 @@ from tests.helpers import TINY_FLAGS, records, rows
 from tests.released.conftest import RELEASES
 
 LISTED = Path(__file__).with_name("surface.txt")
-RETURNED = (
-    Evaluation,
-    EpisodeSet,
-    Scored,
-    DatasetStore,
-    Added,
-    Listing,
-    Plan,
-    Receipt,
-    Status,
-    Advice,
-    Ranked,
-    RankedNetwork,
-)
-RENAMED = {DatasetStore: "Shelf"}  # programs reach it as `lab.data`, never by its name
+# What the manual shows of the values that calls return. Programs never see the names of these classes.
+RETURNED = {
+    "Added": (Added, "dataset report"),
+    "Advice": (Advice, "method ranking published candidates command"),
+    "Listing": (Listing, "name"),
+    "Plan": (Plan, "jobs seconds count"),
+    "Ranked": (Ranked, "source score reasons"),
+    "RankedNetwork": (RankedNetwork, "name probe"),
+    "Receipt": (Receipt, "job_ids plan"),
+    "Scored": (Scored, "run_id accuracy ci95"),
+    "Status": (Status, "jobs"),
+}
+OWNERS = {
+    "lab": "Lab",
+    "lab.data": "Shelf",
+    "lab.studies": "Lab.studies",
+    "lab.parts": "Lab.parts",
+    "episodes": "EpisodeSet",
+    "model": "FewShotClassifier",
+}
 
 
 def commands():
@@ -87,34 +87,20 @@ def parameters(name, function):
         yield f"python {name}({kind}{p.name}{default * (p.default is not p.empty)})"
 
 
-def members(thing):
-    """With those that it has from other classes of ours. A cached property is the instance's attribute."""
-    ours = [vars(base) for base in thing.__mro__ if base.__module__.startswith("fsl_tui")]
-    return {name for own in ours for name in own if not isinstance(own[name], cached_property)}
-
-
 def python():
-    for member in (PartStore.listing, PartStore.allow):
-        yield from parameters(f"Lab.parts.{member.__name__}", member)
-    for member in ("names", "add", "remove", "export", "import_bundle"):
-        yield from parameters(f"Lab.studies.{member}", getattr(StudyStore, member))
-    for thing in (*(getattr(fsl_tui, name) for name in fsl_tui.__all__), *RETURNED):
-        name = RENAMED.get(thing, thing.__name__)
-        if not inspect.isclass(thing):
-            yield from parameters(name, thing)
-        elif issubclass(thing, Exception):
-            yield f"python {name} is a {thing.__base__.__name__}"
-        elif issubclass(thing, BaseModel):
-            yield from (f"python {name}({field}=…)" for field in thing.model_fields)
-        else:
-            yield from parameters(name, thing) if thing not in RETURNED else ()
-            fields = dataclasses.fields(thing) if dataclasses.is_dataclass(thing) else ()
-            yield from (f"python {name}.{field.name}" for field in fields)
-            for member in (member for member in members(thing) if not member.startswith(("_", "set_"))):
-                if inspect.isroutine(found := getattr(thing, member)):
-                    yield from parameters(f"{name}.{member}", found)
-                else:
-                    yield f"python {name}.{member}"
+    for name in ("Lab", "FewShotClassifier", "Wishes", "recommend"):
+        yield from parameters(name, getattr(fsl_tui, name))
+    yield from parameters("Lab.close", fsl_tui.Lab.close)
+    for error in (fsl_tui.InputError, fsl_tui.JobError):
+        yield f"python {error.__name__} is a {error.__base__.__name__}"
+    for name, model in {"Study": fsl_tui.Study, "Evaluation": Evaluation}.items():
+        yield from (f"python {name}({field}=…)" for field in model.model_fields)
+    for owner, (home, methods) in METHODS.items():
+        for method in methods.split():
+            yield from parameters(f"{OWNERS[owner]}.{method}", getattr(find(home), method))
+    for name, (value, members) in RETURNED.items():
+        present = {*dir(value), *inspect.get_annotations(value)}
+        yield from (f"python {name}.{member}" for member in members.split() if member in present)
 
 
 PYTHON = set(python())  # before a fixture stands in for Lab.wait
