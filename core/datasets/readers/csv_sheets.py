@@ -7,7 +7,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import chain
 
-from fsl_tui.core.datasets.readers.csv_lines import SAMPLED_LINES, SEPARATORS, Line, read_lines, separator_of
 from fsl_tui.core.datasets.readers.documents import records_sheet
 from fsl_tui.core.datasets.readers.sheets import (
     LABEL_HEADINGS,
@@ -22,6 +21,7 @@ from fsl_tui.core.datasets.readers.sheets import (
 from fsl_tui.core.datasets.readers.tree import Tree
 from fsl_tui.core.datasets.walk import is_image
 from fsl_tui.core.errors import InputError
+from fsl_tui.core.text import SAMPLED_LINES, SEPARATORS, Line, find_separator, read_lines
 
 OUT_OF_REACH = (
     "Images outside the folder are read only with --allow-outside, from the paths in the table. "
@@ -43,7 +43,8 @@ def csv_sheet(tree: Tree, name: str) -> Sheet:
         raise DamagedLabels(str(error)) from None
     if not text.strip():
         raise NotLabels(f"{name} is empty.")
-    if not (separator := separator_of(name, text, is_there)):
+    is_list = name.lower().endswith(".txt") and all(len(line.split()) in (0, 2) for line in text.splitlines())
+    if not (separator := find_separator(text, is_there, SEPARATORS + " " * is_list)):
         raise NotLabels(_why_no_images(tree, name, text))
     lines = [(number, list(map(as_typed, cells))) for number, cells in read_lines(name, text, separator)]
     if damaged := [number for number, cells in lines if "\0" in "".join(cells)]:

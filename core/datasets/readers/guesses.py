@@ -12,9 +12,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fsl_tui.core.datasets.items import Found, Origin
-from fsl_tui.core.datasets.readers.csv_lines import Line
 from fsl_tui.core.datasets.readers.sheets import NoLabelField, Sheet, cell_at, key
 from fsl_tui.core.quantities import count
+from fsl_tui.core.text import Line
 
 OUR_HEADINGS = re.compile(r"path|guess|predicted|(label|probability)\d*|novelty|verdict|nearest.*|reason")
 _VERDICTS = {"sure", "unsure", "unknown", "unreadable"}

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from fsl_tui.core.datasets.readers.csv_lines import Line
 from fsl_tui.core.errors import InputError
+from fsl_tui.core.text import Line
 
 SEVERAL = "\x1f"  # joins the values of a cell that has several
 AS_CSV = "Put the labels in one CSV file with the columns file and label."

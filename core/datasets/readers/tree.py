@@ -6,7 +6,6 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import suppress
 from functools import cached_property
 from itertools import islice, product
 from pathlib import Path
@@ -17,8 +16,8 @@ from fsl_tui.core.datasets.items import Box, Item, LeftOut, as_text
 from fsl_tui.core.datasets.readers.folder_words import only_store
 from fsl_tui.core.datasets.sort_record import SortRecord
 from fsl_tui.core.datasets.walk import is_image, suffix, walk_with_folders
-from fsl_tui.core.errors import InputError
 from fsl_tui.core.quantities import count
+from fsl_tui.core.text import read_start, read_text
 
 KEEP_ALL = "--keep-all reads every file as an example."
 # Label Studio's places for uploads and for local files, and what it puts before an upload's name.
@@ -95,12 +94,7 @@ class Tree:
         return Item(as_text(name or image), label, os.path.join(self.root, image), box)  # noqa: PTH118 (speed)
 
     def text(self, name: str) -> str:
-        with suppress(UnicodeDecodeError):
-            text = (self.root / name).read_text(encoding="utf-8-sig")
-            if "\0" not in text[:2]:  # as it is in UTF-16
-                return text
-        called = ", which spreadsheets call 'CSV UTF-8'" * (suffix(name) in (".csv", ".tsv", ".txt"))
-        raise InputError(f"{name} isn't UTF-8 text. Save it again in that encoding{called}.")
+        return read_text(self.root / name, name)
 
     def images_named(self, written: str, beside: str, label: str = "") -> list[str]:
         """The images that the file `beside` may mean by `written`: one, unless the name is ambiguous.
@@ -213,9 +207,7 @@ class Tree:
 
 def start_of(path: Path) -> str:
     """Return the start of a file in any encoding. Without its NULs, UTF-16 has the same plain words."""
-    with suppress(OSError), path.open(encoding="utf-8-sig", errors="ignore") as file:
-        return file.read(_SAMPLED_CHARACTERS).replace("\0", "")
-    return ""
+    return read_start(path)
 
 
 def as_path(written: str) -> str:

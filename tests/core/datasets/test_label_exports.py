@@ -77,12 +77,18 @@ def test_storage_folders_are_no_classes_beside_a_table_that_isnt_read(tmp_path, 
 
 
 @pytest.mark.parametrize("images", [WANTED, STORED, SORTED], ids=["flat", "storage", "classes"])
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "utf-16-be"])
 @pytest.mark.parametrize("tool", ["ids and diagnoses", "Hugging Face"])
-def test_a_table_that_isnt_utf_8_is_named(tmp_path, tool, encoding, images):
+def test_a_table_is_read_in_unicode_and_named_in_an_older_encoding(tmp_path, tool, images):
     ((name, text),) = EXPORTS[tool].items()
-    with pytest.raises(InputError, match=f"{name} isn't UTF-8 text. Save it again"):
-        read(beside(tmp_path, images, {name: text.replace("cat", "bébé").encode(encoding)}))
+
+    def saved_as(encoding):
+        content = text.replace("cat", "bébé").encode(encoding)
+        return labels(read(beside(tmp_path / encoding, images, {name: content})))
+
+    assert "bébé" in saved_as("utf-8").values()
+    assert saved_as("utf-8") == saved_as("utf-16") == saved_as("utf-16-le") == saved_as("utf-16-be")
+    with pytest.raises(InputError, match=f"{name} isn't UTF-8 text. Save the file again"):
+        saved_as("cp1252")
 
 
 @pytest.mark.parametrize("missing", ["", " ", "nan", "NaN", "null", "<NA>", "#N/A", "[]", "Unlabeled"])

@@ -75,8 +75,6 @@ def test_a_table_as_spreadsheets_save_it_reads_as_a_clean_one(tmp_path, variant)
         ("file,finding,y,x\na.png,flu,3,4\n", "--label-column: finding, y, x"),
         ("file,cat,dog\na.png,1,1\nb.png,1,1\n", "several 1s in a row.* as two classes: cat, dog"),
         (CLEAN.replace(",", " "), "separated by commas"),
-        (CLEAN.encode("utf-16"), "isn't UTF-8"),
-        (CLEAN.replace("é", "e").encode("utf-16-le"), "isn't UTF-8"),
         (CLEAN.replace("NA", "N\0"), "line 3 of labels.csv is damaged"),
         (CLEAN.encode("cp1252"), "isn't UTF-8"),
         ("filename\na.png\n", "no labels beside them"),
