@@ -31,7 +31,7 @@ from fsl_tui.storage.tables import PENDING, State
 from fsl_tui.study.display import display
 from fsl_tui.study.jobs.kinds import parse_job
 from fsl_tui.study.results import recording
-from fsl_tui.tui.study.filters import FILTERS, next_grid
+from fsl_tui.tui.study.heatmap_filters import FILTERS, next_grid
 
 # Eight heatmaps of 8 x 8 cells and 5 seeds: 2,720 runs of 4,000 episodes, and their No-PT baselines.
 NAMES = [f"dataset{number}" for number in range(8)]

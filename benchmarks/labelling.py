@@ -26,9 +26,9 @@ from fsl_tui.core.datasets.items import Layout
 from fsl_tui.core.datasets.readers import Hints, open_dataset
 from fsl_tui.core.feedback import Feedback
 from fsl_tui.tui.app import Dashboard
+from fsl_tui.tui.base_app import now
 from fsl_tui.tui.classify.desk import Desk
 from fsl_tui.tui.classify.picture import Picture
-from fsl_tui.tui.frames import now
 
 IMAGES, PRESSES, SIZE, TARGET = 2000, 40, (140, 40), 300
 LABELS_BEFORE = (0, 200)

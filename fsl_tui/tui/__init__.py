@@ -1,1 +1,1 @@
-"""The Textual dashboard. It reaches the workspace through Lab alone, and never on the UI thread."""
+"""The Textual dashboard. It never queries the workspace on the UI thread."""

@@ -1,9 +1,10 @@
-"""The dashboard's frame: its tabs, and the beat on which the visible one reloads."""
+"""The dashboard itself: its tabs, global keys and colours. It reloads the visible tab every second."""
 
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import ClassVar
 
+from rich.terminal_theme import TerminalTheme
 from rich.text import Text
 from textual import on
 from textual.app import ComposeResult, SystemCommand
@@ -18,22 +19,28 @@ from fsl_tui.study.jobs import notices
 from fsl_tui.study.lab import Lab
 from fsl_tui.tables.escaping import printable
 from fsl_tui.tui.background import Background
-from fsl_tui.tui.choices import Picker
+from fsl_tui.tui.base_app import BaseApp, is_alive
 from fsl_tui.tui.classify.pane import ClassifyPane
-from fsl_tui.tui.colours import ON_DARK, ON_LIGHT
 from fsl_tui.tui.data_pane import DataPane
-from fsl_tui.tui.frames import FrameApp
-from fsl_tui.tui.help import Help
-from fsl_tui.tui.lifetime import QuietlyClosingApp, is_alive
+from fsl_tui.tui.help import HelpDialog
 from fsl_tui.tui.pane import Pane, StudyQueued
-from fsl_tui.tui.study.advice_pane import AdvicePane
-from fsl_tui.tui.study.compare_pane import ComparePane
 from fsl_tui.tui.study.heatmap_pane import HeatmapPane
 from fsl_tui.tui.study.queue_pane import QueuePane
+from fsl_tui.tui.study.recommend_pane import RecommendPane
 from fsl_tui.tui.study.sql_pane import SqlPane
 from fsl_tui.tui.study.study_pane import StudyPane
-from fsl_tui.tui.study.table_pane import TablePane
-from fsl_tui.tui.typeahead import OrderlyApp
+from fsl_tui.tui.study.table_panes import ComparePane, TablePane
+from fsl_tui.tui.widgets import PickDialog
+
+# Textual's own red is so dark that it vanishes among NO_COLOR's greys, so we set the named colours.
+_BLACK, _WHITE = (18, 18, 18), (224, 224, 224)
+# Red, green, yellow, blue, magenta and cyan.
+_PALE = (255, 140, 130), (140, 215, 140), (240, 200, 100), (130, 180, 255), (220, 165, 240), (110, 210, 230)
+_DEEP = (175, 25, 25), (20, 105, 40), (130, 85, 0), (20, 80, 170), (125, 45, 150), (0, 100, 120)
+
+_ON_DARK = TerminalTheme(_BLACK, _WHITE, [_BLACK, *_PALE, _WHITE])
+_ON_LIGHT = TerminalTheme(_WHITE, _BLACK, [_BLACK, *_DEEP, _WHITE])
+
 
 RELOAD_SECONDS, _WARNING_SECONDS = 1.0, 15
 _LONGEST_NAME, _TABS_WIDTH = 24, 98
@@ -57,7 +64,7 @@ def _titles(width: int) -> dict[str, str]:
     return {tab: f"{n} {title}" for n, (tab, title) in enumerate(titles.items(), 1)}
 
 
-class Dashboard(OrderlyApp, FrameApp, QuietlyClosingApp):
+class Dashboard(BaseApp):
     TITLE = "fsl-tui"
     AUTO_FOCUS = ""  # each tab places the focus itself
     CSS = """
@@ -86,10 +93,10 @@ class Dashboard(OrderlyApp, FrameApp, QuietlyClosingApp):
     def __init__(self, lab: Lab) -> None:
         super().__init__()
         self.lab = lab  # narrowed to the study in view
-        self.ansi_theme_dark, self.ansi_theme_light = ON_DARK, ON_LIGHT
+        self.ansi_theme_dark, self.ansi_theme_light = _ON_DARK, _ON_LIGHT
         self.animation_level = "none"  # the tabs' sliding underline alone repaints the screen many times
         self._tabs = TabbedContent()
-        self._background = Background(self._tabs, lab)
+        self._background = Background(self._tabs)
         self._noticed = set[str]()
         self._heatmap = HeatmapPane(f"1 {_TABS['heatmap']}", lab, id="heatmap")
 
@@ -100,7 +107,7 @@ class Dashboard(OrderlyApp, FrameApp, QuietlyClosingApp):
             yield self._heatmap
             yield QueuePane(titles["queue"], self.lab, id="queue")
             yield StudyPane(titles["study"], self.lab, id="study")
-            yield AdvicePane(titles["advice"], self.lab, id="advice", grid=lambda: self._heatmap.grid)
+            yield RecommendPane(titles["advice"], self.lab, id="advice", grid=lambda: self._heatmap.grid)
             yield DataPane(titles["data"], self.lab, id="data")
             yield SqlPane(titles["sql"], self.lab, id="sql")
             yield ComparePane(titles["compare"], self.lab, id="compare")
@@ -130,11 +137,11 @@ class Dashboard(OrderlyApp, FrameApp, QuietlyClosingApp):
                 self._warn(notice)
 
     def _warn(self, words: str) -> None:
-        """Any thread may call it."""
+        """Show a warning. Any thread may call this."""
         self.notify(printable(words), severity="warning", markup=False, timeout=_WARNING_SECONDS)
 
     def get_system_commands(self, screen: Screen[object]) -> Iterable[SystemCommand]:
-        """The palette has every action of the tab in view, and the tabs."""
+        """Yield the command palette's entries: the actions of the visible tab, and the other tabs."""
         from fsl_tui.tui.classify.desk import Desk
 
         for active in screen.active_bindings.values():
@@ -156,20 +163,20 @@ class Dashboard(OrderlyApp, FrameApp, QuietlyClosingApp):
             self._tabs.active = tab
 
     def action_filter(self, number: int) -> None:
-        """For a click on the heatmap's filters."""
+        """Handle a click on one of the heatmap's filters."""
         self._heatmap.action_filter(number)
 
     def action_help(self) -> None:
         in_cell = len(self.screen_stack) > 1
-        self.push_screen(Help("A cell" if in_cell else _TABS[self._tabs.active]))
+        self.push_screen(HelpDialog("A cell" if in_cell else _TABS[self._tabs.active]))
 
     def action_pick_study(self) -> None:
         def ask(names: list[str]) -> None:
             if not names and self.lab.study is None:
                 self.notify("No study has a name yet. The form on tab 3 has a field for one.")
-            elif not isinstance(self.screen, Picker):
+            elif not isinstance(self.screen, PickDialog):
                 labels = {name: name or "All runs" for name in (None, *names)}
-                self.push_screen(Picker("Study", labels, self.lab.study), picked)
+                self.push_screen(PickDialog("Study", labels, self.lab.study), picked)
 
         def picked(choice: tuple[str | None] | None) -> None:
             if choice:
@@ -178,7 +185,7 @@ class Dashboard(OrderlyApp, FrameApp, QuietlyClosingApp):
         self._background.call("studies", self.lab.studies.names, ask, awaited=True)
 
     def _open(self, study: str | None, grids: Sequence[Grid] = ()) -> None:
-        """Narrow every tab to the study, and with `grids` go to one of those heatmaps."""
+        """Narrow every tab to the study. If `grids` are given, go to one of those heatmaps."""
 
         def narrow(lab: Lab) -> None:
             self.lab = lab

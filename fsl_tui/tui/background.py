@@ -6,31 +6,30 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeVar
 
 from sqlalchemy.exc import DatabaseError
 from textual.widget import Widget
 
 from fsl_tui.core.errors import InputError, JobError
-from fsl_tui.study.lab import Lab
-from fsl_tui.tui.lifetime import is_alive
-from fsl_tui.tui.typeahead import AWAITED
+from fsl_tui.tui.base_app import AWAITED, is_alive
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Ended:
+class CommandResult:
     succeeded: bool
     output: str
     messages: list[str]
 
 
 class Background:
-    """Of one widget. A later call under one name supersedes the earlier."""
+    """Runs one widget's background work. A call replaces any earlier call that has the same name."""
 
-    def __init__(self, widget: Widget, lab: Lab) -> None:
-        self._widget, self._lab = widget, lab
+    def __init__(self, widget: Widget) -> None:
+        self._widget = widget
         self._busy: set[str] = set()
         self._last_failure = ""
 
@@ -43,7 +42,10 @@ class Background:
         skip_if_busy: bool = False,
         awaited: bool = False,
     ) -> None:
-        """Do `work` in a thread, and `then` on the UI thread. Keys wait a moment for what is `awaited`."""
+        """Run `work` in a thread, and pass its result to `then`, or its error's message to `otherwise`.
+
+        If the call is `awaited`, keys wait a moment for it.
+        """
         if skip_if_busy and name in self._busy:
             return
 
@@ -60,13 +62,18 @@ class Background:
         self._widget.run_worker(run, AWAITED * awaited, group=name, exclusive=True)  # type: ignore[arg-type]
 
     def command(
-        self, name: str, words: Sequence[str], said: Callable[[str], object], then: Callable[[Ended], object]
+        self,
+        name: str,
+        workspace: Path,
+        words: Sequence[str],
+        on_message: Callable[[str], object],
+        then: Callable[[CommandResult], object],
     ) -> None:
-        """Run `fsl-tui WORDS`. Importing torch in a thread would freeze the screen for seconds."""
+        """Run `fsl-tui WORDS` in a process. Importing torch in a thread would freeze the screen."""
 
         async def run() -> None:
             process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-m", "fsl_tui", "--workspace", str(self._lab.files.root), *words),
+                *(sys.executable, "-P", "-m", "fsl_tui", "--workspace", str(workspace), *words),
                 stdin=asyncio.subprocess.DEVNULL,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=asyncio.subprocess.PIPE,
@@ -78,8 +85,10 @@ class Background:
             try:
                 async for line in process.stderr:
                     messages.append(line.decode(errors="replace").rstrip())
-                    self._if_alive(said, messages[-1])
-                self._if_alive(then, Ended(await process.wait() == 0, (await output).decode(), messages))
+                    self._if_alive(on_message, messages[-1])
+                self._if_alive(
+                    then, CommandResult(await process.wait() == 0, (await output).decode(), messages)
+                )
             finally:
                 with suppress(ProcessLookupError):
                     process.terminate()

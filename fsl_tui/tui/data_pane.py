@@ -1,4 +1,4 @@
-"""The datasets: their figures, thumbnails and credit, and bringing in more."""
+"""The Datasets tab: each dataset's figures, thumbnails and credit, and keys that add or download one."""
 
 import os
 from pathlib import Path
@@ -12,7 +12,6 @@ from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical, VerticalScroll
-from textual.screen import ModalScreen
 from textual.widgets import Input, Label, OptionList, Static
 
 from fsl_tui.core.datasets.catalogue import CATALOGUE, Entry
@@ -21,21 +20,19 @@ from fsl_tui.study.results.labels import GENERATED
 from fsl_tui.tables.dataset_summary import facts, headline
 from fsl_tui.tables.escaping import printable
 from fsl_tui.tables.thumbnails import Thumbnails, class_strips
-from fsl_tui.tui.background import Ended
-from fsl_tui.tui.choices import Choices
+from fsl_tui.tui.background import CommandResult
 from fsl_tui.tui.pane import Pane
+from fsl_tui.tui.widgets import Choices, Dialog
 
 
-class AddDialog(ModalScreen[list[str]]):
-    """Gives the arguments of `fsl-tui data add`."""
+class AddDialog(Dialog[list[str]]):
+    """Asks for a dataset's path and name, and returns the arguments of `fsl-tui data add`."""
 
     AUTO_FOCUS = "Input"
     DEFAULT_CSS = """
-    AddDialog { align: center middle; }
-    AddDialog Vertical { width: 72; height: auto; border: round $border; background: $surface; padding: 1; }
+    AddDialog > Vertical { width: 72; padding: 1; }
     AddDialog Input { margin-bottom: 1; }
     """
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss", "Close")]
 
     def compose(self) -> ComposeResult:
         with Vertical() as box:
@@ -58,9 +55,7 @@ class AddDialog(ModalScreen[list[str]]):
 
 class DataPane(Pane):
     DEFAULT_CSS = """
-    DataPane OptionList { width: 23; height: 1fr; padding: 0; text-wrap: nowrap; text-overflow: ellipsis; }
-    DataPane OptionList { border: round $secondary; }
-    DataPane OptionList:focus { border: round $border; }
+    DataPane Choices { width: 23; }
     DataPane VerticalScroll { padding-left: 1; }
     DataPane #news { color: $text-accent; max-height: 5; }
     """
@@ -73,7 +68,7 @@ class DataPane(Pane):
 
     def content(self) -> ComposeResult:
         yield Static(id="news")
-        yield Horizontal(Choices[str](), VerticalScroll(Static(id="about")))
+        yield Horizontal(Choices[str](classes="side"), VerticalScroll(Static(id="about")))
 
     def enter(self) -> None:
         self.query_one(OptionList).focus()
@@ -102,7 +97,7 @@ class DataPane(Pane):
         self._import(["get", self._selected.name])
 
     def _import(self, words: list[str]) -> None:
-        def ended(end: Ended) -> None:
+        def ended(end: CommandResult) -> None:
             self._importing = False
             self.write(
                 "#news", end.output.partition("\n")[0] if end.succeeded else "\n".join(end.messages[-1:])
@@ -112,7 +107,9 @@ class DataPane(Pane):
         self._importing = True
         self.refresh_bindings()
         self.write("#news", f"Reading {words[-1]}… Quitting now would abandon it.")
-        self.background.command("import", ["data", *words], lambda line: self.write("#news", line), ended)
+        self.background.command(
+            "import", self.lab.files.root, ["data", *words], lambda line: self.write("#news", line), ended
+        )
 
     def _list(self, items: tuple[Listing | Entry, ...], imported: bool) -> None:
         self.refresh_bindings()

@@ -1,4 +1,4 @@
-"""Every key, and what the words mean."""
+"""The help dialog: every key, and the glossary."""
 
 from typing import ClassVar
 
@@ -7,10 +7,10 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
-from textual.screen import ModalScreen
 from textual.widgets import Static
 
 from fsl_tui.study.display.glossary import BASICS, CLASSIFYING, GLOSSARY
+from fsl_tui.tui.widgets import Dialog
 
 _EVERYWHERE = "Everywhere"
 _COPYING = "copy the command, or the table as LaTeX or Markdown"
@@ -43,7 +43,7 @@ KEYS = {
     },
     "New study": {"Space, a, Tab": "tick, tick all, move on", "Ctrl-S": "queue it"},
     "Recommend": {"Enter": "rank the sources for the target", "m": "next method", "e": "queue the top three"},
-    "Datasets": {"a": "add your own images", "g": "download one of the paper's datasets"},
+    "Datasets": {"a": "add your meanings images", "g": "download one of the paper's datasets"},
     "SQL": {"Ctrl-R": "run the query", "Esc": "cancel it", "Ctrl-N": "next example"},
     "Compare": {"a b x": "pick A, pick B, swap them", "s": "pick the budget", "y l m": _COPYING},
     "Table": {"r": "pick the regime", "s": "pick the budget", "y l m": _COPYING},
@@ -61,15 +61,9 @@ KEYS = {
 }
 
 
-class Help(ModalScreen[None]):
+class HelpDialog(Dialog[None]):
     AUTO_FOCUS = "VerticalScroll"
-    DEFAULT_CSS = """
-    Help { align: center middle; }
-    Help VerticalScroll {
-        width: 84; max-width: 100%; height: auto; max-height: 100%;
-        border: round $border; background: $surface; padding: 0 1;
-    }
-    """
+    DEFAULT_CSS = "HelpDialog > VerticalScroll { width: 84; }"
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,question_mark,f1,q", "dismiss", "Close")]
 
     def __init__(self, place: str) -> None:
@@ -81,7 +75,7 @@ class Help(ModalScreen[None]):
         # The smallest screen has room for the keys of the tab in view and for the main words.
         words = CLASSIFYING if self._place == "Classify" else BASICS
         first = {f"Keys: {self._place}": KEYS[self._place], words: GLOSSARY[words]}
-        keys = {f"Keys: {place}": own for place, own in KEYS.items()}
+        keys = {f"Keys: {place}": meanings for place, meanings in KEYS.items()}
         sections = first | {f"Keys: {_EVERYWHERE}": KEYS[_EVERYWHERE]} | GLOSSARY | keys
         for title, lines in sections.items():
             if table.rows:

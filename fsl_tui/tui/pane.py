@@ -1,6 +1,6 @@
-"""What the dashboard's tabs share."""
+"""The base class of the dashboard's tabs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from rich.text import Text
@@ -9,11 +9,12 @@ from textual.message import Message
 from textual.widgets import Static, TabPane
 
 from fsl_tui.core.specs.study import Study
+from fsl_tui.storage.reading import Grid
 from fsl_tui.study.display.display import plan_line
 from fsl_tui.study.jobs.plan import Receipt
 from fsl_tui.study.lab import Lab
 from fsl_tui.tui.background import Background
-from fsl_tui.tui.lifetime import is_alive
+from fsl_tui.tui.base_app import is_alive
 
 
 @dataclass
@@ -23,14 +24,14 @@ class StudyQueued(Message):
 
 
 class Pane(TabPane):
-    """It gets its widgets when it first comes into view, so that the dashboard opens quickly."""
+    """A tab. It gets its widgets when it first comes into view, so that the dashboard opens quickly."""
 
     DEFAULT_CSS = "Pane { height: 1fr; padding: 0 1; }"
 
     def __init__(self, title: str, lab: Lab, id: str) -> None:
         super().__init__(title, id=id)
         self.lab = lab
-        self.background = Background(self, lab)
+        self.background = Background(self)
         self._filled = False
 
     @property
@@ -42,7 +43,7 @@ class Pane(TabPane):
         raise NotImplementedError
 
     def render(self) -> str:
-        """Until it has its widgets. Textual would show the class's name."""
+        """Draw nothing. Textual would show the class's name until the tab has its widgets."""
         return ""
 
     async def activate(self) -> None:
@@ -53,17 +54,17 @@ class Pane(TabPane):
             self.enter()
 
     def enter(self) -> None:
-        """The tab has come into view, or `lab` has been narrowed to another study."""
+        """Called when the tab comes into view, or `lab` is narrowed to another study."""
 
     def reload(self) -> None:
         """Bring the tab up to date. Called every second while it is in view."""
 
     def write(self, selector: str, text: str | Text, style: str = "") -> None:
-        """Never as markup."""
+        """Put text in a Static widget. It is never read as markup."""
         self.query_one(selector, Static).update(text if isinstance(text, Text) else Text(text, style))
 
-    def filed(self, study: Study) -> Study:
-        """Under the name of the study in view, which wouldn't show its runs otherwise."""
+    def named(self, study: Study) -> Study:
+        """Return the study under the name of the study in view, so that its runs appear there."""
         return study.model_copy(update={"name": self.lab.study})
 
     def queue_study(self, *studies: Study, otherwise: Callable[[str], object] | None = None) -> None:
@@ -73,4 +74,26 @@ class Pane(TabPane):
 
         self.background.call(
             "enqueue", lambda: self.lab.enqueue(*studies, announce=None), queued, otherwise, skip_if_busy=True
+        )
+
+    def queue_cells(
+        self, grid: Grid, sources: Mapping[str, Sequence[str]], seeds: Collection[int] = (0,)
+    ) -> None:
+        """Queue cells of a stored heatmap. `sources` has the sources of each target.
+
+        The database may be someone else's, so the code of its parts must have been allowed.
+        """
+
+        def allowed_studies() -> list[Study]:
+            studies = [self.named(grid.study([target], names, seeds)) for target, names in sources.items()]
+            for study in studies:
+                self.lab.parts.require_allowed(study)
+            return studies
+
+        self.background.call(
+            "cells",
+            allowed_studies,
+            lambda studies: self.queue_study(*studies),
+            lambda message: self.notify(message, severity="error", markup=False),
+            skip_if_busy=True,
         )

@@ -9,7 +9,7 @@ from tests.invented import invent
 def patient(monkeypatch):
     """However slow the machine is, keys wait for the lists that they act on, and notifications stay."""
     monkeypatch.setattr("textual.notifications.Notification.time_left", 600)
-    monkeypatch.setattr("fsl_tui.tui.typeahead.PATIENCE", 60)
+    monkeypatch.setattr("fsl_tui.tui.base_app.PATIENCE", 60)
 
 
 @pytest.fixture

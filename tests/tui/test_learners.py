@@ -9,7 +9,7 @@ import pytest
 from fsl_tui import Study
 from fsl_tui.study.display.display import shortened
 from fsl_tui.tui.app import Dashboard
-from fsl_tui.tui.background import Background, Ended
+from fsl_tui.tui.background import Background, CommandResult
 from tests.helpers import TINY
 from tests.invented import invent
 from tests.learners import invent_learners, write_parts
@@ -44,7 +44,7 @@ async def test_a_stored_heatmap_runs_only_code_that_the_user_allowed(stocked, tm
     def recommend(self, name, words, said, then):
         assert "--arch=proto" in words
         row = {"rank": 1, "source": "b", "score": 1, "method": "probe", "generated": 0, "reasons": ""}
-        then(Ended(True, json.dumps([row]), []))
+        then(CommandResult(True, json.dumps([row]), []))
 
     monkeypatch.setattr(Background, "command", recommend)
     mine = {"archs": f"{write_parts(tmp_path)}:Mine", **TINY}

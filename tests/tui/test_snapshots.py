@@ -5,7 +5,7 @@ import json
 import pytest
 
 from fsl_tui.tui.app import Dashboard
-from fsl_tui.tui.background import Background, Ended
+from fsl_tui.tui.background import Background, CommandResult
 from tests.tui.screens import screen, shows
 
 TOUR = {
@@ -40,7 +40,7 @@ async def test_every_screen(filled, size, snapshot, monkeypatch):
             {"rank": n, "source": s, "score": 1 / n, "method": "factor", "generated": 0, "reasons": reasons}
             for n, s in enumerate("bac", 1)
         ]
-        then(Ended(True, json.dumps(rows), ["Method: factor, on 6 support images."]))
+        then(CommandResult(True, json.dumps(rows), ["Method: factor, on 6 support images."]))
 
     monkeypatch.setattr(Background, "command", recommend)
     async with Dashboard(filled).run_test(size=size) as pilot:

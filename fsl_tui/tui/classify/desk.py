@@ -23,6 +23,7 @@ from fsl_tui.core.quantities import count
 from fsl_tui.study.lab import Lab
 from fsl_tui.tables.escaping import printable
 from fsl_tui.tui.background import Background
+from fsl_tui.tui.base_app import BaseApp, is_alive, now
 from fsl_tui.tui.classify.adviser import Adviser
 from fsl_tui.tui.classify.album import Album
 from fsl_tui.tui.classify.class_list import ClassList, estimate_text
@@ -36,10 +37,7 @@ from fsl_tui.tui.classify.prompt import Prompt
 from fsl_tui.tui.classify.saved import SavedScreen, next_commands
 from fsl_tui.tui.classify.stage import Stage
 from fsl_tui.tui.classify.work import Work
-from fsl_tui.tui.fitted import Fitted
-from fsl_tui.tui.frames import now
-from fsl_tui.tui.lifetime import is_alive
-from fsl_tui.tui.typeahead import OrderlyApp
+from fsl_tui.tui.widgets import FitWidth
 
 _NOTE_SECONDS = 12
 _FIRST_CLASS = "Press + and type this image's class."
@@ -88,7 +86,7 @@ class Desk(Vertical, can_focus=True):
         super().__init__()
         self.work, self.line, self.mode = work, Line(), Mode.LABEL
         self.adviser = Adviser(lab.files.root, work, lambda answer: self.post_message(Answered(answer)))
-        self._album, self._background = Album(work.items, work.scale), Background(self, lab)
+        self._album, self._background = Album(work.items, work.scale), Background(self)
         self._stage, self._class_list = Stage(trusts_graphics(self.app)), ClassList()
         self._prompt = Prompt(self.focus)
         self._skipped = set[int]()
@@ -143,7 +141,7 @@ class Desk(Vertical, can_focus=True):
     @property
     def _typed(self) -> float:
         """When the user asked for what is being done, by a key here or in the palette, or by a click."""
-        assert isinstance(self.app, OrderlyApp)
+        assert isinstance(self.app, BaseApp)
         return max(self.app.typed_at, self._clicked_at)
 
     def on_key(self, event: events.Key) -> None:
@@ -159,7 +157,7 @@ class Desk(Vertical, can_focus=True):
 
     @on(OptionList.OptionSelected)
     def _clicked(self) -> None:
-        assert isinstance(self.app, OrderlyApp)
+        assert isinstance(self.app, BaseApp)
         self._clicked_at = self.app.clicked_at
         self._prompt.action_close()
         self._give(self._class_list.chosen)
@@ -364,9 +362,9 @@ class Desk(Vertical, can_focus=True):
             return
         adviser, estimate = self.adviser, self.query_one("#estimate", Static)
         self.query_one("#header", Static).update(
-            Fitted(partial(header, self.mode, self.work, adviser)), layout=False
+            FitWidth(partial(header, self.mode, self.work, adviser)), layout=False
         )
-        estimate.update(Fitted(partial(estimate_text, adviser.history, adviser.estimate)), layout=False)
+        estimate.update(FitWidth(partial(estimate_text, adviser.history, adviser.estimate)), layout=False)
         estimate.border_subtitle = "often too low" if adviser.history else ""  # suggestions are hard images
         if not pictures:
             return

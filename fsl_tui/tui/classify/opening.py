@@ -20,11 +20,11 @@ from fsl_tui.core.quantities import count
 from fsl_tui.study.lab import Lab
 from fsl_tui.tables.escaping import printable
 from fsl_tui.tui.background import Background
-from fsl_tui.tui.choices import Choices
 from fsl_tui.tui.classify import recent
 from fsl_tui.tui.classify.label_file import USUAL_NAME
 from fsl_tui.tui.classify.messages import Networks
 from fsl_tui.tui.classify.recent import Visit
+from fsl_tui.tui.widgets import Choices
 
 _MOST_RECENT, _MOST_FOLDERS = 5, 300
 _ABOUT = "Make a classifier from a folder of images. It picks the best ones to label."
@@ -83,7 +83,7 @@ class Opening(Vertical, can_focus=True):
 
     def __init__(self, lab: Lab) -> None:
         super().__init__()
-        self._files, self._background = lab.files, Background(self, lab)
+        self._files, self._background = lab.files, Background(self)
         self._folder = Input(placeholder="Type a path, or pick below", compact=True, select_on_focus=False)
         self._labels = Input(placeholder=f"as last time, or {USUAL_NAME} in the folder", compact=True)
         self._networks = Select(_NETWORKS.items(), prompt="As last time, or DINOv2", compact=True)

@@ -4,18 +4,17 @@ from collections import deque
 from collections.abc import Mapping
 
 from rich.text import Text
-from textual._compositor import CompositorUpdate
 from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 from textual.widgets import Static
 
 from fsl_tui.study.display.display import cut
 from fsl_tui.tables.escaping import printable
+from fsl_tui.tui.base_app import BaseApp, Frame, covers
 from fsl_tui.tui.classify.album import Album
 from fsl_tui.tui.classify.line import NEXT, Line
 from fsl_tui.tui.classify.messages import Card
 from fsl_tui.tui.classify.picture import Picture
-from fsl_tui.tui.frames import FrameApp, covers
 
 _REMEMBERED = 64  # images that were on the screen
 _NO_PICTURE = "No picture? Press Ctrl-G."  # some terminals claim more than they can draw
@@ -52,21 +51,21 @@ class Stage(Horizontal):
                 yield Static(classes="caption")
 
     def on_mount(self) -> None:
-        assert isinstance(self.app, FrameApp)
+        assert isinstance(self.app, BaseApp)
         self.app.frame_signal.subscribe(self, self._note_frame, immediate=True)
 
     def shown_at(self, time: float) -> int | None:
         """Return the number of the large image that was on the terminal at that time, if there was one."""
         return next((number for since, number in reversed(self._received) if since <= time), None)
 
-    def _note_frame(self, frame: CompositorUpdate) -> None:
+    def _note_frame(self, frame: Frame) -> None:
         picture = next(iter(self.query("#in-hand").results(Picture)), None)
         if picture is None or self.screen is not self.app.screen:
             return
         number = picture.number if (region := picture.drawn_region) else None
         if number != self._sent and covers(frame, region):
             self._sent = number
-            assert isinstance(self.app, FrameApp)
+            assert isinstance(self.app, BaseApp)
             self.app.when_received(lambda time: self._received.append((time, number)))
 
     def on_resize(self) -> None:

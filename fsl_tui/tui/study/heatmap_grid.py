@@ -1,8 +1,9 @@
-"""A heatmap as a table of coloured cells, with a cursor."""
+"""The widgets that draw a heatmap: its coloured cells with a cursor, and the cursor's column as bars."""
 
 from rich.cells import cell_len
 from rich.text import Text
 from textual.coordinate import Coordinate
+from textual.widget import Widget
 from textual.widgets import DataTable
 
 from fsl_tui.study.display import display
@@ -15,15 +16,15 @@ _MEAN_WIDTH, _SCROLLING_WIDTH = 7, 12
 _ENDING = 3
 
 
-class _Place:
-    """The row or the column that the user moved to, which the cursor returns to whenever it is there."""
+class _StickyCursor:
+    """Remembers the row or column that the user moved to, so that the cursor can return to it."""
 
     def __init__(self) -> None:
         self._labels: list[str] = []
         self._wanted, self._placed = "", -1
 
     def among(self, labels: list[str], cursor: int, last_cell: int) -> int:
-        """Where the label is missing, the cursor keeps its number as far as there are cells."""
+        """Return the cursor's index among new labels. If its label is gone, it keeps its index if it can."""
         if self._labels and (cursor != self._placed or not self._wanted):
             self._wanted = self._labels[cursor]
         if not self._wanted:  # a line without a name
@@ -50,17 +51,17 @@ class HeatmapGrid(DataTable[Text]):
         self.source_rows: list[Row] = []
         self._margin: dict[int, MarginRow] = {}  # by its row in the table
         self._shape: tuple[object, ...] = ()
-        self._rows, self._columns = _Place(), _Place()
+        self._rows, self._columns = _StickyCursor(), _StickyCursor()
 
     @property
     def margin_row(self) -> MarginRow | None:
-        """The one under the cursor. A row without a meaning belongs to the one above it."""
-        named = [own for row, own in self._margin.items() if row <= self.cursor_row and own.meaning]
+        """The margin's row under the cursor. A row without a meaning belongs to the row above it."""
+        named = [row for number, row in self._margin.items() if number <= self.cursor_row and row.meaning]
         return named[-1] if named else None
 
     @property
     def source_row(self) -> Row | None:
-        """The one under the cursor, unless that is in a margin. So for `target` and `place`."""
+        """The source's row under the cursor. Like `target` and `place`, it is None in a margin."""
         return dict(enumerate(self.source_rows)).get(self.cursor_row)
 
     @property
@@ -73,7 +74,7 @@ class HeatmapGrid(DataTable[Text]):
         return (row.sources[target], target) if row and target else None
 
     def show(self, heatmap: Heatmap, columns: int, lines: int, paired: bool) -> None:
-        """In at most that much room. The cursor stays with its row and its target."""
+        """Draw the heatmap within `columns` and `lines`. The cursor stays with its row and its target."""
         rows, scale = display.rows(heatmap), Scale.of(heatmap)
         margin = list(margin_rows(heatmap, paired))
         room = columns - _MEAN_WIDTH - 1  # for a scroll bar
@@ -86,7 +87,7 @@ class HeatmapGrid(DataTable[Text]):
         )
         table = [
             [
-                _name(row.label, label_width),
+                _shortened_name(row.label, label_width),
                 *(display.cell_text(heatmap, *place, scale, width, paired) for place in row.places),
                 display.mean_text(heatmap, heatmap.mean_out_of_domain(row.places), _MEAN_WIDTH),
             ]
@@ -98,18 +99,18 @@ class HeatmapGrid(DataTable[Text]):
         table += [[Text()] * len(table[0])] * (fixed + len(table) + len(margin) < lines)
         self._margin = dict(enumerate(margin, len(table)))
         # Where there is room, the last column is widened to say what the margin's rows mean.
-        explained = 2 + max(len(own.meaning) for own in margin)
+        explained = 2 + max(len(row.meaning) for row in margin)
         fits = label_width + width * len(heatmap.targets) + explained < columns
         widths = label_width, width, explained if fits else _MEAN_WIDTH
-        for own in margin:
-            label = _name(own.label, label_width)
-            label.style, meaning = "italic", Text(f"  {own.meaning}" * fits, "dim")
-            table.append([label, *(display.padded(cell, width) for cell in own.cells), meaning])
+        for row in margin:
+            label = _shortened_name(row.label, label_width)
+            label.style, meaning = "italic", Text(f"  {row.meaning}" * fits, "dim")
+            table.append([label, *(display.padded(cell, width) for cell in row.cells), meaning])
         self.styles.height = min(lines, fixed + len(table))
 
         headers = [display.dataset_label(heatmap, name) for name in heatmap.targets]
         labels = [row.label for row in rows] + [""] * (len(table) - len(rows) - len(margin))
-        labels += [own.label for own in margin]
+        labels += [row.label for row in margin]
         shape = labels, headers, widths
         if shape == self._shape:  # the usual case, and it needs no new layout
             for number, cells in enumerate(table):
@@ -132,7 +133,7 @@ class HeatmapGrid(DataTable[Text]):
         self.clear(columns=True)
         self.add_column(Text("source \\ target", "dim"), width=label_width)
         for name in headers:
-            header = _name(name, width - 1)
+            header = _shortened_name(name, width - 1)
             header.align("right", width)
             self.add_column(header, width=width)
         self.add_column(Text("mean ".rjust(_MEAN_WIDTH)), width=last_width)
@@ -145,8 +146,64 @@ class HeatmapGrid(DataTable[Text]):
         self.scroll_to(*scroll, animate=False)
 
 
-def _name(name: str, width: int) -> Text:
-    """Cut before its ending where there is room, since names often differ only there."""
+def _shortened_name(name: str, width: int) -> Text:
+    """Shorten a name, and keep its ending where there is room: names often differ only there."""
     if cell_len(name) <= width or width < 3 * _ENDING:
         return display.cut(name, width)
     return display.cut(name, width - cell_len(name[-_ENDING:])).append(name[-_ENDING:])
+
+
+_FEWEST_LINES, _MOST_LABEL_WIDTH, _MOST_BAR_WIDTH, _FIGURE_WIDTH = 6, 28, 72, 16
+_LOSS, _GAIN = "#d9822b", "#4393c3"  # the scale's hues, at a lightness that shows on light and on dark
+
+
+class SourceBars(Widget):
+    """One target's sources as bars, best first, in the lines that the heatmap leaves over."""
+
+    DEFAULT_CSS = "SourceBars { height: 1fr; min-height: 0; }"
+    _shown: tuple[Heatmap, str, str | None] | None = None
+
+    def show(self, heatmap: Heatmap, target: str | None, source: str | None) -> None:
+        self._shown = (heatmap, target, source) if target else None
+        self.refresh()
+
+    def render(self) -> Text:
+        if self._shown is None or self.size.height < _FEWEST_LINES:
+            return Text()
+        heatmap, target, chosen = self._shown
+        cells = ((source, heatmap.cells.get((source, target))) for source in heatmap.sources)
+        values = {source: cell.value for source, cell in cells if cell and cell.value}
+        if len(values) < 2:
+            return Text()
+        labels = {s: display.dataset_label(heatmap, s) + " (ID-PT)" * (s == target) for s in values}
+        label_width = min(_MOST_LABEL_WIDTH, max(map(cell_len, labels.values())))
+        scale = Scale.of(heatmap)
+        spans = [0, *(value.mean - scale.centre for value in values.values())]
+        room = min(_MOST_BAR_WIDTH, self.size.width - label_width - _FIGURE_WIDTH - 5)
+        per_point = room / (max(spans) - min(spans) or 1)
+        left = round(-min(spans) * per_point)
+
+        ranked = sorted(values, key=lambda source: -values[source].mean)[: self.size.height - 2]
+        title = f"Sources for {display.dataset_label(heatmap, target)}"
+        rest = f", the best {len(ranked)} of {len(values)}" * (len(ranked) < len(values))
+        lines = [Text(), Text.assemble((title, "bold"), (rest, "dim"))]
+        for source in ranked:
+            value = values[source]
+            length = round((value.mean - scale.centre) * per_point)
+            label = display.cut(labels[source], label_width)
+            label.align("left", label_width)
+            unsure = heatmap.may_be_zero(source, target)
+            figure = display.UNSURE * unsure + display.figure_text(heatmap, value.mean)
+            interval = "" if value.ci95 is None else f" ± {value.ci95:.1f}"
+            lines.append(
+                Text.assemble(
+                    "▸ " if source == chosen else "  ",
+                    label,
+                    f"{figure:>7}{interval}".ljust(_FIGURE_WIDTH),
+                    (("■" * -length).rjust(left), "dim" if unsure else _LOSS),
+                    ("│", "dim"),
+                    ("■" * length, "dim" if unsure else _GAIN),
+                    style="bold" if source == chosen else "",
+                )
+            )
+        return Text("\n", no_wrap=True, overflow="crop").join(lines)

@@ -1,11 +1,10 @@
-"""The live source x target heatmap, with its filters."""
+"""The Heatmap tab: the source x target heatmap, which follows the queue's results."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 from rich.console import Group, RenderableType
-from rich.style import Style
 from rich.text import Text
 from textual import on
 from textual.app import ComposeResult
@@ -15,7 +14,6 @@ from textual.events import Resize
 from textual.widgets import DataTable, Static
 
 from fsl_tui.core.quantities import count, duration
-from fsl_tui.core.specs.choices import Recipe
 from fsl_tui.storage.reading import Grid, RunState
 from fsl_tui.storage.tables import PENDING, State
 from fsl_tui.study.demo import DEMO
@@ -25,17 +23,22 @@ from fsl_tui.study.lab import Lab
 from fsl_tui.study.results.heatmap import Figure, Heatmap
 from fsl_tui.study.results.labels import TRANSDUCTIVE
 from fsl_tui.tui.pane import Pane
-from fsl_tui.tui.study.filling import fill
-from fsl_tui.tui.study.filters import FILTERS, Filter, has_choice, most_like, next_grid
-from fsl_tui.tui.study.heatmap_grid import HeatmapGrid
-from fsl_tui.tui.study.ranking import Ranking
+from fsl_tui.tui.study.heatmap_filters import (
+    FILTERS,
+    GridFilter,
+    filter_bar,
+    has_choice,
+    most_like,
+    next_grid,
+)
+from fsl_tui.tui.study.heatmap_grid import HeatmapGrid, SourceBars
 
 WELCOME = """\
 [b]No results in this workspace yet.[/]
 
 [b $accent]d[/]  run a small demo on the built-in datasets
-[b $accent]n[/]  set up a study of your own
-[b $accent]5[/]  add your own images, or download the paper's datasets
+[b $accent]n[/]  set up a study of your along
+[b $accent]5[/]  add your along images, or download the paper's datasets
 [b $accent]9[/]  label a folder of images, and make a classifier of it
 [b $accent]?[/]  see every key, and what the words mean"""
 _OTHER_LINES = 5  # the title, and two each for the sentence and the cell
@@ -46,8 +49,8 @@ _READ_AHEAD_SECONDS = 0.1  # after a heatmap is shown, so that its painting goes
 
 
 @dataclass(frozen=True)
-class _Store:
-    """The store as it was last seen."""
+class _Snapshot:
+    """The database as it was last read."""
 
     study: str | None
     version: int
@@ -58,11 +61,11 @@ class _Store:
     published: list[RunState]  # only where there is no heatmap to show them
 
     def heatmap(self, lab: Lab, grid: Grid, figure: Figure) -> Heatmap:
-        found = self.heatmaps.get((grid, figure)) or lab.heatmap(grid, figure)
-        self.heatmaps[grid, figure] = found
+        heatmap = self.heatmaps.get((grid, figure)) or lab.heatmap(grid, figure)
+        self.heatmaps[grid, figure] = heatmap
         for key in list(self.heatmaps)[:-_MOST_KEPT]:
             self.heatmaps.pop(key, None)
-        return found
+        return heatmap
 
 
 class HeatmapPane(Pane, can_focus=True):
@@ -89,9 +92,9 @@ class HeatmapPane(Pane, can_focus=True):
     ]
     grid: Grid | None = None
     figure = Figure.DELTA  # as chosen. A heatmap that lacks it shows ΔAcc
-    _stepping: tuple[Filter, Grid] | None = None  # the filter that was used last, and from where
-    _store: _Store | None = None
-    _paired = False  # whether it has the bias and the ties, which the first paint doesn't wait for
+    _stepping: tuple[GridFilter, Grid] | None = None  # the filter that was used last, and from where
+    _snapshot: _Snapshot | None = None
+    _has_margins = False  # whether it has the bias and the ties, which the first paint doesn't wait for
 
     def __init__(self, title: str, lab: Lab, id: str) -> None:
         super().__init__(title, lab, id)
@@ -106,26 +109,26 @@ class HeatmapPane(Pane, can_focus=True):
             yield Static(id="legend")
             yield Static(id="sentence")
             yield Static(id="cell")
-            yield Ranking()
+            yield SourceBars()
 
     @property
     def heatmap(self) -> Heatmap | None:
         return self.query_one(HeatmapGrid).heatmap if self.ready else None
 
     def enter(self) -> None:
-        if self._store:  # or else once it is known what takes the focus: each move restyles the footer
+        if self._snapshot:  # otherwise `_show` places it: each move of the focus restyles the footer
             self._take_focus()
         self._load()
 
     def go_to(self, grids: Sequence[Grid]) -> None:
-        """To the first of these, which have just been queued, unless one is in view."""
+        """Go to the first of these newly queued heatmaps, unless one of them is in view."""
         self._last_shown[self.lab.study] = self.grid = (
             self.grid if self.grid and self.grid in grids else grids[0]
         )
-        self._store = self._stepping = None
+        self._snapshot = self._stepping = None
 
     def on_focus(self) -> None:
-        """A click beside the table mustn't take the arrow keys from it."""
+        """Pass the focus on, so that a click beside the table doesn't take the arrow keys from it."""
         if self.heatmap:
             self._take_focus()
 
@@ -138,23 +141,23 @@ class HeatmapPane(Pane, can_focus=True):
         self._load(skip_if_busy=True)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        filled = bool(self._store and self._store.grids)
+        filled = bool(self._snapshot and self._snapshot.grids)
         return (
             filled if action in ("open", "next_figure", "fill", "filter") else action != "demo" or not filled
         )
 
     def action_demo(self) -> None:
-        self.queue_study(self.filed(DEMO))
+        self.queue_study(self.named(DEMO))
 
     def action_next_figure(self) -> None:
         self.figure = _next_figure(self.grid, _offered(self.grid, self.figure))
         self._load()
 
     def action_filter(self, number: int) -> None:
-        assert self._store and self.grid
-        if has_choice(self._store.grids, along := FILTERS[number]):
+        assert self._snapshot and self.grid
+        if has_choice(self._snapshot.grids, along := FILTERS[number]):
             self._stepping = along, self._origin(along, self.grid)
-            self.grid = next_grid(self._store.grids, self.grid, *self._stepping)
+            self.grid = next_grid(self._snapshot.grids, self.grid, *self._stepping)
             self._load()
         else:
             self.notify(f"Every heatmap here has the same {along.name}. Press n for a new study.")
@@ -167,11 +170,11 @@ class HeatmapPane(Pane, can_focus=True):
         if rows and targets:
             seeds = {
                 run.key.seed
-                for (_, own), cell in heatmap.cells.items()
-                if own in targets
+                for (_, target), cell in heatmap.cells.items()
+                if target in targets
                 for run in cell.runs
             }
-            fill(self, heatmap.grid, {t: [row.sources[t] for row in rows] for t in targets}, seeds)
+            self.queue_cells(heatmap.grid, {t: [row.sources[t] for row in rows] for t in targets}, seeds)
         else:
             self.notify(f"Move the cursor to a {part} of the heatmap first.")
 
@@ -183,24 +186,28 @@ class HeatmapPane(Pane, can_focus=True):
 
             self.app.push_screen(RunScreen(self.lab, heatmap, *place))
 
-    def _origin(self, along: Filter, grid: Grid) -> Grid:
-        """Steps along one filter keep to the other choices as they were, though some heatmaps lack them."""
+    def _origin(self, along: GridFilter, grid: Grid) -> Grid:
+        """Return the grid where the steps along this filter began. Later steps keep to its other choices."""
         return self._stepping[1] if self._stepping and self._stepping[0] is along else grid
 
     def _take_focus(self) -> None:
         (self.query_one(HeatmapGrid) if self.heatmap else self).focus()
 
     def _load(self, skip_if_busy: bool = False) -> None:
-        lab, seen, chosen, figure = self.lab, self._store, self.grid, self.figure
+        lab, seen, chosen, figure = self.lab, self._snapshot, self.grid, self.figure
         if seen and seen.study != lab.study:
             seen, chosen, self._stepping = None, self._last_shown.get(lab.study, chosen), None
 
-        def load() -> tuple[_Store, Heatmap | None]:
-            store = _look(lab, seen)
-            if not store.grids:
-                return store, None
-            grid = most_like(store.grids, chosen) if chosen else min(store.grids, key=lambda grid: grid.ida)
-            return store, store.heatmap(lab, grid, _offered(grid, figure))
+        def load() -> tuple[_Snapshot, Heatmap | None]:
+            snapshot = _read_snapshot(lab, seen)
+            if not snapshot.grids:
+                return snapshot, None
+            grid = (
+                most_like(snapshot.grids, chosen)
+                if chosen
+                else min(snapshot.grids, key=lambda grid: grid.ida)
+            )
+            return snapshot, snapshot.heatmap(lab, grid, _offered(grid, figure))
 
         self.background.call(
             "load",
@@ -210,25 +217,25 @@ class HeatmapPane(Pane, can_focus=True):
             awaited=not skip_if_busy,
         )
 
-    def _show(self, store: _Store, heatmap: Heatmap | None) -> None:
-        seen, before, self._store = self._store, self.heatmap, store
+    def _show(self, snapshot: _Snapshot, heatmap: Heatmap | None) -> None:
+        seen, before, self._snapshot = self._snapshot, self.heatmap, snapshot
         focused = self.has_focus_within or self.screen.focused is None
-        if seen is None or bool(seen.grids) != bool(store.grids):
+        if seen is None or bool(seen.grids) != bool(snapshot.grids):
             self.query_one("#filled").display = heatmap is not None
             self.query_one("#welcome").display = heatmap is None
             self.refresh_bindings()
-        if heatmap is None and (seen is None or seen.published is not store.published):
-            self.query_one("#welcome", Static).update(_without_heatmap(store))
+        if heatmap is None and (seen is None or seen.published is not snapshot.published):
+            self.query_one("#welcome", Static).update(_without_heatmap(snapshot))
             self.query_one(HeatmapGrid).heatmap = None
-        if seen is None or seen.progress != store.progress:
-            self.write("#progress", store.progress)
+        if seen is None or seen.progress != snapshot.progress:
+            self.write("#progress", snapshot.progress)
         if heatmap and heatmap is not before:
-            self._present(store, heatmap)
+            self._present(snapshot, heatmap)
         if (seen is None or (before is None) != (heatmap is None)) and self.display and focused:
             self._take_focus()
 
-    def _present(self, store: _Store, heatmap: Heatmap) -> None:
-        self._last_shown[store.study] = self.grid = heatmap.grid
+    def _present(self, snapshot: _Snapshot, heatmap: Heatmap) -> None:
+        self._last_shown[snapshot.study] = self.grid = heatmap.grid
         budget = display.budget_words(heatmap.grid.setting)
         marked = f" · {TRANSDUCTIVE}" * heatmap.transductive
         title = Text.assemble(
@@ -240,37 +247,38 @@ class HeatmapPane(Pane, can_focus=True):
 
     def _read_ahead(self) -> None:
         """Complete the margin, and load the heatmaps one key away, unless jobs keep changing them."""
-        lab, store, shown = self.lab, self._store, self.heatmap
-        if not (store and shown and store.study == lab.study):
+        lab, snapshot, shown = self.lab, self._snapshot, self.heatmap
+        if not (snapshot and shown and snapshot.study == lab.study):
             return
 
         def complete(_: object) -> None:
-            self._paired = True
+            self._has_margins = True
             self._redraw()
             self._read_ahead()
 
         def load() -> None:
             grids = [
-                next_grid(store.grids, shown.grid, own, self._origin(own, shown.grid)) for own in FILTERS
+                next_grid(snapshot.grids, shown.grid, along, self._origin(along, shown.grid))
+                for along in FILTERS
             ]
             near = [(grid, shown.figure) for grid in grids if shown.figure in _figures(grid)]
             for grid, figure in (*near, (shown.grid, _next_figure(shown.grid, shown.figure))):
                 if (self.grid, _offered(self.grid, self.figure)) == (shown.grid, shown.figure):
-                    _pair(store.heatmap(lab, grid, figure))
+                    _compute_margins(snapshot.heatmap(lab, grid, figure))
 
-        if not self._paired:
-            self.background.call("ahead", lambda: _pair(shown), complete)
-        elif not store.progress:
+        if not self._has_margins:
+            self.background.call("ahead", lambda: _compute_margins(shown), complete)
+        elif not snapshot.progress:
             self.background.call("ahead", load, lambda _: None)
 
     def _rewrite(self, selector: str, text: Text) -> None:
-        """These lines keep their size, and laying the screen out again would slow a change of filter."""
+        """Replace a line's text without a new layout, which would slow a change of filter."""
         self.query_one(selector, Static).update(text, layout=False)
 
     def _draw(self, heatmap: Heatmap) -> None:
         (columns, lines), roomy = self.size, self.size.height >= _ROOMY_LINES
         table, bar = self.query_one(HeatmapGrid), self.query_one("#filters")
-        filters = _filter_bar(self._store.grids if self._store else [], heatmap.grid, columns)
+        filters = filter_bar(self._snapshot.grids if self._snapshot else [], heatmap.grid, columns)
         self._rewrite("#filters", Text("\n").join(filters))
         bar.styles.height = len(filters)
         table.styles.margin = (int(roomy), 0)
@@ -279,7 +287,7 @@ class HeatmapPane(Pane, can_focus=True):
         self.query_one("#legend").styles.height = len(legend)
         self._rewrite("#sentence", Text(heatmap_words.sentence(heatmap, 2 * columns - _WRAPPING)))
         taken = _OTHER_LINES + len(filters) + len(legend) + 2 * roomy
-        table.show(heatmap, columns, max(3, lines - taken), self._paired)
+        table.show(heatmap, columns, max(3, lines - taken), self._has_margins)
         self._describe_cell()
 
     @on(DataTable.CellHighlighted)
@@ -295,14 +303,14 @@ class HeatmapPane(Pane, can_focus=True):
                 )
                 words = f"{heatmap_words.cell_line(heatmap, *place)} {rest}"
             elif row := table.margin_row:
-                found = heatmap.columns[table.target].published.get(row.label) if table.target else None
-                words = f"{row.label}: {row.meaning}. {(found and found.overlap) or ''}"
+                published = heatmap.columns[table.target].published.get(row.label) if table.target else None
+                words = f"{row.label}: {row.meaning}. {(published and published.overlap) or ''}"
             self._rewrite("#cell", Text(words))
-            self.query_one(Ranking).show(heatmap, table.target, place[0] if place else None)
+            self.query_one(SourceBars).show(heatmap, table.target, place[0] if place else None)
 
 
-def _pair(heatmap: Heatmap) -> object:
-    """Work out the figures that a column keeps once it has them."""
+def _compute_margins(heatmap: Heatmap) -> object:
+    """Compute each column's bias and ties, which the column then caches."""
     return [(column.bias, column.tied) for column in heatmap.columns.values()]
 
 
@@ -319,13 +327,13 @@ def _offered(grid: Grid | None, figure: Figure) -> Figure:
     return figure if figure in _figures(grid) else Figure.DELTA
 
 
-def _without_heatmap(store: _Store) -> RenderableType:
-    if store.published:
-        return Group(published_table(store.published), Text.from_markup("[b]n[/] sets up a study."))
-    return WELCOME if store.study is None else Text("This study has no runs. Press o to pick another.")
+def _without_heatmap(snapshot: _Snapshot) -> RenderableType:
+    if snapshot.published:
+        return Group(published_table(snapshot.published), Text.from_markup("[b]n[/] sets up a study."))
+    return WELCOME if snapshot.study is None else Text("This study has no runs. Press o to pick another.")
 
 
-def _look(lab: Lab, seen: _Store | None) -> _Store:
+def _read_snapshot(lab: Lab, seen: _Snapshot | None) -> _Snapshot:
     version = lab.version()
     if seen and seen.progress:
         lab.wake()
@@ -337,29 +345,8 @@ def _look(lab: Lab, seen: _Store | None) -> _Store:
     if pending:
         held = "paused" if lab.paused else "disk full" if lab.hindrance else None
         progress = f"{count(pending, 'job')}, {held or f'{duration(lab.seconds_left())} left'}"
-    # A running job changes the store all the time, but a heatmap only as jobs change their state.
+    # A running job changes the database all the time, but a heatmap only as jobs change their state.
     if seen and seen.counts == counts and (counts[State.RUNNING] or seen.version == version):
-        return _Store(lab.study, version, counts, seen.grids, seen.heatmaps, progress, seen.published)
+        return _Snapshot(lab.study, version, counts, seen.grids, seen.heatmaps, progress, seen.published)
     grids = lab.grids()
-    return _Store(lab.study, version, counts, grids, {}, progress, [] if grids else lab.published_runs())
-
-
-def _filter_bar(grids: list[Grid], grid: Grid, columns: int) -> list[Text]:
-    """Its lines. If any grid has long names there are two, so that stepping doesn't move the table."""
-    plain = all(own.learner.is_papers and own.ida_recipe in (None, *Recipe) for own in grids)
-    lines = []
-    for filters in [FILTERS] if plain else [FILTERS[:1], FILTERS[1:]]:
-        words = {along: along.words(grid) for along in filters}
-        if not plain:
-            spare = columns + 1 - sum(len(f" {along.key}  {own} ") for along, own in words.items())
-            longest = max(filters, key=lambda along: len(words[along]))
-            words[longest] = display.shortened(words[longest], len(words[longest]) + spare)
-        lines.append(Text(" ").join(_filter_text(grids, along, own) for along, own in words.items()))
-    return lines
-
-
-def _filter_text(grids: list[Grid], along: Filter, words: str) -> Text:
-    key = Text(f" {along.key} ", "reverse bold" if has_choice(grids, along) else "dim")
-    text = Text.assemble(key, f" {words}")
-    text.stylize(Style.from_meta({"@click": f"app.filter({FILTERS.index(along)})"}))
-    return text
+    return _Snapshot(lab.study, version, counts, grids, {}, progress, [] if grids else lab.published_runs())

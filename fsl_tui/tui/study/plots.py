@@ -35,7 +35,7 @@ class Plot(Widget):
         self._show(title, draw if len(values) else None)
 
     def line(self, title: str, xs: Sequence[float], ys: Sequence[float]) -> None:
-        """On a log scale, since the first losses are many times the later ones."""
+        """Draw a line on a log scale, since the first losses are many times the later ones."""
 
         def draw(figure: Any, width: int) -> None:
             parts = min(len(xs), 2 * width)  # drawing is slow, so neighbours are averaged
@@ -67,8 +67,8 @@ class Plot(Widget):
 
 
 def _ticks(figure: Any, axis: str, low: float, high: float) -> None:
-    """At whole, round numbers. Without limits, plotext cuts off what lies well outside the ticks."""
-    if high > low:
+    """Put ticks at round numbers."""
+    if high > low:  # without limits, plotext cuts off what lies well outside the ticks
         figure.ruler(axis).lim(float(low), float(high))
     steps = (digit * 10**power for power in itertools.count() for digit in (1, 2, 5))
     step = next(step for step in steps if high - low <= _MOST_TICKS * step)

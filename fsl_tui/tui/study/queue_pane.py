@@ -1,4 +1,4 @@
-"""The queue, with each job's progress and the log of the one under the cursor."""
+"""The Queue tab: each job's progress and the log of the one under the cursor."""
 
 import re
 import textwrap
@@ -70,7 +70,7 @@ class QueuePane(Pane):
 
     @on(Resize)
     def _redraw(self) -> None:
-        """The jobs may have come before the tab had a size."""
+        """Draw again, since the jobs may have been loaded before the tab had a size."""
         if self._queue:
             self._show(self._queue)
 
@@ -107,10 +107,10 @@ class QueuePane(Pane):
         self.background.call("change", lambda: operation([job.id]), changed, awaited=True)
 
     def _load(self, skip_if_busy: bool = False) -> None:
-        look = partial(self._look, self.lab, self._selected)
-        self.background.call("load", look, self._show, skip_if_busy=skip_if_busy, awaited=not skip_if_busy)
+        read = partial(self._read_queue, self.lab, self._selected)
+        self.background.call("load", read, self._show, skip_if_busy=skip_if_busy, awaited=not skip_if_busy)
 
-    def _look(self, lab: Lab, selected: Job | None) -> _Queue:
+    def _read_queue(self, lab: Lab, selected: Job | None) -> _Queue:
         seen = self._queue
         stamp = _, hindrance, _ = lab.version(), lab.hindrance, lab.study
         if seen is None or any(job.state in PENDING for job in seen.jobs):
@@ -148,8 +148,8 @@ class QueuePane(Pane):
         else:
             scroll = table.scroll_offset
             table.clear(columns=True)
-            for column, own in widths.items():
-                table.add_column(column, key=column, width=own)
+            for column, column_width in widths.items():
+                table.add_column(column, key=column, width=column_width)
             for job in queue.jobs:
                 table.add_row(*_row(job, queue.pace, width), key=str(job.id))
             # The cursor stays with its job, so that a key can't hit the one that took its row.
@@ -187,5 +187,5 @@ def _row(job: Job, pace: Pace, width: int) -> tuple[Text, ...]:
 
 
 def _brief(label: str) -> str:
-    """A pool's members would push the rest of the label off the screen."""
+    """Replace a pool's members by their count. They would push the rest of the label off the screen."""
     return _POOL.sub(lambda pool: f"a pool of {pool[0].count(JOIN) + 1}", label)

@@ -1,4 +1,4 @@
-"""One cell of a heatmap: its episodes, training, hardest cases, comparisons, specification and confusion."""
+"""The screen for one cell: its episodes, training, hardest cases, comparisons, specification and mix-ups."""
 
 import json
 import re
@@ -28,9 +28,8 @@ from fsl_tui.study.results.run_details import HardEpisode, Paired, Rival
 from fsl_tui.tables.escaping import printable
 from fsl_tui.tables.thumbnails import Strip, Thumbnails
 from fsl_tui.tui.background import Background
-from fsl_tui.tui.choices import Choices
-from fsl_tui.tui.fitted import Fitted
 from fsl_tui.tui.study.plots import Plot
+from fsl_tui.tui.widgets import Choices, FitWidth
 
 _TABS = ("episodes", "worst", "compare", "specification", "confusion")
 _MOST_LISTED = 300
@@ -56,7 +55,7 @@ class RunScreen(Screen[None]):
     def __init__(self, lab: Lab, heatmap: Heatmap, source: str, target: str) -> None:
         super().__init__()
         self._lab, self._heatmap, self._place = lab, heatmap, (source, target)
-        self._background = Background(self, lab)
+        self._background = Background(self)
         self._runs = sorted(heatmap.cells[source, target].runs, key=lambda item: item.key.seed)
         self._command = command(heatmap.grid.study([target], [source], [run.key.seed for run in self._runs]))
         self._shown = 0
@@ -175,11 +174,13 @@ class RunScreen(Screen[None]):
             lambda message: self._write("#classes", Text(message)),
         )
 
-    def _draw_confusion(self, found: Confusion | None) -> None:
-        """The last seed's tables stay until the new ones are there, which keeps them scrolled."""
-        self._confusion, most = found, self._listed
-        if found:
-            self._write("#classes", Fitted(cache(lambda width: confusion_tables.summary(found, width, most))))
+    def _draw_confusion(self, confusion: Confusion | None) -> None:
+        """Draw the tables. For None the last seed's tables stay, so that they keep their scroll position."""
+        self._confusion, most = confusion, self._listed
+        if confusion:
+            self._write(
+                "#classes", FitWidth(cache(lambda width: confusion_tables.summary(confusion, width, most)))
+            )
         self.refresh_bindings()
 
     def _figures(self, record: RunRecord) -> Text:
@@ -206,14 +207,14 @@ class RunScreen(Screen[None]):
     @on(OptionList.OptionHighlighted, "#hard")
     def _draw_hard(self, event: OptionList.OptionHighlighted) -> None:
         strips = []
-        for own in self._hard[event.option_index].classes:
+        for drawn in self._hard[event.option_index].classes:
             captions = [
-                Text("✓", "green") if a.given == own.name else Text(f"✗ {printable(a.given)}", "bold red")
-                for a in own.answers
+                Text("✓", "green") if a.given == drawn.name else Text(f"✗ {printable(a.given)}", "bold red")
+                for a in drawn.answers
             ]
-            label = f"{own.name}: {own.wrong} of {len(own.answers)} queries wrong"
+            label = f"{drawn.name}: {drawn.wrong} of {len(drawn.answers)} queries wrong"
             strips.append(
-                Strip(label, [own.example, *(a.image for a in own.answers)], ["support", *captions])
+                Strip(label, [drawn.example, *(a.image for a in drawn.answers)], ["support", *captions])
             )
         self._write("#pictures", Thumbnails(strips, side=14))
 
@@ -235,9 +236,9 @@ class RunScreen(Screen[None]):
         assert record
 
         def show(compared: tuple[Paired, list[str]]) -> None:
-            found, mixed = compared
-            points, episodes = found.points, count(found.difference.n, "paired episode")
-            verdict = f"{display.with_interval(found.difference)} points on {episodes}"
+            paired, mixed = compared
+            points, episodes = paired.points, count(paired.difference.n, "paired episode")
+            verdict = f"{display.with_interval(paired.difference)} points on {episodes}"
             tally = " ".join([f"Better on {(points > 0).sum():,}, worse on {(points < 0).sum():,}.", *mixed])
             self._write(
                 "#verdict", Text.assemble(f"This run minus {label}:\n", (verdict, "bold"), f"\n{tally}\n")
@@ -251,14 +252,14 @@ class RunScreen(Screen[None]):
         self._background.call("paired", compare, show)
 
 
-def _worked_out(found: Confusion) -> Confusion:
-    """Its lists are made here, in the thread, and kept."""
-    assert found.classes
-    return found
+def _worked_out(confusion: Confusion) -> Confusion:
+    """Compute the confusion's cached lists now, off the UI thread."""
+    assert confusion.classes
+    return confusion
 
 
 def _rival_text(rival: Rival, width: int) -> Text:
-    """Another learner's name goes below, with a line for each part if need be, so that no version is cut."""
+    """Return a run's label. Another learner's name goes below it, a line for each part if it is long."""
     name = str(rival.learner or "")
     lines = re.split("(?=[/@])", name) if len(name) > width else [name]
     return Text.assemble(

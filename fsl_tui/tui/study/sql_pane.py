@@ -1,4 +1,4 @@
-"""A read-only SQL console."""
+"""The SQL tab: a console for read-only queries."""
 
 import threading
 from itertools import islice
@@ -50,7 +50,7 @@ class SqlPane(Pane):
         Binding("escape", "cancel", "Cancel/leave", tooltip="Cancel the query"),
     ]
     _example = 0
-    _study: str | None = None  # which the rows in view are of
+    _study: str | None = None  # the study that the rows in view come from
     _cancelled: threading.Event | None = None  # of the query that is running
 
     def content(self) -> ComposeResult:
@@ -88,15 +88,15 @@ class SqlPane(Pane):
         sql = self.query_one(TextArea).text
 
         def run() -> tuple[list[str], list[Any]]:
-            with self.lab.query(sql, cancelled=cancelled.is_set) as found:
-                return list(found.columns), list(islice(found.rows, _MOST_ROWS + 1))
+            with self.lab.query(sql, cancelled=cancelled.is_set) as result:
+                return list(result.columns), list(islice(result.rows, _MOST_ROWS + 1))
 
         self.write("#outcome", "Running… Esc cancels.")
         self.query_one(DataTable).clear(columns=True)
         self.background.call(
             "query",
             run,
-            lambda found: self._show(*found),
+            lambda result: self._show(*result),
             lambda cause: self.write("#outcome", cause, "bold red"),
         )
 

@@ -1,4 +1,4 @@
-"""The form that queues a study."""
+"""The New study tab: a form that estimates a study and queues it."""
 
 import re
 from dataclasses import asdict
@@ -50,8 +50,8 @@ def _choices(kind: PartKind) -> list[str]:
     return [*built_in(kind), *installed(kind)]
 
 
-class Ticks(SelectionList[str]):
-    """Textual tells a ticked box from an empty one by colour alone."""
+class TickList(SelectionList[str]):
+    """A list of tick boxes that are drawn as [x] and [ ]. Textual's differ only in colour."""
 
     BINDINGS: ClassVar[list[BindingType]] = [Binding("a", "tick_all", "Tick all")]
 
@@ -70,21 +70,21 @@ class Ticks(SelectionList[str]):
 class StudyPane(Pane):
     DEFAULT_CSS = """
     StudyPane #form { height: 1fr; }
-    StudyPane Ticks { width: 1fr; height: 1fr; padding: 0; }
+    StudyPane TickList { width: 1fr; height: 1fr; padding: 0; }
     StudyPane #archs, StudyPane #strategies { height: 6; }
     StudyPane #settings { width: 30; height: 100%; padding: 0 1; }
     StudyPane #parts { height: 5; padding: 0 1; grid-size: 4; grid-columns: 13 1fr 12 1fr; grid-gutter: 0 1; }
-    StudyPane Ticks, StudyPane #settings, StudyPane #parts {
+    StudyPane TickList, StudyPane #settings, StudyPane #parts {
         border: round $secondary; border-title-color: $text;
     }
-    StudyPane Ticks:focus, StudyPane #settings.entered, StudyPane #parts.entered { border: round $border; }
+    StudyPane TickList:focus, StudyPane #settings.entered, StudyPane #parts.entered { border: round $border; }
     StudyPane #settings Horizontal { height: 1; }
     StudyPane #settings Label { width: 15; }
     StudyPane #settings Input, StudyPane #settings Select { width: 1fr; }
     StudyPane #submit { height: auto; }
     StudyPane #naming { width: 30; height: 3; padding: 0 1; grid-size: 2; grid-columns: 5 1fr; }
     StudyPane #naming Button { column-span: 2; width: 100%; }
-    StudyPane Ticks:blur > .option-list--option-highlighted { background: transparent; }
+    StudyPane TickList:blur > .option-list--option-highlighted { background: transparent; }
     StudyPane #plan { width: 1fr; min-height: 3; max-height: 6; padding: 0 1; }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -101,8 +101,8 @@ class StudyPane(Pane):
                 ("targets", "archs", "Methods", _choices(PartKind.METHOD)),
                 ("sources", "strategies", "Strategies", list(Strategy)),
             ):
-                datasets = Ticks(id=role)
-                others = Ticks(*((str(v), str(v), v == values[0]) for v in values), id=field)
+                datasets = TickList(id=role)
+                others = TickList(*((str(v), str(v), v == values[0]) for v in values), id=field)
                 datasets.border_title, others.border_title = role.title(), title
                 yield Vertical(datasets, others)
             with VerticalScroll(id="settings", can_focus=False) as settings:
@@ -165,7 +165,7 @@ class StudyPane(Pane):
     def _list(self, listing: list[Listing]) -> None:
         if self._names != (names := tuple(item.name for item in listing)):
             before, self._names = self._names, names
-            for choices in self.query("#targets, #sources").results(Ticks):
+            for choices in self.query("#targets, #sources").results(TickList):
                 ticked, cursor = set(choices.selected), before[choices.highlighted or 0] if before else None
                 choices.clear_options().add_options(
                     (
@@ -179,11 +179,13 @@ class StudyPane(Pane):
         self._estimate()
 
     def _study(self) -> Study | None:
-        fields: dict[str, Any] = {str(choices.id): choices.selected for choices in self.query(Ticks)}
+        fields: dict[str, Any] = {str(choices.id): choices.selected for choices in self.query(TickList)}
         for entry in self.query("#parts Input").results(Input):
             if names := [name.strip() for name in entry.value.split(",") if name.strip()]:
                 fields[str(entry.name)] = [*fields.get(str(entry.name), ()), *names]
-        if not all(own or (field == "sources" and "published" in fields) for field, own in fields.items()):
+        if not all(
+            value or (field == "sources" and "published" in fields) for field, value in fields.items()
+        ):
             self.write("#plan", "Tick at least one in each list: Space ticks, Tab moves on.", "dim")
             return None
         fields |= {name: self.query_one(f"#{name}", Select).value for name in ("preset", "protocol")}

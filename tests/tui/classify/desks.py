@@ -5,8 +5,8 @@ import csv
 import numpy as np
 from PIL import Image
 
+from fsl_tui.tui.base_app import now
 from fsl_tui.tui.classify.desk import Desk
-from fsl_tui.tui.frames import now
 from tests.tui.screens import press, until
 
 COLOURS = {"red": (200, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 200)}

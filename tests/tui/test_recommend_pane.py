@@ -3,8 +3,8 @@
 import json
 
 from fsl_tui.tui.app import Dashboard
-from fsl_tui.tui.background import Background, Ended
-from fsl_tui.tui.study.advice_pane import AdvicePane
+from fsl_tui.tui.background import Background, CommandResult
+from fsl_tui.tui.study.recommend_pane import RecommendPane
 from tests.tui.screens import shows
 
 
@@ -16,11 +16,11 @@ async def test_a_network_is_shown_and_only_datasets_are_queued(stocked, monkeypa
             {"rank": 1, "source": "dinov2-small", "kind": "published", "score": None, **shared},
             {"rank": 2, "source": "b", "kind": "dataset", "score": 0.5, **shared},
         ]
-        then(Ended(True, json.dumps(rows), ["Next: fsl-tui enqueue"]))
+        then(CommandResult(True, json.dumps(rows), ["Next: fsl-tui enqueue"]))
 
     queued = []
     monkeypatch.setattr(Background, "command", recommend)
-    monkeypatch.setattr(AdvicePane, "queue_study", lambda _, study: queued.append(study.sources))
+    monkeypatch.setattr(RecommendPane, "queue_study", lambda _, study: queued.append(study.sources))
     async with Dashboard(stocked).run_test() as pilot:
         await pilot.press("4")
         await shows(pilot, "digits")

@@ -1,4 +1,4 @@
-"""Ranked sources for a target, beside the gains that have been measured."""
+"""The Recommend tab: ranked sources for a target, beside the gains that have been measured."""
 
 import json
 from collections.abc import Callable
@@ -21,10 +21,9 @@ from fsl_tui.study.display import display
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.results.heatmap import Heatmap
 from fsl_tui.study.results.labels import GENERATED
-from fsl_tui.tui.background import Ended
-from fsl_tui.tui.choices import Choices
+from fsl_tui.tui.background import CommandResult
 from fsl_tui.tui.pane import Pane
-from fsl_tui.tui.study.filling import fill
+from fsl_tui.tui.widgets import Choices
 
 _METHODS = {
     "auto": "probe if all sources are pre-trained, otherwise factor",
@@ -36,15 +35,13 @@ _TOP = 3
 _BUDGETS = ("pretrain_episodes", "test_episodes", "adapt_episodes", "adapt_steps")
 
 
-class AdvicePane(Pane):
-    """It ranks for the network, strategy and setting of the heatmap in view."""
+class RecommendPane(Pane):
+    """Ranks sources for the network, strategy and setting of the heatmap in view."""
 
     DEFAULT_CSS = """
-    AdvicePane OptionList { width: 20; height: 1fr; padding: 0; text-wrap: nowrap; text-overflow: ellipsis; }
-    AdvicePane OptionList { border: round $secondary; border-title-color: $text; }
-    AdvicePane OptionList:focus { border: round $border; }
-    AdvicePane VerticalScroll { padding-left: 1; }
-    AdvicePane #ranking, AdvicePane #messages { margin: 1 0; }
+    RecommendPane Choices { width: 20; }
+    RecommendPane VerticalScroll { padding-left: 1; }
+    RecommendPane #ranking, RecommendPane #messages { margin: 1 0; }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("m", "next_method", "Method", tooltip="Next method"),
@@ -58,11 +55,11 @@ class AdvicePane(Pane):
         self._grid = grid
 
     def content(self) -> ComposeResult:
-        targets = Choices[str]()
+        targets = Choices[str](classes="side")
         targets.border_title = "Target"
         yield Horizontal(
             targets,
-            VerticalScroll(Static(self._opening(), id="about"), *(Static(id=part) for part in _PARTS)),
+            VerticalScroll(Static(self._introduction(), id="about"), *(Static(id=part) for part in _PARTS)),
         )
 
     def enter(self) -> None:
@@ -76,13 +73,13 @@ class AdvicePane(Pane):
         methods = list(_METHODS)
         self._method = methods[(methods.index(self._method) + 1) % len(methods)]
         self.background.cancel("rank")
-        self._clear(self._opening())
+        self._clear(self._introduction())
 
     def action_queue_top(self) -> None:
         assert self._queue_top
         self._queue_top()
 
-    def _opening(self) -> Text:
+    def _introduction(self) -> Text:
         text = Text(
             "Choose a target and press Enter. Sources are ranked from just a few of its labelled images.\n"
         )
@@ -122,26 +119,28 @@ class AdvicePane(Pane):
             words += [f"--{name.replace('_', '-')}={value}" for name, value in task.items()]
         self._clear(Text(f"Ranking sources for {target}…", "bold"))
 
-        def ended(end: Ended) -> None:
+        def ended(end: CommandResult) -> None:
             self.write("#messages", "\n".join(line for line in end.messages if not line.startswith("[")))
             if end.succeeded:
                 rows = json.loads(end.output)
                 self.background.call(
                     "gains",
                     lambda: self.lab.heatmap(grid) if grid else None,
-                    lambda found: self._show(target, rows, found),
+                    lambda heatmap: self._show(target, rows, heatmap),
                 )
             else:
                 self.write("#about", f"No ranking for {target}.", "bold red")
 
-        self.background.command("rank", words, lambda line: self.write("#messages", line, "dim"), ended)
+        self.background.command(
+            "rank", self.lab.files.root, words, lambda line: self.write("#messages", line, "dim"), ended
+        )
 
     def _show(self, target: str, rows: list[dict[str, Any]], heatmap: Heatmap | None) -> None:
         top = [row["source"] for row in rows if row.get("kind") != "published"][:_TOP]
         if heatmap:
-            self._queue_top = partial(fill, self, heatmap.grid, {target: top})
+            self._queue_top = partial(self.queue_cells, heatmap.grid, {target: top})
         else:
-            self._queue_top = lambda: self.queue_study(self.filed(Study(targets=target, sources=top)))
+            self._queue_top = lambda: self.queue_study(self.named(Study(targets=target, sources=top)))
         self.refresh_bindings()
         task = f"\n{display.heatmap_title(heatmap)}" if heatmap else ""
         if heatmap and not heatmap.grid.learner.is_papers:
@@ -176,5 +175,5 @@ class AdvicePane(Pane):
 
 
 def _papers_network(grid: Grid) -> str:
-    """Sources are ranked only for the paper's networks."""
+    """Return the grid's method, or proto: sources are ranked only for the paper's networks."""
     return grid.learner.method if grid.learner.method in tuple(Arch) else Arch.PROTO
