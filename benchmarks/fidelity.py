@@ -18,7 +18,7 @@ from workloads import ADAPT_STEPS, SHOT, Workload, run_as_a_worker
 
 from fsl_tui import Lab
 from fsl_tui.core.datasets.dataset import ImageSet
-from fsl_tui.core.engine.devices import Compute
+from fsl_tui.core.devices import Compute
 
 TRAINING, TESTING, ADAPTING = 400, 600, 3  # episodes
 

@@ -17,9 +17,9 @@ from torch import nn
 from workloads import SHOT, WAY, Workload, run_as_a_worker
 
 from fsl_tui import Lab
-from fsl_tui.core.engine.devices import Compute
-from fsl_tui.core.engine.monitor import Monitor
+from fsl_tui.core.devices import Compute
 from fsl_tui.core.engine.pretraining import pretrain
+from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.specs.jobs import Network, PretrainSpec
 from fsl_tui.core.specs.parts import PartKind
 from fsl_tui.study.jobs.workbench import Workbench

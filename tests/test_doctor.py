@@ -44,7 +44,7 @@ def test_doctor_tries_the_devices_and_finds_nothing_wrong_in_a_sound_workspace(f
 
 def test_doctor_notices_a_device_that_trains_wrongly(lab, cli, monkeypatch):
     change, signs = device._change, iter([-1, 1])
-    monkeypatch.setattr("fsl_tui.core.engine.devices.available_devices", lambda: ["cpu"])
+    monkeypatch.setattr("fsl_tui.core.devices.available_devices", lambda: ["cpu"])
     monkeypatch.setattr(device, "_change", lambda *arguments: next(signs) * change(*arguments))
     result = cli("doctor")
     assert result.exit_code == 1 and "differently" in result.stdout

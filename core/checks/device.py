@@ -2,12 +2,12 @@
 
 import torch
 
+from fsl_tui.core.devices import Compute
 from fsl_tui.core.engine.adaptation import recipe_for
 from fsl_tui.core.engine.cuda_graphs import WARM_UP_CALLS
-from fsl_tui.core.engine.devices import Compute
-from fsl_tui.core.engine.monitor import Monitor
 from fsl_tui.core.errors import JobError
 from fsl_tui.core.learners.learner import build
+from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.choices import Arch
 from fsl_tui.core.specs.jobs import Adaptation, Network

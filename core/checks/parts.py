@@ -9,13 +9,13 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from fsl_tui.core.devices import Compute
 from fsl_tui.core.engine.adaptation import recipe_for
-from fsl_tui.core.engine.devices import Compute
-from fsl_tui.core.engine.monitor import Monitor
 from fsl_tui.core.engine.training import Batch, Trainer
 from fsl_tui.core.learners.heads.asking import Head, Question, agree
 from fsl_tui.core.learners.learner import Learner, build
 from fsl_tui.core.learners.methods.outside import OutsideMethod
+from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.networks.plain import PlainBackbone
 from fsl_tui.core.parts.watching import PartError
 from fsl_tui.core.quantities import count

@@ -14,21 +14,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fsl_tui.core.engine.device_images import DeviceImages
-from fsl_tui.core.engine.devices import Compute
-from fsl_tui.core.engine.episodes import Episodes
+from fsl_tui.core.answers import score
+from fsl_tui.core.device_errors import what_ran_out
+from fsl_tui.core.device_images import DeviceImages
+from fsl_tui.core.devices import Compute
 from fsl_tui.core.engine.evaluation import by_method
 from fsl_tui.core.engine.features import EpisodeFeatures, read
-from fsl_tui.core.engine.memory import what_ran_out
-from fsl_tui.core.engine.monitor import Monitor, State
-from fsl_tui.core.engine.scores import score
+from fsl_tui.core.episodes import Episodes
 from fsl_tui.core.learners.adaptations.episodic import EpisodicRecipe
 from fsl_tui.core.learners.adaptations.outside import OutsideRecipe
 from fsl_tui.core.learners.learner import Learner
-from fsl_tui.core.networks.fast_paths import takes
+from fsl_tui.core.monitor import Monitor, State
 from fsl_tui.core.parts.loading import load
 from fsl_tui.core.randomness import Stream
-from fsl_tui.core.specs.fast_paths import FastPath
 from fsl_tui.core.specs.jobs import Adaptation, Reading
 from fsl_tui.core.specs.outcomes import Scores
 from fsl_tui.core.specs.parts import Outside, PartKind
@@ -64,7 +62,6 @@ def evaluate_adapted(
 ) -> Adapted:
     """Adapt a fresh copy of `model` to each episode, and score its queries after each stage."""
     most = MOST_STACKED[compute.device.type] if model.is_fast and recipe.stackable else 1
-    most = most if most > 1 and takes(FastPath.STACKS) else 1
     progress = _Progress(monitor, len(episodes), most, keep_features)
     whole = reading and reading.model_copy(update={"blocks": None})  # the method reads the last layer
 

@@ -6,9 +6,6 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from fsl_tui.core.networks.fast_paths import takes
-from fsl_tui.core.specs.fast_paths import FastPath
-
 GRAPHS_VARIABLE = "FSL_TUI_CUDA_GRAPHS"
 # Libraries choose kernels, and Adam makes its state, in the first calls. A recording can do neither.
 WARM_UP_CALLS = 3
@@ -37,7 +34,7 @@ class CudaRecorder:
 
 def recorder_for(device: torch.device) -> CudaRecorder | None:
     wanted = device.type == "cuda" and os.environ.get(GRAPHS_VARIABLE, "").strip() != "0"
-    return CudaRecorder(device) if wanted and takes(FastPath.GRAPHS) else None
+    return CudaRecorder(device) if wanted else None
 
 
 class Replay:

@@ -5,18 +5,18 @@ from collections.abc import Iterable
 import numpy as np
 import torch
 
-from fsl_tui.core.engine.device_images import DeviceImages
-from fsl_tui.core.engine.devices import Compute
-from fsl_tui.core.engine.episodes import Episodes
+from fsl_tui.core.answers import score
+from fsl_tui.core.device_images import DeviceImages
+from fsl_tui.core.devices import Compute
 from fsl_tui.core.engine.features import EpisodeFeatures, read
-from fsl_tui.core.engine.monitor import Monitor
-from fsl_tui.core.engine.scores import score
 from fsl_tui.core.engine.training import pick
+from fsl_tui.core.episodes import Episodes
 from fsl_tui.core.errors import JobError
 from fsl_tui.core.learners.heads.asking import Head, Question, Scorer, as_given
 from fsl_tui.core.learners.learner import Learner
 from fsl_tui.core.learners.methods.base import Method
 from fsl_tui.core.learners.methods.outside import OutsideMethod
+from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.randomness import Indices, Stream, orders
 from fsl_tui.core.specs.outcomes import Scores
 

@@ -7,20 +7,45 @@ statistics, so a query's answer depends on no other query.
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
-from fsl_tui.core.engine.devices import Compute
-from fsl_tui.core.engine.monitor import Monitor, State
+from fsl_tui.core.devices import Compute
 from fsl_tui.core.engine.training import Trainer, mean_of_updates
 from fsl_tui.core.engine.validation import BestWeights
-from fsl_tui.core.learners.learner import Learner
+from fsl_tui.core.learners.learner import Learner, prepare
 from fsl_tui.core.learners.strategies.class_batches import ClassBatches
 from fsl_tui.core.learners.strategies.recipes import VALIDATION_TRIALS
 from fsl_tui.core.learners.strategies.strategies import Source, TrainingEpisodes
+from fsl_tui.core.monitor import Monitor, State
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.jobs import PretrainSpec
 from fsl_tui.core.specs.outcomes import CurvePoint
 
 UPDATES_PER_POINT = 20
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    model: Learner
+    curve: list[CurvePoint]
+    compute: Compute  # float32, if the backbone fails in the precision that was asked for
+
+
+def pretrained(
+    spec: PretrainSpec,
+    sources: Sequence[Source],
+    compute: Compute,
+    monitor: Monitor,
+    stored: Path | None = None,
+) -> Pretrained:
+    """Build the specification's network, and pre-train it on one source for each of `spec.sources`.
+
+    `stored` is the folder that holds the copies of users' parts.
+    """
+    with compute.in_force():
+        model, compute = prepare(spec.network, compute, monitor, stored)
+        return Pretrained(model, pretrain(model, spec, sources, compute, monitor), compute)
 
 
 def pretrain(

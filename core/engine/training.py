@@ -6,14 +6,11 @@ import torch
 from torch import Tensor
 
 from fsl_tui.core.engine.cuda_graphs import Replay, recorder_for
-from fsl_tui.core.engine.monitor import State
 from fsl_tui.core.errors import JobError
 from fsl_tui.core.learners.learner import Learner
 from fsl_tui.core.learners.methods.classification import ClassLayer
-from fsl_tui.core.networks.compiled import operations as compiled
-from fsl_tui.core.networks.fast_paths import takes
+from fsl_tui.core.monitor import State
 from fsl_tui.core.parts.watching import watched
-from fsl_tui.core.specs.fast_paths import FastPath
 from fsl_tui.core.specs.jobs import Optimiser
 
 
@@ -79,8 +76,7 @@ class Trainer:
     def _update(
         self, images: Tensor, support: Tensor, query: Tensor, classes: Tensor | None = None
     ) -> Tensor:
-        with compiled.allowed():
-            features = self.model.embed(images)
+        features = self.model.embed(images)
         if self._class_layer is None:
             labels = Batch(images, support, query).labels
             loss, scores = self.model.method.episode_loss(
@@ -120,7 +116,7 @@ def _optimiser(
         assert spec.momentum
         return torch.optim.SGD(groups, rate, spec.momentum, weight_decay=spec.weight_decay, nesterov=True)
     rule = torch.optim.AdamW if spec.rule == "adamw" else torch.optim.Adam
-    fused, capturable = takes(FastPath.FUSED), device.type == "cuda"
+    fused, capturable = True, device.type == "cuda"
     return rule(groups, rate, weight_decay=spec.weight_decay, fused=fused, capturable=capturable)
 
 

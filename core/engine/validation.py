@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from fsl_tui.core.engine.device_images import DeviceImages
-from fsl_tui.core.engine.devices import Compute
-from fsl_tui.core.engine.episodes import target_episodes
+from fsl_tui.core.device_images import DeviceImages
+from fsl_tui.core.devices import Compute
 from fsl_tui.core.engine.evaluation import predict
-from fsl_tui.core.engine.monitor import Monitor, State
+from fsl_tui.core.episodes import target_episodes
 from fsl_tui.core.learners.learner import Learner
+from fsl_tui.core.monitor import Monitor, State
 from fsl_tui.core.specs.jobs import TargetEpisodes
 
 

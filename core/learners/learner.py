@@ -1,17 +1,19 @@
 """A backbone with the method that trains it: all that a checkpoint holds. A head has no weights."""
 
 import copy
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
+from fsl_tui.core.devices import Compute, layout
 from fsl_tui.core.learners.methods.base import Method
 from fsl_tui.core.learners.methods.outside import OutsideMethod
-from fsl_tui.core.networks.compiled import operations as compiled
+from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.networks.conv4 import Conv4
-from fsl_tui.core.networks.fast_paths import layout
 from fsl_tui.core.networks.plain import PlainBackbone
 from fsl_tui.core.parts.contracts import seed_globals
 from fsl_tui.core.parts.loading import load
@@ -59,9 +61,7 @@ class Learner(nn.Module):
 
     @property
     def is_compiled(self) -> bool:
-        """Whether nearly all its work would go to the compiled kernels, which take float32 alone."""
-        suited = isinstance(self.encoder, Conv4) and not self.method.large_maps and self.device.type == "cpu"
-        return suited and compiled.available()
+        return False  # TEMPORARY
 
     def seed(self, stream: Stream) -> None:
         """Call it wherever a job may resume, so that dropout goes on as if it had never stopped."""
@@ -100,6 +100,29 @@ def build(network: Network, device: torch.device, stored: Path | None = None) ->
         if not isinstance(own, OutsideMethod | PlainBackbone):
             own.to(memory_format=layout(device))
     return model
+
+
+def prepare(
+    network: Network,
+    compute: Compute,
+    monitor: Monitor,
+    stored: Path | None = None,
+    weights: Mapping[str, Tensor] | None = None,
+) -> tuple[Learner, Compute]:
+    """Build a learner for a job, load any `weights` into it, and check its backbone.
+
+    Return it with the precision to use, which is float32 if the backbone fails in that of `compute`.
+    """
+    model = build(network, compute.device, stored)
+    if compute.dtype is not torch.float32 and not model.runs_in(compute.dtype):
+        monitor.log(f"the backbone fails in {compute.precision}, so this job runs in float32")
+        compute = replace(compute, dtype=torch.float32)
+    if weights is not None:
+        with watched(*model.parts):
+            model.load_state_dict(weights)
+    if isinstance(encoder := model.encoder, PlainBackbone) and (fault := encoder.why_unsound(model.device)):
+        raise encoder.part.fault(fault)
+    return model, compute
 
 
 # Checkpoints hold a method's tensors beside `encoder`, with no prefix of their own.

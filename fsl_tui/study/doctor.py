@@ -59,7 +59,7 @@ def check_up(
 
 def _devices() -> Iterator[Finding]:
     from fsl_tui.core.checks.device import check_device  # torch
-    from fsl_tui.core.engine.devices import Compute, available_devices, device_troubles
+    from fsl_tui.core.devices import Compute, available_devices, device_troubles
     from fsl_tui.core.networks.compiled.library import why_not
 
     for device in available_devices():

@@ -10,10 +10,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from torch import Tensor
 
-from fsl_tui.core.engine.augmentation import augment
-from fsl_tui.core.engine.devices import Compute
+from fsl_tui.core.devices import Compute
 from fsl_tui.core.engine.training import Batch
 from fsl_tui.core.learners.adaptations.episodic import EpisodicRecipe, among_all
+from fsl_tui.core.learners.augmentation import augment
 from fsl_tui.core.randomness import Stream
 
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from fsl_tui.core.engine.devices import Compute
-from fsl_tui.core.engine.monitor import Monitor, State
+from fsl_tui.core.devices import Compute
 from fsl_tui.core.engine.stacking import stacked, unstacked
 from fsl_tui.core.engine.training import Batch, Trainer, mean_of_updates
 from fsl_tui.core.learners.learner import Learner
+from fsl_tui.core.monitor import Monitor, State
 from fsl_tui.core.randomness import Indices, Stream
 from fsl_tui.core.specs.jobs import Adaptation
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from fsl_tui.core.engine.devices import Compute
-from fsl_tui.core.engine.monitor import Monitor
+from fsl_tui.core.devices import Compute
 from fsl_tui.core.learners.heads.asking import as_given
 from fsl_tui.core.learners.learner import Learner
+from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.networks.plain import PlainBackbone
 from fsl_tui.core.parts.contracts import seed_globals
 from fsl_tui.core.parts.watching import Loaded, watched

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from torch import Tensor
 
-from fsl_tui.core.engine.devices import Compute
+from fsl_tui.core.devices import Compute
 from fsl_tui.core.engine.training import Batch
 from fsl_tui.core.learners.adaptations.episodic import EpisodicRecipe, among_all
 from fsl_tui.core.randomness import Stream

@@ -5,14 +5,11 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from fsl_tui.core.networks.fast_paths import takes
-from fsl_tui.core.specs.fast_paths import FastPath
-
 
 def descend(start: Tensor, gradient: Callable[[Tensor], Tensor], steps: int, rate: float) -> Tensor:
     """Adam works element by element, so each episode's weights move as they would alone."""
     weights = start.detach().clone()
-    optimiser = torch.optim.Adam([weights], lr=rate, fused=takes(FastPath.FUSED))
+    optimiser = torch.optim.Adam([weights], lr=rate, fused=True)
     with torch.no_grad():
         for _ in range(steps):
             weights.grad = gradient(weights)

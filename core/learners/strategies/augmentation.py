@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from fsl_tui.core.engine.augmentation import augment
+from fsl_tui.core.learners.augmentation import augment
 from fsl_tui.core.randomness import Indices, Stream
 from fsl_tui.core.specs.jobs import Views
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fsl_tui.core.engine.devices import Compute
+from fsl_tui.core.devices import Compute
 from fsl_tui.core.engine.training import Batch
 from fsl_tui.core.learners.strategies.augmentation import TURNS, crop_flip, turned
 from fsl_tui.core.learners.strategies.strategies import Source

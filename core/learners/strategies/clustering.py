@@ -7,7 +7,7 @@ table of points by points: 7 GB for 30,000 images.
 import numpy as np
 from numpy.typing import NDArray
 
-from fsl_tui.core.engine.monitor import Monitor
+from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.randomness import Indices, Stream
 
 Points = NDArray[np.float64]  # (points, dimensions)

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from fsl_tui.core.datasets.dataset import NO_LABEL, ImageSet
 from fsl_tui.core.datasets.splits import training_images
-from fsl_tui.core.engine.device_images import DeviceImages
-from fsl_tui.core.engine.devices import Compute
-from fsl_tui.core.engine.monitor import Monitor
+from fsl_tui.core.device_images import DeviceImages
+from fsl_tui.core.devices import Compute
 from fsl_tui.core.images.pixels import from_array
 from fsl_tui.core.learners.strategies.clustering import Points, constrained_kmeans
+from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.networks.dinov2 import Dino
 from fsl_tui.core.randomness import Indices, Stream
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE

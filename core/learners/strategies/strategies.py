@@ -17,12 +17,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fsl_tui.core.datasets.dataset import ImageSet
 from fsl_tui.core.datasets.splits import training_classes, training_images
-from fsl_tui.core.engine.augmentation import augment
-from fsl_tui.core.engine.device_images import DeviceImages
-from fsl_tui.core.engine.devices import Compute
-from fsl_tui.core.engine.episodes import ClassPool
+from fsl_tui.core.device_images import DeviceImages
+from fsl_tui.core.devices import Compute
 from fsl_tui.core.engine.training import Batch
+from fsl_tui.core.episodes import ClassPool
+from fsl_tui.core.learners.augmentation import augment
 from fsl_tui.core.learners.strategies.augmentation import TURNS, crop_flip, turned
 from fsl_tui.core.randomness import Indices, Stream
 from fsl_tui.core.specs.choices import Strategy
@@ -33,6 +34,11 @@ from fsl_tui.core.specs.jobs import PretrainSpec
 class Source:
     images: DeviceImages
     clusters: NDArray[np.int32] | None = None  # for UCKM: a pseudo-label an image
+
+    @classmethod
+    def load(cls, data: ImageSet, spec: PretrainSpec, compute: Compute) -> "Source":
+        """Put a dataset on the device, at the network's image size."""
+        return cls(DeviceImages.load(data, spec.network.image_size, compute.device))
 
     def training_classes(self, spec: PretrainSpec) -> tuple[NDArray[np.integer], Indices]:
         """Every image's label, and the labels that may be trained on: true classes, or clusters."""

@@ -10,7 +10,7 @@ from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
-from fsl_tui.core.engine.gpu_notes import unused_gpu
+from fsl_tui.core.device_errors import unused_gpu
 from fsl_tui.core.errors import JobError
 from fsl_tui.core.specs.choices import DeviceChoice
 from fsl_tui.storage.files import Files

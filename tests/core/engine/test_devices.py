@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from fsl_tui.core.engine import devices
+from fsl_tui.core import devices
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.specs.choices import DeviceChoice
 

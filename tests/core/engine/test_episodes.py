@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare
 
 from fsl_tui.core.datasets.splits import class_split
-from fsl_tui.core.engine.episodes import ClassPool, Episodes, target_episodes
+from fsl_tui.core.episodes import ClassPool, Episodes, target_episodes
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.jobs import TargetEpisodes
 from tests.helpers import arrays, image_set

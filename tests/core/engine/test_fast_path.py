@@ -7,18 +7,18 @@ import numpy as np
 import pytest
 import torch
 
+from fsl_tui.core.device_images import DeviceImages
+from fsl_tui.core.devices import Compute, available_devices
 from fsl_tui.core.engine.adaptation import evaluate_adapted, recipe_for
-from fsl_tui.core.engine.device_images import DeviceImages
-from fsl_tui.core.engine.devices import Compute, available_devices
-from fsl_tui.core.engine.episodes import target_episodes
 from fsl_tui.core.engine.evaluation import evaluate, predict
-from fsl_tui.core.engine.monitor import Monitor
 from fsl_tui.core.engine.pretraining import pretrain
 from fsl_tui.core.engine.training import Batch, Trainer
+from fsl_tui.core.episodes import target_episodes
 from fsl_tui.core.errors import JobError
 from fsl_tui.core.learners.adaptations.resampled import Resampled
 from fsl_tui.core.learners.learner import build
 from fsl_tui.core.learners.strategies.strategies import Source
+from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.choices import Arch
 from fsl_tui.core.specs.jobs import Adaptation, Network, Optimiser, PretrainSpec, TargetEpisodes

@@ -6,12 +6,12 @@ import pytest
 import torch
 from torch import nn
 
-from fsl_tui.core.engine.devices import Compute, available_devices, compute_for, device_troubles
-from fsl_tui.core.engine.memory import memory_reported
+from fsl_tui.core import devices
+from fsl_tui.core.device_errors import memory_reported
+from fsl_tui.core.devices import Compute, available_devices, compute_for, device_troubles
 from fsl_tui.core.engine.training import Batch, Trainer
 from fsl_tui.core.errors import InputError, JobError, OutOfMemory
 from fsl_tui.core.learners.learner import build
-from fsl_tui.core.networks import fast_paths
 from fsl_tui.core.specs.choices import DeviceChoice
 from fsl_tui.core.specs.jobs import Network, Optimiser
 from tests import stand_ins
@@ -68,8 +68,8 @@ def test_a_machine_with_no_gpu_or_a_hidden_one_has_no_trouble(monkeypatch):
 )
 def test_mps_gets_channels_last_only_once_its_batchnorm_is_right(monkeypatch, release, fast):
     monkeypatch.setattr(torch, "__version__", torch.torch_version.TorchVersion(release))
-    assert (fast_paths.layout(torch.device("mps")) is torch.channels_last) == fast
-    assert fast_paths.layout(CPU) is torch.channels_last
+    assert (devices.layout(torch.device("mps")) is torch.channels_last) == fast
+    assert devices.layout(CPU) is torch.channels_last
 
 
 def gradients(arch, backbone):
@@ -85,7 +85,7 @@ def test_gradients_are_right_where_batchnorm_is_known_to_be_wrong(monkeypatch, a
     right = gradients(arch, backbone)
     stand_ins.wrong_batchnorm(monkeypatch)
     assert (gradients(arch, backbone) - right).norm() > 0.3 * right.norm()
-    monkeypatch.setitem(fast_paths._WRONG_BATCHNORM, "cpu", (99, 0))
+    monkeypatch.setitem(devices._WRONG_BATCHNORM, "cpu", (99, 0))
     assert (gradients(arch, backbone) - right).norm() < 0.02 * right.norm()
 
 
@@ -97,7 +97,7 @@ def test_so_are_those_of_a_users_part_that_permutes_its_maps(monkeypatch):
 
     right = gradient()
     stand_ins.wrong_batchnorm(monkeypatch)
-    monkeypatch.setitem(fast_paths._WRONG_BATCHNORM, "cpu", (99, 0))
+    monkeypatch.setitem(devices._WRONG_BATCHNORM, "cpu", (99, 0))
     with Compute.on("cpu").in_force():
         torch.testing.assert_close(gradient(), right, atol=1e-3, rtol=0)
     assert not torch.allclose(gradient(), right, atol=1e-3)

@@ -5,21 +5,21 @@ import copy
 import numpy as np
 import pytest
 import torch
+from fsl_tui.core.networks.conv4 import in_turn, side_by_side
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from fsl_tui.core.device_images import DeviceImages
+from fsl_tui.core.devices import Compute
 from fsl_tui.core.engine import adaptation as adapting
 from fsl_tui.core.engine import training
 from fsl_tui.core.engine.adaptation import evaluate_adapted, recipe_for
 from fsl_tui.core.engine.cuda_graphs import GRAPHS_VARIABLE
-from fsl_tui.core.engine.device_images import DeviceImages
-from fsl_tui.core.engine.devices import Compute
-from fsl_tui.core.engine.monitor import Monitor
 from fsl_tui.core.engine.stacking import stacked
 from fsl_tui.core.engine.training import Trainer
 from fsl_tui.core.learners.adaptations import recipes
 from fsl_tui.core.learners.adaptations.augmented import Augmented
 from fsl_tui.core.learners.learner import build
-from fsl_tui.core.networks.copies import in_turn, side_by_side
+from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.choices import Arch
 from fsl_tui.core.specs.jobs import Adaptation, Network, Optimiser

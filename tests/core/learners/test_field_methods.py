@@ -11,17 +11,17 @@ from torch import nn
 from fsl_tui import Study
 from fsl_tui.core.datasets.pool import Pool
 from fsl_tui.core.datasets.splits import class_split
+from fsl_tui.core.device_images import DeviceImages
 from fsl_tui.core.engine import training
 from fsl_tui.core.engine.adaptation import evaluate_adapted, recipe_for
-from fsl_tui.core.engine.device_images import DeviceImages
 from fsl_tui.core.engine.evaluation import evaluate
-from fsl_tui.core.engine.monitor import Monitor
 from fsl_tui.core.engine.pretraining import pretrain
 from fsl_tui.core.engine.training import Batch, Trainer
 from fsl_tui.core.learners.learner import build
 from fsl_tui.core.learners.strategies import recipes
 from fsl_tui.core.learners.strategies.class_batches import ClassBatches
 from fsl_tui.core.learners.strategies.strategies import Source
+from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.choices import CLASSIFICATION, CONV4, Strategy
 from fsl_tui.core.specs.jobs import Adaptation, Network, Optimiser, PretrainSpec

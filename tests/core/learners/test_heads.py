@@ -11,13 +11,13 @@ from easyfsl import methods
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 
 from fsl_tui.core.datasets.builtin import BUILTINS
-from fsl_tui.core.engine.episodes import ClassPool
 from fsl_tui.core.engine.evaluation import by_head
 from fsl_tui.core.engine.features import EpisodeFeatures
-from fsl_tui.core.engine.monitor import Monitor
+from fsl_tui.core.episodes import ClassPool
 from fsl_tui.core.learners.heads.asking import Head, as_given
 from fsl_tui.core.learners.heads.pt_map import transformed
 from fsl_tui.core.learners.learner import build
+from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.randomness import Stream, orders
 from fsl_tui.core.specs.choices import OWN_HEAD, Arch
 from fsl_tui.core.specs.jobs import Network

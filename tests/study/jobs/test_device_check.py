@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from fsl_tui import Study
+from fsl_tui.core.devices import Compute
 from fsl_tui.core.engine import adaptation
-from fsl_tui.core.engine.devices import Compute
 from fsl_tui.core.specs.fast_paths import FastPath
 from fsl_tui.study.jobs import kinds, process
 from fsl_tui.study.jobs.device_check import check, runner, trials
@@ -90,7 +90,7 @@ def test_a_stack_passes_unless_it_mixes_up_its_copies(doctor, monkeypatch):
 
 
 def test_the_rounding_of_bfloat16_passes_and_float32_is_checked_beside_it(doctor, monkeypatch):
-    monkeypatch.setattr("fsl_tui.core.engine.devices._has_bf16", lambda _: True)
+    monkeypatch.setattr("fsl_tui.core.devices._has_bf16", lambda _: True)
     status, found = doctor(PROTO)
     assert status == 0 and "bfloat16" in found["fast paths"][1] and Compute.on("cpu").without == set()
     assert "limit 30%" in found[f"{PROTO}, in float32"][1]

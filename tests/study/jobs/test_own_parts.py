@@ -240,7 +240,7 @@ def test_any_module_is_a_backbone_for_every_built_in_method_and_strategy(stocked
 
 
 def test_a_backbone_that_fails_in_bf16_runs_in_float32_and_the_run_says_so(stocked, monkeypatch):
-    monkeypatch.setattr("fsl_tui.core.engine.devices._has_bf16", lambda _: True)
+    monkeypatch.setattr("fsl_tui.core.devices._has_bf16", lambda _: True)
     write("picky.py", BACKBONE.format("return (y := super().forward(x)) * y.detach().numpy().ndim"))
     write("mine.py", SMALL)
     assert not errors(run(stocked, backbones=["picky.py:Net", "mine.py:Net"]))

@@ -9,8 +9,8 @@ from tempfile import TemporaryDirectory
 
 import torch
 
+from fsl_tui.core.devices import Compute, device_troubles, devices_for
 from fsl_tui.core.engine import verdicts
-from fsl_tui.core.engine.devices import Compute, device_troubles, devices_for, full_name
 from fsl_tui.core.errors import InputError, JobError
 from fsl_tui.core.networks.fast_paths import known_faults
 from fsl_tui.core.specs.choices import DeviceChoice
@@ -60,7 +60,7 @@ def check(choice: DeviceChoice, notify: Callable[[str], object]) -> Iterator[Lin
         bench = _Bench(Files(Path(folder)), runner)
         every = trials.prepare(bench.files)
         for device in devices:
-            hardware = full_name(torch.device(device))
+            hardware = device
             yield Line(device, State.FACT, machine.of_device(Compute.on(device, heed_doctor=False)))
             run = _Run(bench, device)
             lines = list(run.through(every, notify))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fsl_tui.core.engine.answers import Answers
+from fsl_tui.core.answers import Answers
 from fsl_tui.core.specs.outcomes import Outcome
 from fsl_tui.storage.artifacts import Arrays
 

@@ -5,7 +5,7 @@ from importlib.metadata import version
 
 import torch
 
-from fsl_tui.core.engine.devices import Compute
+from fsl_tui.core.devices import Compute
 from fsl_tui.core.quantities import size
 
 

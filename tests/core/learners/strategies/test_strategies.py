@@ -8,13 +8,13 @@ import torch
 
 from fsl_tui.core.datasets.pool import Pool
 from fsl_tui.core.datasets.splits import class_split
-from fsl_tui.core.engine.device_images import DeviceImages
-from fsl_tui.core.engine.monitor import Monitor
+from fsl_tui.core.device_images import DeviceImages
 from fsl_tui.core.learners.adaptations.augmented import Augmented
 from fsl_tui.core.learners.adaptations.recipes import adaptation_spec
 from fsl_tui.core.learners.strategies import recipes
 from fsl_tui.core.learners.strategies.pseudo_labels import cluster_labels
 from fsl_tui.core.learners.strategies.strategies import Source, TrainingEpisodes
+from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.choices import Arch, Recipe, Strategy
 from fsl_tui.core.specs.jobs import Network

@@ -1,0 +1,167 @@
+"""Which images make up an episode (section 3.1). Episodes are image numbers, so no torch is needed.
+
+Test episode i depends only on the target's content, the seed, the way, the shot, the queries and i. So every
+regime, source and network meets the same episodes.
+
+Classes are drawn uniformly, and support and query never share an image. A test episode has 15 queries per
+class (`--test-queries`), or as many as its smallest class can spare. A training episode has one
+(`--train-queries`), and an update has one episode (`--episodes-per-update`).
+
+Where a target has several versions of one image, its test and validation episodes draw distinct sets of
+versions, and then one image of each. So support and queries never show the same picture. A source's episodes,
+which only train and choose the weights, draw from all of its images.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fsl_tui.core.datasets.dataset import DatasetInfo, ImageSet
+from fsl_tui.core.datasets.splits import episode_classes
+from fsl_tui.core.errors import JobError
+from fsl_tui.core.randomness import Indices, Stream
+from fsl_tui.core.specs.jobs import TargetEpisodes
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """A block of episodes. Class c of an episode is row c of its `support` and of its `query`."""
+
+    classes: Indices  # (episodes, way): the dataset's class numbers
+    support: Indices  # (episodes, way, shot)
+    query: Indices  # (episodes, way, slots); slots past `counts` repeat the first and never count
+    counts: Indices  # (episodes, way): each class's real queries
+
+    def __len__(self) -> int:
+        return len(self.classes)
+
+    def __getitem__(self, part: slice) -> "Episodes":
+        return Episodes(self.classes[part], self.support[part], self.query[part], self.counts[part])
+
+    @property
+    def real(self) -> NDArray[np.bool_]:
+        """Shaped like `query`."""
+        return np.arange(self.query.shape[2]) < self.counts[..., None]
+
+    @property
+    def queries(self) -> tuple[int, float]:
+        """Per class: in the episode that has the most, and on average."""
+        return math.ceil(self.counts.mean(1).max()), float(self.counts.mean())
+
+    def accuracy(self, predicted: Indices) -> NDArray[np.float64]:
+        """Eq. 3: the meta-risk, here as the share of right answers in each episode.
+
+        `predicted` is shaped like `query`.
+        """
+        right = (predicted == np.arange(self.query.shape[1])[:, None]) & self.real
+        return np.asarray(right.sum((1, 2)) / self.counts.sum(1))
+
+
+class ClassPool:
+    """Those of `classes` that have at least `at_least` images, ready to draw episodes from.
+
+    Each set of `versions` counts as one image.
+    """
+
+    def __init__(
+        self,
+        labels: NDArray[np.integer],
+        classes: Indices,
+        at_least: int,
+        versions: Sequence[Sequence[int]] = (),
+    ) -> None:
+        self._by_class = np.argsort(labels, kind="stable")
+        self._versions = _Versions(versions, len(labels)) if versions else None
+        if self._versions:
+            self._by_class = self._by_class[self._versions.sizes[self._by_class] > 0]
+        in_order = labels[self._by_class]
+        starts = np.searchsorted(in_order, classes, side="left")
+        sizes = np.searchsorted(in_order, classes, side="right") - starts
+        usable = sizes >= at_least
+        self._classes, self._starts, self._sizes = classes[usable], starts[usable], sizes[usable]
+
+    def draw(
+        self,
+        stream: Stream,
+        numbers: ArrayLike,
+        way: int,
+        shot: int,
+        queries: int,
+        imbalance: float | None = None,
+    ) -> Episodes:
+        """Eq. 1: uniform classes, then distinct images of each. The smallest class limits the queries."""
+        if len(self._classes) < way:
+            raise ValueError(f"{len(self._classes)} usable classes can't make {way}-way episodes")
+        chosen = stream.child("classes").distinct(numbers, (way,), len(self._classes))
+        sizes = self._sizes[chosen]
+        if imbalance is None:
+            counts, slots = np.minimum(queries, sizes.min(1, keepdims=True) - shot).repeat(way, 1), queries
+        else:
+            shares = dirichlet(stream.child("shares"), numbers, way, imbalance)
+            counts = apportioned(shares, way * queries, sizes - shot)
+            slots = min(way * queries, self._sizes.max() - shot)
+        places = stream.child("images").distinct(numbers, (way, shot + slots), sizes[..., None])
+        is_real = np.arange(shot + slots) < shot + counts[..., None]
+        images = self._by_class[self._starts[chosen][..., None] + places * is_real]
+        if self._versions:
+            images = self._versions.any_of(images, stream.child("versions"), numbers)
+        images = np.where(is_real, images, images[..., shot : shot + 1])
+        return Episodes(self._classes[chosen], images[..., :shot], images[..., shot:], counts)
+
+
+class _Versions:
+    """Sets of images. Each is known by its first, and an image without versions is a set of its own."""
+
+    def __init__(self, sets: Sequence[Sequence[int]], images: int) -> None:
+        firsts = np.arange(images)
+        firsts[[image for members in sets for image in members]] = [own[0] for own in sets for _ in own]
+        self.sizes = np.bincount(firsts, minlength=images)  # 0 for an image that isn't a first
+        self._members, self._starts = np.argsort(firsts, kind="stable"), self.sizes.cumsum() - self.sizes
+
+    def any_of(self, firsts: Indices, stream: Stream, numbers: ArrayLike) -> Indices:
+        """Draw one image of each of these sets. `firsts` has a row for each episode's number."""
+        places = stream.integers(numbers, firsts.shape[1:], self.sizes[firsts])
+        return np.asarray(self._members[self._starts[firsts] + places])
+
+
+def dirichlet(stream: Stream, numbers: ArrayLike, way: int, concentration: float) -> NDArray[np.float64]:
+    """(episodes, way): each class's share of the queries, as Veilleux et al. 2021 draw it."""
+    from scipy.special import gammaincinv  # a third of a second, which balanced episodes needn't pay
+
+    uniform = ((stream.bits(numbers, (way,)) >> np.uint64(12)) + 0.5) / 2**52
+    gammas: NDArray[np.float64] = gammaincinv(concentration, uniform) + np.finfo(float).tiny
+    return np.asarray(gammas / gammas.sum(1, keepdims=True))
+
+
+def apportioned(shares: NDArray[np.float64], total: int, spare: Indices) -> Indices:
+    """Whole numbers in these shares, by largest remainder. Where a class has too few, all shrink alike."""
+    totals = np.floor((spare / np.maximum(shares, spare / total)).min(1, keepdims=True) + 1e-9)
+    exact = shares * totals
+    counts = np.floor(exact).astype(np.int64)
+    rank = np.argsort(np.argsort(counts - exact, axis=1, kind="stable"), axis=1)
+    return np.asarray(counts + (rank < totals - counts.sum(1, keepdims=True)))
+
+
+def target_episodes(target: ImageSet, spec: TargetEpisodes, numbers: ArrayLike | None = None) -> Episodes:
+    """The test episodes with these numbers (default: all of `spec`), the same for every model."""
+    return episodes_among(target.labels, target.info, spec, numbers)
+
+
+def episodes_among(
+    labels: NDArray[np.integer], info: DatasetInfo, spec: TargetEpisodes, numbers: ArrayLike | None = None
+) -> Episodes:
+    if spec.versions not in (None, info.versions_digest):
+        raise JobError(
+            "These episodes were planned with other sets of versions of one image than the dataset has here. "
+            "Repeat the `enqueue` command."
+        )
+    versions = info.versions.sets if spec.versions and info.versions else ()
+    pool = ClassPool(labels, episode_classes(info, spec), spec.shot + 1, versions)
+    # The content hash covers the test images, which must have no effect on validation.
+    side = ("test", spec.target) if spec.validation_classes is None else ("validation",)
+    stream = Stream.named(*side, spec.seed, spec.way, spec.shot, spec.queries)
+    wanted = np.arange(spec.count) if numbers is None else numbers
+    return pool.draw(stream, wanted, spec.way, spec.shot, spec.queries, spec.imbalance)
