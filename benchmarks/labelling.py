@@ -27,7 +27,7 @@ from fsl_tui.core.datasets.readers import Hints, open_dataset
 from fsl_tui.core.feedback import Feedback
 from fsl_tui.tui.app import Dashboard
 from fsl_tui.tui.base_app import now
-from fsl_tui.tui.classify.desk import Desk
+from fsl_tui.tui.classify.labelling_view import LabellingView
 from fsl_tui.tui.classify.picture import Picture
 
 IMAGES, PRESSES, SIZE, TARGET = 2000, 40, (140, 40), 300
@@ -52,47 +52,49 @@ def write_scans(folder: Path, count: int) -> dict[str, str]:
 def embed_small(home: Path) -> None:
     """The sketches are stored where the tab looks for those of the usual size."""
     from fsl_tui.classify.choice import Choice  # torch, which the dashboard's own process never loads
-    from fsl_tui.classify.labelling import Labelling
 
     with Lab(home / "workspace") as lab, open_dataset(home / "scans", Hints(Layout.UNLABELLED)) as found:
         usual, small = (
-            Labelling(lab, found.items, Choice(size=own), Feedback(lab.wait)) for own in (None, SMALL)
+            LiveModel(lab, found.items, Choice(size=own), Feedback(lab.wait)) for own in (None, SMALL)
         )
         assert small._book._values.shape == usual._book._values.shape
         small._book._key = usual._book._key
         list(small.embed())
 
 
-async def until(desk: Desk, holds) -> None:
+async def until(view: LabellingView, holds) -> None:
     while not holds():
-        if desk.adviser.failure:
-            raise RuntimeError(desk.adviser.failure)
+        if view.session.failure:
+            raise RuntimeError(view.session.failure)
         await asyncio.sleep(0.005)
 
 
-def is_drawn(desk: Desk) -> bool:
-    loaded = all(picture.number is not None for picture in desk.query(Picture))
-    return not desk.adviser.is_choosing and loaded and desk.is_shown(desk.line.current, now())
+def is_drawn(view: LabellingView) -> bool:
+    loaded = all(picture.number is not None for picture in view.query(Picture))
+    return not view.session.is_choosing and loaded and view.is_shown(view.session.queue.current, now())
 
 
-async def open_desk(pilot, folder: str) -> Desk:
+async def open_view(pilot, folder: str) -> LabellingView:
     """Once every image is embedded."""
     await pilot.press("9", *folder, "enter")
-    while not pilot.app.query(Desk):
+    while not pilot.app.query(LabellingView):
         await pilot.pause(0.1)
-    desk = pilot.app.query_one(Desk)
-    await until(desk, lambda: not desk.adviser.busy and is_drawn(desk))
-    return desk
+    view = pilot.app.query_one(LabellingView)
+    await until(view, lambda: not view.session.busy and is_drawn(view))
+    return view
 
 
-async def give(pilot, desk: Desk, truth: dict[str, str]) -> tuple[float, float]:
+async def give(pilot, view: LabellingView, truth: dict[str, str]) -> tuple[float, float]:
     """Give the image in hand its true label. The seconds until all is drawn, and those of processor time."""
-    label, before = truth[desk.work.items[desk.line.current.number].name], len(desk.work.labels)
-    if not (key := desk.work.keys.get(label)):
+    label, before = (
+        truth[view.session.folder.items[view.session.queue.current.number].name],
+        len(view.session.folder.labels),
+    )
+    if not (key := view.session.folder.keys.get(label)):
         await pilot.press("+", *label)
     used, start = busy(), now()
     pilot.app.post_message(Key(key, key) if key else Key("enter", None))
-    await until(desk, lambda: len(desk.work.labels) > before and is_drawn(desk))
+    await until(view, lambda: len(view.session.folder.labels) > before and is_drawn(view))
     return now() - start, busy() - used
 
 
@@ -104,11 +106,11 @@ def busy() -> float:
 
 def measure(lab: Lab, truth: dict[str, str], before: int) -> list[tuple[float, float]]:
     async def label(pilot) -> None:
-        desk = await open_desk(pilot, "scans")
-        await until(desk, lambda: desk.adviser.estimate)
+        view = await open_view(pilot, "scans")
+        await until(view, lambda: view.session.estimate)
         for _ in range(PRESSES):
             await asyncio.sleep(LOOKING)
-            waits.append(await give(pilot, desk, truth))
+            waits.append(await give(pilot, view, truth))
         pilot.app.exit()
 
     waits, headless = [], not sys.stdout.isatty()

@@ -14,17 +14,17 @@ from pathlib import Path
 
 import matplotlib
 import numpy as np
-from labelling import give, open_desk, until
+from labelling import give, open_view, until
 from PIL import Image, ImageDraw, ImageFont
 from rich.cells import cell_len
 from rich.terminal_theme import TerminalTheme
 from textual.strip import Strip
 
 from fsl_tui import Lab
+from fsl_tui.classify.labelling.image_queue import GLANCE
 from fsl_tui.core.datasets.builtin import BUILTINS
 from fsl_tui.core.specs.choices import Arch, Strategy
 from fsl_tui.tui.app import Dashboard
-from fsl_tui.tui.classify.line import GLANCE
 from fsl_tui.tui.study.heatmap_pane import HeatmapPane
 
 COLUMNS, LINES, LABELS = 130, 39, 40
@@ -63,11 +63,11 @@ async def labelling_screen(lab: Lab) -> tuple[list[Strip], TerminalTheme]:
     """After the first suggestions have been given their true labels."""
     truth, app = write_shapes(Path("shapes"), 200), Dashboard(lab)
     async with app.run_test(size=(COLUMNS, LINES)) as pilot:
-        desk = await open_desk(pilot, "shapes")
-        await until(desk, lambda: desk.adviser.estimate)
+        view = await open_view(pilot, "shapes")
+        await until(view, lambda: view.session.estimate)
         for _ in range(LABELS):
-            await give(pilot, desk, truth)
-            await until(desk, lambda: desk.adviser.estimate.labels == len(desk.work.labels))
+            await give(pilot, view, truth)
+            await until(view, lambda: view.session.estimate.labels == len(view.session.folder.labels))
             await pilot.pause(GLANCE)
         return app.screen._compositor.render_strips(), app.ansi_theme
 

@@ -142,10 +142,10 @@ class Dashboard(BaseApp):
 
     def get_system_commands(self, screen: Screen[object]) -> Iterable[SystemCommand]:
         """Yield the command palette's entries: the actions of the visible tab, and the other tabs."""
-        from fsl_tui.tui.classify.desk import Desk
+        from fsl_tui.tui.classify.labelling_view import LabellingView
 
         for active in screen.active_bindings.values():
-            if isinstance(active.node, Pane | Desk) and active.binding.description:
+            if isinstance(active.node, Pane | LabellingView) and active.binding.description:
                 action = partial(self.run_action, active.binding.action, active.node)
                 binding = active.binding
                 yield SystemCommand(binding.tooltip or binding.description, f"Key: {binding.key}", action)

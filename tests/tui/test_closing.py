@@ -12,7 +12,7 @@ from textual.widget import Widget
 from fsl_tui.tui.app import Dashboard
 from fsl_tui.tui.pane import Pane
 from fsl_tui.tui.study.run_screen import RunScreen
-from tests.tui.classify.desks import write_photos
+from tests.tui.classify.helpers import write_photos
 from tests.tui.screens import press, shows, type_ahead, until
 
 
@@ -73,8 +73,8 @@ async def test_a_screen_may_be_closed_before_it_is_mounted(filled):
     ("keys", "mounted"),
     [
         (["3"], "Select"),
-        (["9"], "Opening"),
-        (["9", *"photos", "enter"], "Desk"),
+        (["9"], "FolderForm"),
+        (["9", *"photos", "enter"], "LabellingView"),
         (["5", "a"], "AddDialog"),
         (["down", "right", "enter"], "RunScreen"),
         (["down", "right", "enter"], "ContentTabs"),

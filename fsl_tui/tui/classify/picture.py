@@ -20,14 +20,14 @@ _MOST_CELLS = 280  # a side; kitty's protocol can't address many more
 
 
 def ask_terminal(app: App[Any]) -> None:
-    """Importing the library asks the terminal what it can draw, and waits up to 0.3 s for the answers.
+    """Import the image library, which asks the terminal what it can draw and waits up to 0.3 s.
 
-    Textual would take those for keys, so it stands aside meanwhile.
+    Textual would take the answers for keys, so it is suspended meanwhile.
     """
     if _LIBRARY not in sys.modules:
         with nullcontext() if app.is_headless or app.is_web else app.suspend():
             import_module(_LIBRARY)
-        gc.freeze()  # half blocks set off full collections, which would visit every module's objects
+        gc.freeze()  # half blocks set off full collections, which would settings every module's objects
 
 
 def has_graphics() -> bool:
@@ -36,12 +36,12 @@ def has_graphics() -> bool:
 
 
 def trusts_graphics(app: App[Any]) -> bool:
-    """tmux offers graphics even if the terminal around it has none, and kitty's need colours."""
-    return has_graphics() and "TMUX" not in os.environ and not app.no_color
+    """Return whether to start with graphics. tmux offers them though its terminal may have none."""
+    return has_graphics() and "TMUX" not in os.environ and not app.no_color  # kitty's need colours
 
 
 class Picture(Widget):
-    """As large as fits, in its own proportions.
+    """An image, as large as fits in its own proportions.
 
     Half blocks come from the library's renderable: its widget lays out the whole screen for every image.
     """
@@ -91,8 +91,8 @@ class Picture(Widget):
     def render_lines(self, crop: Region) -> list[Strip]:
         if self._drawing or self._image is None:
             return super().render_lines(crop)
-        if self._blocks_for != (own := (self.size, self.rich_style)):
-            self._blocks_for, self._blocks = own, self._centred(self._image)
+        if self._blocks_for != (look := (self.size, self.rich_style)):
+            self._blocks_for, self._blocks = look, self._centred(self._image)
         return [line.crop(crop.x, crop.right) for line in self._blocks[crop.y : crop.bottom]]
 
     def _centred(self, image: Image.Image) -> list[Strip]:
@@ -104,13 +104,13 @@ class Picture(Widget):
         blocks = import_module("textual_image.renderable").HalfcellImage(small, *size)
         rows = Segment.split_lines(blocks.__rich_console__(console, console.options.update_dimensions(*size)))
         lines[top : top + size.height] = [Strip.join([before, Strip(row, size.width), after]) for row in rows]
-        for own in self.get_line_filters():
-            if not isinstance(own, ANSIToTruecolor):  # slow, and no pixel needs it
-                lines = [line.apply_filter(own, self.background_colors[1]) for line in lines]
+        for line_filter in self.get_line_filters():
+            if not isinstance(line_filter, ANSIToTruecolor):  # slow, and no pixel needs it
+                lines = [line.apply_filter(line_filter, self.background_colors[1]) for line in lines]
         return lines
 
     def _fitted(self, image: Image.Image) -> Size:
-        """The library's own fitting gives a long, thin image a height of zero, and then fails."""
+        """Return the image's size in cells. The library would give a long, thin image no height, and fail."""
         cell, room = self._library.get_cell_size(), self.content_size
         width, height = image.width / cell.width, image.height / cell.height
         scale = min(min(room.width, _MOST_CELLS) / width, min(room.height, _MOST_CELLS) / height)

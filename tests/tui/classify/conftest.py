@@ -3,9 +3,9 @@ import threading
 
 import pytest
 
-from fsl_tui.tui.classify.engine import Link
-from fsl_tui.tui.classify.serving import serve
-from tests.tui.classify.desks import write_photos
+from fsl_tui.classify.labelling.engine import Link
+from fsl_tui.classify.labelling.server import serve
+from tests.tui.classify.helpers import write_photos
 
 
 @pytest.fixture
@@ -35,6 +35,6 @@ def served(monkeypatch):
         threading.Thread(target=run, daemon=True).start()
         return Link(requests, answers, lambda: None)
 
-    monkeypatch.setattr("fsl_tui.tui.classify.engine.started", started)
+    monkeypatch.setattr("fsl_tui.classify.labelling.engine.started", started)
     yield may_start
     may_start.set()

@@ -10,14 +10,14 @@ import psutil
 import pytest
 
 from fsl_tui.tui.app import Dashboard
-from tests.tui.classify.desks import colour, label, opened, written
+from tests.tui.classify.helpers import colour, label, opened, written
 from tests.tui.screens import press, screen, shows, until
 
 _KILLED = """
 import asyncio, os, signal, psutil
 from fsl_tui import Lab
 from fsl_tui.tui.app import Dashboard
-from tests.tui.classify.desks import label, opened
+from tests.tui.classify.helpers import label, opened
 
 async def main():
     async with Dashboard(Lab()).run_test() as pilot:

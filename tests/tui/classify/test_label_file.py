@@ -4,9 +4,9 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
+from fsl_tui.classify.labelling.label_file import LabelFile
 from fsl_tui.core.datasets.items import as_label
 from fsl_tui.core.errors import InputError
-from fsl_tui.tui.classify.label_file import LabelFile
 from tests.pictures import labels, read, write_tree
 
 

@@ -5,15 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from fsl_tui.classify.labelling.folder import LabelledFolder
+from fsl_tui.classify.labelling.label_file import LabelFile
+from fsl_tui.classify.labelling.messages import Candidate, Mode
+from fsl_tui.classify.labelling.recent import FolderSettings
 from fsl_tui.core.errors import InputError
 from fsl_tui.storage.files import Files
 from fsl_tui.tui.app import Dashboard
-from fsl_tui.tui.classify.label_file import LabelFile
-from fsl_tui.tui.classify.messages import Card, Mode
-from fsl_tui.tui.classify.recent import Visit
-from fsl_tui.tui.classify.work import Work
 from tests.pictures import labels, read
-from tests.tui.classify.desks import in_hand, label, opened, truth, write_labels, written
+from tests.tui.classify.helpers import in_hand, label, opened, truth, write_labels, written
 from tests.tui.screens import notifies, shows
 
 
@@ -21,8 +21,8 @@ def table_of(folder):
     return LabelFile.opened(folder, folder / "labels.csv", folder.parent / "spare")
 
 
-def work_on(folder, workspace="one", **visit):
-    return Work(Files(folder.parent / workspace), Visit(folder=folder, **visit))
+def work_on(folder, workspace="one", **settings):
+    return LabelledFolder(Files(folder.parent / workspace), FolderSettings(folder=folder, **settings))
 
 
 def labelled(folder, count):
@@ -147,13 +147,13 @@ def test_dashboards_that_write_at_once_lose_nothing(photos):
 
 def test_a_dashboard_replaces_no_label_of_another_unseen_and_undoes_only_its_own(photos):
     one, other = work_on(photos), work_on(photos, "other")
-    one.label(Mode.LABEL, Card(0), "cat")
+    one.label(Mode.LABEL, Candidate(0), "cat")
     with pytest.raises(InputError, match=r"00\.png has just been labelled cat elsewhere"):
-        other.label(Mode.LABEL, Card(0), "dog")
-    other.label(Mode.LABEL, Card(0), "dog")
+        other.label(Mode.LABEL, Candidate(0), "dog")
+    other.label(Mode.LABEL, Candidate(0), "dog")
     one.undo()
-    one.label(Mode.LABEL, Card(1), "cat")
-    other.label(Mode.LABEL, Card(1), "cat")
+    one.label(Mode.LABEL, Candidate(1), "cat")
+    other.label(Mode.LABEL, Candidate(1), "cat")
     other.undo()
     assert written(photos) == {"00.png": "dog", "01.png": "cat"}
 
@@ -162,16 +162,16 @@ async def test_the_tab_restores_and_shows_labels_without_a_key(lab, photos, serv
     served.clear()
     write_labels(photos, truth(2))
     async with Dashboard(lab).run_test() as pilot:
-        desk = await opened(pilot)
+        view = await opened(pilot)
         image = await label(pilot, "red")
         await in_hand(pilot)
-        following = desk.line.ahead[0]
-        added = {desk.work.items[following.number].name: "green"}
+        following = view.session.queue.ahead[0]
+        added = {view.session.folder.items[following.number].name: "green"}
         write_labels(photos, truth(2) | added)
         await shows(pilot, "4 of 18 labelled")
         await notifies(pilot, "Restored 1 change")
         assert written(photos) == truth(2) | added | {image: "red"}
-        assert following not in desk.line.ahead
+        assert following not in view.session.queue.ahead
 
 
 @pytest.fixture
@@ -193,7 +193,7 @@ def test_predictions_and_sorted_copies_change_nothing_in_the_tab(photos, project
     assert [item.name for item in work_on(project).items] == [f"photos/{name}" for name in truth(18)]
 
     named = work_on(photos, labels=photos / "results.csv")
-    named.label(Mode.LABEL, Card(9), "red")
+    named.label(Mode.LABEL, Candidate(9), "red")
     assert written(photos) == truth(6) and named.labels == {9: "red"}
 
 
@@ -205,7 +205,7 @@ def test_a_sorted_folders_guesses_never_become_the_users_labels(project, predict
     names = [item.name for item in work_on(folder).items]
     write_labels(folder, guesses := {name: name.split("/")[-2] for name in names})
     work = work_on(folder)
-    work.label(Mode.LABEL, Card(0), "mine")
+    work.label(Mode.LABEL, Candidate(0), "mine")
     assert work.labels == work_on(folder).labels == {0: "mine"}
     assert written(folder) == guesses
     assert all(item.origin != "independent" for item in read(folder).items)

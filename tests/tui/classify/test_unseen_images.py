@@ -6,7 +6,7 @@ import pytest
 from textual import events
 
 from fsl_tui.tui.app import Dashboard
-from tests.tui.classify.desks import in_hand, label, opened, truth, write_labels, written
+from tests.tui.classify.helpers import in_hand, label, opened, truth, write_labels, written
 from tests.tui.screens import press, screen, until
 
 
@@ -17,10 +17,10 @@ def unaided(served, photos):
 
 
 async def ready(pilot):
-    """Open the folder, and return the desk and its image once the next ones are drawn too."""
-    desk = await opened(pilot)
-    await until(pilot, lambda: all(picture.number is not None for picture in desk.query("Picture")))
-    return desk, await in_hand(pilot)
+    """Open the folder, and return the view and its image once the next ones are drawn too."""
+    view = await opened(pilot)
+    await until(pilot, lambda: all(picture.number is not None for picture in view.query("Picture")))
+    return view, await in_hand(pilot)
 
 
 @pytest.mark.parametrize(
@@ -35,9 +35,9 @@ async def ready(pilot):
 )
 async def test_keys_that_are_typed_ahead_reach_only_the_image_on_the_screen(lab, photos, keys, given):
     async with Dashboard(lab).run_test() as pilot:
-        desk, image = await ready(pilot)
+        view, image = await ready(pilot)
         await press(pilot, *keys.split())
-        assert len(desk.line.behind) == 1
+        assert len(view.session.queue.behind) == 1
     assert written(photos) == truth(2) | ({image: given} if given else {})
 
 
@@ -61,11 +61,11 @@ async def test_a_key_waits_for_the_terminal_to_have_the_image(lab, photos, monke
 
     sent = []
     async with Dashboard(lab).run_test() as pilot:
-        desk, first = await ready(pilot)
+        view, first = await ready(pilot)
         monkeypatch.setattr(pilot.app._driver, "write", sent.append)
         pilot.app.post_message(events.CursorPosition(0, 0))
         await press(pilot, "r")
-        second = desk.work.items[desk.line.current.number].name
+        second = view.session.folder.items[view.session.queue.current.number].name
         await until(pilot, lambda: sent)
         await press(pilot, "r")
         assert written(photos) == truth(2) | {first: "red"}
@@ -76,8 +76,8 @@ async def test_a_key_waits_for_the_terminal_to_have_the_image(lab, photos, monke
 
 async def test_clicks_that_wait_their_turn_label_only_the_image_on_the_screen(lab, photos):
     async with Dashboard(lab).run_test() as pilot:
-        desk, image = await ready(pilot)
-        x, y = desk.query_one("ClassList").region.offset + (6, 2)  # noqa: RUF005 (an offset, not a tuple)
+        view, image = await ready(pilot)
+        x, y = view.query_one("ClassList").region.offset + (6, 2)  # noqa: RUF005 (an offset, not a tuple)
         kinds = [events.MouseDown, events.MouseUp] * 2
         clicks = [kind(None, x, y, 0, 0, 1, False, False, False, x, y) for kind in kinds]
         for click in clicks:  # all were made before the first took effect
@@ -95,7 +95,7 @@ async def test_the_terminals_graphics_count_as_shown_only_once_they_are_sent(
     library = import_module("textual_image.widget")
     monkeypatch.setattr(library, "Image", getattr(library, widget))
     monkeypatch.setattr("textual_image.renderable.tgp._send_tgp_message", lambda **_: None)
-    monkeypatch.setattr("fsl_tui.tui.classify.desk.trusts_graphics", lambda _: True)
+    monkeypatch.setattr("fsl_tui.tui.classify.labelling_view.trusts_graphics", lambda _: True)
     async with Dashboard(lab).run_test() as pilot:
         await ready(pilot)
         images = []

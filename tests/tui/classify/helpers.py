@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from fsl_tui.tui.base_app import now
-from fsl_tui.tui.classify.desk import Desk
+from fsl_tui.tui.classify.labelling_view import LabellingView
 from tests.tui.screens import press, until
 
 COLOURS = {"red": (200, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 200)}
@@ -42,20 +42,22 @@ def written(folder):
 async def opened(pilot, folder="photos"):
     """Without published networks."""
     await press(pilot, "9", *folder, "tab", "tab", "enter", "end", "enter", "shift+tab", "enter")
-    await until(pilot, lambda: pilot.app.query(Desk))
-    return pilot.app.query_one(Desk)
+    await until(pilot, lambda: pilot.app.query(LabellingView))
+    return pilot.app.query_one(LabellingView)
 
 
 async def in_hand(pilot):
     """The image's name, once it is on the screen."""
-    desk = pilot.app.query_one(Desk)
-    await until(pilot, lambda: desk.line.current and desk.is_shown(desk.line.current, now()))
-    return desk.work.items[desk.line.current.number].name
+    view = pilot.app.query_one(LabellingView)
+    await until(
+        pilot, lambda: view.session.queue.current and view.is_shown(view.session.queue.current, now())
+    )
+    return view.session.folder.items[view.session.queue.current.number].name
 
 
 async def label(pilot, name=None):
     """With its colour, or with `name`. A class that is new is typed."""
-    image, keys = await in_hand(pilot), pilot.app.query_one(Desk).work.keys
+    image, keys = await in_hand(pilot), pilot.app.query_one(LabellingView).session.folder.keys
     name = name or colour(image)
     await press(pilot, *([keys[name]] if name in keys else ["+", *name, "enter"]))
     return image

@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 
 from fsl_tui.classify.choice import Choice
-from fsl_tui.classify.labelling import Labelling
+from fsl_tui.classify.labelling.live_model import LiveModel
 from fsl_tui.core.classifier import picking
 from fsl_tui.core.classifier.features import rows
 from fsl_tui.core.datasets.items import Item
@@ -22,7 +22,7 @@ def labelling(lab, tmp_path):
     for number, image in enumerate(arrays(seed=5, classes=2, per_class=3, noise=35)["images"]):
         Image.fromarray(image).save(path := tmp_path / f"{number}.png")
         items.append(Item(path.name, None, str(path)))
-    found = Labelling(lab, items * 100, Choice(dino=False), Feedback(lab.wait))
+    found = LiveModel(lab, items * 100, Choice(dino=False), Feedback(lab.wait))
     found._book._values.normal_(generator=torch.Generator().manual_seed(0))
     found._book.ready[:] = True
     return found

@@ -14,81 +14,70 @@ from textual.containers import Horizontal, Vertical
 from textual.message import Message
 from textual.widgets import Input, Label, OptionList, Select, Static
 
+from fsl_tui.classify.labelling import recent
+from fsl_tui.classify.labelling.label_file import USUAL_NAME
+from fsl_tui.classify.labelling.messages import NetworkChoice
+from fsl_tui.classify.labelling.recent import FolderSettings
 from fsl_tui.core.datasets.items import as_text
 from fsl_tui.core.datasets.walk import is_ignored, is_image
 from fsl_tui.core.quantities import count
-from fsl_tui.study.lab import Lab
+from fsl_tui.storage.files import Files
 from fsl_tui.tables.escaping import printable
 from fsl_tui.tui.background import Background
-from fsl_tui.tui.classify import recent
-from fsl_tui.tui.classify.label_file import USUAL_NAME
-from fsl_tui.tui.classify.messages import Networks
-from fsl_tui.tui.classify.recent import Visit
-from fsl_tui.tui.widgets import Choices
+from fsl_tui.tui.widgets import LIST_KEYS, Choices
 
 _MOST_RECENT, _MOST_FOLDERS = 5, 300
 _ABOUT = "Make a classifier from a folder of images. It picks the best ones to label."
 _NETWORKS = {
-    "DINOv2, if it is installed": Networks.USUAL,
-    "DINOv2 and SigLIP 2: often better, slower, a download of 1.5 GB": Networks.BEST,
-    "None: quick, but weak on photographs": Networks.NONE,
+    "DINOv2, if it is installed": NetworkChoice.USUAL,
+    "DINOv2 and SigLIP 2: often better, slower, a download of 1.5 GB": NetworkChoice.BEST,
+    "None: quick, but weak on photographs": NetworkChoice.NONE,
 }
 
 
 @dataclass(frozen=True)
 class _Place:
     path: Path
-    opens: bool  # or is gone into
+    opens: bool  # otherwise it is only browsed
 
 
 def typed_path(typed: str) -> Path:
-    """A path that is dragged into a terminal comes in quotes."""
+    """Return a typed path in full. One that is dragged into a terminal comes in quotes."""
     return Path(os.path.realpath(os.path.expanduser(typed.strip().strip("'\""))))  # noqa: PTH111 (Path's raises on an unknown ~user)
 
 
 def short(path: Path) -> str:
-    """From the current folder, if it lies below that."""
+    """Return the path as text, relative to the current folder if it lies below that."""
     below = path.is_relative_to(here := Path.cwd()) and path != here
     return as_text(str(path.relative_to(here) if below else path))
 
 
-class Opening(Vertical, can_focus=True):
+class FolderForm(Vertical, can_focus=True):
     DEFAULT_CSS = """
-    Opening Horizontal { height: 1; }
-    Opening Label { width: 10; color: $text-muted; }
-    Opening Input, Opening Select { width: 1fr; }
-    Opening #purpose { margin-bottom: 1; }
-    Opening #refusal { color: $text-error; max-height: 4; }
-    Opening Choices { height: 1fr; max-height: 100%; border: round $secondary; padding: 0 1; }
-    Opening Choices { text-wrap: nowrap; text-overflow: ellipsis; border-subtitle-color: $text-muted; }
-    Opening Choices > .option-list--option-highlighted {
-        color: $block-cursor-foreground; background: $block-cursor-background; text-style: bold;
-    }
-    Opening:nocolor Choices > .option-list--option-highlighted { text-style: bold underline; }
+    FolderForm Horizontal { height: 1; }
+    FolderForm Label { width: 10; color: $text-muted; }
+    FolderForm Input, FolderForm Select { width: 1fr; }
+    FolderForm #purpose { margin-bottom: 1; }
+    FolderForm #refusal { color: $text-error; max-height: 4; }
+    FolderForm Choices { height: 1fr; max-height: 100%; border: round $secondary; padding: 0 1; }
+    FolderForm Choices { text-wrap: nowrap; text-overflow: ellipsis; border-subtitle-color: $text-muted; }
     """
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("down", "move('cursor_down')", show=False),
-        Binding("up", "move('cursor_up')", show=False),
-        Binding("pagedown", "move('page_down')", show=False),
-        Binding("pageup", "move('page_up')", show=False),
-        Binding("escape", "leave", "Leave the field"),
-    ]
+    BINDINGS: ClassVar[list[BindingType]] = [*LIST_KEYS, Binding("escape", "leave", "Leave the field")]
 
     @dataclass
     class Picked(Message):
-        visit: Visit
+        settings: FolderSettings
 
     class Left(Message):
         pass
 
-    def __init__(self, lab: Lab) -> None:
+    def __init__(self, files: Files) -> None:
         super().__init__()
-        self._files, self._background = lab.files, Background(self)
+        self._files, self._background = files, Background(self)
         self._folder = Input(placeholder="Type a path, or pick below", compact=True, select_on_focus=False)
         self._labels = Input(placeholder=f"as last time, or {USUAL_NAME} in the folder", compact=True)
         self._networks = Select(_NETWORKS.items(), prompt="As last time, or DINOv2", compact=True)
-        self._list = Choices[_Place]()
-        self._list.can_focus = False
+        self._list = Choices[_Place](classes="steered")
         self._list.border_subtitle = "↑ ↓ move, Enter picks"
 
     def compose(self) -> ComposeResult:
@@ -129,7 +118,7 @@ class Opening(Vertical, can_focus=True):
 
         typed = self._folder.value
         self._background.call(
-            "browse", lambda: _places(typed, recent.visits(self._files)), offer, awaited=True
+            "browse", lambda: _places(typed, recent.folders(self._files)), offer, awaited=True
         )
 
     @on(Input.Submitted)
@@ -143,20 +132,20 @@ class Opening(Vertical, can_focus=True):
             self._folder.action_end()
             self._folder.focus()
             return
-        known = (own for own in recent.visits(self._files) if own.folder == place.path)
-        visit = next(known, Visit(folder=place.path))
+        known = (earlier for earlier in recent.folders(self._files) if earlier.folder == place.path)
+        settings = next(known, FolderSettings(folder=place.path))
         if self._labels.value.strip():
             named = typed_path(self._labels.value)
-            visit.labels = named / USUAL_NAME if named.is_dir() else named
-        visit.networks = self._networks.selection or visit.networks
-        self.post_message(self.Picked(visit))
+            settings.labels = named / USUAL_NAME if named.is_dir() else named
+        settings.networks = self._networks.selection or settings.networks
+        self.post_message(self.Picked(settings))
 
 
-def _places(typed: str, visits: Sequence[Visit]) -> dict[_Place, Text]:
+def _places(typed: str, recents: Sequence[FolderSettings]) -> dict[_Place, Text]:
     path, places = typed_path(typed), dict[_Place, Text]()
-    for visit in [] if typed.strip() else visits[:_MOST_RECENT]:
-        about = ", ".join(visit.keys) or "no labels yet"
-        places[_Place(visit.folder, True)] = _row(f"Continue with {short(visit.folder)}", about)
+    for settings in [] if typed.strip() else recents[:_MOST_RECENT]:
+        about = ", ".join(settings.keys) or "no labels yet"
+        places[_Place(settings.folder, True)] = _row(f"Continue with {short(settings.folder)}", about)
     whole = os.path.isdir(path)  # noqa: PTH112 (False, not an error, for a name that is too long)
     home, start = (path, "") if whole else (path.parent, path.name.casefold())
     try:
@@ -175,7 +164,7 @@ def _places(typed: str, visits: Sequence[Visit]) -> dict[_Place, Text]:
             places[_Place(path.parent, False)] = _row(f"..{os.sep}")
     matching = [name for name in folders if name.casefold().startswith(start)]
     return places | {
-        _Place(home / own, False): _row(as_text(own) + os.sep) for own in matching[:_MOST_FOLDERS]
+        _Place(home / name, False): _row(as_text(name) + os.sep) for name in matching[:_MOST_FOLDERS]
     }
 
 

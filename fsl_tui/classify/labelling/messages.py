@@ -1,4 +1,4 @@
-"""What the tab and the process that holds the networks say to each other. None of it needs torch."""
+"""The requests that a session sends to the process that holds the networks, and its replies."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from pathlib import Path
 from fsl_tui.core.datasets.items import Item
 
 
-class Networks(StrEnum):
+class NetworkChoice(StrEnum):
     USUAL = "usual"
     BEST = "best"
     NONE = "none"
@@ -21,7 +21,7 @@ class Mode(StrEnum):
 
 
 @dataclass(frozen=True)
-class Card:
+class Candidate:
     """An image to look at, with what the model makes of it."""
 
     number: int
@@ -34,12 +34,12 @@ class Card:
 class Begin:
     workspace: Path
     items: Sequence[Item]
-    networks: Networks
+    networks: NetworkChoice
 
 
 @dataclass(frozen=True)
-class Choose:
-    """Answered by Chosen and then by Estimated, unless a later one has come."""
+class Suggest:
+    """Asks for the next images. It gets Suggested and then Estimated, unless a later request has come."""
 
     turn: int
     mode: Mode
@@ -68,14 +68,14 @@ class Embedded:
 
 
 @dataclass(frozen=True)
-class Chosen:
+class Suggested:
     turn: int
-    cards: Sequence[Card]
+    candidates: Sequence[Candidate]
 
 
 @dataclass(frozen=True)
 class Estimated:
-    labels: int  # how many it is from
+    labels: int  # the number of labels behind it
     accuracy: tuple[float, float, float] | None = None  # the mean, and the ends of its interval
     doubled: float | None = None
 
@@ -92,10 +92,10 @@ class Noted:
 
 
 @dataclass(frozen=True)
-class Failed:
+class Failure:
     cause: str
-    of: type  # the kind of request; after Begin has failed, nothing more comes
+    request: type  # after Begin has failed, nothing more comes
 
 
-Request = Begin | Choose | Save
-Answer = Busy | Embedded | Chosen | Estimated | Saved | Noted | Failed
+Request = Begin | Suggest | Save
+Reply = Busy | Embedded | Suggested | Estimated | Saved | Noted | Failure

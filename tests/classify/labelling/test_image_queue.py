@@ -2,19 +2,19 @@
 
 import pytest
 
-from fsl_tui.tui.classify.keys import key_for
-from fsl_tui.tui.classify.line import GLANCE, Line
-from fsl_tui.tui.classify.messages import Card
+from fsl_tui.classify.labelling.folder import key_for
+from fsl_tui.classify.labelling.image_queue import GLANCE, ImageQueue
+from fsl_tui.classify.labelling.messages import Candidate
 
 
 @pytest.mark.parametrize(("later", "following"), [(GLANCE / 2, 1), (2 * GLANCE, 7)])
 def test_a_new_order_counts_only_once_it_could_be_seen(later, following):
-    line = Line()
-    line.offer(map(Card, [0, 1, 2]), now=0)
-    line.offer(map(Card, [7, 8, 0]), now=10)
-    assert line.current == Card(0)
+    line = ImageQueue()
+    line.offer(map(Candidate, [0, 1, 2]), now=0)
+    line.offer(map(Candidate, [7, 8, 0]), now=10)
+    assert line.current == Candidate(0)
     line.forward(typed=10 + later)
-    assert line.current == Card(following)
+    assert line.current == Candidate(following)
 
 
 def test_keys_come_from_the_names_and_differ():

@@ -1,4 +1,4 @@
-"""A folder that is being labelled, one image at a time: what to ask next, and the model so far."""
+"""The model of a labelling session: which images to label next, and how accurate it is so far."""
 
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -35,8 +35,8 @@ _SAMPLE, _MOST_FITTED = 600, 200  # a suggestion is needed before the next key
 _LEAST_PLANNED = 10
 
 
-class _GivingWay(TorchFunctionMode):
-    """This thread's arithmetic stands still while another thread holds the lock."""
+class _PauseWhileLocked(TorchFunctionMode):
+    """Pauses this thread's torch operations while another thread holds the lock."""
 
     def __init__(self, lock: "threading.Lock") -> None:
         super().__init__()
@@ -50,8 +50,8 @@ class _GivingWay(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-class Labelling:
-    """While one thread runs `embed`, others may use the rest, which works on the images that are done."""
+class LiveModel:
+    """One thread runs `embed`. Others may call the other methods, which use the images embedded so far."""
 
     def __init__(
         self,
@@ -73,11 +73,11 @@ class Labelling:
 
     @property
     def unreadable(self) -> Mapping[int, str]:
-        """The cause, by the item's number."""
+        """Why each unreadable image can't be read, by its number."""
         return self._book.unreadable
 
     def embed(self) -> Iterator[int]:
-        """How many images are done, now and then."""
+        """Embed all the images, and yield how many are done after each batch."""
         yield from self._book.fill()
         for note in self._book.doubts.notes():
             self._feedback.notify(note)
@@ -86,7 +86,7 @@ class Labelling:
         return self._items[number].load(self.scale)
 
     def suggest(self, labels: Labels, count: int, skipped: Collection[int] = ()) -> list[Suggestion]:
-        """The most useful first."""
+        """Return the images that are most worth labelling, the most useful first."""
         with self._choosing:
             picker, classes = self._picker(labels, skipped)
             if picker.head is None:  # a few clusters would each span several classes
@@ -97,7 +97,7 @@ class Labelling:
         return [doubtful(pick, picker.probabilities[places[pick.number]], classes) for pick in picks]
 
     def least_sure(self, labels: Labels, count: int, skipped: Collection[int] = ()) -> list[Suggestion]:
-        """Nothing until there are two classes."""
+        """Return the images whose class is least sure, or none until two classes have labels."""
         with self._choosing:
             picker, classes = self._picker(labels, skipped)
             if picker.head is None or not len(picker.pool):
@@ -109,17 +109,17 @@ class Labelling:
         ]
 
     def estimate(self, labels: Labels) -> Estimate | None:
-        """That of `fit`. None while there is too little to fit. It pauses while images are being chosen."""
+        """Return the estimate that `fit` would give, or None if there is too little to fit."""
         try:
             examples = self._examples(labels, self._quiet)
         except InputError:
             return None
-        with _GivingWay(self._choosing):
+        with _PauseWhileLocked(self._choosing):  # the next images are more urgent
             held, _ = cross_validated(examples, examples.support())
         return estimated(held)[0] if held else Estimate()
 
     def fit(self, labels: Labels) -> tuple[Model, list[Doubt]]:
-        """As `fsl-tui fit` on those images."""
+        """Fit a model as `fsl-tui fit` would on the labelled images."""
         return fitted(self._ensemble, self._examples(labels, self._feedback), self.scale, self._quiet)
 
     def _picker(self, labels: Labels, skipped: Collection[int]) -> tuple[Picker, list[str]]:
@@ -147,8 +147,10 @@ class Labelling:
                     if not (found := list(readable([item], feedback.notify, scale=self.scale))):
                         continue
                     self._whole[number] = self._gatherer.examples(Labelled(found, [label]))
-                own = self._whole[number]
-                parts.append(replace(own, records=[own.records[0].model_copy(update={"label": label})]))
+                example = self._whole[number]
+                parts.append(
+                    replace(example, records=[example.records[0].model_copy(update={"label": label})])
+                )
         if not parts:
             raise InputError("No example could be read.")
         return settled(self._lab, self._ensemble, Examples.of(*parts), labels.values(), feedback)

@@ -15,7 +15,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import IO
 
-from fsl_tui.tui.classify.messages import Answer, Begin, Failed, Request
+from fsl_tui.classify.labelling.messages import Begin, Failure, Reply, Request
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def _opened(log: Path) -> IO[bytes]:
 
 def started(log: Path) -> Link:
     with _opened(log) as errors:
-        command = [sys.executable, "-P", "-m", "fsl_tui.tui.classify.serving"]
+        command = [sys.executable, "-P", "-m", "fsl_tui.classify.labelling.server"]
         process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors)
     assert process.stdin and process.stdout
 
@@ -49,7 +49,7 @@ def started(log: Path) -> Link:
 class Engine:
     """No call waits. `answer` is called from another thread."""
 
-    def __init__(self, begin: Begin, answer: Callable[[Answer], object]) -> None:
+    def __init__(self, begin: Begin, answer: Callable[[Reply], object]) -> None:
         self._log = begin.workspace / "logs" / "classify.log"
         self._link, self._answer, self._closed = started(self._log), answer, False
         self._waiting = SimpleQueue[Request | None]()
@@ -77,4 +77,4 @@ class Engine:
                 self._answer(pickle.load(answers))
         if not self._closed:
             cause = f"The networks' process has ended, perhaps for lack of memory. See {self._log}."
-            self._answer(Failed(cause, Begin))
+            self._answer(Failure(cause, Begin))

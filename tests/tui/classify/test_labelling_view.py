@@ -10,9 +10,9 @@ from PIL import Image
 
 from fsl_tui.classify import files
 from fsl_tui.tui.app import Dashboard
-from fsl_tui.tui.classify.desk import Desk
+from fsl_tui.tui.classify.labelling_view import LabellingView
 from tests.pictures import snapshot
-from tests.tui.classify.desks import COLOURS, colour, in_hand, label, opened, truth, write_labels, written
+from tests.tui.classify.helpers import COLOURS, colour, in_hand, label, opened, truth, write_labels, written
 from tests.tui.screens import notifies, press, screen, shows, until
 
 pytestmark = pytest.mark.usefixtures("served")
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.usefixtures("served")
 
 def painted(app):
     """The colour in the middle of the large picture."""
-    x, y = map(int, app.query_one("#in-hand").region.center)
+    x, y = map(int, app.query_one("#current").region.center)
     return np.array(app.screen.get_style_at(x, y).color.triplet)
 
 
@@ -28,9 +28,9 @@ def painted(app):
 async def test_keys_lead_from_an_unlabelled_folder_to_a_saved_model(lab, photos, cli):
     before = snapshot(photos)
     async with Dashboard(lab).run_test() as pilot:
-        desk = await opened(pilot)
-        await until(pilot, lambda: not desk.adviser.busy)
-        while min(desk.work.counts[name] for name in COLOURS) < 2:
+        view = await opened(pilot)
+        await until(pilot, lambda: not view.session.busy)
+        while min(view.session.folder.counts[name] for name in COLOURS) < 2:
             image = await in_hand(pilot)
             assert np.abs(painted(pilot.app) - COLOURS[colour(image)]).max() < 40
             await label(pilot)
@@ -191,7 +191,7 @@ async def test_the_form_says_why_a_folder_cant_be_opened(lab, project):
         await shows(pilot, f"There is no folder {project / '[b]x'}.")
         await press(pilot, "ctrl+u", "e", "enter", "enter")
         await shows(pilot, "there is no PNG")
-        assert not pilot.app.query(Desk)
+        assert not pilot.app.query(LabellingView)
 
 
 @pytest.mark.slow

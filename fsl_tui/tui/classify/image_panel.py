@@ -1,0 +1,128 @@
+"""The current image with the next ones beside it, and a record of when the terminal showed which."""
+
+from collections import deque
+from collections.abc import Mapping
+
+from PIL import Image
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.containers import Horizontal, Vertical
+from textual.widgets import Static
+
+from fsl_tui.classify.labelling.image_queue import NEXT, ImageQueue
+from fsl_tui.classify.labelling.messages import Candidate
+from fsl_tui.study.display.display import cut
+from fsl_tui.tables.escaping import printable
+from fsl_tui.tui.base_app import BaseApp, Frame, covers
+from fsl_tui.tui.classify.picture import Picture
+
+_REMEMBERED = 64  # images that were on the screen
+_NO_PICTURE = "No picture? Press Ctrl-G."  # some terminals claim more than they can draw
+
+
+class ImagePanel(Horizontal):
+    DEFAULT_CSS = """
+    ImagePanel { width: 1fr; }
+    ImagePanel #frame { width: 1fr; border: round $border; border-title-style: bold; }
+    ImagePanel #frame { border-subtitle-color: $text-muted; }
+    ImagePanel #verdict { height: 1; text-align: center; text-wrap: nowrap; text-overflow: ellipsis; }
+    ImagePanel #nothing { height: 1fr; content-align: center middle; text-align: center; padding: 0 2; }
+    ImagePanel #next { width: 23%; min-width: 14; border: round $secondary; align-vertical: middle; }
+    ImagePanel Picture { height: 1fr; }
+    ImagePanel .caption { height: 1; text-align: center; text-wrap: nowrap; color: $text-muted; }
+    """
+
+    def __init__(self, graphics: bool) -> None:
+        super().__init__()
+        self.graphics = graphics
+        self._sent: int | None = None  # the number of the last large image that went to the terminal
+        self._received = deque[tuple[float, int | None]](maxlen=_REMEMBERED)  # since when it showed which
+        self._framed: object = None
+
+    def compose(self) -> ComposeResult:
+        with Vertical(id="frame"):
+            yield Picture(self.graphics, id="current")
+            yield Static(id="nothing")
+            yield Static(id="verdict")
+        with Vertical(id="next") as column:
+            column.border_title = "Next"
+            for _ in range(NEXT):
+                yield Picture(self.graphics)
+                yield Static(classes="caption")
+
+    def on_mount(self) -> None:
+        assert isinstance(self.app, BaseApp)
+        self.app.frame_signal.subscribe(self, self._note_frame, immediate=True)
+
+    def shown_at(self, time: float) -> int | None:
+        """Return the number of the large image that was on the terminal at that time, if there was one."""
+        return next((number for since, number in reversed(self._received) if since <= time), None)
+
+    def _note_frame(self, frame: Frame) -> None:
+        picture = next(iter(self.query("#current").results(Picture)), None)
+        if picture is None or self.screen is not self.app.screen:
+            return
+        number = picture.number if (region := picture.drawn_region) else None
+        if number != self._sent and covers(frame, region):
+            self._sent = number
+            assert isinstance(self.app, BaseApp)
+            self.app.when_received(lambda time: self._received.append((time, number)))
+
+    def on_resize(self) -> None:
+        """Give the next images one height. Fractions of the column would differ by a line."""
+        self.query("#next Picture").set_styles(height=max(1, (self.size.height - 2) // NEXT - 1))
+
+    def draw(
+        self,
+        queue: ImageQueue,
+        images: Mapping[int, Image.Image],
+        labels: Mapping[int, str],
+        title: str,
+        nothing: str,
+    ) -> None:
+        """Show the queue's images. The text `nothing` takes the current one's place if there is none."""
+        pictures, candidate = list(self.query(Picture)), queue.current
+        if not pictures:  # they are being made anew
+            return
+        for picture, shown in zip(pictures, [candidate, *queue.ahead, *[None] * NEXT], strict=False):
+            picture.show(shown.number if shown else None, images.get(shown.number) if shown else None)
+        frame = self.query_one("#frame")
+        pictures[0].display, self.query_one("#nothing").display = bool(candidate), not candidate
+        self.query_one("#nothing", Static).update(Text(nothing), layout=False)
+        titles = (
+            _tail(printable(title), frame.size.width - 4),
+            printable(candidate.reason) if candidate else "",
+        )
+        if (frame, titles) != self._framed:  # setting one paints the large picture again
+            self._framed, (frame.border_title, frame.border_subtitle) = (frame, titles), map(Text, titles)
+        hint = Text(_NO_PICTURE if self.graphics and candidate and not queue.behind else "", "dim")
+        self.query_one("#verdict", Static).update(_verdict(candidate, labels) or hint, layout=False)
+        for caption, shown in zip(
+            self.query(".caption").results(Static), [*queue.ahead, *[None] * NEXT], strict=False
+        ):
+            caption.update(_caption(shown, labels, caption.size.width or 12), layout=False)
+
+
+def _tail(name: str, width: int) -> str:
+    """Shorten a path from the left, since its end tells most."""
+    return name if len(name) <= width or width < 2 else f"…{name[1 - width :]}"
+
+
+def _verdict(candidate: Candidate | None, labels: Mapping[int, str]) -> Text:
+    parts = []
+    if candidate and candidate.number in labels:
+        parts.append(Text.assemble(("labelled ", "dim"), (printable(labels[candidate.number]), "bold green")))
+    if candidate and candidate.guess is not None and candidate.guess != labels.get(candidate.number):
+        share = "" if candidate.probability is None else f" {candidate.probability:.0%}"
+        parts.append(
+            Text.assemble(("looks like ", "dim"), (printable(candidate.guess), "bold yellow"), share)
+        )
+    return Text(", ").join(parts)
+
+
+def _caption(candidate: Candidate | None, labels: Mapping[int, str], width: int) -> Text:
+    if candidate and candidate.number in labels:
+        return Text.assemble((cut(printable(labels[candidate.number]), width).plain, "green"))
+    if candidate is None or candidate.guess is None or candidate.probability is None:
+        return Text()
+    return Text.assemble(cut(printable(candidate.guess), width - 5), f" {candidate.probability:.0%}")
