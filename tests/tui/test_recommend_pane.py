@@ -9,7 +9,7 @@ from tests.tui.screens import shows
 
 
 async def test_a_network_is_shown_and_only_datasets_are_queued(stocked, monkeypatch):
-    def recommend(self, name, words, said, then):
+    def recommend(self, name, workspace, words, said, then):
         assert "--all-published" in words
         shared = {"method": "factor", "generated": 0, "reasons": ""}
         rows = [

@@ -45,7 +45,7 @@ async def test_a_whole_study_can_be_typed_before_its_form_is_there(stocked):
 
 async def test_a_dialog_gets_what_is_typed_as_it_opens(stocked, monkeypatch):
     ran = []
-    monkeypatch.setattr(Background, "command", lambda self, name, words, *_: ran.append(words))
+    monkeypatch.setattr(Background, "command", lambda self, name, workspace, words, *_: ran.append(words))
     async with Dashboard(stocked).run_test() as pilot:
         type_ahead(pilot.app, "5", "a", *"q1", "tab", *"t2", "tab", *"n3", "enter")
         await shows(pilot, "Reading q1")
