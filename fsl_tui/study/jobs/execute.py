@@ -5,7 +5,6 @@ import platform
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
@@ -13,13 +12,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from fsl_tui.core.engine.devices import Compute, ruled_out
+from fsl_tui.core.devices import Compute
 from fsl_tui.core.engine.memory import raise_if_out_of_memory
 from fsl_tui.core.engine.monitor import Monitor, State
 from fsl_tui.core.errors import JobError
-from fsl_tui.core.networks.compiled.library import why_not
 from fsl_tui.core.parts.contracts import set_apart
-from fsl_tui.core.specs.fast_paths import WITHOUT, FastPath, listed
 from fsl_tui.core.specs.outcomes import Environment, Outcome
 from fsl_tui.core.specs.parts import outside_parts
 from fsl_tui.storage.files import Files, atomic
@@ -32,14 +29,13 @@ from fsl_tui.study.jobs.workbench import Workbench
 THREADS = 1
 REPORT_EVERY, SAVE_EVERY = 0.4, 2.0  # seconds
 SAVING_SHARE = 0.01  # of the time, at most: a slow disk or a large state is saved less often
-START_SECONDS = 120.0  # a job that fails later isn't worth running again without each fast path
 
 
 class JobMonitor(Monitor):
     """Passes progress on as events, and keeps a file from which an interrupted job resumes."""
 
-    def __init__(self, path: Path, emit: Callable[[Event], None], without: str = "") -> None:
-        self._path, self._emit, self._without = path, emit, without
+    def __init__(self, path: Path, emit: Callable[[Event], None]) -> None:
+        self._path, self._emit = path, emit
         self._began = self._reported = time.monotonic()
         self._save_at = self._began + SAVE_EVERY
         self._earlier_attempts = 0.0
@@ -59,7 +55,7 @@ class JobMonitor(Monitor):
     def offer(self, state: Callable[[], State]) -> None:
         if (start := time.monotonic()) >= self._save_at:
             with atomic(self._path) as partial, partial.open("wb") as file:
-                torch.save({"state": state(), "seconds": self.seconds, WITHOUT: self._without}, file)
+                torch.save({"state": state(), "seconds": self.seconds}, file)
             self._save_at = start + max(SAVE_EVERY, (time.monotonic() - start) / SAVING_SHARE)
             self._emit(Saved())
 
@@ -72,27 +68,17 @@ class JobMonitor(Monitor):
             raise_if_out_of_memory(error, "reading the saved progress")
             self.log("the saved progress is unreadable: starting from the beginning")
             return None
-        if saved.get(WITHOUT, "") != self._without:  # else the result would be of two ways, and name one
-            self.log("the saved progress took other fast paths: starting from the beginning")
-            return None
         self.log("resuming from saved progress")
         self._earlier_attempts = saved["seconds"]
         return dict(saved["state"])
 
 
-def execute(task: Task, emit: Callable[[Event], None], taken: set[FastPath]) -> Outcome:
-    """`taken` is filled with the fast paths that it used. If it fails, with those that may be to blame."""
+def execute(task: Task, emit: Callable[[Event], None]) -> Outcome:
     spec, files = parse_job(task.spec), Files(Path(task.root))
-    compute = Compute.on(_known_here_as(task), task.without, task.heed_doctor)
-    reasons = ruled_out(compute.device)
-    if compute.device.type == "cpu" and FastPath.COMPILED not in compute.without and (why := why_not()):
-        reasons[FastPath.COMPILED] = why
-        compute = replace(compute, without=compute.without | {FastPath.COMPILED})
-    monitor = JobMonitor(files.progress(spec.key), emit, listed(compute.without))
+    compute = Compute.on(_known_here_as(task))
+    monitor = JobMonitor(files.progress(spec.key), emit)
     bench = Workbench(files, compute, monitor, task.awaited)
     monitor.log(f"{compute.hardware}, {compute.precision}")
-    for path in sorted(compute.without):
-        monitor.log(f"without {path}: {reasons.get(path, 'a failure here may be due to it')}")
     torch.set_num_threads(THREADS)
     torch.backends.cudnn.deterministic = True
     with ExitStack() as stack:
@@ -101,15 +87,8 @@ def execute(task: Task, emit: Callable[[Event], None], taken: set[FastPath]) -> 
         stack.callback(torch.set_flush_denormal, False)
         if any(outside_parts(spec)):
             stack.enter_context(set_apart())
-        stack.enter_context(compute.in_force(taken))
-        try:
-            produced = kind_of(spec).run(bench)
-        except Exception:
-            _note_precision(bench.compute, taken)
-            if monitor.seconds > START_SECONDS:
-                taken.clear()
-            raise
-    _note_precision(bench.compute, taken)
+        stack.enter_context(compute.in_force())
+        produced = kind_of(spec).run(bench)
     return Outcome(
         **dict(produced), environment=_environment(bench.compute, task.device), seconds=monitor.seconds
     )
@@ -126,10 +105,6 @@ def _known_here_as(task: Task) -> str:
     return "cuda:0"
 
 
-def _note_precision(compute: Compute, taken: set[FastPath]) -> None:
-    """Only the end tells, since a job may choose float32."""
-    if compute.dtype is torch.bfloat16:
-        taken.add(FastPath.BF16)
 
 
 @lru_cache
@@ -144,6 +119,5 @@ def _environment(compute: Compute, device: str) -> Environment:
             "python": platform.python_version(),
             "torch": str(torch.__version__),
             "numpy": np.__version__,
-        }
-        | ({WITHOUT: listed(compute.without)} if compute.without else {}),
+        },
     )

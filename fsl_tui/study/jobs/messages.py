@@ -4,7 +4,6 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter
 
-from fsl_tui.core.specs.fast_paths import FastPath
 from fsl_tui.core.specs.outcomes import Outcome
 
 
@@ -13,8 +12,6 @@ class Task(BaseModel):
     device: str
     root: str  # the folder with the datasets and checkpoints
     awaited: bool = False  # whether another job needs this one
-    without: frozenset[FastPath] = frozenset()
-    heed_doctor: bool = True  # whether the fast paths that failed `doctor --device` are off too
     confined: bool = False  # whether the worker sees no GPU but `device`, and so knows it as cuda:0
 
 
@@ -41,7 +38,6 @@ class Logged(BaseModel):
 class Finished(BaseModel):
     event: Literal["finished"] = "finished"
     outcome: Outcome
-    taken: frozenset[FastPath] = frozenset()
 
 
 class Failed(BaseModel):
@@ -49,8 +45,6 @@ class Failed(BaseModel):
     cause: str
     lost: str | None = None  # the key of a finished job whose file is missing or unreadable
     fatal: bool = False  # the worker can take no other job
-    taken: frozenset[FastPath] = frozenset()  # the fast paths that may be to blame
-    in_torch: bool = False  # and not, say, a loss of NaN, which other settings would mend
 
 
 class Died(BaseModel):

@@ -6,7 +6,6 @@ import numpy as np
 
 from fsl_tui.core.errors import InputError, JobError
 from fsl_tui.core.quantities import duration
-from fsl_tui.core.specs.fast_paths import WITHOUT, FastPath
 from fsl_tui.storage import answers
 from fsl_tui.storage.database import Database
 from fsl_tui.storage.files import Files
@@ -15,8 +14,6 @@ from fsl_tui.study.jobs.supervisor import why_forbidden
 from fsl_tui.study.jobs.worker import run_task
 from fsl_tui.study.results import confusion
 
-# No release that kept no answers had these, and they round in their own way.
-_NEWER = frozenset([FastPath.COMPILED, FastPath.WINOGRAD])
 
 
 def rescore(files: Files, database: Database, run_id: int, announce: Callable[[str], None]) -> None:
@@ -32,8 +29,7 @@ def rescore(files: Files, database: Database, run_id: int, announce: Callable[[s
 
     events: list[Event] = []
     device = next((own for own in available_devices() if own == job.device), "cpu")
-    without = _NEWER.union(path for path in FastPath if path in (job.versions or {}).get(WITHOUT, ""))
-    run_task(Task(spec=job.spec, device=device, root=str(files.root), without=without), events.append)
+    run_task(Task(spec=job.spec, device=device, root=str(files.root)), events.append)
     files.progress(job.key).unlink(missing_ok=True)
     if isinstance(end := events[-1], Failed):
         raise JobError(end.cause + " `fsl-tui doctor --repair` makes it again." * bool(end.lost))

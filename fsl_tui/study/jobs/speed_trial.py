@@ -44,9 +44,8 @@ def _train(choice: DeviceChoice) -> float | None:
     torch.set_flush_denormal(True)
     with compute.in_force():
         trainer = Trainer(build(network, compute.device), Optimiser())
-        dtype = torch.float32 if trainer.model.is_compiled else compute.dtype
         shape = _WAY * (_SHOT + 1), network.image_size, network.image_size
-        grey_and_colour = [Batch.by_class(torch.rand(*shape, n, dtype=dtype), 1, _WAY, _SHOT) for n in (1, 3)]
+        grey_and_colour = [Batch.by_class(torch.rand(*shape, n, dtype=compute.dtype), 1, _WAY, _SHOT) for n in (1, 3)]
         times = list[float]()
         while len(times) <= _WARM_UP + 1 or times[-1] - times[_WARM_UP] < _SECONDS:
             trainer.update(grey_and_colour[len(times) % 2])

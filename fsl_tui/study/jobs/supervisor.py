@@ -9,7 +9,6 @@ from fsl_tui.core.engine.gpu_notes import unused_gpu
 from fsl_tui.core.errors import JobError
 from fsl_tui.core.quantities import duration
 from fsl_tui.core.specs.choices import DeviceChoice
-from fsl_tui.core.specs.fast_paths import listed
 from fsl_tui.core.specs.parts import outside_parts
 from fsl_tui.storage import allowances, queue
 from fsl_tui.storage.database import Database
@@ -18,7 +17,6 @@ from fsl_tui.storage.queue import Claim
 from fsl_tui.storage.tables import Job, State
 from fsl_tui.study.jobs import notices
 from fsl_tui.study.jobs.executor import CannotStart, Executor, Vacancy
-from fsl_tui.study.jobs.giving_way import GivingWay
 from fsl_tui.study.jobs.kinds import parse_job
 from fsl_tui.study.jobs.messages import Advanced, Died, Event, Failed, Finished, Logged, Saved, Task
 from fsl_tui.study.results import recording
@@ -32,7 +30,6 @@ class Supervisor:
     def __init__(self, files: Files, database: Database, executor: Executor, announce: Announce) -> None:
         self._files, self._database, self._executor, self._announce = files, database, executor, announce
         self._running: set[Claim] = set()
-        self._giving_way = GivingWay()
 
     def run(self, stay: bool = False, relieved: Callable[[], bool] = lambda: False) -> None:
         """Until the queue is empty or paused (with `stay`, for ever), or until `relieved`."""
@@ -107,7 +104,6 @@ class Supervisor:
             device=vacancy.device,
             root=str(self._files.root),
             awaited=queue.is_needed(session, job),
-            without=self._giving_way.without(job, vacancy.device),
         )
 
     def _record(self, session: Session, job: Job, event: Event) -> None:
@@ -119,8 +115,6 @@ class Supervisor:
             case Logged():
                 self._log(job, event.message)
             case Finished():
-                if note := self._giving_way.succeeded(job):
-                    self._notice(job, note)
                 recording.store_outcome(session, job.id, event.outcome)
                 queue.finish(job, event.outcome)
                 self._log(job, f"done in {duration(event.outcome.seconds)}")
@@ -131,15 +125,10 @@ class Supervisor:
                 if maker.state == State.DONE:
                     queue.redo(maker)
                 queue.died(session, job, f"it found this: {event.cause}")
-            case Failed() if off := self._giving_way.next_try(job, event):
-                self._log(job, f"trying again without {listed(off)}, after this: {event.cause}")
-                job.state = State.QUEUED
             case Failed():
                 self._fail(session, job, event.cause)
             case Died():
                 self._log(job, f"the worker died: {event.cause}")
-                if event.crashed and job.device != "cpu":  # on the CPU, the next try must equal this one
-                    self._giving_way.crashed(job, f"its worker died: {event.cause}")
                 queue.died(session, job, event.cause)
 
     def _notice(self, job: Job, note: str) -> None:

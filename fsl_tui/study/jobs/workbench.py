@@ -56,9 +56,6 @@ class Workbench:
     def learner(self, network: Network, pretrain: PretrainSpec | None = None) -> Learner:
         """With the weights that `pretrain` made, or else with its initial ones. It may change `compute`."""
         model = build(network, self.compute.device, self.files.parts)
-        if self.compute.dtype is not torch.float32 and model.is_compiled:
-            self.monitor.log("Conv-4's compiled kernels are used, so this job runs in float32")
-            self.use_float32()
         if self.compute.dtype is not torch.float32 and not model.runs_in(self.compute.dtype):
             self.monitor.log(f"the backbone fails in {self.compute.precision}, so this job runs in float32")
             self.use_float32()

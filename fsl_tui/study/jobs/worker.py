@@ -11,7 +11,6 @@ from typing import TextIO
 from fsl_tui.core.engine.memory import memory_reported
 from fsl_tui.core.errors import JobError, OutOfMemory
 from fsl_tui.core.parts.watching import PartError, watch_for_hangs
-from fsl_tui.core.specs.fast_paths import FastPath
 from fsl_tui.study.jobs.messages import Event, Failed, Finished, Logged, Ready, Task
 
 
@@ -20,11 +19,10 @@ def run_task(task: Task, emit: Callable[[Event], None]) -> None:
     from fsl_tui.study.jobs.execute import execute
     from fsl_tui.study.jobs.workbench import LostFile
 
-    taken: set[FastPath] = set()
     try:
         with memory_reported():
-            outcome = execute(task, emit, taken)
-        emit(Finished(outcome=outcome, taken=frozenset(taken)))
+            outcome = execute(task, emit)
+        emit(Finished(outcome=outcome))
     except LostFile as error:
         emit(Failed(cause=str(error), lost=error.key))
     except OutOfMemory as error:
@@ -33,19 +31,16 @@ def run_task(task: Task, emit: Callable[[Event], None]) -> None:
     except PartError as error:
         if cause := _raised_by_part(error):
             emit(Logged(message="".join(traceback.format_exception(cause))))
-        emit(_failure(str(error), taken, cause))
+        emit(Failed(cause=str(error)))
     except JobError as error:
-        emit(Failed(cause=str(error), taken=frozenset(taken)))
+        emit(Failed(cause=str(error)))
     except OSError as error:
         emit(Failed(cause=str(error)))
     except Exception as error:
         emit(Logged(message=traceback.format_exc()))
-        emit(_failure(f"{type(error).__name__}: {error}", taken, error))
+        emit(Failed(cause=f"{type(error).__name__}: {error}"))
 
 
-def _failure(cause: str, taken: set[FastPath], error: BaseException | None) -> Failed:
-    """What PyTorch's kernels can't do, they report as a RuntimeError."""
-    return Failed(cause=cause, taken=frozenset(taken), in_torch=isinstance(error, RuntimeError))
 
 
 def _raised_by_part(error: BaseException | None) -> BaseException | None:
