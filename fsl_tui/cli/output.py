@@ -1,22 +1,22 @@
 """Data goes to standard output, as a table, CSV or JSON. Everything else goes to standard error."""
 
-import csv
-import json
-import math
 import sys
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 from typing import Annotated, Any
 
 import typer
-from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from fsl_tui.tables.escaping import json_text, plain_cell, printable, spreadsheet_cell
+from fsl_tui.tables import terminal, writers
+from fsl_tui.tables.escaping import printable
+from fsl_tui.tables.table import Table, cell_text, decimal_text
 
-MAX_TABLE_ROWS, _BLOCK = 2000, 200
+MAX_TABLE_ROWS = 2000
+_BLOCK = 200  # rows of an endless table that are aligned and printed together
 
 
 class Format(StrEnum):
@@ -31,14 +31,15 @@ FormatOption = Annotated[
 
 
 def console(stderr: bool = False) -> Console:
-    """Into a pipe or a file, lines are never wrapped."""
-    terminal = (sys.stderr if stderr else sys.stdout).isatty()
+    """Return a console that reads no markup, and never wraps the lines of a pipe or a file."""
+    is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
     return Console(
-        stderr=stderr, markup=False, highlight=False, emoji=False, width=None if terminal else 10_000
+        stderr=stderr, markup=False, highlight=False, emoji=False, width=None if is_terminal else 10_000
     )
 
 
 def say(message: str, style: str = "") -> None:
+    """Print a message for the user on standard error."""
     console(stderr=True).print(Text(printable(message), style))
 
 
@@ -49,46 +50,39 @@ def print_rows(
     endless: bool = False,
     decimals: int = 4,
 ) -> None:
-    """A table is cut off at some length, unless it is `endless`: then it is printed a block at a time."""
+    """Print rows as they come. The table format stops after MAX_TABLE_ROWS, unless it is `endless`."""
     if form is Format.CSV:
-        writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerow(map(spreadsheet_cell, columns))
-        writer.writerows(map(spreadsheet_cell, row) for row in rows)
+        sys.stdout.writelines(writers.csv_lines(Table(columns, rows)))
     elif form is Format.JSON:
-        _print_json(columns, rows)
+        sys.stdout.writelines(writers.json_array(Table(columns, rows)))
     else:
         remaining = iter(rows)
-        _print_table(columns, list(islice(remaining, _BLOCK if endless else MAX_TABLE_ROWS)), decimals)
-        while endless and (block := list(islice(remaining, _BLOCK))):
-            _print_table(columns, block, decimals, heading=False)
+        shown = remaining if endless else islice(remaining, MAX_TABLE_ROWS)
+        table = Table(columns, shown, float_text=partial(decimal_text, decimals=decimals))
+        lines = terminal.lines(table, _BLOCK if endless else None)
+        heading = next(lines)
+        print(typer.style(heading, bold=True) if sys.stdout.isatty() else heading)
+        for line in lines:
+            print(line)
         if next(remaining, None) is not None:
             say(f"A table shows the first {MAX_TABLE_ROWS:,} rows. --format csv prints them all.")
 
 
-def _print_json(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    # A join can give two columns one name, and an object can't hold both under it.
-    keys = [
-        f"{name}:{n}" if (n := columns[:place].count(name)) else name for place, name in enumerate(columns)
-    ]
-    opening = "["
-    for row in rows:
-        values = (str(v) if isinstance(v, float) and not math.isfinite(v) else v for v in row)
-        record = json.dumps(dict(zip(keys, values, strict=True)), ensure_ascii=False, default=bytes.hex)
-        print(f"{opening}\n  {json_text(record)}", end="")
-        opening = ","
-    print("[]" if opening == "[" else "\n]")
+def print_promptly(columns: Sequence[str], rows: Iterable[Sequence[Any]], form: Format) -> None:
+    """Print and flush each row as a whole line, for a program that waits for it before asking again.
 
-
-def _print_table(
-    columns: Sequence[str], shown: Sequence[Sequence[Any]], decimals: int, heading: bool = True
-) -> None:
-    lines = [[plain_cell(value, decimals) for value in row] for row in (columns, *shown)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    numeric = [any(isinstance(row[n], int | float) for row in shown) for n in range(len(columns))]
-    for number, line in list(enumerate(lines))[0 if heading else 1 :]:
-        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
-        padded = (
-            gap + cell if right else cell + gap for cell, gap, right in zip(line, gaps, numeric, strict=True)
-        )
-        text = "  ".join(padded).rstrip()
-        print(typer.style(text, bold=True) if number == 0 and sys.stdout.isatty() else text)
+    The table format can't align rows that it hasn't seen, so it parts the cells with tabs.
+    """
+    if form is Format.CSV:
+        for line in writers.csv_lines(Table(columns, rows)):
+            print(line, end="", flush=True)
+    elif form is Format.JSON:
+        print("[", flush=True)
+        try:
+            for number, record in enumerate(writers.json_objects(Table(columns, rows), ascii_only=True)):
+                print(f",\n{record}" if number else record, flush=True)
+        finally:
+            print("]")
+    else:
+        for row in chain([columns], rows):
+            print("\t".join(map(cell_text, row)), flush=True)

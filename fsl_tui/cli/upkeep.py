@@ -15,7 +15,7 @@ from fsl_tui.study.lab import Lab
 
 
 def doctor(
-    lab: Lab,
+    workspace: str | None,
     repair: Annotated[
         bool, Option("--repair", help="Rebuild lost checkpoints, built-in data and a damaged database.")
     ] = False,
@@ -37,7 +37,10 @@ def doctor(
         rows = [[line.part, line.state.value, line.detail] for line in check(device, say)]
     else:
         say("Checking the devices, the database and the files.", "dim")
-        rows = [[found.part, "ok" if found.ok else "fault", found.detail] for found in lab.check_up(repair)]
+        with Lab(workspace, even_if_damaged=True) as lab:
+            rows = [
+                [found.part, "ok" if found.ok else "fault", found.detail] for found in lab.check_up(repair)
+            ]
     print_rows(["part", "state", "detail"], rows, form)
     if device:
         say("You can send us this report as it is. It holds none of your data.")

@@ -1,10 +1,11 @@
-"""Users' text stays text, in a terminal, a spreadsheet, Markdown and LaTeX."""
+"""Users' text stays text, in a terminal, a spreadsheet, JSON, Markdown, LaTeX and HTML."""
 
 import re
 
-from fsl_tui.study.exchange.episodes.labels import without_codes
-
+# What a terminal obeys, except tabs and line ends, and the undecodable bytes of a file's name.
+_CODES = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]|\r(?!\n)")
 _UNESCAPED_IN_JSON = re.compile("[\x7f-\x9f]")
+_HTML = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&#34;", "'": "&#39;"})
 _MARKDOWN = str.maketrans({character: "\\" + character for character in "\\`*_[]<>|&~$#"})
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
@@ -17,25 +18,21 @@ _LATEX = str.maketrans(
 
 
 def printable(text: str) -> str:
-    """Line breaks and terminal escapes in users' text are shown, not obeyed."""
+    """Spell out line breaks and terminal codes, so that they are shown and not obeyed."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def plain_cell(value: object, decimals: int = 4) -> str:
-    """A value of a query, for a table."""
-    if isinstance(value, float):
-        return f"{value:.{decimals}f}" if value == 0 or abs(value) >= 1e-3 else f"{value:.3g}"
-    if isinstance(value, bytes):
-        return f"({len(value):,} bytes)"
-    return "" if value is None else printable(str(value))
+def without_codes(text: str) -> str:
+    """Spell out terminal codes, but keep tabs and line breaks. Escape becomes the four characters \\x1b."""
+    return _CODES.sub(lambda code: code[0].encode("unicode_escape").decode(), text)
 
 
 def spreadsheet_cell(value: object) -> object:
-    """Text that a spreadsheet would run as a formula gets the apostrophe that marks it as text.
+    """Return a value for a CSV file. Text that a spreadsheet would run as a formula gets an apostrophe.
 
-    A CSV file is also printed in terminals, so their codes are spelt out.
+    A CSV file is also printed in terminals, so terminal codes are spelt out.
     """
     if isinstance(value, bytes):
         return value.hex()
@@ -45,8 +42,8 @@ def spreadsheet_cell(value: object) -> object:
 
 
 def json_text(encoded: str) -> str:
-    """JSON with the same meaning, and without the terminal codes that `json.dumps` lets through."""
-    return _UNESCAPED_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", encoded)
+    """Escape the terminal codes that `json.dumps` lets through. The JSON keeps its meaning."""
+    return _UNESCAPED_IN_JSON.sub(lambda code: f"\\u{ord(code[0]):04x}", encoded)
 
 
 def markdown_text(text: str) -> str:
@@ -54,4 +51,15 @@ def markdown_text(text: str) -> str:
 
 
 def latex_text(text: str) -> str:
+    # LaTeX joins hyphens into dashes. The second pass parts the pairs that overlap.
     return printable(text).translate(_LATEX).replace("--", "-{}-").replace("--", "-{}-")
+
+
+def html_text(text: str) -> str:
+    return printable(text).translate(_HTML)
+
+
+def plain_cell(value: object) -> str:  # forward: use fsl_tui.tables.table.cell_text
+    from fsl_tui.tables.table import cell_text
+
+    return cell_text(value)

@@ -9,8 +9,7 @@ from typing import Annotated
 
 from typer import Option, echo
 
-from fsl_tui.cli.classify.model_options import Device, DinoOption
-from fsl_tui.cli.common import Options
+from fsl_tui.cli.common import Device, DinoOption, Options
 from fsl_tui.cli.output import Format, FormatOption, print_rows, say
 from fsl_tui.cli.study.waiting import follow
 from fsl_tui.core.feedback import Feedback

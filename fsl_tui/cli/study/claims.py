@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from fsl_tui.cli.output import Format, FormatOption, print_rows, say
-from fsl_tui.cli.study.fetching import showing_progress
+from fsl_tui.cli.progress import showing_progress
 from fsl_tui.cli.study.filters import NameFilter
 from fsl_tui.cli.study.results import name_in_results, say_if_mixed
 from fsl_tui.core.datasets.catalogue import CATALOGUE, find_entry

@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from fsl_tui.cli.common import Options, command
 from fsl_tui.cli.output import Format, FormatOption, say
-from fsl_tui.cli.study.fetching import showing_progress
+from fsl_tui.cli.progress import showing_progress
 from fsl_tui.cli.study.results import print_runs_of
 from fsl_tui.cli.study.study_options import StudyOptions
 from fsl_tui.core.datasets.splits import class_split

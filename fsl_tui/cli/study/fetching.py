@@ -1,74 +1,22 @@
 """Progress while a dataset comes in, and the offer to download what a study lacks."""
 
-import signal
-import sys
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 import typer
-from rich.progress import BarColumn, TextColumn, TimeRemainingColumn
-from rich.progress import Progress as Bars
 
-from fsl_tui.cli.common import INTERRUPTED, has_terminal
-from fsl_tui.cli.output import console, say
+from fsl_tui.cli.common import has_terminal
+from fsl_tui.cli.output import say
+from fsl_tui.cli.progress import importing as importing  # forward
+from fsl_tui.cli.progress import note as note  # forward
+from fsl_tui.cli.progress import showing_progress as showing_progress  # forward
 from fsl_tui.core.datasets.catalogue import Entry, find_entry
-from fsl_tui.core.datasets.importing import Progress
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.extras import OFFLINE_VARIABLE, is_offline
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 from fsl_tui.core.specs.runs import JOIN
 from fsl_tui.core.specs.study import Study
-from fsl_tui.storage.downloads import DOWNLOADING
 from fsl_tui.study.lab import Lab
 from fsl_tui.tables.dataset_summary import headline
-from fsl_tui.tables.escaping import printable
-
-
-def note(text: str) -> None:
-    """A running bar takes over `sys.stderr`, and puts what is written there above itself."""
-    print(printable(text), file=sys.stderr)
-
-
-@contextmanager
-def showing_progress() -> Iterator[Progress]:
-    """A bar in a terminal, and a line a download anywhere else."""
-    errors = console(stderr=True)
-    columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        TextColumn("{task.fields[amount]}"),
-        TimeRemainingColumn(),
-    )
-    bars = Bars(*columns, console=errors, transient=True)
-
-    def show(step: str, done: int, total: int | None) -> None:
-        if not bars.tasks or bars.tasks[0].description != step:
-            for task in bars.task_ids:
-                bars.remove_task(task)
-            if errors.is_terminal:
-                bars.start()  # not before, since a wait for jobs may be drawing bars of its own
-            bars.add_task(step, total=total, amount="")
-            if step.startswith(DOWNLOADING) and not errors.is_terminal:
-                say(step)
-        bars.update(bars.task_ids[0], completed=done, amount=_amount(step, done, total))
-
-    try:
-        yield show
-    finally:
-        if bars.live.is_started:
-            bars.stop()
-
-
-@contextmanager
-def importing() -> Iterator[Progress]:
-    """Being killed cleans up as Ctrl-C does."""
-    try:
-        with _terminating_as_interrupt(), showing_progress() as show:
-            yield show
-    except KeyboardInterrupt:
-        say("Interrupted. The workspace holds no part of an unfinished import.")
-        raise typer.Exit(INTERRUPTED) from None
 
 
 def offer_downloads(lab: Lab, studies: Sequence[Study], agreed: bool, dry_run: bool) -> None:
@@ -103,21 +51,3 @@ def _download(lab: Lab, entry: Entry, image_size: int) -> None:
     with importing() as progress:
         dataset = lab.data.download(entry.name, image_size=image_size, progress=progress).dataset
     say(f"Added {dataset.name}: {headline(dataset.info)}. {entry.difference(dataset.info) or ''}".strip())
-
-
-def _amount(step: str, done: int, total: int | None) -> str:
-    if step.startswith(DOWNLOADING):
-        return f"{done / 1e6:,.1f}" + (f" of {total / 1e6:,.1f} MB" if total else " MB")
-    return f"{done:,} of {total:,}" if total else ""
-
-
-@contextmanager
-def _terminating_as_interrupt() -> Iterator[None]:
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from fsl_tui.cli.output import say
-from fsl_tui.cli.study.fetching import showing_progress
+from fsl_tui.cli.progress import showing_progress
 from fsl_tui.cli.study.filters import NameFilter
 from fsl_tui.cli.study.results import ARCHS, name_in_results
 from fsl_tui.study.lab import Lab

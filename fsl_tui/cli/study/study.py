@@ -12,7 +12,7 @@ from typer import Argument, Option
 
 from fsl_tui.cli.common import Options, command
 from fsl_tui.cli.output import Format, FormatOption, print_rows, say
-from fsl_tui.cli.study.fetching import importing
+from fsl_tui.cli.progress import importing
 from fsl_tui.cli.study.results import SettingFilter
 from fsl_tui.core.datasets.catalogue import folded
 from fsl_tui.core.errors import InputError

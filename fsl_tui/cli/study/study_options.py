@@ -169,6 +169,3 @@ class StudyOptions(Options):
             help="Where to compute. auto (the default) takes a GPU (CUDA or MPS) if there is one.",
         ),
     ] = None
-
-    def given(self) -> dict[str, Any]:
-        return {field: value for field, value in vars(self).items() if value not in (None, [])}

@@ -1,6 +1,7 @@
 """The table of accuracies, with the caption that a reviewer needs."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from fsl_tui.core.quantities import count
 from fsl_tui.study.display import contender_words
@@ -31,7 +32,7 @@ def accuracy_sheet(
     ]
     ways, tasks = {own.way for own in table.columns}, {own.task for own in table.columns}
 
-    def heading(column: Column) -> Heading:
+    def heading(column: Column) -> Any:
         name = "Mean" if column.target == MEAN else data_label(column.target)
         name = dataset_name(name) if for_print else name
         return (

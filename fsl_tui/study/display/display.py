@@ -3,12 +3,10 @@
 Everything is built as Text, never as markup, so that brackets in a user's names stay brackets.
 """
 
-import math
 import re
 from dataclasses import dataclass
 
 from rich.cells import cell_len
-from rich.color import Color
 from rich.style import Style
 from rich.text import Text
 
@@ -22,9 +20,9 @@ from fsl_tui.storage.tables import State
 from fsl_tui.study.jobs.plan import Plan
 from fsl_tui.study.results.heatmap import Figure, Heatmap, Mean
 from fsl_tui.study.results.labels import GENERATED, learner_label, task_label
-
-# Orange to blue through a light grey: the two ends stay apart under every common colour blindness.
-SCALE_COLOURS = _LOSS, _ZERO, _GAIN = (179, 88, 6), (236, 236, 236), (33, 102, 172)
+from fsl_tui.tables.colours import SCALE_COLOURS as SCALE_COLOURS  # forward
+from fsl_tui.tables.colours import ColourScale
+from fsl_tui.tables.terminal import cut as cut  # forward
 
 STATE_STYLES = {
     State.QUEUED: "dim",
@@ -44,7 +42,6 @@ POOLED = "all the others"
 # No mark is a star, which would be read as significance.
 UNSURE, BEST, TIED, SEEN = "?", "▲", "△", "!"
 NARROWEST = len("[+10.0]")
-_FAINTEST = 0.15  # of the full colour, so that no gain that is told from zero looks neutral
 
 
 def grid_title(grid: Grid, transductive: bool = False) -> str:
@@ -130,12 +127,6 @@ def rows(heatmap: Heatmap) -> list[Row]:
     return found + [Row(POOLED + GENERATED * bool(shared & heatmap.generated), others)] * bool(shared)
 
 
-def cut(words: str, width: int) -> Text:
-    text = Text(words)
-    text.truncate(width, overflow="ellipsis")
-    return text
-
-
 def shortened(names: str, width: int) -> str:
     """The longest words are cut first. A version's eight digits, which tell learners apart, never are."""
     short, most = names, len(names)
@@ -144,37 +135,19 @@ def shortened(names: str, width: int) -> str:
     return short
 
 
-@dataclass(frozen=True)
-class Scale:
-    """Diverging around zero for gains, and from chance upwards for accuracy."""
+def colour_scale(heatmap: Heatmap) -> ColourScale:
+    """Return a scale around zero for gains, and from chance upwards for accuracy."""
+    if heatmap.figure is Figure.ACCURACY:
+        chance = 100 / heatmap.grid.setting.n_way
+        return ColourScale(chance, 100 - chance)
+    values = (cell.value for cell in heatmap.cells.values())
+    return ColourScale(
+        0, max([1.0, *(abs(value.mean) for value in values if value and not value.holds_zero)])
+    )
 
-    centre: float
-    reach: float
 
-    @classmethod
-    def of(cls, heatmap: Heatmap) -> "Scale":
-        if heatmap.figure is Figure.ACCURACY:
-            chance = 100 / heatmap.grid.setting.n_way
-            return cls(chance, 100 - chance)
-        values = (cell.value for cell in heatmap.cells.values())
-        return cls(0, max([1.0, *(abs(value.mean) for value in values if value and not value.holds_zero)]))
-
-    def shade(self, value: float) -> float:
-        """From -1 to 1."""
-        share = max(-1.0, min(1.0, (value - self.centre) / self.reach))
-        return share and math.copysign(_FAINTEST, share) + (1 - _FAINTEST) * share
-
-    def style(self, value: float) -> Style:
-        share = abs(self.shade(value))
-        end = _GAIN if value >= self.centre else _LOSS
-        ground = [zero + (full - zero) * share for zero, full in zip(_ZERO, end, strict=True)]
-        return Style(color="#ffffff" if share > 0.75 else "#000000", bgcolor=Color.from_rgb(*ground))
-
-    def legend(self) -> Text:
-        steps = range(0 if self.centre else -4, 5)
-        values = [self.centre + self.reach * step / 4 for step in steps]
-        low, high = (f"{value:.0f}" if self.centre else f"{value:+.0f}" for value in (values[0], values[-1]))
-        return Text.assemble(f"{low} ", *((" ", self.style(value)) for value in values), f" {high}")
+class Scale(ColourScale):  # forward: use ColourScale and colour_scale
+    of = staticmethod(colour_scale)
 
 
 def cell_width(heatmap: Heatmap, room: int) -> int:
@@ -186,7 +159,7 @@ def cell_width(heatmap: Heatmap, room: int) -> int:
 
 
 def cell_text(
-    heatmap: Heatmap, source: str, target: str, scale: Scale, width: int, paired: bool = True
+    heatmap: Heatmap, source: str, target: str, scale: ColourScale, width: int, paired: bool = True
 ) -> Text:
     """Without `paired`, ties are left unmarked: finding them imports scipy."""
     cell = heatmap.cells.get((source, target))

@@ -116,8 +116,6 @@ GLOSSARY = {
         "attempt": "one try at a job. A job that was interrupted continues in a new attempt",
         "device": "where a job computes: cpu, cuda (an NVIDIA GPU) or mps (an Apple GPU)",
         "float32, bfloat16": "the number formats that a job computes in. bfloat16 is faster and less exact",
-        "fast path": "a way of computing that only saves time, and can be switched off",
-        "compiled kernels": "a fast path for the conv4 network (Conv-4) on a CPU. It needs a C compiler",
         "cached": "computed before, so it isn't run again",
         "budget": "how much a run trains and tests: its numbers of training, test and adapted episodes, and "
         "of updates per adapted episode",
