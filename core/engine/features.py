@@ -1,24 +1,91 @@
 """The features of test episodes. Each image is embedded once, however many episodes it is in."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from fsl_tui.core.engine.device_images import DeviceImages
 from fsl_tui.core.engine.devices import Compute
 from fsl_tui.core.engine.episodes import Episodes
 from fsl_tui.core.engine.monitor import Monitor
-from fsl_tui.core.engine.reading import embed_blocks, statistics_of
 from fsl_tui.core.engine.training import pick
+from fsl_tui.core.errors import JobError
 from fsl_tui.core.learners.learner import Learner
-from fsl_tui.core.networks.compiled import operations as compiled
+from fsl_tui.core.networks.conv4 import Conv4
+from fsl_tui.core.networks.module_backbone import ModuleBackbone
+from fsl_tui.core.quantities import count
 from fsl_tui.core.randomness import Indices, Stream
 from fsl_tui.core.specs.jobs import Reading
 
 # A CPU is fastest on what fits its cache, and a GPU on what keeps it busy.
+
+
+LARGEST_GRID = 5  # a block's maps are averaged down to this side, which Conv-4's third block has at 40 pixels
+
+
+def why_unreadable(encoder: Conv4 | ModuleBackbone, reading: Reading) -> str | None:
+    """Say why the backbone can't be read in this way, if it can't."""
+    if reading.blocks and (last := max(reading.blocks)) > (blocks := len(encoder.blocks)):
+        return (
+            f"--set blocks names block {last}, and the backbone has {count(blocks, 'block')}. "
+            "They are the modules in its attribute `blocks` or, in an nn.Sequential, its layers."
+        )
+    if reading.batchnorm == "support" and not _batch_norms(encoder):
+        return "--set batchnorm=support would change nothing, since the backbone has no BatchNorm."
+    return None
+
+
+def _batch_norms(encoder: nn.Module) -> list[_BatchNorm]:
+    return [layer for layer in encoder.modules() if isinstance(layer, _BatchNorm)]
+
+
+def embed_blocks(model: Learner, images: Tensor, numbers: Sequence[int] | None) -> Tensor:
+    """As `Learner.embed`. With block numbers, from 1: their outputs side by side, each of length 1."""
+    if numbers is None:
+        return model.embed(images)
+    blocks, outputs = model.encoder.blocks, {}
+    if reason := why_unreadable(model.encoder, Reading(blocks=tuple(numbers))):
+        raise JobError(reason)
+
+    def keep(block: nn.Module, _: object, output: Tensor) -> None:
+        if output.ndim == 4 and max(output.shape[2:]) > LARGEST_GRID:
+            output = F.adaptive_avg_pool2d(output, LARGEST_GRID)
+        outputs[block] = F.normalize(output.flatten(1).float())
+
+    with ExitStack() as hooks:
+        for number in numbers:
+            hooks.enter_context(blocks[number - 1].register_forward_hook(keep))
+        model.embed(images)
+    return torch.cat([outputs[blocks[number - 1]] for number in numbers], dim=1)[:, None, None]
+
+
+@contextmanager
+def statistics_of(support: Tensor, model: Learner) -> Iterator[None]:
+    """Meanwhile the backbone's BatchNorm layers have the mean and variance of these images alone."""
+    if reason := why_unreadable(model.encoder, Reading(batchnorm="support")):
+        raise JobError(reason)
+    norms = _batch_norms(model.eval().encoder)
+    before = [(norm.momentum, [buffer.clone() for buffer in norm.buffers()]) for norm in norms]
+    try:
+        for norm in norms:
+            norm.train().momentum = 1.0
+        with torch.no_grad():
+            model.embed(support)
+        model.eval()
+        yield
+    finally:
+        for norm, (momentum, buffers) in zip(norms, before, strict=True):
+            norm.eval().momentum = momentum
+            for buffer, value in zip(norm.buffers(), buffers, strict=True):
+                buffer.copy_(value)
+
+
 _IMAGES_PER_CALL = {"cpu": 25, "cuda": 1024, "mps": 256}
 
 
@@ -35,8 +102,7 @@ def embed(
     padded = compute.indices(np.pad(numbers, (0, -len(numbers) % size), mode="edge"))
     parts = []
     for part in padded.split(size):
-        with compiled.allowed():
-            parts.append(embed_blocks(model, images.take(part, compute.dtype), blocks))
+        parts.append(embed_blocks(model, images.take(part, compute.dtype), blocks))
         monitor.advance(len(parts) * size, 2 * len(padded))
     return torch.cat(parts)[: len(numbers)]
 

@@ -1,1 +1,1 @@
-"""Networks that others have trained and published."""
+"""Networks from images to features: every backbone as an `nn.Module`, its loading, and cached features."""

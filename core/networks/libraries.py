@@ -15,29 +15,25 @@ attribute `image_size` of its class or module, or else the study's. Its output i
 should pool large maps. Its weights may have been saved from `DataParallel` or `torch.compile`.
 """
 
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
-from safetensors.torch import load_file
-from torch import Tensor, nn
+from torch import Tensor
 
 from fsl_tui.core.engine.memory import raise_if_out_of_memory
 from fsl_tui.core.errors import InputError, JobError
 from fsl_tui.core.extras import why_no_published
 from fsl_tui.core.images.pixels import resized
 from fsl_tui.core.networks import hub
+from fsl_tui.core.networks.base import Backbone
 from fsl_tui.core.networks.folder import is_whole
-from fsl_tui.core.networks.plain import PlainBackbone, make_module
+from fsl_tui.core.networks.module_backbone import load_with_weights
 from fsl_tui.core.parts.loading import load
-from fsl_tui.core.parts.watching import Loaded, PartError
-from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 from fsl_tui.core.specs.parts import PartKind
 from fsl_tui.core.specs.published import Library, PublishedNetwork
@@ -146,60 +142,12 @@ def _timm(folder: Path, device: torch.device, trained: bool) -> Encoder:
 
 def load_backbone(
     network: PublishedNetwork, folder: Path, device: torch.device, parts: Path | None, default_size: int
-) -> tuple[PlainBackbone, int]:
-    """Return a user's backbone with its weights, and the side of its images."""
+) -> tuple[Backbone, int]:
     assert network.backbone
-    part = load(PartKind.BACKBONE, network.backbone, parts)
-    size = getattr(part.value, "image_size", default_size)
-    if not isinstance(size, int) or size < 1:
-        raise part.fault(f"has the image_size {size!r}. Make it a whole number of pixels")
-    state, module = _state_dict(folder / network.files[0].name, network.name), make_module(part)
-    own_size = _side(getattr(module, "image_size", None)) or size
-    size = own_size if network.sized_by_module else size
-    try:
-        backbone = PlainBackbone(part, size, module=module)
-    except PartError as error:
-        if size == own_size:
-            raise_if_out_of_memory(error)
-            hint = f"Its images had {size} pixels a side. For another size, give it the attribute image_size."
-            raise PartError(f"{error} {hint}") from error
-        size = own_size  # a library's class has set it, as torchvision's ViT does
-        backbone = PlainBackbone(part, size, module=module)
-    _load_weights(part, module, state)
-    return backbone.to(device).eval(), size
-
-
-def _side(size: object) -> int | None:
-    """Read an `image_size` of 84 or (84, 84). Anything else may mean something other to the module."""
-    if isinstance(size, tuple | list) and len(size) == 2 and size[0] == size[1]:
-        size = size[0]
-    return int(size) if isinstance(size, Integral) and int(size) > 0 else None
-
-
-def _load_weights(part: Loaded, module: nn.Module, state: Mapping[str, Any]) -> None:
-    """Load a state dict, whether or not it or the module is wrapped by DataParallel or torch.compile."""
-    wanted = module.state_dict()
-    if unmatched := state.keys() - wanted.keys():
-        by_plain_name = {_unwrapped(name): name for name in wanted.keys() - state.keys()}
-        renamed = {name: by_plain_name.pop(_unwrapped(name), name) for name in sorted(unmatched, key=str)}
-        state = {renamed.get(name, name): values for name, values in state.items()}
-    try:
-        lacking, spare = module.load_state_dict(state, strict=False)
-    except RuntimeError as error:
-        raise_if_out_of_memory(error)
-        misfit = str(error).partition("\n")[2].strip().partition("\n")[0]
-        raise part.fault(f"doesn't fit its weights file: {misfit.rstrip(' .')}") from None
-    misfits = [
-        f"{words} {count(len(names), 'tensor')}, such as {names[0]}"
-        for words, names in (("The file lacks", lacking), ("The backbone has no place for", spare))
-        if names
-    ]
-    if misfits:
-        raise part.fault(f"doesn't fit its weights file. {'. '.join(misfits)}")
-
-
-def _unwrapped(name: str) -> str:
-    return ".".join(word for word in str(name).split(".") if word not in _WRAPPERS)
+    backbone = load_with_weights(
+        load(PartKind.BACKBONE, network.backbone, parts), network, folder, default_size
+    )
+    return backbone.to(device).eval(), backbone.image_size
 
 
 def _backbone(
@@ -213,22 +161,6 @@ def _backbone(
         return backbone.embed(torch.from_numpy(np.stack(squares)).to(device) / 255).cpu()
 
     return encode
-
-
-def _state_dict(path: Path, name: str) -> Mapping[str, Any]:
-    remedy = "Save the weights alone, with torch.save(model.state_dict(), FILE) or as safetensors."
-    try:
-        with warnings.catch_warnings(action="ignore"):  # of pickle's protocols
-            safe = path.suffix == ".safetensors"
-            state = load_file(path) if safe else torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # a damaged pickle raises a dozen kinds
-        raise_if_out_of_memory(error, f"loading {name}")
-        raise JobError(
-            f"The weights file of {name} is damaged, or holds objects whose loading would run code. {remedy}"
-        ) from None
-    if not (isinstance(state, Mapping) and any(isinstance(value, Tensor) for value in state.values())):
-        raise JobError(f"The weights file of {name} isn't a state dict. {remedy}")
-    return state
 
 
 @contextmanager

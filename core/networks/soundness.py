@@ -1,9 +1,10 @@
-"""The one check of a network, for `parts check`, `fit` and studies: an image alone decides its features."""
+"""Check that an image alone decides its features. `parts check`, `fit` and studies all use this check."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import torch
+from PIL import Image
 from torch import Tensor
 
 from fsl_tui.core.errors import JobError
@@ -34,9 +35,14 @@ def trial_images(size: int) -> Tensor:
     return torch.cat([noise[:2] / 4, noise[2:3], 1 - noise[3:] / 2])
 
 
+def trial_pictures(size: int) -> list[Image.Image]:
+    """Return the trial images as pictures."""
+    return [Image.fromarray(image.numpy()) for image in (255 * trial_images(size)).byte()]
+
+
 @torch.no_grad()
 def why_unsound(embed: Callable[[list[T]], Tensor], images: Sequence[T]) -> str | None:
-    """Return the fault, to follow the network's name, or None. A failure on a whole batch is raised.
+    """Return the fault as words that follow the network's name, or None. A failure on a batch is raised.
 
     `embed` gives a row of features for each image, in evaluation mode. It is tried on TRIAL_IMAGES images.
     """
@@ -45,7 +51,7 @@ def why_unsound(embed: Callable[[list[T]], Tensor], images: Sequence[T]) -> str 
         before = torch.get_rng_state()
         first = embed([a, image, b])  # in the middle, since a layer may look only backwards or forwards
         if not first.isfinite().all():
-            return None  # the callers have their own words for that
+            return None  # each caller has a message for that
         repeats = 0 if torch.equal(before, torch.get_rng_state()) else _REPEATS
         changed = _differ(first[1], embed([c, image, d])[1], _SAME_SIZE)
         if any(_differ(first, embed([a, image, b]), _SAME_SIZE) for _ in range(max(repeats, changed))):

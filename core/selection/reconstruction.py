@@ -6,11 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fsl_tui.core.networks.fast_paths import takes
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.selection.statistics import grey
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
-from fsl_tui.core.specs.fast_paths import FastPath
 
 _CHANNELS = (1, 16, 32, 64, 128)
 _CODE = 512
@@ -42,7 +40,7 @@ class Autoencoder(nn.Module):
 
 
 def train(autoencoder: Autoencoder, images: Tensor, steps: int) -> None:
-    optimiser = torch.optim.Adam(autoencoder.parameters(), lr=1e-3, fused=takes(FastPath.FUSED))
+    optimiser = torch.optim.Adam(autoencoder.parameters(), lr=1e-3, fused=True)
     for _ in range(steps):
         optimiser.zero_grad()
         autoencoder.error(images).backward()

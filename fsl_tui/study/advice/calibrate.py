@@ -9,6 +9,7 @@ from statistics import fmean
 
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.feedback import Feedback, Notify
+from fsl_tui.core.networks.loading import use_dino
 from fsl_tui.core.quantities import count
 from fsl_tui.core.selection.calibration import Calibration
 from fsl_tui.core.selection.descriptors import CATEGORY, DESCRIPTORS, Family
@@ -18,7 +19,6 @@ from fsl_tui.core.specs.runs import DataName, LearnerName, Setting, Variant
 from fsl_tui.storage.folders import check_folder
 from fsl_tui.study.advice import calibrations
 from fsl_tui.study.advice.describing import Describer
-from fsl_tui.study.advice.optional_dino import use_dino
 from fsl_tui.study.advice.probing import Prober
 from fsl_tui.study.advice.target import Target
 from fsl_tui.study.advice.training import Training

@@ -10,6 +10,7 @@ from fsl_tui.core.datasets.pool import Pool
 from fsl_tui.core.datasets.readers import Hints
 from fsl_tui.core.errors import InputError, suggestion
 from fsl_tui.core.feedback import Feedback, Notify
+from fsl_tui.core.networks.loading import use_dino
 from fsl_tui.core.selection.calibration import FACTOR, PROBE, Calibration
 from fsl_tui.core.selection.descriptors import CATEGORY, DESCRIPTORS, Family
 from fsl_tui.core.selection.reasons import reasons
@@ -19,7 +20,6 @@ from fsl_tui.study.advice import calibrations, next_step
 from fsl_tui.study.advice.candidates import Candidates
 from fsl_tui.study.advice.describing import Describer
 from fsl_tui.study.advice.networks import Networks, at_hand, has_dino
-from fsl_tui.study.advice.optional_dino import use_dino
 from fsl_tui.study.advice.ranking import Advice, Ranked
 from fsl_tui.study.advice.target import Target
 from fsl_tui.study.advice.training import Training
