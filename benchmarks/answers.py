@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import Any
 
 from fsl_tui import InputError, Lab, Study
-from fsl_tui.storage.migrations.versions.r0006_answers import VIEWS
+from fsl_tui.storage.db.migrations.versions.r0006_answers import VIEWS
 
 TABLES = ("answers", "splits", "absent_datasets")
 PIXELS: dict[str, Any] = {"published": "pixels", "heads": ["nearest-mean", "ridge"], "device": "cpu"}

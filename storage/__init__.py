@@ -1,1 +1,8 @@
-"""What a workspace keeps: the database with its queue and results, and the files beside it."""
+"""What a workspace keeps: the database, and files that are written safely.
+
+All SQL is in the package `db`. `workspace`, `files`, `artifacts` and `dataset_files` load no SQLAlchemy, so
+jobs and the classifier can use them without a database.
+"""
+
+
+from fsl_tui.storage.db import migrations as migrations  # forward  # noqa  # isort: skip

@@ -21,7 +21,7 @@ def write(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
 
 
 def read(path: Path) -> Arrays | None:
-    """None if the file is missing, cut off or changed."""
+    """Return the file's arrays, or None if it is missing, cut off or changed."""
     if not path.is_file():
         return None
     try:

@@ -9,9 +9,10 @@ from sqlmodel import Session, col, select
 from fsl_tui.core.specs.choices import REFERENCES
 from fsl_tui.core.specs.outcomes import Scores
 from fsl_tui.core.specs.outside import OutsideSpec
-from fsl_tui.storage import queue, runs
+from fsl_tui.storage import queue
+from fsl_tui.storage.db import outcomes
+from fsl_tui.storage.db.tables import Detail, Episode, Job, Run, Score, State
 from fsl_tui.storage.queue import NewJob
-from fsl_tui.storage.tables import Detail, Episode, Job, Run, Score, State
 
 
 def names(session: Session) -> list[tuple[str, str]]:
@@ -28,5 +29,5 @@ def put(session: Session, spec: OutsideSpec, label: str, scores: Scores) -> Job:
     job.state, job.progress, job.finished_at = State.DONE, 1.0, time.time()
     for table in (Score, Detail, Episode):
         session.connection().execute(delete(table).where(col(table.job_id) == job.id))
-    runs.store_scores(session, job.id, scores)
+    outcomes.store_scores(session, job.id, scores)
     return job

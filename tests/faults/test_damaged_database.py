@@ -110,7 +110,7 @@ def test_a_lost_header_loses_nothing(studied, cli):
 
 
 def test_images_whose_names_are_lost_are_listed_kept_and_can_be_added(studied, cli, request, monkeypatch):
-    monkeypatch.setattr("fsl_tui.storage.garbage.GRACE_SECONDS", 0)
+    monkeypatch.setattr("fsl_tui.storage.db.garbage.GRACE_SECONDS", 0)
     lost = studied.data.get("c").info
     studied.close()
     DAMAGES["emptied"](studied.files.database)

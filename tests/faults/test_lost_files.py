@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from fsl_tui import InputError
-from fsl_tui.storage.datasets import report_path
+from fsl_tui.storage.dataset_files import report_path
 from fsl_tui.study.advice.candidates import Candidates
 from fsl_tui.study.advice.target import Target
 from tests.helpers import TINY_FLAGS, refusal, write_pack

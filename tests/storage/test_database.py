@@ -10,9 +10,9 @@ from alembic.script import ScriptDirectory
 
 from fsl_tui import Lab
 from fsl_tui.core.errors import InputError
-from fsl_tui.storage import migrations
-from fsl_tui.storage.database import Database
-from fsl_tui.storage.tables import Job
+from fsl_tui.storage.db import migrations
+from fsl_tui.storage.db.database import Database
+from fsl_tui.storage.db.tables import Job
 from tests.helpers import dump, refusal, rows
 
 RUN = "run_id setting_id target source regime strategy arch n_way k_shot seed ida"

@@ -16,15 +16,16 @@ import pytest
 
 from fsl_tui import Lab
 from fsl_tui.core.errors import InputError, JobError
-from fsl_tui.storage.database import Database
+from fsl_tui.storage.db.database import Database
 from tests.helpers import refusal, rows, until
 
 BEAT, EXPIRY = 0.2, 2.0
 HOLDER = f"""
 import socket, sys
 socket.gethostname = lambda: "node7"
-from fsl_tui.storage import database, files
-import fsl_tui.storage.hosts as hosts
+from fsl_tui.storage import database
+from fsl_tui.storage import files
+import fsl_tui.storage.db.lease as hosts
 hosts.BEAT_SECONDS, hosts.EXPIRY_SECONDS = {BEAT}, {EXPIRY}
 opened = database.Database(files.Files.locate().database)
 connection = opened.engine.raw_connection()
@@ -41,8 +42,8 @@ connection.close()
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    monkeypatch.setattr("fsl_tui.storage.hosts.BEAT_SECONDS", BEAT)
-    monkeypatch.setattr("fsl_tui.storage.hosts.EXPIRY_SECONDS", EXPIRY)
+    monkeypatch.setattr("fsl_tui.storage.db.lease.BEAT_SECONDS", BEAT)
+    monkeypatch.setattr("fsl_tui.storage.db.lease.EXPIRY_SECONDS", EXPIRY)
 
 
 @pytest.fixture
@@ -84,7 +85,7 @@ def test_a_second_machine_is_refused_on_every_route_until_the_first_has_ended(no
 
 @pytest.mark.slow
 def test_a_reader_that_cannot_write_is_refused_too(node, monkeypatch):
-    monkeypatch.setattr("fsl_tui.storage.files.Files.is_read_only", lambda _: True)
+    monkeypatch.setattr("fsl_tui.storage.workspace.Files.is_read_only", lambda _: True)
     with pytest.raises(InputError, match="in use on node7"):
         Lab()
 
@@ -185,9 +186,9 @@ def test_a_holder_whose_marker_is_gone_stops(lab, home):
 def test_machines_that_race_never_have_the_database_open_together(home, monkeypatch):
     """Each thread is a machine. None stays long enough to touch its marker."""
     Database(home / "results.db").close()
-    monkeypatch.setattr("fsl_tui.storage.hosts.BEAT_SECONDS", 60)
-    monkeypatch.setattr("fsl_tui.storage.hosts.EXPIRY_SECONDS", 600)
-    monkeypatch.setattr("fsl_tui.storage.hosts.random.uniform", lambda *_: os.urandom(1)[0] / 10_000)
+    monkeypatch.setattr("fsl_tui.storage.db.lease.BEAT_SECONDS", 60)
+    monkeypatch.setattr("fsl_tui.storage.db.lease.EXPIRY_SECONDS", 600)
+    monkeypatch.setattr("fsl_tui.storage.db.lease.random.uniform", lambda *_: os.urandom(1)[0] / 10_000)
     monkeypatch.setattr(socket, "gethostname", lambda: str(threading.get_ident()))
     inside, most, start = [], [], threading.Barrier(4, timeout=60)
 

@@ -15,13 +15,30 @@ from fsl_tui.core.datasets.dataset import ImageSet
 from fsl_tui.core.errors import FileError, InputError, JobError
 from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.jobs import TargetEpisodes
-from fsl_tui.storage import classes, datasets, queue, runs
-from fsl_tui.storage.database import Database
-from fsl_tui.storage.files import Files, sync
-from fsl_tui.storage.garbage import DAMAGED
-from fsl_tui.storage.ownership import OF_A_JOB, TABLES, among
-from fsl_tui.storage.salvage import drop_orphans, salvage
-from fsl_tui.storage.tables import Comparison, Description, Detail, Episode, Job, Need, Run, Score, State
+from fsl_tui.storage.db import datasets
+from fsl_tui.storage.files import scratch
+from fsl_tui.storage.db import datasets
+from fsl_tui.storage import queue
+from fsl_tui.storage.db import outcomes
+from fsl_tui.storage.db.database import Database
+from fsl_tui.storage.workspace import DAMAGED
+from fsl_tui.storage.db.integrity import drop_orphans, salvage
+from fsl_tui.storage.db.tables import (
+    OF_A_JOB,
+    TABLES,
+    Comparison,
+    Description,
+    Detail,
+    Episode,
+    Job,
+    Need,
+    Run,
+    Score,
+    State,
+    among,
+)
+from fsl_tui.storage.workspace import Files
+from fsl_tui.storage.files import sync
 from fsl_tui.study.jobs.kinds import kind_of, parse_job
 from fsl_tui.study.jobs.service import LOCK_SECONDS
 from fsl_tui.study.results import recording
@@ -35,7 +52,7 @@ _NEEDED_ROWS = {"adapt": "stage_episodes"} | dict.fromkeys(
 
 def rebuild(files: Files, database: Database) -> str:
     """The damaged files are kept. Gives what was saved, and how to get the rest back."""
-    with database.lease.held(), datasets.scratch(files) as folder, _no_supervisor(files):
+    with database.lease.held(), scratch(files) as folder, _no_supervisor(files):
         database.close()
         originals = [path for end in ("", "-wal") if (path := Path(f"{files.database}{end}")).exists()]
         for copy in ("kept", "read"):
@@ -93,7 +110,7 @@ def _mend(session: Session, torn: Collection[str]) -> str:
     plain = connection.connection.driver_connection
     assert plain
     drop_orphans(plain)
-    classes.record_splits(connection)
+    datasets.record_splits(connection)
     recording.refresh(session, session.exec(select(Run.id)).all())
 
     results = session.exec(select(func.count()).select_from(Run).join(Score, col(Score.job_id) == Run.job_id))
@@ -161,9 +178,9 @@ def _restore(session: Session, job: Job, torn: Collection[str]) -> bool:
     score, detail = session.get(Score, job.id), session.get(Detail, job.id)
     if not (score and detail and len(detail.accuracies) == 8 * score.n_episodes):
         return False
-    accuracies = runs.unpack(detail.accuracies)
+    accuracies = outcomes.unpack(detail.accuracies)
     if not abs(accuracies.mean() - score.accuracy) < 1e-9:
         return False
     session.execute(delete(Episode).where(col(Episode.job_id) == job.id))
-    runs.store_episodes(session, job.id, accuracies.tolist())
+    outcomes.store_episodes(session, job.id, accuracies.tolist())
     return True

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
-from fsl_tui.storage.files import Files
-from fsl_tui.storage.ownership import MODELS, OF_A_DATASET, OF_A_JOB, OF_A_RUN, TABLES
+from fsl_tui.storage.db.tables import MODELS, OF_A_DATASET, OF_A_JOB, OF_A_RUN, TABLES
+from fsl_tui.storage.workspace import Files
 
 # Raise it when an older release would misread a bundle. New tables and columns are told by `store`.
 FORMAT = 1

@@ -24,11 +24,9 @@ from fsl_tui.core.specs.jobs import JobSpec, TargetEpisodes
 from fsl_tui.core.specs.part_names import Stored, parse_part
 from fsl_tui.core.specs.parts import BuiltIn, PartKind
 from fsl_tui.core.specs.runs import RunKey, Setting, split_tuning
-from fsl_tui.storage import answers
-from fsl_tui.storage.dataset_changes import as_queued
-from fsl_tui.storage.ownership import jobs_behind
-from fsl_tui.storage.runs import NewRun, run_key, setting_of, unpack
-from fsl_tui.storage.tables import (
+from fsl_tui.storage.db import outcomes
+from fsl_tui.storage.db.datasets import as_queued
+from fsl_tui.storage.db.tables import (
     AbsentDataset,
     AnswerRow,
     Detail,
@@ -39,7 +37,12 @@ from fsl_tui.storage.tables import (
     SettingRow,
     StageEpisode,
     State,
+    jobs_behind,
 )
+from fsl_tui.storage.db.runs import NewRun
+from fsl_tui.storage.db.runs import run_key
+from fsl_tui.storage.db.runs import setting_of
+from fsl_tui.storage.db.outcomes import unpack
 from fsl_tui.study.exchange.bundles.overview import data_of
 from fsl_tui.study.jobs.graph import infeasible_key
 from fsl_tui.study.jobs.kinds import kind_of, parse_job
@@ -164,7 +167,7 @@ def _answers(session: Session, job_id: int, episodes: TargetEpisodes, info: Data
         _require(0 < block.class_bits < 32 and 0 <= block.extra_bits < 32 and block.episodes > 0, impossible)
         first += block.episodes
     _require(first in (0, episodes.count), impossible)
-    if found := answers.read(session, job_id):
+    if found := outcomes.read_answers(session, job_id):
         _require(found.counts.min() >= 0 and found.given.max() < episodes.way, impossible)
         _require(info is None or found.classes.max() < len(info.class_names), impossible)
 

@@ -7,9 +7,21 @@ from typing import Any
 from sqlalchemy import Table, delete, func, insert, select, update
 from sqlmodel import Session, col
 
-from fsl_tui.storage import classes, queue, runs
-from fsl_tui.storage.ownership import OF_A_DATASET, OF_A_JOB, OF_A_RUN, TABLES, among
-from fsl_tui.storage.tables import Comparison, Detail, Job, Run, State
+from fsl_tui.storage.db import datasets
+from fsl_tui.storage import queue
+from fsl_tui.storage.db import outcomes
+from fsl_tui.storage.db.tables import (
+    OF_A_DATASET,
+    OF_A_JOB,
+    OF_A_RUN,
+    TABLES,
+    Comparison,
+    Detail,
+    Job,
+    Run,
+    State,
+    among,
+)
 from fsl_tui.study.exchange.bundles import bundle
 from fsl_tui.study.results import recording
 
@@ -104,7 +116,7 @@ def copy_jobs(copy: Copy, finished: Sequence[Job], differing: Sequence[Job]) -> 
     for job_id, packed in copy.theirs.execute(
         select(col(Detail.job_id), col(Detail.accuracies)).where(scored)
     ):
-        runs.store_episodes(copy.ours, ids[job_id], runs.unpack(packed).tolist())
+        outcomes.store_episodes(copy.ours, ids[job_id], outcomes.unpack(packed).tolist())
 
 
 def copy_runs(copy: Copy) -> None:
@@ -139,4 +151,4 @@ def copy_datasets(copy: Copy) -> None:
     for table in OF_A_DATASET:
         if rows := copy.theirs.execute(select(table)).mappings().all():
             copy.ours.connection().execute(insert(table).prefix_with("OR IGNORE"), list(map(dict, rows)))
-    classes.forget_unused(copy.ours.connection())
+    datasets.forget_unused(copy.ours.connection())

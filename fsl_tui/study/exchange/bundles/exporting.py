@@ -16,10 +16,27 @@ from sqlmodel import Session, col
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.quantities import count, size
 from fsl_tui.core.specs.base import ALGORITHM_VERSION
-from fsl_tui.storage import artifacts, classes, filings, migrations, queue, reading
-from fsl_tui.storage.files import Files, OutputKind, check_output, output
-from fsl_tui.storage.ownership import OF_A_DATASET, OF_A_JOB, OF_A_RUN, TABLES, among, jobs_behind
-from fsl_tui.storage.tables import Job, Run, SettingRow, State
+from fsl_tui.storage import artifacts
+from fsl_tui.storage.db import datasets
+from fsl_tui.storage import queue
+from fsl_tui.storage import reading
+from fsl_tui.storage.db import migrations, studies
+from fsl_tui.storage.db.tables import (
+    OF_A_DATASET,
+    OF_A_JOB,
+    OF_A_RUN,
+    TABLES,
+    Job,
+    Run,
+    SettingRow,
+    State,
+    among,
+    jobs_behind,
+)
+from fsl_tui.storage.workspace import Files
+from fsl_tui.storage.files import OutputKind
+from fsl_tui.storage.files import check_output
+from fsl_tui.storage.files import output
 from fsl_tui.study.exchange.bundles import bundle
 from fsl_tui.study.exchange.bundles.overview import data_of
 from fsl_tui.study.jobs.kinds import kind_named
@@ -37,17 +54,17 @@ class Exported:
 
 def export(session: Session, files: Files, study: str, path: Path, checkpoints: bool) -> Exported:
     check_output(path, kind := OutputKind("a bundle", _is_bundle))
-    runs = reading.runs(session, filings.has(study))
-    job_ids, data = jobs_behind(session, filings.has(study)), data_of(item.key for item in runs)
-    infos = classes.infos(session.connection(), sorted({content for _, content in data}))
+    runs = reading.runs(session, studies.has(study))
+    job_ids, data = jobs_behind(session, studies.has(study)), data_of(item.key for item in runs)
+    infos = datasets.infos(session.connection(), sorted({content for _, content in data}))
     which = {
         "settings": among(SettingRow.id, {item.run.setting_id for item in runs}),
         "jobs": among(Job.id, job_ids),
-        "runs": filings.has(study),
+        "runs": studies.has(study),
         **{table.name: among(table.c.content, (content for _, content in data)) for table in OF_A_DATASET},
         **{table.name: among(table.c.job_id, job_ids) for table in OF_A_JOB},
         **{
-            table.name: table.c.run_id.in_(select(col(Run.id)).where(filings.has(study)))
+            table.name: table.c.run_id.in_(select(col(Run.id)).where(studies.has(study)))
             for table in OF_A_RUN
         },
     }

@@ -9,10 +9,14 @@ from sqlmodel import Session, col
 from fsl_tui.core.datasets.catalogue import folded
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.quantities import count
-from fsl_tui.storage import artifacts, classes, dataset_changes, datasets, filings, reading
-from fsl_tui.storage.files import Files
-from fsl_tui.storage.ownership import among
-from fsl_tui.storage.tables import Job, Run, Score, SettingRow
+from fsl_tui.storage import artifacts
+from fsl_tui.storage.db import datasets
+from fsl_tui.storage.db import datasets
+from fsl_tui.storage.db import datasets
+from fsl_tui.storage import reading
+from fsl_tui.storage.db import studies
+from fsl_tui.storage.db.tables import Job, Run, Score, SettingRow, among
+from fsl_tui.storage.workspace import Files
 from fsl_tui.study.exchange.bundles.copying import (
     Copy,
     compare_jobs,
@@ -51,16 +55,16 @@ def merge(
         raise InputError(_clashes(copy, taken, held, differing))
 
     _adopt_versions(session, files, theirs)
-    existed = filings.spelling(session, name)
+    existed = studies.spelling(session, name)
     copy_jobs(copy, finished, differing)
     copy_runs(copy)
-    for own in {dataset_changes.plain_name(own) for own, _ in arriving}:
+    for own in {datasets.plain_name(own) for own, _ in arriving}:
         if content := held.get(folded(own)):
-            dataset_changes.rename_runs(session, own, content)
+            datasets.rename_runs(session, own, content)
     if _rows_written(session) > written:
         copy_datasets(copy)
         copy_gains(copy)
-    filings.add(session, name, copy.ids["runs"].values())
+    studies.add(session, name, copy.ids["runs"].values())
     checkpoints = _move_checkpoints(files, theirs, {job.key for job in differing})
 
     changed = checkpoints > 0 or _rows_written(session) > written
@@ -68,7 +72,7 @@ def merge(
         existed and changed
     )
     notes += (
-        f"Its {own} is another dataset, and is {dataset_changes.marked(own, c)} here." for own, c in taken
+        f"Its {own} is another dataset, and is {datasets.name_with_hash(own, c)} here." for own, c in taken
     )
     if differing:
         notes.append(
@@ -84,7 +88,7 @@ def _adopt_versions(session: Session, files: Files, theirs: Unpacked) -> None:
     """Runs that keep versions apart may be paired only if they were drawn from the same sets."""
     apart = select(col(Run.target_hash), col(Run.target)).join(SettingRow).filter_by(versions_apart=True)
     names = {row.target_hash: row.target for row in theirs.session.execute(apart.distinct())}
-    for content, info in classes.infos(theirs.session.connection(), sorted(names)).items():
+    for content, info in datasets.infos(theirs.session.connection(), sorted(names)).items():
         if datasets.keep_versions(session, files.dataset(content), info).versions != info.versions:
             raise InputError(
                 f"The bundle's {names[content]} has the images of one here, but other sets of them count as "
@@ -106,7 +110,7 @@ def _move_checkpoints(files: Files, theirs: Unpacked, differing: set[str]) -> in
 
 def _hashes(session: Session) -> dict[str, str]:
     """What each dataset's name stands for here, whether or not its images still are."""
-    in_runs = {folded(name): content for name, content in dataset_changes.names_in_runs(session)}
+    in_runs = {folded(name): content for name, content in datasets.names_in_runs(session)}
     return in_runs | {name: dataset.info.content for name, dataset in datasets.registered(session).items()}
 
 

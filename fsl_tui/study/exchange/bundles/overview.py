@@ -9,10 +9,12 @@ from sqlalchemy import distinct, func
 from sqlmodel import Session, col, select
 
 from fsl_tui.core.specs.runs import RunKey
-from fsl_tui.storage import datasets, filings, queue, reading
-from fsl_tui.storage.ownership import among, jobs_behind
+from fsl_tui.storage.db import datasets
+from fsl_tui.storage import queue
+from fsl_tui.storage import reading
+from fsl_tui.storage.db import studies
+from fsl_tui.storage.db.tables import NO_NAME, PENDING, Filing, Job, Run, State, among, jobs_behind
 from fsl_tui.storage.reading import RunState
-from fsl_tui.storage.tables import NO_NAME, PENDING, Filing, Job, Run, State
 
 
 @dataclass(frozen=True)
@@ -46,9 +48,9 @@ def listing(session: Session) -> list[StudyListing]:
         func.max(Job.finished_at),
     )
     found = []
-    for study in (*filings.names(session), NO_NAME):
+    for study in (*studies.names(session), NO_NAME):
         runs, done, pending, targets, learners, last = session.execute(
-            figures.where(filings.has(study))
+            figures.where(studies.has(study))
         ).one()
         when = last and datetime.fromtimestamp(int(last)).astimezone()
         found.append(StudyListing(study or None, runs, done, pending, targets, learners, when))
@@ -56,11 +58,11 @@ def listing(session: Session) -> list[StudyListing]:
 
 
 def contents(session: Session, study: str) -> Contents:
-    runs = reading.runs(session, filings.has(study))
+    runs = reading.runs(session, studies.has(study))
     ids = among(Filing.run_id, (item.run.id for item in runs))
     others = session.exec(select(Filing.study).where(ids, Filing.study != study))
     held = {dataset.info.content for dataset in datasets.registered(session).values()}
-    jobs = queue.by_id(session, jobs_behind(session, filings.has(study)))
+    jobs = queue.by_id(session, jobs_behind(session, studies.has(study)))
     return Contents(
         study or None,
         runs,

@@ -8,10 +8,25 @@ from sqlalchemy import delete, func
 from sqlmodel import Session, col, select
 
 from fsl_tui.core.errors import InputError
-from fsl_tui.storage import classes, comparisons, filings, queue
-from fsl_tui.storage.files import Files
-from fsl_tui.storage.ownership import OF_A_JOB, OF_A_RUN, among, jobs_behind, with_needs
-from fsl_tui.storage.tables import NO_NAME, PENDING, Filing, Job, Run, Score, SettingRow
+from fsl_tui.storage.db import datasets
+from fsl_tui.storage import comparisons
+from fsl_tui.storage import queue
+from fsl_tui.storage.db import studies
+from fsl_tui.storage.db.tables import (
+    NO_NAME,
+    OF_A_JOB,
+    OF_A_RUN,
+    PENDING,
+    Filing,
+    Job,
+    Run,
+    Score,
+    SettingRow,
+    among,
+    jobs_behind,
+    with_needs,
+)
+from fsl_tui.storage.workspace import Files
 from fsl_tui.study.results import recording
 
 
@@ -28,7 +43,7 @@ class Removal:
 
 
 def plan(session: Session, files: Files, study: str, only: Collection[int] | None) -> Removal:
-    run_ids = filings.members(session, study)
+    run_ids = list(session.exec(select(Run.id).where(studies.has(study)).order_by(col(Run.id))))
     if only is not None:
         if strangers := set(only) - set(run_ids):
             raise _not_in(session, study, min(strangers))
@@ -68,7 +83,7 @@ def carry_out(session: Session, files: Files, study: str, removal: Removal) -> N
         execute(delete(table).where(among(table.c.job_id, removal.job_ids)))
     execute(delete(Job).where(among(Job.id, removal.job_ids)))
     execute(delete(SettingRow).where(col(SettingRow.id).not_in(select(Run.setting_id))))
-    classes.forget_unused(session.connection())
+    datasets.forget_unused(session.connection())
     recording.refresh(session, beside)
     for job_id in removal.job_ids:  # not left to `gc`, since a later job may get the same number
         files.log(job_id).unlink(missing_ok=True)

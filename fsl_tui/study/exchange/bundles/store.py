@@ -11,13 +11,14 @@ from fsl_tui.core.datasets.builtin import BUILTINS
 from fsl_tui.core.datasets.catalogue import folded
 from fsl_tui.core.errors import InputError, suggestion
 from fsl_tui.core.specs.study_names import study_name
-from fsl_tui.storage import dataset_changes, filings, reading
-from fsl_tui.storage.database import Database
+from fsl_tui.storage.db import datasets
+from fsl_tui.storage import reading
 from fsl_tui.storage.dataset_store import DatasetStore
-from fsl_tui.storage.files import Files
-from fsl_tui.storage.ownership import among
+from fsl_tui.storage.db import studies
+from fsl_tui.storage.db.database import Database
+from fsl_tui.storage.db.tables import NO_NAME, Run, among
+from fsl_tui.storage.workspace import Files
 from fsl_tui.storage.parts import PartStore
-from fsl_tui.storage.tables import NO_NAME, Run
 from fsl_tui.study.exchange.bundles import exporting, merging, overview, pinning, removal, unpacking
 
 
@@ -28,7 +29,7 @@ class StudyStore:
     def names(self) -> list[str]:
         """The names of the studies. The one with the latest run comes first."""
         with self._database.read() as session:
-            return filings.names(session)
+            return studies.names(session)
 
     def resolve(self, typed: str) -> str:
         """The study's name as it is stored."""
@@ -61,7 +62,7 @@ class StudyStore:
             keys = [item.key for item in runs if item.key.source]
             baselines = {own for key in keys for own in (key.untrained, key.no_pt, key.frozen)}
             beside = reading.runs(writing, among(Run.setting_id, {item.run.setting_id for item in runs}))
-            filings.add(writing, name, wanted | {item.run.id for item in beside if item.key in baselines})
+            studies.add(writing, name, wanted | {item.run.id for item in beside if item.key in baselines})
 
     def remove(
         self, name: str | None, run_ids: Collection[int] | None = None, *, dry_run: bool = False
@@ -91,7 +92,7 @@ class StudyStore:
         """Merge a bundle, whole or not at all. A clash is refused, unless `keep_mine` keeps what is here."""
         name = name if name is None else study_name(name)
         with unpacking.unpacked(_path(path), self._files) as theirs:
-            named = {folded(own) for own, _ in dataset_changes.names_in_runs(theirs.session)}
+            named = {folded(own) for own, _ in datasets.names_in_runs(theirs.session)}
             built_in = {own: self._data.get(own).info.content for own in named & BUILTINS.keys()}
             with self._database.write() as session:
                 return merging.merge(session, self._files, theirs, name or theirs.name, built_in, keep_mine)
@@ -100,9 +101,9 @@ class StudyStore:
 def _stored(session: Session, typed: str | None) -> str:
     if typed is None:
         return NO_NAME
-    if found := filings.spelling(session, typed):
+    if found := studies.spelling(session, typed):
         return found
-    known = filings.names(session)
+    known = studies.names(session)
     way_out = "`fsl-tui study list` lists them." if known else "`fsl-tui enqueue --name NAME` makes one."
     raise InputError(f"There is no study named {typed!r}.{suggestion(typed, known)} {way_out}")
 

@@ -21,12 +21,16 @@ from fsl_tui.core.errors import FileError, InputError, is_out_of_room, special_k
 from fsl_tui.core.quantities import size
 from fsl_tui.core.specs.base import ALGORITHM_VERSION
 from fsl_tui.core.specs.study_names import study_name
-from fsl_tui.storage import artifacts, datasets, migrations
-from fsl_tui.storage.database import Database
-from fsl_tui.storage.files import RESERVE_BYTES, Files, sync
-from fsl_tui.storage.migrations.versions import r0007_revised_defaults
-from fsl_tui.storage.ownership import TABLES
-from fsl_tui.storage.tables import Job, State
+from fsl_tui.storage import artifacts
+from fsl_tui.storage.db import datasets
+from fsl_tui.storage.files import scratch
+from fsl_tui.storage.db import migrations
+from fsl_tui.storage.db.database import Database
+from fsl_tui.storage.db.migrations.versions import r0007_revised_defaults
+from fsl_tui.storage.db.tables import TABLES, Job, State
+from fsl_tui.storage.workspace import RESERVE_BYTES
+from fsl_tui.storage.workspace import Files
+from fsl_tui.storage.files import sync
 from fsl_tui.study.exchange.bundles import bundle
 from fsl_tui.study.exchange.bundles.checking import Damage, check, fault_in
 from fsl_tui.study.jobs.kinds import kind_named
@@ -48,7 +52,7 @@ def unpacked(path: Path, workspace: Files) -> Iterator[Unpacked]:
     if not path.is_file():
         cause = f"it is {kind}" if (kind := special_kind(path)) else "there is no such file"
         raise InputError(f"Can't import {path}: {cause}. Name a file that `fsl-tui study export` made.")
-    with datasets.scratch(workspace) as folder:
+    with scratch(workspace) as folder:
         files = Files(folder)
         with _explained(path), ZipFile(path) as archive:
             manifest = _manifest(archive)

@@ -15,7 +15,8 @@ from fsl_tui.core.errors import InputError, require_regular
 from fsl_tui.core.randomness import Indices
 from fsl_tui.core.specs.base import ALGORITHM_VERSION, Spec
 from fsl_tui.storage.files import OutputKind
-from fsl_tui.storage.folders import check_folder, together
+from fsl_tui.storage.files import check_folder
+from fsl_tui.storage.files import output_folder
 from fsl_tui.study.exchange.episodes.draws import Draw, Selection, images_of
 from fsl_tui.study.exchange.episodes.labels import Labels
 from fsl_tui.study.exchange.episodes.pictures import Pictures, file_name
@@ -61,7 +62,7 @@ def write(
     _check_free(folder, selection)
     check_folder(folder, kind, [EPISODES, *[TRAINING] * bool(sources)])
     used, trained = images_of(draws), 0
-    with together(folder, kind, MANIFEST) as staged:
+    with output_folder(folder, kind, MANIFEST) as staged:
         _save(staged / IMAGES, draws[0].data, pictures, used, progress)
         _write_csv(staged / EPISODES, _episode_rows(draws))
         for source in sources:

@@ -14,7 +14,7 @@ from fsl_tui.core.datasets import larger
 from fsl_tui.core.datasets.dataset import Dataset, ImageSet
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.images.pixels import from_array, resized
-from fsl_tui.storage.files import Files
+from fsl_tui.storage.workspace import Files
 
 
 @dataclass(frozen=True)

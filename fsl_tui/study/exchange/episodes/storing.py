@@ -17,10 +17,14 @@ from fsl_tui.core.specs.published import PublishedFacts
 from fsl_tui.core.specs.runs import LearnerName, RunKey
 from fsl_tui.core.specs.study_names import study_name
 from fsl_tui.core.stats import Accuracies
-from fsl_tui.storage import datasets, filings, outside, queue, reading
-from fsl_tui.storage.database import Database
-from fsl_tui.storage.runs import NewRun
-from fsl_tui.storage.tables import Run, Score
+from fsl_tui.storage.db import datasets
+from fsl_tui.storage import outside
+from fsl_tui.storage import queue
+from fsl_tui.storage import reading
+from fsl_tui.storage.db import studies
+from fsl_tui.storage.db.database import Database
+from fsl_tui.storage.db.tables import Run, Score
+from fsl_tui.storage.db.runs import NewRun
 from fsl_tui.study.exchange.episodes.draws import Draw
 from fsl_tui.study.jobs import protocol
 from fsl_tui.study.results import recording
@@ -93,7 +97,7 @@ def store(database: Database, entry: Entry, every: Sequence[Answers]) -> list[Sc
     """All or nothing."""
     with database.write() as session:
         stored = [_store(session, answers, entry.replace) for answers in every]
-        filings.add(session, entry.study, [own.run_id for own in stored])
+        studies.add(session, entry.study, [own.run_id for own in stored])
     return stored
 
 

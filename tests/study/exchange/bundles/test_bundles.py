@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 from fsl_tui import InputError, Lab, Study
-from fsl_tui.storage import artifacts, integrity, ownership
-from fsl_tui.storage.tables import State
+from fsl_tui.storage import artifacts
+from fsl_tui.storage import integrity
+from fsl_tui.storage.db import tables
+from fsl_tui.storage.db.tables import State
 from fsl_tui.study.exchange.bundles import bundle
 from tests.helpers import TINY, drain, dump, refusal, rows, write_pack
 from tests.invented import invent
@@ -31,7 +33,7 @@ def stock(lab, folder, **packs):
 
 
 def test_every_table_is_carried_or_known_not_to_be():
-    assert sorted([*bundle.CARRIED, *bundle.DERIVED, *bundle.LEFT_BEHIND]) == sorted(ownership.TABLES)
+    assert sorted([*bundle.CARRIED, *bundle.DERIVED, *bundle.LEFT_BEHIND]) == sorted(tables.TABLES)
 
 
 def test_a_round_trip_gives_identical_tables_without_the_data_or_the_parts(stocked, other, cli, tmp_path):

@@ -2,7 +2,8 @@ import pytest
 
 from fsl_tui import Study
 from fsl_tui.core.specs.choices import DeviceChoice
-from fsl_tui.storage import garbage, ownership, queue
+from fsl_tui.storage import queue
+from fsl_tui.storage.db import garbage, tables
 from fsl_tui.study.jobs.kinds import parse_job
 from fsl_tui.study.jobs.messages import Finished
 from tests.helpers import TINY, TINY_FLAGS, drain, dump, records, refusal, rows
@@ -14,9 +15,9 @@ JUNK = Study(name="junk", targets=["a", "b"], sources=["b", "c"], **TINY | {"sho
 
 
 def test_every_table_has_an_owner():
-    """Else say in storage/ownership.py whose its rows are, so that removing and bundling know."""
-    owned = [table.name for table in (*ownership.OF_A_JOB, *ownership.OF_A_RUN, *ownership.OF_A_DATASET)]
-    assert sorted([*owned, "datasets", "jobs", "runs", "settings"]) == sorted(ownership.TABLES)
+    """Else say in storage/db/tables.py whose its rows are, so that removing and bundling know."""
+    owned = [table.name for table in (*tables.OF_A_JOB, *tables.OF_A_RUN, *tables.OF_A_DATASET)]
+    assert sorted([*owned, "datasets", "jobs", "runs", "settings"]) == sorted(tables.TABLES)
 
 
 @pytest.mark.parametrize("name", ["keep", None])

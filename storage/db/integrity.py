@@ -1,27 +1,49 @@
-"""Copy the rows that can still be read from a damaged database into a new one."""
+"""Find damage in a database, and copy the rows that can still be read into a new one."""
 
 import os
 import sqlite3
 import struct
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
 from sqlalchemy import URL, NullPool, create_engine
+from sqlalchemy.exc import DatabaseError
+from sqlmodel import Session
 
-from fsl_tui.storage import migrations
-from fsl_tui.storage.database import primary_code
+from fsl_tui.storage.db import migrations
+from fsl_tui.storage.db.database import primary_code
 
 _PAGE_BYTES = 4096  # SQLite's default, which we never change
 _DISK_FAULTS = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 # sqlite.org/fileformat.html#the_database_header: WAL mode, schema format 4 and UTF-8. The counts are left
 # at 0, so SQLite goes by the file's size.
 _HEADER = struct.pack(">16sH6B20xI8xI40x", b"SQLite format 3", _PAGE_BYTES, 2, 2, 0, 64, 32, 32, 4, 1)
+_INCOMPLETE_JOBS = """
+    SELECT jobs.id FROM jobs LEFT JOIN scores ON scores.job_id = jobs.id
+    WHERE kind IN ('evaluate', 'adapt', 'evaluate_published', 'outside') AND (
+        (state = 'done') <> (scores.job_id IS NOT NULL)
+        OR coalesce(n_episodes, 0) <> (SELECT count(*) FROM episodes WHERE job_id = jobs.id))"""
+
+
+def database_faults(session: Session) -> Iterator[str]:
+    """Yield a clause for each fault in the file, in the references between rows, and in jobs' results."""
+    execute = session.connection().exec_driver_sql
+    try:
+        yield from (text for (text,) in execute("PRAGMA integrity_check") if text != "ok")
+        for table, _, parent, _ in execute("PRAGMA foreign_key_check"):
+            yield f"a row of {table} refers to one of {parent} that isn't there"
+        for (job_id,) in execute(_INCOMPLETE_JOBS):
+            yield f"the episodes of job {job_id} don't agree with its state"
+    except DatabaseError as error:
+        yield str(error.orig)
 
 
 def salvage(damaged: Path, new: Path) -> set[str]:
-    """`damaged` is a copy, and is changed. Gives the tables that may have lost rows.
+    """Copy the readable rows into a new database, and return the tables that may have lost rows.
 
-    No row is kept that refers to a lost one, and a job keeps all of its rows in a table or none.
+    `damaged` is changed, so give a copy. No row is kept that refers to a lost one, and a job keeps all of its
+    rows in a table or none.
     """
     size = damaged.stat().st_size
     os.truncate(damaged, size - size % _PAGE_BYTES)  # the rest of a page would be read as zeros
@@ -35,12 +57,13 @@ def salvage(damaged: Path, new: Path) -> set[str]:
         with closing(sqlite3.connect(new)) as target, target:
             listed = "SELECT name FROM sqlite_master WHERE type = 'table' AND name <> 'alembic_version'"
             tables = [name for (name,) in target.execute(listed)]
-            torn = {table for table in tables if not _copy(old, target, table)}
+            incomplete = {table for table in tables if not _copy_table(old, target, table)}
             drop_orphans(target)
-    return torn
+    return incomplete
 
 
 def drop_orphans(connection: sqlite3.Connection) -> None:
+    """Delete the rows that refer to missing rows, until there are none."""
     while tables := {table for table, *_ in connection.execute("PRAGMA foreign_key_check")}:
         for table in tables:
             keys = connection.execute('SELECT "from", "table", "to" FROM pragma_foreign_key_list(?)', [table])
@@ -56,22 +79,20 @@ def _revision(old: sqlite3.Connection) -> str:
     return migrations.REVISIONS[-1]
 
 
-def _copy(old: sqlite3.Connection, new: sqlite3.Connection, table: str) -> bool:
-    """From each end up to the damage. True if there was none."""
+def _copy_table(old: sqlite3.Connection, new: sqlite3.Connection, table: str) -> bool:
+    """Copy a table's rows from each end up to the damage. Return True if there was no damage."""
     info = new.execute("SELECT name, pk FROM pragma_table_info(?)", [table]).fetchall()
     columns = [name for name, _ in info]
     (definition,) = new.execute("SELECT sql FROM sqlite_master WHERE name = ?", [table]).fetchone()
     key = [name for name, place in sorted(info, key=lambda column: column[1]) if place]
-    order = key if "WITHOUT ROWID" in definition else ["rowid"]  # as the rows lie, so that no index is used
+    order = key if "WITHOUT ROWID" in definition else ["rowid"]  # as they are stored, so no index is used
     names, marks = ", ".join(f'"{name}"' for name in columns), ", ".join("?" * len(columns))
-    edges = []
+    edges = []  # the last readable row on either side of the damage
     for direction in ("ASC", "DESC"):
-        rows, last = (
-            f"SELECT {names} FROM {table} ORDER BY {', '.join(f'{c} {direction}' for c in order)}",
-            None,
-        )
+        ordering = ", ".join(f"{column} {direction}" for column in order)
+        last = None
         try:
-            for last in old.execute(rows):
+            for last in old.execute(f"SELECT {names} FROM {table} ORDER BY {ordering}"):
                 with suppress(sqlite3.IntegrityError):  # it was garbled
                     new.execute(f"INSERT OR IGNORE INTO {table} ({names}) VALUES ({marks})", last)
         except sqlite3.DatabaseError as error:

@@ -89,16 +89,17 @@ class Lease:
         )
 
     def require_unused_elsewhere(self) -> None:
-        """Check for a reader that can't write a marker. It harms nothing, but could read half a change."""
+        """Refuse a reader that can't write a marker, if another machine could change what it reads."""
         for marker, touched in _foreign_markers(self._database).items():
             if abs(time.time() - touched) < EXPIRY_SECONDS:
                 raise self._refusal(marker)
 
     def _enter(self) -> "_Marker":
+        """Make this process's marker, once the markers of other machines are gone or have expired."""
         start, announced = time.monotonic(), False
         first_seen: dict[Path, tuple[float, float]] = {}  # by marker: its last touch, and when it expires
         while True:
-            own = _Marker(self._database)
+            ours = _Marker(self._database)
             try:
                 others, now = _foreign_markers(self._database), time.monotonic()
                 for marker, touched in others.items():
@@ -112,13 +113,13 @@ class Lease:
                 if not others or (
                     all(first_seen[marker][1] < now for marker in others) and self._evict(others)
                 ):
-                    own.confirm()
-                    self._tidy()
-                    return own
+                    ours.confirm()
+                    self._remove_stale_markers()
+                    return ours
             except BaseException:
-                own.remove()
+                ours.remove()
                 raise
-            own.remove()
+            ours.remove()
             if not announced and now - start > _LAPSE_BEATS * BEAT_SECONDS:
                 announced = True
                 self._announce(
@@ -127,7 +128,7 @@ class Lease:
                 )
             time.sleep(random.uniform(0, BEAT_SECONDS / 4))
 
-    def _tidy(self) -> None:
+    def _remove_stale_markers(self) -> None:
         """Remove the markers of this machine's killed processes. A suspended one keeps its marker."""
         for marker, status in _markers(self._database, local=True).items():
             if time.time() - status.st_mtime > EXPIRY_SECONDS and _has_ended(marker):
@@ -139,7 +140,7 @@ class Lease:
             if _foreign_markers(self._database) != expired:
                 return False
             # Their owners must lose them now, but whoever comes after a crash here must still find them.
-            evicted = [own.rename(_marker_path(self._database, "", uuid.uuid4().hex)) for own in expired]
+            evicted = [path.rename(_marker_path(self._database, "", uuid.uuid4().hex)) for path in expired]
             if not self._is_held_here():  # else they are this machine's, under an earlier name
                 self._replace_files()
             for marker in evicted:
@@ -183,7 +184,7 @@ class _Marker:
         threading.Thread(target=self._beat, daemon=True).start()
 
     def confirm(self) -> None:
-        """Give it one byte, which tells a holder from a newcomer."""
+        """Give the file one byte, which shows that it holds the lease and no longer waits for it."""
         with self._lock:
             os.truncate(self._path, 1)
 
@@ -191,7 +192,7 @@ class _Marker:
         return abs(time.time() - self._touched) > _LAPSE_BEATS * BEAT_SECONDS or self.lapsed
 
     def touch(self) -> bool:
-        """Return False if the marker is gone. It follows the machine's name, which a laptop changes."""
+        """Touch the marker, or return False if it is gone. It is renamed if a laptop's name has changed."""
         with self._lock:
             now = time.time()
             try:
@@ -241,10 +242,10 @@ def _foreign_markers(database: Path) -> dict[Path, float]:
 
 def _markers(database: Path, local: bool) -> dict[Path, os.stat_result]:
     """Return this machine's markers, or the others'."""
-    prefix, found = f"{database.name}{_MARKER}", {}
-    own = f"{prefix}{this_machine()}@"
+    prefix, markers = f"{database.name}{_MARKER}", {}
+    here = f"{prefix}{this_machine()}@"
     for path in database.parent.iterdir():
-        if path.name.startswith(prefix) and path.name.startswith(own) == local and path.name.count("@") > 1:
+        if path.name.startswith(prefix) and path.name.startswith(here) == local and path.name.count("@") > 1:
             with suppress(FileNotFoundError), path.open("rb") as file:  # NFS renews its cache on opening
-                found[path] = os.fstat(file.fileno())
-    return found
+                markers[path] = os.fstat(file.fileno())
+    return markers

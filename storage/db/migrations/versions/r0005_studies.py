@@ -1,9 +1,9 @@
-"""Which run is in which study. The runs that there are were all queued without a name."""
+"""Which run is in which study. All existing runs were queued without a name."""
 
 import sqlalchemy as sa
 from alembic import op
 
-from fsl_tui.storage.migrations.versions import r0004_protocol
+from fsl_tui.storage.db.migrations.versions import r0004_protocol
 
 revision = "0005"
 down_revision = "0004"

@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from alembic import op
 
-from fsl_tui.storage.migrations.versions import r0001_first_tables
+from fsl_tui.storage.db.migrations.versions import r0001_first_tables
 
 revision = "0002"
 down_revision = "0001"

@@ -10,7 +10,7 @@ from alembic import op
 from fsl_tui.core.datasets.dataset import DatasetInfo
 from fsl_tui.core.engine.episodes import episodes_among
 from fsl_tui.core.specs.jobs import TargetEpisodes
-from fsl_tui.storage.migrations.versions import r0003_published
+from fsl_tui.storage.db.migrations.versions import r0003_published
 
 revision = "0004"
 down_revision = "0003"
@@ -48,7 +48,7 @@ def upgrade() -> None:
 
 
 def _count_queries() -> None:
-    """They follow from the sizes of the target's classes, so they stay unknown if it has been removed."""
+    """Count each job's queries from its target's class sizes. They stay unknown if the target is gone."""
     execute = op.get_bind().exec_driver_sql
     infos = {row.content: row.info for row in execute("SELECT content, info FROM datasets")}
 

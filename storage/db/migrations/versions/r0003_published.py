@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from alembic import op
 
-from fsl_tui.storage.migrations.versions import r0002_parts
+from fsl_tui.storage.db.migrations.versions import r0002_parts
 
 revision = "0003"
 down_revision = "0002"

@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from alembic import op
 
-from fsl_tui.storage.migrations.versions import r0005_studies
+from fsl_tui.storage.db.migrations.versions import r0005_studies
 
 revision = "0008"
 down_revision = "0007"

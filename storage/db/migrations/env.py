@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from fsl_tui.storage.tables import Job
+from fsl_tui.storage.db.tables import Job
 
 context.configure(
     connection=context.config.attributes["connection"],

@@ -1,0 +1,100 @@
+"""A dataset's folder in the workspace: its images, and a report for each name that it was added under."""
+
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from fsl_tui.core.datasets import larger
+from fsl_tui.core.datasets.assemble import Assembled, Sample, assemble, content_of
+from fsl_tui.core.datasets.catalogue import folded
+from fsl_tui.core.datasets.dataset import Dataset, ImageSet
+from fsl_tui.core.datasets.importing import Report
+from fsl_tui.core.errors import FileError, InputError
+from fsl_tui.core.hashing import short_hash
+from fsl_tui.storage.files import scratch, sync
+from fsl_tui.storage.workspace import Files
+
+
+def staging(scratch_folder: Path) -> Path:
+    """Make the folder in which a dataset's files are written before `install` moves them."""
+    (scratch_folder / "dataset").mkdir()
+    return scratch_folder / "dataset"
+
+
+def flush(staged: Path) -> None:
+    """Put the staged files on the disk. This may take seconds, so call it outside any transaction."""
+    for file in staged.iterdir():
+        sync(file)
+
+
+def install(files: Files, staged: Path, content: str) -> None:
+    """Move the staged files to the folder of their hash. Files that were lost or damaged there are renewed."""
+    files.datasets.mkdir(exist_ok=True)
+    try:
+        staged.rename(files.dataset(content))
+    except OSError:
+        if not files.dataset(content).is_dir():
+            raise
+        for file in list(staged.iterdir()):
+            file.replace(files.dataset(content) / file.name)
+
+
+def write_content(
+    files: Files, samples: Iterable[Sample], size: int, test_classes: Collection[str] | None
+) -> Assembled:
+    """Store images under their hash, without giving them a name. An interrupted call leaves nothing behind."""
+    files = Files(files.spare) if files.spare else files
+    with scratch(files) as folder:
+        staged = staging(folder)
+        assembled = assemble(samples, staged, size, test_classes)
+        flush(staged)
+        install(files, staged, assembled.info.content)
+    return assembled
+
+
+def open_images(files: Files, dataset: Dataset) -> ImageSet:
+    try:
+        return ImageSet.open(files.dataset(dataset.info.content))
+    except FileError as error:
+        raise FileError(f"The images of {dataset.name} can't be used. {error}") from None
+
+
+def is_lost(files: Files, dataset: Dataset) -> bool:
+    """Return whether the dataset's files fail to open. Commands that don't name it then go on without it."""
+    try:
+        open_images(files, dataset)
+    except FileError:
+        return True
+    return False
+
+
+def is_whole(files: Files, dataset: Dataset) -> bool:
+    """Return whether the files still have the dataset's hash and description. This reads every pixel."""
+    folder = files.dataset(dataset.info.content)
+    try:
+        data = ImageSet.open(folder)
+    except (OSError, ValueError, EOFError):
+        return False
+    expected, stored = ((info.without_versions, info.versions_digest) for info in (dataset.info, data.info))
+    return expected == stored and content_of(data) == dataset.info.content and not larger.is_damaged(folder)
+
+
+def report_name(name: str) -> str:
+    """Return the name of the file that tells how the images were read when they were added under `name`."""
+    return f"report-{short_hash(folded(name), 16)}.json"
+
+
+def report_path(files: Files, dataset: Dataset) -> Path:
+    return files.dataset(dataset.info.content) / report_name(dataset.name)
+
+
+def read_report(files: Files, dataset: Dataset) -> Report | None:
+    path = report_path(files, dataset)
+    try:
+        return Report.model_validate_json(path.read_bytes()) if path.is_file() else None
+    except ValidationError:
+        raise InputError(
+            f"{path}, which tells how {dataset.name} was read, is cut off or damaged. Repeat its "
+            "`fsl-tui data add` command, or have `fsl-tui doctor --repair` remove this file."
+        ) from None

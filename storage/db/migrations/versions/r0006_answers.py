@@ -1,0 +1,158 @@
+"""Every query's answer, the class splits, and the class names of datasets that are gone.
+
+The views unpack the answers with what SQLite 3.30 has. Each does so for one run at a time, inside a
+`json_each`, so that any condition on `run_id` spares it the other runs.
+"""
+
+import sqlalchemy as sa
+from alembic import op
+
+from fsl_tui.storage.db.datasets import record_splits
+
+revision = "0006"
+down_revision = "0005"
+
+_WITH = f"""
+    WITH bytes(table_) AS (SELECT x'{bytes(range(1, 256)).hex()}'),
+    names AS (
+        SELECT DISTINCT content, key AS number, value AS name
+        FROM (SELECT content, info FROM datasets UNION SELECT content, info FROM absent_datasets),
+            json_each(info, '$.class_names'))"""
+
+
+def _unpacked(column: str, bits: str, index: str, span: int = 4) -> str:
+    """Return SQL for item `index` of a packed array. A byte's value is found as its place in `table_`."""
+    start = f"({index}) * {bits}"
+    word = " + ".join(
+        f"(instr(table_, substr({column}, {start} / 8 + {n + 1}, 1)) << {8 * n})" for n in range(span)
+    )
+    return f"coalesce(({word}) >> ({start} % 8) & ((1 << {bits}) - 1), 0)"
+
+
+def _below(stop: str) -> str:
+    """Return a table with a row for each `key` from 0 to `stop` - 1."""
+    return f"json_each('[' || substr(replace(hex(zeroblob({stop})), '00', ',0'), 2) || ']')"
+
+
+def _class_at(place: str) -> str:
+    return _unpacked("classes", "class_bits", place)
+
+
+def _start(place: str) -> str:
+    return f"({place}) * least + {_unpacked('extra', 'extra_bits', place)}"
+
+
+def _name(alias: str, number: str) -> str:
+    """Join a class's name. CROSS keeps the names as the innermost loop, whatever a user's conditions are."""
+    return f"CROSS JOIN names {alias} ON {alias}.content = r.target_hash AND {alias}.number = {number}"
+
+
+# `json_each` of a number is one row, which has SQLite compute that number once.
+# A place p is a class in an episode: class c, with n queries from s on. Query q was given the class at g.
+_PLACES = f"bytes CROSS JOIN answers a CROSS JOIN {_below('episodes * way')} p"
+_COUNTED = f"""{_PLACES} CROSS JOIN json_each({_class_at("p.key")}) c
+    CROSS JOIN json_each({_start("p.key")}) s CROSS JOIN json_each({_start("p.key + 1")} - s.value) n"""
+_ANSWER = _unpacked("given", "given_bits", "s.value + q.key", span=2)
+_QUERIES = f"""{_COUNTED} CROSS JOIN {_below("n.value")} q
+    CROSS JOIN json_each(p.key - p.key % way + {_ANSWER}) g"""
+
+
+def _per_run(columns: str, query: str) -> str:
+    """Join each run r with the rows of a query about it, as f. `_at` reads their columns."""
+    return f"runs r CROSS JOIN json_each((SELECT json_group_array(json_array({columns})) FROM ({query}))) f"
+
+
+def _at(column: int) -> str:
+    return f"json_extract(f.value, '$[{column}]')"
+
+
+def _members(pool: str) -> str:
+    return f"""'[' || replace(json_quote({pool}), '+', '","') || ']'"""
+
+
+_BY_CLASS = f"""
+    SELECT c.value AS class, count(*) AS episodes, sum(n.value) AS queries,
+        sum((SELECT count(*) FROM {_below("n.value")} q WHERE {_ANSWER} = p.key % way)) AS correct
+    FROM {_COUNTED} WHERE a.job_id = r.job_id GROUP BY 1"""
+_BY_PAIR = f"""
+    SELECT class, other, sum(queries) AS queries, sum(offered) AS offered FROM (
+        SELECT c.value AS class, {_class_at("g.value")} AS other, 1 AS queries, 0 AS offered
+        FROM {_QUERIES} WHERE a.job_id = r.job_id
+        UNION ALL SELECT c.value, {_class_at("p.key - p.key % way + o.key")}, 0, n.value
+        FROM {_COUNTED} CROSS JOIN {_below("way")} o WHERE a.job_id = r.job_id AND n.value)
+    GROUP BY 1, 2"""
+_BY_EPISODE = f"""
+    SELECT row_number() OVER (ORDER BY accuracy, episode) AS place, * FROM (
+        SELECT a.episode + p.key / way AS episode, json_group_array({_class_at("p.key")}) AS numbers
+        FROM {_PLACES} WHERE a.job_id = r.job_id GROUP BY 1)
+    JOIN (SELECT episode, accuracy FROM episodes WHERE job_id = r.job_id) USING (episode)"""
+_VALIDATION = """
+    SELECT json_extract(e.value, '$.target') AS content, json_extract(e.value, '$.seed') AS seed,
+        v.value AS number
+    FROM jobs, json_each(coalesce(
+            json_extract(spec, '$.validation'), json_array(json_extract(spec, '$.episodes')))) e,
+        json_each(e.value, '$.validation_classes') v
+    WHERE instr(spec, 'validation_classes')"""
+
+VIEWS = {
+    "query_results": f"""{_WITH}
+        SELECT r.id AS run_id, a.episode + p.key / way AS episode, t.name AS class, q.key AS query,
+            u.name AS predicted, g.value = p.key AS correct
+        FROM runs r CROSS JOIN {_QUERIES} {_name("t", "c.value")} {_name("u", _class_at("g.value"))}
+        WHERE a.job_id = r.job_id""",
+    "class_results": f"""{_WITH}
+        SELECT r.id AS run_id, t.name AS class, {_at(1)} AS episodes, {_at(2)} AS queries,
+            {_at(3)} AS correct, 1.0 * {_at(3)} / {_at(2)} AS accuracy
+        FROM {_per_run("class, episodes, queries, correct", _BY_CLASS)} {_name("t", _at(0))}""",
+    "confusion": f"""{_WITH}
+        SELECT r.id AS run_id, t.name AS class, u.name AS predicted, {_at(2)} AS queries,
+            {_at(3)} AS offered, 1.0 * {_at(2)} / {_at(3)} AS rate
+        FROM {_per_run("class, other, queries, offered", _BY_PAIR)}
+        {_name("t", _at(0))} {_name("u", _at(1))}""",
+    "hardest_episodes": f"""{_WITH}
+        SELECT r.id AS run_id, {_at(0)} AS rank, e.episode, e.accuracy, t.name AS class
+        FROM {_per_run("place, episode, json(numbers)", _BY_EPISODE)}
+        CROSS JOIN episodes e ON e.job_id = r.job_id AND e.episode = {_at(1)}
+        CROSS JOIN json_each(f.value, '$[2]') c {_name("t", "c.value")}""",
+    "class_splits": f"""
+        WITH used AS (
+            SELECT target AS dataset, target_hash AS content, seed, protocol
+            FROM runs JOIN settings s ON s.id = setting_id
+            UNION SELECT m.value, json_extract({_members("source_hash")}, '$[' || m.key || ']'),
+                seed, protocol
+            FROM runs JOIN settings s ON s.id = setting_id, json_each({_members("source")}) m)
+        SELECT dataset, seed, coalesce(protocol, 'paper') AS protocol, c.value AS class,
+            CASE substr(sides, c.key + 1, 1) WHEN '1' THEN 'test' WHEN '2' THEN 'both' ELSE CASE
+                WHEN protocol NOTNULL
+                AND (substr(sides, c.key + 1, 1) = '3' OR (content, seed, c.key) IN ({_VALIDATION}))
+                THEN 'validation' ELSE 'train' END END AS side,
+            content AS dataset_hash
+        FROM used JOIN splits USING (content, seed)
+        JOIN (SELECT content, info FROM datasets UNION SELECT content, info FROM absent_datasets)
+            USING (content), json_each(info, '$.class_names') c""",
+}
+
+
+def upgrade() -> None:
+    numbers = ("episodes", "way", "least", "class_bits", "extra_bits", "given_bits")
+    op.create_table(
+        "answers",
+        sa.Column("job_id", sa.Integer, sa.ForeignKey("jobs.id"), primary_key=True),
+        sa.Column("episode", sa.Integer, primary_key=True),
+        *(sa.Column(name, sa.Integer, nullable=False) for name in numbers),
+        *(sa.Column(name, sa.LargeBinary, nullable=False) for name in ("classes", "extra", "given")),
+    )
+    op.create_table(
+        "splits",
+        sa.Column("content", sa.String, primary_key=True),
+        sa.Column("seed", sa.Integer, primary_key=True),
+        sa.Column("sides", sa.String, nullable=False),
+    )
+    op.create_table(
+        "absent_datasets",
+        sa.Column("content", sa.String, primary_key=True),
+        sa.Column("info", sa.String, nullable=False),
+    )
+    for name, query in VIEWS.items():
+        op.execute(f"CREATE VIEW {name} AS {' '.join(query.split())}")
+    record_splits(op.get_bind())
