@@ -4,5 +4,4 @@ All SQL is in the package `db`. `workspace`, `files`, `artifacts` and `dataset_f
 jobs and the classifier can use them without a database.
 """
 
-
-from fsl_tui.storage.db import migrations as migrations  # forward  # noqa  # isort: skip
+from fsl_tui.storage.db import migrations as migrations  # forward  # isort: skip

@@ -29,7 +29,7 @@ def flush(staged: Path) -> None:
 
 
 def install(files: Files, staged: Path, content: str) -> None:
-    """Move the staged files to the folder of their hash. Files that were lost or damaged there are renewed."""
+    """Move the staged files to the folder of their hash, replacing any that are there and may be damaged."""
     files.datasets.mkdir(exist_ok=True)
     try:
         staged.rename(files.dataset(content))
@@ -43,7 +43,7 @@ def install(files: Files, staged: Path, content: str) -> None:
 def write_content(
     files: Files, samples: Iterable[Sample], size: int, test_classes: Collection[str] | None
 ) -> Assembled:
-    """Store images under their hash, without giving them a name. An interrupted call leaves nothing behind."""
+    """Store images under their hash, with no name. An interrupted call leaves nothing behind."""
     files = Files(files.spare) if files.spare else files
     with scratch(files) as folder:
         staged = staging(folder)

@@ -265,5 +265,4 @@ def is_locked(path: Path) -> bool:
 
 together = output_folder  # forward
 unfinished = staged_files  # forward
-from fsl_tui.storage.workspace import Files as Files  # forward  # noqa  # isort: skip
-from fsl_tui.storage.workspace import require_outside_workspaces as require_outside_workspaces  # forward  # noqa  # isort: skip  # fmt: skip
+__all__ = ["Files", "require_outside_workspaces", "together", "unfinished", "check_folder", "output_folder", "staged_files"]  # forward  # noqa  # fmt: skip

@@ -83,7 +83,10 @@ class Database:
     @contextmanager
     def read(self, study: str | None = None) -> Iterator[Session]:
         """Yield a session on one consistent snapshot. With `study`, it sees only that study."""
-        with self._explaining_errors(), Session(self.engine if study is None else self._study_engine(study)) as session:
+        with (
+            self._explaining_errors(),
+            Session(self.engine if study is None else self._study_engine(study)) as session,
+        ):
             yield session
 
     @contextmanager

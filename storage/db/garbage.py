@@ -84,7 +84,7 @@ def find(session: Session, files: Files) -> list[Garbage]:
 
 
 def _mark_if_held(garbage: Garbage, repairs: list[Path]) -> Garbage:
-    """Keep complete files for as long as a damaged database is kept, since its lost rows may have used them."""
+    """Keep complete files while a damaged database is kept, since its lost rows may have used them."""
     if repairs and not garbage.path.name.startswith(PARTIAL):
         return replace(garbage, held_by=repairs[-1])
     return garbage

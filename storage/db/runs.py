@@ -33,17 +33,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pydantic import Field
-from sqlalchemy import delete, func
+from sqlalchemy import func
 from sqlalchemy.dialects.sqlite import insert
 from sqlmodel import Session, col, select
 
+from fsl_tui.core.datasets.dataset import Dataset, DatasetInfo
 from fsl_tui.core.specs.base import ALGORITHM_VERSION, Spec
 from fsl_tui.core.specs.choices import ClusterFeatures, Regime, Strategy
-from fsl_tui.core.specs.outcomes import Outcome, Scores
 from fsl_tui.core.specs.published import PublishedFacts
 from fsl_tui.core.specs.runs import JOIN, DataName, LearnerName, RunKey, Setting, Variant
-from fsl_tui.core.stats import Accuracies, mean_interval
-from fsl_tui.core.datasets.dataset import Dataset, DatasetInfo
 from fsl_tui.storage.db.tables import Description, Run, SettingRow
 
 

@@ -29,8 +29,6 @@ def has(study: str) -> ColumnElement[bool]:
     return filed | col(Run.id).not_in(select(Filing.run_id)) if study == NO_NAME else filed
 
 
-
-
 def add(session: Session, name: str | None, run_ids: Iterable[int]) -> None:
     """Put runs in a study. The name None records that they were queued without a name."""
     study = NO_NAME if name is None else spelling(session, name) or name

@@ -17,7 +17,6 @@ from sqlalchemy import JSON, ColumnElement, Index, Table, func, select
 from sqlmodel import Field, Session, SQLModel, col
 
 
-
 class State(StrEnum):
     QUEUED = "queued"
     RUNNING = "running"

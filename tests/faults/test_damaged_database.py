@@ -95,7 +95,7 @@ def test_the_database_of_the_first_release_is_repaired_too(home, cli, request):
 
 
 def test_nothing_is_rebuilt_under_running_jobs(studied, cli, monkeypatch):
-    monkeypatch.setattr("fsl_tui.study.lab.repair.LOCK_SECONDS", 0)
+    monkeypatch.setattr("fsl_tui.study.repair.LOCK_SECONDS", 0)
     os.truncate(studied.files.database, 5 * PAGE)
     with FileLock(studied.files.supervisor_lock):
         assert f"empty file {studied.files.pause}" in refusal(cli("doctor", "--repair"))

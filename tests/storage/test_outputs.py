@@ -4,10 +4,8 @@ import pytest
 
 from fsl_tui.core.errors import InputError
 from fsl_tui.storage.db.database import Database
+from fsl_tui.storage.files import OutputKind, check_output, output
 from fsl_tui.storage.workspace import Files
-from fsl_tui.storage.files import OutputKind
-from fsl_tui.storage.files import check_output
-from fsl_tui.storage.files import output
 
 POEM = OutputKind("a poem", lambda path: path.read_bytes().startswith(b"Roses"))
 

@@ -26,6 +26,8 @@ from fsl_tui.core.specs.parts import BuiltIn, PartKind
 from fsl_tui.core.specs.runs import RunKey, Setting, split_tuning
 from fsl_tui.storage.db import outcomes
 from fsl_tui.storage.db.datasets import as_queued
+from fsl_tui.storage.db.outcomes import unpack
+from fsl_tui.storage.db.runs import NewRun, run_key, setting_of
 from fsl_tui.storage.db.tables import (
     AbsentDataset,
     AnswerRow,
@@ -39,10 +41,6 @@ from fsl_tui.storage.db.tables import (
     State,
     jobs_behind,
 )
-from fsl_tui.storage.db.runs import NewRun
-from fsl_tui.storage.db.runs import run_key
-from fsl_tui.storage.db.runs import setting_of
-from fsl_tui.storage.db.outcomes import unpack
 from fsl_tui.study.exchange.bundles.overview import data_of
 from fsl_tui.study.jobs.graph import infeasible_key
 from fsl_tui.study.jobs.kinds import kind_of, parse_job

@@ -7,9 +7,8 @@ from typing import Any
 from sqlalchemy import Table, delete, func, insert, select, update
 from sqlmodel import Session, col
 
-from fsl_tui.storage.db import datasets
 from fsl_tui.storage import queue
-from fsl_tui.storage.db import outcomes
+from fsl_tui.storage.db import datasets, outcomes
 from fsl_tui.storage.db.tables import (
     OF_A_DATASET,
     OF_A_JOB,

@@ -16,11 +16,8 @@ from sqlmodel import Session, col
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.quantities import count, size
 from fsl_tui.core.specs.base import ALGORITHM_VERSION
-from fsl_tui.storage import artifacts
-from fsl_tui.storage.db import datasets
-from fsl_tui.storage import queue
-from fsl_tui.storage import reading
-from fsl_tui.storage.db import migrations, studies
+from fsl_tui.storage import artifacts, queue, reading
+from fsl_tui.storage.db import datasets, migrations, studies
 from fsl_tui.storage.db.tables import (
     OF_A_DATASET,
     OF_A_JOB,
@@ -33,10 +30,8 @@ from fsl_tui.storage.db.tables import (
     among,
     jobs_behind,
 )
+from fsl_tui.storage.files import OutputKind, check_output, output
 from fsl_tui.storage.workspace import Files
-from fsl_tui.storage.files import OutputKind
-from fsl_tui.storage.files import check_output
-from fsl_tui.storage.files import output
 from fsl_tui.study.exchange.bundles import bundle
 from fsl_tui.study.exchange.bundles.overview import data_of
 from fsl_tui.study.jobs.kinds import kind_named

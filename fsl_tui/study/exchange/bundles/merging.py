@@ -9,12 +9,8 @@ from sqlmodel import Session, col
 from fsl_tui.core.datasets.catalogue import folded
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.quantities import count
-from fsl_tui.storage import artifacts
-from fsl_tui.storage.db import datasets
-from fsl_tui.storage.db import datasets
-from fsl_tui.storage.db import datasets
-from fsl_tui.storage import reading
-from fsl_tui.storage.db import studies
+from fsl_tui.storage import artifacts, reading
+from fsl_tui.storage.db import datasets, studies
 from fsl_tui.storage.db.tables import Job, Run, Score, SettingRow, among
 from fsl_tui.storage.workspace import Files
 from fsl_tui.study.exchange.bundles.copying import (

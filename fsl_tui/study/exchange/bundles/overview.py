@@ -9,10 +9,8 @@ from sqlalchemy import distinct, func
 from sqlmodel import Session, col, select
 
 from fsl_tui.core.specs.runs import RunKey
-from fsl_tui.storage.db import datasets
-from fsl_tui.storage import queue
-from fsl_tui.storage import reading
-from fsl_tui.storage.db import studies
+from fsl_tui.storage import queue, reading
+from fsl_tui.storage.db import datasets, studies
 from fsl_tui.storage.db.tables import NO_NAME, PENDING, Filing, Job, Run, State, among, jobs_behind
 from fsl_tui.storage.reading import RunState
 

@@ -8,10 +8,8 @@ from sqlalchemy import delete, func
 from sqlmodel import Session, col, select
 
 from fsl_tui.core.errors import InputError
-from fsl_tui.storage.db import datasets
-from fsl_tui.storage import comparisons
-from fsl_tui.storage import queue
-from fsl_tui.storage.db import studies
+from fsl_tui.storage import comparisons, queue
+from fsl_tui.storage.db import datasets, studies
 from fsl_tui.storage.db.tables import (
     NO_NAME,
     OF_A_JOB,

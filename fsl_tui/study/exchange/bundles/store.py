@@ -11,14 +11,13 @@ from fsl_tui.core.datasets.builtin import BUILTINS
 from fsl_tui.core.datasets.catalogue import folded
 from fsl_tui.core.errors import InputError, suggestion
 from fsl_tui.core.specs.study_names import study_name
-from fsl_tui.storage.db import datasets
 from fsl_tui.storage import reading
 from fsl_tui.storage.dataset_store import DatasetStore
-from fsl_tui.storage.db import studies
+from fsl_tui.storage.db import datasets, studies
 from fsl_tui.storage.db.database import Database
 from fsl_tui.storage.db.tables import NO_NAME, Run, among
-from fsl_tui.storage.workspace import Files
 from fsl_tui.storage.parts import PartStore
+from fsl_tui.storage.workspace import Files
 from fsl_tui.study.exchange.bundles import exporting, merging, overview, pinning, removal, unpacking
 
 

@@ -22,15 +22,12 @@ from fsl_tui.core.quantities import size
 from fsl_tui.core.specs.base import ALGORITHM_VERSION
 from fsl_tui.core.specs.study_names import study_name
 from fsl_tui.storage import artifacts
-from fsl_tui.storage.db import datasets
-from fsl_tui.storage.files import scratch
 from fsl_tui.storage.db import migrations
 from fsl_tui.storage.db.database import Database
 from fsl_tui.storage.db.migrations.versions import r0007_revised_defaults
 from fsl_tui.storage.db.tables import TABLES, Job, State
-from fsl_tui.storage.workspace import RESERVE_BYTES
-from fsl_tui.storage.workspace import Files
-from fsl_tui.storage.files import sync
+from fsl_tui.storage.files import scratch, sync
+from fsl_tui.storage.workspace import RESERVE_BYTES, Files
 from fsl_tui.study.exchange.bundles import bundle
 from fsl_tui.study.exchange.bundles.checking import Damage, check, fault_in
 from fsl_tui.study.jobs.kinds import kind_named

@@ -10,10 +10,9 @@ from fsl_tui.core.errors import InputError
 from fsl_tui.core.specs.jobs import AdaptSpec, EvaluateSpec, PretrainSpec
 from fsl_tui.storage import artifacts
 from fsl_tui.storage.db.tables import State
-from fsl_tui.storage.workspace import Files
-from fsl_tui.storage.files import OutputKind
-from fsl_tui.storage.files import output
+from fsl_tui.storage.files import OutputKind, output
 from fsl_tui.storage.reading import RunRecord
+from fsl_tui.storage.workspace import Files
 from fsl_tui.study.exchange.episodes.loading_lines import (
     RELATION_MODULE,
     has_plain_relation_module,

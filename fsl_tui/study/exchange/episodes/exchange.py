@@ -18,8 +18,8 @@ from fsl_tui.core.specs.study import Study
 from fsl_tui.core.specs.tuning import combinations, general
 from fsl_tui.storage.dataset_store import DatasetStore
 from fsl_tui.storage.db.database import Database
-from fsl_tui.storage.workspace import Files
 from fsl_tui.storage.parts import PartStore
+from fsl_tui.storage.workspace import Files
 from fsl_tui.study.exchange.episodes import embeddings, folders, storing
 from fsl_tui.study.exchange.episodes.draws import Draw, Selection
 from fsl_tui.study.exchange.episodes.embeddings import Embeddings

@@ -14,9 +14,7 @@ from fsl_tui.core.datasets.importing import Progress
 from fsl_tui.core.errors import InputError, require_regular
 from fsl_tui.core.randomness import Indices
 from fsl_tui.core.specs.base import ALGORITHM_VERSION, Spec
-from fsl_tui.storage.files import OutputKind
-from fsl_tui.storage.files import check_folder
-from fsl_tui.storage.files import output_folder
+from fsl_tui.storage.files import OutputKind, check_folder, output_folder
 from fsl_tui.study.exchange.episodes.draws import Draw, Selection, images_of
 from fsl_tui.study.exchange.episodes.labels import Labels
 from fsl_tui.study.exchange.episodes.pictures import Pictures, file_name

@@ -17,14 +17,11 @@ from fsl_tui.core.specs.published import PublishedFacts
 from fsl_tui.core.specs.runs import LearnerName, RunKey
 from fsl_tui.core.specs.study_names import study_name
 from fsl_tui.core.stats import Accuracies
-from fsl_tui.storage.db import datasets
-from fsl_tui.storage import outside
-from fsl_tui.storage import queue
-from fsl_tui.storage import reading
-from fsl_tui.storage.db import studies
+from fsl_tui.storage import outside, queue, reading
+from fsl_tui.storage.db import datasets, studies
 from fsl_tui.storage.db.database import Database
-from fsl_tui.storage.db.tables import Run, Score
 from fsl_tui.storage.db.runs import NewRun
+from fsl_tui.storage.db.tables import Run, Score
 from fsl_tui.study.exchange.episodes.draws import Draw
 from fsl_tui.study.jobs import protocol
 from fsl_tui.study.results import recording

@@ -7,8 +7,7 @@ import pytest
 
 from fsl_tui import InputError, Lab, Study
 from fsl_tui.storage import artifacts
-from fsl_tui.storage import integrity
-from fsl_tui.storage.db import tables
+from fsl_tui.storage.db import integrity, tables
 from fsl_tui.storage.db.tables import State
 from fsl_tui.study.exchange.bundles import bundle
 from tests.helpers import TINY, drain, dump, refusal, rows, write_pack
