@@ -23,11 +23,10 @@ BEAT, EXPIRY = 0.2, 2.0
 HOLDER = f"""
 import socket, sys
 socket.gethostname = lambda: "node7"
-from fsl_tui.storage import database
-from fsl_tui.storage import files
-import fsl_tui.storage.db.lease as hosts
-hosts.BEAT_SECONDS, hosts.EXPIRY_SECONDS = {BEAT}, {EXPIRY}
-opened = database.Database(files.Files.locate().database)
+from fsl_tui.storage import workspace
+from fsl_tui.storage.db import database, lease
+lease.BEAT_SECONDS, lease.EXPIRY_SECONDS = {BEAT}, {EXPIRY}
+opened = database.Database(workspace.Files.locate().database)
 connection = opened.engine.raw_connection()
 print("open", flush=True)
 for line in sys.stdin:
