@@ -15,7 +15,7 @@ from measuring import fsl_tui
 from PIL import Image
 
 from fsl_tui import Lab
-from fsl_tui.core.datasets.decoding import cores
+from fsl_tui.core.processes import usable_cores
 
 CLASSES, SIDE = 347, 64  # as TKH has them
 
@@ -45,7 +45,7 @@ def reopen(workspace: Path, images: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("images", type=int, nargs="*", default=[32_000, 320_000])
-    print(f"{SIDE} x {SIDE} colour JPEGs in {CLASSES} folders, on {cores()} cores")
+    print(f"{SIDE} x {SIDE} colour JPEGs in {CLASSES} folders, on {usable_cores()} cores")
     print("   images  seconds  growth  images/s  cores busy  peak MB  open s")
     first = None
     for images in parser.parse_args().images:

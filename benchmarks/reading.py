@@ -18,7 +18,7 @@ from PIL import Image
 
 from fsl_tui import Lab
 from fsl_tui.core.datasets import decoding
-from fsl_tui.core.datasets.readers import open_dataset
+from fsl_tui.core.datasets.opening import open_dataset
 
 PER_CLASS, MOST_GROWTH, REPEATS = 20, 12, 3
 MASK = -1

@@ -1,8 +1,11 @@
 """The datasets of a workspace as users name them: finding, listing, adding and removing."""
 
 import dataclasses
+import tempfile
 import unicodedata
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -10,15 +13,23 @@ from pathlib import Path
 from fsl_tui.core.datasets import catalogue
 from fsl_tui.core.datasets.assemble import Assembled
 from fsl_tui.core.datasets.builtin import BUILTINS, Builtin
-from fsl_tui.core.datasets.catalogue import PAPERS_MIN_IMAGES, Entry, find_entry, folded
-from fsl_tui.core.datasets.dataset import Dataset, DatasetInfo, ImageSet, Provenance
-from fsl_tui.core.datasets.importing import Progress, Report, import_found, unwatched
-from fsl_tui.core.datasets.items import Found, Layout
-from fsl_tui.core.datasets.overlap import overlap
-from fsl_tui.core.datasets.stored_versions import searched
+from fsl_tui.core.datasets.catalogue import CatalogueEntry, find_entry, folded
+from fsl_tui.core.datasets.dataset import Dataset, ImageSet, Provenance
+from fsl_tui.core.datasets.importing import (
+    ImportReport,
+    Progress,
+    check_image_size,
+    import_listing,
+    provenance_of,
+    unwatched,
+)
+from fsl_tui.core.datasets.items import Layout
+from fsl_tui.core.datasets.readers.options import ReadOptions, as_globs
+from fsl_tui.core.datasets.sources import overlap
+from fsl_tui.core.datasets.versions import info_with_versions
 from fsl_tui.core.errors import InputError, JobError, suggestion
-from fsl_tui.core.images.scale import PixelWishes
-from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE, MAX_IMAGE_SIZE, MIN_IMAGE_SIZE
+from fsl_tui.core.images.scale import ScaleOptions
+from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 from fsl_tui.core.specs.runs import JOIN
 from fsl_tui.storage import dataset_changes, datasets
 from fsl_tui.storage.database import Database
@@ -40,7 +51,7 @@ class Listing:
 class Added:
     dataset: Dataset
     assembled: Assembled
-    report: Report
+    report: ImportReport
     overlaps: list[str]
     was_there: bool
     old_runs: int = 0  # of other images under this name, now kept under name@hash
@@ -54,25 +65,37 @@ class Removed:
     cancelled: int  # pending jobs that needed its images
 
 
+@dataclass(frozen=True)
+class Preview:
+    """What `add` would store."""
+
+    dataset: Dataset
+    images: ImageSet
+    report: ImportReport
+    names: dict[str | None, list[str]]  # of the images, by their label
+
+
 class DatasetStore:
     """A built-in dataset is made on first use, and enters the database with the first study of it."""
 
     def __init__(self, files: Files, database: Database) -> None:
         self._files, self._database = files, database
-        self._made: dict[str, Dataset] = {}
+        self._builtins: dict[str, Dataset] = {}
         self.overlap = cache(self._overlap)
 
     def listing(self) -> list[Listing]:
-        """Every ready dataset: the user's own, then the built-in ones."""
-        own = [
+        """List every ready dataset: the user's own, then the built-in ones."""
+        added = [
             Listing(d.name, len(d.info.class_names), d.info.n_images, d.provenance, builtin=False)
             for d in self._registered().values()
             if not d.builtin
         ]
-        return own + [Listing(b.name, b.n_classes, b.n_images, b.provenance, True) for b in BUILTINS.values()]
+        return added + [
+            Listing(b.name, b.n_classes, b.n_images, b.provenance, True) for b in BUILTINS.values()
+        ]
 
     def resolve(self, typed: str, notify: Callable[[str], None] = lambda _: None) -> str:
-        """The name of the ready dataset that a user means."""
+        """Return the name of the ready dataset that a user means."""
         ready = {folded(item.name): item.name for item in self.listing()}
         if folded(typed) in ready:
             return ready[folded(typed)]
@@ -94,29 +117,29 @@ class DatasetStore:
         raise InputError(f"There is no dataset named {typed!r}.{near} `fsl-tui data list` shows them all.")
 
     def get(self, name: str) -> Dataset:
-        """`name` is one that `resolve` or `listing` gave."""
-        dataset = self._registered().get(folded(name)) or self._made.get(name)
+        """Return a dataset by a name that `resolve` or `listing` gave."""
+        dataset = self._registered().get(folded(name)) or self._builtins.get(name)
         if dataset is None or (dataset.builtin and datasets.is_lost(self._files, dataset)):
-            dataset = self._made[name] = self._make(BUILTINS[name])
+            dataset = self._builtins[name] = self._make(BUILTINS[name])
         return dataset
 
     def with_versions(self, dataset: Dataset) -> Dataset:
         """Look for the versions of one image, once, if it was added before that was done."""
         if dataset.builtin or dataset.info.versions:  # a test checks that the built-in ones have none
             return dataset
-        info = searched(self.images(dataset))
+        info = info_with_versions(self.images(dataset))
         if not self._database.read_only:
             with self._database.write() as session:
                 info = datasets.keep_versions(session, self._files.dataset(info.content), info)
         return dataclasses.replace(dataset, info=info)
 
     def lost(self) -> list[str]:
-        """The user's datasets whose files don't open. A built-in one is made again when it is used."""
-        own = (dataset for dataset in self._registered().values() if not dataset.builtin)
-        return [dataset.name for dataset in own if datasets.is_lost(self._files, dataset)]
+        """Name the user's datasets whose files don't open. A built-in one is made again when it is used."""
+        added = (dataset for dataset in self._registered().values() if not dataset.builtin)
+        return [dataset.name for dataset in added if datasets.is_lost(self._files, dataset)]
 
     def candidates(self, target: str | None = None, without: Collection[str] = ()) -> list[str]:
-        """What --all-sources means for a target, and without one what --all-targets means."""
+        """Return what --all-sources means for a target, or without a target what --all-targets means."""
         left_out = {*without, *(name for name in self.lost() if name != target)}
         listing = [item for item in self.listing() if item.name not in left_out]
         enough = sum(not item.builtin and item.name != target for item in listing) >= 2
@@ -125,12 +148,12 @@ class DatasetStore:
     def images(self, dataset: Dataset) -> ImageSet:
         return datasets.open_images(self._files, dataset)
 
-    def report(self, dataset: Dataset) -> Report | None:
-        """How it was read when it was added. A built-in dataset has none."""
+    def report(self, dataset: Dataset) -> ImportReport | None:
+        """Return how the dataset was read when it was added. A built-in dataset has no report."""
         return datasets.read_report(self._files, dataset)
 
     def overlaps(self, dataset: Dataset) -> list[str]:
-        """With the other datasets here. A built-in one that no study has used is judged by its origin."""
+        """Describe its overlaps with the other datasets. An unused built-in one is judged by its origin."""
         others = self._registered()
         for builtin in BUILTINS.values():
             if builtin.provenance.origin and builtin.provenance.origin == dataset.provenance.origin:
@@ -141,14 +164,14 @@ class DatasetStore:
 
     # The paper's datasets
 
-    def name_of(self, entry: Entry) -> str | None:
-        """The name under which it was added, if it was."""
+    def name_of(self, entry: CatalogueEntry) -> str | None:
+        """Return the name under which one of the paper's datasets was added, if it was."""
         here = self._registered()
         spellings = (dataset.name for dataset in here.values() if find_entry(dataset.name) == entry)
         return here[entry.name].name if entry.name in here else next(spellings, None)
 
-    def missing(self, names: Iterable[str], everything: bool = False) -> list[Entry]:
-        """The public datasets among `names`, or all of them, that aren't here yet."""
+    def missing(self, names: Iterable[str], everything: bool = False) -> list[CatalogueEntry]:
+        """Return the public datasets among `names`, or all of them, that aren't here yet."""
         named = {find_entry(member) for name in names for member in name.split(JOIN)}
         wanted = (entry for entry in catalogue.downloadable() if everything or entry in named)
         return [entry for entry in wanted if self.name_of(entry) is None]
@@ -165,7 +188,7 @@ class DatasetStore:
         from fsl_tui.storage import downloads
 
         entry = public_entry(name)
-        check_size(image_size)
+        check_image_size(image_size)
         with datasets.scratch(self._files) as folder:
             for download in entry.downloads:
                 downloads.fetch(download, folder, progress)
@@ -217,24 +240,22 @@ class DatasetStore:
                 print([item.name for item in lab.data.listing()])
                 lab.data.remove("pets")
         """
-        from fsl_tui.core.datasets.readers import Hints, open_dataset
-        from fsl_tui.core.datasets.readers.hints import as_globs
+        from fsl_tui.core.datasets.opening import open_dataset  # most commands read no files
 
-        pixels = PixelWishes.of(channels, pixel_range)
+        pixels = ScaleOptions.of(channels, pixel_range)
         name = _checked_name(name)
-        hints = Hints(
+        options = ReadOptions(
             layout, label_pattern, label_column, as_globs(include), as_globs(exclude), keep_all, allow_outside
         )
-        check_size(image_size)
+        check_image_size(image_size)
         entry, before = find_entry(name), self._registered().get(folded(name))
         stored = before.info.content if before and not replace else None
         with datasets.scratch(self._files) as scratch:
             progress("Listing files", 0, None)
             staged = datasets.staging(scratch)
-            with open_dataset(Path(path), hints, scratch) as found:
-                min_images = least_images(found, entry, min_images)
-                assembled, report = import_found(
-                    found, staged, image_size, min_images, entry, progress, pixels, stored
+            with open_dataset(Path(path), options, scratch) as listing:
+                assembled, report = import_listing(
+                    listing, staged, image_size, min_images, entry, progress, pixels, stored
                 )
             (staged / datasets.report_name(name)).write_text(report.model_dump_json(), encoding="utf-8")
             datasets.flush(staged)
@@ -247,7 +268,7 @@ class DatasetStore:
                         f"{before.name} is already here, with other images, labels or size. Choose another "
                         f"--name, or use --replace: its results then stay, as {kept}."
                     )
-                provenance = provenance_of(found, entry, assembled.info, domain, before)
+                provenance = provenance_of(listing, entry, assembled.info, domain, before)
                 held_out = provenance.validation_classes
                 if before and was_there and before.provenance.validation_classes not in (None, held_out):
                     raise InputError(
@@ -281,11 +302,11 @@ class DatasetStore:
         return Removed(dataset, cancelled)
 
     def renew(self, builtin: Dataset) -> None:
-        """Write its files again."""
+        """Write a built-in dataset's files again."""
         self._make(BUILTINS[builtin.name])
 
     def _discard(self, dataset: Dataset) -> None:
-        """After the commit, so that a crash leaves spare files, and never a dataset without its images."""
+        """Delete a dataset's files. Do this after the commit, so that a crash leaves only spare files."""
         with self._database.write() as session:
             datasets.discard_content(session, self._files, dataset)
 
@@ -294,15 +315,49 @@ class DatasetStore:
             return datasets.registered(session)
 
     def _make(self, builtin: Builtin) -> Dataset:
-        made = datasets.write_content(self._files, builtin.samples(), DEFAULT_IMAGE_SIZE, None)
-        return Dataset(builtin.name, made.info, builtin.provenance, made.original_size, builtin=True)
+        assembled = datasets.write_content(self._files, builtin.samples(), DEFAULT_IMAGE_SIZE, None)
+        return Dataset(
+            builtin.name, assembled.info, builtin.provenance, assembled.original_size, builtin=True
+        )
 
     def _overlap(self, a: Dataset, b: Dataset) -> str | None:
         return overlap(a, b, lambda d: self.images(d).fingerprints)
 
 
-def public_entry(typed: str) -> Entry:
-    """The catalogue's entry for a dataset that can be downloaded."""
+@contextmanager
+def preview(
+    path: Path,
+    options: ReadOptions,
+    pixels: ScaleOptions,
+    entry: CatalogueEntry | None,
+    domain: str | None,
+    image_size: int,
+    min_images: int | None,
+    progress: Progress,
+) -> Iterator[Preview]:
+    """Import into a temporary folder. The images can be read only inside the `with` block."""
+    from fsl_tui.core.datasets.opening import open_dataset
+
+    check_image_size(image_size)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
+        folder = Path(temporary)
+        progress("Listing files", 0, None)
+        with open_dataset(path, options) as listing:
+            assembled, report = import_listing(
+                listing, folder, image_size, min_images, entry, progress, pixels
+            )
+        provenance = provenance_of(listing, entry, assembled.info, domain)
+        dataset = Dataset(path.name, assembled.info, provenance, assembled.original_size)
+        left_out = {image.name for image in report.left_out}
+        names = defaultdict[str | None, list[str]](list)
+        for item in listing.items:
+            if item.name not in left_out:
+                names[item.label].append(item.name)
+        yield Preview(dataset, ImageSet.open(folder), report, dict(names))
+
+
+def public_entry(typed: str) -> CatalogueEntry:
+    """Return the catalogue's entry for a dataset that can be downloaded."""
     entry = find_entry(typed)
     if entry is None:
         names = [entry.name for entry in catalogue.downloadable()]
@@ -311,34 +366,6 @@ def public_entry(typed: str) -> Entry:
     if not entry.downloads:
         raise InputError(f"{entry.provenance.origin} can't be downloaded. {entry.remedy}")
     return entry
-
-
-def _validation_classes(found: Found, entry: Entry | None, info: DatasetInfo) -> tuple[str, ...]:
-    """Those of the files or, with the published test classes, the published ones."""
-    test = {info.class_names[number] for number in info.test_classes or ()}
-    published = entry.validation_classes if entry and test and test <= entry.test_classes else ()
-    return tuple(name for name in info.class_names if name in (found.validation_classes or published))
-
-
-def least_images(found: Found, entry: Entry | None, asked: int | None) -> int:
-    """Of a class that is kept."""
-    if asked is not None:
-        return asked
-    return PAPERS_MIN_IMAGES if entry and found.layout is Layout.PAGES else 1
-
-
-def provenance_of(
-    found: Found, entry: Entry | None, info: DatasetInfo, domain: str | None, before: Dataset | None = None
-) -> Provenance:
-    provenance = entry.provenance if entry else Provenance()
-    domain = (domain or "").strip() or (before.provenance.domain if before else None) or provenance.domain
-    held_out = _validation_classes(found, entry, info)
-    return provenance.model_copy(update={"domain": domain, "validation_classes": held_out})
-
-
-def check_size(size: int) -> None:
-    if not MIN_IMAGE_SIZE <= size <= MAX_IMAGE_SIZE:
-        raise InputError(f"--image-size {size} is impossible: use {MIN_IMAGE_SIZE} to {MAX_IMAGE_SIZE}.")
 
 
 def _checked_name(typed: str) -> str:

@@ -40,7 +40,7 @@ def fetch(download: Download, folder: Path, progress: Progress) -> None:
 
 
 def _copy(download: Download, path: Path, progress: Progress) -> str | None:
-    """What is wrong with the file that came, if anything."""
+    """Copy the download to `path`, and return what is wrong with it, if anything."""
     digest, done = hashlib.md5(usedforsecurity=False), 0
     request = Request(download.url, headers={"User-Agent": "fsl-tui"})
     with urlopen(request, timeout=_SILENT_SECONDS) as response, path.open("wb") as file:

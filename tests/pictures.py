@@ -9,7 +9,8 @@ import zlib
 import numpy as np
 from PIL import Image, ImageCms
 
-from fsl_tui.core.datasets.readers import Hints, open_dataset
+from fsl_tui.core.datasets.opening import open_dataset
+from fsl_tui.core.datasets.readers.options import ReadOptions
 
 
 def png(seed, size=(8, 8)):
@@ -64,7 +65,7 @@ def class_files(classes=3, per_class=4, prefix=""):
 
 
 def read(path, **hints):
-    with open_dataset(path, Hints(**hints)) as found:
+    with open_dataset(path, ReadOptions(**hints)) as found:
         return found
 
 

@@ -3,12 +3,13 @@
 import hashlib
 import json
 import tempfile
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fsl_tui.core.datasets.dataset import (
     FINGERPRINTS_FILE,
@@ -21,14 +22,29 @@ from fsl_tui.core.datasets.dataset import (
 )
 from fsl_tui.core.datasets.larger import write_view
 from fsl_tui.core.errors import InputError
-from fsl_tui.core.images.pixels import Picture
+from fsl_tui.core.images.imagefile import as_image
+from fsl_tui.core.images.pixels import StandardImage, standardise
 
 
 @dataclass(frozen=True)
 class Sample:
-    picture: Picture
+    picture: StandardImage
     label: str | None
     name: str  # how a message points the user to this image
+
+
+@dataclass(frozen=True)
+class Pack:
+    """Labelled images in one array, as an .npz file or a built-in dataset has them."""
+
+    images: NDArray[Any]
+    labels: list[str]
+    test_classes: set[str] | None
+    validation_classes: set[str] = field(default_factory=set)
+
+    def samples(self, size: int) -> Iterator[Sample]:
+        for number, (image, label) in enumerate(zip(self.images, self.labels, strict=True)):
+            yield Sample(standardise(as_image(image), size), label, f"image {number}")
 
 
 @dataclass(frozen=True)
@@ -41,6 +57,8 @@ class Conflict:
 
 @dataclass(frozen=True)
 class Assembled:
+    """A dataset that has been written, with the images that were dropped on the way."""
+
     info: DatasetInfo
     original_size: int
     # Each further copy of a picture, with the first. It is dropped, so that none is both support and query.
@@ -82,22 +100,26 @@ def assemble(
             repeats.append((sample.name, picture.fingerprint))
             if sample.label != first.label and sample.label not in first.other_labels:
                 first.other_labels += (sample.label,)
-        kept = {mark: seen[mark] for mark in sorted(seen) if not seen[mark].other_labels}
+        kept = {
+            fingerprint: seen[fingerprint]
+            for fingerprint in sorted(seen)
+            if not seen[fingerprint].other_labels
+        }
         if not kept:
             cause = "every image is there under two labels" if seen else "there is no image"
             raise InputError(f"Nothing to add: {cause}.")
         pixels_hash = _write_images(spool, kept.values(), folder / IMAGES_FILE, size)
         if original_size > size and all(image.larger for image in kept.values()):
-            write_view(folder, (_larger(spool, image, size) for image in kept.values()))
+            write_view(folder, (_read_larger(spool, image, size) for image in kept.values()))
     info = _write_classes(kept, test_classes, pixels_hash, folder, size)
     conflicts = {
-        mark: Conflict(image.name, tuple(sorted(map(str, (image.label, *image.other_labels)))))
-        for mark, image in seen.items()
+        fingerprint: Conflict(image.name, tuple(sorted(map(str, (image.label, *image.other_labels)))))
+        for fingerprint, image in seen.items()
         if image.other_labels
     }
-    copies = tuple((name, kept[mark].name) for name, mark in repeats if mark in kept)
+    copies = tuple((name, kept[fingerprint].name) for name, fingerprint in repeats if fingerprint in kept)
     disputed = {(conflict.name, conflict) for conflict in conflicts.values()}
-    disputed |= {(name, conflicts[mark]) for name, mark in repeats if mark in conflicts}
+    disputed |= {(name, conflicts[fingerprint]) for name, fingerprint in repeats if fingerprint in conflicts}
     by_picture = tuple(sorted(disputed, key=lambda copy: (copy[1].name, copy[0])))
     names = [image.name for image in kept.values()]
     return Assembled(info, original_size, copies, tuple(conflicts.values()), by_picture, names)
@@ -119,7 +141,7 @@ def _write_images(spool: IO[bytes], images: Collection[_Spooled], path: Path, si
     return digest.digest()
 
 
-def _larger(spool: IO[bytes], image: _Spooled, size: int) -> bytes:
+def _read_larger(spool: IO[bytes], image: _Spooled, size: int) -> bytes:
     spool.seek(image.offset + size * size * image.channels)
     return spool.read(image.larger)
 
@@ -136,7 +158,7 @@ def _write_classes(
     labels = np.array([numbers[image.label] for image in kept.values()], dtype="<i4")
     test = None if test_classes is None else tuple(n for n, name in enumerate(names) if name in test_classes)
     info = DatasetInfo(
-        content=_content(pixels_hash, labels, names, test),
+        content=_content_hash(pixels_hash, labels, names, test),
         n_images=len(labels),
         image_size=size,
         class_names=tuple(names),
@@ -150,13 +172,14 @@ def _write_classes(
 
 
 def content_of(data: ImageSet) -> str:
-    """The hash of what is on the disk now."""
+    """Return the content hash of what is on the disk now."""
     pixels = hashlib.sha256(repr(data.images.shape).encode())
     pixels.update(data.images.data)
-    return _content(pixels.digest(), data.labels, data.info.class_names, data.info.test_classes)
+    return _content_hash(pixels.digest(), data.labels, data.info.class_names, data.info.test_classes)
 
 
-def _content(pixels_hash: bytes, labels: np.ndarray, names: Sequence[str], test: Sequence[int] | None) -> str:
-    return hashlib.sha256(pixels_hash + labels.tobytes() + json.dumps([names, test]).encode()).hexdigest()[
-        :32
-    ]
+def _content_hash(
+    pixels_hash: bytes, labels: np.ndarray, names: Sequence[str], test: Sequence[int] | None
+) -> str:
+    digest = hashlib.sha256(pixels_hash + labels.tobytes() + json.dumps([names, test]).encode())
+    return digest.hexdigest()[:32]

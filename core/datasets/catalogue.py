@@ -34,7 +34,9 @@ class Download:
 
 
 @dataclass(frozen=True)
-class Entry:
+class CatalogueEntry:
+    """One of the paper's datasets."""
+
     name: str
     acronym: str
     provenance: Provenance
@@ -63,10 +65,12 @@ class Entry:
         return f"{self.where}, then run `fsl-tui data add PATH --name {self.name}`."
 
     def published_split(self, classes: Collection[str]) -> set[str] | None:
+        """Return the published test classes among these, or None if they don't split them."""
         test = {name for name in classes if name.partition("/")[0] in self.test_classes}
         return test if 0 < len(test) < len(classes) else None
 
     def difference(self, info: DatasetInfo) -> str | None:
+        """Return a note if a copy's counts differ from the paper's."""
         if (len(info.class_names), info.n_images) == (self.n_classes, self.n_images):
             return None
         return (
@@ -76,6 +80,7 @@ class Entry:
 
 
 def usual_size(provenance: Provenance) -> int:
+    """Return the image size that the literature uses for a dataset of this origin."""
     sizes = (entry.usual_size for entry in CATALOGUE if entry.provenance.origin == provenance.origin)
     return next(sizes, DEFAULT_IMAGE_SIZE)
 
@@ -99,7 +104,7 @@ _CIFAR_VALIDATION = """beaver beetle butterfly camel cattle crab crocodile flatf
 _MINIIMAGENET_VALIDATION = """n01855672 n02091244 n02114548 n02138441 n02174001 n02950826 n02971356 n02981792
     n03075370 n03417042 n03535780 n03584254 n03770439 n03773504 n03980874 n09256479"""
 
-ORGANAMNIST = Entry(
+ORGANAMNIST = CatalogueEntry(
     "organamnist",
     "oMNIST",
     _about(
@@ -123,7 +128,7 @@ ORGANAMNIST = Entry(
 )
 
 CATALOGUE = (
-    Entry(
+    CatalogueEntry(
         "capitan",
         "CAP.",
         _about("Capitan", "music notation", "as distributed by Alfaro-Contreras et al. 2023"),
@@ -131,7 +136,7 @@ CATALOGUE = (
         n_images=17_112,
         where=_ON_REQUEST,
     ),
-    Entry(
+    CatalogueEntry(
         "egyptian",
         "Egypt.",
         _about("Egyptian", "historical symbols", "Franken, van Gemert 2013"),
@@ -141,7 +146,7 @@ CATALOGUE = (
         min_images=PAPERS_MIN_IMAGES,
         counts_differ="That is every sign of the archive, with the unknown ones and the small classes.",
     ),
-    Entry(
+    CatalogueEntry(
         "greek",
         "Greek",
         _about("Greek", "handwritten characters", "Gatos et al. 2015, GRPOLY-DB"),
@@ -149,7 +154,7 @@ CATALOGUE = (
         n_images=168_719,
         where=_ON_REQUEST,
     ),
-    Entry(
+    CatalogueEntry(
         "omniglot",
         "Omni.",
         _about("Omniglot", "handwritten characters", "Lake, Salakhutdinov, Tenenbaum 2015", "MIT"),
@@ -163,7 +168,7 @@ CATALOGUE = (
         test_classes=frozenset(_OMNIGLOT_TEST.split()),
         usual_size=28,
     ),
-    Entry(
+    CatalogueEntry(
         "tkh",
         "TKH",
         _about("TKH", "handwritten characters", "HCIILAB, Tripitaka Koreana in Han"),
@@ -172,7 +177,7 @@ CATALOGUE = (
         where=f"{_ON_REQUEST}, or see https://github.com/HCIILAB/TKH_MTH_Datasets_Release",
     ),
     ORGANAMNIST,
-    Entry(
+    CatalogueEntry(
         "cifar_fs",
         "CIF.",
         _about("CIFAR-FS", "natural images", "Krizhevsky et al. 2009; Bertinetto et al. 2019"),
@@ -188,7 +193,7 @@ CATALOGUE = (
         validation_classes=frozenset(_CIFAR_VALIDATION.split()),
         usual_size=32,
     ),
-    Entry(
+    CatalogueEntry(
         "miniimagenet",
         "mINet",
         _about(
@@ -209,19 +214,22 @@ CATALOGUE = (
 
 
 def folded(name: str) -> str:
-    """Names are one name when they differ only in letter case or in how accents are encoded."""
+    """Return a name as names are compared: without letter case and with composed accents."""
     return unicodedata.normalize("NFC", name.strip()).casefold()
 
 
-def find_entry(name: str) -> Entry | None:
-    """By name or acronym, with or without its punctuation: CIFAR-FS, cifar_fs, CIF. and cif are one."""
+def find_entry(name: str) -> CatalogueEntry | None:
+    """Find a dataset by its name or acronym. CIFAR-FS, cifar_fs, CIF. and cif are the same."""
     wanted = _bare(name)
     return next((entry for entry in CATALOGUE if wanted in (_bare(entry.name), _bare(entry.acronym))), None)
 
 
-def downloadable() -> list[Entry]:
+def downloadable() -> list[CatalogueEntry]:
     return [entry for entry in CATALOGUE if entry.downloads]
 
 
 def _bare(name: str) -> str:
     return re.sub(r"[-_. ]", "", folded(name))
+
+
+Entry = CatalogueEntry  # forward

@@ -43,7 +43,7 @@ class DatasetInfo(Spec):
 
     @property
     def versions_digest(self) -> str | None:
-        """None unless some images are versions of one."""
+        """The hash of the sets of versions, or None if there are none."""
         return self.versions.digest if self.versions and self.versions.sets else None
 
     @property
@@ -71,7 +71,7 @@ class Provenance(Spec):
 
 @dataclass(frozen=True)
 class Dataset:
-    """Content under a name."""
+    """A dataset's content under its name in a workspace."""
 
     name: str
     info: DatasetInfo
@@ -84,7 +84,7 @@ class Dataset:
         return marked(self.name, self.provenance.generated)
 
     def why_not_at_size(self, size: int) -> str | None:
-        """Enlarging a reduced copy would pass off blurred images as the dataset at that size."""
+        """Return why the dataset can't give this size, or None. Enlarging a reduced copy would blur it."""
         stored = self.info.image_size
         if size <= stored or self.original_size <= stored:
             return None
@@ -95,6 +95,7 @@ class Dataset:
 
 
 def marked(name: str, generated: bool) -> str:
+    """Return the name, marked if the images are generated."""
     return f"{name} (generated)" if generated else name
 
 
@@ -109,7 +110,7 @@ class ImageSet:
 
     @classmethod
     def open(cls, folder: Path) -> "ImageSet":
-        """The pixels are mapped copy-on-write, since torch can't wrap a read-only array."""
+        """Open a stored dataset. The pixels are mapped copy-on-write, as torch needs a writable array."""
         with _reading(folder / INFO_FILE) as path:
             info = DatasetInfo.model_validate_json(path.read_bytes())
 

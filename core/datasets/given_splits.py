@@ -15,7 +15,7 @@ from dataclasses import replace
 from enum import Enum
 from functools import lru_cache
 
-from fsl_tui.core.datasets.items import Found
+from fsl_tui.core.datasets.items import ImageListing
 from fsl_tui.core.quantities import count
 
 
@@ -27,25 +27,27 @@ class Part(Enum):
 
 @lru_cache(maxsize=4096)
 def part_named(name: str) -> Part | None:
-    """The part that a folder or file stands for: `Train`, `images_background`, `val2017`, `test_labels`."""
+    """Return the part that a name stands for, such as `Train`, `images_background` or `val2017`."""
     words = re.findall(r"[^\W\d_]+", unicodedata.normalize("NFKC", name).lower())
-    if alone := re.fullmatch(
-        "(base|novel)(set|class(es)?|images)?", "".join(words)
-    ):  # common words otherwise
+    # These are common words, so they count only when they stand alone.
+    if alone := re.fullmatch("(base|novel)(set|class(es)?|images)?", "".join(words)):
         return Part.TRAIN if alone[1] == "base" else Part.TEST
     return next((p for p in Part for word in words if re.fullmatch(f"({p.value})(set|data)?", word)), None)
 
 
-def with_parts(found: Found, classes: Mapping[str, set[str]]) -> Found:
-    """`classes` has each part's, by the part's name. Without a test part, validation stands in for it."""
+def with_parts(listing: ImageListing, classes: Mapping[str, set[str]]) -> ImageListing:
+    """Record the split that the parts make, or that they are pooled. `classes` has each part's."""
     if len(classes) < 2:
-        return found
+        return listing
     kinds = {name: part_named(name) for name in classes}
     held_out = Part.TEST if Part.TEST in kinds.values() else Part.VALIDATION
-    test = {label for name in classes if kinds[name] is held_out for label in classes[name]}
-    training = {label for name in classes if kinds[name] is not held_out for label in classes[name]}
-    parts = f"{found.description}, in the parts {', '.join(sorted(filter(None, classes)))}"
-    notes = list(found.notes)
+
+    def classes_in(*parts: Part | None) -> set[str]:
+        return {label for name in classes if kinds[name] in parts for label in classes[name]}
+
+    test, training = classes_in(held_out), classes_in(*{*Part, None} - {held_out})
+    parts = f"{listing.description}, in the parts {', '.join(sorted(filter(None, classes)))}"
+    notes = list(listing.notes)
     if twins := _case_twins(classes):
         notes.append(
             f"The parts have class names that differ only in letter case, such as {' and '.join(twins)}. "
@@ -54,25 +56,24 @@ def with_parts(found: Found, classes: Mapping[str, set[str]]) -> Found:
     if test and training and not test & training:
         if len(test) == 1:
             notes.append(f"The only test class is {min(test)}. If that means no label, leave its part out.")
-        trained = {label for name in classes if kinds[name] is Part.TRAIN for label in classes[name]}
-        apart = {
-            label for name in classes if kinds[name] is Part.VALIDATION for label in classes[name]
-        } - test
-        found = replace(found, test_classes=test, validation_classes=set() if apart & trained else apart)
-        return replace(found, description=f"{parts}, whose classes differ", notes=notes)
+        validation = classes_in(Part.VALIDATION) - test
+        if validation & classes_in(Part.TRAIN):
+            validation = set()
+        listing = replace(listing, test_classes=test, validation_classes=validation)
+        return replace(listing, description=f"{parts}, whose classes differ", notes=notes)
     if test - training and test & training:
         shared = test & training
         notes.append(
             f"The parts aren't kept as a split, since they share {count(len(shared), 'class')}, "
             f"such as {min(shared)}."
         )
-    return replace(found, description=f"{parts}, pooled", notes=notes)
+    return replace(listing, description=f"{parts}, pooled", notes=notes)
 
 
 def _case_twins(classes: Mapping[str, set[str]]) -> list[str]:
-    """The spellings of a name that parts spell differently. A part with both a and A means them."""
+    """Return the spellings of a class that parts spell differently. A part with both a and A means both."""
     spellings = defaultdict[str, set[str]](set)
     for label in set().union(*classes.values()):
         spellings[label.casefold()].add(label)
-    twins = (names for names in spellings.values() if not any(names <= own for own in classes.values()))
+    twins = (names for names in spellings.values() if not any(names <= labels for labels in classes.values()))
     return min(map(sorted, twins), default=[])

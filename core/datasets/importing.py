@@ -29,18 +29,17 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from fsl_tui.core.datasets.assemble import Assembled, Sample, assemble
-from fsl_tui.core.datasets.catalogue import Entry
-from fsl_tui.core.datasets.dataset import INFO_FILE, ImageSet
+from fsl_tui.core.datasets.catalogue import PAPERS_MIN_IMAGES, CatalogueEntry
+from fsl_tui.core.datasets.dataset import INFO_FILE, Dataset, DatasetInfo, ImageSet, Provenance
 from fsl_tui.core.datasets.decoding import Decoded, decode
-from fsl_tui.core.datasets.items import UNREADABLE, Found, Item, LeftOut, as_text
-from fsl_tui.core.datasets.stored_versions import searched
+from fsl_tui.core.datasets.items import UNREADABLE, ImageListing, Item, Layout, LeftOut, as_text, find_scale
+from fsl_tui.core.datasets.versions import info_with_versions
 from fsl_tui.core.errors import InputError
-from fsl_tui.core.images.doubts import Doubts
 from fsl_tui.core.images.imagefile import UnreadableImage
-from fsl_tui.core.images.scale import NO_WISHES, PixelWishes, Scale
-from fsl_tui.core.images.survey import find_scale
+from fsl_tui.core.images.scale import DETECT_SCALE, PixelScale, ScaleOptions
+from fsl_tui.core.images.scale_warnings import ScaleWarnings
 from fsl_tui.core.quantities import count
-from fsl_tui.core.specs.base import Spec
+from fsl_tui.core.specs.base import MAX_IMAGE_SIZE, MIN_IMAGE_SIZE, Spec
 
 DUPLICATE, TWO_LABELS = "exact duplicate", "more than one label"
 _NARROW_RANGE = 16  # of 255
@@ -50,84 +49,122 @@ Progress = Callable[[str, int, int | None], None]  # what is going on, how much 
 
 
 def unwatched(step: str, done: int, total: int | None) -> None:
-    """The Progress of a caller that shows none."""
+    """Ignore the progress, for a caller that shows none."""
 
 
-class Report(Spec):
+class ImportReport(Spec):
+    """How a dataset was read. It is stored beside the images."""
+
     layout: str
     left_out: tuple[LeftOut, ...] = ()
     notes: tuple[str, ...] = ()
 
 
 @dataclass
-class _Noticed:
-    """What one reading of the images met."""
+class _Pass:
+    """What one pass over the images has met."""
 
     unreadable: list[LeftOut] = field(default_factory=list)
-    doubts: Doubts = field(default_factory=Doubts)
+    warnings: ScaleWarnings = field(default_factory=ScaleWarnings)
     corrected: bool = False
 
 
-def import_found(
-    found: Found,
+def import_listing(
+    listing: ImageListing,
     folder: Path,
     size: int,
-    min_images: int,
-    entry: Entry | None,
+    min_images: int | None,
+    entry: CatalogueEntry | None,
     progress: Progress,
-    pixels: PixelWishes = NO_WISHES,
+    pixels: ScaleOptions = DETECT_SCALE,
     stored: str | None = None,
-) -> tuple[Assembled, Report]:
+) -> tuple[Assembled, ImportReport]:
     """Write the dataset into `folder`. `entry` supplies the published split if the files have none.
 
     `stored` is the content hash of a dataset that this import may repeat. If that was read before colours
     were corrected, it is read that way again, so that it is mended and keeps its results.
     """
-    left_out, notes = list(found.left_out), list(map(as_text, found.notes))
-    items = _of_large_classes(found.items, min_images, left_out, notes)
-    test_classes = found.test_classes
+    if listing.question:
+        raise InputError(listing.question)
+    if min_images is None:
+        min_images = PAPERS_MIN_IMAGES if entry and listing.layout is Layout.PAGES else 1
+    left_out, notes = list(listing.left_out), list(map(as_text, listing.notes))
+    items = _drop_small_classes(listing.items, min_images, left_out, notes)
+    test_classes = listing.test_classes
     if test_classes is None and entry:
         test_classes = entry.published_split({item.label for item in items if item.label})
-    scale, of_scale = find_scale(items, pixels)
+    scale, scale_notes = find_scale(items, pixels)
 
-    def write(scale: Scale, into: Path) -> tuple[Assembled, _Noticed]:
-        noticed = _Noticed()
-        with closing(decode(items, size, into, scale)) as pictures:
-            return assemble(_samples(items, pictures, noticed, progress), into, size, test_classes), noticed
+    def write(scale: PixelScale, into: Path) -> tuple[Assembled, _Pass]:
+        outcome = _Pass()
+        with closing(decode(items, size, scale)) as pictures:
+            return assemble(_samples(items, pictures, outcome, progress), into, size, test_classes), outcome
 
-    assembled, noticed = write(scale, folder)
-    if noticed.corrected and stored not in (None, assembled.info.content):
+    assembled, outcome = write(scale, folder)
+    if outcome.corrected and stored not in (None, assembled.info.content):
         with TemporaryDirectory(dir=folder) as second, suppress(InputError):  # all of them may be blank
             uncorrected = write(scale.model_copy(update={"viewed": False}), Path(second))
             if uncorrected[0].info.content == stored:
-                assembled, noticed = uncorrected
+                assembled, outcome = uncorrected
                 for file in list(Path(second).iterdir()):
                     file.replace(folder / file.name)
-    notes += [*of_scale, *noticed.doubts.notes()]
-    left_out += noticed.unreadable
+    notes += [*scale_notes, *outcome.warnings.notes()]
+    left_out += outcome.unreadable
     left_out += [LeftOut(name, DUPLICATE, f"the same as {first}") for name, first in assembled.copies]
     left_out += [LeftOut(name, TWO_LABELS, " and ".join(c.labels)) for name, c in assembled.disputed]
     data = ImageSet.open(folder)
-    info = searched(
+    info = info_with_versions(
         data, assembled.names, lambda done: progress("Looking for versions", done, len(data.labels))
     )
     (folder / INFO_FILE).write_text(info.model_dump_json(), encoding="utf-8")
     assembled = replace(assembled, info=info)
-    if _almost_uniform(data):
+    if _is_almost_uniform(data):
         notes.append(
             f"The stored images are almost uniform: most vary by {_NARROW_RANGE} or less of 255. "
             "--pixel-range stretches a narrow range of values."
         )
-    return assembled, Report(layout=as_text(found.description), left_out=tuple(left_out), notes=tuple(notes))
+    return assembled, ImportReport(
+        layout=as_text(listing.description), left_out=tuple(left_out), notes=tuple(notes)
+    )
 
 
-def _almost_uniform(data: ImageSet) -> bool:
-    """The images are in the order of their fingerprints, so the first are a fair sample."""
+def provenance_of(
+    listing: ImageListing,
+    entry: CatalogueEntry | None,
+    info: DatasetInfo,
+    domain: str | None,
+    before: Dataset | None = None,
+) -> Provenance:
+    """Return a new dataset's provenance. It keeps the domain of the one `before` it, unless one is given."""
+    provenance = entry.provenance if entry else Provenance()
+    domain = (domain or "").strip() or (before.provenance.domain if before else None) or provenance.domain
+    held_out = _validation_classes(listing, entry, info)
+    return provenance.model_copy(update={"domain": domain, "validation_classes": held_out})
+
+
+def check_image_size(size: int) -> None:
+    if not MIN_IMAGE_SIZE <= size <= MAX_IMAGE_SIZE:
+        raise InputError(f"--image-size {size} is impossible: use {MIN_IMAGE_SIZE} to {MAX_IMAGE_SIZE}.")
+
+
+def _validation_classes(
+    listing: ImageListing, entry: CatalogueEntry | None, info: DatasetInfo
+) -> tuple[str, ...]:
+    """Return the files' validation classes or, with the published test classes, the published ones."""
+    test = {info.class_names[number] for number in info.test_classes or ()}
+    published = entry.validation_classes if entry and test and test <= entry.test_classes else ()
+    return tuple(name for name in info.class_names if name in (listing.validation_classes or published))
+
+
+def _is_almost_uniform(data: ImageSet) -> bool:
+    """Tell whether most images hardly vary. They are in fingerprint order, so the first are a fair sample."""
     ranges = np.ptp(data.images[:_SAMPLED_IMAGES], axis=(1, 2)).max(axis=1)
     return bool((ranges <= _NARROW_RANGE).mean() > 0.5)
 
 
-def _of_large_classes(items: list[Item], least: int, left_out: list[LeftOut], notes: list[str]) -> list[Item]:
+def _drop_small_classes(
+    items: list[Item], least: int, left_out: list[LeftOut], notes: list[str]
+) -> list[Item]:
     sizes = Counter(item.label for item in items)
     small = {label for label, size in sizes.items() if label is not None and size < least}
     if small and len(small) == len(sizes):
@@ -145,19 +182,25 @@ def _of_large_classes(items: list[Item], least: int, left_out: list[LeftOut], no
 
 
 def _samples(
-    items: list[Item], pictures: Iterable[Decoded], noticed: _Noticed, progress: Progress
+    items: list[Item], pictures: Iterable[Decoded], outcome: _Pass, progress: Progress
 ) -> Iterator[Sample]:
-    failed = noticed.unreadable
+    failed = outcome.unreadable
     for done, (item, picture) in enumerate(zip(items, pictures, strict=True)):
         if done % 32 == 0:
             progress("Reading images", done, len(items))
         if isinstance(picture, UnreadableImage):
             failed.append(LeftOut(item.name, UNREADABLE, picture.cause))
         else:
-            noticed.doubts.add(item.name, picture.doubt)
-            noticed.corrected |= picture.corrected
+            outcome.warnings.add(item.name, picture.warning)
+            outcome.corrected |= picture.corrected
             yield Sample(picture, item.label, item.name)
     if len(failed) == len(items):
         first = f" {failed[0].name}: {failed[0].detail}." if failed else ""
         raise InputError(f"Nothing to add: no image can be used.{first}")
     progress("Storing", 0, None)
+
+
+Report = ImportReport  # forward
+
+
+import_found = import_listing  # forward

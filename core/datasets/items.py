@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fsl_tui.core.images.imagefile import UNSCALED, UnreadableImage, as_image
-from fsl_tui.core.images.scale import Scale
+from fsl_tui.core.images.scale import DETECT_SCALE, PixelScale, ScaleOptions
+from fsl_tui.core.images.survey import survey_scale
 
 Box = tuple[int, int, int, int]  # left, top, right, bottom; the last two lie just outside
 
@@ -34,6 +35,8 @@ class Origin(StrEnum):
 
 
 class Item(NamedTuple):
+    """One image of a user's files, with its label. It isn't decoded yet."""
+
     name: str  # how a message points the user to this image
     label: str | None
     content: str | NDArray[Any]  # a file's path, or the pixels
@@ -41,8 +44,8 @@ class Item(NamedTuple):
     group: str | None = None  # what ties images together, such as their patient
     origin: Origin = Origin.INDEPENDENT
 
-    def load(self, scale: Scale = UNSCALED) -> Image.Image:
-        """At full resolution, in mode L or RGB. `load_each` is faster for many boxes of one page."""
+    def load(self, scale: PixelScale = UNSCALED) -> Image.Image:
+        """Decode the image at full resolution, in mode L or RGB. `load_each` is faster for a page's boxes."""
         image = next(load_each([self], scale))
         if isinstance(image, UnreadableImage):
             raise image
@@ -59,7 +62,9 @@ UNREADABLE, NO_CLASS, NO_EXTENSION = "unreadable", "no label", "no image extensi
 
 
 @dataclass
-class Found:
+class ImageListing:
+    """What a reader found: the labelled images, what it left out, and notes for the user."""
+
     layout: Layout
     description: str
     items: list[Item]
@@ -67,10 +72,27 @@ class Found:
     left_out: list[LeftOut] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     validation_classes: set[str] = field(default_factory=set)  # of that split's training side
+    question: str = ""  # on files that may be no examples. Until it is answered, the images aren't stored
+
+    @classmethod
+    def unlabelled(cls, items: list[Item]) -> "ImageListing":
+        return cls(Layout.UNLABELLED, "images without labels", items)
+
+    def classes(self) -> set[str]:
+        return {item.label for item in self.items if item.label}
+
+    def labels(self) -> dict[str, str | None]:
+        """Return the label of each item, by the item's name."""
+        return {item.name: item.label for item in self.items}
 
 
-def load_each(items: Iterable[Item], scale: Scale = UNSCALED) -> Iterator[Image.Image | UnreadableImage]:
-    """Each item's image, or why there is none. Neighbours that share a file decode it once."""
+def find_scale(images: Iterable[Any], options: ScaleOptions = DETECT_SCALE) -> tuple[PixelScale, list[str]]:
+    """Return the scale of a set, and notes on it. `images` are Items, or what `as_image` takes."""
+    return survey_scale([(i.content, i.label) if isinstance(i, Item) else (i, None) for i in images], options)
+
+
+def load_each(items: Iterable[Item], scale: PixelScale = UNSCALED) -> Iterator[Image.Image | UnreadableImage]:
+    """Yield each item's image, or why there is none. Neighbours that share a file decode it once."""
     path: str | None = None
     page: Image.Image | UnreadableImage
     for item in items:
@@ -87,7 +109,7 @@ def load_each(items: Iterable[Item], scale: Scale = UNSCALED) -> Iterator[Image.
 
 
 def as_text(name: str) -> str:
-    """A file's name with one spelling on every system: accents composed, and stray bytes escaped."""
+    """Return a file's name as it is spelt on every system: accents composed, and stray bytes escaped."""
     if name.isascii():
         return name
     return unicodedata.normalize(
@@ -96,7 +118,7 @@ def as_text(name: str) -> str:
 
 
 def as_label(text: str) -> str:
-    """Spacing doesn't tell classes apart. Letter case does, as it must for scripts."""
+    """Return a label with single spaces. Letter case stays, since it tells the letters of a script apart."""
     return " ".join(as_text(text).split())
 
 
@@ -106,3 +128,6 @@ def _crop(page: Image.Image, box: Box, name: str) -> Image.Image | UnreadableIma
     if left >= right or top >= bottom:
         return UnreadableImage(name, f"the box lies outside its page of {page.width} × {page.height} pixels")
     return page.crop((left, top, right, bottom))
+
+
+Found = ImageListing  # forward

@@ -16,12 +16,12 @@ Rows = Mapping[str, str]  # labels by image. A row without a label has ""
 Changes = Mapping[str, str | None]  # None removes the row
 
 
-class Version(NamedTuple):
+class TableVersion(NamedTuple):
     is_ours: bool  # made by the tab, and not by another program
     changes: dict[str, str | None]
 
 
-_VERSIONS = TypeAdapter(list[Version])
+_VERSIONS = TypeAdapter(list[TableVersion])
 
 
 def changed(rows: Rows, changes: Changes) -> dict[str, str]:
@@ -36,7 +36,7 @@ def difference(before: Rows, after: Rows) -> dict[str, str | None]:
 
 @dataclass(frozen=True)
 class History:
-    versions: list[Version] = field(default_factory=list)
+    versions: list[TableVersion] = field(default_factory=list)
     rows: Rows = field(default_factory=dict)  # of the last version
 
     @classmethod
@@ -54,7 +54,7 @@ class History:
     def then(self, rows: Rows, is_ours: bool) -> "History":
         """Return the history with these rows as its last version."""
         changes = difference(self.rows, rows)
-        return History([*self.versions, Version(is_ours, changes)], rows) if changes else self
+        return History([*self.versions, TableVersion(is_ours, changes)], rows) if changes else self
 
     def given(self) -> dict[str, str]:
         """Return the last label that the tab gave each image."""
@@ -89,7 +89,7 @@ class History:
         return totals.index(min(totals))
 
 
-def _together(versions: list[Version]) -> dict[str, str | None]:
+def _together(versions: list[TableVersion]) -> dict[str, str | None]:
     return {name: label for _, changes in versions for name, label in changes.items()}
 
 

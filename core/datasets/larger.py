@@ -34,12 +34,15 @@ _DAMAGE = (OSError, BadZipFile, KeyError, EOFError, ValueError, NotImplementedEr
 
 
 def encoded(image: Image.Image, stored_size: int, file: str | None = None) -> bytes:
-    """Without loss if it is small, else reduced and as JPEG. `file` holds just this image."""
+    """Encode an image for the view: without loss if it is small, else reduced and as JPEG.
+
+    `file` holds just this image, and is taken as it is if it is small.
+    """
     out = io.BytesIO()
     scale = min(SHORTER_SIDE / min(image.size), LONGER_SIDE / max(image.size))
     raw = image.width * image.height * len(image.mode)
-    as_it_is = raw if scale >= 1 else _SMALL_FILE
-    if file and max(image.size) <= LONGER_SIDE and Path(file).stat().st_size < as_it_is:
+    most_bytes = raw if scale >= 1 else _SMALL_FILE
+    if file and max(image.size) <= LONGER_SIDE and Path(file).stat().st_size < most_bytes:
         return Path(file).read_bytes()
     if scale < 1:
         width, height = (max(1, round(side * scale)) for side in image.size)
@@ -62,7 +65,7 @@ def write_view(folder: Path, images: Iterable[bytes]) -> None:
 
 
 def view_hash(folder: Path) -> str | None:
-    """None if the dataset has no second view. It doesn't read the archive's index, which may be long."""
+    """Return the view's hash, or None without a view. This doesn't read the archive's long index."""
     try:
         with (folder / LARGER_FILE).open("rb") as file:
             return _ending(file, folder)
@@ -71,7 +74,7 @@ def view_hash(folder: Path) -> str | None:
 
 
 def is_damaged(folder: Path) -> bool:
-    """It reads every image's bytes."""
+    """Tell whether the view differs from its hash. This reads every image's bytes."""
     if not (folder / LARGER_FILE).exists():
         return False
     digest = hashlib.sha256()
@@ -86,7 +89,7 @@ def is_damaged(folder: Path) -> bool:
 
 @contextmanager
 def open_view(folder: Path, wanted_hash: str) -> Iterator[Callable[[int], Image.Image]]:
-    """Gives the image with a number, in mode L or RGB."""
+    """Open the view, and yield a function from an image's number to the image, in mode L or RGB."""
 
     def picture(number: int) -> Image.Image:
         try:

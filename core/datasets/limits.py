@@ -13,9 +13,8 @@ from pathlib import Path
 from fsl_tui.core import quantities
 from fsl_tui.core.errors import InputError
 
-MAX_PIXELS = 175_000_000  # an image; just under the size at which Pillow itself gives up
-MAX_CHANNELS, MAX_VALUES = 1000, 4 * MAX_PIXELS  # an image; the second counts all its channels
-MAX_IMAGES = 2_000_000  # a dataset
+# The limits of one image are in core/images.
+MAX_IMAGES = 2_000_000
 MAX_UNPACKED_BYTES = 64 * 2**30
 
 

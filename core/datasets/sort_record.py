@@ -23,6 +23,8 @@ UNSURE, UNKNOWN = "_unsure", "_unknown"
 
 
 class Placed(NamedTuple):
+    """One line of the record: hashes of an image's content and name, and the folder that it was put into."""
+
     content: str
     name: str
     folder: str | None  # None if it was sorted before there was a record
@@ -105,6 +107,7 @@ def unsorted_images(folder: Path, notify: Callable[[str], None] = lambda note: N
 
 
 def passed_over(folder: str, record: SortRecord) -> str:
+    """Return the note on a sorted folder that isn't read."""
     did = "sorted" if record.placed else "seems to have sorted"
     return (
         f"Not read: the images that `predict` {did} into {as_text(folder)}. Give it as the path to use them."

@@ -41,7 +41,7 @@ def is_split(info: DatasetInfo) -> bool:
 
 
 def class_split(info: DatasetInfo, seed: int) -> Split:
-    """The split that came with the data, or a fifth of the classes, drawn anew for each seed."""
+    """Return the split that came with the data, or else draw a fifth of the classes by the seed."""
     classes = np.arange(len(info.class_names))
     if not is_split(info):
         return Split(classes, classes)
@@ -54,7 +54,7 @@ def class_split(info: DatasetInfo, seed: int) -> Split:
 
 
 def validation_classes(dataset: Dataset, seed: int) -> tuple[int, ...]:
-    """Those that came with the data, or a fifth of the training side, drawn anew for each seed."""
+    """Return the validation classes that came with the data, or else draw a fifth of the training side."""
     names, train = dataset.info.class_names, class_split(dataset.info, seed).train
     if given := set(dataset.provenance.validation_classes or ()):
         return tuple(number for number in train.tolist() if names[number] in given)
@@ -72,7 +72,7 @@ def episode_classes(info: DatasetInfo, spec: TargetEpisodes) -> Indices:
 
 
 def training_images(data: ImageSet, seed: int, held_out: Sequence[int] = ()) -> Indices:
-    """The images that label-free pre-training may use. Labels serve only to keep the other classes out."""
+    """Return the images that label-free pre-training may use. Labels only keep the other classes out."""
     if not is_split(data.info):
         return np.arange(len(data.labels))
     return np.flatnonzero(np.isin(data.labels, training_classes(data.info, seed, held_out)))
@@ -141,6 +141,7 @@ def _too_few(
     queries: int,
     class_sizes: Sequence[int],
 ) -> str | None:
+    """Return why these classes can't make such episodes, with the way out, or None if they can."""
     if not dataset.info.class_names:
         return f"{dataset.name} has no labels, so it has no {noun}es. Use another {role}."
     if len(classes) < way:
@@ -163,7 +164,7 @@ def _too_few(
 
 
 def _too_small(info: DatasetInfo, classes: Indices, least: int, sizes: Sequence[int]) -> str:
-    """The largest come first, as they are the nearest to serving."""
+    """Name the classes that are too small. The largest come first, as they lack the fewest images."""
 
     def size(number: int) -> str:
         images, stored = count(sizes[number], "image"), info.class_sizes[number]

@@ -13,7 +13,8 @@ Roboflow's names (`NAME_jpg.rf.HASH.jpg`) join images too. Keras' names (`PREFIX
 the pixels mostly agree with them. Images of different classes are never versions, so `b` isn't one of `d`.
 """
 
-import os
+import hashlib
+import json
 import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -26,14 +27,25 @@ from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 from threadpoolctl import ThreadpoolController
 
-from fsl_tui.core.datasets.alignment import Floats, Thumbnails, detail, detailed_share, mismatches
-from fsl_tui.core.datasets.poses import PoseIndex, symmetry
+from fsl_tui.core.datasets.alignment import (
+    Floats,
+    PoseIndex,
+    Thumbnails,
+    detail,
+    detailed_share,
+    mismatches,
+    symmetry,
+)
+from fsl_tui.core.datasets.dataset import NO_LABEL, DatasetInfo, ImageSet, Versions
+from fsl_tui.core.images.pixels import from_array
+from fsl_tui.core.processes import usable_cores
 from fsl_tui.core.randomness import Indices
+from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 
 THUMBNAIL = 48
 # Poses that are tried for each image: more in a small set, which can afford them.
 _FEWEST_TRIES, _MOST_TRIES, _ALL_TRIES = 3, 12, 2000
-_LEAST_GLANCE = 0.7  # an image whose best discs correlate less is tried in none
+_LEAST_DISC_SCORE = 0.7  # an image whose best discs correlate less is tried in none
 _SURE_MATCH = 0.02  # a pair with a lower mismatch needs no other pose
 _MOST_MISMATCH, _UNLIKE = 0.15, 0.25  # of versions at most, and of images that are plainly different
 _NOISE = 0.0003  # the mismatch that rounding alone gives
@@ -41,11 +53,11 @@ _AUGMENTED_SHARE, _AUGMENTED_SETS, _AUGMENTED_GAP = 0.25, 4, 3
 _WHOLE_CLASS, _FEW, _FLIPS_AND_TURNS = 0.8, 4, 8  # a share of a class, and two numbers of images
 _MERE_MARK, _LEAST_DETAIL = 0.25, 0.6  # shares of an image that have detail
 _MOST_SYMMETRY = 0.85
-_MANY, _MOST_STRANGERS = 1000, 1000  # images
+_MANY, _MOST_OF_OTHERS = 1000, 1000  # images
 _ROBOFLOW = re.compile(r"([^/\\]+)\.rf\.[0-9A-Za-z]{16,}\.\w+$")
 _KERAS = re.compile(r"([^/\\]*_\d+)_\d{1,7}\.\w+$")
 _LEAST_AGREEMENT = 0.6
-_CLASSES_AT_ONCE = min(os.cpu_count() or 1, 4)
+_CLASSES_AT_ONCE = min(usable_cores(), 4)
 _MOST_FOR_A_THREAD = 5000  # images of a class. Ctrl-C has to wait for a thread
 # The matrices are tiny. BLAS's own threads gain nothing, and on a busy machine they wait for each other.
 _serial_blas: ContextDecorator = ThreadpoolController().wrap(limits=1, user_api="blas")
@@ -53,6 +65,28 @@ _serial_blas: ContextDecorator = ThreadpoolController().wrap(limits=1, user_api=
 
 def thumbnail(image: Image.Image, side: int = THUMBNAIL) -> NDArray[np.uint8]:
     return np.array(image.resize((side, side), Image.Resampling.BILINEAR).convert("L"))
+
+
+def info_with_versions(
+    data: ImageSet, names: Sequence[str] = (), progress: Callable[[int], None] = lambda done: None
+) -> DatasetInfo:
+    """Return a stored dataset's info with its versions. Images without a label are in no test episode."""
+    labelled = np.flatnonzero(data.labels != NO_LABEL)
+    side = min(max(data.info.image_size, DEFAULT_IMAGE_SIZE), THUMBNAIL)
+    thumbnails = np.empty((len(labelled), side, side), np.uint8)
+    for row, number in enumerate(labelled):
+        thumbnails[row] = thumbnail(from_array(data.images[number]), side)
+    labels, names = data.labels[labelled], names and [names[number] for number in labelled.tolist()]
+    firsts = find_versions(thumbnails, labels, names, progress=progress)
+    sets = tuple(tuple(labelled[members].tolist()) for members in listed_sets(firsts))
+    versions = Versions(
+        sets=sets,
+        digest=hashlib.sha256(json.dumps(sets).encode()).hexdigest()[:32],
+        class_sizes=tuple(
+            np.bincount(labels[np.unique(firsts)], minlength=len(data.info.class_names)).tolist()
+        ),
+    )
+    return data.info.model_copy(update={"versions": versions})
 
 
 @_serial_blas
@@ -70,14 +104,14 @@ def find_versions(
     which saves time.
     """
     labels, count = np.asarray(labels), len(thumbnails)
-    strangers, done = _Strangers(thumbnails, labels), 0
-    found: list[_Cluster] = []
+    other_classes, done = _OtherClasses(thumbnails, labels), 0
+    candidates: list[_Cluster] = []
     kept: list[_Cluster] = []
     tries = min(max(_ALL_TRIES // max(count - settled, 1), _FEWEST_TRIES), _MOST_TRIES)
 
     def search(members: Indices) -> list[_Cluster]:
         asked = np.flatnonzero(members >= settled)
-        return list(_clusters_of_class(thumbnails, members, asked, strangers, tries))
+        return list(_clusters_of_class(thumbnails, members, asked, other_classes, tries))
 
     classes = [np.flatnonzero(labels == label) for label in np.unique(labels)]
     progress(done)
@@ -87,13 +121,13 @@ def find_versions(
         results = pool.map(search, classes) if are_small else map(search, classes)
         for members, clusters in zip(classes, results, strict=True):
             kept += _augmented(clusters, members[members >= settled], 2 * _AUGMENTED_SHARE)
-            found += clusters
+            candidates += clusters
             progress(done := done + len(members))
     finally:
         pool.shutdown(cancel_futures=True)
-    kept += _augmented(found, np.arange(settled, count), _AUGMENTED_SHARE)
-    if kept or any(_is_beyond_chance(cluster, thumbnails) for cluster in found):
-        kept += [cluster for cluster in found if cluster.is_clear]
+    kept += _augmented(candidates, np.arange(settled, count), _AUGMENTED_SHARE)
+    if kept or any(_is_beyond_chance(cluster, thumbnails) for cluster in candidates):
+        kept += [cluster for cluster in candidates if cluster.is_clear]
     sets = _joined(count, (cluster.members for cluster in kept))
     if names:
         sets = _with_names(sets, labels, names)
@@ -133,26 +167,28 @@ class _Cluster:
         return self.is_clear or (self.within + 3 * _NOISE) * _AUGMENTED_GAP < self.beyond
 
 
-class _Strangers:
+class _OtherClasses:
     """A sample of all classes, to tell a fixed camera, under which other classes look the same too."""
 
     def __init__(self, thumbnails: Thumbnails, labels: NDArray[np.generic]) -> None:
         self._thumbnails, self._labels = thumbnails, labels
-        self._sample = np.arange(0, len(labels), len(labels) // _MOST_STRANGERS + 1)
-        self._glances = _glances(thumbnails[self._sample])
+        self._sample = np.arange(0, len(labels), len(labels) // _MOST_OF_OTHERS + 1)
+        self._coarse_vectors = _coarse_vectors(thumbnails[self._sample])
 
     def mismatch(self, images: Indices) -> float:
         """Return the usual mismatch of these images with the nearest of another class, as it lies."""
         others = self._labels[self._sample] != self._labels[images[0]]
         if not others.any():
             return 1.0
-        likeness = np.where(others, _glances(self._thumbnails[images]) @ self._glances.T, -np.inf)
+        likeness = np.where(
+            others, _coarse_vectors(self._thumbnails[images]) @ self._coarse_vectors.T, -np.inf
+        )
         pairs = np.stack([images, self._sample[likeness.argmax(1)]], 1)
         unmoved = np.tile(np.eye(2, 3, dtype=np.float32), (len(pairs), 1, 1))
         return float(np.median(mismatches(self._thumbnails, pairs, unmoved)))
 
 
-def _glances(images: Thumbnails) -> Floats:
+def _coarse_vectors(images: Thumbnails) -> Floats:
     values = detail(images, 14, 0.6, 2.0).reshape(len(images), 14 * 14)
     return np.asarray(values / (np.linalg.norm(values, axis=1, keepdims=True) + 1e-6))
 
@@ -182,7 +218,7 @@ def _is_beyond_chance(cluster: _Cluster, thumbnails: Thumbnails) -> bool:
 
 
 def _clusters_of_class(
-    thumbnails: Thumbnails, members: Indices, asked: Indices, strangers: _Strangers, tries: int
+    thumbnails: Thumbnails, members: Indices, asked: Indices, other_classes: _OtherClasses, tries: int
 ) -> Iterator[_Cluster]:
     """Yield the clusters that are likely to be versions. One may lie within another."""
     if len(members) < 2 or not len(asked):
@@ -190,14 +226,14 @@ def _clusters_of_class(
     images = thumbnails[members]
     clusters = _isolated_clusters(images, asked, tries)
     for cluster in clusters:
-        own, beyond = np.array(cluster.members), cluster.beyond
-        is_whole = len(own) > _WHOLE_CLASS * len(members)
-        some = own[:: len(own) // 8 + 1]
-        if is_whole and (_is_of_several(cluster, clusters) or not _is_one_picture(images[some], cluster)):
+        inside, beyond = np.array(cluster.members), cluster.beyond
+        is_whole = len(inside) > _WHOLE_CLASS * len(members)
+        sample = inside[:: len(inside) // 8 + 1]
+        if is_whole and (_is_of_several(cluster, clusters) or not _is_one_picture(images[sample], cluster)):
             continue
-        if is_whole or len(own) > _FEW:
-            beyond = min(beyond, strangers.mismatch(members[some]))
-        judged = _Cluster(tuple(members[own].tolist()), cluster.within, beyond)
+        if is_whole or len(inside) > _FEW:
+            beyond = min(beyond, other_classes.mismatch(members[sample]))
+        judged = _Cluster(tuple(members[inside].tolist()), cluster.within, beyond)
         if judged.is_clear if is_whole else judged.is_likely:
             yield judged
 
@@ -215,8 +251,8 @@ def _is_one_picture(images: Thumbnails, cluster: _Cluster) -> bool:
         return True
     if np.median([symmetry(image) for image in images]) > _MOST_SYMMETRY:
         return False  # it matches in any pose
-    each = np.arange(len(images))
-    warps = PoseIndex(images).likeliest(each, each, 1)[1]
+    numbers = np.arange(len(images))
+    warps = PoseIndex(images).likeliest(numbers, numbers, 1)[1]
     is_flipped = (np.linalg.det(warps[..., :2]) < 0).any()
     turn = np.degrees(np.abs(np.arctan2(warps[:, 1, 0], warps[:, 0, 0]))).max()
     if is_detailed:
@@ -229,7 +265,7 @@ def _isolated_clusters(images: Thumbnails, asked: Indices, tries: int) -> list[_
     """Align likely pairs, and then each cluster with what lies outside it, until none changes."""
     index, count = PoseIndex(images), len(images)
     pairs, warps, scores = index.likeliest(asked, np.arange(count), tries)
-    promising = np.isin(pairs[:, 1], pairs[scores > _LEAST_GLANCE, 1])
+    promising = np.isin(pairs[:, 1], pairs[scores > _LEAST_DISC_SCORE, 1])
     known: dict[tuple[int, int], float] = {}
     _align(images, pairs[promising], warps[promising], known)
     checked: set[tuple[int, ...]] = set()
@@ -239,9 +275,9 @@ def _isolated_clusters(images: Thumbnails, asked: Indices, tries: int) -> list[_
             return clusters
         sets = _joined(count, new)
         # Of nested clusters, the outer is checked now, and the inner in a later round.
-        outer = [tuple(own) for own in listed_sets(sets)]
+        outer = [tuple(members) for members in listed_sets(sets)]
         checked.update(outer)
-        asked = np.sort(np.concatenate([own[:: len(own) // 8 + 1] for own in outer]))
+        asked = np.sort(np.concatenate([members[:: len(members) // 8 + 1] for members in outer]))
         _align(images, *index.likeliest(asked, sets, tries)[:2], known)
 
 
@@ -299,16 +335,18 @@ def _with_names(sets: Indices, labels: NDArray[np.generic], names: Sequence[str]
 
     def families(pattern: re.Pattern[str]) -> list[list[int]]:
         """A name that a whole class shares says nothing."""
-        found = map(pattern.search, names)
+        matches = map(pattern.search, names)
         keys = [
             (label, match[1]) if match else n
-            for n, (label, match) in enumerate(zip(classes, found, strict=True))
+            for n, (label, match) in enumerate(zip(classes, matches, strict=True))
         ]
-        return [own for own in listed_sets(_first_with(keys)) if len(own) < sizes[classes[own[0]]]]
+        return [
+            family for family in listed_sets(_first_with(keys)) if len(family) < sizes[classes[family[0]]]
+        ]
 
     keras = families(_KERAS)
-    agreeing = sum(n * (n - 1) for own in keras for n in Counter(sets[own].tolist()).values())
-    if agreeing < _LEAST_AGREEMENT * sum(len(own) * (len(own) - 1) for own in keras):
+    agreeing = sum(n * (n - 1) for family in keras for n in Counter(sets[family].tolist()).values())
+    if agreeing < _LEAST_AGREEMENT * sum(len(family) * (len(family) - 1) for family in keras):
         keras = []
     return _joined(len(sets), [*listed_sets(sets), *families(_ROBOFLOW), *keras])
 

@@ -4,8 +4,9 @@
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.images.imagefile import IMAGE_SUFFIXES
@@ -15,14 +16,32 @@ MAX_DEPTH = 250
 _NAMED_CHARACTERS = 200
 _LITTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"})
 
+T = TypeVar("T")
+
 
 def is_ignored(name: str) -> bool:
-    """`name` is one file's or folder's. Office marks an open document with a file that starts with ~$."""
+    """Tell whether one file's or folder's name is hidden or litter. Office marks an open file with ~$."""
     return name.startswith((".", "~$")) or name.lower() in _LITTER
 
 
+# Paths are strings with slashes, since a Path for each of a million names would take seconds.
+
+
+def folder_of(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+def name_of(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def stem_of(path: str) -> str:
+    """Return a file's name without its extension, or an empty string if it has none."""
+    return path.rpartition("/")[2].rpartition(".")[0]
+
+
 def suffix(name: str) -> str:
-    """In lower case, with its dot. A Path for each of a million names would take seconds."""
+    """Return a file's extension in lower case, with its dot."""
     _, dot, ending = name.rpartition("/")[2].rpartition(".")
     return dot + ending.lower() if dot else ""
 
@@ -32,7 +51,7 @@ def is_image(name: str) -> bool:
 
 
 def check_depth(name: str) -> None:
-    """`name` is a relative path with slashes."""
+    """Refuse a relative path with slashes that is nested too deeply."""
     if name.count("/") > MAX_DEPTH:
         raise InputError(
             f"The folders in {'/'.join(name.split('/')[:3])} are nested over {MAX_DEPTH} deep, the limit. "
@@ -41,12 +60,12 @@ def check_depth(name: str) -> None:
 
 
 def walk(folder: Path) -> Iterator[str]:
-    """Every file below `folder`, as a relative path with slashes. Links are followed, but not in circles."""
+    """Yield every file below `folder`, as a relative path with slashes. Links are followed."""
     return (name for name in walk_with_folders(folder) if not name.endswith("/"))
 
 
 def walk_with_folders(folder: Path) -> Iterator[str]:
-    """As `walk`, with each folder before its files. A folder's name ends in a slash."""
+    """Yield what `walk` does, with each folder before its files. A folder's name ends in a slash."""
     return _walk(folder, "", frozenset())
 
 
@@ -75,3 +94,13 @@ def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
             yield from _walk(Path(path), f"{prefix}{entry.name}/", above | {real})
         elif os.path.isfile(path) or not os.path.exists(path):  # noqa: PTH110, PTH113
             yield prefix + entry.name  # a broken link is named later as unreadable; a pipe is never opened
+
+
+def spread(names: Sequence[T], most: int = 5) -> Sequence[T]:
+    """Return an evenly spread sample."""
+    return names if len(names) <= most else [names[n * len(names) // most] for n in range(most)]
+
+
+def shared_start(a: Sequence[str], b: Sequence[str]) -> int:
+    """Return how many steps two paths share at their start."""
+    return next((n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))

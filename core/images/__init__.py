@@ -1,1 +1,1 @@
-"""From one image file to pixels."""
+"""From one image file to pixels. Nothing here knows of datasets."""

@@ -25,13 +25,21 @@ from typing import IO, Any
 
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from fsl_tui.core.datasets import limits
 from fsl_tui.core.errors import InputError, OutOfMemory, special_kind
 from fsl_tui.core.images.appearance import profile_of
-from fsl_tui.core.images.doubts import DOUBT, SCALED
-from fsl_tui.core.images.raster import TOO_LARGE, Raster, flattened, on_white, raster_of_array, rendered
-from fsl_tui.core.images.rasterfile import is_tiff, may_hide_a_band, raster_of_image, read_raster
-from fsl_tui.core.images.scale import Scale, Values
+from fsl_tui.core.images.raster import (
+    MAX_PIXELS,
+    TOO_LARGE,
+    Raster,
+    is_tiff,
+    may_hide_a_band,
+    raster_of_array,
+    raster_of_image,
+    read_raster,
+)
+from fsl_tui.core.images.rendering import SCALED, flattened, on_white, rendered
+from fsl_tui.core.images.scale import PixelScale, Values
+from fsl_tui.core.images.scale_warnings import WARNING
 
 FORMAT_NAMES = "PNG, JPEG, TIFF, BMP, WebP, GIF, AVIF or HEIC"
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF", "PPM", "AVIF")
@@ -39,7 +47,7 @@ ALWAYS_8_BIT = frozenset(".jpg .jpeg .jpe .jfif .bmp .webp .gif .pbm .avif .heic
 _NOT_READ = frozenset({".jxl", ".jp2", ".svg", ".dcm", ".dng", ".cr2", ".nef"})
 # Pictures that can't be read count as images too, so that they are named rather than passed over.
 IMAGE_SUFFIXES = ALWAYS_8_BIT | {".png", ".tif", ".tiff", ".pgm", ".ppm"} | _NOT_READ
-UNSCALED = Scale(viewed=True)
+UNSCALED = PixelScale(viewed=True)
 
 # Pillow warns of odd metadata, which isn't used, and of sizes within our limit. A filter around each call
 # would be neater, but images are opened in several threads and filters are global.
@@ -57,25 +65,25 @@ class UnreadableImage(InputError):
         return f"Can't read {self.name}: {self.cause}."
 
 
-def open_image(path: str | Path | bytes, scale: Scale = UNSCALED) -> Image.Image:
-    """The file's first frame at full resolution: upright, opaque, and in mode L or RGB."""
+def open_image(path: str | Path | bytes, scale: PixelScale = UNSCALED) -> Image.Image:
+    """Return a file's first frame at full resolution: upright, opaque, and in mode L or RGB."""
     with _reading(path) as file:
-        image = _identified(file)
+        image = _open_header(file)
         profile = profile_of(image) if image else None
         raster = read_raster(file, image, pages_are_channels=bool(scale.channels))
         if raster and (scale.surveyed or raster.is_grey_or_colour or image is None):
             return rendered(raster, scale, profile)
         if image is None:
             raise UnidentifiedImageError
-        image = _scaled(_upright(image), scale, profile)
+        image = _to_8_bits(_upright(image), scale, profile)
         if raster:
-            doubt = f"has {raster.channel_count} channels, and not all are read. Use --channels"
-            image.info |= {SCALED: True, DOUBT: doubt}
+            warning = f"has {raster.channel_count} channels, and not all are read. Use --channels"
+            image.info |= {SCALED: True, WARNING: warning}
         return image
 
 
-def as_image(given: Any, scale: Scale = UNSCALED) -> Image.Image:
-    """A path, a file's bytes, a Pillow image, or an array of (height, width) with or without channels."""
+def as_image(given: Any, scale: PixelScale = UNSCALED) -> Image.Image:
+    """Return an L or RGB image for a path, a file's bytes, a Pillow image or an array."""
     if isinstance(given, bytes):
         return open_image(given, scale)
     if isinstance(given, str | os.PathLike):
@@ -83,20 +91,23 @@ def as_image(given: Any, scale: Scale = UNSCALED) -> Image.Image:
     try:
         if isinstance(given, Image.Image):
             profile = profile_of(given)
-            return _scaled(ImageOps.exif_transpose(given), scale, profile)
+            return _to_8_bits(ImageOps.exif_transpose(given), scale, profile)
         return rendered(raster_of_array(given), scale)
     except InputError as error:
         raise UnreadableImage("an image", str(error)) from None
 
 
 def as_raster(given: Any, by_channel: bool) -> Raster | None:
-    """The values of what `as_image` takes. None for an ordinary 8-bit image, which then isn't decoded."""
+    """Return the measured values of what `as_image` takes, or None for an ordinary 8-bit image.
+
+    An ordinary image isn't decoded, unless it is read `by_channel`.
+    """
     if isinstance(given, Image.Image):
         return raster_of_image(given) if by_channel or _is_deep(given) else None
     if not isinstance(given, str | os.PathLike | bytes):
         return raster_of_array(given)
     with _reading(given if isinstance(given, bytes) else Path(given)) as file:
-        image = _identified(file)
+        image = _open_header(file)
         if (raster := read_raster(file, image, pages_are_channels=by_channel)) or image is None:
             return raster
         if image.format == "TIFF" and (
@@ -108,33 +119,37 @@ def as_raster(given: Any, by_channel: bool) -> Raster | None:
 
 def read_image(file: IO[bytes]) -> Image.Image:
     """Read an 8-bit file of a dataset's second view, uncorrected as its job keys assume."""
-    if (image := _identified(file)) is None:
+    if (image := _open_header(file)) is None:
         raise UnidentifiedImageError
     return on_white(_upright(image))
 
 
 def holds_image(path: Path) -> bool:
-    """By its first bytes, whatever its name."""
+    """Tell by a file's first bytes whether it is an image, whatever its name."""
     try:
         with _reading(path) as file:
-            return is_tiff(file) or _identified(file) is not None
+            return is_tiff(file) or _open_header(file) is not None
     except UnreadableImage:
         return False
 
 
-def _scaled(image: Image.Image, scale: Scale, profile: bytes | None) -> Image.Image:
+def _to_8_bits(image: Image.Image, scale: PixelScale, profile: bytes | None) -> Image.Image:
     if _is_deep(image) or scale.channels or scale.window(Values.BYTES):
         return rendered(raster_of_image(image), scale, profile)
     return flattened(image, scale, profile)
 
 
 def _is_deep(image: Image.Image) -> bool:
+    """Tell whether the image has more than 8 bits a value."""
     return image.mode[0] in "IF"
 
 
 @contextmanager
 def _reading(path: str | Path | bytes) -> Iterator[IO[bytes]]:
-    """Given a path, Pillow maps an uncompressed TIFF, and then garbles one that is stored on its side."""
+    """Open the file, and turn any failure inside the block into UnreadableImage or OutOfMemory.
+
+    Pillow gets the open file. Given a path, it maps an uncompressed TIFF, and garbles one that lies sideways.
+    """
     try:
         # Opening a pipe would wait for ever.
         if not isinstance(path, bytes) and (kind := special_kind(Path(path))):
@@ -147,11 +162,11 @@ def _reading(path: str | Path | bytes) -> Iterator[IO[bytes]]:
         if isinstance(path, bytes):
             cause = str(error) if isinstance(error, InputError) else f"it isn't a whole {FORMAT_NAMES} file"
             raise UnreadableImage("an image given as bytes", cause) from None
-        raise UnreadableImage(str(path), _cause(error, Path(path))) from None
+        raise UnreadableImage(str(path), _explain(error, Path(path))) from None
 
 
-def _identified(file: IO[bytes]) -> Image.Image | None:
-    """With only its header read. None if Pillow doesn't know the format, or this kind of TIFF."""
+def _open_header(file: IO[bytes]) -> Image.Image | None:
+    """Open an image without decoding it. Return None if Pillow doesn't know the format or kind of TIFF."""
     formats: tuple[str, ...] = _FORMATS
     if file.read(8)[4:] == b"ftyp":  # as AVIF and HEIC files begin
         from pi_heif import register_heif_opener
@@ -162,7 +177,7 @@ def _identified(file: IO[bytes]) -> Image.Image | None:
         image = Image.open(file, formats=formats)
     except UnidentifiedImageError:
         return None
-    if image.width * image.height > limits.MAX_PIXELS:
+    if image.width * image.height > MAX_PIXELS:
         raise Image.DecompressionBombError
     return image
 
@@ -173,7 +188,7 @@ def _upright(image: Image.Image) -> Image.Image:
     return image
 
 
-def _cause(error: Exception, path: Path) -> str:
+def _explain(error: Exception, path: Path) -> str:
     if isinstance(error, Image.DecompressionBombError):
         return TOO_LARGE
     if isinstance(error, UnidentifiedImageError):

@@ -15,27 +15,32 @@ from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 
 
 @dataclass(frozen=True)
-class Picture:
+class StandardImage:
+    """An image at the stored size, with what an import keeps about the original."""
+
     pixels: NDArray[np.uint8]  # (size, size, 1 or 3)
     fingerprint: int
     original_size: int
     larger: bytes = b""  # as an image file, for the second view (larger.py)
-    doubt: str = ""  # why its set's scale may not suit it
+    warning: str = ""  # why its set's scale may not suit it
     corrected: bool = False  # by appearance.py
 
 
 def resized(image: Image.Image, size: int) -> NDArray[np.uint8]:
-    """An antialiased resize of an L or RGB image to (size, size, channels). Grey keeps one channel."""
+    """Resize an L or RGB image to (size, size, channels), with antialiasing. Grey keeps one channel."""
     pixels = np.atleast_3d(np.asarray(image.resize((size, size), Image.Resampling.BILINEAR)))
     grey = pixels[..., :1]
     return grey if pixels.shape[-1] == 1 or (pixels == grey).all() else pixels
 
 
-def standardise(image: Image.Image, size: int) -> Picture:
-    """The fingerprint is taken at the default size, so that datasets of any size can be compared."""
+def standardise(image: Image.Image, size: int) -> StandardImage:
+    """Resize an image and take its fingerprint.
+
+    The fingerprint is always taken at the default size, so that datasets of any size can be compared.
+    """
     pixels = resized(image, size)
     standard = pixels if size == DEFAULT_IMAGE_SIZE else resized(image, DEFAULT_IMAGE_SIZE)
-    return Picture(pixels, fingerprint(standard), max(image.size))
+    return StandardImage(pixels, fingerprint(standard), max(image.size))
 
 
 def fingerprint(pixels: NDArray[np.uint8]) -> int:
@@ -43,5 +48,5 @@ def fingerprint(pixels: NDArray[np.uint8]) -> int:
 
 
 def from_array(pixels: NDArray[np.uint8]) -> Image.Image:
-    """pixels: (height, width) or (height, width, 1 or 3)."""
+    """Return the image for pixels of shape (height, width) or (height, width, 1 or 3)."""
     return Image.fromarray(pixels[..., 0] if pixels.ndim == 3 and pixels.shape[-1] == 1 else pixels)

@@ -1,41 +1,57 @@
-"""An image's values as they were measured, and how they look under a Scale."""
+"""Read an image's measured values from an array, or from a file that Pillow reads only in part.
 
+ImageJ and OME files say which pages are channels. Unnamed pages count as channels when all files have the
+same number, up to 16, and either have more than 8 bits or were saved as one array by tifffile. Otherwise the
+first page is read, and `--channels` chooses others.
+
+Many programs call any fourth channel of a TIFF "alpha". It is read as transparency when most pixels are fully
+opaque or fully clear, and otherwise as data. `--channels 1-3` leaves it out.
+"""
+
+import logging
 import math
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import ExifTags, Image
+from PIL.ImageFile import ImageFile
 
-from fsl_tui.core.datasets import limits
 from fsl_tui.core.errors import InputError
-from fsl_tui.core.images.appearance import as_viewed
-from fsl_tui.core.images.doubts import CORRECTED, DOUBT, SCALED, SPREAD, Spread
-from fsl_tui.core.images.scale import Scale, Values, Window, span
-from fsl_tui.core.quantities import count
+from fsl_tui.core.images.scale import MAX_CHANNELS, Values
 
+MAX_PIXELS = 175_000_000  # just under the size at which Pillow itself gives up
+MAX_VALUES = 4 * MAX_PIXELS  # of all the channels of one image
 WHITE_OF_16_BITS = 65535
-TOO_LARGE = f"it has over {limits.MAX_PIXELS:,} pixels, the limit"
-_ALMOST_BLACK = 16  # of 255; 12-bit values in a 16-bit range reach this
-_RUN = 5  # images
-_NOT_CORRECTED = (
-    "has a colour profile or a pale drawing on a transparent ground. The release that made this model or "
-    "dataset ignored those, so they are still ignored. To correct them, `fit` again or `data add --replace`"
-)
+TOO_LARGE = f"it has over {MAX_PIXELS:,} pixels, the limit"
+_TAG = ExifTags.Base
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE = 0, 1, 2, 3  # a TIFF's PhotometricInterpretation
+_PREMULTIPLIED, _ALPHA = 1, 2  # its ExtraSamples
+_GDAL_NO_DATA, _ZEISS_LSM = 42113, 34412  # tags
+# tifffile's letters for axes: channels, wavelengths and samples; and pages of which the file says nothing.
+_CHANNEL_AXES, _UNNAMED_AXES = "CES", "QI"
+_MOST_UNNAMED_CHANNELS = 16
+
+# Both log what they find odd in a file, which Python would print. What matters is raised.
+for _library in ("tifffile", "imagecodecs", "PIL"):
+    logging.getLogger(_library).addHandler(logging.NullHandler())
 
 
 @dataclass(frozen=True)
 class Raster:
+    """An image's values as they were measured, before any range is applied."""
+
     values: NDArray[Any]  # (height, width, channels)
-    white: int  # of its type
+    white: int  # the highest usual value of its type, such as 255
     colour: bool = False  # its channels are red, green and blue, and so share one range
     alpha: bool = False  # its last channel is said to be opacity
     inverted: bool = False  # low values are white
-    transparent: Any = None  # the value of pixels that are
+    transparent: Any = None  # the value that marks a transparent pixel
     no_data: float | None = None  # as its file declares
     high_byte: bool = False  # 16-bit colour files lose their low byte, and datasets' hashes rest on that
-    planes: int = 1  # of its file, which are depths, times or pages. This is the first
+    planes: int = 1  # how many depths, times or pages its file has. These values are the first
     maybe_channels: bool = False  # those planes are a few unnamed layers of one array of measurements
 
     @property
@@ -53,7 +69,7 @@ class Raster:
         return self.channel_count == (3 if self.colour else 1)
 
     def channel(self, index: int) -> NDArray[np.floating[Any]]:
-        """With NaN where there is no measurement."""
+        """Return one channel as floats, with NaN where there is no measurement."""
         stored = self.values[..., index]
         values = stored.astype(np.result_type(stored.dtype, np.float32))
         if self.no_data is not None:
@@ -76,7 +92,10 @@ def raster_of_array(given: Any) -> Raster:
 
 
 def channels_last(values: NDArray[Any]) -> NDArray[Any]:
-    """Channels come last in numpy and first in PyTorch. They are the odd side, or else the shortest."""
+    """Return an array as (height, width, channels).
+
+    Channels come last in numpy and first in PyTorch. They are the side that differs, or else the shortest.
+    """
     if values.size and values.ndim == 2:
         return values[..., None]
     if values.size and values.ndim == 3:
@@ -91,175 +110,178 @@ def channels_last(values: NDArray[Any]) -> NDArray[Any]:
 
 
 def check_size(height: int, width: int, channels: int) -> None:
-    if height * width > limits.MAX_PIXELS:
+    if height * width > MAX_PIXELS:
         raise InputError(TOO_LARGE)
-    if channels > limits.MAX_CHANNELS or height * width * channels > limits.MAX_VALUES:
+    if channels > MAX_CHANNELS or height * width * channels > MAX_VALUES:
         raise InputError(
             f"it has {channels:,} channels of {width:,} × {height:,} pixels. The limits are "
-            f"{limits.MAX_CHANNELS:,} channels and {limits.MAX_VALUES:,} values in all"
+            f"{MAX_CHANNELS:,} channels and {MAX_VALUES:,} values in all"
         )
 
 
-def picked(raster: Raster, scale: Scale) -> list[int]:
-    """The indices of the channels that are read."""
-    own = list(range(raster.channel_count))
-    wanted = [channel - 1 for channel in scale.channels]
-    if not wanted:
-        return own[:3] if raster.colour else own
-    if len(own) == 1 and (len(wanted) == 1 or (scale.channel_count, wanted) == (3, [0, 1, 2])):
-        return own  # the one channel, saved alone; or grey among colour
-    has = f"it has {count(len(own), 'channel')}"
-    if scale.channel_count not in (None, len(own), raster.values.shape[-1]):
-        raise InputError(f"{has}, and the other images have {scale.channel_count}. Choose with --channels")
-    if max(wanted) >= raster.values.shape[-1]:
-        raise InputError(f"{has}, so there is no channel {max(wanted) + 1}")
-    return wanted
+def read_raster(file: IO[bytes], image: Any, pages_are_channels: bool) -> Raster | None:
+    """Read 16-bit colour or a scientific TIFF. Return None if Pillow reads the whole file correctly.
 
-
-def rendered(raster: Raster, scale: Scale, profile: bytes | None = None) -> Image.Image:
-    """Return it in mode L or RGB. Its `info[DOUBT]` says why the scale may not suit it, or is empty.
-
-    The colour profile applies to pictures, and not to chosen channels, stretched values or deep grey.
+    `image` is the file as Pillow opened it, or None if it couldn't.
     """
-    indices = picked(raster, scale)
-    window = _window(raster, indices, scale)
-    ranges = window.ranges if len(window.ranges) == len(indices) else (window.overall,) * len(indices)
-    planes = [_bytes(raster, index, *one) for index, one in zip(indices, ranges, strict=True)]
-    doubt = _doubt(raster, indices, planes, window, scale)
-    image = _merged([255 - plane for plane in planes] if raster.inverted else planes)
-    if (opacity := _opacity(raster, scale)) is not None:
-        image.putalpha(Image.fromarray(opacity))
-    is_picture = raster.is_grey_or_colour and (raster.colour or raster.kind is Values.BYTES)
-    unchanged = not scale.channels and raster.kind is not Values.FLOATS and set(ranges) == {(0, raster.white)}
-    image = flattened(image, scale, profile if is_picture and unchanged else None)
-    image.info |= {SCALED: True, DOUBT: doubt or image.info.get(DOUBT, "")}
-    if raster.kind is not Values.BYTES:
-        image.info[SPREAD] = _spread(planes, window, scale)
-    return image
+    if image is None:
+        return _read_tiff(file, pages_are_channels) if is_tiff(file) else None
+    if image.format == "TIFF":
+        return None if _is_plain_tiff(image, pages_are_channels) else _read_tiff(file, pages_are_channels)
+    if image.format == "PNG" and image.mode[0] != "I" and image.tile[0].args.endswith(";16B"):
+        return _read_png(file, image)
+    if image.format == "PPM" and image.mode == "RGB" and image.tile[0].args[-1] == WHITE_OF_16_BITS:
+        return _read_ppm(file, image) if image.tile[0].codec_name == "ppm" else None
+    return None
 
 
-def flattened(image: Image.Image, scale: Scale, profile: bytes | None) -> Image.Image:
-    """Return an 8-bit image of any mode as L or RGB, corrected if the scale says so."""
-    if (viewed := as_viewed(image, profile)) is image:
-        return on_white(image)
-    flat = on_white(viewed if scale.viewed else image)
-    flat.info |= {CORRECTED: True} if scale.viewed else {DOUBT: _NOT_CORRECTED}
-    return flat
-
-
-def on_white(image: Image.Image) -> Image.Image:
-    """Return an 8-bit image of any mode as L or RGB, with white where it is transparent."""
-    mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == mode else image.convert(mode)
-
-
-def _window(raster: Raster, indices: list[int], scale: Scale) -> Window:
-    """A kind of values that the set doesn't have is read only where its range is beyond doubt."""
-    if own := scale.window(raster.kind):
-        return own
-    whole = Window(values=raster.kind, ranges=((0, raster.white),))
-    if raster.kind is Values.BYTES:
-        return whole
-    if not scale.surveyed and not np.isfinite(raster.values).all():
-        raise InputError(
-            "it has NaN or infinite values. Give the values of black and white with --pixel-range"
+def raster_of_image(image: Image.Image) -> Raster:
+    if image.mode[0] in "IF":
+        return Raster(
+            np.asarray(image)[..., None],
+            white=1 if image.mode == "F" else WHITE_OF_16_BITS,
+            # Pillow inverts such a TIFF at 8 bits only.
+            inverted=image.mode.startswith("I;16")
+            and image.getexif().get(_TAG.PhotometricInterpretation) == _WHITE_IS_ZERO,
+            transparent=image.info.get("transparency"),
         )
-    low, high = _extremes(raster, indices)
-    fits = 0 <= low <= high <= raster.white
-    if fits and (raster.white == 1 or not scale.surveyed):
-        return whole
-    for other in scale.windows:  # the same measurements in another type, as after `astype`
-        if other.values is not Values.BYTES and all(white - black > 2 for black, white in other.ranges):
-            return other
-    if fits and (raster.white == 255 or high > raster.white / 4 or not scale.windows):
-        return whole
-    unlike = "unlike those of the other images" if scale.surveyed else f"outside {span(0, raster.white)}"
-    raise InputError(
-        f"its {raster.kind} values run from {span(low, high)}, {unlike}. "
-        "Give the values of black and white with --pixel-range"
+    colour, alpha = image.mode not in ("1", "L", "LA"), image.has_transparency_data
+    mode = ("RGB" if colour else "L") + "A" * alpha
+    return Raster(np.atleast_3d(np.asarray(image.convert(mode))), 255, colour, alpha)
+
+
+def is_tiff(file: IO[bytes]) -> bool:
+    file.seek(0)
+    signature = file.read(4)
+    file.seek(0)
+    return signature in _TIFF_SIGNATURES
+
+
+def may_hide_a_band(tiff: Any) -> bool:
+    """Tell whether a TIFF's alpha may be data. Libraries call any fourth band alpha, if not premultiplied."""
+    return tiff.mode == "RGBA" and _PREMULTIPLIED not in tiff.tag_v2.get(_TAG.ExtraSamples, ())
+
+
+def _is_plain_tiff(image: Any, pages_are_channels: bool) -> bool:
+    """Tell whether Pillow's reading of a TIFF loses nothing."""
+    tags = image.tag_v2
+    photometric = tags.get(_TAG.PhotometricInterpretation)
+    of_imagej = "\nchannels=" in str(tags.get(_TAG.ImageDescription))  # it may list only one page
+    if of_imagej and photometric == _PALETTE and image.is_animated:
+        return False  # the palette only tints a channel
+    if photometric not in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB):
+        return True  # a palette, inks or YCbCr: a picture, not measurements
+    bits = max(tags.get(_TAG.BitsPerSample, (1,)))
+    if bits < 8 or _PREMULTIPLIED in tags.get(_TAG.ExtraSamples, ()):
+        return True
+    described = _TAG.ImageDescription in tags or _ZEISS_LSM in tags
+    return (
+        bits == 8
+        and set(tags.get(_TAG.SampleFormat, ())) <= {1}
+        and tags.get(_TAG.SamplesPerPixel, 1) == len(image.getbands())
+        and not (image.is_animated and (described or pages_are_channels))
+        and not of_imagej
     )
 
 
-def _extremes(raster: Raster, indices: list[int]) -> tuple[float, float]:
-    finite = [values[np.isfinite(values)] for values in map(raster.channel, indices)]
-    if not (finite := [values for values in finite if values.size]):
-        raise InputError("it holds no value but NaN or its mark for missing data")
-    return float(min(map(np.min, finite))), float(max(map(np.max, finite)))
+def _read_tiff(file: IO[bytes], pages_are_channels: bool) -> Raster:
+    with _open_tiff(file) as tiff:
+        series = tiff.series[0]
+        if series.kind != "imagej" and _is_cut_short(tiff):  # tifffile would give the pages that it finds
+            raise InputError("it is damaged (some of its pages are missing)")
+        page: Any = series.keyframe
+        values, planes = _first_plane(series, page, pages_are_channels)
+        orientation, no_data = (page.tags.valueof(tag) for tag in (_TAG.Orientation, _GDAL_NO_DATA))
+        planes += sum(map(len, tiff.series[1:]))
+    samples = values.shape[-1] == page.samplesperpixel
+    values = values * np.uint8(255) if values.dtype.kind == "b" else values
+    if values.dtype.kind not in "fiu":
+        raise InputError(f"it holds {values.dtype} values, and must hold real numbers")
+    colour = samples and page.photometric not in (_WHITE_IS_ZERO, _BLACK_IS_ZERO) and values.shape[-1] >= 3
+    return Raster(
+        _upright(values, orientation),
+        white=1 if values.dtype.kind == "f" else 255 if values.itemsize == 1 else WHITE_OF_16_BITS,
+        colour=colour,
+        alpha=samples and tuple(page.extrasamples) in ((_ALPHA,), (_PREMULTIPLIED,)),
+        inverted=page.photometric == _WHITE_IS_ZERO,
+        no_data=None if no_data is None else float(no_data),
+        high_byte=colour and values.dtype == np.uint16,
+        planes=planes,
+        maybe_channels=series.axes in ("QYX", "IYX")
+        and 1 < planes <= _MOST_UNNAMED_CHANNELS
+        and (series.kind == "shaped" or values.dtype != np.uint8),
+    )
 
 
-def _bytes(raster: Raster, index: int, black: float, white: float) -> NDArray[np.uint8]:
-    if raster.kind is Values.BYTES and (black, white) == (0, 255):
-        return raster.values[..., index]
-    if raster.high_byte and (black, white) == (0, WHITE_OF_16_BITS):
-        return np.asarray(raster.values[..., index] >> 8, np.uint8)
-    values = raster.channel(index)
-    with np.errstate(over="ignore", invalid="ignore"):
-        values -= black
-        values *= 255 / (white - black)
-    return np.asarray(np.rint(np.nan_to_num(values.clip(0, 255), copy=False)), np.uint8)
+def _open_tiff(file: IO[bytes]) -> Any:
+    from tifffile import TiffFile
+
+    file.seek(0)
+    # An OME-TIFF may name other files as parts of itself, and only this one is read.
+    tiff = TiffFile(file, _multifile=False)
+    if tiff.is_shaped and len(tiff.series) > 1 and tiff.series[0].axes == "YX":  # written a page at a time
+        file.seek(0)
+        return TiffFile(file, _multifile=False, is_shaped=False)
+    return tiff
 
 
-def _merged(planes: list[NDArray[np.uint8]]) -> Image.Image:
-    """Two channels are red and green. Of more than three, each colour is the mean of a third."""
-    if len(planes) == 1:
-        return Image.fromarray(planes[0])
-    if len(planes) == 2:
-        planes = [*planes, np.zeros_like(planes[0])]
-    if len(planes) > 3:
-        thirds = np.array_split(np.stack(planes), 3)
-        planes = [np.rint(third.mean(axis=0, dtype=np.float32)).astype(np.uint8) for third in thirds]
-    return Image.fromarray(np.dstack(planes))
+def _is_cut_short(tiff: Any) -> bool:
+    """Tell whether a TIFF's last page points to another beyond the end of the file."""
+    file, tiff_format = tiff.filehandle, tiff.tiff
+    file.seek(tiff.pages.next_page_offset)
+    return int.from_bytes(
+        file.read(tiff_format.offsetsize), "little" if tiff_format.byteorder == "<" else "big"
+    ) >= int(file.size)
 
 
-def _opacity(raster: Raster, scale: Scale) -> NDArray[np.uint8] | None:
-    if raster.transparent is not None:
-        return np.asarray((raster.values != raster.transparent).any(axis=-1) * np.uint8(255))
-    if not raster.alpha or scale.channels:  # chosen channels are data, whatever the file calls the last
-        return None
-    return _bytes(raster, raster.channel_count, 0, raster.white)
+def _first_plane(series: Any, page: Any, pages_are_channels: bool) -> tuple[NDArray[Any], int]:
+    """Return the first plane as (height, width, channels), and how many planes the series has."""
+    axes, shape = series.axes, series.shape
+    if axes == "QYX" and _ends_in_channels(*shape):
+        check_size(*shape)
+        return series.asarray(), 1
+    wanted = _CHANNEL_AXES
+    if pages_are_channels and not set(axes) & set(wanted):
+        wanted = _UNNAMED_AXES
+    kept = [axis in wanted + "YX" for axis in axes]
+    sides = [side if keep else 1 for side, keep in zip(shape, kept, strict=True)]
+    height, width = page.imagelength, page.imagewidth
+    check_size(height, width, math.prod(sides) // (height * width))
+    if len(series) * page.size == series.size and page.imagedepth == 1:
+        leading = next(n for n in range(len(shape) + 1) if math.prod(shape[n:]) == page.size)
+        numbers = np.arange(len(series)).reshape(shape[:leading])[tuple(map(slice, sides[:leading]))]
+        values = np.stack([series[int(number)].asarray(maxworkers=1) for number in numbers.flat])
+        values = values.reshape(*numbers.shape, *shape[leading:])
+    else:
+        check_size(height, width, series.size // (height * width))
+        values = series.asarray()
+    values = np.moveaxis(values[tuple(map(slice, sides))], [axes.index("Y"), axes.index("X")], [0, 1])
+    return values.reshape(height, width, -1), series.size // values.size
 
 
-def _is_whole(window: Window) -> bool:
-    """From 0 to 1 or to the end of a bit depth, as a conversion to 8 bits would take it."""
-    return all(black == 0 and math.log2(white + 1).is_integer() for black, white in window.ranges)
+def _ends_in_channels(pages: int, rows: int, columns: int) -> bool:
+    """Tell whether a TIFF holds height x width x channels, which tifffile saves as a page for each row."""
+    return columns < min(pages, rows) and (columns <= _MOST_UNNAMED_CHANNELS or pages == rows)
 
 
-def _spread(planes: list[NDArray[np.uint8]], window: Window, scale: Scale) -> Spread:
-    """Two bits fewer leave a quarter of the range. 16 bits after 8 are on a guessed scale, so need more."""
-    low, high = int(min(map(np.min, planes))), int(max(map(np.max, planes)))
-    doubt = f"when {span(*window.overall)} is read as black to white"
-    remedy = "If these are stored on another scale, give that with --pixel-range"
-    if scale.surveyed and not scale.windows and window.overall[1] == WHITE_OF_16_BITS:
-        return Spread(low, high, 255 * 2 / 3, 1, f"of 16 bits {doubt}, and the examples had 8 bits. {remedy}")
-    return Spread(low, high, 255 * scale.used / 3, _RUN, f"{doubt}. {remedy}")
+def _read_png(file: IO[bytes], image: ImageFile) -> Raster:
+    from imagecodecs import png_decode
+
+    file.seek(0)
+    values = png_decode(file.read())
+    channels = values.shape[-1]
+    raster = Raster(values, WHITE_OF_16_BITS, colour=channels > 2, alpha=channels != 3, high_byte=True)
+    return replace(raster, values=_upright(values, image.getexif().get(_TAG.Orientation)))
 
 
-def _doubt(
-    raster: Raster, indices: list[int], planes: list[NDArray[np.uint8]], window: Window, scale: Scale
-) -> str:
-    if not scale.channels and not raster.is_grey_or_colour:
-        return f"has {raster.channel_count} channels, unlike the other images. --channels chooses among them"
-    if raster.kind is Values.BYTES:
-        stretched = [one for one in scale.windows if not _is_whole(one)]
-        if not stretched or scale.window(Values.BYTES):
-            return ""
-        return (
-            f"has 8 bits and is read as it is, while the other images were stretched from "
-            f"{span(*stretched[0].overall)}. It may look unlike them"
-        )
-    remedy = "If it was stored on another scale, give that with --pixel-range"
-    black, white = window.overall
-    step = max(1, min(raster.values.shape[:2]) // 64)
-    some = raster.values[::step, ::step, indices].astype(float)
-    some = some[np.isfinite(some) & ~np.isin(some, [*window.no_data, raster.no_data or black])]
-    margin = (white - black) / 2
-    if some.size and ((some < black - margin) | (some > white + margin)).mean() > 0.1:
-        return f"has many values far outside {span(black, white)}, which are cut off. {remedy}"
-    brightest = max(plane.max() for plane in planes)
-    if scale.surveyed and not scale.windows and white > 255 and _ALMOST_BLACK < brightest <= 64:
-        return f"is dark when {span(black, white)} is read as black to white. {remedy}"  # such as 14 bits
-    if brightest <= _ALMOST_BLACK:
-        return f"is almost black when {span(black, white)} is read as black to white. {remedy}"
-    return ""
+def _read_ppm(file: IO[bytes], image: ImageFile) -> Raster:
+    file.seek(image.tile[0].offset)
+    values = np.frombuffer(file.read(), ">u2", count=image.height * image.width * 3)
+    return Raster(values.reshape(image.height, image.width, 3), WHITE_OF_16_BITS, colour=True)
+
+
+def _upright(values: NDArray[Any], orientation: int | None) -> NDArray[Any]:
+    """Return the values upright, given their EXIF orientation."""
+    if orientation in (5, 6, 7, 8):
+        values = values.swapaxes(0, 1)
+    return values[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]

@@ -15,9 +15,10 @@ from typing import Any, Self
 
 from pydantic import FiniteFloat, PositiveInt, model_validator
 
-from fsl_tui.core.datasets.limits import MAX_CHANNELS
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.specs.base import Spec
+
+MAX_CHANNELS = 1000
 
 
 class Values(StrEnum):
@@ -45,26 +46,29 @@ class Window(Spec):
 
 
 @dataclass(frozen=True)
-class PixelWishes:
-    """What the user says of the pixels. Channels count from 1."""
+class ScaleOptions:
+    """The user's --channels and --pixel-range. None means that it is detected. Channels count from 1."""
 
     channels: tuple[int, ...] | None = None
     pixel_range: tuple[float, float] | None = None
 
     @classmethod
     def of(cls, channels: Any = None, pixel_range: Any = None) -> Self:
-        """From the options' text, such as "4,3,2" and "0,4095", or from numbers."""
+        """Parse the options from text, such as "4,3,2" and "0,4095", or from numbers."""
         return cls(
-            None if channels is None else _channels(channels),
-            None if pixel_range is None else _range(pixel_range),
+            None if channels is None else _parse_channels(channels),
+            None if pixel_range is None else _parse_range(pixel_range),
         )
 
 
-NO_WISHES = PixelWishes()
+DETECT_SCALE = ScaleOptions()
 
 
-class Scale(Spec):
-    """`Scale()` knows nothing of a set: it reads a file's first frame, over the whole range of its type."""
+class PixelScale(Spec):
+    """The channels and ranges under which a set's images are read.
+
+    The default knows nothing of a set: it reads a file's first frame, over the whole range of its type.
+    """
 
     surveyed: bool = False
     windows: tuple[Window, ...] = ()
@@ -77,13 +81,13 @@ class Scale(Spec):
     def window(self, values: Values) -> Window | None:
         return next((window for window in self.windows if window.values is values), None)
 
-    def overridden(self, wishes: PixelWishes) -> Self:
-        """For new images that are stored otherwise than the set's were."""
+    def overridden(self, options: ScaleOptions) -> Self:
+        """Return the scale with the user's options, for new images that are stored unlike the set's."""
         changes: dict[str, object] = {}
-        if wishes.channels:
-            changes |= {"surveyed": True, "channels": wishes.channels, "channel_count": None}
-        if wishes.pixel_range:
-            deep = [Window(values=v, ranges=(wishes.pixel_range,)) for v in (Values.INTEGERS, Values.FLOATS)]
+        if options.channels:
+            changes |= {"surveyed": True, "channels": options.channels, "channel_count": None}
+        if options.pixel_range:
+            deep = [Window(values=v, ranges=(options.pixel_range,)) for v in (Values.INTEGERS, Values.FLOATS)]
             kept = [window for window in self.windows if window.values is Values.BYTES]
             changes |= {"surveyed": True, "windows": (*kept, *deep)}
         return self.model_copy(update=changes)
@@ -97,18 +101,18 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) < 1e10 and value == round(value) else f"{value:,.6g}"
 
 
-def _words(given: Any) -> list[str]:
+def _split_option(given: Any) -> list[str]:
     if isinstance(given, str):
         return re.split(r"[\s,;:]+", given.strip())
     several = isinstance(given, Sequence) or int(getattr(given, "ndim", 0)) > 0
     return [str(word) for word in (given if several else [given])]
 
 
-def _channels(given: Any) -> tuple[int, ...]:
+def _parse_channels(given: Any) -> tuple[int, ...]:
     channels: list[int] = []
-    for word in _words(given) or [""]:
-        found = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", word)
-        first, last = (int(found[1]), int(found[2] or found[1])) if found else (0, 0)
+    for word in _split_option(given) or [""]:
+        match = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", word)
+        first, last = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
         if not 1 <= first <= last <= MAX_CHANNELS:
             raise InputError(
                 f"--channels can't be {given!r}. Give numbers from 1 to {MAX_CHANNELS:,}: "
@@ -118,9 +122,9 @@ def _channels(given: Any) -> tuple[int, ...]:
     return tuple(channels)
 
 
-def _range(given: Any) -> tuple[float, float]:
+def _parse_range(given: Any) -> tuple[float, float]:
     try:
-        black, white = map(float, _words(given))
+        black, white = map(float, _split_option(given))
     except ValueError:
         black = white = math.nan
     if not 0 < white - black < math.inf:
@@ -129,3 +133,12 @@ def _range(given: Any) -> tuple[float, float]:
             "as in 0,4095."
         )
     return black, white
+
+
+Scale = PixelScale  # forward
+
+
+PixelWishes = ScaleOptions  # forward
+
+
+NO_WISHES = DETECT_SCALE  # forward

@@ -1,4 +1,18 @@
-"""Find the Scale of a set from a sample of its images, and say what it does."""
+"""Find a set's scale from a sample of its images, and describe it for the user.
+
+Many cameras store 10 or 12 bits in a 16-bit file, and floating-point TIFFs hold values in any unit. One range
+is found for the whole set, from a sample of up to 512 images, so a dark image stays darker than a bright one.
+It is printed, unless it is the whole range of the files' type.
+
+- If the values fill much of a usual range, such as 0 to 4,095 or 0 to 1, that range is used. The set then
+  gives the same images as its 8-bit copy.
+- Otherwise the range runs from the lowest value to the highest. Single hot pixels and fill values such as
+  -9999 don't count.
+- Red, green and blue share a range. Other channels, such as stains or satellite bands, each have their own.
+
+`--pixel-range=-160,240` sets another range, here for soft tissue in CT, and cuts off the values outside it.
+It affects 8-bit images only if all the images have 8 bits.
+"""
 
 import hashlib
 import heapq
@@ -6,72 +20,94 @@ import math
 import os
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
-from fsl_tui.core.datasets.items import Item
-from fsl_tui.core.datasets.walk import suffix
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.images.imagefile import ALWAYS_8_BIT, as_raster
-from fsl_tui.core.images.ranges import Extent, extent, window_of
 from fsl_tui.core.images.raster import Raster, raster_of_array
-from fsl_tui.core.images.scale import NO_WISHES, PixelWishes, Scale, Values, Window, number, span
+from fsl_tui.core.images.scale import PixelScale, ScaleOptions, Values, Window, number, span
 from fsl_tui.core.quantities import count
 
+Range = tuple[float, float]
+Labelled = tuple[Any, str | None]  # what `as_image` takes, and its label
+
+_BIT_DEPTHS = (8, 10, 12, 14, 16)
+_FILL_VALUES = (-999, -9999, -99999, -32767, -32768)  # customary in maps and scans
+_FAR = 3  # times the width of the other values' range
+_FEW_LEVELS = 16  # in a drawing or a chart, a value far from the others is ink or paper
+_SPECKS = 0.01  # the share of an image's pixels that may be hot or dead
+_STRAYS = 0.02  # the share of a set's images that may lie far from the others
 SAMPLE = 256  # images; and one from each of as many classes
-_MOST_RANGES_TOLD = 6
+_MOST_RANGES_SHOWN = 6
 
 
-class _Last(Enum):
-    """What the channel holds that a file calls alpha. Libraries give that name to any fourth channel."""
+class _Alpha(Enum):
+    """What the channel that a file calls alpha holds. Libraries give that name to any fourth channel."""
 
     OPACITY = auto()
     DATA = auto()
     NOTHING = auto()
 
 
+class _Extent(NamedTuple):
+    """The range of values in one channel of one image."""
+
+    low: float
+    high: float
+    next_low: float  # without the lowest and the highest value, which may be fill values
+    next_high: float
+    gaps: bool
+    levels: int  # about how many values it has between the lowest and the highest
+
+
 @dataclass(frozen=True)
-class _Seen:
+class _ImageStats:
+    """What one sampled image has shown."""
+
     kind: Values
-    extents: tuple[Extent | None, ...]  # of each channel, alpha too; none are measured at 8 bits
+    extents: tuple[_Extent | None, ...]  # of each channel, alpha too; none are measured at 8 bits
     white: int
     colour: bool
-    last: _Last | None
+    alpha_holds: _Alpha | None
     planes: int
     maybe_channels: bool
     gaps: bool
 
     @property
     def channel_count(self) -> int:
-        return len(self.extents) - (self.last is not None)
+        return len(self.extents) - (self.alpha_holds is not None)
 
 
-def find_scale(images: Iterable[Any], wishes: PixelWishes = NO_WISHES) -> tuple[Scale, list[str]]:
-    """`images` are Items, or what `as_image` takes. Those that can't be read are for the caller to name."""
-    images = list(images)
-    seen, ordinary = _surveyed(images, by_channel=bool(wishes.channels))
+def survey_scale(images: Sequence[Labelled], options: ScaleOptions) -> tuple[PixelScale, list[str]]:
+    """Return the scale of a set, and notes on it. Unreadable images are skipped, for the caller to name."""
+    seen, ordinary = _measure_sample(images, by_channel=bool(options.channels))
     if not ordinary and all(s.maybe_channels for s in seen) and len({s.planes for s in seen}) == 1:
-        seen, ordinary = _surveyed(images, by_channel=True)
-    channels, channel_count, notes = _channels(seen, ordinary, wishes)
+        seen, ordinary = _measure_sample(images, by_channel=True)
+    channels, channel_count, notes = _choose_channels(seen, ordinary, options)
     deep = [kind for kind in (Values.INTEGERS, Values.FLOATS) if any(s.kind is kind for s in seen)]
-    scale = Scale(surveyed=True, channels=channels, channel_count=channel_count, viewed=True)
-    if wishes.pixel_range:
-        scale, told = _wished(scale, wishes.pixel_range, bool(deep))
-        notes.append(told)
+    scale = PixelScale(surveyed=True, channels=channels, channel_count=channel_count, viewed=True)
+    if options.pixel_range:
+        scale, note = _with_range(scale, options.pixel_range, bool(deep))
+        notes.append(note)
     else:
         for kind in deep:
-            if found := _measured([s for s in seen if s.kind is kind], channels):
-                scale = scale.model_copy(update={"windows": (*scale.windows, found[0])})
-                notes += found[1]
-    scale = scale.model_copy(update={"used": min((_used(seen, scale, kind) for kind in deep), default=1.0)})
+            if measured := _find_window([s for s in seen if s.kind is kind], channels):
+                window, window_notes = measured
+                scale = scale.model_copy(update={"windows": (*scale.windows, window)})
+                notes += window_notes
+    scale = scale.model_copy(
+        update={"used": min((_used_share(seen, scale, kind) for kind in deep), default=1.0)}
+    )
     if deep and (ordinary or any(s.kind is Values.BYTES for s in seen)):
         notes.append("Some images have 8 bits, and are read as they are.")
     if any(s.gaps for s in seen):
@@ -82,18 +118,17 @@ def find_scale(images: Iterable[Any], wishes: PixelWishes = NO_WISHES) -> tuple[
     return scale, notes
 
 
-def _surveyed(images: Iterable[Any], by_channel: bool) -> tuple[list[_Seen], int]:
-    """What a sample of the images is like, and about how many ordinary ones stand beside it."""
-    given = [(i.content, i.label) if isinstance(i, Item) else (i, None) for i in images]
-    unknown = [one for one in given if by_channel or not _is_ordinary(one[0])]
+def _measure_sample(given: Sequence[Labelled], by_channel: bool) -> tuple[list[_ImageStats], int]:
+    """Measure a sample of the images, and estimate how many ordinary 8-bit ones stand beside it."""
+    unknown = [image for image in given if by_channel or not _is_ordinary(image[0])]
     # Names cost no reading, so they pick the files that tell whether there is anything to measure.
-    if len(unknown) > SAMPLE and not any(_rasters(_sample(unknown, _by_name), by_channel)):
+    if len(unknown) > SAMPLE and not any(_rasters(_sample(unknown, _name_checksum), by_channel)):
         return [], len(given)
-    rasters = _rasters(_sample(unknown, _by_content), by_channel)
-    looks = [raster and _look(raster) for raster in rasters]
+    rasters = _rasters(_sample(unknown, _content_checksum), by_channel)
+    stats = [raster and _measure(raster) for raster in rasters]
     sampled = min(1, SAMPLE / max(1, len(unknown)))
-    ordinary = looks.count(None) + math.ceil(sampled * (len(given) - len(unknown)))
-    return [look for look in looks if look], ordinary
+    ordinary = stats.count(None) + math.ceil(sampled * (len(given) - len(unknown)))
+    return [measured for measured in stats if measured], ordinary
 
 
 def _rasters(sources: list[Any], by_channel: bool) -> Iterator[Raster | None]:
@@ -102,25 +137,25 @@ def _rasters(sources: list[Any], by_channel: bool) -> Iterator[Raster | None]:
             yield as_raster(source, by_channel)
 
 
-def _sample(labelled: list[tuple[Any, str | None]], checksum: Callable[[Any], int]) -> list[Any]:
-    """The same whatever their order. A page with many boxes is taken once."""
+def _sample(labelled: list[Labelled], checksum: Callable[[Any], int]) -> list[Any]:
+    """Draw a sample that doesn't depend on the images' order. A page with many boxes is taken once."""
     ranked: dict[tuple[int, str], Any] = {}
     first_of_class: dict[str | None, tuple[int, str]] = {}
     of_file = cache(checksum)
     for source, label in labelled:
-        rank = (of_file(source), str(source)) if _is_path(source) else (_of_values(source), "")
+        rank = (of_file(source), str(source)) if _is_path(source) else (_values_checksum(source), "")
         ranked[rank] = source
         first_of_class[label] = min(rank, first_of_class.get(label, rank))
     chosen = {*heapq.nsmallest(SAMPLE, ranked), *heapq.nsmallest(SAMPLE, first_of_class.values())}
     return [ranked[rank] for rank in sorted(chosen)]
 
 
-def _by_name(path: Any) -> int:
+def _name_checksum(path: Any) -> int:
     return zlib.crc32(os.fsencode(path).rpartition(os.fsencode(os.sep))[2])
 
 
-def _by_content(path: Any) -> int:
-    """Of a little from its middle, so that a dataset's hash doesn't depend on its files' names."""
+def _content_checksum(path: Any) -> int:
+    """Hash some bytes from a file's middle, so that a dataset's hash doesn't depend on file names."""
     with suppress(OSError, ValueError):
         if Path(path).is_file():
             with Path(path).open("rb") as file:
@@ -129,7 +164,7 @@ def _by_content(path: Any) -> int:
     return 2**32
 
 
-def _of_values(source: Any) -> int:
+def _values_checksum(source: Any) -> int:
     with suppress(OSError, ValueError):
         return int.from_bytes(hashlib.sha256(np.asarray(source).tobytes()).digest()[:4])
     return 2**32
@@ -140,8 +175,9 @@ def _is_path(source: Any) -> bool:
 
 
 def _is_ordinary(source: Any) -> bool:
+    """Tell, without decoding it, whether an image is certainly 8-bit grey or colour."""
     if _is_path(source):
-        return suffix(str(source)) in ALWAYS_8_BIT
+        return "." + str(source).rpartition(".")[2].lower() in ALWAYS_8_BIT  # faster than a Path
     if isinstance(source, bytes):
         return False
     if isinstance(source, Image.Image):
@@ -153,76 +189,82 @@ def _is_ordinary(source: Any) -> bool:
     return raster.kind is Values.BYTES and raster.is_grey_or_colour and not raster.alpha
 
 
-def _look(raster: Raster) -> _Seen:
+def _measure(raster: Raster) -> _ImageStats:
     channels = range(raster.values.shape[-1])
-    extents = tuple(None if raster.kind is Values.BYTES else extent(raster.channel(n)) for n in channels)
+    extents = tuple(
+        None if raster.kind is Values.BYTES else _find_extent(raster.channel(n)) for n in channels
+    )
     gaps = raster.kind is not Values.BYTES and any(e is None or e.gaps for e in extents)
-    return _Seen(
+    return _ImageStats(
         raster.kind,
         extents,
         raster.white,
         raster.colour,
-        _last(raster),
+        _alpha_content(raster),
         raster.planes,
         raster.maybe_channels,
         gaps,
     )
 
 
-def _last(raster: Raster) -> _Last | None:
-    """Opacity is full somewhere, and either full or none in most places."""
+def _alpha_content(raster: Raster) -> _Alpha | None:
+    """Return what the alpha channel holds. Opacity is full somewhere, and full or zero in most places."""
     if not raster.alpha:
         return None
     alpha = raster.values[..., -1]
     full, deep = alpha == raster.white, raster.kind is not Values.BYTES
     if alpha.min() == alpha.max():
-        return _Last.NOTHING if deep and not full.any() else _Last.OPACITY
-    return _Last.OPACITY if (full | (alpha == 0)).mean() > 0.5 and (full.any() or not deep) else _Last.DATA
+        return _Alpha.NOTHING if deep and not full.any() else _Alpha.OPACITY
+    return _Alpha.OPACITY if (full | (alpha == 0)).mean() > 0.5 and (full.any() or not deep) else _Alpha.DATA
 
 
-def _channels(
-    seen: list[_Seen], ordinary: int, wishes: PixelWishes
+def _choose_channels(
+    seen: list[_ImageStats], ordinary: int, options: ScaleOptions
 ) -> tuple[tuple[int, ...], int | None, list[str]]:
-    """The channels to read, how many the images have, and notes."""
-    if wishes.channels:
+    """Return the channels to read, how many the images have, and notes."""
+    if options.channels:
         counts = {s.channel_count for s in seen}
-        most = max((len(s.extents) for s in seen), default=max(wishes.channels))
-        if max(wishes.channels) > most:
+        most = max((len(s.extents) for s in seen), default=max(options.channels))
+        if max(options.channels) > most:
             raise InputError(
-                f"--channels names channel {max(wishes.channels)}, but the images have "
+                f"--channels names channel {max(options.channels)}, but the images have "
                 f"{count(most, 'channel')}. They count from 1."
             )
         only = min(counts) if len(counts) == 1 else None
-        return wishes.channels, only, [f"{_shown(wishes.channels).capitalize()}."]
-    lasts = Counter(s.last for s in seen if s.last)
-    last = max(_Last, key=lambda last: lasts[last])
-    forms = Counter(_form(s, last) for s in seen) + Counter({(0, 0): ordinary})
-    read, of = max(forms, key=lambda form: (forms[form], form), default=(0, 0))
+        return options.channels, only, [f"{_describe_channels(options.channels).capitalize()}."]
+    alphas = Counter(s.alpha_holds for s in seen if s.alpha_holds)
+    alpha_holds = max(_Alpha, key=lambda alpha_holds: alphas[alpha_holds])
+    forms = Counter(_channel_counts(s, alpha_holds) for s in seen) + Counter({(0, 0): ordinary})
+    read, total = max(forms, key=lambda form: (forms[form], form), default=(0, 0))
     if not read:
         return (), None, []
     channels = tuple(range(1, read + 1))
-    return channels, of, [f"The images have {of} channels: {_shown(channels)}. --channels chooses others."]
+    return (
+        channels,
+        total,
+        [f"The images have {total} channels: {_describe_channels(channels)}. --channels chooses others."],
+    )
 
 
-def _form(seen: _Seen, last: _Last) -> tuple[int, int]:
-    """How many channels are read, and of how many. Both are 0 for grey and colour."""
-    if seen.last and last is not _Last.OPACITY:
-        return len(seen.extents) - (last is _Last.NOTHING), len(seen.extents)
+def _channel_counts(seen: _ImageStats, alpha_holds: _Alpha) -> tuple[int, int]:
+    """Return how many channels are read, and how many there are. Both are 0 for grey and colour."""
+    if seen.alpha_holds and alpha_holds is not _Alpha.OPACITY:
+        return len(seen.extents) - (alpha_holds is _Alpha.NOTHING), len(seen.extents)
     if seen.channel_count == (3 if seen.colour else 1):
         return 0, 0
     return 3 if seen.colour and seen.kind is Values.BYTES else seen.channel_count, seen.channel_count
 
 
-def _shown(channels: tuple[int, ...]) -> str:
+def _describe_channels(channels: tuple[int, ...]) -> str:
     if len(channels) == 1:
         return f"channel {channels[0]} is read as grey"
-    parts = [_listed(part.tolist()) for part in np.array_split(channels, min(3, len(channels)))]
+    parts = [_describe_mean(part.tolist()) for part in np.array_split(channels, min(3, len(channels)))]
     return ", ".join(
         f"{colour} is {part}" for colour, part in zip(("red", "green", "blue"), parts, strict=False)
     )
 
 
-def _listed(channels: list[int]) -> str:
+def _describe_mean(channels: list[int]) -> str:
     if len(channels) == 1:
         return f"channel {channels[0]}"
     if len(channels) > 2 and channels == list(range(channels[0], channels[-1] + 1)):
@@ -230,19 +272,25 @@ def _listed(channels: list[int]) -> str:
     return f"the mean of {' and '.join(map(str, channels))}"
 
 
-def _wished(scale: Scale, pixel_range: tuple[float, float], has_deep: bool) -> tuple[Scale, str]:
-    scale = scale.overridden(PixelWishes(pixel_range=pixel_range))
-    told = f"Values from {span(*pixel_range)} are read as black to white"
+def _with_range(
+    scale: PixelScale, pixel_range: tuple[float, float], has_deep: bool
+) -> tuple[PixelScale, str]:
+    """Apply the user's --pixel-range, and return the scale with a note."""
+    scale = scale.overridden(ScaleOptions(pixel_range=pixel_range))
+    note = f"Values from {span(*pixel_range)} are read as black to white"
     if has_deep:
-        return scale, f"{told}."
+        return scale, f"{note}."
     if pixel_range[0] < 0 or pixel_range[1] > 255:
-        return scale, f"{told}, but the images that were sampled have 8 bits, and are read as they are."
+        return scale, f"{note}, but the images that were sampled have 8 bits, and are read as they are."
     windows = (Window(values=Values.BYTES, ranges=(pixel_range,)), *scale.windows)
-    return scale.model_copy(update={"windows": windows}), f"{told}."
+    return scale.model_copy(update={"windows": windows}), f"{note}."
 
 
-def _measured(seen: list[_Seen], channels: tuple[int, ...]) -> tuple[Window, list[str]] | None:
-    """Red, green and blue share a range, which keeps colours. Stains and bands each have their own."""
+def _find_window(seen: list[_ImageStats], channels: tuple[int, ...]) -> tuple[Window, list[str]] | None:
+    """Return the window for one kind of values, with notes, or None if nothing was measured.
+
+    Red, green and blue share a range, which keeps colours. Stains and bands each have their own.
+    """
     kind = seen[0].kind
     if not channels:
         groups = [[e for s in seen for e in s.extents[: s.channel_count]]]
@@ -254,17 +302,18 @@ def _measured(seen: list[_Seen], channels: tuple[int, ...]) -> tuple[Window, lis
     if not any(measured):
         return None
     white = max(s.white for s in seen)
-    window, bits = window_of(kind, measured, white)
+    window, bits = _window_of(kind, measured, white)
     as_usual = set(window.ranges) == {(0, white)} and not window.no_data
-    return window, [] if as_usual else [" ".join(_told(window, bits))]
+    return window, [] if as_usual else [" ".join(_describe_window(window, bits))]
 
 
-def _used(seen: list[_Seen], scale: Scale, kind: Values) -> float:
+def _used_share(seen: list[_ImageStats], scale: PixelScale, kind: Values) -> float:
+    """Return the share of their window that the sampled values span."""
     extents = [
-        own
+        extent
         for s in seen
-        for n, own in enumerate(s.extents, 1)
-        if own and s.kind is kind and n in (scale.channels or range(s.channel_count + 1))
+        for n, extent in enumerate(s.extents, 1)
+        if extent and s.kind is kind and n in (scale.channels or range(s.channel_count + 1))
     ]
     if not (extents and (window := scale.window(kind))):
         return 1.0
@@ -273,14 +322,98 @@ def _used(seen: list[_Seen], scale: Scale, kind: Values) -> float:
     return round(float(high / 2 - low / 2) / (white / 2 - black / 2), 2)
 
 
-def _told(window: Window, bits: int | None) -> Iterator[str]:
+def _describe_window(window: Window, bits: int | None) -> Iterator[str]:
     yield f"The images have {f'{bits}-bit' if bits else window.values} values."
     if len(set(window.ranges)) == 1:
         yield f"In all of them, {span(*window.overall)} is read as black to white."
-    elif len(window.ranges) <= _MOST_RANGES_TOLD:
-        yield f"In all of them, the channels' ranges are {'; '.join(span(*one) for one in window.ranges)}."
+    elif len(window.ranges) <= _MOST_RANGES_SHOWN:
+        yield f"In all of them, the channels' ranges are {'; '.join(span(*limits) for limits in window.ranges)}."
     else:
         yield f"Each channel has one range for all of them, within {span(*window.overall)}."
     if window.no_data:
         yield f"Left out of that, as marking missing data: {' and '.join(map(number, window.no_data))}."
     yield "--pixel-range sets another."
+
+
+# The values of black and white
+
+
+def _find_extent(values: NDArray[np.floating[Any]]) -> _Extent | None:
+    """Measure a channel of (height, width), which is overwritten. Return None without a finite value."""
+    gaps = bool(np.isnan(values).any())
+    values[np.isinf(values)] = np.nan
+    if (outer := _without_specks(values)) is None:
+        return None
+    values[(values <= outer[0]) | (values >= outer[1])] = np.nan
+    levels = len(np.unique(_subsample(values)))
+    return _Extent(*outer, *(_without_specks(values) or outer[::-1]), gaps, levels)
+
+
+def _window_of(kind: Values, channels: list[list[_Extent]], white: int) -> tuple[Window, int | None]:
+    """Return the window, and the bit depth if one explains every range. `white` is the type's."""
+    measured = [_robust_range(extents) if extents else ((0.0, float(white)), []) for extents in channels]
+    ranges = tuple(_usual_range(*used, kind, white) for used, _ in measured)
+    no_data = tuple(sorted({value for _, fills in measured for value in fills}))
+    bits = next((bits for bits in _BIT_DEPTHS if set(ranges) == {(0, 2**bits - 1)}), None)
+    return Window(values=kind, ranges=ranges, no_data=no_data), bits if kind is Values.INTEGERS else None
+
+
+def _subsample(values: NDArray[np.floating[Any]]) -> NDArray[np.floating[Any]]:
+    step = max(1, min(values.shape) // 256)
+    sample = values[::step, ::step].ravel()
+    return np.asarray(sample[~np.isnan(sample)])
+
+
+def _without_specks(values: NDArray[np.floating[Any]]) -> Range | None:
+    """Return the lowest and highest value, without hot or dead pixels.
+
+    A value counts if a hundredth of the pixels reach it, or 2 x 2 neighbours, as a small spot's do.
+    """
+    if not (sample := _subsample(values)).size:
+        return None
+    sample.sort()
+    specks = int(_SPECKS * sample.size)
+    lows, highs = (pick(values[1:], values[:-1]) for pick in (np.maximum, np.minimum))
+    low = np.fmin.reduce(np.maximum(lows[:, 1:], lows[:, :-1]), axis=None, initial=sample[specks])
+    high = np.fmax.reduce(np.minimum(highs[:, 1:], highs[:, :-1]), axis=None, initial=sample[-1 - specks])
+    return float(low), float(high)
+
+
+def _robust_range(extents: list[_Extent]) -> tuple[Range, list[float]]:
+    """Return a channel's range over all the images, and the values that were taken for fill values."""
+    low, high = min(e.low for e in extents), max(e.high for e in extents)
+    inner_lows = [e.next_low if e.low == low else e.low for e in extents if e.low < e.high]
+    inner_highs = [e.next_high if e.high == high else e.high for e in extents if e.low < e.high]
+    lows, highs, fills = [e.low for e in extents], [e.high for e in extents], []
+    if inner_lows and (width := max(inner_highs) - min(inner_lows)) > 0:
+        far = _FAR * width if max(e.levels for e in extents) > _FEW_LEVELS else math.inf
+        if min(inner_lows) - low > far or low in _FILL_VALUES:
+            lows, fills = inner_lows, [low]
+        if high - max(inner_highs) > far:
+            highs, fills = inner_highs, [*fills, high]
+    lows, highs = sorted(lows), sorted(highs, reverse=True)
+    usual_low, usual_high = lows[int(_STRAYS * len(lows))], highs[int(_STRAYS * len(highs))]
+    reach = _FAR * (usual_high - usual_low) if usual_high > usual_low else math.inf
+    return (
+        next(value for value in lows if value >= usual_low - reach),
+        next(value for value in highs if value <= usual_high + reach),
+    ), fills
+
+
+def _usual_range(low: float, high: float, kind: Values, white: int) -> Range:
+    """Widen a range to that of the values' type, of a convention or of a camera, if it fills a quarter.
+
+    The last two are guesses, so the values must also reach halfway from 0 to each end.
+    """
+    customs = [(0, 1), (-1, 1)] if kind is Values.FLOATS else []
+    for black, full in [(0, white), *customs, *((0, 2**bits - 1) for bits in _BIT_DEPTHS)]:
+        likely = (black, full) == (0, white) or (high >= full / 2 and (not black or low <= black / 2))
+        if black <= low and high <= full and (low == high or (likely and high - low >= (full - black) / 4)):
+            return black, full
+    if low == high:
+        return (low, 0) if low < 0 else (0, high)
+    digits = 2 - math.floor(math.log10(high / 2 - low / 2) + math.log10(2))  # for numbers that can be typed
+    return round(low, digits), round(high, digits)
+
+
+def find_scale(images: Any, options: ScaleOptions = ScaleOptions()) -> tuple[PixelScale, list[str]]: return __import__("fsl_tui.core.datasets.items", fromlist=["_"]).find_scale(images, options)  # type: ignore[no-any-return]  # forward  # noqa  # fmt: skip

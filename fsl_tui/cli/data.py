@@ -11,21 +11,19 @@ from rich.table import Column, Table
 from rich.text import Text
 from typer import Argument, Option
 
-from fsl_tui.cli.common import command
-from fsl_tui.cli.layout_options import LayoutOptions
+from fsl_tui.cli.image_options import LayoutOptions, PixelOptions
 from fsl_tui.cli.output import Format, FormatOption, console, print_rows, say
-from fsl_tui.cli.pixel_options import PixelOptions
+from fsl_tui.cli.study.common import with_lab
 from fsl_tui.cli.study.fetching import importing
 from fsl_tui.cli.study.waiting import follow
 from fsl_tui.core.datasets import catalogue
-from fsl_tui.core.datasets.readers.looks import spread
+from fsl_tui.core.datasets.walk import spread
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 from fsl_tui.core.specs.choices import ClusterFeatures, Strategy
 from fsl_tui.core.specs.study import Study
-from fsl_tui.storage.dataset_preview import Preview, preview
-from fsl_tui.storage.dataset_store import Added, public_entry
+from fsl_tui.storage.dataset_store import Added, Preview, preview, public_entry
 from fsl_tui.study.lab import Lab
 from fsl_tui.tables.dataset_summary import Fact, facts, headline
 from fsl_tui.tables.escaping import printable
@@ -47,7 +45,7 @@ Replace = Annotated[
 
 
 @app.command("list")
-@command
+@with_lab
 def list_(
     lab: Lab,
     paper: Annotated[
@@ -70,7 +68,7 @@ def list_(
 
 
 @app.command()
-@command
+@with_lab
 def show(
     lab: Lab,
     name: Name,
@@ -123,7 +121,7 @@ def _print_thumbnails(strips: list[Strip]) -> None:
 
 
 @app.command()
-@command
+@with_lab
 def get(
     lab: Lab,
     names: Annotated[
@@ -150,13 +148,13 @@ def get(
 
 
 def _entry_to_get(lab: Lab, typed: str, replace: bool) -> catalogue.Entry:
-    """One that is here needn't be public."""
+    """Return the catalogue's entry. A dataset that is already here needn't be public."""
     entry = catalogue.find_entry(typed)
     return entry if entry and lab.data.name_of(entry) and not replace else public_entry(typed)
 
 
 @app.command()
-@command
+@with_lab
 def add(
     lab: Lab,
     path: Annotated[
@@ -195,8 +193,8 @@ def add(
                 trial = preview(
                     path, layout.hints, pixels.pixels, entry, domain, image_size, min_images, progress
                 )
-                seen = stack.enter_context(trial)
-            _print_preview(seen, form)
+                previewed = stack.enter_context(trial)
+            _print_preview(previewed, form)
         return
     if name is None:
         raise InputError("Give the dataset a name with --name, or try the import first with --dry-run.")
@@ -218,7 +216,7 @@ def add(
 
 
 @app.command()
-@command
+@with_lab
 def remove(lab: Lab, name: Name) -> None:
     """Delete the workspace's copy of a dataset. Its results stay."""
     removed = lab.data.remove(name)
@@ -249,23 +247,25 @@ def _state(lab: Lab, entry: catalogue.Entry) -> str:
     return f"ready, but with {headline(info)}" if entry.difference(info) else "ready"
 
 
-def _print_preview(seen: Preview, form: Format) -> None:
+def _print_preview(previewed: Preview, form: Format) -> None:
     if form is not Format.TABLE:
-        read = [(name, label, None, None) for label, names in seen.names.items() for name in names]
-        left_out = [(left.name, None, left.reason, left.detail) for left in seen.report.left_out]
+        read = [(name, label, None, None) for label, names in previewed.names.items() for name in names]
+        left_out = [(left.name, None, left.reason, left.detail) for left in previewed.report.left_out]
         print_rows(["image", "class", "left_out", "detail"], [*read, *left_out], form)
-        for note in seen.report.notes:
+        for note in previewed.report.notes:
             say(note)
         return
-    info = seen.dataset.info
-    _print_facts(f"Would add {headline(info)}.", facts(seen.dataset, seen.report, [], "--format csv"))
-    sizes = dict(zip(info.class_names, info.class_sizes, strict=True)) or {"": info.n_images}
-    samples = (
-        ("", f"{label or 'no label'} ({size:,}): {', '.join(spread(seen.names.get(label or None, []), 3))}")
-        for label, size in sizes.items()
+    info = previewed.dataset.info
+    _print_facts(
+        f"Would add {headline(info)}.", facts(previewed.dataset, previewed.report, [], "--format csv")
     )
+    sizes = dict(zip(info.class_names, info.class_sizes, strict=True)) or {"": info.n_images}
+    samples = []
+    for label, size in sizes.items():
+        names = ", ".join(spread(previewed.names.get(label or None, []), 3))
+        samples.append(("", f"{label or 'no label'} ({size:,}): {names}"))
     _print_facts("A sample of each class:", samples)
-    _print_thumbnails(class_strips(seen.images, _MOST_PREVIEWED))
+    _print_thumbnails(class_strips(previewed.images, _MOST_PREVIEWED))
     print("Nothing was added. Leave out --dry-run to add it.")
 
 

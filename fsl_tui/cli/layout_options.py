@@ -1,56 +1,8 @@
-"""The options that say how to read a user's images, for every command that does."""
-
-from dataclasses import dataclass
-from typing import Annotated
-
-from typer import Option
-
-from fsl_tui.cli.common import Options
-from fsl_tui.core.datasets.items import Layout
-from fsl_tui.core.datasets.readers import Hints
-from fsl_tui.core.datasets.readers.hints import as_globs
-
-Include = Annotated[
-    list[str] | None,
-    Option(metavar="GLOB", help="Read only matching images or folders, such as '*.png'. May be repeated."),
-]
-Exclude = Annotated[
-    list[str] | None,
-    Option(metavar="GLOB", help="Leave out matching files or folders, such as 'masks'. May be repeated."),
-]
-KeepAll = Annotated[
-    bool,
-    Option("--keep-all", help="Also read files that look like masks, copies or folders of unsorted images."),
-]
-
-
-@dataclass(frozen=True)
-class LayoutOptions(Options):
-    layout: Annotated[
-        Layout | None, Option(case_sensitive=False, help="Where the labels are. By default this is detected.")
-    ] = None
-    label_pattern: Annotated[
-        str | None, Option(metavar="REGEX", help=r"Finds the label in a file's name, such as '^(.+)_\d+$'.")
-    ] = None
-    label_column: Annotated[
-        str | None, Option(metavar="COLUMN", help="The heading or number of a table's column of labels.")
-    ] = None
-    include: Include = None
-    exclude: Exclude = None
-    keep_all: KeepAll = False
-    allow_outside: Annotated[
-        bool, Option("--allow-outside", help="Let a table name images outside its own folder.")
-    ] = False
-
-    @property
-    def hints(self) -> Hints:
-        include, exclude = as_globs(self.include), as_globs(self.exclude)
-        return Hints(
-            self.layout,
-            self.label_pattern,
-            self.label_column,
-            include,
-            exclude,
-            self.keep_all,
-            self.allow_outside,
-        )
+# forward-module: fsl_tui.cli.image_options
+# ruff: noqa
+# fmt: off
+import importlib, sys, typing
+if typing.TYPE_CHECKING:
+    from fsl_tui.cli.image_options import *
+else:
+    sys.modules[__name__] = importlib.import_module("fsl_tui.cli.image_options")

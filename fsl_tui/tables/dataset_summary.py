@@ -8,7 +8,7 @@ import numpy as np
 from fsl_tui.core.datasets import splits
 from fsl_tui.core.datasets.catalogue import find_entry
 from fsl_tui.core.datasets.dataset import Dataset, DatasetInfo
-from fsl_tui.core.datasets.importing import Report
+from fsl_tui.core.datasets.importing import ImportReport
 from fsl_tui.core.datasets.items import LeftOut
 from fsl_tui.core.quantities import count
 from fsl_tui.core.randomness import Indices
@@ -26,9 +26,9 @@ def headline(info: DatasetInfo) -> str:
 
 
 def facts(
-    dataset: Dataset, report: Report | None, overlaps: list[str], lister: str = "`data show --left-out`"
+    dataset: Dataset, report: ImportReport | None, overlaps: list[str], lister: str = "`data show --left-out`"
 ) -> Iterator[Fact]:
-    """`lister` is what the user types for the whole list of what was left out."""
+    """Yield the summary's lines. `lister` is what the user types for the whole list of what was left out."""
     info, about = dataset.info, dataset.provenance
     if report:
         yield "Layout", report.layout
@@ -58,8 +58,8 @@ def _classes(info: DatasetInfo, held_out: int) -> Iterator[Fact]:
     smallest = f"{count(int(sizes.min()), 'image')} ({info.class_names[sizes.argmin()]})"
     yield "Smallest class", f"{smallest}; the largest has {sizes.max():,}"
     if sets := info.versions and info.versions.sets:
-        found = f"{sum(map(len, sets)):,} images are versions of {count(len(sets), 'image')}"
-        yield "Versions", f"{found}. A test episode takes at most one version of each"
+        versions = f"{sum(map(len, sets)):,} images are versions of {count(len(sets), 'image')}"
+        yield "Versions", f"{versions}. A test episode takes at most one version of each"
     split = splits.class_split(info, seed=0)
     sides = f"{len(split.train):,} training and {count(len(split.test), 'test class')}"
     if not splits.is_split(info):
@@ -78,7 +78,7 @@ def _classes(info: DatasetInfo, held_out: int) -> Iterator[Fact]:
 
 
 def _episodes(sizes: Indices) -> str:
-    """A class serves k-shot episodes when it has k + 1 images."""
+    """Describe the episodes that classes of these sizes allow. k shots need k + 1 images."""
     shots = np.sort(sizes[sizes >= 2])[::-1] - 1
     if len(shots) < 2:
         return "no episodes, which need two classes of two images or more"

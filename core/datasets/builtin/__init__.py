@@ -6,17 +6,17 @@ from importlib import resources
 
 import numpy as np
 
-from fsl_tui.core.datasets.assemble import Sample
+from fsl_tui.core.datasets.assemble import Pack, Sample
 from fsl_tui.core.datasets.builtin import generated
 from fsl_tui.core.datasets.catalogue import ORGANAMNIST
 from fsl_tui.core.datasets.dataset import Provenance
-from fsl_tui.core.datasets.npz import Pack, read_pack
+from fsl_tui.core.datasets.readers.npz import read_pack
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 
 
 @dataclass(frozen=True)
 class Builtin:
-    """The counts are stated, so that a listing needn't build the images."""
+    """A built-in dataset. Its counts are stated, so that a listing needn't build the images."""
 
     name: str
     n_classes: int

@@ -11,7 +11,7 @@ from numpy.random import RandomState
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from fsl_tui.core.datasets.npz import Pack
+from fsl_tui.core.datasets.assemble import Pack
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE as SIZE
 
 CLASSES = 120  # a fifth of them, the test side, is enough for 20-way episodes
@@ -23,7 +23,7 @@ Points = NDArray[np.float64]  # (..., 2), with the picture from -1 to 1
 
 
 def glyphs() -> Pack:
-    """Characters of two to four curved strokes, each copy written by an unsteady hand."""
+    """Draw characters of two to four curved strokes, each copy by an unsteady hand."""
     random = RandomState(1)
     t = np.linspace(0, 1, 10)[:, None]
     bezier = np.hstack([(1 - t) ** 2, 2 * t * (1 - t), t**2])
@@ -41,7 +41,7 @@ def glyphs() -> Pack:
 
 
 def shapes() -> Pack:
-    """Ten outlines in six hues, solid or hollow, turned at random on a mottled ground."""
+    """Draw ten outlines in six hues, solid or hollow, turned at random on a mottled ground."""
     random = RandomState(2)
     polygons = [_star(corners, np.cos(np.pi / corners)) for corners in (3, 4, 5, 16)]
     stars = [_star(corners, waist) for corners, waist in ((3, 0.25), (4, 0.35), (5, 0.45), (8, 0.6))]
@@ -63,17 +63,17 @@ def shapes() -> Pack:
 
 
 def textures() -> Pack:
-    """Weaves of three gratings. A class fixes their pitch and direction, never their phase."""
+    """Draw weaves of three gratings. A class fixes their pitch and direction, never their phase."""
     random = RandomState(3)
     y, x = np.mgrid[:SIZE, :SIZE]
     images = []
     for _ in range(CLASSES):
-        each = (PER_CLASS, 3, 1, 1)
-        pitch = np.exp(random.uniform(-1.2, 0.6, (3, 1, 1)) + random.normal(0, 0.12, each))
-        angle = random.uniform(0, np.pi, (3, 1, 1)) + random.normal(0, 0.2, each)
-        phase = random.uniform(0, 2 * np.pi, each)
+        shape = (PER_CLASS, 3, 1, 1)
+        pitch = np.exp(random.uniform(-1.2, 0.6, (3, 1, 1)) + random.normal(0, 0.12, shape))
+        angle = random.uniform(0, np.pi, (3, 1, 1)) + random.normal(0, 0.2, shape)
+        phase = random.uniform(0, 2 * np.pi, shape)
         waves = np.sin(pitch * (x * np.cos(angle) + y * np.sin(angle)) + phase)
-        weave = (waves * random.uniform(8, 36, each)).sum(1) + random.uniform(95, 160, (PER_CLASS, 1, 1))
+        weave = (waves * random.uniform(8, 36, shape)).sum(1) + random.uniform(95, 160, (PER_CLASS, 1, 1))
         images.append(np.clip(weave + random.normal(0, 18, weave.shape), 0, 255).astype(np.uint8))
     return _pack("texture", np.concatenate(images))
 

@@ -1,4 +1,4 @@
-"""One folder per class, at any depth, perhaps within training, validation and test parts.
+"""Read one folder per class, at any depth, perhaps within training, validation and test parts.
 
 The classes are the folders at the depth of most images, so `Greek/character01/1.png` is of the class
 `Greek/character01`. Folders inside a class belong to it, and images above the classes are left out. Class
@@ -18,15 +18,16 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 
 from fsl_tui.core.datasets.given_splits import part_named, with_parts
-from fsl_tui.core.datasets.items import NO_CLASS, Found, Layout, LeftOut, as_label, as_text
-from fsl_tui.core.datasets.readers.folder_words import (
+from fsl_tui.core.datasets.items import NO_CLASS, ImageListing, Layout, LeftOut, as_label, as_text
+from fsl_tui.core.datasets.readers.folder_names import (
     has_opposite,
     means_everything,
     means_unlabelled,
     telling_words,
     words,
 )
-from fsl_tui.core.datasets.readers.tree import KEEP_ALL, Tree, folder_of, shared_start
+from fsl_tui.core.datasets.readers.tree import KEEP_ALL, FileTree
+from fsl_tui.core.datasets.walk import folder_of, name_of, shared_start
 from fsl_tui.core.quantities import count
 
 _MOST_NAMED = 10
@@ -39,60 +40,63 @@ _ALSO_CLASSES = {("train",), ("background",), ("valid",), ("base",), ("novel",)}
 Steps = tuple[str, ...]  # a folder's path
 
 
-def read_folders(tree: Tree, insist: bool = False) -> Found | None:
-    """None when the folders tell no classes apart. With `insist`, any folder will do as a class."""
-    sizes = Counter(image.rpartition("/")[0] for image in tree.images)
+def read_folders(tree: FileTree) -> ImageListing | None:
+    """Return None if the folders tell no classes apart. With --layout folders, any folder is a class."""
+    sizes, is_asked = Counter(map(folder_of, tree.images)), tree.layout is Layout.FOLDERS
     unlabelled = unlabelled_folders(tree, sizes)
-    paths = {folder: _steps(tree.read_as.get(folder, folder)) for folder in sizes if folder not in unlabelled}
+    paths = {
+        folder: _split_path(tree.read_as.get(folder, folder)) for folder in sizes if folder not in unlabelled
+    }
     parts, below_parts = _without_parts(paths)
-    unsorted = {} if tree.keep_all else _unsorted_parts(parts, below_parts)
+    unsorted = {} if tree.options.keep_all else _unsorted_parts(parts, below_parts)
     below_parts = {folder: path for folder, path in below_parts.items() if parts.get(folder) not in unsorted}
-    classes = _classes(_without_shared_ending(below_parts), sizes)
-    if not classes and insist:
+    classes = _find_classes(_without_shared_ending(below_parts), sizes)
+    if not classes and is_asked:
         parts, classes = {}, {folder: path[-1:] for folder, path in paths.items() if path}
     if not classes:
         return None
 
     nested = any(len(path) > 1 for path in classes.values())
-    found = Found(Layout.FOLDERS, "nested class folders" if nested else "one folder per class", [])
+    listing = ImageListing(Layout.FOLDERS, "nested class folders" if nested else "one folder per class", [])
     labels = {folder: "/".join(path) for folder, path in classes.items()}
     for image in tree.images:
-        if label := labels.get(image.rpartition("/")[0]):
-            found.items.append(tree.item(image, label))
+        if label := labels.get(folder_of(image)):
+            listing.items.append(tree.item(image, label))
         else:
-            found.left_out.append(LeftOut(as_text(image), NO_CLASS, "it is in no class folder"))
+            listing.left_out.append(LeftOut(as_text(image), NO_CLASS, "it is in no class folder"))
     if names := sorted(set(unlabelled.values()) - {""}):
         images = count(sum(sizes[folder] for folder, name in unlabelled.items() if name), "image")
-        found.notes.append(f"Left out as unlabelled: {images} in {_some(names)}. {KEEP_ALL}")
-    found.notes += _doubtful_classes(set(labels.values())) + empty_classes(tree, set(labels.values()))
+        listing.notes.append(f"Left out as unlabelled: {images} in {_list_some(names)}. {KEEP_ALL}")
+    listing.notes += _notes_on_classes(set(labels.values()))
+    note_empty_classes(listing, tree, set(labels.values()))
     if tops := sorted({path[0] for path in classes.values() if len(path) > 1 and _may_be_part(path[0])}):
-        found.notes.append(
-            f"The names of the classes start with {_some(tops)}. If those are parts of a split, "
+        listing.notes.append(
+            f"The names of the classes start with {_list_some(tops)}. If those are parts of a split, "
             "call them train, val and test."
         )
-    found.notes += [
+    listing.notes += [
         f"The part {part} is left out as unlabelled: its only folder, {name}, isn't a class in the other "
         "parts. If it is a class, move it beside the others."
         for part, name in unsorted.items()
     ]
-    if inner := [f for f, path in classes.items() if below_parts[f][-len(path) :] != path and not insist]:
-        found.notes.append(
+    if inner := [f for f, path in classes.items() if below_parts[f][-len(path) :] != path and not is_asked]:
+        listing.notes.append(
             f"The images of {count(len(inner), 'folder')} inside a class folder, such as "
             f"{as_text(inner[0])}, belong to that class."
         )
     of_part = defaultdict[str, set[str]](set)
     for folder, label in labels.items():
         of_part[parts.get(folder, "")].add(label)
-    return with_parts(found, of_part)
+    return with_parts(listing, of_part)
 
 
-def unlabelled_folders(tree: Tree, folders: Collection[str]) -> dict[str, str]:
-    """Those that mean no class, each with the name on its path that says so, if one does."""
-    if tree.keep_all:
+def unlabelled_folders(tree: FileTree, folders: Collection[str]) -> dict[str, str]:
+    """Return the folders that mean no class, each with the name on its path that says so, if any."""
+    if tree.options.keep_all:
         return {}
     wrappers = shared_start(*(pick(folder.split("/") for folder in folders) for pick in (min, max)))
     names = {folder: next(filter(means_unlabelled, folder.split("/")[wrappers:]), "") for folder in folders}
-    plain = {folder.rpartition("/")[2] for folder, name in names.items() if not name}
+    plain = {name_of(folder) for folder, name in names.items() if not name}
     classes = {name for name in set(names.values()) if has_opposite(name, plain)}
     names = {folder: "" if name in classes else name for folder, name in names.items()}
     names |= _held_out(folders)
@@ -103,7 +107,7 @@ def _held_out(folders: Collection[str]) -> dict[str, str]:
     """Find folders such as `test_images` among class folders. Beside `control`, `test` is a class."""
     siblings = defaultdict[str, list[str]](list)
     for folder in filter(None, folders):
-        siblings[folder_of(folder)].append(folder.rpartition("/")[2])
+        siblings[folder_of(folder)].append(name_of(folder))
     return {
         posixpath.join(parent, name): name
         for parent, names in siblings.items()
@@ -114,26 +118,26 @@ def _held_out(folders: Collection[str]) -> dict[str, str]:
     }
 
 
-def empty_classes(tree: Tree, classes: Collection[str]) -> list[str]:
-    """A note on the folders beside those of the classes that hold no image."""
-    names = {label.rpartition("/")[2] for label in classes}
+def note_empty_classes(listing: ImageListing, tree: FileTree, classes: Collection[str]) -> None:
+    """Add a note on the folders beside those of the classes that hold no image."""
+    names = set(map(name_of, classes))
     filled = set[str]()
     for image in (*tree.images, *tree.aside, *tree.excluded):
         while (image := folder_of(image)) and image not in filled:
             filled.add(image)
-    beside = {folder_of(folder) for folder in filled if _steps(folder)[-1] in names}
+    beside = {folder_of(folder) for folder in filled if _split_path(folder)[-1] in names}
     empty = [
-        f for f in tree.folders if f not in filled and folder_of(f) in beside and _steps(f)[-1] not in names
+        f
+        for f in tree.folders
+        if f not in filled and folder_of(f) in beside and _split_path(f)[-1] not in names
     ]
-    return (
-        [f"There is no image, and so no class, in {count(len(empty), 'folder')}: {_some(empty)}."]
-        if empty
-        else []
-    )
+    if empty:
+        folders = f"{count(len(empty), 'folder')}: {_list_some(empty)}"
+        listing.notes.append(f"There is no image, and so no class, in {folders}.")
 
 
-def _doubtful_classes(classes: set[str]) -> list[str]:
-    """ALL is a leukaemia, and `test` the opposite of `control`, so these are kept."""
+def _notes_on_classes(classes: set[str]) -> list[str]:
+    """Return notes on classes that may be none. They are kept, since ALL is also a leukaemia."""
     names = {c for c in classes if means_everything(c) or _DOUBTFUL.fullmatch(c) or means_unlabelled(c)}
     names |= {c for c in classes if part_named(c) and not telling_words(c) and words(c) not in _ALSO_CLASSES}
     return [
@@ -145,17 +149,17 @@ def _may_be_part(name: str) -> bool:
     return part_named(name) is not None or any(map(_OTHER_PARTS.fullmatch, words(name)))
 
 
-def _steps(folder: str) -> Steps:
+def _split_path(folder: str) -> Steps:
     return tuple(map(as_label, folder.split("/"))) if folder else ()
 
 
-def _some(names: list[str]) -> str:
+def _list_some(names: list[str]) -> str:
     more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
     return as_text(", ".join(names[:_MOST_NAMED])) + more
 
 
 def _without_parts(paths: dict[str, Steps]) -> tuple[dict[str, str], dict[str, Steps]]:
-    """Each folder's part, and its path with the levels of parts taken out."""
+    """Return each folder's part, and its path without the levels that are parts."""
     parts: dict[str, str] = {}
     level = 0
     while reaching := {folder: path for folder, path in paths.items() if len(path) > level}:
@@ -169,9 +173,10 @@ def _without_parts(paths: dict[str, Steps]) -> tuple[dict[str, str], dict[str, S
 
 
 def _are_parts(paths: Collection[Steps], level: int) -> bool:
-    """`train` is also a vehicle. It is a part among parts only, or when it and another hold classes.
+    """Tell whether the folders at this level are parts of a split.
 
-    That other is named like a part, or holds the same classes.
+    `train` is also a vehicle. It is a part if all its neighbours are, or if it and another hold classes, and
+    that other is named like a part or holds the same classes.
     """
     kinds = {name: part_named(name) for name in {path[level] for path in paths}}
     if None in kinds.values():
@@ -188,16 +193,16 @@ def _are_parts(paths: Collection[Steps], level: int) -> bool:
 
 
 def _unsorted_parts(parts: dict[str, str], paths: dict[str, Steps]) -> dict[str, str]:
-    """The parts with one folder that no part of several classes has, and that folder's name.
+    """Return the parts whose only folder is no class of the other parts, with that folder's name.
 
     Loaders that insist on class folders make people keep unlabelled images in test/unknown.
     """
     of_part = defaultdict[str, set[Steps]](set)
     for folder, part in parts.items():
         of_part[part].add(paths[folder])
-    leaves = {part: _leaves(own) for part, own in of_part.items()}
-    classes = {path for own in leaves.values() if len(own) > 1 for path in own}
-    lone = {part: min(own) for part, own in leaves.items() if len(own) == 1 and classes}
+    leaves = {part: _leaves(part_paths) for part, part_paths in of_part.items()}
+    classes = {path for part_paths in leaves.values() if len(part_paths) > 1 for path in part_paths}
+    lone = {part: min(part_paths) for part, part_paths in leaves.items() if len(part_paths) == 1 and classes}
     return {
         part: path[-1]
         for part, path in lone.items()
@@ -206,7 +211,7 @@ def _unsorted_parts(parts: dict[str, str], paths: dict[str, Steps]) -> dict[str,
 
 
 def _without_shared_ending(paths: dict[str, Steps]) -> dict[str, Steps]:
-    """The `images` of cat/images and dog/images tells no classes apart, nor the end of cat/cat."""
+    """Drop a last folder that tells no classes apart, as in cat/images and dog/images, or cat/cat."""
     while len(leaves := _leaves(paths.values())) > 1 and (
         len({path[-1] for path in leaves}) == 1 or all(path[-1:] == path[-2:-1] for path in leaves)
     ):
@@ -218,8 +223,8 @@ def _leaves(paths: Collection[Steps]) -> set[Steps]:
     return set(paths) - {path[:n] for path in paths for n in range(len(path))}
 
 
-def _classes(paths: dict[str, Steps], sizes: Counter[str]) -> dict[str, Steps]:
-    """Each class folder's label. Classes lie at the depth of most images; images above them are strays."""
+def _find_classes(paths: dict[str, Steps], sizes: Counter[str]) -> dict[str, Steps]:
+    """Return each class folder's label. Classes lie at the depth of most images."""
     at_depth = Counter[int]()
     for folder, path in paths.items():
         at_depth[len(path)] += sizes[folder]

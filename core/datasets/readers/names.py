@@ -1,4 +1,4 @@
-"""Labels in file names.
+"""Read labels from file names.
 
 `--label-pattern` is a regular expression with one group, or with a group named `label`. It is tried on the
 name without its extension, then with it, then on the whole path. `UNKNOWN` is not a class. The Egyptian
@@ -8,8 +8,10 @@ hieroglyphs (`030000_S29.png`) and Teachable Machine's `.tm` projects need no pa
 import re
 from collections import Counter
 
-from fsl_tui.core.datasets.items import NO_CLASS, Found, Layout, LeftOut, as_label, as_text
-from fsl_tui.core.datasets.readers.tree import Tree, stem_of
+from fsl_tui.core.datasets.items import NO_CLASS, ImageListing, Layout, LeftOut, as_label, as_text
+from fsl_tui.core.datasets.readers.options import PATTERN_EXAMPLE
+from fsl_tui.core.datasets.readers.tree import FileTree
+from fsl_tui.core.datasets.walk import name_of, stem_of
 from fsl_tui.core.errors import InputError
 
 _UNKNOWN = "UNKNOWN"
@@ -19,64 +21,56 @@ _GLYPH = re.compile(r"^\d{6}_([A-Z][A-Za-z]?\d+\w?|UNKNOWN)$")
 _GLYPHS_ONCE = "/manual/preprocessed/"
 _TEACHABLE = re.compile(r"^(.+)-!-\d+$")  # the class, and the sample's number
 _COMMON_PATTERNS = (r"^(.+?)[ _.-]*\d+$", r"^\d+[ _.-]+(.+)$")
-_EXAMPLE = r"Put brackets round the label: '^(.+)_\d+$' reads cat from cat_01.png."
 
 
-def compiled(pattern: str) -> re.Pattern[str]:
-    try:
-        expression = re.compile(pattern)
-    except (re.error, OverflowError) as error:
-        cause = f"isn't a regular expression ({error})"
-    else:
-        if expression.groups == 1 or "label" in expression.groupindex:
-            return expression
-        cause = "needs one group, or a group named label"
-    raise InputError(f"--label-pattern '{pattern}' {cause}. {_EXAMPLE}")
+def read_names(tree: FileTree) -> ImageListing | None:
+    """Read the labels that --label-pattern finds. Return None without that option."""
+    pattern = tree.options.label_pattern
+    return None if pattern is None else _label_by_pattern(tree, re.compile(pattern), tree.images)
 
 
-def read_names(tree: Tree, pattern: re.Pattern[str], images: list[str] | None = None) -> Found:
-    found = Found(Layout.NAMES, "labels in the file names", [])
-    images = images or tree.images
+def _label_by_pattern(tree: FileTree, pattern: re.Pattern[str], images: list[str]) -> ImageListing:
+    listing = ImageListing(Layout.NAMES, "labels in the file names", [])
     for image in images:
         label = found_in_name(pattern, image)
         if label and label != _UNKNOWN:
-            found.items.append(tree.item(image, label))
+            listing.items.append(tree.item(image, label))
         else:
             why = f"{_UNKNOWN} is no class" if label else "the pattern finds no label in its name"
-            found.left_out.append(LeftOut(as_text(image), NO_CLASS, why))
-    if not found.items:
+            listing.left_out.append(LeftOut(as_text(image), NO_CLASS, why))
+    if not listing.items:
         raise InputError(
             f"--label-pattern '{pattern.pattern}' finds no label in names such as "
-            f"{images[0].rpartition('/')[2]}. {_EXAMPLE}"
+            f"{name_of(images[0])}. {PATTERN_EXAMPLE}"
         )
-    return found
+    return listing
 
 
-def read_glyphs(tree: Tree) -> Found | None:
-    """Few naming schemes are safe to recognise unasked: `10_left.png` may well be of class 3."""
+def read_glyphs(tree: FileTree) -> ImageListing | None:
+    """Read the Egyptian hieroglyphs. Few names are safe to read unasked: `10_left.png` isn't "left"."""
     images = [image for image in tree.images if _GLYPHS_ONCE in f"/{image.lower()}"] or tree.images
     if not found_in_name(_GLYPH, images[len(images) // 2]):
         return None
-    found = read_names(tree, _GLYPH, images)
-    beside_label = sum(f"/{item.label}/" in f"/{item.name}" for item in found.items)
-    folders = {item.name.split("/")[-2] for item in found.items if "/" in item.name}
+    listing = _label_by_pattern(tree, _GLYPH, images)
+    beside_label = sum(f"/{item.label}/" in f"/{item.name}" for item in listing.items)
+    folders = {item.name.split("/")[-2] for item in listing.items if "/" in item.name}
     if len(folders) > 1 and not beside_label and not all(map(str.isdecimal, folders)):
         return None  # the folders are classes of the user's own
-    found.description += ", as the Egyptian hieroglyphs have them"
+    listing.description += ", as the Egyptian hieroglyphs have them"
     if len(images) < len(tree.images):
-        found.notes.append("Only Manual/Preprocessed is read: the other folders hold the same signs again.")
-    return found
+        listing.notes.append("Only Manual/Preprocessed is read: the other folders hold the same signs again.")
+    return listing
 
 
-def is_glyph_archive(tree: Tree) -> bool:
+def is_glyph_archive(tree: FileTree) -> bool:
     return any(_GLYPHS_ONCE in f"/{image.lower()}" for image in tree.images) and bool(read_glyphs(tree))
 
 
-def read_teachable(tree: Tree) -> Found | None:
-    """A project of Teachable Machine. A slash in a class's name has become a folder by unpacking."""
+def read_teachable(tree: FileTree) -> ImageListing | None:
+    """Read a Teachable Machine project. Unpacking has made a folder of any slash in a class's name."""
     if not all(_TEACHABLE.match(image.rpartition(".")[0]) for image in tree.images):
         return None
-    manifests = [name for name in tree.others if name.rpartition("/")[2] == "manifest.json"]
+    manifests = [name for name in tree.others if name_of(name) == "manifest.json"]
     if len(manifests) == 1:
         top = re.escape(as_text(manifests[0]).removesuffix("manifest.json"))
         labels = [re.sub(f"^{top}", "", as_text(image)).rpartition("-!-")[0] for image in tree.images]
@@ -85,11 +79,11 @@ def read_teachable(tree: Tree) -> Found | None:
     items = [
         tree.item(image, as_label(label) or "?") for image, label in zip(tree.images, labels, strict=True)
     ]
-    return Found(Layout.NAMES, "labels in the file names, as Teachable Machine has them", items)
+    return ImageListing(Layout.NAMES, "labels in the file names, as Teachable Machine has them", items)
 
 
-def likely_pattern(tree: Tree) -> str | None:
-    """A pattern that gives every image a label and most labels several images."""
+def suggest_pattern(tree: FileTree) -> str | None:
+    """Return a pattern that gives every image a label and most labels several images, if one does."""
     if any(stem_of(image).isdecimal() for image in tree.images):
         return None  # it would cut 10 into the label 1 and the number 0
     for pattern in _COMMON_PATTERNS:
@@ -100,8 +94,8 @@ def likely_pattern(tree: Tree) -> str | None:
 
 
 def found_in_name(pattern: re.Pattern[str], image: str) -> str:
-    """The pattern is tried on the name without its extension, then with it, then on the whole path."""
+    """Return what the pattern finds in the name without its extension, else with it, else in the path."""
     path = as_text(image)
-    name = path.rpartition("/")[2]
+    name = name_of(path)
     match = pattern.search(name.rpartition(".")[0]) or pattern.search(name) or pattern.search(path)
     return as_label(match["label" if "label" in pattern.groupindex else 1] or "") if match else ""

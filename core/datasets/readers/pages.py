@@ -1,4 +1,4 @@
-"""Page images with a box round each symbol: lines of text, Capitan's JSON, or PAGE XML.
+"""Read page images with a box round each symbol, from lines of text, Capitan's JSON, or PAGE XML.
 
 - Text: `img/X.jpg` and `label_char/X.txt`, with a line of `label left top right bottom` per symbol, in
   pixels. `--layout pages` takes text files from any folder.
@@ -17,8 +17,17 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 
 from fsl_tui.core.datasets import limits
-from fsl_tui.core.datasets.items import NO_CLASS, UNREADABLE, Box, Found, Layout, LeftOut, as_label, as_text
-from fsl_tui.core.datasets.readers.tree import Tree
+from fsl_tui.core.datasets.items import (
+    NO_CLASS,
+    UNREADABLE,
+    Box,
+    ImageListing,
+    Layout,
+    LeftOut,
+    as_label,
+    as_text,
+)
+from fsl_tui.core.datasets.readers.tree import FileTree
 from fsl_tui.core.datasets.walk import is_image, suffix
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.quantities import count
@@ -33,21 +42,21 @@ class _Symbol(NamedTuple):
 _Page = tuple[str, list[_Symbol]]  # the name that the box file gives its image, and the symbols
 
 
-def read_pages(tree: Tree, insist: bool = False) -> Found | None:
-    """None without box files. With `insist`, a .txt file named like an image is one in any folder."""
-    files = [name for name in tree.ending_in(*_READERS) if _holds_boxes(tree, name, insist)]
+def read_pages(tree: FileTree) -> ImageListing | None:
+    """Return None without box files."""
+    files = [name for name in tree.ending_in(*_PARSERS) if _holds_boxes(tree, name)]
     if not files:
         return None
     tree.understood.update(files)
-    found = Found(Layout.PAGES, "", [])
+    listing = ImageListing(Layout.PAGES, "", [])
     pages = set()
     for name in files:
-        written, symbols = _READERS[suffix(name)](tree, name)
-        images = tree.images_named(written, name) or tree.images_named(PurePosixPath(name).stem, name)
+        written, symbols = _PARSERS[suffix(name)](tree, name)
+        images = tree.index.find(written, name) or tree.index.find(PurePosixPath(name).stem, name)
         if len(images) > 1:
             raise InputError(f"{name} may belong to {images[0]} or to {images[1]}. Keep one of them.")
         if not images:
-            found.left_out.append(LeftOut(as_text(name), UNREADABLE, "its page image is missing"))
+            listing.left_out.append(LeftOut(as_text(name), UNREADABLE, "its page image is missing"))
             continue
         if images[0] in tree.excluded:
             continue
@@ -55,28 +64,29 @@ def read_pages(tree: Tree, insist: bool = False) -> Found | None:
         for place, label, box in symbols:
             where = as_text(f"{name}, {place}")
             if box[2] <= box[0] or box[3] <= box[1]:
-                found.left_out.append(LeftOut(where, "empty box"))
+                listing.left_out.append(LeftOut(where, "empty box"))
             elif not label:
-                found.left_out.append(LeftOut(where, NO_CLASS))
+                listing.left_out.append(LeftOut(where, NO_CLASS))
             else:
-                found.items.append(tree.item(images[0], label, where, box))
-        limits.check_count(len(found.items))
-    if not found.items:
+                listing.items.append(tree.item(images[0], label, where, box))
+        limits.check_count(len(listing.items))
+    if not listing.items:
         kind = {".json": "symbol in a region of type 'staff'", ".xml": "Glyph"}.get(suffix(files[0]), "box")
         cause = f"have no {kind} with a label and an area" if pages else "have no page image beside them"
         raise InputError(f"its box files, such as {files[0]}, {cause}.")
-    found.description = f"{count(len(pages), 'page')} with boxes"
+    listing.description = f"{count(len(pages), 'page')} with boxes"
     bare = (image for image in tree.images if image not in pages)
-    found.left_out += [LeftOut(as_text(image), NO_CLASS, "it has no box file") for image in bare]
-    return found
+    listing.left_out += [LeftOut(as_text(image), NO_CLASS, "it has no box file") for image in bare]
+    return listing
 
 
-def _holds_boxes(tree: Tree, name: str, insist: bool) -> bool:
-    """Other programs leave .txt, .json and .xml files beside images too."""
+def _holds_boxes(tree: FileTree, name: str) -> bool:
+    """Tell a box file from the .txt, .json and .xml files that other programs leave beside images."""
     path = PurePosixPath(name)
     if suffix(name) == ".txt":
-        return path.parent.name.lower() == "label_char" or (insist and tree.has_image_named(path.stem))
-    if tree.has_image_named(path.stem) and not (tree.root / name).stat().st_size:
+        is_asked = tree.layout is Layout.PAGES
+        return path.parent.name.lower() == "label_char" or (is_asked and tree.index.has(path.stem))
+    if tree.index.has(path.stem) and not (tree.root / name).stat().st_size:
         return True  # as a failed export leaves it
     if suffix(name) == ".json":
         return is_image(path.stem) and b'"regions"' in (tree.root / name).read_bytes()
@@ -84,7 +94,7 @@ def _holds_boxes(tree: Tree, name: str, insist: bool) -> bool:
         return b"PcGts" in file.read(4096)
 
 
-def _lines(tree: Tree, name: str) -> _Page:
+def _parse_lines(tree: FileTree, name: str) -> _Page:
     symbols = []
     for number, line in enumerate(tree.text(name).split("\n"), 1):
         if fields := line.split():
@@ -101,7 +111,7 @@ def _lines(tree: Tree, name: str) -> _Page:
     return PurePosixPath(name).stem, symbols
 
 
-def _json(tree: Tree, name: str) -> _Page:
+def _parse_capitan(tree: FileTree, name: str) -> _Page:
     text = tree.text(name)
     try:
         return PurePosixPath(name).stem, list(_staff_symbols(text))
@@ -127,18 +137,18 @@ def _staff_symbols(text: str) -> Iterator[_Symbol]:
         yield _Symbol(f"symbol {number}", label, (left, top, right, bottom))
 
 
-def _page_xml(tree: Tree, name: str) -> _Page:
+def _parse_page_xml(tree: FileTree, name: str) -> _Page:
     try:
         root = ElementTree.parse(tree.root / name).getroot()
-        glyphs = [_glyph(glyph) for glyph in root.iterfind(".//{*}Glyph")]
+        glyphs = [_parse_glyph(glyph) for glyph in root.iterfind(".//{*}Glyph")]
     except (ElementTree.ParseError, ValueError, LookupError, OverflowError) as error:
         raise InputError(f"{name} isn't whole PAGE XML ({error}).") from None
     page = root.find("{*}Page")
     return "" if page is None else page.get("imageFilename", ""), glyphs
 
 
-def _glyph(glyph: ElementTree.Element) -> _Symbol:
-    """The outline's points lie on the glyph. Before 2013 the format had an element for each."""
+def _parse_glyph(glyph: ElementTree.Element) -> _Symbol:
+    """Return a glyph with the box around its outline. Before 2013, each point was an element."""
     pairs = [pair for coords in glyph.iterfind("{*}Coords") for pair in coords.get("points", "").split()]
     pairs += [f"{point.get('x')},{point.get('y')}" for point in glyph.iterfind("{*}Coords/{*}Point")]
     xs, ys = ([int(float(pair.split(",")[axis])) for pair in pairs] for axis in (0, 1))
@@ -146,4 +156,8 @@ def _glyph(glyph: ElementTree.Element) -> _Symbol:
     return _Symbol(f"glyph {glyph.get('id')}", as_label(glyph.findtext("{*}TextEquiv/{*}Unicode", "")), box)
 
 
-_READERS: dict[str, Callable[[Tree, str], _Page]] = {".txt": _lines, ".json": _json, ".xml": _page_xml}
+_PARSERS: dict[str, Callable[[FileTree, str], _Page]] = {
+    ".txt": _parse_lines,
+    ".json": _parse_capitan,
+    ".xml": _parse_page_xml,
+}

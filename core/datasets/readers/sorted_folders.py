@@ -8,16 +8,15 @@ that you copy from it into your own. A folder without that file is recognised by
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from fsl_tui.core.datasets.given_splits import part_named
-from fsl_tui.core.datasets.items import Found, Item, Layout, LeftOut, Origin, as_text
-from fsl_tui.core.datasets.readers.folder_words import words
-from fsl_tui.core.datasets.readers.looks import spread
-from fsl_tui.core.datasets.readers.tree import Tree, folder_of
+from fsl_tui.core.datasets.items import ImageListing, Item, Layout, LeftOut, Origin, as_text
+from fsl_tui.core.datasets.readers.folder_names import words
+from fsl_tui.core.datasets.readers.tree import FileTree
 from fsl_tui.core.datasets.sort_record import (
     RECORD,
     UNKNOWN,
@@ -30,21 +29,23 @@ from fsl_tui.core.datasets.sort_record import (
     read_class_records,
     read_record,
 )
+from fsl_tui.core.datasets.walk import folder_of, name_of, spread
 
 SORTED = "sorted by predict"
 _NAMED_FOR_GUESSES = re.compile("sorted|pred|preds|predict(ed|ions?)?|guess(ed|es)|results?|out|output|auto")
 _SAMPLED = 40
 
 
-def set_sorted_aside(tree: Tree, include: Sequence[str]) -> None:
+def set_sorted_aside(tree: FileTree, _: object = None) -> None:
     """Take out the sorted folders that the user hasn't named, and keep the others' records in the tree."""
     tree.records |= _records_around(tree.root)
-    named = {step for glob in include for step in as_text(glob).casefold().replace("\\", "/").split("/")}
+    included = (as_text(glob).casefold().replace("\\", "/") for glob in tree.options.include)
+    named = {step for glob in included for step in glob.split("/")}
     for folder, record in _sorted_below(tree):
         start = f"{folder}/"
         images = [image for image in tree.images if image.startswith(start)]
-        is_everything = tree.unpacked and len(images) == len(tree.images)
-        if is_everything or as_text(folder).casefold().rpartition("/")[2] in named:
+        is_everything = tree.is_unpacked and len(images) == len(tree.images)
+        if is_everything or name_of(as_text(folder).casefold()) in named:
             tree.records[start] = record
             continue
         if record.shared:
@@ -59,20 +60,22 @@ def set_sorted_aside(tree: Tree, include: Sequence[str]) -> None:
             tree.notes[passed_over(folder, record)] = images
 
 
-def with_origins(found: Found, tree: Tree) -> Found:
+def with_origins(listing: ImageListing, tree: FileTree) -> ImageListing:
     """Mark the labels that come from a sorted folder. A table that only repeats the folders counts too."""
-    if not (found.layout is Layout.FOLDERS or all(map(_lies_in_its_class, found.items))):
-        return found
+    if not (listing.layout is Layout.FOLDERS or all(map(_lies_in_its_class, listing.items))):
+        return listing
     placed: dict[str, Placed] = {}  # also in class folders that were copied out of a sorted folder
     for folder in tree.by_folder():
         placed |= read_class_records(tree.root / folder)
     if not (placed or tree.records):
-        return found
-    origins = _origins(found.items, SortRecord(placed))
+        return listing
+    origins = _find_origins(listing.items, SortRecord(placed))
     for start, record in sorted(tree.records.items()):
-        inside = _origins([item for item in found.items if item.name.startswith(as_text(start))], record)
+        inside = _find_origins(
+            [item for item in listing.items if item.name.startswith(as_text(start))], record
+        )
         origins |= {name: origin for name, origin in inside.items() if origin is not Origin.INDEPENDENT}
-    return replace(found, items=[i._replace(origin=origins.get(i.name, i.origin)) for i in found.items])
+    return replace(listing, items=[i._replace(origin=origins.get(i.name, i.origin)) for i in listing.items])
 
 
 def _lies_in_its_class(item: Item) -> bool:
@@ -89,8 +92,8 @@ def _records_around(root: Path) -> dict[str, SortRecord]:
     return {"": record} if record else {}
 
 
-def _sorted_below(tree: Tree) -> Iterator[tuple[str, SortRecord]]:
-    """Yield the outer folders first. Inside a recorded folder, a lone _unsure has only been moved."""
+def _sorted_below(tree: FileTree) -> Iterator[tuple[str, SortRecord]]:
+    """Yield the sorted folders, the outer first. In a recorded one, a lone _unsure was only moved."""
     for folder in list(tree.folders):
         if record := read_record(tree.root / folder):
             around = (outer for start, outer in tree.records.items() if folder.startswith(start))
@@ -99,30 +102,30 @@ def _sorted_below(tree: Tree) -> Iterator[tuple[str, SortRecord]]:
     yield from ((folder, SortRecord(whole=False)) for folder in _sorted_copies(tree))
 
 
-def _sorted_copies(tree: Tree) -> Iterator[str]:
+def _sorted_copies(tree: FileTree) -> Iterator[str]:
     """Yield the folders of classes that have no mark of ours, but hold copies of images from elsewhere."""
     folders, inner = tree.by_folder(), defaultdict[str, list[str]](list)
     for folder in folders:
         inner[folder_of(folder)].append(folder)
     by_name = defaultdict[str, list[str]](list)
     for folder, classes in inner.items():
-        parent, name = folder_of(folder), folder.rpartition("/")[2]
+        parent, name = folder_of(folder), name_of(folder)
         has_the_name = any(map(_NAMED_FOR_GUESSES.fullmatch, words(name)))
         if not folder or folder in folders or part_named(name) or f"{folder}/" in tree.records:
             continue
         if not (has_the_name or parent in folders or parent in inner):
             continue
         for image in () if by_name else tree.images:
-            by_name[image.rpartition("/")[2]].append(image)
-        images = [image for own in classes for image in folders[own]]
+            by_name[name_of(image)].append(image)
+        images = [image for class_folder in classes for image in folders[class_folder]]
         sample = spread(images, _SAMPLED)
-        originals = {image: _original(tree, image, by_name, folder) for image in sample}
+        originals = {image: _find_original(tree, image, by_name, folder) for image in sample}
         places = {image: folder_of(original) for image, original in originals.items() if original}
         if 10 * len(places) < 9 * len(sample):
             continue
         # A backup has every image in its class, and someone who labels by hand copies only some.
         has_other_classes = any(
-            folder_of(place) == parent != place and place.rpartition("/")[2] != image.split("/")[-2]
+            folder_of(place) == parent != place and name_of(place) != image.split("/")[-2]
             for image, place in places.items()
         )
         has_them_all = set(places.values()) == {parent} and len(images) >= len(folders[parent])
@@ -130,20 +133,19 @@ def _sorted_copies(tree: Tree) -> Iterator[str]:
             yield folder
 
 
-def _original(tree: Tree, image: str, by_name: dict[str, list[str]], folder: str) -> str | None:
-    name = re.sub(r"~[0-9a-f]{8}(?=\.\w+$)", "", image.rpartition("/")[2])
+def _find_original(tree: FileTree, image: str, by_name: dict[str, list[str]], folder: str) -> str | None:
+    name = re.sub(r"~[0-9a-f]{8}(?=\.\w+$)", "", name_of(image))
     for other in by_name.get(name, ()):
+        is_elsewhere = not other.startswith(f"{folder}/") and other not in tree.aside
         with suppress(OSError):
-            if not (other.startswith(f"{folder}/") or other in tree.aside) and tree.are_copies(
-                [image, other]
-            ):
+            if is_elsewhere and tree.are_copies([image, other]):
                 return other
     return None
 
 
-def _origins(items: Collection[Item], record: SortRecord) -> dict[str, Origin]:
-    placed = _placed(items, record)
-    renamed = _renamed(items, placed)
+def _find_origins(items: Collection[Item], record: SortRecord) -> dict[str, Origin]:
+    placed = _find_entries(items, record)
+    renamed = _renamed_classes(items, placed)
     origins = {}
     for item in items:
         if (entry := placed.get(item.name)) is None:
@@ -157,7 +159,7 @@ def _origins(items: Collection[Item], record: SortRecord) -> dict[str, Origin]:
     return origins
 
 
-def _placed(items: Collection[Item], record: SortRecord) -> dict[str, Placed]:
+def _find_entries(items: Collection[Item], record: SortRecord) -> dict[str, Placed]:
     """Find each item's line by its content, or by its name if the image has been edited since."""
     placed = {}
     for item in items if record.placed else ():
@@ -171,7 +173,7 @@ def _placed(items: Collection[Item], record: SortRecord) -> dict[str, Placed]:
     return placed | {name: entry for name, entry in by_name.items() if entry}
 
 
-def _renamed(items: Collection[Item], placed: dict[str, Placed]) -> dict[str, str | None]:
+def _renamed_classes(items: Collection[Item], placed: dict[str, Placed]) -> dict[str, str | None]:
     """Map each class folder that is gone to the new one with most of its images."""
     moves = Counter((placed[item.name].folder, item.label) for item in items if item.name in placed)
     ours = {folder for folder, _ in moves if folder}

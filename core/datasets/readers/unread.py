@@ -7,17 +7,17 @@ such as `images_part_1`. `--layout` then chooses. MATLAB, Parquet, HDF5 and pick
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
-from fsl_tui.core.datasets.items import Found, Layout, as_text
-from fsl_tui.core.datasets.readers.folder_words import only_store
-from fsl_tui.core.datasets.readers.guesses import Guesses, starts_like_ours
-from fsl_tui.core.datasets.readers.sheets import AS_CSV
-from fsl_tui.core.datasets.readers.tables import MOST_TEXT_FILES, TABLE_SUFFIXES, first_words
-from fsl_tui.core.datasets.readers.tree import Tree, start_of, stem_of
-from fsl_tui.core.datasets.walk import suffix
+from fsl_tui.core.datasets.items import ImageListing, Layout, as_text
+from fsl_tui.core.datasets.readers.folder_names import are_storage
+from fsl_tui.core.datasets.readers.label_tables.predictions import starts_like_predictions
+from fsl_tui.core.datasets.readers.label_tables.reader import MOST_TEXT_FILES, TABLE_SUFFIXES, first_words
+from fsl_tui.core.datasets.readers.label_tables.table import AS_CSV, OnlyGuesses
+from fsl_tui.core.datasets.readers.tree import FileTree
+from fsl_tui.core.datasets.walk import name_of, stem_of, suffix
 from fsl_tui.core.errors import InputError
+from fsl_tui.core.text import read_start
 
 CONTAINERS = (
     *(".parquet", ".arrow", ".feather", ".mat", ".h5", ".hdf5", ".pkl", ".pickle", ".npy", ".tfrecord"),
@@ -39,14 +39,14 @@ class _Unread(NamedTuple):
     has_labels: bool  # as far as can be told
 
 
-def naming_unread(found: Found, tree: Tree, detected: bool) -> Found:
-    """Add notes on the files that no reader has understood, or refuse if the layout was only `detected`."""
-    classes = {item.label for item in found.items if item.label}
-    said, notes, unread = " ".join(found.notes), list(found.notes), list[_Unread]()
+def note_unread_files(listing: ImageListing, tree: FileTree) -> None:
+    """Add notes on the files that no reader has understood, or refuse if the detected layout is in doubt."""
+    classes, notes = listing.classes(), listing.notes
+    said, unread = " ".join(notes), list[_Unread]()
     kinds = defaultdict[tuple[str, bool], list[str]](list)
     for name in tree.others:
-        if name not in tree.understood and not _PROSE.search(name.rpartition("/")[2]):
-            kinds[suffix(name), tree.has_image_named(stem_of(name))].append(name)
+        if name not in tree.understood and not _PROSE.search(name_of(name)):
+            kinds[suffix(name), tree.index.has(stem_of(name))].append(name)
     for (ending, is_for_one_image), names in kinds.items():
         if is_for_one_image and len(names) > 1:
             if ending in (*_TEXTS, *CONTAINERS):
@@ -55,49 +55,52 @@ def naming_unread(found: Found, tree: Tree, detected: bool) -> Found:
                     f"YOLO's do, they aren't read. {AS_CSV}"
                 )
             continue
-        for name in sorted(names, key=lambda name: not _is_named_so(name))[: 2 * MOST_TEXT_FILES]:
-            if not starts_like_ours(start_of(tree.root / name)):
-                unread += _judged(tree, name, classes)
+        for name in sorted(names, key=lambda name: not _is_named_for_labels(name))[: 2 * MOST_TEXT_FILES]:
+            if not starts_like_predictions(tree.root / name):
+                unread += _judge(tree, name, classes)
             elif as_text(name) not in said:
-                notes.append(f"Not used: {Guesses(as_text(name))}")
-    is_doubtful = found.layout is Layout.UNLABELLED or (
-        found.layout is Layout.FOLDERS and only_store(classes)
+                notes.append(f"Not used: {OnlyGuesses(as_text(name))}")
+    is_doubtful = listing.layout is Layout.UNLABELLED or (
+        listing.layout is Layout.FOLDERS and are_storage(classes)
     )
-    if detected and is_doubtful and (likely := [file.name for file in unread if file.has_labels]):
+    if (
+        not tree.options.wanted
+        and is_doubtful
+        and (likely := [file.name for file in unread if file.has_labels])
+    ):
         instead = f"takes folders such as {min(classes)} for classes" if classes else "does without labels"
         raise InputError(
             f"{likely[0]} seems to hold labels, in a form that isn't read. {AS_CSV} "
-            f"Or --layout {found.layout} {instead}."
+            f"Or --layout {listing.layout} {instead}."
         )
     if names := sorted(as_text(file.name) for file in unread if as_text(file.name) not in said):
         more = f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
         listed = f"{', '.join(names[:_MOST_NAMED])}{more}"
         notes.append(f"Not used: {listed} (labels or a split there aren't read).")
-    return replace(found, notes=notes)
 
 
-def _is_named_so(name: str) -> bool:
+def _is_named_for_labels(name: str) -> bool:
     folder, _, file = name.rpartition("/")
     return bool(_OF_LABELS.search(file) or _OF_SPLITS.search(file) or _FOR_BOTH.search(folder))
 
 
-def _judged(tree: Tree, name: str, classes: Collection[str]) -> Iterator[_Unread]:
+def _judge(tree: FileTree, name: str, classes: Collection[str]) -> Iterator[_Unread]:
     """Yield the file if its type, its name or its first words suggest labels or a split."""
     if suffix(name) in CONTAINERS:
-        yield _Unread(name, _is_named_so(name))
+        yield _Unread(name, _is_named_for_labels(name))
     elif suffix(name) in _TEXTS:
-        words = set(first_words(tree, name)) - {""}
-        images = {word for word in words if not word.isdecimal() and tree.has_image_named(word)}
+        words = first_words(tree, name) - {""}
+        images = {word for word in words if not word.isdecimal() and tree.index.has(word)}
         if len(images) > 1:
             yield _Unread(name, _says_more(tree, name))
-        elif _is_named_so(name) or len(words.intersection(classes)) > 1:
+        elif _is_named_for_labels(name) or len(words.intersection(classes)) > 1:
             yield _Unread(name, False)
 
 
-def _says_more(tree: Tree, name: str) -> bool:
+def _says_more(tree: FileTree, name: str) -> bool:
     """Tell a file with labels from a mere list of images."""
-    start = start_of(tree.root / name)
+    start = read_start(tree.root / name)
     if suffix(name) in _STRUCTURED:
-        return _is_named_so(name) or bool(_OF_LABELS.search(start) or _OF_SPLITS.search(start))
+        return _is_named_for_labels(name) or bool(_OF_LABELS.search(start) or _OF_SPLITS.search(start))
     lines = start.splitlines()
-    return 2 * sum(len(line.split()) > 1 and not tree.has_image_named(line) for line in lines) > len(lines)
+    return 2 * sum(len(line.split()) > 1 and not tree.index.has(line) for line in lines) > len(lines)

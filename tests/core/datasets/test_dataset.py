@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 
 from fsl_tui.core.datasets import splits
-from fsl_tui.core.datasets.assemble import Conflict, assemble
+from fsl_tui.core.datasets.assemble import Conflict, Pack, assemble
 from fsl_tui.core.datasets.builtin import BUILTINS
 from fsl_tui.core.datasets.dataset import Dataset
-from fsl_tui.core.datasets.npz import Pack
-from fsl_tui.core.datasets.overlap import overlap
+from fsl_tui.core.datasets.sources import overlap
 from tests.helpers import arrays, image_set, named
 
 

@@ -21,7 +21,7 @@ from tests.pictures import class_files, contents, png, snapshot, write_tree, zip
 def helpers(monkeypatch):
     """Even a few images go to helper processes."""
     monkeypatch.setattr(decoding, "FEWEST_FOR_HELPERS", 1)
-    monkeypatch.setattr(decoding, "cores", lambda: 2)
+    monkeypatch.setattr(decoding, "usable_cores", lambda: 2)
 
 
 def test_the_summary_accounts_for_every_file(cli, tmp_path):
@@ -96,7 +96,7 @@ def test_helpers_need_no_main_guard_and_ignore_a_users_own_core(tmp_path):
 import sys
 from fsl_tui.core.datasets import decoding
 from fsl_tui import Lab
-decoding.FEWEST_FOR_HELPERS, decoding.cores = 1, lambda: 2
+decoding.FEWEST_FOR_HELPERS, decoding.usable_cores = 1, lambda: 2
 print(Lab().data.add({str(tmp_path / "p")!r}, "p").dataset.info.n_images, "torch" in sys.modules)
 """
     write_tree(tmp_path, {"script.py": script})
@@ -106,7 +106,7 @@ print(Lab().data.add({str(tmp_path / "p")!r}, "p").dataset.info.n_images, "torch
 
 
 def test_a_helper_that_dies_fails_the_import_and_leaves_nothing(lab, home, tmp_path, helpers, monkeypatch):
-    monkeypatch.setattr(decoding, "_decode_batch", lambda *_: os._exit(1))
+    monkeypatch.setattr(decoding, "python_command", lambda _: [sys.executable, "-c", "raise SystemExit(1)"])
     with pytest.raises(JobError, match=r"A process ended while it read the images from class00/0\.png"):
         lab.data.add(write_tree(tmp_path / "p", class_files()), "p")
     assert snapshot(home) == {}
@@ -118,8 +118,8 @@ def test_no_helper_outlives_a_stopped_import(tmp_path, stop):
     script = """
 import sys, time, numpy
 from fsl_tui.core.datasets import decoding, items
-decoding.cores = lambda: 2
-pictures = decoding.decode([items.Item("", None, numpy.zeros((8, 8), "uint8"))] * 5000, 40, ".")
+decoding.usable_cores = lambda: 2
+pictures = decoding.decode([items.Item("", None, numpy.zeros((8, 8), "uint8"))] * 5000, 40)
 try:
     print(next(pictures).original_size, flush=True)
     time.sleep(600)

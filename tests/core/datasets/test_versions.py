@@ -9,8 +9,8 @@ from PIL import Image, ImageDraw, ImageOps
 
 from fsl_tui.core.datasets import alignment, versions
 from fsl_tui.core.datasets.builtin import BUILTINS
-from fsl_tui.core.datasets.stored_versions import searched
 from fsl_tui.core.datasets.versions import find_versions, listed_sets, thumbnail
+from fsl_tui.core.datasets.versions import info_with_versions as searched
 from tests.photos import CHANGES, compressed, field, grey, moved, photo
 
 

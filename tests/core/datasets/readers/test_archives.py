@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fsl_tui.core.datasets import limits
-from fsl_tui.core.datasets.readers import open_dataset
+from fsl_tui.core.datasets.opening import open_dataset
 from fsl_tui.core.errors import InputError
 from tests.helpers import arrays
 from tests.pictures import class_files, labels, read, tarred, write_tree, zipped

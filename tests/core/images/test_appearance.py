@@ -11,10 +11,10 @@ from imagecodecs import avif_encode
 from PIL import Image, ImageCms, ImageDraw, ImageFilter, PngImagePlugin
 
 from fsl_tui import FewShotClassifier
+from fsl_tui.core.datasets.items import find_scale
 from fsl_tui.core.datasets.larger import open_view, view_hash
 from fsl_tui.core.images.imagefile import as_image
-from fsl_tui.core.images.scale import PixelWishes
-from fsl_tui.core.images.survey import find_scale
+from fsl_tui.core.images.scale import ScaleOptions
 from tests.helpers import arrays
 from tests.pictures import DISPLAY_P3, SRGB_CURVE, curve, drawing, icc_profile, rgb_profile, tagged
 
@@ -44,7 +44,7 @@ def tiff_of(values, profile, **options):
 
 def read(source, **wishes):
     """The pixels, as `fit` and `data add` read them."""
-    return np.asarray(as_image(source, find_scale([source], PixelWishes.of(**wishes))[0]), int)
+    return np.asarray(as_image(source, find_scale([source], ScaleOptions.of(**wishes))[0]), int)
 
 
 def gap(source, wanted=PHOTO):

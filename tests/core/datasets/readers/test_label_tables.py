@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from fsl_tui.core.datasets.items import Layout
-from fsl_tui.core.datasets.readers import open_dataset
+from fsl_tui.core.datasets.opening import open_dataset
 from fsl_tui.core.errors import InputError
 from tests.pictures import labels, read, write_tree
 

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from fsl_tui.core.datasets import larger
+from fsl_tui.core.datasets.items import find_scale
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.images import survey
-from fsl_tui.core.images.doubts import Doubts, doubt_of
 from fsl_tui.core.images.imagefile import UnreadableImage, as_image
-from fsl_tui.core.images.scale import PixelWishes, Scale
-from fsl_tui.core.images.survey import find_scale
+from fsl_tui.core.images.scale import PixelScale, ScaleOptions
+from fsl_tui.core.images.scale_warnings import ScaleWarnings, warning_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:::PIL.TiffImagePlugin")  # as the product does
 
@@ -63,12 +63,12 @@ def saved(folder, images, form=None):
 
 
 def shown(images, **wishes):
-    scale, _ = find_scale(images, PixelWishes.of(**wishes))
+    scale, _ = find_scale(images, ScaleOptions.of(**wishes))
     return np.stack([as_image(image, scale) for image in images]).astype(int)
 
 
 def notes(images, **wishes):
-    return " ".join(find_scale(images, PixelWishes.of(**wishes))[1])
+    return " ".join(find_scale(images, ScaleOptions.of(**wishes))[1])
 
 
 GREY_FORMS = {
@@ -190,8 +190,10 @@ def test_ink_and_paper_arent_taken_for_missing_data():
 
 
 def test_8_bits_after_a_stretched_set_are_named():
-    assert "stretched from 29,000 to 29,255" in doubt_of(as_image(GREYS[0], find_scale(GREYS + 29_000.0)[0]))
-    assert not doubt_of(as_image(GREYS[0], find_scale(in_bits(GREYS))[0]))
+    assert "stretched from 29,000 to 29,255" in warning_of(
+        as_image(GREYS[0], find_scale(GREYS + 29_000.0)[0])
+    )
+    assert not warning_of(as_image(GREYS[0], find_scale(in_bits(GREYS))[0]))
 
 
 def test_a_hot_pixel_sets_no_range():
@@ -255,7 +257,7 @@ def test_any_units_keep_the_order_of_values_and_a_quarter_of_the_contrast(expone
 
 
 def test_a_stored_scale_reads_one_dark_image_as_its_set_would():
-    scale = Scale.model_validate_json(find_scale(in_bits(GREYS))[0].model_dump_json())
+    scale = PixelScale.model_validate_json(find_scale(in_bits(GREYS))[0].model_dump_json())
     np.testing.assert_array_equal(as_image(in_bits(GREYS[3]), scale), GREYS[3])
 
 
@@ -263,18 +265,18 @@ def test_a_stored_scale_reads_one_dark_image_as_its_set_would():
     ("set_bits", "new_bits", "doubt"), [(12, 16, "far outside"), (16, 12, "almost black")]
 )
 def test_images_on_another_scale_are_named_and_can_be_given_theirs(set_bits, new_bits, doubt):
-    scale, doubts = find_scale(in_bits(GREYS, set_bits))[0], Doubts()
+    scale, doubts = find_scale(in_bits(GREYS, set_bits))[0], ScaleWarnings()
     for name, bits in {"usual": set_bits, "odd": new_bits, "odd too": new_bits}.items():
         doubts.watch(name, as_image(in_bits(GREYS[0], bits), scale))
     [note] = doubts.notes()
     assert note.startswith("odd, like 1 other image,") and doubt in note and "--pixel-range" in note
-    told = scale.overridden(PixelWishes.of(pixel_range=(0, 2**new_bits - 1)))
+    told = scale.overridden(ScaleOptions.of(pixel_range=(0, 2**new_bits - 1)))
     np.testing.assert_array_equal(as_image(in_bits(GREYS[0], new_bits), told), GREYS[0])
 
 
 @pytest.mark.parametrize(("bits", "doubt"), [(12, "is almost black"), (14, "is dark"), (16, "")])
 def test_fewer_than_16_bits_after_an_8_bit_set_are_doubted(bits, doubt):
-    found = doubt_of(as_image(in_bits(GREYS[0], bits), find_scale(GREYS)[0]))
+    found = warning_of(as_image(in_bits(GREYS[0], bits), find_scale(GREYS)[0]))
     assert found.partition(" when")[0] == doubt
 
 
@@ -282,19 +284,19 @@ def test_other_channels_than_the_sets_are_refused():
     with pytest.raises(UnreadableImage, match="5 channels, and the other images have 7"):
         as_image(BANDS[0, ..., :5], find_scale(BANDS)[0])
     with pytest.raises(InputError, match="channel 8, but the images have 7 channels"):
-        find_scale(BANDS, PixelWishes.of("8"))
+        find_scale(BANDS, ScaleOptions.of("8"))
 
 
 @pytest.mark.parametrize("channels", ["", "0", "red", "3-1", "1.5", "1-99999999", [], -1])
 def test_bad_channels_are_refused_with_an_example(channels):
     with pytest.raises(InputError, match=r"--channels can't be.*4,3,2"):
-        PixelWishes.of(channels=channels)
+        ScaleOptions.of(channels=channels)
 
 
 @pytest.mark.parametrize("pixel_range", ["", "4095", "5,5", "9,1", "0,inf", "nan,1", "0,1,2", "a,b"])
 def test_a_bad_range_is_refused_with_an_example(pixel_range):
     with pytest.raises(InputError, match=r"--pixel-range can't be.*0,4095"):
-        PixelWishes.of(pixel_range=pixel_range)
+        ScaleOptions.of(pixel_range=pixel_range)
 
 
 def test_damaged_scientific_files_are_read_or_named(tmp_path):
@@ -364,7 +366,7 @@ def test_an_ordinary_set_has_the_hash_that_the_first_release_gave(lab, tmp_path,
 
 
 def notes_on(run, scale):
-    doubts = Doubts()
+    doubts = ScaleWarnings()
     for image in run:
         doubts.watch("new", as_image(image, scale))
     return doubts.notes()
@@ -386,7 +388,7 @@ RAMPS = np.stack([np.linspace(0, 255 - n, 256).reshape(16, 16) for n in range(6)
 def test_a_run_in_a_narrow_part_of_the_range_is_doubted(examples, run, said):
     [note] = notes_on(run, find_scale(examples)[0])
     assert said in note and "--pixel-range" in note
-    told = PixelWishes.of(pixel_range=(run.min(), run.max()))
+    told = ScaleOptions.of(pixel_range=(run.min(), run.max()))
     assert not notes_on(run, find_scale(examples)[0].overridden(told))
 
 
@@ -402,4 +404,4 @@ def test_a_run_in_a_narrow_part_of_the_range_is_doubted(examples, run, said):
     ],
 )
 def test_a_few_dark_images_or_ones_like_the_examples_are_not_doubted(examples, pixel_range, run):
-    assert not notes_on(run, find_scale(examples, PixelWishes.of(pixel_range=pixel_range))[0])
+    assert not notes_on(run, find_scale(examples, ScaleOptions.of(pixel_range=pixel_range))[0])

@@ -1,6 +1,7 @@
-"""Where labelling tools keep an image's name and its labels. A file of any other tool is read by its fields.
+"""Find each image's name and labels in a parsed JSON or XML document.
 
-Numbers come as text, and any field may be missing or of another type than the tool would write.
+Each known labelling tool has a function here. A file of any other tool is read by its fields. Numbers come as
+text, and any field may be missing or of another type than the tool would write.
 """
 
 import re
@@ -10,9 +11,8 @@ from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element
 
 from fsl_tui.core.datasets.given_splits import part_named
-from fsl_tui.core.datasets.readers.sheets import AS_CSV, heads_files
-from fsl_tui.core.datasets.readers.tree import stem_of
-from fsl_tui.core.datasets.walk import is_image
+from fsl_tui.core.datasets.readers.label_tables.table import AS_CSV, heads_files
+from fsl_tui.core.datasets.walk import is_image, stem_of
 from fsl_tui.core.errors import InputError
 
 FILE = "file"
@@ -21,7 +21,7 @@ _OF_CLASS_NAMES = re.compile(r"(?i)(label|class|category|target)[ _-]?names|clas
 Record = dict[str, Any]
 
 
-class Entry(NamedTuple):
+class ImageEntry(NamedTuple):
     """What a file says of one image."""
 
     fields: Record
@@ -30,23 +30,25 @@ class Entry(NamedTuple):
     is_known: bool = True  # whether we know the tool, and so that `fields` holds no labels
 
 
-def of_json(document: Any, name: str) -> Iterator[Entry]:
+def of_json(document: Any, name: str) -> Iterator[ImageEntry]:
     if isinstance(document, dict):
-        for whole in (_coco, _datumaro, _edge_impulse, _via_project, _vott_project):
-            if entries := list(whole(document)):
+        for read_project in (_coco, _datumaro, _edge_impulse, _via_project, _vott_project):
+            if entries := list(read_project(document)):
                 yield from entries
                 return
-        if not any(one(document) for one in _ONE_IMAGE):
+        if not any(read_record(document) for read_record in _ONE_IMAGE):
             yield from _of_mapping(document, name)
             return
     for record in document if isinstance(document, list) else [document]:
         if isinstance(record, dict):
-            yield next(filter(None, (one(record) for one in _ONE_IMAGE)), None) or _unknown(record)
+            yield next(filter(None, (read_record(record) for read_record in _ONE_IMAGE)), None) or _unknown(
+                record
+            )
         elif isinstance(record, list) and len(record) == 2 and isinstance(record[0], str):
             yield _unknown({FILE: record[0], _heading(name): record[1]})
 
 
-def of_xml(root: Element) -> Iterator[Entry]:
+def of_xml(root: Element) -> Iterator[ImageEntry]:
     if root.tag == "annotations":  # CVAT
         for image in root.iterfind("image"):
             tags = [tag.get("label") for tag in image.iterfind("tag")]
@@ -60,8 +62,8 @@ def of_xml(root: Element) -> Iterator[Entry]:
 # Files of no known tool
 
 
-def _of_mapping(document: Record, name: str) -> Iterator[Entry]:
-    """A list of records under some key, labels by file, files by label, or a data frame's columns."""
+def _of_mapping(document: Record, name: str) -> Iterator[ImageEntry]:
+    """Read a list of records under some key, labels by file, files by label, or a data frame's columns."""
     values = list(document.values())
     lists = {key: value for key, value in document.items() if _dicts(value)}
     if is_image(stem_of(name)) or _has_images(values):
@@ -87,7 +89,7 @@ def _of_mapping(document: Record, name: str) -> Iterator[Entry]:
         yield _unknown(document)
 
 
-def _of_lists(lists: dict[str, list[Any]], name: str) -> Iterator[Entry]:
+def _of_lists(lists: dict[str, list[Any]], name: str) -> Iterator[ImageEntry]:
     """Read lists of files by their label or part, or lists of one length as columns."""
     lists = {key: values for key, values in lists.items() if values}
     files = [key for key, values in lists.items() if _has_images(values)] or list(filter(heads_files, lists))
@@ -135,7 +137,7 @@ def _has_images(values: list[Any]) -> bool:
     return any(isinstance(value, str) and is_image(value) for value in values)
 
 
-def _of_dicts(document: dict[str, Record], name: str) -> Iterator[Entry]:
+def _of_dicts(document: dict[str, Record], name: str) -> Iterator[ImageEntry]:
     if all(key.isdecimal() for column in document.values() for key in column):
         rows = defaultdict[str, Record](dict)
         for heading, column in document.items():
@@ -152,7 +154,7 @@ def _labels_by_file(labels: Any) -> list[tuple[Any, Any]]:
 
 
 def _are_ids(document: Record) -> bool:
-    """Names without an extension, each with a label. A record's own fields have no numbers in their names."""
+    """Tell whether the keys are file names without an extension. A record's field names lack digits."""
     plain = all(isinstance(value, str | None) for value in document.values())
     if not plain or (all(map(str.isdecimal, document)) and len(set(document.values())) == len(document)):
         return False  # the latter gives each class number its name
@@ -160,25 +162,25 @@ def _are_ids(document: Record) -> bool:
 
 
 def _heading(name: str) -> str:
-    """For values that have none. Only the file's name tells labels from captions or checksums."""
+    """Return a heading for values that have none. Only the file's name tells labels from captions."""
     return "label" if re.search(r"(?i)label|annot|truth", name.rpartition("/")[2]) else "value"
 
 
-def _unknown(record: Record) -> Entry:
-    return Entry({key: value for key, value in record.items() if key != "predictions"}, {}, {}, False)
+def _unknown(record: Record) -> ImageEntry:
+    return ImageEntry({key: value for key, value in record.items() if key != "predictions"}, {}, {}, False)
 
 
 # Tools that describe all the images in one structure
 
 
-def _coco(document: Record) -> Iterator[Entry]:
-    """Also COCO Camera Traps, whose annotations need no box."""
+def _coco(document: Record) -> Iterator[ImageEntry]:
+    """Read COCO, and COCO Camera Traps, whose annotations need no box."""
     if not (names := {str(c.get("id")): c.get("name") for c in _dicts(document.get("categories"))}):
         return
     whole, regions = defaultdict[str, list[Any]](list), defaultdict[str, list[Any]](list)
     for note in _dicts(document.get("annotations")):
-        own = regions if note.get("bbox") or note.get("segmentation") else whole
-        own[str(note.get("image_id"))].append(names.get(str(note.get("category_id"))))
+        by_image = regions if note.get("bbox") or note.get("segmentation") else whole
+        by_image[str(note.get("image_id"))].append(names.get(str(note.get("category_id"))))
     for image in _dicts(document.get("images")):
         number = str(image.get("id"))
         labels = whole.get(number, []) + regions.get(number, [])
@@ -186,7 +188,7 @@ def _coco(document: Record) -> Iterator[Entry]:
         yield _entry(fields, labels, []) if whole else _entry(fields, [], labels)
 
 
-def _datumaro(document: Record) -> Iterator[Entry]:
+def _datumaro(document: Record) -> Iterator[ImageEntry]:
     labels = _dicts(_at(document, "categories", "label", "labels"))
     names = _numbered([label.get("name") for label in labels])
     for item in _dicts(document.get("items")) if names else ():
@@ -196,7 +198,7 @@ def _datumaro(document: Record) -> Iterator[Entry]:
         yield _entry({FILE: file}, whole, [name for kind, name in notes if kind != "label"])
 
 
-def _edge_impulse(document: Record) -> Iterator[Entry]:
+def _edge_impulse(document: Record) -> Iterator[ImageEntry]:
     files = _dicts(document.get("files"))
     for file in files if any(_at(file, "label", "type") for file in files) else ():
         fields = _dict(file.get("metadata")) | {FILE: file.get("path"), "split": file.get("category")}
@@ -204,18 +206,18 @@ def _edge_impulse(document: Record) -> Iterator[Entry]:
         yield _entry(fields, [] if boxes else [_at(file, "label", "label")], boxes)
 
 
-def _via_project(document: Record) -> Iterator[Entry]:
+def _via_project(document: Record) -> Iterator[ImageEntry]:
     yield from filter(None, map(_via, _dicts(list(_dict(document.get("_via_img_metadata")).values()))))
 
 
-def _vott_project(document: Record) -> Iterator[Entry]:
+def _vott_project(document: Record) -> Iterator[ImageEntry]:
     yield from filter(None, map(_vott, _dicts(list(_dict(document.get("assets")).values()))))
 
 
 # Tools that have a record for each image
 
 
-def _via(record: Record) -> Entry | None:
+def _via(record: Record) -> ImageEntry | None:
     if "file_attributes" not in record:
         return None
     defaults = ("caption", "public_domain", "image_url")  # every new project has these
@@ -223,11 +225,11 @@ def _via(record: Record) -> Entry | None:
     regions = record.get("regions")
     shapes = _dicts(list(regions.values()) if isinstance(regions, dict) else regions)
     given = _by_key(pair for shape in shapes for pair in _dict(shape.get("region_attributes")).items())
-    return Entry({FILE: record.get("filename")}, {k: v for k, v in answers.items() if v}, given)
+    return ImageEntry({FILE: record.get("filename")}, {k: v for k, v in answers.items() if v}, given)
 
 
-def _label_studio(task: Record) -> Entry | None:
-    """A model's predictions are no labels, nor is an annotation that was skipped."""
+def _label_studio(task: Record) -> ImageEntry | None:
+    """Read a Label Studio task, without a model's predictions and annotations that were skipped."""
     if not isinstance(task.get("data"), dict) or not ("annotations" in task or "completions" in task):
         return None
     notes = [
@@ -242,29 +244,29 @@ def _label_studio(task: Record) -> Entry | None:
     shapes = [
         (n, _at(r, "value", kind)) for n, r in results if (kind := str(r.get("type"))).endswith("labels")
     ]
-    return Entry(task["data"], _by_key(answers), _by_key(shapes))
+    return ImageEntry(task["data"], _by_key(answers), _by_key(shapes))
 
 
-def _labelme(record: Record) -> Entry | None:
+def _labelme(record: Record) -> ImageEntry | None:
     if "imagePath" not in record:
         return None
     ticked = [flag for flag, on in _dict(record.get("flags")).items() if on is True and flag != "__ignore__"]
     return _entry({FILE: record["imagePath"]}, ticked, [s.get("label") for s in _dicts(record.get("shapes"))])
 
 
-def _sagemaker(record: Record) -> Entry | None:
-    """Also Rekognition's and Lookout's, which have a field for each label that an image has."""
+def _sagemaker(record: Record) -> ImageEntry | None:
+    """Read a SageMaker record. Rekognition's and Lookout's have a field for each label of an image."""
     if "source-ref" not in record:
         return None
     whole, regions = list[Any](), list[Any]()
     for key, about in record.items():
         if key.endswith("-metadata"):
-            own = regions if "classification" not in str(_at(about, "type") or "classification") else whole
-            own += [_at(about, "class-name"), *_dict(_at(about, "class-map")).values()]
+            labels = regions if "classification" not in str(_at(about, "type") or "classification") else whole
+            labels += [_at(about, "class-name"), *_dict(_at(about, "class-map")).values()]
     return _entry({FILE: record["source-ref"]}, whole, regions)
 
 
-def _vertex(record: Record) -> Entry | None:
+def _vertex(record: Record) -> ImageEntry | None:
     if "imageGcsUri" not in record:
         return None
     use = _at(record, "dataItemResourceLabels", "aiplatform.googleapis.com/ml_use")
@@ -273,7 +275,7 @@ def _vertex(record: Record) -> Entry | None:
     return _entry({FILE: record["imageGcsUri"], "split": use}, [n.get("displayName") for n in whole], boxes)
 
 
-def _labelbox(record: Record) -> Entry | None:
+def _labelbox(record: Record) -> ImageEntry | None:
     if "data_row" not in record:
         return None
     labels = [label for p in _dict(record.get("projects")).values() for label in _dicts(_at(p, "labels"))]
@@ -286,25 +288,25 @@ def _labelbox(record: Record) -> Entry | None:
     shapes = [
         ("label", o.get("name")) for label in labels for o in _dicts(_at(label, "annotations", "objects"))
     ]
-    return Entry(_dict(record["data_row"]), _by_key(answers), _by_key(shapes))
+    return ImageEntry(_dict(record["data_row"]), _by_key(answers), _by_key(shapes))
 
 
-def _supervisely(record: Record) -> Entry | None:
+def _supervisely(record: Record) -> ImageEntry | None:
     if not {"tags", "objects", "size"} <= record.keys():
         return None
     tags = [tag.get("value") or tag.get("name") for tag in _dicts(record["tags"])]
     return _entry({}, tags, [shape.get("classTitle") for shape in _dicts(record["objects"])])
 
 
-def _vott(record: Record) -> Entry | None:
+def _vott(record: Record) -> ImageEntry | None:
     if not {"asset", "regions"} <= record.keys():
         return None
     tags = [region.get("tags") for region in _dicts(record["regions"])]
     return _entry({FILE: _at(record, "asset", "name")}, [], tags)
 
 
-def _prodigy(record: Record) -> Entry | None:
-    """A label that was offered and rejected is none."""
+def _prodigy(record: Record) -> ImageEntry | None:
+    """Read a Prodigy record. A label that was offered and rejected is none."""
     if not {"answer", "_task_hash"} <= record.keys():
         return None
     names = {str(option.get("id")): option.get("text") for option in _dicts(record.get("options"))}
@@ -313,7 +315,7 @@ def _prodigy(record: Record) -> Entry | None:
     return _entry({FILE: record.get("path") or _at(record, "meta", "file") or record.get("image")}, given, [])
 
 
-_ONE_IMAGE: tuple[Callable[[Record], Entry | None], ...] = (
+_ONE_IMAGE: tuple[Callable[[Record], ImageEntry | None], ...] = (
     _label_studio,
     _via,
     _labelme,
@@ -326,9 +328,9 @@ _ONE_IMAGE: tuple[Callable[[Record], Entry | None], ...] = (
 )
 
 
-def _entry(fields: Record, labels: list[Any], of_regions: list[Any]) -> Entry:
-    answers, regions = (_by_key(("label", label) for label in own) for own in (labels, of_regions))
-    return Entry(fields, answers, regions)
+def _entry(fields: Record, labels: list[Any], of_regions: list[Any]) -> ImageEntry:
+    answers, regions = (_by_key(("label", label) for label in given) for given in (labels, of_regions))
+    return ImageEntry(fields, answers, regions)
 
 
 def _by_key(pairs: Iterable[tuple[str, Any]]) -> Record:
@@ -345,7 +347,7 @@ def _numbered(names: Any) -> Record:
 
 def _named(label: Any, classes: Record) -> Any:
     if isinstance(label, list):
-        return [_named(each, classes) for each in label]
+        return [_named(member, classes) for member in label]
     label = label.get("label", label) if isinstance(label, dict) else label
     return classes.get(label, label) if isinstance(label, str) else label
 
@@ -365,4 +367,4 @@ def _list(value: Any) -> list[Any]:
 
 
 def _dicts(value: Any) -> list[Record]:
-    return [each for each in _list(value) if isinstance(each, dict)]
+    return [member for member in _list(value) if isinstance(member, dict)]

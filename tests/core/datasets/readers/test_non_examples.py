@@ -2,15 +2,18 @@
 
 import io
 import os
+import re
 import shlex
 import zlib
 from collections import Counter
 
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw, ImageOps
+from PIL import Image, ImageDraw
 
-from fsl_tui.core.datasets.readers import Hints, list_images
+from fsl_tui.core.datasets.items import Layout
+from fsl_tui.core.datasets.opening import list_images
+from fsl_tui.core.datasets.readers.options import ReadOptions
 from fsl_tui.core.errors import InputError
 from tests.pictures import labels, png, read, tarred, write_tree, zipped
 
@@ -38,18 +41,6 @@ def other(n):
     return png(f"other {n}")
 
 
-def tinted(n, side=32):
-    """A picture with colours of its own."""
-    random = np.random.RandomState(n)
-    return Image.fromarray(
-        (random.randint(20, 190, 3) + random.randint(0, 64, (side, side, 3))).astype(np.uint8)
-    )
-
-
-def cut_out(n):
-    return saved(ImageOps.expand(tinted(n).crop((8, 8, 24, 24)), 8))
-
-
 def sketch(seed, lines):
     random, paper = np.random.RandomState(zlib.crc32(seed.encode())), Image.new("L", (256, 256), 255)
     ImageDraw.Draw(paper).line(random.randint(0, 256, 2 * lines).tolist(), fill=0, width=3)
@@ -75,43 +66,31 @@ EXTRAS = {
     "masks with a prefix": ("{c}/img_{n}.png", "{c}/mask_{n}.png", mask),
     "masks of class numbers": ("{c}/{n}.png", "{c}/{n}.seg.png", lambda n: mask(n, white=1)),
     "masks as JPEG": ("{c}/{n}.png", "{c}/{n}-GT.jpg", lambda n: mask(n, "JPEG")),
-    "masks with any ending": ("{c}/cell{n}.png", "{c}/cell{n}-d.png", mask),
-    "masks in another format": ("{c}/{n}.jpg", "{c}/{n}.png", mask),
     "masks in another language": ("{c}/{n}.png", "{c}/{n}_Maske.png", mask),
     "masks beside images in each class": ("{c}/images/{n}.png", "{c}/masks/{n}.png", mask),
     "masks inside each class": ("{c}/{n}.png", "{c}/mask/{n}.png", mask),
     "masks in a folder for each class": ("{c}/{n}.png", "{c} GT/{n}.png", mask),
     "masks in a folder with an ending": ("{c}/{n}.png", "{c}_masks/{n}.png", mask),
     "masks in a tree of their own": ("images/{c}/{n}.jpg", "segmentations/{c}/{n}.png", mask),
-    "masks in a tree of any name": ("images/{c}/{n}.png", "roi/{c}/{n}.png", mask),
-    "masks in each class under any name": ("{c}/images/{n}.png", "{c}/lungs/{n}.png", mask),
     "masks in one folder": ("{c}/{n}.png", "Masks/{n}.png", mask),
     "masks in one folder like a class": ("{c}/{n}.png", "mask/{n}.png", mask),
     "masks with names of their own": ("{c}/{n}.png", "ground_truth/x{n}.png", mask),
     "masks beside a part": ("test/{c}/{n}.png", "ground_truth/{c}/{n}_mask.png", mask),
     "masks as in VisA": ("Data/Images/{c}/{n}.jpg", "Data/Masks/{c}/{n}.png", mask),
-    "masks named for who drew them": ("{c}/images/{n}_training.png", "{c}/1st_manual/{n}_manual1.png", mask),
     "masks with a compound word": ("{c}/{n}_image.png", "{c}/{n}_binarymask.png", mask),
     "masks of crops": ("{c}/{c}_{n}_crop.png", "{c}/{c}_{n}_maskcrop.png", mask),
     "masks beside a class inside itself": ("{c}/{c}/{n}.png", "{c}/{c} GT/{n}.png", mask),
     "thumbnails with a prefix": ("{c}/{n}.png", "{c}/thumbs/t{n}.png", again),
-    "everything in another format": ("{c}/{n}.png", "all/{n}.bmp", again),
     "thumbnails beside": ("{c}/{n}.png", "{c}/{n}_thumb.png", again),
     "thumbnails inside": ("{c}/{n}.png", "{c}/thumbnails/{n}.png", again),
     "thumbnails in one folder": ("{c}/{n}.png", "thumbs/{n}.png", again),
-    "small copies beside": ("{c}/{n}.png", "{c}/{n}_small.png", again),
-    "copies named by their size": ("{c}/{n}.png", "{c}/{n}-150x150.png", again),
     "augmented copies": ("{c}/{n}.png", "{c}/{n}_flipped.png", other),
-    "a grey rendering": ("color/{c}/{n}.png", "grayscale/{c}/{n}.png", again),
-    "a rendering of any name": ("original/{c}/{n}.png", "v2/{c}/{n}.png", again),
-    "a rendering inside each class": ("{c}/original/{n}.png", "{c}/resized/{n}.png", again),
     "a tree inside itself": ("cells/{c}/{n}.png", "cells/cells/{c}/{n}.png", png),
     "a tree inside itself by another name": ("{c}/{n}.png", "backup/{c}/{n}.png", png),
     "parts inside themselves": ("x/train/{c}/{n}.png", "x/x/train/{c}/{n}.png", png),
     "each class inside itself": ("{c}/{n}.png", "{c}/{c}/{n}.png", png),
     "everything": ("{c}/{n}.png", "all/{n}.png", png),
     "everything renamed": ("{c}/{n}.png", "All Images/{c}_{n}.png", png),
-    "everything saved anew": ("{c}/{n}.png", "combined/{n}.png", again),
     "everything by any name": ("{c}/{n}.png", "dump/{n}.png", png),
     "unlabelled": ("{c}/{n}.png", "unlabeled/x{n}.png", other),
     "test images": ("{c}/{n}.png", "test_images/x{n}.png", other),
@@ -133,13 +112,94 @@ def test_files_that_are_no_examples_are_left_out_with_a_note(tmp_path, kind):
     assert "--keep-all" in "".join(found.notes)
 
 
+# The same, where only the pixels or only a name suggest that the files are no examples.
+SUSPECTS = {
+    "masks with any ending": ("{c}/cell{n}.png", "{c}/cell{n}-d.png", mask),
+    "masks in another format": ("{c}/{n}.jpg", "{c}/{n}.png", mask),
+    "masks in a tree of any name": ("images/{c}/{n}.png", "roi/{c}/{n}.png", mask),
+    "masks in each class under any name": ("{c}/images/{n}.png", "{c}/lungs/{n}.png", mask),
+    "masks named for who drew them": ("{c}/images/{n}_training.png", "{c}/1st_manual/{n}_manual1.png", mask),
+    "masks with only the number in common": ("{c}/{n}_scan.png", "{c}/{n}_expert.png", mask),
+    "photos named as masks": ("{c}/{n}.png", "{c}/{n}_mask.png", other),
+    "photos named as labels": ("{c}/{n}.png", "{c}/{n}_label.png", other),
+    "photos in a folder of labels": ("{c}/images/{n}.png", "{c}/labels/{n}.png", other),
+    "other pictures in a folder of thumbnails": ("{c}/{n}.png", "thumbs/{n}.png", other),
+    "everything in another format": ("{c}/{n}.png", "all/{n}.bmp", again),
+    "everything saved anew": ("{c}/{n}.png", "combined/{n}.png", again),
+    "small copies beside": ("{c}/{n}.png", "{c}/{n}_small.png", again),
+    "copies named by their size": ("{c}/{n}.png", "{c}/{n}-15{n}x150.png", again),
+    "a grey rendering": ("color/{c}/{n}.png", "grayscale/{c}/{n}.png", again),
+    "a rendering of any name": ("original/{c}/{n}.png", "v2/{c}/{n}.png", again),
+    "a rendering inside each class": ("{c}/original/{n}.png", "{c}/resized/{n}.png", again),
+    "two sizes": ("224/{c}/{n}.png", "448/{c}/{n}.png", again),
+    "two equal trees": ("pets/{c}/{n}.png", "pets - Copy/{c}/{n}.png", png),
+    "two tints": ("gray/{c}/{n}.png", "sepia/{c}/{n}.png", again),
+    "cut-out copies": ("raw/{c}/{n}_rgb.png", "segmented/{c}/{n}_rgb_final_masked.png", other),
+    "depth maps beside": ("{c}/{n}_rgb.png", "{c}/{n}_depth.png", other),
+    "a tree of depth maps": ("rgb/{c}/{n}.png", "depth/{c}/{n}.png", other),
+    "an augmented tree": ("original/{c}/{n}.png", "augmented/{c}/{n}.png", other),
+    "an augmented tree with other names": ("raw/{c}/{n}_rgb.png", "augmented/{c}/aug_{n}_77.png", other),
+    "an augmented tree with joined names": ("original/{c}/{n}.png", "augmented/{c}/aug{n}.png", other),
+    "turned copies in each class": ("{c}/original/{n}.png", "{c}/rotated/{n}.png", other),
+    "two altered forms": ("{c}/cropped/{n}.png", "{c}/scaled/{n}.png", other),
+}
+
+
+def way_out(folder, **options):
+    """Return the patterns that the refusal of a folder tells the user to exclude."""
+    with pytest.raises(InputError, match=r"may be .* If they are, use --exclude .* --keep-all") as refusal:
+        read(folder, **options)
+    typed = re.findall(r"--exclude (.*?)\. (?:Files|--keep-all)", str(refusal.value))
+    return tuple(shlex.split(" ".join(typed)))
+
+
+@pytest.mark.parametrize("kind", SUSPECTS)
+def test_files_that_may_be_no_examples_are_a_choice_that_works_both_ways(tmp_path, kind):
+    examples, suspects, content = SUSPECTS[kind]
+    files = each(examples) | each(suspects, content)
+    write_tree(tmp_path, files)
+    assert labels(read(tmp_path, exclude=way_out(tmp_path))) == each(examples, CLASS_OF.get)
+    assert set(labels(read(tmp_path, keep_all=True))) == set(files)
+
+
+def test_one_refusal_names_every_rendering(tmp_path):
+    examples = "color/{c}/{n}.png"
+    others = each("grayscale/{c}/{n}.png", again) | each("segmented/{c}/{n}_final_masked.png", other)
+    assert way_out(write_tree(tmp_path, each(examples) | others)) == ("grayscale", "segmented")
+
+
+def test_a_table_settles_the_choice_by_naming_its_images(tmp_path):
+    table = "id,label\n" + "".join(f"x{n},{label}\n" for n, label in CLASS_OF.items())
+    write_tree(tmp_path, each("x{n}.jpg") | each("x{n}.png", mask) | {"labels.csv": table})
+    assert labels(read(tmp_path)) == each("x{n}.jpg", CLASS_OF.get)
+
+
+def test_images_without_labels_are_listed_with_a_note_but_not_stored_unasked(lab, tmp_path):
+    folder = write_tree(tmp_path / "p", each("{n}.png") | each("{n}-d.png", mask))
+    assert list_images(folder).paths == [folder / name for name in each("{n}.png")]
+    assert "such as 0-d.png" in read(folder, layout=Layout.UNLABELLED).notes[0]
+    with pytest.raises(InputError, match=r"use --exclude '\*-d.png'"):
+        lab.data.add(folder, "p")
+    assert lab.data.add(folder, "p", exclude="*-d.png").dataset.info.n_images == 9
+
+
 @pytest.mark.parametrize(
     ("folder", "white"), [("annotations/trimaps", 3), ("annotations/seg", 255), ("maps", 2)]
 )
-def test_masks_of_drawings_are_left_out_when_the_names_hold_the_labels(tmp_path, folder, white):
-    examples = each("images/{c}_{n}.png", lambda n: sketch(str(n), 4))
+def test_masks_of_drawings_are_no_examples_when_the_names_hold_the_labels(tmp_path, folder, white):
+    examples, options = (
+        each("images/{c}_{n}.png", lambda n: sketch(str(n), 4)),
+        {"label_pattern": r"^(.+)_\d+$"},
+    )
     write_tree(tmp_path, examples | each(folder + "/{c}_{n}.png", lambda n: mask(n, white=white)))
-    assert set(labels(read(tmp_path, label_pattern=r"^(.+)_\d+$"))) == set(examples)
+    exclude = way_out(tmp_path, **options) if folder == "maps" else ()
+    assert set(labels(read(tmp_path, exclude=exclude, **options))) == set(examples)
+
+
+def test_simpler_drawings_of_another_class_are_no_masks(tmp_path):
+    strokes = {"dot": 1, "tree": 13}
+    files = {f"{c}_{n}.png": sketch(f"{c}{n}", lines) for c, lines in strokes.items() for n in range(5)}
+    assert sizes(read(write_tree(tmp_path, files), label_pattern=r"^(.+)_\d+$")) == dict.fromkeys(strokes, 5)
 
 
 def test_keep_all_takes_them(tmp_path):
@@ -149,7 +209,7 @@ def test_keep_all_takes_them(tmp_path):
 
 def test_masks_are_told_from_images_of_ten_bits(tmp_path):
     examples = each("{c}/{n}.png", ten_bits)
-    assert set(labels(read(write_tree(tmp_path, examples | each("{c}/{n}-d.png", mask))))) == set(examples)
+    assert way_out(write_tree(tmp_path, examples | each("{c}/{n}-d.png", mask))) == ("*-d.png",)
 
 
 def test_an_image_that_only_the_inner_tree_has_keeps_its_class(tmp_path):
@@ -157,68 +217,11 @@ def test_an_image_that_only_the_inner_tree_has_keeps_its_class(tmp_path):
     assert sizes(read(write_tree(tmp_path, files))) == {"cat": 5, "dog": 5}
 
 
-@pytest.mark.parametrize("names", [("224", "448"), ("pets", "pets - Copy"), ("gray", "sepia")])
-@pytest.mark.parametrize("content", [again, png])
-def test_renderings_without_a_plain_original_are_a_choice_that_works(tmp_path, names, content):
-    write_tree(tmp_path, each(names[0] + "/{c}/{n}.png") | each(names[1] + "/{c}/{n}.png", content))
-    with pytest.raises(InputError, match=f"{names[0]} and {names[1]} seem to hold the same") as refusal:
-        read(tmp_path)
-    typed = shlex.split(str(refusal.value).partition("--exclude ")[2])[0]
-    assert sizes(read(tmp_path, exclude=(typed,))) == {"cat": 4, "dog": 5}
-
-
-@pytest.mark.parametrize(
-    ("extras", "content"),
-    [
-        ("segmented/{c}/{n}_rgb_final_masked.png", cut_out),
-        ("augmented/{c}/aug_{n}_77.png", lambda n: saved(tinted(n).rotate(90))),
-        ("raw/{c}/{n}_depth.png", other),
-    ],
-)
-def test_colours_tell_a_rendering_that_looks_unlike_its_original(tmp_path, extras, content):
-    examples = "raw/{c}/{n}_rgb.png"
-    found = read(write_tree(tmp_path, each(examples, lambda n: saved(tinted(n))) | each(extras, content)))
-    assert labels(found) == each(examples, CLASS_OF.get)
-
-
-@pytest.mark.parametrize(
-    ("first", "second"),
-    [
-        ("rgb/{c}/{n}.png", "depth/{c}/{n}.png"),
-        ("original/{c}/{n}.png", "augmented/{c}/{n}.png"),
-        ("original/{c}/{n}.png", "augmented/{c}/aug{n}.png"),
-        ("{c}/original/{n}.png", "{c}/rotated/{n}.png"),
-        ("{c}/cropped/{n}.png", "{c}/scaled/{n}.png"),
-    ],
-)
-def test_a_folder_that_only_its_name_calls_a_rendering_is_a_choice(tmp_path, first, second):
-    files = each(first) | each(second, other)
-    with pytest.raises(InputError, match="in another form") as refusal:
-        read(write_tree(tmp_path, files))
-    typed = str(refusal.value).partition("--exclude ")[2].partition(".")[0]
-    assert sizes(read(tmp_path, exclude=(typed,))) == {"cat": 4, "dog": 5}
-    assert labels(read(tmp_path, keep_all=True)) == {name: name.rpartition("/")[0] for name in files}
-
-
-@pytest.mark.parametrize(
-    ("first", "second"),
-    [
-        ("images/{n}.png", "labels/{n}.png"),
-        ("{c}/{n}.png", "thumbs/{n}.png"),
-        ("{c}/{n}.png", "all/{n}.png"),
-    ],
-)
-def test_other_pictures_are_kept_with_a_note_whatever_their_folder_is_called(tmp_path, first, second):
-    files = each(first) | each(second, other)
+def test_other_pictures_in_a_folder_named_all_are_kept_with_a_note(tmp_path):
+    files = each("{c}/{n}.png") | each("all/{n}.png", other)
     found = read(write_tree(tmp_path, files))
     assert labels(found) == {name: name.rpartition("/")[0] for name in files}
     assert "use --exclude" in "".join(found.notes)
-
-
-def test_files_that_only_look_like_masks_are_kept_with_a_note(tmp_path):
-    found = read(write_tree(tmp_path, each("{c}/{n}_scan.png") | each("{c}/{n}_expert.png", mask)))
-    assert sizes(found) == {"cat": 8, "dog": 10}
-    assert "cat/0_expert.png count as examples. If they are masks" in found.notes[0]
 
 
 def test_a_tree_of_silhouettes_with_names_of_their_own_holds_no_masks(tmp_path):
@@ -286,7 +289,7 @@ def test_a_class_of_simple_drawings_named_mask_is_a_class(tmp_path):
     assert sizes(read(write_tree(tmp_path, files))) == dict.fromkeys(strokes, 5)
 
 
-@pytest.mark.parametrize("ending", ["mask", "label", "back", "2"])
+@pytest.mark.parametrize("ending", ["back", "2"])
 def test_a_second_photo_of_a_thing_is_an_example(tmp_path, ending):
     files = each("{c}/{n}.png") | each(f"{{c}}/{{n}}_{ending}.png", other)
     assert sizes(read(write_tree(tmp_path, files))) == {"cat": 8, "dog": 10}
@@ -348,7 +351,7 @@ def test_include_can_ask_for_the_masks_themselves(tmp_path):
 def test_a_folder_is_listed_without_its_masks_and_whatever_its_tables_say(tmp_path):
     examples = each("unsorted/{n}.png")
     files = examples | each("masks/{n}.png", mask) | {"old/1.png": None, "labels.csv": b"\xff"}
-    listed = list_images(write_tree(tmp_path, files), Hints(exclude=("old",)))
+    listed = list_images(write_tree(tmp_path, files), ReadOptions(exclude=("old",)))
     assert listed.paths == [tmp_path / name for name in examples]
     assert len(listed.left_out) == 10
     assert "9 files such as masks/0.png" in listed.notes[0]

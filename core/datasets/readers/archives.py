@@ -50,7 +50,7 @@ def unpack(archive: Path, folder: Path) -> None:
 
 
 def unpack_together(root: Path, archives: list[str], folder: Path) -> None:
-    """Each of the `archives` below `root` goes under its own name, which may be a class's or a part's."""
+    """Unpack the `archives` below `root`, each under its name, which may be a class's or a part's."""
     if len(archives) == 1:
         unpack(root / archives[0], folder)
         return
@@ -72,15 +72,15 @@ def unpack_together(root: Path, archives: list[str], folder: Path) -> None:
 
 
 def _place(archive: str, names: list[str], numbered: bool) -> str:
-    """No folder is made for an archive that brings its own, or is one volume of a large folder.
+    """Return the folder for an archive's files. One that brings its folder, or is a volume, gets no new one.
 
     Teachable Machine saves the class cat as cat-samples.zip.
     """
     stem = re.sub(r"(?i)(\.tar)?\.\w+$", "", archive)
-    parent, _, own = stem.rpartition("/")
-    brings_own = all(name.casefold().startswith(f"{own.casefold()}/") for name in names)
-    is_volume = numbered and not part_named(own) and all("/" in name for name in filter(is_image, names))
-    return parent if brings_own or is_volume else re.sub(r"(?<=[^/])-samples$", "", stem)
+    parent, _, title = stem.rpartition("/")
+    brings_folder = all(name.casefold().startswith(f"{title.casefold()}/") for name in names)
+    is_volume = numbered and not part_named(title) and all("/" in name for name in filter(is_image, names))
+    return parent if brings_folder or is_volume else re.sub(r"(?<=[^/])-samples$", "", stem)
 
 
 def _unnumbered(archive: str) -> str:
@@ -106,7 +106,7 @@ def _unzip(path: Path, folder: Path) -> None:
 
 
 def _untar(path: Path, folder: Path) -> None:
-    """A tar has no index, so each member is checked as its header comes by."""
+    """Unpack a tar. It has no index, so each member is checked as its header comes by."""
     links: dict[str, str] = {}
     size = 0
     with tarfile.open(path) as archive:
@@ -136,6 +136,7 @@ def _untar(path: Path, folder: Path) -> None:
 
 
 def _inside(member: str) -> str:
+    """Return a member's path with slashes, and refuse one that points outside the archive's folder."""
     name = posixpath.normpath(member.replace("\\", "/"))
     if PureWindowsPath(name).anchor or name.partition("/")[0] == "..":
         raise InputError(f"it points outside its own folder, at {member!r}, so none of it is used.")
@@ -144,7 +145,7 @@ def _inside(member: str) -> str:
 
 
 def _make_folder(folder: Path, name: str) -> None:
-    """So that an empty class folder can be named."""
+    """Make a folder even if it stays empty, so that an empty class can be named in a note."""
     with suppress(FileExistsError, NotADirectoryError):
         (folder / name).mkdir(parents=True, exist_ok=True)
 

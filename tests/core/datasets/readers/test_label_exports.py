@@ -5,8 +5,8 @@ import json
 import pytest
 
 from fsl_tui.core.datasets.items import Layout
-from fsl_tui.core.datasets.readers import Hints
-from fsl_tui.core.datasets.readers.label_columns import label_in
+from fsl_tui.core.datasets.readers.label_tables.cells import label_in
+from fsl_tui.core.datasets.readers.options import ReadOptions
 from fsl_tui.core.errors import InputError
 from tests.label_exports import EXPORTS, ROWS, WANTED, array, lines, one_hot, table
 from tests.pictures import labels, png, read, write_tree, zipped
@@ -209,12 +209,12 @@ def test_a_column_of_groups_that_no_table_has_is_named(tmp_path):
 
 
 def test_hints_are_spelt_as_their_options():
-    hints = Hints(Layout.CSV, label_column="dx", exclude=("a", "*.png"), allow_outside=True)
+    hints = ReadOptions(Layout.CSV, label_column="dx", exclude=("a", "*.png"), allow_outside=True)
     assert (
         " ".join(hints.flags())
         == "--layout csv --label-column dx --exclude a --exclude *.png --allow-outside"
     )
-    assert Hints().flags() == []
+    assert ReadOptions().flags() == []
 
 
 @pytest.mark.parametrize("tool", ["one-hot of floats", "one other column", "ids and diagnoses"])

@@ -1,4 +1,4 @@
-"""JSON, JSON lines and XML as a sheet: a row for each record, and a column for each field at any depth.
+"""JSON, JSON lines and XML as a table: a row for each record, and a column for each field at any depth.
 
 JSON, JSON lines and one JSON file per image are read as tables, with fields for columns. So are the exports
 of Label Studio, Roboflow, CVAT, COCO, Pascal VOC, Datumaro, FiftyOne, VIA, Labelme, Labelbox, Supervisely,
@@ -14,19 +14,19 @@ from collections.abc import Iterator
 from typing import Any
 from xml.etree import ElementTree
 
-from fsl_tui.core.datasets.readers import exports
-from fsl_tui.core.datasets.readers.exports import FILE, Entry
-from fsl_tui.core.datasets.readers.sheets import (
+from fsl_tui.core.datasets.readers.label_tables import exports
+from fsl_tui.core.datasets.readers.label_tables.exports import FILE, ImageEntry
+from fsl_tui.core.datasets.readers.label_tables.table import (
     AS_CSV,
     SEVERAL,
     DamagedLabels,
+    NamesNoImages,
     NoLabelField,
-    NotLabels,
-    Sheet,
+    RawTable,
     heads_files,
 )
-from fsl_tui.core.datasets.readers.tree import Tree, stem_of
-from fsl_tui.core.datasets.walk import is_image, suffix
+from fsl_tui.core.datasets.readers.tree import FileTree
+from fsl_tui.core.datasets.walk import is_image, stem_of, suffix
 from fsl_tui.core.errors import InputError
 
 DOCUMENT_SUFFIXES = (".json", ".jsonl", ".ndjson", ".manifest", ".labels", ".xml")
@@ -35,32 +35,28 @@ _SAMPLED_RECORDS, _DEEPEST, _MOST_FIELDS = 2000, 8, 200
 _REGION_FIELDS = re.compile(r"(?i)bbox|bounding|coordinates|points|polygon|rectangle|topx|x_?min")
 
 
-class NamesNoImages(NotLabels):
-    """Most JSON and XML files don't, which is worth saying only of one that the user gave."""
-
-
-def document_sheet(tree: Tree, names: list[str]) -> Sheet:
-    """Several files make one sheet, as tools write one for each image."""
+def read_documents(tree: FileTree, names: list[str]) -> RawTable:
+    """Read the files as one table. Some tools write a file for each image."""
     entries = []
     for name in names:
-        own = _entries(tree, name)
-        if len(own) == 1 and len(images := tree.images_named(stem_of(name), name)) == 1:
-            own = [own[0]._replace(fields=own[0].fields | {FILE: images[0]})]
-        entries += own
-    return _sheet(tree, names[0] if len(names) == 1 else f"the {suffix(names[0])} files", entries)
+        of_file = _read_entries(tree, name)
+        if len(of_file) == 1 and len(images := tree.index.find(stem_of(name), name)) == 1:
+            of_file = [of_file[0]._replace(fields=of_file[0].fields | {FILE: images[0]})]
+        entries += of_file
+    return _as_table(tree, names[0] if len(names) == 1 else f"the {suffix(names[0])} files", entries)
 
 
-def records_sheet(tree: Tree, name: str, records: list[Any]) -> Sheet:
-    return _sheet(tree, name, list(exports.of_json(records, name)))
+def table_of_records(tree: FileTree, name: str, records: list[Any]) -> RawTable:
+    return _as_table(tree, name, list(exports.of_json(records, name)))
 
 
-def _entries(tree: Tree, name: str) -> list[Entry]:
+def _read_entries(tree: FileTree, name: str) -> list[ImageEntry]:
     if (tree.root / name).stat().st_size > MAX_BYTES:
         raise DamagedLabels(f"{name} is over {MAX_BYTES // 2**20} MiB, the limit. Save its labels as CSV.")
     try:
         if suffix(name) == ".xml":
             return list(exports.of_xml(ElementTree.parse(tree.root / name).getroot()))
-        return list(exports.of_json(_json(tree.text(name)), name))
+        return list(exports.of_json(_parse_json(tree.text(name)), name))
     except InputError as error:
         raise DamagedLabels(str(error)) from None
     except RecursionError:
@@ -70,8 +66,8 @@ def _entries(tree: Tree, name: str) -> list[Entry]:
         raise DamagedLabels(f"{name} isn't whole {form} ({error}). Export it again.") from None
 
 
-def _json(text: str) -> Any:
-    """One value, or a list of the values that follow each other. Numbers stay as they are written."""
+def _parse_json(text: str) -> Any:
+    """Return one value, or a list of the values that follow each other. Numbers stay as they are written."""
     decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
     space, values, at = re.compile(r"\s*"), list[Any](), 0
     while (at := space.match(text, at).end()) < len(text) or not values:  # type: ignore[union-attr]
@@ -80,33 +76,33 @@ def _json(text: str) -> Any:
     return values[0] if len(values) == 1 else values
 
 
-def _sheet(tree: Tree, name: str, entries: list[Entry]) -> Sheet:
+def _as_table(tree: FileTree, name: str, entries: list[ImageEntry]) -> RawTable:
     by_answers = any(entry.answers for entry in entries)
     records = []
     answers = set[str]()
     for entry in entries:
-        given = _flat(entry.answers if by_answers else entry.regions)
+        given = _flatten(entry.answers if by_answers else entry.regions)
         answers |= given.keys()
-        records.append(_flat(entry.fields) | given)
+        records.append(_flatten(entry.fields) | given)
     header = [field for field, _ in Counter(f for r in records for f in r).most_common(_MOST_FIELDS)]
-    files = _file_field(tree, name, header, records[:_SAMPLED_RECORDS])
+    files = _find_file_field(tree, name, header, records[:_SAMPLED_RECORDS])
     if not answers and any(entry.is_known for entry in entries):
         raise NoLabelField(f"no image has a label in {name}.")
     body = [(number, [record.get(field, "") for field in header]) for number, record in enumerate(records, 1)]
     of_regions = not by_answers and (bool(answers) or any(map(_REGION_FIELDS.search, header)))
-    return Sheet(name, header, body, files, "record", frozenset(answers), of_regions)
+    return RawTable(name, header, body, files, "record", frozenset(answers), of_regions)
 
 
-def _file_field(tree: Tree, name: str, header: list[str], sample: list[dict[str, str]]) -> int:
-    """Without an extension, any number might name 1.png, so then the field must be named for files."""
+def _find_file_field(tree: FileTree, name: str, header: list[str], sample: list[dict[str, str]]) -> int:
+    """Return the field of file names. Without extensions its heading must say so: 1 fits 1.png."""
 
     def fit(field: str) -> tuple[bool, bool, int]:
         values = {record.get(field, "") for record in sample}
-        named = {value for value in values if SEVERAL not in value and tree.has_image_named(value, name)}
+        named = {value for value in values if SEVERAL not in value and tree.index.has(value, name)}
         in_full = any(is_image(value.partition("?")[0]) for value in named)
         headed = heads_files(field.rpartition(".")[2])
         return (
-            (in_full, field == FILE or headed, 2 * len(named) - sum(map(tree.lacks_zeros, named)))
+            (in_full, field == FILE or headed, 2 * len(named) - sum(map(tree.index.lacks_zeros, named)))
             if named and (in_full or headed)
             else (False, False, 0)
         )
@@ -116,9 +112,7 @@ def _file_field(tree: Tree, name: str, header: list[str], sample: list[dict[str,
         such_as = f", such as {tree.images[0]}" if tree.images else ""
         cells = [value for record in sample for value in record.values()]
         files = [value for value in cells if is_image(value.partition("?")[0])]
-        if any(
-            tree.has_image_named(file) for cell in cells for file in cell.split(SEVERAL) if is_image(file)
-        ):
+        if any(tree.index.has(file) for cell in cells for file in cell.split(SEVERAL) if is_image(file)):
             raise NamesNoImages(f"{name} lists images in a form that isn't read. {AS_CSV}")
         if len(files) >= len(sample) > 1:
             raise NoLabelField(
@@ -128,33 +122,33 @@ def _file_field(tree: Tree, name: str, header: list[str], sample: list[dict[str,
     return fits.index(max(fits))
 
 
-def _flat(record: dict[str, Any]) -> dict[str, str]:
+def _flatten(record: dict[str, Any]) -> dict[str, str]:
     cells = defaultdict[str, dict[str, None]](dict)
     for field, value in record.items():
-        for heading, text in _values(_text(field), value, 0):
+        for heading, text in _leaves(_clean(field), value, 0):
             cells[heading][text] = None
     return {heading: SEVERAL.join(values) for heading, values in cells.items()}
 
 
-def _values(heading: str, value: Any, depth: int) -> Iterator[tuple[str, str]]:
-    """A field of ticked boxes, such as {"cat": true, "dog": false}, gives the names of those ticked."""
+def _leaves(heading: str, value: Any, depth: int) -> Iterator[tuple[str, str]]:
+    """Yield a value's texts with their headings. {"cat": true, "dog": false} gives the names that are ticked."""
     if isinstance(value, str | bool):
-        if text := _text(value if isinstance(value, str) else str(value).lower()):
+        if text := _clean(value if isinstance(value, str) else str(value).lower()):
             yield heading, text
     elif depth > _DEEPEST or not value:
         return
     elif isinstance(value, list):
-        for each in value:
-            yield from _values(heading, each, depth + 1)
+        for child in value:
+            yield from _leaves(heading, child, depth + 1)
     elif isinstance(value, dict):
-        if all(isinstance(each, bool) for each in value.values()):
-            yield from ((heading, _text(name)) for name, ticked in value.items() if ticked)
+        if all(isinstance(child, bool) for child in value.values()):
+            yield from ((heading, _clean(name)) for name, ticked in value.items() if ticked)
         else:
-            for name, each in value.items():
-                yield from _values(f"{heading}.{_text(name)}", each, depth + 1)
+            for name, child in value.items():
+                yield from _leaves(f"{heading}.{_clean(name)}", child, depth + 1)
 
 
-def _text(text: str) -> str:
-    """JSON can spell half a character, which no file or terminal takes."""
+def _clean(text: str) -> str:
+    """Return text without NULs and half characters, which JSON can spell but no file or terminal takes."""
     text = text.strip().replace("\0", "")
     return text if text.isascii() else text.encode(errors="replace").decode()

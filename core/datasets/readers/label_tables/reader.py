@@ -1,0 +1,238 @@
+"""Read the images whose labels are in tables: CSV files, or the JSON and XML of labelling tools.
+
+- A CSV file is UTF-8 or UTF-16, with commas, semicolons, tabs or bars between the cells. Titles, empty rows,
+  repeated headers and a missing header make no difference. A workbook or Parquet file must be saved as CSV
+  first, and so must text with accents in an older encoding such as Windows-1252.
+- The column of files is the one that names the images. A name may lack its folder or extension, differ in
+  letter case, or be a web address, an upload's name or a path from another machine. Outside class folders,
+  `7` also finds `00007.png`. A name that fits two files is refused, with its line.
+- To use one table of several, give it as the path. It reaches images outside its own folder only with
+  `--allow-outside`.
+- A `.txt` table is read when nothing else gives labels. It may have a name, a space and a label on each line.
+  YOLO's text file for each image isn't read.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import PurePosixPath
+
+from fsl_tui.core.datasets.items import ImageListing, Item, Layout, as_text
+from fsl_tui.core.datasets.readers.folder_names import are_storage
+from fsl_tui.core.datasets.readers.image_index import as_path
+from fsl_tui.core.datasets.readers.label_tables.columns import LabelTable, read_labels
+from fsl_tui.core.datasets.readers.label_tables.csv_files import read_csv
+from fsl_tui.core.datasets.readers.label_tables.documents import DOCUMENT_SUFFIXES, read_documents
+from fsl_tui.core.datasets.readers.label_tables.matching import label_images
+from fsl_tui.core.datasets.readers.label_tables.predictions import read_aligned, starts_like_predictions
+from fsl_tui.core.datasets.readers.label_tables.table import (
+    DamagedLabels,
+    NamesNoImages,
+    NoLabelField,
+    NotLabels,
+    OnlyGroups,
+    OnlyGuesses,
+    RawTable,
+    UnclearLabels,
+    heads_labels,
+)
+from fsl_tui.core.datasets.readers.options import GROUPS_ARE_LABELS, ReadOptions
+from fsl_tui.core.datasets.readers.sorted_folders import with_origins
+from fsl_tui.core.datasets.readers.tree import FileTree
+from fsl_tui.core.datasets.walk import folder_of, name_of, spread, stem_of, suffix
+from fsl_tui.core.errors import InputError
+from fsl_tui.core.text import read_start
+
+CSV_SUFFIXES = (".csv", ".tsv")
+TABLE_SUFFIXES = CSV_SUFFIXES + DOCUMENT_SUFFIXES
+MOST_TEXT_FILES = 20  # that are tried as tables; some tools write one beside every image
+_UNREAD_FORMATS = {"a workbook": (".xlsx", ".xls", ".ods", ".numbers"), "a Parquet file": (".parquet",)}
+_SUBMISSION = re.compile(r"(?i)submission|sample.?(sub|solution|submit)(?![a-z])")
+
+Search = tuple[list[LabelTable], list[NotLabels]]  # the tables that give labels, and why the others don't
+
+
+def read_tables(tree: FileTree) -> ImageListing | None:
+    """Label the images from tables. A table that seems to hold labels and can't be used is an error."""
+    if tree.layout is Layout.CSV:
+        tables, refusals = _require_tables(tree, tree.options)
+        tree.unused += refusals
+        return label_images(tree, tables)
+    tables, refusals = detect_tables(tree)
+    if not tables and len(texts := tree.ending_in(".txt")) <= MOST_TEXT_FILES:
+        tables = find_tables(tree, texts)[0]  # spreadsheets save tab-separated tables as .txt
+    if tables:
+        tree.unused += refusals
+        return label_images(tree, tables)
+    if damaged := next((refusal for refusal in refusals if isinstance(refusal, DamagedLabels)), None):
+        raise InputError(str(damaged))
+    if refused := next((refusal for refusal in refusals if not isinstance(refusal, NoLabelField)), None):
+        raise InputError(f"{refused} --layout unlabelled takes the images without labels.")
+    tree.unused += [*_worth_saying(find_tables(tree, texts_naming(tree, tree.images))[1]), *refusals]
+    return None
+
+
+def add_groups(listing: ImageListing, tree: FileTree, column: str) -> None:
+    """Give each item its group, from a column that is read as one of labels is."""
+    try:
+        tables, _ = _require_tables(tree, ReadOptions(label_column=column, keep_all=tree.options.keep_all))
+        groups = {item.name: item.label for item in label_images(tree, tables, as_written=True).items}
+    except InputError as error:
+        cause = str(error).replace("--label-column", "--group-column").replace("no labels", "no groups")
+        raise InputError(f"--group-column needs a table that names the images. {cause}") from None
+    listing.items = [item._replace(group=groups.get(item.name)) for item in listing.items]
+    if all(item.group == item.label for item in listing.items):
+        raise InputError(GROUPS_ARE_LABELS.format(column))
+
+
+def read_one_table(tree: FileTree, name: str) -> tuple[list[Item], int]:
+    """Return the images that one table labels, and how many of its rows have a label.
+
+    Each cell is one label. A table of our own predictions gives none.
+    """
+    try:
+        table = read_labels(_read_raw(tree, [name]), tree.options)
+    except InputError as error:
+        if isinstance(error, OnlyGuesses) or starts_like_predictions(tree.root / name):
+            return [], 0
+        raise
+    listing = with_origins(label_images(tree, [table], as_written=True), tree)
+    return listing.items, sum(bool(row.label) for row in table.rows)
+
+
+def detect_tables(tree: FileTree, classes: Collection[str] = ()) -> Search:
+    """Try every CSV, JSON and XML file. Of the refusals, return those that the user should hear."""
+    tables, refusals = find_tables(tree, tree.ending_in(*TABLE_SUFFIXES), classes)
+    return tables, _worth_saying(refusals) + [
+        DamagedLabels(f"{name} is {kind}. Save it as 'CSV UTF-8'.")
+        for kind, suffixes in _UNREAD_FORMATS.items()
+        for name in tree.ending_in(*suffixes)
+    ]
+
+
+def find_tables(
+    tree: FileTree, names: list[str], classes: Collection[str] = (), asked: ReadOptions | None = None
+) -> Search:
+    """Try these files as tables of labels. `classes` are those of the folders beside them.
+
+    `asked` has the options to read them with, if the user has asked for a table.
+    """
+    tables, refusals = [], list[NotLabels]()
+    for files in _group_files(tree, names):
+        name, is_alone = files[0], len(names) == 1
+        tree.understood.update(files)
+        if _SUBMISSION.search(stem_of(name)) and not (asked and is_alone):
+            why = f"{name} seems to hold a competition's dummy answers. Give it as the path to use it."
+            refusals.append(NoLabelField(why))
+        elif "predict" in name_of(name).lower() and not (are_storage(classes) and is_alone):
+            why = f"{name} seems to hold a model's answers. Give it as the path to use it."
+            refusals.append(NotLabels(why))
+        else:
+            try:
+                raw = _read_raw(tree, files)
+                tables.append(read_labels(raw, asked or tree.options, classes, is_given=bool(tree.table)))
+            except InputError as error:
+                refusals.append(_as_refusal(error, tree, name))
+                if isinstance(refusals[-1], NamesNoImages) or suffix(name) == ".txt":
+                    tree.understood.difference_update(files)
+    for table in _outranked(tables):
+        tables.remove(table)
+        refusals.append(NotLabels(f"{table.name} has no column headed label or class."))
+    return tables, refusals
+
+
+def texts_naming(tree: FileTree, images: Collection[str]) -> list[str]:
+    """Return the .txt files, beside or above these images, that name one of them."""
+    folders = set(map(folder_of, images))
+    above = {parent for folder in folders for parent in PurePosixPath(as_text(folder), "image").parents}
+    texts = [name for name in tree.ending_in(".txt") if PurePosixPath(as_text(name)).parent in above]
+    if not 0 < len(texts) <= MOST_TEXT_FILES:
+        return []
+    names = {name_of(as_text(image)) for image in images}
+    return [name for name in texts if not names.isdisjoint(first_words(tree, name))]
+
+
+def first_words(tree: FileTree, name: str) -> set[str]:
+    """Return the cells and words at the start of a file that may not be readable as a table."""
+    cells = re.split(r'[\n\t,;|"/\\<>]|: |[\[\]\x27]', read_start(tree.root / name))
+    return {word for cell in cells for word in (cell.strip(), *cell.split())}
+
+
+def _require_tables(tree: FileTree, options: ReadOptions) -> Search:
+    """Read the table that the user gave, or else all in the folder. One of them must give labels."""
+    if tree.table:
+        names = [tree.table]
+    else:
+        has_csv = not all(starts_like_predictions(tree.root / name) for name in tree.ending_in(*CSV_SUFFIXES))
+        names = ([] if has_csv else tree.ending_in(".txt")) + tree.ending_in(*TABLE_SUFFIXES)
+    tables, refusals = find_tables(tree, names, asked=options)
+    if not tables:
+        raise InputError(str([*_worth_saying(refusals), *refusals, "it holds no CSV file."][0]))
+    return tables, _worth_saying(refusals)
+
+
+def _worth_saying(refusals: list[NotLabels]) -> list[NotLabels]:
+    return [refusal for refusal in refusals if not isinstance(refusal, NamesNoImages | OnlyGroups)]
+
+
+def _group_files(tree: FileTree, names: list[str]) -> Iterator[list[str]]:
+    """Yield the files of each table. Documents that come one for each image make one table."""
+    documents = defaultdict[tuple[str, str | None], list[str]](list)
+    for name in names:
+        if suffix(name) in DOCUMENT_SUFFIXES:
+            documents[suffix(name), None if tree.index.has(stem_of(name)) else folder_of(name)].append(name)
+        else:
+            yield [name]
+    for (_, folder), files in documents.items():
+        if folder is None or len(files) > MOST_TEXT_FILES:
+            yield files
+        else:
+            yield from ([name] for name in files)
+
+
+def _read_raw(tree: FileTree, files: list[str]) -> RawTable:
+    """Read a table in its format. Of many documents, a sample must have labels before all are read."""
+    if len(sample := list(spread(files, 10 * MOST_TEXT_FILES))) < len(files):
+        raw = read_documents(tree, sample)
+        with suppress(UnclearLabels):
+            read_labels(raw, ReadOptions(keep_all=tree.options.keep_all), is_given=True)
+    name = files[0]
+    is_document = suffix(name) in DOCUMENT_SUFFIXES
+    if len(files) == 1 and starts_like_predictions(tree.root / name):  # its name says nothing of its format
+        if aligned := read_aligned(name, tree.text(name)):
+            return aligned
+        is_document = read_start(tree.root / name).lstrip().startswith(("[", "{"))
+    return read_documents(tree, files) if is_document else read_csv(tree, name)
+
+
+def _as_refusal(error: InputError, tree: FileTree, name: str) -> NotLabels:
+    """Return why a file isn't used, or raise the error again if it must stop the reading."""
+    if not tree.table and starts_like_predictions(tree.root / name):  # cut off, say, or of other images
+        return OnlyGuesses(name)
+    if not isinstance(error, NotLabels):
+        raise error
+    if not isinstance(error, DamagedLabels):
+        error.file = name
+        return error
+    # The first words tell how much an unreadable file matters.
+    words = first_words(tree, name)
+    names_image = any(tree.index.has(word) for word in words if not word.isdecimal())
+    if suffix(name) in DOCUMENT_SUFFIXES and not (names_image or tree.index.has(stem_of(name))):
+        return error if "label" in name.lower() else NamesNoImages(str(error))
+    error.heads_labels = names_image and any(map(heads_labels, words))
+    return error
+
+
+def _outranked(tables: list[LabelTable]) -> list[LabelTable]:
+    """Return the tables with only a fallback column, whose images a clearer table labels too."""
+
+    def images(table: LabelTable) -> set[str]:
+        names = (name_of(as_path(row.file)) for row in table.rows)
+        return {stem_of(name) or name for name in names}
+
+    fallbacks = [table for table in tables if table.column.is_fallback]
+    if not 0 < len(fallbacks) < len(tables):
+        return []
+    labelled = {image for table in tables if not table.column.is_fallback for image in images(table)}
+    return [table for table in fallbacks if not labelled.isdisjoint(images(table))]
