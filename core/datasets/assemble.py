@@ -22,6 +22,7 @@ from fsl_tui.core.datasets.dataset import (
 )
 from fsl_tui.core.datasets.larger import write_view
 from fsl_tui.core.errors import InputError
+from fsl_tui.core.hashing import short_hash
 from fsl_tui.core.images.imagefile import as_image
 from fsl_tui.core.images.pixels import StandardImage, standardise
 
@@ -181,5 +182,4 @@ def content_of(data: ImageSet) -> str:
 def _content_hash(
     pixels_hash: bytes, labels: np.ndarray, names: Sequence[str], test: Sequence[int] | None
 ) -> str:
-    digest = hashlib.sha256(pixels_hash + labels.tobytes() + json.dumps([names, test]).encode())
-    return digest.hexdigest()[:32]
+    return short_hash(pixels_hash + labels.tobytes() + json.dumps([names, test]).encode())

@@ -5,7 +5,6 @@ content and name, so it outlasts interruptions, moves and renames. Each class fo
 lines again, under a name that no other sorting uses, so they go along when it is copied or merged.
 """
 
-import hashlib
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -17,6 +16,7 @@ from typing import NamedTuple
 from fsl_tui.core.datasets.given_splits import part_named
 from fsl_tui.core.datasets.items import as_text
 from fsl_tui.core.datasets.walk import is_image, walk_with_folders
+from fsl_tui.core.hashing import file_sha256, short_hash
 
 RECORD = ".fsl-tui-sorted"
 UNSURE, UNKNOWN = "_unsure", "_unknown"
@@ -31,7 +31,7 @@ class Placed(NamedTuple):
 
     @classmethod
     def of(cls, file: Path, name: str, folder: str | None) -> "Placed":
-        return cls(digest(file), name_hash(name), folder)
+        return cls(file_sha256(file), name_hash(name), folder)
 
 
 @dataclass
@@ -42,7 +42,7 @@ class SortRecord:
 
     def has(self, file: Path) -> bool:
         with suppress(OSError):
-            return digest(file) in self.placed
+            return file_sha256(file) in self.placed
         return False
 
 
@@ -114,11 +114,9 @@ def passed_over(folder: str, record: SortRecord) -> str:
     )
 
 
-def digest(file: Path) -> str:
-    with file.open("rb") as opened:
-        return hashlib.file_digest(opened, "sha256").hexdigest()
-
-
 def name_hash(name: str) -> str:
     """Hash a file's name without its extension, which an editor may change along with the content."""
-    return hashlib.sha256(as_text(Path(name).stem).encode()).hexdigest()[:16]
+    return short_hash(as_text(Path(name).stem), 16)
+
+
+from fsl_tui.core.hashing import file_sha256 as _digest_; digest = _digest_  # forward  # noqa  # fmt: skip

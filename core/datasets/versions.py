@@ -13,7 +13,6 @@ Roboflow's names (`NAME_jpg.rf.HASH.jpg`) join images too. Keras' names (`PREFIX
 the pixels mostly agree with them. Images of different classes are never versions, so `b` isn't one of `d`.
 """
 
-import hashlib
 import json
 import re
 from collections import Counter
@@ -37,6 +36,7 @@ from fsl_tui.core.datasets.alignment import (
     symmetry,
 )
 from fsl_tui.core.datasets.dataset import NO_LABEL, DatasetInfo, ImageSet, Versions
+from fsl_tui.core.hashing import short_hash
 from fsl_tui.core.images.pixels import from_array
 from fsl_tui.core.processes import usable_cores
 from fsl_tui.core.randomness import Indices
@@ -81,7 +81,7 @@ def info_with_versions(
     sets = tuple(tuple(labelled[members].tolist()) for members in listed_sets(firsts))
     versions = Versions(
         sets=sets,
-        digest=hashlib.sha256(json.dumps(sets).encode()).hexdigest()[:32],
+        digest=short_hash(json.dumps(sets)),
         class_sizes=tuple(
             np.bincount(labels[np.unique(firsts)], minlength=len(data.info.class_names)).tolist()
         ),

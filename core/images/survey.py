@@ -327,7 +327,8 @@ def _describe_window(window: Window, bits: int | None) -> Iterator[str]:
     if len(set(window.ranges)) == 1:
         yield f"In all of them, {span(*window.overall)} is read as black to white."
     elif len(window.ranges) <= _MOST_RANGES_SHOWN:
-        yield f"In all of them, the channels' ranges are {'; '.join(span(*limits) for limits in window.ranges)}."
+        ranges = "; ".join(span(*limits) for limits in window.ranges)
+        yield f"In all of them, the channels' ranges are {ranges}."
     else:
         yield f"Each channel has one range for all of them, within {span(*window.overall)}."
     if window.no_data:

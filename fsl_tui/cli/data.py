@@ -23,7 +23,7 @@ from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 from fsl_tui.core.specs.choices import ClusterFeatures, Strategy
 from fsl_tui.core.specs.study import Study
-from fsl_tui.storage.dataset_store import Added, Preview, preview, public_entry
+from fsl_tui.storage.db.dataset_store import Added, Preview, preview, public_entry
 from fsl_tui.study.lab import Lab
 from fsl_tui.tables.dataset_summary import Fact, facts, headline
 from fsl_tui.tables.escaping import printable

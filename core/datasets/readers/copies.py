@@ -1,6 +1,5 @@
 """Set aside folders that hold the same files again, byte for byte."""
 
-import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -9,6 +8,7 @@ from pathlib import Path
 from fsl_tui.core.datasets.readers.folder_names import means_everything
 from fsl_tui.core.datasets.readers.tree import FileTree
 from fsl_tui.core.datasets.walk import folder_of, name_of, spread
+from fsl_tui.core.hashing import file_sha256
 
 COPY = "copy of another image"
 _MOST_REPEATED_LEVELS, _SAMPLED = 3, 20
@@ -50,10 +50,9 @@ class _Contents:
         except OSError:
             return -1
 
-    def _digest(self, image: str) -> bytes | str:
+    def _digest(self, image: str) -> str:
         try:
-            with (self._root / image).open("rb") as file:
-                return hashlib.file_digest(file, "sha256").digest()
+            return file_sha256(self._root / image)
         except OSError:
             return image  # like no other file, and named as unreadable later
 

@@ -23,13 +23,13 @@ from fsl_tui.core.datasets.sort_record import (
     UNSURE,
     Placed,
     SortRecord,
-    digest,
     name_hash,
     passed_over,
     read_class_records,
     read_record,
 )
 from fsl_tui.core.datasets.walk import folder_of, name_of, spread
+from fsl_tui.core.hashing import file_sha256
 
 SORTED = "sorted by predict"
 _NAMED_FOR_GUESSES = re.compile("sorted|pred|preds|predict(ed|ions?)?|guess(ed|es)|results?|out|output|auto")
@@ -164,7 +164,7 @@ def _find_entries(items: Collection[Item], record: SortRecord) -> dict[str, Plac
     placed = {}
     for item in items if record.placed else ():
         with suppress(OSError, KeyError):
-            placed[item.name] = record.placed[digest(Path(str(item.content)))]
+            placed[item.name] = record.placed[file_sha256(Path(str(item.content)))]
     seen = set(placed.values())
     missing = [entry for entry in record.placed.values() if entry not in seen]
     edited = {entry.name: entry for entry in missing if entry.folder in (UNSURE, UNKNOWN)}

@@ -12,7 +12,7 @@ from PIL import Image
 from fsl_tui import Study
 from fsl_tui.core.datasets import decoding
 from fsl_tui.core.errors import JobError
-from fsl_tui.storage import datasets
+from fsl_tui.storage.files import scratch
 from tests.helpers import TINY, TINY_FLAGS, drain, dump, records, refusal, rows, write_pack
 from tests.pictures import class_files, contents, png, snapshot, write_tree, zipped
 
@@ -153,7 +153,7 @@ def test_an_interrupted_import_leaves_the_workspace_as_it_was(
 
 
 def test_an_import_clears_what_a_killed_one_left_but_not_a_live_ones(lab, home, tmp_path):
-    with datasets.scratch(lab.files) as live:
+    with scratch(lab.files) as live:
         dead = write_tree(home / ".partial-import-killed", ["1.png"])
         lab.data.add(write_pack(tmp_path / "p.npz"), "p")
         assert live.exists() and not dead.exists()

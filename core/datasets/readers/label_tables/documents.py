@@ -131,7 +131,7 @@ def _flatten(record: dict[str, Any]) -> dict[str, str]:
 
 
 def _leaves(heading: str, value: Any, depth: int) -> Iterator[tuple[str, str]]:
-    """Yield a value's texts with their headings. {"cat": true, "dog": false} gives the names that are ticked."""
+    """Yield a value's texts with their headings. {"cat": true, "dog": false} gives the ticked names."""
     if isinstance(value, str | bool):
         if text := _clean(value if isinstance(value, str) else str(value).lower()):
             yield heading, text

@@ -1,0 +1,383 @@
+"""The datasets of a workspace as users name them: finding, listing, adding and removing."""
+
+import dataclasses
+import tempfile
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from fsl_tui.core.datasets import catalogue
+from fsl_tui.core.datasets.assemble import Assembled
+from fsl_tui.core.datasets.builtin import BUILTINS, Builtin
+from fsl_tui.core.datasets.catalogue import CatalogueEntry, find_entry, folded
+from fsl_tui.core.datasets.dataset import Dataset, ImageSet, Provenance
+from fsl_tui.core.datasets.importing import (
+    ImportReport,
+    Progress,
+    check_image_size,
+    import_listing,
+    provenance_of,
+    unwatched,
+)
+from fsl_tui.core.datasets.items import Layout
+from fsl_tui.core.datasets.readers.options import ReadOptions, as_globs
+from fsl_tui.core.datasets.sources import overlap
+from fsl_tui.core.datasets.versions import info_with_versions
+from fsl_tui.core.errors import InputError, JobError, suggestion
+from fsl_tui.core.images.scale import ScaleOptions
+from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
+from fsl_tui.core.specs.runs import JOIN
+from fsl_tui.storage import dataset_files
+from fsl_tui.storage.db import datasets
+from fsl_tui.storage.db.database import Database
+from fsl_tui.storage.files import scratch
+from fsl_tui.storage.workspace import Files
+
+MAX_NAME_LENGTH = 64
+
+
+@dataclass(frozen=True)
+class Listing:
+    name: str
+    classes: int
+    images: int
+    provenance: Provenance
+    builtin: bool
+
+
+@dataclass(frozen=True)
+class Added:
+    dataset: Dataset
+    assembled: Assembled
+    report: ImportReport
+    overlaps: list[str]
+    was_there: bool
+    old_runs: int = 0  # of other images under this name, now kept under name@hash
+    cancelled: int = 0  # pending jobs that needed the images that were replaced
+    old_name: str | None = None  # of the runs on the images that were replaced
+
+
+@dataclass(frozen=True)
+class Removed:
+    dataset: Dataset
+    cancelled: int  # pending jobs that needed its images
+
+
+@dataclass(frozen=True)
+class Preview:
+    """What `add` would store."""
+
+    dataset: Dataset
+    images: ImageSet
+    report: ImportReport
+    names: dict[str | None, list[str]]  # of the images, by their label
+
+
+class DatasetStore:
+    """A built-in dataset is made on first use, and enters the database with the first study of it."""
+
+    def __init__(self, files: Files, database: Database) -> None:
+        self._files, self._database = files, database
+        self._builtins: dict[str, Dataset] = {}
+        self.overlap = cache(self._overlap)
+
+    def listing(self) -> list[Listing]:
+        """List every ready dataset: the user's own, then the built-in ones."""
+        added = [
+            Listing(d.name, len(d.info.class_names), d.info.n_images, d.provenance, builtin=False)
+            for d in self._registered().values()
+            if not d.builtin
+        ]
+        return added + [
+            Listing(b.name, b.n_classes, b.n_images, b.provenance, True) for b in BUILTINS.values()
+        ]
+
+    def resolve(self, typed: str, notify: Callable[[str], None] = lambda _: None) -> str:
+        """Return the name of the ready dataset that a user means."""
+        ready = {folded(item.name): item.name for item in self.listing()}
+        if folded(typed) in ready:
+            return ready[folded(typed)]
+        entry = find_entry(typed)
+        if entry and (name := self.name_of(entry)):
+            return name
+        if entry and entry.stand_in:
+            notify(
+                f"The full {entry.provenance.origin} isn't in this workspace, so {typed} means the built-in "
+                f"{entry.stand_in}, and results are stored under that name. {entry.remedy}"
+            )
+            return entry.stand_in
+        if entry:
+            raise InputError(f"{entry.provenance.origin} isn't in this workspace. {entry.remedy}")
+        if "," in typed:
+            raise InputError(f"There is no dataset named {typed!r}. To name several, repeat the option.")
+        papers = (name for entry in catalogue.CATALOGUE for name in (entry.name, entry.acronym))
+        near = suggestion(typed, [*papers, *ready.values()])
+        raise InputError(f"There is no dataset named {typed!r}.{near} `fsl-tui data list` shows them all.")
+
+    def get(self, name: str) -> Dataset:
+        """Return a dataset by a name that `resolve` or `listing` gave."""
+        dataset = self._registered().get(folded(name)) or self._builtins.get(name)
+        if dataset is None or (dataset.builtin and dataset_files.is_lost(self._files, dataset)):
+            dataset = self._builtins[name] = self._make(BUILTINS[name])
+        return dataset
+
+    def with_versions(self, dataset: Dataset) -> Dataset:
+        """Look for the versions of one image, once, if it was added before that was done."""
+        if dataset.builtin or dataset.info.versions:  # a test checks that the built-in ones have none
+            return dataset
+        info = info_with_versions(self.images(dataset))
+        if not self._database.read_only:
+            with self._database.write() as session:
+                info = datasets.keep_versions(session, self._files.dataset(info.content), info)
+        return dataclasses.replace(dataset, info=info)
+
+    def lost(self) -> list[str]:
+        """Name the user's datasets whose files don't open. A built-in one is made again when it is used."""
+        added = (dataset for dataset in self._registered().values() if not dataset.builtin)
+        return [dataset.name for dataset in added if dataset_files.is_lost(self._files, dataset)]
+
+    def candidates(self, target: str | None = None, without: Collection[str] = ()) -> list[str]:
+        """Return what --all-sources means for a target, or without a target what --all-targets means."""
+        left_out = {*without, *(name for name in self.lost() if name != target)}
+        listing = [item for item in self.listing() if item.name not in left_out]
+        enough = sum(not item.builtin and item.name != target for item in listing) >= 2
+        return [item.name for item in listing if not (item.builtin and enough) or item.name == target]
+
+    def images(self, dataset: Dataset) -> ImageSet:
+        return dataset_files.open_images(self._files, dataset)
+
+    def report(self, dataset: Dataset) -> ImportReport | None:
+        """Return how the dataset was read when it was added. A built-in dataset has no report."""
+        return dataset_files.read_report(self._files, dataset)
+
+    def overlaps(self, dataset: Dataset) -> list[str]:
+        """Describe its overlaps with the other datasets. An unused built-in one is judged by its origin."""
+        others = self._registered()
+        for builtin in BUILTINS.values():
+            if builtin.provenance.origin and builtin.provenance.origin == dataset.provenance.origin:
+                others[builtin.name] = self.get(builtin.name)
+        others.pop(folded(dataset.name), None)
+        there = (other for other in others.values() if not dataset_files.is_lost(self._files, other))
+        return [how for other in there if (how := self.overlap(dataset, other))]
+
+    # The paper's datasets
+
+    def name_of(self, entry: CatalogueEntry) -> str | None:
+        """Return the name under which one of the paper's datasets was added, if it was."""
+        here = self._registered()
+        spellings = (dataset.name for dataset in here.values() if find_entry(dataset.name) == entry)
+        return here[entry.name].name if entry.name in here else next(spellings, None)
+
+    def missing(self, names: Iterable[str], everything: bool = False) -> list[CatalogueEntry]:
+        """Return the public datasets among `names`, or all of them, that aren't here yet."""
+        named = {find_entry(member) for name in names for member in name.split(JOIN)}
+        wanted = (entry for entry in catalogue.downloadable() if everything or entry in named)
+        return [entry for entry in wanted if self.name_of(entry) is None]
+
+    def download(
+        self,
+        name: str,
+        *,
+        image_size: int = DEFAULT_IMAGE_SIZE,
+        replace: bool = False,
+        progress: Progress = unwatched,
+    ) -> Added:
+        """Fetch one of the paper's public datasets and add it. The downloaded files aren't kept."""
+        from fsl_tui.storage import downloads
+
+        entry = public_entry(name)
+        check_image_size(image_size)
+        with scratch(self._files) as folder:
+            for download in entry.downloads:
+                downloads.fetch(download, folder, progress)
+            try:
+                return self.add(
+                    folder,
+                    self.name_of(entry) or entry.name,
+                    image_size=image_size,
+                    min_images=entry.min_images,
+                    replace=replace,
+                    progress=progress,
+                )
+            except InputError as error:
+                if str(folder) not in str(error):
+                    raise
+                raise JobError(str(error).replace(str(folder), f"the download of {entry.name}")) from None
+
+    # Adding and removing
+
+    def add(
+        self,
+        path: str | Path,
+        name: str,
+        domain: str | None = None,
+        *,
+        layout: Layout | None = None,
+        label_pattern: str | None = None,
+        label_column: str | None = None,
+        channels: str | int | Sequence[int] | None = None,
+        pixel_range: str | Sequence[float] | None = None,
+        include: str | Iterable[str] | None = None,
+        exclude: str | Iterable[str] | None = None,
+        keep_all: bool = False,
+        allow_outside: bool = False,
+        image_size: int = DEFAULT_IMAGE_SIZE,
+        min_images: int | None = None,
+        replace: bool = False,
+        progress: Progress = unwatched,
+    ) -> Added:
+        """Copy the images at `path` into the workspace. Nothing there changes until all are read.
+
+        The keywords are the options of `fsl-tui data add`.
+
+            from fsl_tui import Lab
+
+            with Lab() as lab:
+                added = lab.data.add("photos.zip", "pets", label_pattern="^(.+)_[0-9]+$")
+                print(added.dataset.info.class_names, added.report.left_out)
+                print([item.name for item in lab.data.listing()])
+                lab.data.remove("pets")
+        """
+        from fsl_tui.core.datasets.opening import open_dataset  # most commands read no files
+
+        pixels = ScaleOptions.of(channels, pixel_range)
+        name = _checked_name(name)
+        options = ReadOptions(
+            layout, label_pattern, label_column, as_globs(include), as_globs(exclude), keep_all, allow_outside
+        )
+        check_image_size(image_size)
+        entry, before = find_entry(name), self._registered().get(folded(name))
+        stored = before.info.content if before and not replace else None
+        with scratch(self._files) as folder:
+            progress("Listing files", 0, None)
+            staged = dataset_files.staging(folder)
+            with open_dataset(Path(path), options, folder) as listing:
+                assembled, report = import_listing(
+                    listing, staged, image_size, min_images, entry, progress, pixels, stored
+                )
+            (staged / dataset_files.report_name(name)).write_text(report.model_dump_json(), encoding="utf-8")
+            dataset_files.flush(staged)
+            with self._database.write() as session:
+                before = datasets.registered(session).get(folded(name))
+                was_there = before is not None and before.info.content == assembled.info.content
+                if before and not was_there and not replace:
+                    kept = datasets.name_with_hash(before.name, before.info.content)
+                    raise InputError(
+                        f"{before.name} is already here, with other images, labels or size. Choose another "
+                        f"--name, or use --replace: its results then stay, as {kept}."
+                    )
+                provenance = provenance_of(listing, entry, assembled.info, domain, before)
+                held_out = provenance.validation_classes
+                if before and was_there and before.provenance.validation_classes not in (None, held_out):
+                    raise InputError(
+                        f"{before.name} is here with other validation classes. Choose another --name."
+                    )
+                name = before.name if before else name
+                info = datasets.keep_versions(session, staged, assembled.info)
+                dataset = Dataset(name, info, provenance, assembled.original_size)
+                datasets.register(session, dataset)
+                old_runs = datasets.rename_runs(session, name, dataset.info.content)
+                cancelled = datasets.cancel_orphans(session, before) if before else 0
+                dataset_files.install(self._files, staged, dataset.info.content)
+        old_name = None
+        if before and not was_there:
+            old_name = datasets.name_with_hash(before.name, before.info.content)
+            self._discard(before)
+        overlaps = self.overlaps(dataset)
+        return Added(dataset, assembled, report, overlaps, was_there, old_runs, cancelled, old_name)
+
+    def remove(self, typed: str) -> Removed:
+        """Delete the workspace's copy. Its results stay, and are reused if the same images return."""
+        name = self.resolve(typed)
+        if name in BUILTINS:
+            absent = "" if folded(typed) == name else f"{typed} isn't in this workspace, and its stand-in "
+            raise InputError(f"{absent}{name} is built in, so it can't be removed.")
+        dataset = self.get(name)
+        with self._database.write() as session:
+            datasets.unregister(session, dataset)
+            cancelled = datasets.cancel_orphans(session, dataset)
+        self._discard(dataset)
+        return Removed(dataset, cancelled)
+
+    def renew(self, builtin: Dataset) -> None:
+        """Write a built-in dataset's files again."""
+        self._make(BUILTINS[builtin.name])
+
+    def _discard(self, dataset: Dataset) -> None:
+        """Delete a dataset's files. Do this after the commit, so that a crash leaves only spare files."""
+        with self._database.write() as session:
+            datasets.discard_content(session, self._files, dataset)
+
+    def _registered(self) -> dict[str, Dataset]:
+        with self._database.read() as session:
+            return datasets.registered(session)
+
+    def _make(self, builtin: Builtin) -> Dataset:
+        assembled = dataset_files.write_content(self._files, builtin.samples(), DEFAULT_IMAGE_SIZE, None)
+        return Dataset(
+            builtin.name, assembled.info, builtin.provenance, assembled.original_size, builtin=True
+        )
+
+    def _overlap(self, a: Dataset, b: Dataset) -> str | None:
+        return overlap(a, b, lambda d: self.images(d).fingerprints)
+
+
+@contextmanager
+def preview(
+    path: Path,
+    options: ReadOptions,
+    pixels: ScaleOptions,
+    entry: CatalogueEntry | None,
+    domain: str | None,
+    image_size: int,
+    min_images: int | None,
+    progress: Progress,
+) -> Iterator[Preview]:
+    """Import into a temporary folder. The images can be read only inside the `with` block."""
+    from fsl_tui.core.datasets.opening import open_dataset
+
+    check_image_size(image_size)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
+        folder = Path(temporary)
+        progress("Listing files", 0, None)
+        with open_dataset(path, options) as listing:
+            assembled, report = import_listing(
+                listing, folder, image_size, min_images, entry, progress, pixels
+            )
+        provenance = provenance_of(listing, entry, assembled.info, domain)
+        dataset = Dataset(path.name, assembled.info, provenance, assembled.original_size)
+        left_out = {image.name for image in report.left_out}
+        names = defaultdict[str | None, list[str]](list)
+        for item in listing.items:
+            if item.name not in left_out:
+                names[item.label].append(item.name)
+        yield Preview(dataset, ImageSet.open(folder), report, dict(names))
+
+
+def public_entry(typed: str) -> CatalogueEntry:
+    """Return the catalogue's entry for a dataset that can be downloaded."""
+    entry = find_entry(typed)
+    if entry is None:
+        names = [entry.name for entry in catalogue.downloadable()]
+        near = suggestion(typed, (entry.name for entry in catalogue.CATALOGUE))
+        raise InputError(f"{typed!r} isn't one of the paper's datasets.{near} Public: {', '.join(names)}.")
+    if not entry.downloads:
+        raise InputError(f"{entry.provenance.origin} can't be downloaded. {entry.remedy}")
+    return entry
+
+
+def _checked_name(typed: str) -> str:
+    name = unicodedata.normalize("NFC", typed.strip())
+    if not 0 < len(name) <= MAX_NAME_LENGTH or not name.isprintable():
+        raise InputError(f"{typed!r} can't name a dataset. Use 1 to {MAX_NAME_LENGTH} printable characters.")
+    if JOIN in name:
+        raise InputError(f"{name!r} can't name a dataset: + joins the datasets of a pooled source.")
+    if datasets.has_hash(name):
+        raise InputError(f"{name!r} can't name a dataset: that ending marks the results of replaced images.")
+    if folded(name) in BUILTINS:
+        raise InputError(f"{name} is the name of a built-in dataset. Choose another --name.")
+    return name
