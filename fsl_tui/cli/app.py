@@ -57,22 +57,12 @@ _HINTS = {
         "Test episodes, for other code:          fsl-tui episodes export --target NAME --out DIR",
     ),
 }
-_OLD = {
-    **dict.fromkeys(["demo"], "study.enqueue"),
-    **dict.fromkeys(
-        ["status", "logs", "cancel", "retry", "pause", "resume", "front", "worker"], "study.queue"
-    ),
-    **dict.fromkeys(["heatmap", "sql"], "study.results"),
-    **dict.fromkeys(["compare", "table"], "study.tables"),
-    **dict.fromkeys(["recommend", "calibrate"], "study.advice"),
-    **dict.fromkeys(["doctor", "gc"], "upkeep"),
-}
 
 
 @cache
 def _load(name: str) -> Any:
     """Import a command or a group, and build it."""
-    module = import_module(f"fsl_tui.cli.{_OLD[name]}" if name in _OLD else f"{_PACKAGES[name]}.{name}")
+    module = import_module(f"{_PACKAGES[name]}.{name}")
     holder = typer.Typer(rich_markup_mode=None)
     if group := getattr(module, "app", None):
         holder.add_typer(group, name=name)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from fsl_tui.cli.study.demo_ending import NEXT_STEPS
+from fsl_tui.cli.study.demo import NEXT_STEPS
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.choices import Regime
 from fsl_tui.study.demo import DEMO
@@ -36,7 +36,7 @@ def ending(result):
 
 @pytest.fixture
 def closed_dashboard(monkeypatch):
-    monkeypatch.setattr("fsl_tui.cli.study.enqueue.has_terminal", lambda: True)
+    monkeypatch.setattr("fsl_tui.cli.study.demo.has_terminal", lambda: True)
     monkeypatch.setattr("fsl_tui.tui.app.Dashboard.run", lambda self: None)
 
 
@@ -53,9 +53,9 @@ def test_the_findings_follow_the_stored_results(lab, cli, percents, verdicts, le
     invent_demo(lab, *percents)
     said = ending(cli("demo", "--no-ui"))
     assert re.findall("was (better than|worse than|not clearly different from)", said) == verdicts
-    own, others, untrained, no_pt = percents
+    commands, others, untrained, no_pt = percents
     figures = np.array(re.findall(FIGURES, said), float)
-    assert figures[:, 0] == approx([own - others, others - untrained, others - no_pt], abs=0.06)
+    assert figures[:, 0] == approx([commands - others, others - untrained, others - no_pt], abs=0.06)
     assert (figures[:, 1] < figures[:, 0]).all() and (figures[:, 0] < figures[:, 2]).all()
     assert lesson in said and ("negative cell" in said) == (others < no_pt)
     assert "4 small datasets, 2 of them" in said and "only 300 episodes" in said and "1 seed" in said
@@ -96,7 +96,7 @@ def test_the_next_steps_work(lab, cli, project):
         write_folders(project / folder, arrays(classes=2), 3)
     # The flags that are added only keep the commands short.
     shortened = {"enqueue": ["--dry-run"], "report": ["--help"], "fit": ["--no-dino"]}
-    for command in (command for own in NEXT_STEPS.values() for command in own):
+    for command in (command for commands in NEXT_STEPS.values() for command in commands):
         _, *words = shlex.split(command)
         result = cli(*words, *shortened.get(words[0], []))
         assert result.exit_code == 0, result.output

@@ -4,28 +4,29 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
-from fsl_tui.cli.common import command
 from fsl_tui.cli.output import say
+from fsl_tui.cli.study.common import (
+    RunNumber,
+    with_lab,
+)
 from fsl_tui.study.exchange.episodes.checkpoints import export_checkpoint
 from fsl_tui.study.lab import Lab
 
-app = typer.Typer(
-    help="Export pre-trained weights, to use them in other code.", no_args_is_help=True, rich_markup_mode=None
-)
+app = typer.Typer(help="Export pre-trained weights, to use them in other code.", no_args_is_help=True)
 
 
 @app.command()
-@command
+@with_lab
 def export(
     lab: Lab,
-    run: Annotated[int, Argument(metavar="RUN", help="The run's number in `fsl-tui results`.")],
+    run: RunNumber,
     out: Annotated[Path, Option(metavar="FILE", help="The file to write, such as weights.safetensors.")],
 ) -> None:
     """Write a run's pre-trained weights as a safetensors file. It prints the Python that loads them."""
     record = lab.record(run)
-    made = export_checkpoint(record, lab.files, out.expanduser())
+    exported = export_checkpoint(record, lab.files, out.expanduser())
     say(f"Wrote {record.run.arch}, pre-trained on {record.run.source} with seed {record.run.seed}, to {out}.")
-    say(" ".join([*made.notes, "These lines load it:"]))
-    print(made.lines)
+    say(" ".join([*exported.notes, "These lines load it:"]))
+    print(exported.lines)

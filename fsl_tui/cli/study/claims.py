@@ -7,8 +7,13 @@ from typer import Option
 
 from fsl_tui.cli.output import Format, FormatOption, print_rows, say
 from fsl_tui.cli.progress import showing_progress
-from fsl_tui.cli.study.filters import NameFilter
-from fsl_tui.cli.study.results import name_in_results, say_if_mixed
+from fsl_tui.cli.study.common import (
+    BudgetFilter,
+    NameFilter,
+    dataset_in_results,
+    warn_if_mixed,
+    with_lab,
+)
 from fsl_tui.core.datasets.catalogue import CATALOGUE, find_entry
 from fsl_tui.core.errors import InputError
 from fsl_tui.storage.tables import PENDING
@@ -18,23 +23,17 @@ from fsl_tui.study.results.labels import TRANSDUCTIVE
 if TYPE_CHECKING:
     from fsl_tui.study.claims.heads import Heads
 
-_BRIEF = ["claim", "statement", "measure", "paper", "ours", "low", "high", "verdict"]
+_TABLE_COLUMNS = ["claim", "statement", "measure", "paper", "ours", "low", "high", "verdict"]
 
 
+@with_lab
 def claims(
     lab: Lab,
     name: NameFilter = None,
     out: Annotated[
         Path | None, Option(metavar="DIR", file_okay=False, help="Also write all the tables here, as CSV.")
     ] = None,
-    setting: Annotated[
-        int | None,
-        Option(
-            metavar="ID",
-            help="Use only runs with this setting's budget. Default: for each claim, the budget with the "
-            "most results.",
-        ),
-    ] = None,
+    setting: BudgetFilter = None,
     stand_in: Annotated[
         list[str] | None,
         Option(
@@ -44,33 +43,36 @@ def claims(
     ] = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
-    """Test the paper's claims against the finished runs."""
+    """Test the paper's claims against the finished runs.
+
+    Without --setting, each claim uses the budget that has the most results for it.
+    """
     lab.wake()
     lab = lab.within(name)
-    stand_ins = dict(_stand_in(lab, typed) for typed in stand_in or ())
+    stand_ins = dict(_parse_stand_in(lab, typed) for typed in stand_in or ())
     from fsl_tui.study.claims import tables  # pandas and torch
 
     if out:
         tables.check_destination(out)
     with showing_progress() as progress:
-        found = tables.tested(lab, setting, stand_ins, progress)
+        tested = tables.tested(lab, setting, stand_ins, progress)
     if out:
-        tables.write(found.tables, out)
-    table = found.tables[tables.VERDICTS].round(9)
-    table = table[_BRIEF] if form is Format.TABLE else table
+        tables.write(tested.tables, out)
+    table = tested.tables[tables.VERDICTS].round(9)
+    table = table[_TABLE_COLUMNS] if form is Format.TABLE else table
     rows = table.astype(object).where(table.notna(), None).itertuples(index=False)
     print_rows(list(table.columns), rows, form, decimals=2)
     say(
         "low and high are the ends of a 95% interval over targets, in points. For claim 7 it is over "
         "sources, and is a rank correlation (ρ)."
     )
-    for names, covers in found.coverage():
+    for names, covers in tested.coverage():
         say(f"{', '.join(names)}: {covers}.")
-    for names, need in found.needs():
+    for names, need in tested.needs():
         say(f"To test {', '.join(names)}, a study needs {need}.", "yellow")
     if form is Format.TABLE:
-        _print_heads(found.heads)
-    say_if_mixed(found.machines)
+        _print_heads(tested.heads)
+    warn_if_mixed(tested.machines)
     if len(budgets := {grid.setting.budget for grid in lab.grids()}) > 1 and setting is None:
         say(
             f"There are runs at {len(budgets)} budgets. Each claim used the one with the most results. "
@@ -116,7 +118,7 @@ def _print_heads(heads: "Heads") -> None:
         )
 
 
-def _stand_in(lab: Lab, typed: str) -> tuple[str, str]:
+def _parse_stand_in(lab: Lab, typed: str) -> tuple[str, str]:
     ours, _, theirs = (part.strip() for part in typed.rpartition("="))
     entry = find_entry(theirs)
     if not (ours and entry):
@@ -124,4 +126,4 @@ def _stand_in(lab: Lab, typed: str) -> tuple[str, str]:
             f"--stand-in {typed!r} needs a dataset here, then = and one of the paper's: "
             f"{', '.join(entry.name for entry in CATALOGUE)}."
         )
-    return name_in_results(lab, ours), entry.name
+    return dataset_in_results(lab, ours), entry.name

@@ -1,36 +1,42 @@
-"""Commands that start work."""
+"""The `enqueue` command."""
 
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
+import typer
 from typer import Option
 
 from fsl_tui.cli.common import has_terminal
-from fsl_tui.cli.dashboard import open_dashboard
 from fsl_tui.cli.output import Format, FormatOption, console, print_rows, say
-from fsl_tui.cli.study.demo_ending import print_demo_ending
-from fsl_tui.cli.study.fetching import offer_downloads
-from fsl_tui.cli.study.narrowing import offer_narrowing
-from fsl_tui.cli.study.results import print_heatmaps, print_runs_of
+from fsl_tui.cli.progress import importing
+from fsl_tui.cli.study.common import with_lab
+from fsl_tui.cli.study.heatmap import offer_narrower_intervals, print_cells, print_heatmaps
+from fsl_tui.cli.study.results import print_runs
 from fsl_tui.cli.study.study_options import StudyOptions
 from fsl_tui.cli.study.sweep import print_sweeps
-from fsl_tui.cli.study.waiting import exit_if_stopped, explain, follow
+from fsl_tui.cli.study.waiting import exit_if_stopped, follow, print_reasons
+from fsl_tui.core.datasets.catalogue import Entry, find_entry
 from fsl_tui.core.errors import InputError, JobError
+from fsl_tui.core.extras import OFFLINE_VARIABLE, is_offline
 from fsl_tui.core.quantities import count, duration
+from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
+from fsl_tui.core.specs.runs import JOIN
 from fsl_tui.core.specs.study import Study
 from fsl_tui.core.specs.study_files import read_studies
 from fsl_tui.storage.tables import State
-from fsl_tui.study.demo import DEMO
 from fsl_tui.study.display.display import plan_line
 from fsl_tui.study.display.published_table import published_table
 from fsl_tui.study.jobs.plan import Plan, Receipt
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.results import chance
+from fsl_tui.tables.dataset_summary import headline
 
 _MOST_HEATMAPS = 4
 
 
+@with_lab
 def enqueue(
     lab: Lab,
     options: StudyOptions,
@@ -68,17 +74,17 @@ def enqueue(
         read_studies(study, options.given(), allow or (), copies) if study else [Study(**options.given())]
     )
     lab.check_device(studies[0].device)
-    offer_downloads(lab, studies, agreed=download, dry_run=dry_run)
+    _offer_downloads(lab, studies, agreed=download, dry_run=dry_run)
     if dry_run:
         _print_plan(lab.plan(*studies, trial=True), form)
         return
     if form is not Format.TABLE and not wait:
         say("--format has no effect without --wait or --dry-run.", "yellow")
-    receipt = _submit(lab, *studies)
-    if len({own.name for own in studies}) == 1:
+    receipt = submit(lab, *studies)
+    if len({queued.name for queued in studies}) == 1:
         lab = lab.within(studies[0].name)
     if wait:
-        _finish(lab, receipt, form)
+        wait_and_print(lab, receipt, form)
     elif not receipt.plan.seconds:
         command = "heatmap" if receipt.grids else "results"
         command += f" --name {shlex.quote(lab.study)}" if lab.study else ""
@@ -89,47 +95,33 @@ def enqueue(
         say("Follow it with `fsl-tui status --wait`, or in the dashboard: `fsl-tui`.")
 
 
-def demo(
-    lab: Lab,
-    no_ui: Annotated[
-        bool, Option("--no-ui", help="Show progress in the terminal, and don't open the dashboard.")
-    ] = False,
-) -> None:
-    """Run a small study on the built-in datasets. It ends with what it found, and what to try next."""
-    receipt = _submit(lab, DEMO)
-    if no_ui or not has_terminal():
-        _finish(lab, receipt, Format.TABLE)
-    else:
-        open_dashboard(lab)
-        print_heatmaps(lab, receipt.grids)
-    print_demo_ending(lab, receipt)
-
-
-def _submit(lab: Lab, *studies: Study) -> Receipt:
-    receipt = lab.enqueue(*studies, announce=_describe)
-    explain(lab.status(receipt.job_ids).in_state(State.INFEASIBLE))
+def submit(lab: Lab, *studies: Study) -> Receipt:
+    """Queue studies, and say what they add and what can't be run."""
+    receipt = lab.enqueue(*studies, announce=_print_notes)
+    print_reasons(lab.status(receipt.job_ids).in_state(State.INFEASIBLE))
     say(plan_line(receipt.plan))
     return receipt
 
 
-def _finish(lab: Lab, receipt: Receipt, form: Format) -> None:
+def wait_and_print(lab: Lab, receipt: Receipt, form: Format) -> None:
+    """Follow the queued jobs to their end, and print the results."""
     status = follow(lab, receipt.job_ids, next(iter(receipt.grids), None), receipt.plan.notes)
     if status.removed:
         raise JobError("The study, or a part of it, was removed while it ran.")
     if form is Format.TABLE:
         _print_outcome(lab, receipt)
     elif receipt.grids:
-        print_heatmaps(lab, receipt.grids, form=form)
+        print_cells(lab, receipt.grids, form)
     else:  # published rows alone make no heatmap
-        print_runs_of(lab, receipt.job_ids, form)
-    ours = set(receipt.job_ids)
-    if stuck := chance.warning(item for item in lab.runs() if item.run.job_id in ours):
+        print_runs(lab, {"job_id": receipt.job_ids}, form)
+    job_ids = set(receipt.job_ids)
+    if stuck := chance.warning(item for item in lab.runs() if item.run.job_id in job_ids):
         say(stuck, "yellow")
     exit_if_stopped(status)
 
 
 def _print_outcome(lab: Lab, receipt: Receipt) -> None:
-    """Several learners' heatmaps can't be set against each other, so one is drawn and all are compared."""
+    """Print the study's heatmaps. Those of different learners aren't comparable, so they get a table."""
     grids, keys = receipt.grids, {new.run for new in receipt.plan.graph.runs}
     if not grids:
         console().print(published_table(item for item in lab.published_runs() if item.key in keys))
@@ -138,9 +130,9 @@ def _print_outcome(lab: Lab, receipt: Receipt) -> None:
     drawn = print_heatmaps(lab, grids[: 1 if several else _MOST_HEATMAPS])
     first = grids[0].setting.shared
     alike = (grid for grid in grids[len(drawn) :] if grid.setting.shared == first and not grid.ida)
-    offer_narrowing(lab, [*drawn, *map(lab.heatmap, alike)])
+    offer_narrower_intervals(lab, [*drawn, *map(lab.heatmap, alike)])
     settings = {number for grid in grids for number in grid.setting_ids}
-    if swept := [own for own in lab.sweeps() if own.setting_id in settings]:
+    if swept := [sweep for sweep in lab.sweeps() if sweep.setting_id in settings]:
         print()
         print_sweeps(swept, Format.TABLE)
     # A table of test accuracies would invite choosing a sweep's value by them.
@@ -152,7 +144,7 @@ def _print_outcome(lab: Lab, receipt: Receipt) -> None:
         say(f"`fsl-tui heatmap --all` prints {count(len(grids) - len(drawn), 'more heatmap')}.")
 
 
-def _describe(plan: Plan) -> None:
+def _print_notes(plan: Plan) -> None:
     for note in plan.notes:
         say(note, "yellow")
     if any(study.all_targets for study in plan.studies):
@@ -162,12 +154,18 @@ def _describe(plan: Plan) -> None:
 
 
 def _print_plan(plan: Plan, form: Format) -> None:
-    _describe(plan)
+    _print_notes(plan)
     print_rows(
         ["kind", "state", "seconds", "job", "reason"],
         (
-            [item.job.kind, item.fate, round(item.seconds), item.job.label, item.job.infeasible]
-            for item in plan.jobs
+            [
+                planned.job.kind,
+                planned.fate,
+                round(planned.seconds),
+                planned.job.label,
+                planned.job.infeasible,
+            ]
+            for planned in plan.jobs
         ),
         form,
     )
@@ -175,3 +173,37 @@ def _print_plan(plan: Plan, form: Format) -> None:
         for number, seconds in enumerate(plan.seconds_by_study, 1):
             say(f"[[study]] {number} adds {duration(seconds)}.")
     say(f"{plan_line(plan)} Nothing was queued.")
+
+
+def _offer_downloads(lab: Lab, studies: Sequence[Study], agreed: bool, dry_run: bool) -> None:
+    """Download the public datasets that the studies lack, if the user agrees. Otherwise say how to."""
+    names = [name for study in studies for name in (*study.targets, *study.sources)]
+    everything = any(study.all_sources or study.all_targets for study in studies)
+    missing = lab.data.missing(names, everything)
+    if not missing:
+        return
+    listed = ", ".join(f"{entry.name} ({entry.size})" for entry in missing)
+    if agreed and not dry_run and is_offline():
+        raise InputError(f"{OFFLINE_VARIABLE} forbids downloading {listed}. Unset it, or drop --download.")
+    may_fetch = not dry_run and not is_offline() and (agreed or has_terminal())
+    if may_fetch:
+        _check_names(lab, names)
+    if may_fetch and (agreed or typer.confirm(f"Download {listed}?", default=True, err=True)):
+        for entry in missing:
+            _download(lab, entry, max(DEFAULT_IMAGE_SIZE, *(study.image_size or 0 for study in studies)))
+    elif everything:  # a dataset that was named gets its own error when the study is planned
+        command = f"fsl-tui data get {' '.join(entry.name for entry in missing)}"
+        say(f"Not in this workspace: {listed}. `{command}` or --download fetches them.", "yellow")
+
+
+def _check_names(lab: Lab, names: list[str]) -> None:
+    """Refuse a misspelt dataset now, and not after the downloads."""
+    for member in (member for name in names for member in name.split(JOIN)):
+        if not ((entry := find_entry(member)) and entry.downloads):
+            lab.data.resolve(member)
+
+
+def _download(lab: Lab, entry: Entry, image_size: int) -> None:
+    with importing() as progress:
+        dataset = lab.data.download(entry.name, image_size=image_size, progress=progress).dataset
+    say(f"Added {dataset.name}: {headline(dataset.info)}. {entry.difference(dataset.info) or ''}".strip())

@@ -4,23 +4,34 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from fsl_tui.cli.common import Options, command
+from fsl_tui.cli.common import Options
 from fsl_tui.cli.output import Format, FormatOption, say
 from fsl_tui.cli.progress import showing_progress
-from fsl_tui.cli.study.results import print_runs_of
-from fsl_tui.cli.study.study_options import StudyOptions
+from fsl_tui.cli.study.common import (
+    with_lab,
+)
+from fsl_tui.cli.study.results import print_runs
+from fsl_tui.cli.study.study_options import (
+    ImageSize,
+    PresetOption,
+    SeedCount,
+    Seeds,
+    Shots,
+    TestEpisodes,
+    TestQueries,
+    Ways,
+)
 from fsl_tui.core.datasets.splits import class_split
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.choices import Protocol
 from fsl_tui.core.specs.published import ImageView
 from fsl_tui.core.specs.runs import RunKey
-from fsl_tui.core.specs.study import Preset
 from fsl_tui.study.exchange.episodes import folders
 from fsl_tui.study.exchange.episodes.draws import Draw
 from fsl_tui.study.exchange.episodes.embeddings import read_embeddings
@@ -30,25 +41,21 @@ from fsl_tui.study.exchange.episodes.storing import Change, Scored
 from fsl_tui.study.jobs.idle_options import idle_settings
 from fsl_tui.study.lab import Lab
 
-app = typer.Typer(
-    help="Test a model from other code on the same episodes.", no_args_is_help=True, rich_markup_mode=None
-)
-
-
-def _as_in_enqueue(field: str) -> Any:
-    return get_type_hints(StudyOptions, include_extras=True)[field].__metadata__[0]
+app = typer.Typer(help="Test a model from other code on the same episodes.", no_args_is_help=True)
 
 
 @dataclass(frozen=True)
 class EpisodeOptions(Options):
-    ways: Annotated[list[int] | None, _as_in_enqueue("ways")] = None
-    shots: Annotated[list[int] | None, _as_in_enqueue("shots")] = None
-    seeds: Annotated[int | None, _as_in_enqueue("seeds")] = None
-    seed: Annotated[list[int] | None, _as_in_enqueue("seed")] = None
-    test_episodes: Annotated[int | None, _as_in_enqueue("test_episodes")] = None
-    test_queries: Annotated[int | None, _as_in_enqueue("test_queries")] = None
-    image_size: Annotated[int | None, _as_in_enqueue("image_size")] = None
-    preset: Annotated[Preset | None, _as_in_enqueue("preset")] = None
+    """The fields of Study that decide the test episodes."""
+
+    ways: Ways = None
+    shots: Shots = None
+    test_queries: TestQueries = None
+    image_size: ImageSize = None
+    preset: PresetOption = None
+    seeds: SeedCount = None
+    seed: Seeds = None
+    test_episodes: TestEpisodes = None
     protocol: Annotated[
         Protocol | None,
         Option(
@@ -63,7 +70,7 @@ class EpisodeOptions(Options):
 
 
 @app.command()
-@command
+@with_lab
 def export(
     lab: Lab,
     target: Annotated[str, Option(metavar="NAME", help="The dataset to test on.")],
@@ -90,32 +97,32 @@ def export(
     ] = False,
 ) -> None:
     """Write test episodes as images and episodes.csv. `enqueue` uses the same ones with these options."""
-    fields = {name: value for name, value in vars(options).items() if value not in (None, [])}
-    selection = lab.outside.select(target, imbalance, larger, say, **fields)
+    selection = lab.outside.select(target, imbalance, larger, say, **options.given())
     if larger and selection.view is not ImageView.LARGER:
         say(f"{selection.target} has no larger originals, so --larger gives its stored images.", "yellow")
     if larger and options.image_size:
         say("--image-size has no effect on the images with --larger. It only names the setting.", "yellow")
     with showing_progress() as progress:
-        made = lab.outside.export(selection, out.expanduser(), sources or (), say, progress)
+        written = lab.outside.export(selection, out.expanduser(), sources or (), say, progress)
     say(
-        f"Wrote {count(made.episodes, 'episode')} of {selection.target}, with {count(made.images, 'image')}, "
-        f"to {made.folder / folders.EPISODES}."
+        f"Wrote {count(written.episodes, 'episode')} of {selection.target}, with "
+        f"{count(written.images, 'image')}, to {written.folder / folders.EPISODES}."
     )
     if sources:
-        say(f"{made.folder / folders.TRAINING} lists {count(made.training_images, 'image')} to train on.")
+        images = count(written.training_images, "image")
+        say(f"{written.folder / folders.TRAINING} lists {images} to train on.")
     else:
         say("--source NAME adds the images that our own runs pre-train on.", "dim")
     if len(selection.seeds) > 1 and _splits_differ(lab.outside.draw(selection)):
         say("Each seed has its own test classes, so train a separate model for each seed.")
     say(
         "Write your model's answer for each query to a CSV file, with the columns episode, image and label. "
-        f"Then: fsl-tui episodes score {shlex.quote(str(made.folder))} --predictions FILE.csv --as NAME"
+        f"Then: fsl-tui episodes score {shlex.quote(str(written.folder))} --predictions FILE.csv --as NAME"
     )
 
 
 @app.command()
-@command
+@with_lab
 def score(
     lab: Lab,
     folder: Annotated[
@@ -171,33 +178,33 @@ def score(
     if absent := set(seed or ()) - set(manifest.selection.seeds):
         seeds = ", ".join(map(str, manifest.selection.seeds))
         raise InputError(f"{folder} has no episodes of seed {min(absent)}. Its seeds are {seeds}.")
-    every = lab.outside.draw(manifest.selection)
-    draws = [draw for draw in every if not seed or draw.seed in seed]
+    all_draws = lab.outside.draw(manifest.selection)
+    draws = [draw for draw in all_draws if not seed or draw.seed in seed]
     if predictions:
-        stored = lab.outside.store(entry, draws, read_predictions(predictions.expanduser(), every, draws))
+        stored = lab.outside.store(entry, draws, read_predictions(predictions.expanduser(), all_draws, draws))
     else:
         assert embeddings
-        found = read_embeddings(embeddings.expanduser(), every, draws)
+        features = read_embeddings(embeddings.expanduser(), all_draws, draws)
         chosen = lab.outside.heads(heads or (), sets or ())
         for note in idle_settings(chosen, {draw.setting.k_shot for draw in draws}):
             say(note, "yellow")
         with showing_progress() as progress:
-            stored = lab.outside.store_by_heads(entry, draws, found, chosen, progress)
+            stored = lab.outside.store_by_heads(entry, draws, features, chosen, progress)
         if _splits_differ(draws):
             say(
                 "One seed's test classes are another's training classes. If the network was trained on "
                 f"{draws[0].target.name}, give each seed its own embeddings, with --seed N.",
                 "yellow",
             )
-    records = [lab.record(own.run_id) for own in stored]
-    print_runs_of(lab, [record.run.job_id for record in records], form)
-    _say_if_too_few(lab, records[0].key)
+    records = [lab.record(scored.run_id) for scored in stored]
+    print_runs(lab, {"job_id": [record.run.job_id for record in records]}, form)
+    _warn_if_too_few_episodes(lab, records[0].key)
     if folders.is_edited(folder, manifest):
         say(
             f"{folders.EPISODES} has been changed. The answers were scored on the episodes as exported.",
             "yellow",
         )
-    if predictions and all(own.accuracy == 1 for own in stored):
+    if predictions and all(scored.accuracy == 1 for scored in stored):
         say(
             "Every answer is right. Check that label holds the model's answers, not the true classes.",
             "yellow",
@@ -205,7 +212,7 @@ def score(
     say(_outcome(stored))
 
 
-def _say_if_too_few(lab: Lab, run: RunKey) -> None:
+def _warn_if_too_few_episodes(lab: Lab, run: RunKey) -> None:
     ours = [item.key.setting.test_episodes for item in lab.runs(beside=run) if item.key.source]
     if ours and min(ours) > run.setting.test_episodes:
         say(
@@ -215,15 +222,18 @@ def _say_if_too_few(lab: Lab, run: RunKey) -> None:
 
 
 def _splits_differ(draws: Sequence[Draw]) -> bool:
+    """Return whether the seeds have different test classes."""
     return len({tuple(class_split(draw.target.info, draw.seed).test) for draw in draws}) > 1
 
 
 def _outcome(stored: Sequence[Scored]) -> str:
-    changes = [own.change for own in stored]
+    changes = [scored.change for scored in stored]
     words = {
         Change.NEW: "Stored {}.",
         Change.REPLACED: "Replaced the answers of {}.",
         Change.NONE: "Left {} unchanged: the same answers were already stored.",
     }
-    done = " ".join(words[own].format(count(changes.count(own), "run")) for own in Change if own in changes)
+    done = " ".join(
+        words[kind].format(count(changes.count(kind), "run")) for kind in Change if kind in changes
+    )
     return f"{done} To test it against one of ours: fsl-tui compare {shlex.quote(stored[0].arch)} proto"

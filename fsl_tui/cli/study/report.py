@@ -7,36 +7,38 @@ from typer import Option
 
 from fsl_tui.cli.output import say
 from fsl_tui.cli.progress import showing_progress
-from fsl_tui.cli.study.filters import NameFilter
-from fsl_tui.cli.study.results import ARCHS, name_in_results
+from fsl_tui.cli.study.common import (
+    ARCH_METAVAR,
+    BudgetFilter,
+    NameFilter,
+    dataset_in_results,
+    filter_option,
+    with_lab,
+)
 from fsl_tui.study.lab import Lab
 from fsl_tui.tables.escaping import printable
 
 
+@with_lab
 def report(
     lab: Lab,
     out: Annotated[
         Path, Option("--out", metavar="DIR", help="The folder to write. An earlier report in it is replaced.")
     ],
     name: NameFilter = None,
-    setting: Annotated[
-        int | None,
-        Option(
-            metavar="ID", help="Report on this setting's budget. Default: the budget with the most results."
-        ),
-    ] = None,
-    target: Annotated[list[str] | None, Option(metavar="NAME", help="Only these targets.")] = None,
+    setting: BudgetFilter = None,
+    target: Annotated[list[str] | None, filter_option("NAME", "Only these targets.")] = None,
     arch: Annotated[
         str | None,
         Option(
-            metavar=ARCHS,
+            metavar=ARCH_METAVAR,
             help="Draw the paper's figures for this learner. Default: the paper's three networks.",
         ),
     ] = None,
 ) -> None:
     """Write a report as an HTML page. Figures also come as PDF and PNG, and tables as CSV and LaTeX."""
     lab = lab.within(name)
-    targets = [name_in_results(lab, typed) for typed in target or ()]
+    targets = [dataset_in_results(lab, typed) for typed in target or ()]
     from fsl_tui.study.report.writing import write_report  # matplotlib and pandas
 
     with showing_progress() as progress:

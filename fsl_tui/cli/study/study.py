@@ -10,10 +10,16 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from fsl_tui.cli.common import Options, command
+from fsl_tui.cli.common import Options
 from fsl_tui.cli.output import Format, FormatOption, print_rows, say
 from fsl_tui.cli.progress import importing
-from fsl_tui.cli.study.results import SettingFilter
+from fsl_tui.cli.study.common import (
+    SettingFilter,
+    SourceFilter,
+    TargetFilter,
+    filter_option,
+    with_lab,
+)
 from fsl_tui.core.datasets.catalogue import folded
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.quantities import count, duration, size
@@ -37,18 +43,19 @@ _RUN_COLUMNS = ("setting_id", "target", "source", "regime", "strategy", "arch", 
 
 
 @dataclass(frozen=True)
-class Selection(Options):
-    run: Annotated[list[int] | None, Option(metavar="ID", help="Only this run. May be repeated.")] = None
-    target: Annotated[str | None, Option(metavar="NAME", help="Only this target.")] = None
-    source: Annotated[str | None, Option(metavar="NAME", help="Only this source.")] = None
-    arch: Annotated[
-        str | None, Option(metavar="NAME", help="Only this learner, as `study show` names it.")
-    ] = None
+class RemovalFilters(Options):
+    run: Annotated[list[int] | None, filter_option("ID", "Only this run. May be repeated.")] = None
+    target: TargetFilter = None
+    source: SourceFilter = None
+    arch: Annotated[str | None, filter_option("NAME", "Only this learner, as `study show` names it.")] = None
     setting: SettingFilter = None
 
-    def of(self, runs: Sequence[RunState]) -> list[int] | None:
-        """None is all. A run that was asked for and isn't among them is left in, for `remove` to name."""
-        if not any(value not in (None, []) for value in astuple(self)):
+    def run_ids(self, runs: Sequence[RunState]) -> list[int] | None:
+        """Return the ids of the runs that pass, or None for all.
+
+        An id of --run that isn't among `runs` is kept, so that `remove` can name it in its error.
+        """
+        if not self.given():
             return None
         learners = find_learners((item.key.learner for item in runs), self.arch)
         matching = {
@@ -63,27 +70,27 @@ class Selection(Options):
 
 
 @app.command("list")
-@command
+@with_lab
 def list_studies(lab: Lab, form: FormatOption = Format.TABLE) -> None:
     """List the studies, the latest first."""
     lab.wake()
-    found = lab.studies.listing()
+    studies = lab.studies.listing()
     rows = (
         [
-            own.name or (_NO_NAME if form is Format.TABLE else None),
-            *astuple(own)[1:-1],
-            own.last_finished and f"{own.last_finished:%Y-%m-%d %H:%M}",
+            study.name or (_NO_NAME if form is Format.TABLE else None),
+            *astuple(study)[1:-1],
+            study.last_finished and f"{study.last_finished:%Y-%m-%d %H:%M}",
         ]
-        for own in found
+        for study in studies
     )
-    if found or form is not Format.TABLE:
+    if studies or form is not Format.TABLE:
         print_rows([field.name for field in fields(StudyListing)], rows, form)
-    if not any(own.name for own in found):
+    if not any(study.name for study in studies):
         say("No study has a name yet. Add --name NAME to `fsl-tui enqueue`, also to name runs that are done.")
 
 
 @app.command()
-@command
+@with_lab
 def show(
     lab: Lab,
     name: Name = None,
@@ -102,27 +109,27 @@ def show(
     if toml:
         print(lab.studies.study_file(name), end="")
         return
-    found = lab.studies.contents(name)
+    contents = lab.studies.contents(name)
     if form is not Format.TABLE:
         rows = (
             [item.run.id, *(getattr(item.run, column) for column in _RUN_COLUMNS), item.state]
-            for item in found.runs
+            for item in contents.runs
         )
         print_rows(["run_id", *_RUN_COLUMNS, "state"], rows, form)
-    elif found.runs:
-        _print_contents(found)
+    elif contents.runs:
+        _print_contents(contents)
     else:
         say("There are no runs without a name.")
 
 
 @app.command()
-@command
+@with_lab
 def remove(
     lab: Lab,
     name: Name = None,
     unnamed: Unnamed = False,
     *,
-    only: Selection,
+    only: RemovalFilters,
     yes: Annotated[bool, Option("--yes", "-y", help="Don't ask.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Only show what would be removed.")] = False,
 ) -> None:
@@ -132,7 +139,7 @@ def remove(
     """
     _require_one(name, unnamed or (name is None and bool(only.run)))
     runs = lab.studies.contents(name).runs
-    planned = lab.studies.remove(name, only.of(runs), dry_run=True)
+    planned = lab.studies.remove(name, only.run_ids(runs), dry_run=True)
     if not planned.run_ids:
         raise InputError("No run matches, so nothing was removed. `fsl-tui study show` lists a study's runs.")
     if deleted := set(planned.deleted):
@@ -141,7 +148,7 @@ def remove(
         print(printable(line))
     if dry_run:
         return
-    if not (yes or _agrees()):
+    if not (yes or _confirm_removal()):
         say("Nothing was removed. --yes removes them without asking.")
         raise typer.Exit(1)
     done = lab.studies.remove(name, planned.run_ids)  # not any that were queued while it asked
@@ -150,7 +157,7 @@ def remove(
 
 
 @app.command("export")
-@command
+@with_lab
 def export_study(
     lab: Lab,
     name: Annotated[str, Argument(metavar="NAME", help="A name from `fsl-tui study list`.")],
@@ -172,7 +179,7 @@ def export_study(
 
 
 @app.command("import")
-@command
+@with_lab
 def import_study(
     lab: Lab,
     file: Annotated[Path, Argument(metavar="FILE", help="A bundle from `fsl-tui study export`.")],
@@ -187,19 +194,16 @@ def import_study(
 ) -> None:
     """Merge a study into this workspace. Nothing in it is run."""
     with importing():
-        found = lab.studies.import_bundle(file, name, keep_mine)
-    for note in found.notes:
+        imported = lab.studies.import_bundle(file, name, keep_mine)
+    for note in imported.notes:
         say(note, "yellow")
-    if not found.changed:
-        print(
-            printable(f"{found.name} is here already, with all {count(found.runs, 'run')}. Nothing changed.")
-        )
+    name, runs = imported.name, count(imported.runs, "run")
+    if not imported.changed:
+        print(printable(f"{name} is here already, with all {runs}. Nothing changed."))
         return
-    weights = f", and {count(found.checkpoints, 'checkpoint')}" * bool(found.checkpoints)
-    print(
-        printable(f"Imported {found.name}: {count(found.runs, 'run')}, {found.new_runs:,} new here{weights}.")
-    )
-    say(f"`fsl-tui study show {shlex.quote(found.name)}` describes it, and --name narrows results to it.")
+    weights = f", and {count(imported.checkpoints, 'checkpoint')}" if imported.checkpoints else ""
+    print(printable(f"Imported {name}: {runs}, {imported.new_runs:,} new here{weights}."))
+    say(f"`fsl-tui study show {shlex.quote(name)}` describes it, and --name narrows results to it.")
 
 
 def _require_one(name: str | None, unnamed: bool) -> None:
@@ -207,7 +211,7 @@ def _require_one(name: str | None, unnamed: bool) -> None:
         raise InputError("Give a study's name, or else --unnamed for the runs that have none.")
 
 
-def _agrees() -> bool:
+def _confirm_removal() -> bool:
     try:
         return typer.confirm("Remove them?", err=True)
     except typer.Abort:  # Ctrl-C, or a script with no input
@@ -223,50 +227,53 @@ def _consequences(removal: Removal) -> Iterator[str]:
             f"{jobs} ({removal.pending:,} queued or running, {duration(removal.seconds)} of finished work)."
         )
     if kept := len(removal.run_ids) - len(removal.deleted):
-        yield f"To stay in the workspace: {count(kept, 'run')}, {_also(removal.kept_by)}."
+        yield f"To stay in the workspace: {count(kept, 'run')}, {_other_studies(removal.kept_by)}."
 
 
-def _also(studies: Mapping[str | None, int]) -> str:
+def _other_studies(studies: Mapping[str | None, int]) -> str:
     return ", ".join(
         f"{runs:,} " + (f"also in {name}" if name else "also queued without a name")
         for name, runs in studies.items()
     )
 
 
-def _print_contents(found: Contents) -> None:
-    states = Counter(item.state for item in found.runs)
+def _print_contents(contents: Contents) -> None:
+    states = Counter(item.state for item in contents.runs)
     facts = [
-        f"{found.name or _NO_NAME}: {count(len(found.runs), 'run')}, "
+        f"{contents.name or _NO_NAME}: {count(len(contents.runs), 'run')}, "
         + ", ".join(f"{states[state]:,} {state}" for state in State if states[state])
         + ".",
-        *[f"Shared: {_also(found.shared_with)}."] * bool(found.shared_with),
-        *[f"Computed in {duration(found.seconds)}, on:"] * bool(found.machines),
-        *(f"  {machine}" for machine in found.machines),
+        *[f"Shared: {_other_studies(contents.shared_with)}."] * bool(contents.shared_with),
+        *[f"Computed in {duration(contents.seconds)}, on:"] * bool(contents.machines),
+        *(f"  {machine}" for machine in contents.machines),
     ]
     print("\n".join(map(printable, facts)), end="\n\n")
-    _print_groups(found.runs)
+    _print_groups(contents.runs)
     print()
-    rows = ([name, content, "here" if held else "absent"] for name, content, held in found.datasets)
+    rows = ([name, content, "here" if held else "absent"] for name, content, held in contents.datasets)
     print_rows(["dataset", "hash", "images"], rows, Format.TABLE)
 
 
 def _print_groups(runs: Iterable[RunState]) -> None:
+    """Print a row for each setting and learner."""
     groups = grouped(runs, lambda item: (item.run.setting_id, item.run.arch))
     rows = (
         [
-            *(setting_id, own[0].key.setting.n_way, own[0].key.setting.k_shot, arch),
-            _some(item.run.target for item in own),
-            _some(item.run.source for item in own),
-            _some(str(item.key.variant) for item in own if item.key.variant),
-            *(len({item.run.seed for item in own}), len(own), sum(item.score is not None for item in own)),
+            *(setting_id, group[0].key.setting.n_way, group[0].key.setting.k_shot, arch),
+            _first_few(item.run.target for item in group),
+            _first_few(item.run.source for item in group),
+            _first_few(str(item.key.variant) for item in group if item.key.variant),
+            len({item.run.seed for item in group}),
+            len(group),
+            sum(item.score is not None for item in group),
         ]
-        for (setting_id, arch), own in groups.items()
+        for (setting_id, arch), group in groups.items()
     )
     columns = ["setting", "way", "shot", "arch", "targets", "sources", "strategies", "seeds", "runs", "done"]
     print_rows(columns, rows, Format.TABLE)
 
 
-def _some(names: Iterable[str | None]) -> str:
-    found = list(dict.fromkeys(filter(None, names)))
-    more = len(found) - _MOST_NAMED
-    return ", ".join(found[:_MOST_NAMED]) + f" and {more} more" * (more > 0)
+def _first_few(names: Iterable[str | None]) -> str:
+    distinct = list(dict.fromkeys(filter(None, names)))
+    more = len(distinct) - _MOST_NAMED
+    return ", ".join(distinct[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")

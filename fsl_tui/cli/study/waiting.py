@@ -1,4 +1,4 @@
-"""Follow jobs until they end: with bars in a terminal, and a line a job anywhere else."""
+"""Follow jobs until they end, and say what became of them."""
 
 from collections.abc import Callable, Iterable, Sequence
 
@@ -26,9 +26,10 @@ _MOST_LISTED = 5
 def follow(
     lab: Lab, job_ids: Iterable[int] | None = None, grid: Grid | None = None, said: Iterable[str] = ()
 ) -> Status:
-    """In a terminal, `grid` is drawn above the bars and fills in as its cells finish.
+    """Wait for jobs, with progress bars in a terminal and with a line for each job anywhere else.
 
-    Notes about the devices are told as they come, but for those that were `said` already.
+    `grid` is drawn above the bars, and fills in as its cells finish. Notices about the devices are printed as
+    they come, except those that were `said` already.
     """
     if asked_workers() == 0:
         say(f"{WORKERS_VARIABLE} is 0, so jobs run only while `fsl-tui worker` does.")
@@ -46,9 +47,9 @@ def follow(
 
     try:
         if not errors.is_terminal:
-            return with_notices(_Lines(lab))
+            return with_notices(_LineReporter(lab))
         with Live(console=errors, transient=True, auto_refresh=False) as live:
-            return with_notices(_Bars(lab, live, grid))
+            return with_notices(_BarReporter(lab, live, grid))
     except KeyboardInterrupt:
         say(
             "The work continues in the background. `fsl-tui status` shows it, and `fsl-tui cancel --all` "
@@ -57,8 +58,8 @@ def follow(
         raise typer.Exit(INTERRUPTED) from None
 
 
-def explain(jobs: Sequence[Job]) -> None:
-    """The distinct reasons why these jobs are failed or infeasible."""
+def print_reasons(jobs: Sequence[Job]) -> None:
+    """Print the distinct reasons why these jobs failed or are infeasible."""
     first = {job.error: job for job in reversed(jobs)}
     for job in sorted(first.values(), key=lambda job: job.id)[:_MOST_LISTED]:
         say(f"Job {job.id} {'is ' * (job.state == State.INFEASIBLE)}{job.state}: {job.error}")
@@ -66,9 +67,17 @@ def explain(jobs: Sequence[Job]) -> None:
         say(f"`fsl-tui status --all` has {count(len(first) - _MOST_LISTED, 'more reason')}.")
 
 
+def report_changed(lab: Lab, named: list[int] | None, changed: list[Job], verb: str) -> None:
+    """Say how many jobs a command changed, and why it left any of the `named` ones alone."""
+    for job in lab.status(set(named or ()) - {job.id for job in changed}).jobs:
+        say(f"Job {job.id} is {job.state}, so it wasn't {verb}.")
+    say(f"{count(len(changed), 'job')} {verb}.")
+
+
 def exit_if_stopped(status: Status) -> None:
+    """End the command with an error if any of these jobs failed or was cancelled."""
     failed, cancelled = status.in_state(State.FAILED), status.in_state(State.CANCELLED)
-    explain(failed)
+    print_reasons(failed)
     if failed:
         say(
             f"{count(len(failed), 'job')} failed. See `fsl-tui logs JOB`, then `fsl-tui retry --failed`.",
@@ -80,7 +89,9 @@ def exit_if_stopped(status: Status) -> None:
         raise typer.Exit(WORK_FAILED)
 
 
-class _Lines:
+class _LineReporter:
+    """Prints a line when a job ends."""
+
     def __init__(self, lab: Lab) -> None:
         self._lab = lab
         self._awaited: set[int] | None = None
@@ -101,16 +112,19 @@ class _Lines:
                 say(f"[{number}/{self._total}] {job.state}: {job.label}{self._result(job)}{left}")
 
     def _result(self, job: Job) -> str:
+        """Return the accuracy and the gain of a job that tests a learner, and nothing for any other."""
         columns = "r.accuracy, r.n_episodes, r.test_episodes, g.delta_acc"
         sql = f"SELECT {columns} FROM results r LEFT JOIN gains g USING (run_id)"
-        with self._lab.query(f"{sql} WHERE r.job_id = ? ORDER BY run_id DESC", [job.id]) as found:
-            for accuracy, episodes, planned, delta in found.rows:
-                few = f" on {count(episodes, 'episode')}" * (episodes < planned)
+        with self._lab.query(f"{sql} WHERE r.job_id = ? ORDER BY run_id DESC", [job.id]) as query:
+            for accuracy, episodes, planned, delta in query.rows:
+                few = f" on {count(episodes, 'episode')}" if episodes < planned else ""
                 return f": {accuracy:.1%}{few}" + ("" if delta is None else f", ΔAcc {delta:+.1f}")
         return ""
 
 
-class _Bars:
+class _BarReporter:
+    """Draws a bar for all the jobs and one for each running job, under the heatmap if it fits the screen."""
+
     def __init__(self, lab: Lab, live: Live, grid: Grid | None) -> None:
         self._lab, self._live, self._grid = lab, live, grid
         self._awaited: dict[int, float] | None = None  # work by job

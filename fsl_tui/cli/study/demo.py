@@ -1,16 +1,24 @@
-"""How `demo` ends: what it found in the stored results, and what to try next."""
+"""The `demo` command."""
 
 from collections.abc import Iterator, Sequence
+from typing import Annotated
 
 from rich.text import Text
+from typer import Option
 
-from fsl_tui.cli.output import console
-from fsl_tui.cli.study.heatmap_table import prose
+from fsl_tui.cli.common import has_terminal
+from fsl_tui.cli.dashboard import open_dashboard
+from fsl_tui.cli.output import Format, console
+from fsl_tui.cli.study.common import with_lab
+from fsl_tui.cli.study.enqueue import submit, wait_and_print
+from fsl_tui.cli.study.heatmap import print_heatmaps
 from fsl_tui.core.quantities import count
 from fsl_tui.storage.reading import RunState
+from fsl_tui.study.demo import DEMO
 from fsl_tui.study.jobs.plan import Receipt
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.results.headline import Difference, Headline, headline
+from fsl_tui.tables.terminal import paragraph
 
 NEXT_STEPS = {
     "If you do research on few-shot learning:": {
@@ -29,7 +37,24 @@ _CLOSING = (
 )
 
 
-def print_demo_ending(lab: Lab, receipt: Receipt) -> None:
+@with_lab
+def demo(
+    lab: Lab,
+    no_ui: Annotated[
+        bool, Option("--no-ui", help="Show progress in the terminal, and don't open the dashboard.")
+    ] = False,
+) -> None:
+    """Run a small study on the built-in datasets. It ends with what it found, and what to try next."""
+    receipt = submit(lab, DEMO)
+    if no_ui or not has_terminal():
+        wait_and_print(lab, receipt, Format.TABLE)
+    else:
+        open_dashboard(lab)
+        print_heatmaps(lab, receipt.grids)
+    _print_ending(lab, receipt)
+
+
+def _print_ending(lab: Lab, receipt: Receipt) -> None:
     keys = {new.run for new in receipt.plan.graph.runs}
     runs, out = [item for item in lab.runs() if item.key in keys and item.score], console()
     if len(runs) == len(keys):
@@ -41,39 +66,40 @@ def print_demo_ending(lab: Lab, receipt: Receipt) -> None:
         ]
     out.print(Text("\nWhat the demo found", "bold"))
     for words in paragraphs:
-        out.print(prose(words, out.width), end="\n\n")
+        out.print(paragraph(words, out.width), end="\n\n")
     out.print(Text("What to try next", "bold"))
     for reader, commands in NEXT_STEPS.items():
         out.print(Text(reader))
         for command, purpose in commands.items():
             out.print(Text.assemble(f"  {command}", (f"  # {purpose}", "dim")), soft_wrap=True)
     out.print()
-    out.print(prose(_CLOSING, out.width))
+    out.print(paragraph(_CLOSING, out.width))
 
 
-def _findings(found: Headline) -> Iterator[str]:
-    if found.bias.overall.holds_zero:
+def _findings(result: Headline) -> Iterator[str]:
+    if result.bias.overall.holds_zero:
         lesson = "So this demo doesn't show whether the usual benchmarks, which use ID-PT, promise too much."
-    elif found.bias.overall.mean > 0:
+    elif result.bias.overall.mean > 0:
         lesson = "The usual benchmarks use ID-PT, so here they promise too much for new kinds of images."
     else:
         lesson = "The usual benchmarks use ID-PT, so here they don't promise too much."
-    in_domain = _compared(found.bias, "pre-training on another dataset (OOD-PT)")
+    in_domain = _compared(result.bias, "pre-training on another dataset (OOD-PT)")
     yield f"1. Pre-training on the target's other classes (ID-PT) was {in_domain}. {lesson}"
-    yield f"2. OOD-PT was {_compared(found.over_untrained, 'a network with random weights (Untrained)')}."
-    no_pt = _compared(found.over_no_pt, "training only on each test episode's few examples (No-PT)")
+    yield f"2. OOD-PT was {_compared(result.over_untrained, 'a network with random weights (Untrained)')}."
+    no_pt = _compared(result.over_no_pt, "training only on each test episode's few examples (No-PT)")
     yield f"3. OOD-PT was {no_pt}." + (
-        " So a negative cell in the heatmap isn't an error." if found.over_no_pt.overall.mean < 0 else ""
+        " So a negative cell in the heatmap isn't an error." if result.over_no_pt.overall.mean < 0 else ""
     )
 
 
-def _compared(found: Difference, other: str) -> str:
-    gain, width = found.overall, found.overall.ci95 or 0
+def _compared(difference: Difference, other: str) -> str:
+    """Return words such as "better than `other`", with the figures that support them."""
+    gain, width = difference.overall, difference.overall.ci95 or 0
     interval = f"95% interval {gain.mean - width:+z.1f} to {gain.mean + width:+z.1f}"
     verdict = "not clearly different from" if gain.holds_zero else "better than"
     if gain.mean < 0 and not gain.holds_zero:
         verdict = "worse than"
-    targets = f"single datasets {found.lowest:+z.1f} to {found.highest:+z.1f}"
+    targets = f"single datasets {difference.lowest:+z.1f} to {difference.highest:+z.1f}"
     return f"{verdict} {other}: {gain.mean:+z.1f} points of accuracy on average ({interval}; {targets})"
 
 
