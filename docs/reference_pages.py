@@ -61,7 +61,7 @@ def helps(*words: str) -> Iterator[tuple[str, str]]:
     """Each command with its help, and then its subcommands."""
     text = CliRunner().invoke(app, [*words, "--help"], prog_name="fsl-tui", env={"COLUMNS": "80"}).stdout
     yield " ".join(["fsl-tui", *words]), text
-    for name in re.findall(r"^  (\S+)", text.partition("\nCommands:")[2], re.M):
+    for name in re.findall(r"^  (\S+)", text.partition("\nCommands")[2], re.M):
         yield from helps(*words, name)
 
 
@@ -199,7 +199,7 @@ def algorithms() -> list[str]:
         "Pre-training without labels": "core.learners.strategies.strategies core.learners.strategies.recipes",
         "UCKM's clusters": "core.learners.strategies.pseudo_labels",
         "IDA and No-PT": "core.engine.adaptation",
-        "Fast paths": "core.networks.fast_paths",
+        "Fast paths": "core.engine",
     }
     selection = {
         "The probe": "core.selection.probe",

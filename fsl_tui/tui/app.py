@@ -14,7 +14,7 @@ from textual.screen import Screen
 from textual.widgets import Footer, Static, Tab, TabbedContent
 
 from fsl_tui.storage.reading import Grid
-from fsl_tui.study.display.display import cut
+from fsl_tui.tables.terminal import cut
 from fsl_tui.study.jobs import notices
 from fsl_tui.study.lab import Lab
 from fsl_tui.tables.escaping import printable

@@ -1,6 +1,6 @@
 """A folder that is being labelled: its images, labels and classes, and what can be undone."""
 
-import hashlib
+from fsl_tui.core.hashing import short_hash
 import re
 import unicodedata
 from collections import Counter
@@ -66,7 +66,7 @@ class LabelledFolder:
                 f"{images[0].name}."
             )
         self.scale, _ = find_scale(self.items)  # or 12-bit images would look black
-        spare = recent.home(files) / hashlib.sha256(bytes(folder)).hexdigest()[:12]
+        spare = recent.home(files) / short_hash(bytes(folder), 12)
         self.file = LabelFile.opened(folder, settings.labels or folder / USUAL_NAME, spare)
         self.notes = self.file.notes  # for the caller to show and clear
         self.notes[:0] = notes

@@ -1,32 +1,33 @@
-"""The process that holds the networks: requests arrive on standard input, and replies leave on its output."""
+"""The child process that holds the networks. It embeds the folder, and answers a session's requests meanwhile."""
 
 import os
 import pickle
 import threading
 import time
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
-from typing import IO, TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fsl_tui.classify.labelling import messages
 from fsl_tui.classify.labelling.messages import Begin, Candidate, Mode, NetworkChoice, Reply, Save, Suggest
+from fsl_tui.core.processes import ParentLink
 from fsl_tui.core.errors import InputError, JobError
 from fsl_tui.core.specs.choices import Quality
 
 if TYPE_CHECKING:
     from fsl_tui.classify.labelling.live_model import LiveModel
 
-_REPORT_SECONDS = 0.2  # seconds between reports of progress, each of which costs the screen a paint
+_REPORT_SECONDS = 0.2  # between reports of progress, each of which costs the screen a paint
 _PAINTING = 0.1  # seconds that the estimate leaves the screen for drawing a choice
 _NICENESS = 5
 
 
 class ModelServer:
-    def __init__(self, begin: Begin, replies: IO[bytes]) -> None:
-        self._begin, self._replies, self._writing = begin, replies, threading.Lock()
+    def __init__(self, begin: Begin, reply: Callable[[Reply], object]) -> None:
+        self._begin, self._reply = begin, reply
         self._loaded = Future["LiveModel"]()
         # Cross-validation takes longer than choosing, and must not hold up the next choice.
         self._embedding, self._quick, self._slow = (ThreadPoolExecutor(1) for _ in range(3))
@@ -148,30 +149,18 @@ class ModelServer:
             self._reported = time.monotonic()
         return due
 
-    def _reply(self, reply: Reply) -> None:
-        with self._writing, suppress(OSError, ValueError):  # the tab has gone
-            pickle.dump(reply, self._replies)
-            self._replies.flush()
 
-
-def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
-    """Answer requests until they end."""
-    server = ModelServer(pickle.load(requests), replies)
-    with suppress(EOFError, pickle.UnpicklingError):
-        while True:
-            server.take(pickle.load(requests))
+def serve(requests: Iterator[Any], reply: Callable[[Reply], object]) -> None:
+    """Answer requests until they end. The first is a Begin."""
+    server = ModelServer(next(requests), reply)
+    for request in requests:
+        server.take(request)
     server.close()
 
 
-def main() -> None:
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # what a library prints goes to the log
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+if __name__ == "__main__":
+    parent = ParentLink()
     if hasattr(os, "nice"):
         os.nice(_NICENESS)  # embedding takes every core, and the screen comes first
-    serve(requests, replies)
+    serve(iter(parent), parent.send)
     os._exit(0)  # without waiting for a download
-
-
-if __name__ == "__main__":
-    main()

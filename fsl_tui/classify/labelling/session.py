@@ -1,11 +1,16 @@
-"""The state of a labelling session: the labels, the images that come next, and what the model has said."""
+"""The state of a labelling session: the labels, the images that come next, and what the model has said.
+
+The model is in a child process. In a thread, importing torch would freeze the screen, and quitting would have
+to wait for a download.
+"""
 
 import random
 from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
-from fsl_tui.classify.labelling.engine import Engine
+from contextlib import suppress
+from fsl_tui.core.processes import ChildProcess, Exited, Printed, python_command
 from fsl_tui.classify.labelling.folder import LabelledFolder
 from fsl_tui.classify.labelling.image_queue import NEXT, ImageQueue
 from fsl_tui.classify.labelling.messages import (
@@ -39,12 +44,18 @@ class LabellingSession:
         self.failure: str | None = None  # of the networks, after which no reply comes
         self.estimate: Estimated | None = None
         self.history: dict[int, float] = {}  # accuracies, by the number of labels
-        self._engine = Engine(Begin(workspace, folder.items, folder.settings.networks), on_reply)
         self._shuffled = random.Random(0).sample(range(len(folder.items)), len(folder.items))
         self._suggested: list[Candidate] = []
         self._asked_mode = self.mode
         self._asked = self._answered = self._first_turn = 0  # numbers of requests for suggestions
         self._embedded = self._embedded_when_asked = 0
+        self._on_reply, self._closed = on_reply, False
+        self._log = workspace / "logs" / "classify.log"
+        with suppress(OSError):  # labelling needs nothing of a read-only workspace
+            self._log.parent.mkdir(parents=True, exist_ok=True)
+            self._log.write_bytes(b"")
+        self._server = ChildProcess(python_command("fsl_tui.classify.labelling.server"), self._receive)
+        self._server.send(Begin(workspace, folder.items, folder.settings.networks))
 
     @property
     def is_choosing(self) -> bool:
@@ -89,10 +100,11 @@ class LabellingSession:
             self.queue.extend(self._candidates())
 
     def save(self, path: Path) -> None:
-        self._engine.ask(Save(dict(self.folder.labels), path))
+        self._server.send(Save(dict(self.folder.labels), path))
 
     def close(self) -> None:
-        self._engine.close()
+        self._closed = True
+        self._server.kill(wait=False)
 
     def take(self, reply: Reply, now: float) -> None:
         match reply:
@@ -141,13 +153,25 @@ class LabellingSession:
         skipped = () if self.mode is Mode.CHECK else self.skipped
         return {*self.queue.passed, *skipped, *self.unreadable}
 
+    def _receive(self, message: Reply | Printed | Exited) -> None:
+        if self._closed:
+            return
+        if isinstance(message, Printed):
+            with suppress(OSError), self._log.open("a", encoding="utf-8") as log:
+                print(message.line, file=log)
+        elif isinstance(message, Exited):
+            cause = f"The networks' process has ended, perhaps for lack of memory. See {self._log}."
+            self._on_reply(Failure(cause, Begin))
+        else:
+            self._on_reply(message)
+
     def _ask(self) -> None:
         self._asked += 1
         if self.mode is not self._asked_mode:
             self._asked_mode, self._first_turn, self._suggested = self.mode, self._asked, []
         if self._embedded:
             self._embedded_when_asked = self._embedded
-            self._engine.ask(Suggest(self._asked, self.mode, dict(self.folder.labels), self._passed, _AHEAD))
+            self._server.send(Suggest(self._asked, self.mode, dict(self.folder.labels), self._passed, _AHEAD))
 
     def _candidates(self) -> list[Candidate]:
         """Return the next images: the model's suggestions that still hold, and then others."""

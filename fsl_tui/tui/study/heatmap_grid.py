@@ -7,7 +7,8 @@ from textual.widget import Widget
 from textual.widgets import DataTable
 
 from fsl_tui.study.display import display
-from fsl_tui.study.display.display import Row, Scale
+from fsl_tui.study.display.display import Row
+from fsl_tui.tables.terminal import cut
 from fsl_tui.study.display.margins import MarginRow, margin_rows
 from fsl_tui.study.results.heatmap import Heatmap
 
@@ -75,7 +76,7 @@ class HeatmapGrid(DataTable[Text]):
 
     def show(self, heatmap: Heatmap, columns: int, lines: int, paired: bool) -> None:
         """Draw the heatmap within `columns` and `lines`. The cursor stays with its row and its target."""
-        rows, scale = display.rows(heatmap), Scale.of(heatmap)
+        rows, scale = display.rows(heatmap), display.colour_scale(heatmap)
         margin = list(margin_rows(heatmap, paired))
         room = columns - _MEAN_WIDTH - 1  # for a scroll bar
         spare = room - len(heatmap.targets) * display.cell_width(heatmap, 0)
@@ -149,8 +150,8 @@ class HeatmapGrid(DataTable[Text]):
 def _shortened_name(name: str, width: int) -> Text:
     """Shorten a name, and keep its ending where there is room: names often differ only there."""
     if cell_len(name) <= width or width < 3 * _ENDING:
-        return display.cut(name, width)
-    return display.cut(name, width - cell_len(name[-_ENDING:])).append(name[-_ENDING:])
+        return cut(name, width)
+    return cut(name, width - cell_len(name[-_ENDING:])).append(name[-_ENDING:])
 
 
 _FEWEST_LINES, _MOST_LABEL_WIDTH, _MOST_BAR_WIDTH, _FIGURE_WIDTH = 6, 28, 72, 16
@@ -177,7 +178,7 @@ class SourceBars(Widget):
             return Text()
         labels = {s: display.dataset_label(heatmap, s) + " (ID-PT)" * (s == target) for s in values}
         label_width = min(_MOST_LABEL_WIDTH, max(map(cell_len, labels.values())))
-        scale = Scale.of(heatmap)
+        scale = display.colour_scale(heatmap)
         spans = [0, *(value.mean - scale.centre for value in values.values())]
         room = min(_MOST_BAR_WIDTH, self.size.width - label_width - _FIGURE_WIDTH - 5)
         per_point = room / (max(spans) - min(spans) or 1)
@@ -190,7 +191,7 @@ class SourceBars(Widget):
         for source in ranked:
             value = values[source]
             length = round((value.mean - scale.centre) * per_point)
-            label = display.cut(labels[source], label_width)
+            label = cut(labels[source], label_width)
             label.align("left", label_width)
             unsure = heatmap.may_be_zero(source, target)
             figure = display.UNSURE * unsure + display.figure_text(heatmap, value.mean)

@@ -10,7 +10,7 @@ from textual.binding import Binding, BindingType
 from textual.widgets import DataTable, Static, TextArea
 
 from fsl_tui.core.quantities import count
-from fsl_tui.tables.escaping import plain_cell
+from fsl_tui.tables.table import cell_text
 from fsl_tui.tui.pane import Pane
 
 _MOST_ROWS, _WIDEST_CELL = 500, 120
@@ -117,6 +117,6 @@ class SqlPane(Pane):
 
 
 def _cell(value: object) -> Text:
-    text = Text(plain_cell(value), justify="right" if isinstance(value, int | float) else None)
+    text = Text(cell_text(value), justify="right" if isinstance(value, int | float) else None)
     text.truncate(_WIDEST_CELL, overflow="ellipsis")
     return text

@@ -23,9 +23,9 @@ from fsl_tui.study.results.contests.comparing import compare
 from fsl_tui.study.results.contests.contenders import Contender, Weights, budget, clashes, contenders
 from fsl_tui.study.results.contests.filters import Filters
 from fsl_tui.study.results.contests.sides import choices, spelt_out
-from fsl_tui.tables import sheets
+from fsl_tui.tables import terminal, writers
 from fsl_tui.tables.escaping import printable
-from fsl_tui.tables.sheets import Sheet
+from fsl_tui.tables.table import Table
 from fsl_tui.tui.pane import Pane
 from fsl_tui.tui.widgets import FitWidth, PickDialog
 
@@ -46,8 +46,8 @@ class _Runs:
 
 @dataclass(frozen=True)
 class _Result:
-    sheet: Sheet
-    for_print: Sheet
+    sheet: Table
+    for_print: Table
     left_out: list[str]
     headline: str = ""  # over the sheet, where a small screen shows it too
 
@@ -114,7 +114,7 @@ class SheetPane(Pane):
         assert self._drawn
         narrowing = {"--name": self.lab.study, "--setting": self.setting}
         options = [f"{flag}={value}" for flag, value in narrowing.items() if value is not None]
-        write = {"LaTeX": sheets.as_latex, "Markdown": sheets.as_markdown}.get(what)
+        write = {"LaTeX": writers.latex_float, "Markdown": writers.markdown}.get(what)
         text = write(self._drawn.for_print) if write else shlex.join(["fsl-tui", *self.words(), *options])
         self.app.copy_to_clipboard(text)
         self.notify(f"Sent to the clipboard: {f'the table as {what}' if write else text}", markup=False)
@@ -178,7 +178,7 @@ class SheetPane(Pane):
         flags = [f"{key} sets {flag}" for key, flag in _FLAGS.items() if flag in " ".join(drawn.left_out)]
         keys = [Text(f"Here, the key {' and '.join(flags)}.", "dim")] if flags else []
         headline = [Text(f"{printable(drawn.headline)}\n")] if drawn.headline else []
-        sheet = FitWidth(lambda width: sheets.in_terminal(drawn.sheet, width))
+        sheet = FitWidth(lambda width: terminal.captioned(drawn.sheet, width))
         self._show(drawn, Group(*headline, sheet, *notes, *keys))
 
     def _show(self, drawn: _Result | None, what: Text | Group) -> None:

@@ -1,9 +1,9 @@
-import os
+import pickle
+from queue import SimpleQueue
 import threading
 
 import pytest
 
-from fsl_tui.classify.labelling.engine import Link
 from fsl_tui.classify.labelling.server import serve
 from tests.tui.classify.helpers import write_photos
 
@@ -13,28 +13,27 @@ def photos(project):
     return write_photos(project / "photos")
 
 
-def _pipe():
-    reading, writing = os.pipe()
-    return os.fdopen(reading, "rb"), os.fdopen(writing, "wb")
-
-
 @pytest.fixture
 def served(monkeypatch):
     """The networks are in a thread, which has torch already. They start once the event is set."""
     may_start = threading.Event()
     may_start.set()
 
-    def started(_):
-        (asked, requests), (answers, answered) = _pipe(), _pipe()
+    class ChildThread:
+        def __init__(self, command, receive):
+            self._requests = SimpleQueue()
+            threading.Thread(target=self._run, args=[receive], daemon=True).start()
 
-        def run():
-            with asked, answered:
-                may_start.wait()
-                serve(asked, answered)
+        def _run(self, receive):
+            may_start.wait()
+            serve(map(pickle.loads, iter(self._requests.get, None)), receive)
 
-        threading.Thread(target=run, daemon=True).start()
-        return Link(requests, answers, lambda: None)
+        def send(self, request):
+            self._requests.put(pickle.dumps(request))
 
-    monkeypatch.setattr("fsl_tui.classify.labelling.engine.started", started)
+        def kill(self, wait):
+            self._requests.put(None)
+
+    monkeypatch.setattr("fsl_tui.classify.labelling.session.ChildProcess", ChildThread)
     yield may_start
     may_start.set()
