@@ -52,6 +52,7 @@ def write_scans(folder: Path, count: int) -> dict[str, str]:
 def embed_small(home: Path) -> None:
     """The sketches are stored where the tab looks for those of the usual size."""
     from fsl_tui.classify.choice import Choice  # torch, which the dashboard's own process never loads
+    from fsl_tui.classify.labelling.live_model import LiveModel
 
     with Lab(home / "workspace") as lab, open_dataset(home / "scans", Hints(Layout.UNLABELLED)) as found:
         usual, small = (

@@ -14,10 +14,10 @@ from textual.screen import Screen
 from textual.widgets import Footer, Static, Tab, TabbedContent
 
 from fsl_tui.storage.reading import Grid
-from fsl_tui.tables.terminal import cut
 from fsl_tui.study.jobs import notices
 from fsl_tui.study.lab import Lab
 from fsl_tui.tables.escaping import printable
+from fsl_tui.tables.terminal import cut
 from fsl_tui.tui.background import Background
 from fsl_tui.tui.base_app import BaseApp, is_alive
 from fsl_tui.tui.classify.pane import ClassifyPane

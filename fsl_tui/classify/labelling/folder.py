@@ -1,6 +1,5 @@
 """A folder that is being labelled: its images, labels and classes, and what can be undone."""
 
-from fsl_tui.core.hashing import short_hash
 import re
 import unicodedata
 from collections import Counter
@@ -19,6 +18,7 @@ from fsl_tui.core.datasets.label_history import Changes
 from fsl_tui.core.datasets.readers import Hints, open_dataset
 from fsl_tui.core.datasets.readers.tree import KEEP_ALL
 from fsl_tui.core.errors import InputError, OutOfMemory
+from fsl_tui.core.hashing import short_hash
 from fsl_tui.core.images.imagefile import UnreadableImage
 from fsl_tui.core.images.survey import find_scale
 from fsl_tui.core.quantities import count

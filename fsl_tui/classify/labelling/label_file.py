@@ -20,11 +20,11 @@ from filelock import FileLock, Timeout
 
 from fsl_tui.core.datasets.items import Origin, as_text
 from fsl_tui.core.datasets.label_history import Changes, History, Rows, changed, difference
-from fsl_tui.core.datasets.readers.label_columns import label_in, read_table
-from fsl_tui.core.datasets.readers.several import several_labels
-from fsl_tui.core.datasets.readers.sorted_folders import set_sorted_aside, with_origins
-from fsl_tui.core.datasets.readers.tables import CSV_SUFFIXES, labelled_images
-from fsl_tui.core.datasets.readers.tree import Tree
+from fsl_tui.core.datasets.readers.label_tables.cells import label_in, several_labels
+from fsl_tui.core.datasets.readers.label_tables.reader import CSV_SUFFIXES, read_one_table
+from fsl_tui.core.datasets.readers.options import ReadOptions
+from fsl_tui.core.datasets.readers.sorted_folders import set_sorted_aside
+from fsl_tui.core.datasets.readers.tree import FileTree
 from fsl_tui.core.errors import InputError, require_regular, writing
 from fsl_tui.core.quantities import count as counted
 from fsl_tui.core.text import decode, find_separator
@@ -80,7 +80,7 @@ class _Sheet:
         return {row[images]: row[labels] for row in self.rows if row[images]}
 
     def with_cells(self, cells: Changes) -> "_Sheet":
-        """Return the table with these labels. None removes a row, unless the user has added something to it."""
+        """Return the table with these labels. None removes a row, unless the user added something to it."""
         (images, labels), blank = self.columns, [""] * len(self.headings)
         new = ([*blank[:images], image, *blank[images + 1 :]] for image in cells if image not in self.cells)
         rows = []
@@ -99,7 +99,7 @@ class _Sheet:
 
 
 class LabelFile:
-    """A folder's label table. `labels` goes by the images' names, the oldest label first."""
+    """A folder's label table. `labels` goes by image name, the oldest label first."""
 
     def __init__(self, folder: Path, path: Path) -> None:
         if path.suffix.lower() not in CSV_SUFFIXES:
@@ -251,17 +251,18 @@ class LabelFile:
         return {image.removeprefix(start): label_in(label) for image, label in sheet.cells.items()}
 
     @cached_property
-    def _tree(self) -> Tree:
-        tree = Tree(self.folder, allow_outside=self.path.parent != self.folder)
-        set_sorted_aside(tree, ())
+    def _tree(self) -> FileTree:
+        tree = FileTree(self.folder, ReadOptions(allow_outside=self.path.parent != self.folder))
+        set_sorted_aside(tree)
         return tree
 
     def _as_fit_reads(self, history: History) -> dict[str, str]:
         """Return the user's own labels in the table, and count the guesses."""
         tree = self._tree
         try:
-            table = read_table(tree, str(self.path) if tree.allow_outside else self.path.name, None)
-            items = with_origins(labelled_images(tree, [table], as_written=True), tree).items
+            items, labelled_rows = read_one_table(
+                tree, str(self.path) if tree.options.allow_outside else self.path.name
+            )
         except InputError as error:
             raise InputError(f"Can't read the labels: {error} Or name another file for them.") from None
         ours, given = history.given(), defaultdict[str, set[str]](set)
@@ -269,7 +270,7 @@ class LabelFile:
         self._guesses = len(items) - len(independent)
         for item in independent:
             given[item.name].add(item.label or "")
-        if (absent := sum(bool(row.label) for row in table.rows) - len(items)) and not self._contents[0]:
+        if (absent := labelled_rows - len(items)) and not self._contents[0]:
             self.notes.append(f"{self.path.name} names {counted(absent, 'image')} that the folder lacks.")
         if twice := [name for name, labels in given.items() if len(labels) > 1]:
             self.notes.append(f"{counted(len(twice), 'image')} with two labels got none, such as {twice[0]}.")

@@ -1,20 +1,17 @@
-"""The child process that holds the networks. It embeds the folder, and answers a session's requests meanwhile."""
+"""The child process that holds the networks. It embeds the folder, and answers requests meanwhile."""
 
 import os
-import pickle
-import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from fsl_tui.classify.labelling import messages
 from fsl_tui.classify.labelling.messages import Begin, Candidate, Mode, NetworkChoice, Reply, Save, Suggest
-from fsl_tui.core.processes import ParentLink
 from fsl_tui.core.errors import InputError, JobError
+from fsl_tui.core.processes import ParentLink
 from fsl_tui.core.specs.choices import Quality
 
 if TYPE_CHECKING:
@@ -26,7 +23,7 @@ _NICENESS = 5
 
 
 class ModelServer:
-    def __init__(self, begin: Begin, reply: Callable[[Reply], object]) -> None:
+    def __init__(self, begin: Begin, reply: Callable[[Reply], None]) -> None:
         self._begin, self._reply = begin, reply
         self._loaded = Future["LiveModel"]()
         # Cross-validation takes longer than choosing, and must not hold up the next choice.
@@ -150,7 +147,7 @@ class ModelServer:
         return due
 
 
-def serve(requests: Iterator[Any], reply: Callable[[Reply], object]) -> None:
+def serve(requests: Iterator[Any], reply: Callable[[Reply], None]) -> None:
     """Answer requests until they end. The first is a Begin."""
     server = ModelServer(next(requests), reply)
     for request in requests:

@@ -6,11 +6,10 @@ to wait for a download.
 
 import random
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from contextlib import suppress
-from fsl_tui.core.processes import ChildProcess, Exited, Printed, python_command
 from fsl_tui.classify.labelling.folder import LabelledFolder
 from fsl_tui.classify.labelling.image_queue import NEXT, ImageQueue
 from fsl_tui.classify.labelling.messages import (
@@ -26,6 +25,7 @@ from fsl_tui.classify.labelling.messages import (
     Suggest,
     Suggested,
 )
+from fsl_tui.core.processes import ChildProcess, Exited, Printed, python_command
 from fsl_tui.core.quantities import count
 
 _AHEAD = 6  # more than are in view, for keys that come before the next suggestions

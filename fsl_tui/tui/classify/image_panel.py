@@ -11,8 +11,8 @@ from textual.widgets import Static
 
 from fsl_tui.classify.labelling.image_queue import NEXT, ImageQueue
 from fsl_tui.classify.labelling.messages import Candidate
-from fsl_tui.tables.terminal import cut
 from fsl_tui.tables.escaping import printable
+from fsl_tui.tables.terminal import cut
 from fsl_tui.tui.base_app import BaseApp, Frame, covers
 from fsl_tui.tui.classify.picture import Picture
 

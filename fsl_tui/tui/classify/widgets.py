@@ -14,8 +14,8 @@ from textual.widgets import Input, Label, OptionList
 
 from fsl_tui.classify.labelling.messages import Estimated, Mode
 from fsl_tui.classify.labelling.session import LabellingSession
-from fsl_tui.tables.terminal import cut
 from fsl_tui.tables.escaping import printable
+from fsl_tui.tables.terminal import cut
 
 _BARS = "▁▂▃▄▅▆▇█"
 

@@ -8,9 +8,9 @@ from textual.widgets import DataTable
 
 from fsl_tui.study.display import display
 from fsl_tui.study.display.display import Row
-from fsl_tui.tables.terminal import cut
 from fsl_tui.study.display.margins import MarginRow, margin_rows
 from fsl_tui.study.results.heatmap import Heatmap
+from fsl_tui.tables.terminal import cut
 
 _LABEL_WIDTHS = (15, 24)
 _MEAN_WIDTH, _SCROLLING_WIDTH = 7, 12

@@ -1,6 +1,6 @@
 import pickle
-from queue import SimpleQueue
 import threading
+from queue import SimpleQueue
 
 import pytest
 
