@@ -83,6 +83,16 @@ def layout(device: torch.device) -> torch.memory_format:
     return torch.contiguous_format if mended_in and torch.__version__ < mended_in else torch.channels_last
 
 
+def has_onednn(device: torch.device) -> bool:
+    """Return whether the device is an x86 CPU for which oneDNN has fast kernels to train with."""
+    return (
+        device.type == "cpu"
+        and torch.backends.mkldnn.is_available()
+        and bool(torch.backends.mkldnn.enabled)
+        and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    )
+
+
 def _reorder_for_batchnorm(module: nn.Module, inputs: tuple[Tensor, ...]) -> Any:  # torch's type says None
     return tuple(maps.contiguous() for maps in inputs) if isinstance(module, _BatchNorm) else None
 

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fsl_tui.core.devices import layout
+from fsl_tui.core.devices import has_onednn, layout
 
 WIDTH = 64
 
@@ -48,7 +48,8 @@ class Block(nn.Module):
         return weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
 
     def convolve(self, maps: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        weight = weight.to(maps.dtype, memory_format=layout(maps.device))
+        if not maps.is_mkldnn:  # oneDNN converts the weight itself
+            weight = weight.to(maps.dtype, memory_format=layout(maps.device))
         bias = None if bias is None else bias.to(maps.dtype)
         return F.conv2d(_laid_out(maps), weight, bias, padding=self.padding, groups=self.copies)
 
@@ -73,6 +74,18 @@ class Conv4(nn.Sequential):
 
     def embed(self, images: Tensor) -> Tensor:
         return in_turn(self(side_by_side(images, self.copies)), self.copies)
+
+    def embed_for_update(self, images: Tensor) -> Tensor:
+        """Return what `embed` does, for one backward pass in training mode.
+
+        On an x86 CPU, the same layers run on tensors in oneDNN's layout. Its BatchNorm and pooling save a
+        quarter of an update in bfloat16. Such tensors have no second derivatives, and few operations work on
+        them, so a user's code never meets one. oneDNN's ReLU turns NaN into 0.
+        """
+        if not (has_onednn(images.device) and all(layer.training for layer in self.modules())):
+            return self.embed(images)
+        maps = self(side_by_side(images, self.copies).to_mkldnn()).to_dense()
+        return in_turn(maps, self.copies).contiguous()
 
     def shape(self, image_size: int) -> tuple[int, int, int]:
         side = image_size
@@ -102,8 +115,8 @@ def in_turn(maps: Tensor, copies: int) -> Tensor:
 
 def _max_pool(maps: Tensor) -> Tensor:
     """Pool 2 x 2. `F.max_pool2d` notes where each maximum was, which only a backward pass needs."""
-    if maps.requires_grad:
-        return F.max_pool2d(maps, 2)
+    if maps.requires_grad or maps.is_mkldnn:
+        return F.max_pool2d(maps, 2, stride=2)  # oneDNN's backward pass has no default stride
     rows = torch.maximum(maps[:, :, :-1:2], maps[:, :, 1::2])
     return torch.maximum(rows[..., :-1:2], rows[..., 1::2])
 

@@ -26,7 +26,6 @@ from fsl_tui.core.specs.jobs import Adaptation, Network, Optimiser
 from tests.core.engine.test_fast_path import Saving, episodes_of, pretraining, same_weights, trained
 from tests.helpers import FLOAT32, arrays, image_set
 
-pytestmark = pytest.mark.usefixtures("uncompiled")  # stacks and graphs are for GPUs
 CPU = FLOAT32.device
 STREAMS = [Stream(number) for number in range(3)]
 RECIPES = {
