@@ -15,7 +15,7 @@ from fsl_tui.core.engine.evaluation import evaluate
 from fsl_tui.core.engine.pretraining import pretrain
 from fsl_tui.core.episodes import ClassPool, Episodes, target_episodes
 from fsl_tui.core.learners.learner import Learner, build
-from fsl_tui.core.learners.strategies.strategies import Source
+from fsl_tui.core.learners.strategies.sampling import Source
 from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.choices import Arch

@@ -1,4 +1,4 @@
-"""A dataset's pixels where the networks read them: as bytes, on the device."""
+"""Hold a dataset's images on the device, as bytes, so that a batch needs no copy from the host."""
 
 from dataclasses import dataclass
 
@@ -17,6 +17,7 @@ class DeviceImages:
 
     @classmethod
     def load(cls, data: ImageSet, size: int, device: torch.device) -> "DeviceImages":
+        """Resize all the images to `size`, and put them on the device."""
         images = data.images
         if size != data.info.image_size:
             images = np.empty((len(images), size, size, images.shape[-1]), np.uint8)
@@ -25,5 +26,5 @@ class DeviceImages:
         return cls(data, torch.from_numpy(images).to(device))
 
     def take(self, numbers: Tensor, dtype: torch.dtype) -> Tensor:
-        """(len(numbers), size, size, channels) in [0, 1]."""
+        """Return the images with these numbers, as (images, size, size, channels) in [0, 1]."""
         return self.pixels.index_select(0, numbers).to(dtype).div_(255)

@@ -8,6 +8,8 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,11 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from fsl_tui.core.device_errors import unused_gpu
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.specs.choices import DeviceChoice
+from fsl_tui.core.specs.outcomes import Environment
+
+# The thread count changes how sums are rounded, so it is the same on every machine. Cores are used by
+# running jobs side by side.
+THREADS = 1
 
 # Before this release of PyTorch, BatchNorm's backward pass on the device crashes on channels-last maps, or is
 # silently wrong (pytorch issue 175189).
@@ -38,10 +45,9 @@ class Compute:
 
     device: torch.device
     dtype: torch.dtype
-    without: frozenset[Any] = frozenset()  # TEMPORARY
 
     @classmethod
-    def on(cls, name: str, *_: object, **__: object) -> "Compute":  # TEMPORARY arguments
+    def on(cls, name: str) -> "Compute":
         """Return the named device, with bfloat16 if its hardware has that."""
         device = torch.device(name)
         return cls(device, torch.bfloat16 if _has_bf16(device) else torch.float32)
@@ -56,12 +62,22 @@ class Compute:
             return torch.cuda.get_device_name(self.device)
         return str(torch.cpu.get_capabilities().get("cpu_name") or platform.processor() or platform.machine())
 
+    def environment(self) -> Environment:
+        """Return the record of where a job ran, and with which releases."""
+        return Environment(
+            device=str(self.device),
+            hardware=self.hardware,
+            precision=self.precision,
+            threads=THREADS,
+            versions=_versions(),
+        )
+
     def indices(self, numbers: np.ndarray) -> Tensor:
         """Copy an array of indices to the device."""
         return torch.from_numpy(np.ascontiguousarray(numbers)).to(self.device)
 
     @contextmanager
-    def in_force(self, _: object = None) -> Iterator[None]:  # TEMPORARY argument
+    def in_force(self) -> Iterator[None]:
         """Keep PyTorch from giving wrong values on this device. Enter it around any use of a network."""
         # A user's part may lay its maps out as it likes, and a mere `permute` makes them channels-last.
         faulty = layout(self.device) is not torch.channels_last
@@ -73,8 +89,20 @@ class Compute:
 CPU_FLOAT32 = Compute(torch.device("cpu"), torch.float32)
 
 
-def ruled_out(device: torch.device) -> dict[Any, str]:  # TEMPORARY
-    return {}
+@contextmanager
+def reproducibly() -> Iterator[None]:
+    """Apply the settings under which every job computes, so that its result is the same in any process."""
+    threads, deterministic = torch.get_num_threads(), torch.backends.cudnn.deterministic
+    torch.set_num_threads(THREADS)
+    torch.backends.cudnn.deterministic = True
+    # Once a loss nears zero its gradients are subnormal, which Intel's processors compute far slower.
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+        torch.backends.cudnn.deterministic = deterministic
+        torch.set_num_threads(threads)
 
 
 def layout(device: torch.device) -> torch.memory_format:
@@ -110,6 +138,16 @@ def _without_tf32() -> Iterator[None]:
     finally:
         cudnn.allow_tf32 = before[0] == "tf32"
         cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = before
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {
+        "fsl-tui": version("fsl-tui"),
+        "python": platform.python_version(),
+        "torch": str(torch.__version__),
+        "numpy": np.__version__,
+    }
 
 
 def _has_bf16(device: torch.device) -> bool:

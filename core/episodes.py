@@ -1,4 +1,4 @@
-"""Which images make up an episode (section 3.1). Episodes are image numbers, so no torch is needed.
+"""Draw the images of episodes (section 3.1). Episodes are image numbers, so no torch is needed.
 
 Test episode i depends only on the target's content, the seed, the way, the shot, the queries and i. So every
 regime, source and network meets the same episodes.
@@ -43,12 +43,12 @@ class Episodes:
 
     @property
     def real(self) -> NDArray[np.bool_]:
-        """Shaped like `query`."""
+        """Which slots of `query` hold real queries."""
         return np.arange(self.query.shape[2]) < self.counts[..., None]
 
     @property
     def queries(self) -> tuple[int, float]:
-        """Per class: in the episode that has the most, and on average."""
+        """The number of queries per class: in the episode that has the most, and on average."""
         return math.ceil(self.counts.mean(1).max()), float(self.counts.mean())
 
     def accuracy(self, predicted: Indices) -> NDArray[np.float64]:
@@ -61,7 +61,7 @@ class Episodes:
 
 
 class ClassPool:
-    """Those of `classes` that have at least `at_least` images, ready to draw episodes from.
+    """Draws episodes from those of `classes` that have at least `at_least` images.
 
     Each set of `versions` counts as one image.
     """
@@ -113,11 +113,13 @@ class ClassPool:
 
 
 class _Versions:
-    """Sets of images. Each is known by its first, and an image without versions is a set of its own."""
+    """Sets of versions of one image. A set is known by its first image. Any other image is a set of one."""
 
     def __init__(self, sets: Sequence[Sequence[int]], images: int) -> None:
         firsts = np.arange(images)
-        firsts[[image for members in sets for image in members]] = [own[0] for own in sets for _ in own]
+        firsts[[image for members in sets for image in members]] = [
+            members[0] for members in sets for _ in members
+        ]
         self.sizes = np.bincount(firsts, minlength=images)  # 0 for an image that isn't a first
         self._members, self._starts = np.argsort(firsts, kind="stable"), self.sizes.cumsum() - self.sizes
 
@@ -128,8 +130,8 @@ class _Versions:
 
 
 def dirichlet(stream: Stream, numbers: ArrayLike, way: int, concentration: float) -> NDArray[np.float64]:
-    """(episodes, way): each class's share of the queries, as Veilleux et al. 2021 draw it."""
-    from scipy.special import gammaincinv  # a third of a second, which balanced episodes needn't pay
+    """Draw each class's share of the queries, as Veilleux et al. 2021 do. The result is (episodes, way)."""
+    from scipy.special import gammaincinv  # importing it takes a third of a second
 
     uniform = ((stream.bits(numbers, (way,)) >> np.uint64(12)) + 0.5) / 2**52
     gammas: NDArray[np.float64] = gammaincinv(concentration, uniform) + np.finfo(float).tiny
@@ -137,7 +139,7 @@ def dirichlet(stream: Stream, numbers: ArrayLike, way: int, concentration: float
 
 
 def apportioned(shares: NDArray[np.float64], total: int, spare: Indices) -> Indices:
-    """Whole numbers in these shares, by largest remainder. Where a class has too few, all shrink alike."""
+    """Divide `total` into these shares, by largest remainder. All shrink alike if one exceeds its `spare`."""
     totals = np.floor((spare / np.maximum(shares, spare / total)).min(1, keepdims=True) + 1e-9)
     exact = shares * totals
     counts = np.floor(exact).astype(np.int64)
@@ -146,13 +148,14 @@ def apportioned(shares: NDArray[np.float64], total: int, spare: Indices) -> Indi
 
 
 def target_episodes(target: ImageSet, spec: TargetEpisodes, numbers: ArrayLike | None = None) -> Episodes:
-    """The test episodes with these numbers (default: all of `spec`), the same for every model."""
+    """Return the test episodes with these numbers, or else all of them. Every model gets the same."""
     return episodes_among(target.labels, target.info, spec, numbers)
 
 
 def episodes_among(
     labels: NDArray[np.integer], info: DatasetInfo, spec: TargetEpisodes, numbers: ArrayLike | None = None
 ) -> Episodes:
+    """Return what `target_episodes` does, from a dataset's labels alone."""
     if spec.versions not in (None, info.versions_digest):
         raise JobError(
             "These episodes were planned with other sets of versions of one image than the dataset has here. "

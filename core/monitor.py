@@ -1,4 +1,4 @@
-"""How long computations report to whoever runs them."""
+"""The interface through which a long computation reports its progress, and saves it."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,17 +7,17 @@ State = dict[str, Any]  # tensors, numbers, lists and dicts: what torch.load acc
 
 
 class Monitor:
-    """This one listens to nothing and keeps nothing. The queue's worker overrides it."""
+    """A monitor that ignores everything. The queue's worker has a subclass."""
 
     def advance(self, done: int, total: int) -> None:
-        """`done` of `total` equal steps are finished."""
+        """Report that `done` of `total` equal steps are finished."""
 
     def log(self, message: str) -> None:
-        """A line for the job's log."""
+        """Add a line to the job's log."""
 
     def offer(self, state: Callable[[], State]) -> None:
-        """The computation could resume from `state()`. It is called only when worth saving."""
+        """Offer a point to resume from. The monitor calls `state` only if it decides to save."""
 
     def resume(self) -> State | None:
-        """The state that an interrupted attempt saved last."""
+        """Return the state that an interrupted attempt saved last, if there is one."""
         return None

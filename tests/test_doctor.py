@@ -8,8 +8,8 @@ from contextlib import closing
 import pytest
 
 from fsl_tui import Study
-from fsl_tui.core.checks import device
-from fsl_tui.storage import datasets
+from fsl_tui.storage.files import scratch
+from fsl_tui.study.doctor import trials
 from fsl_tui.study.jobs import service
 from fsl_tui.study.jobs.kinds import kind_named
 from fsl_tui.study.jobs.launcher import Launcher
@@ -23,7 +23,7 @@ STRAY = "0123456789abcdef" * 2
 @pytest.fixture
 def worked(stocked, monkeypatch):
     """Jobs 3 and 4 made a clustering and a checkpoint."""
-    monkeypatch.setattr(device, "check_device", lambda _: None)
+    monkeypatch.setattr(trials, "require_right_training", lambda _: None)
     stocked.enqueue(Study(targets="a", sources="b", strategies="uckm", **TINY))
     drain(stocked)
     return stocked
@@ -43,9 +43,9 @@ def test_doctor_tries_the_devices_and_finds_nothing_wrong_in_a_sound_workspace(f
 
 
 def test_doctor_notices_a_device_that_trains_wrongly(lab, cli, monkeypatch):
-    change, signs = device._change, iter([-1, 1])
+    change, signs = trials._weight_change, iter([-1, 1])
     monkeypatch.setattr("fsl_tui.core.devices.available_devices", lambda: ["cpu"])
-    monkeypatch.setattr(device, "_change", lambda *arguments: next(signs) * change(*arguments))
+    monkeypatch.setattr(trials, "_weight_change", lambda *arguments: next(signs) * change(*arguments))
     result = cli("doctor")
     assert result.exit_code == 1 and "differently" in result.stdout
 
@@ -95,7 +95,7 @@ def test_gc_removes_what_nothing_refers_to_and_nothing_else(worked, cli):
     for path in files.root.rglob("*"):
         os.utime(path, (0, 0))
     (files.root / "checkpoints/.partial-new").mkdir()
-    with datasets.scratch(files):  # an import under way, which clears the abandoned one
+    with scratch(files):  # an import under way, which clears the abandoned one
         folders[1].mkdir()
         before = {*files.root.glob("*/*"), *files.root.glob(".*"), *users}
         assert len(records(cli("gc", "--dry-run", "--format", "json"))) == 6

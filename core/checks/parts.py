@@ -11,8 +11,9 @@ from torch import Tensor
 
 from fsl_tui.core.devices import Compute
 from fsl_tui.core.engine.adaptation import recipe_for
-from fsl_tui.core.engine.training import Batch, Trainer
-from fsl_tui.core.learners.heads.asking import Head, Question, agree
+from fsl_tui.core.engine.training import Trainer
+from fsl_tui.core.learners.batches import Batch
+from fsl_tui.core.learners.heads.calling import Head, Question, agree
 from fsl_tui.core.learners.learner import Learner, build
 from fsl_tui.core.learners.methods.outside import OutsideMethod
 from fsl_tui.core.monitor import Monitor
@@ -134,7 +135,7 @@ class _Trial:
         return Verdict.OK, "In evaluation mode, an image's features depend on no other image."
 
     def precision(self) -> Found:
-        if self.learner().runs_in(torch.bfloat16):
+        if self.learner().encoder.runs_in(_CPU.device, torch.bfloat16):
             return Verdict.OK, "It runs under bfloat16 autocast, which jobs use where the hardware has it."
         return Verdict.NOTE, "It fails under bfloat16 autocast, so its jobs will run in float32."
 

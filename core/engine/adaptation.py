@@ -6,7 +6,7 @@ on all 4,000 test episodes would take 12 million updates per cell, so only the f
 used.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,11 +18,13 @@ from fsl_tui.core.answers import score
 from fsl_tui.core.device_errors import what_ran_out
 from fsl_tui.core.device_images import DeviceImages
 from fsl_tui.core.devices import Compute
+from fsl_tui.core.engine.cuda import stack_size, stacked, unstacked
 from fsl_tui.core.engine.evaluation import by_method
 from fsl_tui.core.engine.features import EpisodeFeatures, read
+from fsl_tui.core.engine.training import Trainer
 from fsl_tui.core.episodes import Episodes
-from fsl_tui.core.learners.adaptations.episodic import EpisodicRecipe
 from fsl_tui.core.learners.adaptations.outside import OutsideRecipe
+from fsl_tui.core.learners.batches import Batch
 from fsl_tui.core.learners.learner import Learner
 from fsl_tui.core.monitor import Monitor, State
 from fsl_tui.core.parts.loading import load
@@ -31,22 +33,58 @@ from fsl_tui.core.specs.jobs import Adaptation, Reading
 from fsl_tui.core.specs.outcomes import Scores
 from fsl_tui.core.specs.parts import Outside, PartKind
 
-# How many episodes are adapted at once. A CPU gains nothing by it.
-MOST_STACKED = {"cpu": 1, "cuda": 32, "mps": 1}
+_UPDATES_PER_CHECK = 20
+
+
+@dataclass(frozen=True)
+class EpisodicRecipe:
+    """A built-in adaptation. It trains with the method's loss, on episodes drawn from the support set."""
+
+    spec: Adaptation
+    batches: Callable[..., Iterator[Batch]]  # a function of core/learners/adaptations
+
+    def adapt(
+        self, model: Learner, supports: Tensor, streams: Sequence[Stream], compute: Compute, monitor: Monitor
+    ) -> Iterator[list[Learner]]:
+        """After each stage, yield a copy of `model` for each support set, trained on that set alone.
+
+        supports: (sets, way, shot, size, size, channels), with one stream for each set.
+        """
+        spec, (copies, way) = self.spec, supports.shape[:2]
+        stack = stacked(model, copies).train()
+        trainer = Trainer(stack, spec.optimiser, monitor, classes=way, copies=copies)
+        stage, done = 1, 0
+        if saved := monitor.resume():
+            stage, done = saved["stage"], saved["done"]
+            trainer.load(saved["trainer"])
+
+        def state() -> State:
+            return {"stage": stage, "done": done, "trainer": trainer.state()}
+
+        while stage <= spec.stages:
+            end = spec.steps_by(stage)
+            while done < end:
+                updates = range(done, min(done + _UPDATES_PER_CHECK, end))
+                stack.seed(streams[0].child("globals", done))
+                results = list(map(trainer.update, self.batches(spec, supports, streams, updates, compute)))
+                done = updates.stop
+                trainer.checked_means(results, f"by adaptation update {done}")
+                monitor.advance(done, spec.steps)
+                monitor.offer(state)
+            yield unstacked(stack, model, copies)
+            stage += 1
+
+
+def recipe_for(spec: Adaptation, stored: Path | None = None) -> EpisodicRecipe | OutsideRecipe:
+    """Load the adaptation that `spec` names. `stored` is the folder that holds the copies of users' parts."""
+    part = load(PartKind.ADAPTATION, spec.recipe, stored, spec.settings)
+    return OutsideRecipe(spec, part) if isinstance(spec.recipe, Outside) else EpisodicRecipe(spec, part.value)
 
 
 @dataclass(frozen=True)
 class Adapted:
     scores: Scores  # by the method's own rule
-    features: Tensor | None  # if they were asked for: of the last stage, as EpisodeFeatures.by_slot
-
-
-def recipe_for(spec: Adaptation, stored: Path | None = None) -> EpisodicRecipe | OutsideRecipe:
-    part = load(PartKind.ADAPTATION, spec.recipe, stored, spec.settings)
-    if isinstance(spec.recipe, Outside):
-        return OutsideRecipe(spec, part)
-    recipe: EpisodicRecipe = part.value(spec)
-    return recipe
+    features: Tensor | None  # if they were asked for: those of the last stage, as EpisodeFeatures.by_slot
 
 
 def evaluate_adapted(
@@ -61,16 +99,15 @@ def evaluate_adapted(
     reading: Reading | None = None,
 ) -> Adapted:
     """Adapt a fresh copy of `model` to each episode, and score its queries after each stage."""
-    most = MOST_STACKED[compute.device.type] if model.is_fast and recipe.stackable else 1
-    progress = _Progress(monitor, len(episodes), most, keep_features)
-    whole = reading and reading.model_copy(update={"blocks": None})  # the method reads the last layer
+    at_once = stack_size(model) if isinstance(recipe, EpisodicRecipe) else 1
+    progress = _Progress(monitor, len(episodes), at_once, keep_features)
+    last_layer = reading and reading.model_copy(update={"blocks": None})  # a method reads no inner block
 
-    def features(models: list[Learner], reading: Reading | None) -> list[EpisodeFeatures]:
-        pairs = zip(models, progress.numbers, strict=True)
+    def embed(models: list[Learner], reading: Reading | None) -> list[EpisodeFeatures]:
         return [
-            found
-            for own, n in pairs
-            for found in read(own, images, episodes[n : n + 1], compute, Monitor(), reading)
+            features
+            for adapted, number in zip(models, progress.numbers, strict=True)
+            for features in read(adapted, images, episodes[number : number + 1], compute, Monitor(), reading)
         ]
 
     while numbers := progress.numbers:
@@ -79,60 +116,66 @@ def evaluate_adapted(
         try:
             supports = images.take(places.flatten(), torch.float32).unflatten(0, places.shape)
             for models in recipe.adapt(model, supports, streams, compute, progress):
-                found = features(models, whole)
-                answers = [by_method(*pair, Monitor()) for pair in zip(models, found, strict=True)]
+                features = embed(models, last_layer)
+                answers = [by_method(*pair, Monitor()) for pair in zip(models, features, strict=True)]
                 progress.stages.append(torch.from_numpy(np.concatenate(answers)))
         except RuntimeError as error:
             if len(numbers) == 1 or not what_ran_out(error):
                 raise
             monitor.log(f"out of memory with {len(numbers)} episodes at once: trying {len(numbers) // 2}")
-            progress.start_again(len(numbers) // 2)
+            progress.restart_group(len(numbers) // 2)
             continue
         stages = [episodes[numbers.start : numbers.stop].accuracy(s.numpy()) for s in progress.stages]
         for number, by_stage in zip(numbers, np.transpose(stages), strict=True):
             monitor.log(f"episode {number}: accuracy by stage {', '.join(f'{a:.1%}' for a in by_stage)}")
         if keep_features:
-            progress.features += [
-                own.by_slot() for own in (found if reading == whole else features(models, reading))
-            ]
-        progress.go_on()
+            kept = features if reading == last_layer else embed(models, reading)
+            progress.features += [episode.by_slot() for episode in kept]
+        progress.finish_group()
     scores = score(episodes, list(torch.stack(progress.answers, dim=1).numpy()), model.method.transductive)
     return Adapted(scores, torch.cat(progress.features) if keep_features else None)
 
 
 class _Progress(Monitor):
-    """The answers so far. It watches the stack in training, as a part of the whole job."""
+    """Holds a job's answers so far, and monitors the group of episodes that is being adapted to.
 
-    def __init__(self, whole: Monitor, episodes: int, copies: int, keep_features: bool) -> None:
-        self._whole, self._episodes, self._usual = whole, episodes, copies
-        saved = whole.resume()
+    It reports that group's progress and state to the job's monitor, as a part of the whole.
+    """
+
+    def __init__(self, job: Monitor, episodes: int, at_once: int, keep_features: bool) -> None:
+        self._job, self._episodes, self._next_size = job, episodes, at_once
+        saved = job.resume()
         if not saved or (keep_features and len(saved.get("features", ())) < len(saved["answers"])):
-            saved = {"answers": [], "stages": [], "copies": copies, "training": None}
+            saved = {"answers": [], "stages": [], "copies": at_once, "training": None}
         self.features: list[Tensor] = saved.get("features", [])  # of each finished episode
         self.answers: list[Tensor] = saved["answers"]  # of each finished episode: (stages, way, queries)
-        self.stages: list[Tensor] = saved["stages"]  # of the stack in training: (copies, way, queries)
-        self._copies: int = saved["copies"]
+        self.stages: list[Tensor] = saved["stages"]  # of the current group: (episodes, way, queries) each
+        self._size: int = saved["copies"]
         self._training: State | None = saved["training"]
 
     @property
     def numbers(self) -> range:
-        """The episodes of the stack in training."""
-        return range(len(self.answers), min(len(self.answers) + self._copies, self._episodes))
+        """The episodes of the current group. There are none once the job is finished."""
+        return range(len(self.answers), min(len(self.answers) + self._size, self._episodes))
 
-    def go_on(self) -> None:
+    def finish_group(self) -> None:
         self.answers += torch.stack(self.stages, dim=1).unbind()
-        self.start_again(self._usual)
+        self.restart_group(self._next_size)
 
-    def start_again(self, copies: int) -> None:
-        self._copies = self._usual = min(copies, self._usual)
+    def restart_group(self, size: int) -> None:
+        """Drop the current group's work, and go on with groups of at most this size."""
+        self._size = self._next_size = min(size, self._next_size)
         self.stages, self._training = [], None
 
     def advance(self, done: int, total: int) -> None:
-        self._whole.advance(len(self.answers) * total + len(self.numbers) * done, self._episodes * total)
+        self._job.advance(len(self.answers) * total + len(self.numbers) * done, self._episodes * total)
+
+    def log(self, message: str) -> None:
+        self._job.log(message)
 
     def offer(self, state: Callable[[], State]) -> None:
-        so_far = {"answers": self.answers, "stages": self.stages, "copies": self._copies}
-        self._whole.offer(lambda: so_far | {"features": self.features, "training": state()})
+        so_far = {"answers": self.answers, "stages": self.stages, "copies": self._size}
+        self._job.offer(lambda: so_far | {"features": self.features, "training": state()})
 
     def resume(self) -> State | None:
         return self._training

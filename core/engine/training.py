@@ -1,134 +1,120 @@
-"""One episodic update, which pre-training and adaptation share."""
+"""The training update, which pre-training and adaptation share."""
 
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from fsl_tui.core.engine.cuda_graphs import Replay, recorder_for
+from fsl_tui.core.engine.cuda import UpdateGraph
 from fsl_tui.core.errors import JobError
+from fsl_tui.core.learners.batches import Batch, pick
 from fsl_tui.core.learners.learner import Learner
 from fsl_tui.core.learners.methods.classification import ClassLayer
-from fsl_tui.core.monitor import State
+from fsl_tui.core.monitor import Monitor, State
+from fsl_tui.core.networks.conv4 import Conv4
 from fsl_tui.core.parts.watching import watched
 from fsl_tui.core.specs.jobs import Optimiser
 
 
-@dataclass(frozen=True)
-class Batch:
-    """The images of one update, each embedded once, and the episodes that point into them.
-
-    For a stack, the images are each copy's in turn, and so are the episodes.
-    """
-
-    images: Tensor  # (images, size, size, channels)
-    support: Tensor  # (episodes, way, shot)
-    query: Tensor  # (episodes, way, queries)
-    classes: Tensor | None = None  # (episodes, way): for a class layer, if they aren't the episode's own
-
-    @property
-    def labels(self) -> Tensor:
-        """Of the queries, flattened."""
-        _, way, queries = self.query.shape
-        return torch.arange(self.query.numel(), device=self.query.device) // queries % way
-
-    @classmethod
-    def by_class(cls, images: Tensor, episodes: int, way: int, shot: int) -> "Batch":
-        """For images in the order episode, class, then the class's support before its queries."""
-        places = torch.arange(len(images), device=images.device).view(episodes, way, -1)
-        return cls(images, places[..., :shot], places[..., shot:])
-
-    @classmethod
-    def labelled(cls, images: Tensor, classes: Tensor) -> "Batch":
-        """For a class layer: each image is the one query of its row, and there is no support set."""
-        return replace(cls.by_class(images, 1, len(images), shot=0), classes=classes[None])
-
-
 class Trainer:
-    def __init__(self, model: Learner, spec: Optimiser, classes: int = 0) -> None:
-        """`classes` is how many there are to tell apart, for a method that trains a class layer."""
-        self.model, self._spec, self._class_layer = model, spec, None
+    """Updates a learner's weights, one batch at a time."""
+
+    def __init__(
+        self,
+        model: Learner,
+        spec: Optimiser,
+        monitor: Monitor | None = None,
+        *,
+        classes: int = 0,
+        copies: int = 1,
+    ) -> None:
+        """`classes` sizes the class layer, if the method trains one. `copies` is the size of a stack."""
+        self.model, self.copies, self._spec, self._class_layer = model, copies, spec, None
         factor = model.method.rate_factor
         weights = list((model if factor == 1 else model.encoder).parameters())
         if model.method.trains_class_layer and classes:
-            self._class_layer = ClassLayer(model.shape, classes, model.copies).to(model.device)
+            self._class_layer = ClassLayer(model.shape, classes, copies).to(model.device)
             weights += self._class_layer.parameters()
-        # SGD's step reads its rate on the host, so a recording would miss the schedule.
-        recorder = recorder_for(model.device) if model.is_fast and spec.rule != "sgd" else None
-        self._replay = Replay(recorder) if recorder else None
         self._groups = {1.0: weights} | ({} if factor == 1 else {factor: list(model.method.parameters())})
         self.optimiser = _optimiser(self._groups, spec, model.device)
+        self._graph = UpdateGraph(model, spec, (monitor or Monitor()).log)
 
     def schedule(self, episodes_seen: int) -> None:
+        """Set the learning rate for this point of the schedule."""
         for factor, group in zip(self._groups, self.optimiser.param_groups, strict=True):
             group["lr"].fill_(factor * self._spec.rate_after(episodes_seen))
 
     def update(self, batch: Batch) -> Tensor:
-        """Returns (loss, accuracy) on the device, so that no step has to wait for it."""
-        tensors = (
-            batch.images,
-            batch.support,
-            batch.query,
-            *([] if batch.classes is None else [batch.classes]),
-        )
-        return self._replay(self._update, *tensors) if self._replay else self._update(*tensors)
+        """Train on a batch, and return (loss, accuracy). They stay on the device, so the host never waits."""
+        classes = [] if batch.classes is None else [batch.classes]
+        return self._graph.run(self._update, batch.images, batch.support, batch.query, *classes)
 
-    def _update(
-        self, images: Tensor, support: Tensor, query: Tensor, classes: Tensor | None = None
-    ) -> Tensor:
-        features = self.model.embed(images)
-        if self._class_layer is None:
-            labels = Batch(images, support, query).labels
-            loss, scores = self.model.method.episode_loss(
-                pick(features, support), pick(features, query.flatten(1)), labels
-            )
-        else:
-            rows = torch.cat([support, query], dim=2)
-            classes = torch.arange(rows.shape[1], device=rows.device) if classes is None else classes
-            labels = classes[..., None].expand_as(rows).flatten()
-            loss, scores = self._class_layer(pick(features, rows), labels)
-        self.optimiser.zero_grad()
-        if loss.requires_grad:
-            with watched(*self.model.parts):
-                (loss * self.model.copies).backward()  # the sum of the copies' losses
-                self.optimiser.step()
-        return torch.stack([loss.detach(), (scores.argmax(1) == labels).float().mean()])
+    def checked_means(self, results: Sequence[Tensor], when: str) -> tuple[float, float]:
+        """Return the mean loss and accuracy of some updates. Raise JobError if training has diverged."""
+        loss, accuracy = torch.stack(list(results)).mean(0).tolist()
+        # Some kernels turn NaN into 0, so the loss alone may not show it.
+        sums = [weight.detach().sum() for weight in self.model.parameters() if weight.requires_grad]
+        if math.isfinite(loss) and sums and torch.stack(sums).isnan().any():
+            loss = math.nan
+        if not math.isfinite(loss):
+            raise JobError(f"The loss became {loss} {when}: training diverged, so there is no result.")
+        return loss, accuracy
 
     def state(self) -> State:
+        """Return all that is needed to resume training."""
         state = {"model": self.model.state_dict(), "moments": self.optimiser.state_dict()["state"]}
         return state | ({"class_layer": self._class_layer.state_dict()} if self._class_layer else {})
 
     def load(self, state: State) -> None:
-        """Before the first update. The state may be from another kind of device."""
+        """Resume from a state, which may be from another kind of device. Call it before the first update."""
         self.model.load_state_dict(state["model"])
         if self._class_layer:
             self._class_layer.load_state_dict(state["class_layer"])
         self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": state["moments"]})
 
+    def _update(self, *tensors: Tensor) -> Tensor:
+        batch = Batch(*tensors)
+        loss, scores, labels = self._loss(batch)
+        self.optimiser.zero_grad()
+        if loss.requires_grad:
+            with watched(*self.model.parts):
+                (loss * self.copies).backward()  # the sum of the copies' losses
+                self.optimiser.step()
+        return torch.stack([loss.detach(), (scores.argmax(1) == labels).float().mean()])
+
+    def _loss(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the batch's mean loss, with the scores and the labels that gave it."""
+        encoder = self.model.encoder
+        features = (encoder.embed_for_update if isinstance(encoder, Conv4) else encoder.embed)(batch.images)
+        if self._class_layer is None:
+            support, query = pick(features, batch.support), pick(features, batch.query.flatten(1))
+            labels = batch.labels
+            loss, scores = self.model.method.episode_loss(support, query, labels)
+        else:
+            rows, classes = torch.cat([batch.support, batch.query], dim=2), batch.classes
+            classes = torch.arange(rows.shape[1], device=rows.device) if classes is None else classes
+            labels = classes[..., None].expand_as(rows).flatten()
+            loss, scores = self._class_layer(pick(features, rows), labels)
+        return loss, scores, labels
+
 
 def _optimiser(
     weights: dict[float, list[torch.nn.Parameter]], spec: Optimiser, device: torch.device
 ) -> torch.optim.Optimizer:
-    """`weights` are grouped by their rate's factor. A group may be empty: a backbone needs no weights."""
-    rate = torch.tensor(spec.rate, device=device)  # a tensor, so that a replay sees it change
+    """Make the optimiser. `weights` are grouped by the factor on their rate, and a group may be empty."""
+    rate = torch.tensor(spec.rate, device=device)  # a tensor, so that a replayed update sees it change
     groups = [{"params": group, "lr": factor * rate} for factor, group in weights.items()]
     if spec.rule == "sgd":
         assert spec.momentum
         return torch.optim.SGD(groups, rate, spec.momentum, weight_decay=spec.weight_decay, nesterov=True)
     rule = torch.optim.AdamW if spec.rule == "adamw" else torch.optim.Adam
-    fused, capturable = True, device.type == "cuda"
-    return rule(groups, rate, weight_decay=spec.weight_decay, fused=fused, capturable=capturable)
+    return rule(groups, rate, weight_decay=spec.weight_decay, fused=True, capturable=device.type == "cuda")
 
 
-def pick(features: Tensor, places: Tensor) -> Tensor:
-    """features[places], by the faster route."""
-    return features.index_select(0, places.flatten()).view(*places.shape, *features.shape[1:])
+from fsl_tui.core.learners.batches import Batch as Batch  # forward  # noqa  # isort: skip
 
 
-def mean_of_updates(figures: list[Tensor], where: str) -> tuple[float, float]:
-    """The mean loss and accuracy of some updates. A loss that isn't finite ends the job."""
-    means = torch.stack(figures).mean(0)
-    loss, accuracy = means.tolist()
-    if not means.isfinite().all():
-        raise JobError(f"The loss became {loss} {where}: training diverged, so there is no result.")
-    return loss, accuracy
+from fsl_tui.core.learners.batches import pick as pick  # forward  # noqa  # isort: skip
+
+__all__ = ["Batch", "Trainer", "pick"]  # forward

@@ -1,1 +1,1 @@
-"""What learns: a backbone, the method that trains it, and the head that answers queries."""
+"""The few-shot algorithms: methods, heads, adaptations and pre-training strategies."""

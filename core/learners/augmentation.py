@@ -1,6 +1,7 @@
-"""Random views of a batch of images, made on the device with parameters drawn for each image.
+"""Make random views of a batch of images on the device, with parameters drawn for each image.
 
-There are no flips: orientation carries meaning in scripts, scores and scans (section 4.2).
+A view is never flipped, because orientation carries meaning in scripts, scores and scans (section 4.2). Only
+`--set augmentation` flips or turns images, through `crop_flip` and `turned`.
 """
 
 import math
@@ -11,17 +12,31 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fsl_tui.core.randomness import Stream
+from fsl_tui.core.randomness import Indices, Stream
 from fsl_tui.core.specs.jobs import Views
 
-Uniform = Callable[[float, float], Tensor]  # one draw an image
+Uniform = Callable[[float, float], Tensor]  # draws one number between two limits for each image
 
-_DRAWS = 13  # an image
+_DRAWS = 13  # for each image
 _RGB_TO_YIQ = ((0.299, 0.587, 0.114), (0.596, -0.274, -0.322), (0.211, -0.523, 0.312))
 
 
+TURNS = 4
+# The usual augmentation for photographs, as in Chen et al. 2019.
+_CROP_AND_JITTER = Views(
+    crop_scale=(0.6, 1.0),
+    rotation=0,
+    jitter_chance=1.0,
+    saturation=0.4,
+    hue=0,
+    grey_chance=0,
+    blur_sigma=(0.1, 0.1),
+    noise=0,
+)
+
+
 def augment(images: Tensor, views: Views, *streams: Stream) -> Tensor:
-    """One view of each image. images: (images, size, size, 1 or 3) in [0, 1]; so is the result.
+    """Return one view of each image. Both are (images, size, size, 1 or 3), in [0, 1].
 
     Several streams share the images equally, and each share comes out as it would alone.
     """
@@ -40,8 +55,24 @@ def augment(images: Tensor, views: Views, *streams: Stream) -> Tensor:
     return maps.clamp_(0, 1).to(images.dtype).permute(0, 2, 3, 1).contiguous()
 
 
+def crop_flip(images: Tensor, stream: Stream) -> Tensor:
+    """Crop and jitter each image, and mirror about half of them. images: (images, size, size, channels)."""
+    views = augment(images, _CROP_AND_JITTER, stream)
+    coins = stream.child("flips").integers([0], (len(images),), 2)[0]
+    flipped = torch.from_numpy(coins == 1).to(images.device)
+    return torch.where(flipped[:, None, None, None], views.flip(2), views)
+
+
+def turned(pixels: Tensor, turns: Indices) -> Tensor:
+    """Rotate images of (..., size, size, channels) by quarter turns. `turns` has the leading axes."""
+    pixels, quarters = pixels.clone(), torch.from_numpy(turns).to(pixels.device)
+    for number in range(1, TURNS):
+        pixels[quarters == number] = pixels[quarters == number].rot90(number, (-3, -2))
+    return pixels
+
+
 def _crop_and_turn(maps: Tensor, views: Views, uniform: Uniform) -> Tensor:
-    """A resized crop and a rotation in one resampling. Corners that come from outside repeat the edge."""
+    """Crop, resize and rotate in one resampling. Corners that come from outside repeat the edge."""
     area = uniform(*views.crop_scale)
     # The widest shape at which a crop of this area still fits in the image.
     ratio = (uniform(-1, 1) * (-area.log()).clamp(max=math.log(views.crop_ratio))).exp()
@@ -55,7 +86,7 @@ def _crop_and_turn(maps: Tensor, views: Views, uniform: Uniform) -> Tensor:
 
 
 def _recolour(maps: Tensor, views: Views, uniform: Uniform) -> Tensor:
-    """Colour jitter, in the order brightness, contrast, saturation, hue; then grey."""
+    """Jitter brightness, contrast, saturation and hue, in that order. Make some images grey or inverted."""
     jittered = uniform(0, 1) < views.jitter_chance
 
     def change(strength: float) -> Tensor:
@@ -82,13 +113,13 @@ def _recolour(maps: Tensor, views: Views, uniform: Uniform) -> Tensor:
 
 @cache
 def _yiq(device: torch.device) -> tuple[Tensor, Tensor]:
-    """To it and back. Kept, because copying even nine numbers to a GPU waits for all its work."""
+    """Return the matrices to YIQ and back. They are cached, since a copy to a GPU waits for its work."""
     to_yiq = torch.tensor(_RGB_TO_YIQ)
     return to_yiq.to(device), to_yiq.inverse().to(device)
 
 
 def _blur(maps: Tensor, sigma: Tensor) -> Tensor:
-    """A 3 x 3 Gaussian, along the rows and then the columns."""
+    """Apply a 3 x 3 Gaussian blur, along the rows and then the columns."""
     side = torch.exp(-0.5 / sigma**2)[:, None, None, None]
     padded = F.pad(maps, (1, 1, 1, 1), mode="replicate")
     rows = torch.addcmul(padded[..., 1:-1], side, padded[..., :-2] + padded[..., 2:])

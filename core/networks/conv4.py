@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fsl_tui.core.devices import has_onednn, layout
+from fsl_tui.core.networks.base import Backbone
 
 WIDTH = 64
 
@@ -59,7 +60,7 @@ class Block(nn.Module):
         return F.relu(_max_pool(maps) if self.pool else maps)
 
 
-class Conv4(nn.Sequential):
+class Conv4(Backbone, nn.Sequential):
     """Four blocks. In a stack, a batch holds the images of each copy in turn."""
 
     @property

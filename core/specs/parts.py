@@ -98,13 +98,13 @@ BUILT_IN = (
     BuiltIn(
         PartKind.ADAPTATION,
         Recipe.PAPER,
-        "learners.adaptations.resampled:Resampled",
+        "learners.adaptations.resampled:resampled",
         "the method's loss on episodes drawn from the support set",
     ),
     BuiltIn(
         PartKind.ADAPTATION,
         Recipe.AUGMENTED,
-        "learners.adaptations.augmented:Augmented",
+        "learners.adaptations.augmented:augmented",
         "the same on random crops and turns of the support images",
     ),
 )

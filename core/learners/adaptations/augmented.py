@@ -11,28 +11,25 @@ import numpy as np
 from torch import Tensor
 
 from fsl_tui.core.devices import Compute
-from fsl_tui.core.engine.training import Batch
-from fsl_tui.core.learners.adaptations.episodic import EpisodicRecipe, among_all
 from fsl_tui.core.learners.augmentation import augment
+from fsl_tui.core.learners.batches import Batch, places_in_batch
 from fsl_tui.core.randomness import Stream
+from fsl_tui.core.specs.jobs import Adaptation
 
 
-class Augmented(EpisodicRecipe):
-    def batches(
-        self, supports: Tensor, streams: Sequence[Stream], updates: range, compute: Compute
-    ) -> Iterator[Batch]:
-        """A fresh view of each support image, with no image among both the support and the queries.
-
-        With one shot that can't be, and the query is a second view of the same image.
-        """
-        assert self.spec.views
-        _, way, shot = supports.shape[:3]
-        seen = max(shot, 2)
-        queries = min(self.spec.queries, seen - 1)
-        images = supports.expand(-1, -1, seen, -1, -1, -1).flatten(0, 2).to(compute.dtype)
-        shuffled = among_all([stream.distinct(updates, (way, seen), below=seen) for stream in streams], seen)
-        # The images that are left fill all the shots, some twice, because Relation sums over them.
-        places = shuffled[..., [*range(queries), *(queries + np.arange(shot) % (seen - queries))]]
-        for update, place in zip(updates, compute.indices(places), strict=True):
-            views = augment(images, self.spec.views, *(stream.child("views", update) for stream in streams))
-            yield Batch(views, place[..., queries:], place[..., :queries])
+def augmented(
+    spec: Adaptation, supports: Tensor, streams: Sequence[Stream], updates: range, compute: Compute
+) -> Iterator[Batch]:
+    """Yield fresh views of the support images for each update. No view is both support and query."""
+    assert spec.views
+    _, way, shot = supports.shape[:3]
+    per_class = max(shot, 2)
+    queries = min(spec.queries, per_class - 1)
+    images = supports.expand(-1, -1, per_class, -1, -1, -1).flatten(0, 2).to(compute.dtype)
+    orders = [stream.distinct(updates, (way, per_class), below=per_class) for stream in streams]
+    # The remaining views fill all the shots, some twice, because Relation sums over the shots.
+    columns = [*range(queries), *(queries + np.arange(shot) % (per_class - queries))]
+    episodes = compute.indices(places_in_batch(orders, per_class)[..., columns])
+    for update, places in zip(updates, episodes, strict=True):
+        views = augment(images, spec.views, *(stream.child("views", update) for stream in streams))
+        yield Batch(views, places[..., queries:], places[..., :queries])

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from fsl_tui.core.devices import Compute
-from fsl_tui.core.learners.heads.asking import as_given
+from fsl_tui.core.learners.heads.calling import as_given
 from fsl_tui.core.learners.learner import Learner
 from fsl_tui.core.monitor import Monitor
-from fsl_tui.core.networks.plain import PlainBackbone
+from fsl_tui.core.networks.module_backbone import ModuleBackbone
 from fsl_tui.core.parts.contracts import seed_globals
 from fsl_tui.core.parts.watching import Loaded, watched
 from fsl_tui.core.randomness import Stream
@@ -18,7 +18,7 @@ from fsl_tui.core.specs.jobs import Adaptation
 
 
 class Adaptable(nn.Module):
-    """A learner as an adaptation meets it, in the tensors that backbones and heads have."""
+    """The model that a user's adaptation gets. Its tensors have the shapes that users' parts work with."""
 
     def __init__(self, learner: Learner, dtype: torch.dtype) -> None:
         super().__init__()
@@ -27,16 +27,15 @@ class Adaptable(nn.Module):
     @property
     def backbone(self) -> nn.Module:
         encoder = self._learner.encoder
-        return encoder.module if isinstance(encoder, PlainBackbone) else encoder
+        return encoder.module if isinstance(encoder, ModuleBackbone) else encoder
 
     def forward(self, images: Tensor) -> Tensor:
-        """(N, 3, H, W) in 0..1 to (N, D)."""
-        return as_given(
-            self._learner.embed(images.permute(0, 2, 3, 1).contiguous().to(self._dtype)), maps=False
-        )
+        """Return features of (N, D), for images of (N, 3, H, W) in 0..1."""
+        channels_last = images.permute(0, 2, 3, 1).contiguous().to(self._dtype)
+        return as_given(self._learner.embed(channels_last), maps=False)
 
     def loss(self, support: Tensor, labels: Tensor, queries: Tensor, targets: Tensor) -> Tensor:
-        """The method's own, on the features of one episode. Every class has as many support images."""
+        """Return the method's loss on the features of one episode. The classes must be of equal size."""
         sizes = labels.bincount()
         if (sizes != sizes[0]).any():
             raise ValueError(f"every class needs as many support images, and they have {sizes.tolist()}")
@@ -45,30 +44,26 @@ class Adaptable(nn.Module):
             values.reshape(-1, channels, height, width).movedim(1, -1)
             for values in (support[labels.argsort(stable=True)], queries)
         )
-        return self._learner.method.episode_loss(
-            known.unflatten(0, (1, len(sizes), -1)), asked[None], targets
-        )[0]
+        by_class = known.unflatten(0, (1, len(sizes), -1))
+        return self._learner.method.episode_loss(by_class, asked[None], targets)[0]
 
 
 @dataclass(frozen=True)
 class OutsideRecipe:
+    """Runs a user's adaptation."""
+
     spec: Adaptation
     part: Loaded
-    stackable = False
 
     def adapt(
         self, model: Learner, supports: Tensor, streams: Sequence[Stream], compute: Compute, monitor: Monitor
     ) -> Iterator[list[Learner]]:
-        """As EpisodicRecipe's, for one support set. A job resumes between episodes, not within one."""
-        monitor.offer(dict)
+        """After each stage, yield a copy of `model` that is adapted to the one set in `supports`."""
+        monitor.offer(dict)  # the user's state can't be saved, so a job resumes only between episodes
         (support,), (stream,), learner = supports, streams, model.copy().train()
         way, shot = support.shape[:2]
-        images = (
-            support.flatten(0, 1)
-            .expand(-1, -1, -1, 3)
-            .permute(0, 3, 1, 2)
-            .clone(memory_format=torch.contiguous_format)
-        )
+        in_colour = support.flatten(0, 1).expand(-1, -1, -1, 3)
+        images = in_colour.permute(0, 3, 1, 2).clone(memory_format=torch.contiguous_format)
         labels = torch.arange(way, device=images.device).repeat_interleave(shot)
         seed_globals(stream.child("globals"))
         with watched(self.part):

@@ -9,22 +9,17 @@ from collections.abc import Iterator, Sequence
 from torch import Tensor
 
 from fsl_tui.core.devices import Compute
-from fsl_tui.core.engine.training import Batch
-from fsl_tui.core.learners.adaptations.episodic import EpisodicRecipe, among_all
+from fsl_tui.core.learners.batches import Batch, places_in_batch
 from fsl_tui.core.randomness import Stream
+from fsl_tui.core.specs.jobs import Adaptation
 
 
-class Resampled(EpisodicRecipe):
-    def batches(
-        self, supports: Tensor, streams: Sequence[Stream], updates: range, compute: Compute
-    ) -> Iterator[Batch]:
-        """Support and query drawn from each class with replacement.
-
-        An update embeds the support set once and draws from the embeddings, so BatchNorm's batch is the
-        support set itself.
-        """
-        _, way, shot = supports.shape[:3]
-        draws = [stream.integers(updates, (way, shot + self.spec.queries), below=shot) for stream in streams]
-        images = supports.flatten(0, 2).to(compute.dtype)
-        for places in compute.indices(among_all(draws, shot)):
-            yield Batch(images, places[..., :shot], places[..., shot:])
+def resampled(
+    spec: Adaptation, supports: Tensor, streams: Sequence[Stream], updates: range, compute: Compute
+) -> Iterator[Batch]:
+    """Yield the whole support set for each update, with an episode drawn from it with replacement."""
+    _, way, shot = supports.shape[:3]
+    draws = [stream.integers(updates, (way, shot + spec.queries), below=shot) for stream in streams]
+    images = supports.flatten(0, 2).to(compute.dtype)
+    for places in compute.indices(places_in_batch(draws, shot)):
+        yield Batch(images, places[..., :shot], places[..., shot:])

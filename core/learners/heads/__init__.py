@@ -1,4 +1,4 @@
-"""Heads: from the features of a test episode to its answers. One a file.
+"""Heads, one a file: functions from the features of a test episode to its answers.
 
 Every head but `own` and `nearest-mean` scales each feature vector to length 1. With `centre`, it then
 subtracts the support set's mean and scales again. The papers of SimpleShot and LaplacianShot centre on the

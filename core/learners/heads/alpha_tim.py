@@ -7,7 +7,7 @@ the tests compare it with autograd on its loss.
 
 from torch import Tensor
 
-from fsl_tui.core.learners.heads.batching import from_batched, normalised, transductive
+from fsl_tui.core.learners.heads.base import from_batched, normalised, transductive
 from fsl_tui.core.learners.heads.tim import Objective, shannon_slope
 from fsl_tui.core.specs.revised import authors_alpha
 
@@ -26,7 +26,7 @@ def alpha_tim(
     temperature: float = 15.0,
     centre: bool = True,
 ) -> Tensor:
-    """TIM with Tsallis's entropy, (1 - Σ p^α) / (α - 1), which pushes less towards classes of one size."""
+    """Run TIM with Tsallis's entropy, (1 - Σ p^α) / (α - 1), which pushes less towards equal classes."""
     way = int(labels.max()) + 1
     if support.shape[1] == way:
         alpha = one_shot_alpha

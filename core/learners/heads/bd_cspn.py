@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fsl_tui.core.learners.heads.batching import (
+from fsl_tui.core.learners.heads.base import (
     class_means,
     from_batched,
     lengths,
@@ -19,17 +19,17 @@ from fsl_tui.core.learners.heads.batching import (
 
 
 def shifted(queries: Tensor, support: Tensor) -> Tensor:
-    """Against the cross-class bias: the queries are moved to the support set's mean."""
+    """Move the queries' mean to that of the support set, which removes the cross-class bias."""
     return queries + (support.mean(1, keepdim=True) - queries.mean(1, keepdim=True))
 
 
 def rectified(support: Tensor, labels: Tensor, queries: Tensor, most: int, temperature: float) -> Tensor:
-    """Against the intra-class bias: each prototype takes in the `most` nearest of the queries that it wins.
+    """Return prototypes that each take in the `most` nearest of the queries that they win.
 
-    Its images are weighted by the softmax of their cosines with the plain prototype.
+    This reduces the intra-class bias. The weights are the softmax of the cosines with the class mean.
     """
     prototypes = F.normalize(class_means(support, labels), dim=-1)
-    of_support, of_queries = (_cosines(prototypes, own) for own in (support, queries))
+    of_support, of_queries = (_cosines(prototypes, points) for points in (support, queries))
     won = torch.zeros_like(of_queries, dtype=torch.bool).scatter_(1, of_queries.max(1, True).indices, True)
     if most < queries.shape[1]:
         nearest = of_queries.where(won, -torch.inf).topk(most).indices
@@ -41,7 +41,7 @@ def rectified(support: Tensor, labels: Tensor, queries: Tensor, most: int, tempe
 
 
 def _cosines(directions: Tensor, points: Tensor) -> Tensor:
-    """(episodes, way, points), for directions of length 1."""
+    """Return cosines of (episodes, way, points). The directions must have length 1."""
     return directions @ points.mT / lengths(points).mT
 
 

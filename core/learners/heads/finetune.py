@@ -9,8 +9,14 @@ gives both the same settings.
 import torch.nn.functional as F
 from torch import Tensor
 
-from fsl_tui.core.learners.heads.batching import class_means, from_batched, lengths, membership, normalised
-from fsl_tui.core.learners.heads.descent import descend
+from fsl_tui.core.learners.heads.base import (
+    class_means,
+    descend,
+    from_batched,
+    lengths,
+    membership,
+    normalised,
+)
 
 
 @from_batched
@@ -28,11 +34,11 @@ def finetune(
     targets = membership(labels, support)
 
     def gradient(weights: Tensor) -> Tensor:
-        """Of the support set's mean cross-entropy."""
+        """Return the gradient of the support set's mean cross-entropy."""
         norms = lengths(weights)
         cosines = weights @ support.mT / norms
         errors = ((temperature * cosines).softmax(1) - targets) * (temperature / support.shape[1] / norms)
-        along = (errors * cosines).sum(-1, keepdim=True) / norms  # which changes no cosine
+        along = (errors * cosines).sum(-1, keepdim=True) / norms  # a weight's length has no effect
         return (errors @ support).addcmul_(along, weights, value=-1)
 
     weights = descend(class_means(support, labels), gradient, steps, rate)

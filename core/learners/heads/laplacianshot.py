@@ -8,14 +8,14 @@ and the authors tune `smoothing` for each dataset. Their `knn` of 3 counts the q
 import torch
 from torch import Tensor
 
-from fsl_tui.core.learners.heads.batching import from_batched, normalised, transductive
+from fsl_tui.core.learners.heads.base import from_batched, normalised, transductive
 from fsl_tui.core.learners.heads.bd_cspn import rectified, shifted
 
 
 def affinities(queries: Tensor, neighbours: int) -> Tensor:
-    """(episodes, Q, Q): 1 where the column is among the row's nearest other queries."""
+    """Return (episodes, Q, Q), with 1 where the column is among the nearest other queries of the row."""
     products = queries @ queries.mT
-    nearness = products - products.diagonal(dim1=1, dim2=2)[:, None] / 2  # in a row, as -distance² ranks
+    nearness = products - products.diagonal(dim1=1, dim2=2)[:, None] / 2  # it ranks a row as -distance² does
     nearness.diagonal(dim1=1, dim2=2).fill_(-torch.inf)
     nearest = nearness.topk(min(neighbours, queries.shape[1] - 1), sorted=False).indices
     return torch.zeros_like(nearness).scatter_(2, nearest, 1.0)
@@ -34,11 +34,11 @@ def laplacianshot(
     temperature: float = 1.0,
     centre: bool = True,
 ) -> Tensor:
-    """Each step sets y = softmax(-a + λ W y), where a is the squared distance to the rectified prototypes."""
+    """Iterate y = softmax(-a + λ W y), where a is the squared distance to the rectified prototypes."""
     support, queries = normalised(support, queries, centre)
     queries = shifted(queries, support)
     prototypes = rectified(support, labels, queries, queries.shape[1], temperature)
-    # -a, but for the query's own length, which the softmax cancels.
+    # This is -a without the query's squared length, which the softmax cancels.
     logits = unary = 2 * prototypes @ queries.mT - prototypes.square().sum(-1, keepdim=True)
     links = affinities(queries, neighbours).mT.contiguous()
     for _ in range(steps):

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from fsl_tui.core.errors import JobError
-from fsl_tui.core.learners.heads.batching import from_batched, membership, normalised
+from fsl_tui.core.learners.heads.base import from_batched, membership, normalised
 
 _TOLERANCE = 1e-6  # the share of the loss's first distance from its minimum that may be left
 
@@ -20,7 +20,7 @@ _TOLERANCE = 1e-6  # the share of the loss's first distance from its minimum tha
 def logistic(
     support: Tensor, labels: Tensor, queries: Tensor, *, penalty: float = 0.1, centre: bool = True
 ) -> Tensor:
-    """Minimises the summed cross-entropy + penalty / 2 · ‖W‖² on features of length 1, with no intercept.
+    """Minimise the summed cross-entropy + penalty / 2 · ‖W‖² on features of length 1, with no intercept.
 
     W is a combination of the support features, so Nesterov's method runs on their Gram matrix. Its rate of
     convergence is known, which gives the number of steps.
@@ -29,7 +29,7 @@ def logistic(
         raise JobError("the penalty must be above 0, or the loss has no minimum")
     support, queries = normalised(support, queries, centre)
     gram, targets = support @ support.mT, membership(labels, support)
-    curvature = support.shape[1] / 2 + penalty  # no direction has more
+    curvature = support.shape[1] / 2 + penalty  # an upper bound
     root = math.sqrt(curvature / penalty)
     dual = ahead = torch.zeros_like(targets)
     for _ in range(math.ceil(-root * math.log(_TOLERANCE))):

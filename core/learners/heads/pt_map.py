@@ -10,14 +10,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fsl_tui.core.learners.heads.batching import from_batched, membership, transductive, weighted_means
+from fsl_tui.core.learners.heads.base import from_batched, membership, transductive, weighted_means
 
 _SINKHORN_ROUNDS = 30  # in each step, which starts from the scaling that the last one found
 _TINY = 1e-30
 
 
 def transformed(features: Tensor, power: float) -> Tensor:
-    """The power transform, then the set's own mean taken away, with length 1 after each.
+    """Apply the power transform, and then subtract the set's mean. Scale to length 1 after each step.
 
     The paper's features are never negative. Those of a transformer are, and keep their sign.
     """
@@ -26,7 +26,7 @@ def transformed(features: Tensor, power: float) -> Tensor:
 
 
 def sinkhorn(kernel: Tensor, scaling: Tensor) -> tuple[Tensor, Tensor]:
-    """Allocations, (episodes, way, Q), that sum to 1 for a query and evenly for the classes.
+    """Return allocations of (episodes, way, Q), which sum to 1 for a query and evenly for the classes.
 
     scaling: (episodes, way, 1), the classes' factors. The new ones are returned too.
     """
@@ -50,7 +50,7 @@ def pt_map(
     steps: int = 20,
     rate: float = 0.2,
 ) -> Tensor:
-    """It assumes that every class has as many queries."""
+    """Alternate between allocating the queries equally to the classes, and moving the classes' centres."""
     support, queries = transformed(support, power), transformed(queries, power)
     points, targets = torch.cat([support, queries], dim=1), membership(labels, support)
     centres, columns = weighted_means(support, targets), queries.mT.contiguous()

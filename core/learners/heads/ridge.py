@@ -9,14 +9,14 @@ float64, and multiplies the scores by the penalty if it is large.
 import torch
 from torch import Tensor
 
-from fsl_tui.core.learners.heads.batching import from_batched, membership, normalised
+from fsl_tui.core.learners.heads.base import from_batched, membership, normalised
 from fsl_tui.core.specs.revised import is_extreme_penalty
 
 _LEAST_PENALTY, _MOST_PENALTY = 1e-9, 1e9  # at these, the answers have reached their limits
 
 
 def ridge_predictions(support: Tensor, targets: Tensor, queries: Tensor, penalty: float | Tensor) -> Tensor:
-    """Q Xᵀ (X Xᵀ + λI)⁻¹ Y, whose system has the size of the support set. targets: (episodes, S, way)."""
+    """Return Q Xᵀ (X Xᵀ + λI)⁻¹ Y, by solving a system of S equations. targets: (episodes, S, way)."""
     identity = torch.eye(support.shape[1], dtype=support.dtype, device=support.device)
     gram = support @ support.mT + penalty * identity
     dual: Tensor = torch.linalg.solve_ex(gram, targets).result  # `solve` would wait for the device
@@ -33,7 +33,7 @@ def ridge(
     centre: bool = True,
     precise: bool = True,
 ) -> Tensor:
-    """On features of length 1, with an intercept that isn't penalised."""
+    """Regress on features of length 1, with an intercept that isn't penalised."""
     given, scale = support, 1.0
     if precise and is_extreme_penalty(penalty):
         penalty = min(max(penalty, _LEAST_PENALTY), _MOST_PENALTY)

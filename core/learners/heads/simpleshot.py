@@ -6,12 +6,12 @@ test gives it the distance.
 
 from torch import Tensor
 
-from fsl_tui.core.learners.heads.batching import class_means, from_batched, normalised
+from fsl_tui.core.learners.heads.base import class_means, from_batched, normalised
 
 
 @from_batched
 def simpleshot(support: Tensor, labels: Tensor, queries: Tensor, *, centre: bool = True) -> Tensor:
-    """The negative squared distance to each class mean, among features of length 1 (CL2N, or else L2N)."""
+    """Return the negative squared distance to each class mean, on features of length 1 (CL2N or L2N)."""
     support, queries = normalised(support, queries, centre)
     means = class_means(support, labels)
     return (2 * means @ queries.mT - means.square().sum(-1, keepdim=True) - 1).mT

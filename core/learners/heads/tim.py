@@ -11,14 +11,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fsl_tui.core.learners.heads.batching import (
+from fsl_tui.core.learners.heads.base import (
     class_means,
+    descend,
     from_batched,
     membership,
     normalised,
     transductive,
 )
-from fsl_tui.core.learners.heads.descent import descend
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Objective:
     slope: Callable[[Tensor], Tensor]  # -dH/dp at p, give or take a constant
 
     def minimise(self, support: Tensor, labels: Tensor, queries: Tensor, steps: int, rate: float) -> Tensor:
-        """The queries' logits, for weights that start at the class means."""
+        """Minimise the loss from the class means, and return the queries' logits."""
         points, targets = torch.cat([support, queries], dim=1), membership(labels, support)
         columns, sizes = points.mT.contiguous(), [support.shape[1], queries.shape[1]]
 
@@ -41,14 +41,16 @@ class Objective:
 
         def gradient(weights: Tensor) -> Tensor:
             known, asked = logits(weights).softmax(1).split(sizes, dim=2)
-            errors = torch.cat([(known - targets) * (self.cross_entropy / sizes[0]), self._pull(asked)], 2)
+            errors = torch.cat(
+                [(known - targets) * (self.cross_entropy / sizes[0]), self._entropy_gradient(asked)], 2
+            )
             errors *= self.temperature
             return (errors @ points).addcmul_(errors.sum(-1, keepdim=True), weights, value=-1)
 
         return logits(descend(class_means(support, labels), gradient, steps, rate))[..., sizes[0] :].mT
 
-    def _pull(self, p: Tensor) -> Tensor:
-        """The gradient of both entropies by the queries' logits. p: (episodes, way, Q)."""
+    def _entropy_gradient(self, p: Tensor) -> Tensor:
+        """Return the gradient of both entropies by the queries' logits. p: (episodes, way, Q)."""
         weighted = p * self.slope(p.mean(2, keepdim=True)).sub(self.slope(p), alpha=self.conditional)
         return weighted.addcmul_(p, weighted.sum(1, keepdim=True), value=-1).div_(p.shape[2])
 

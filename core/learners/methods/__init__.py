@@ -1,1 +1,1 @@
-"""Methods: the losses that train a backbone. One a file."""
+"""Methods, one a file: the losses that train a backbone, each with its rule for answering queries."""

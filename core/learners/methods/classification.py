@@ -30,7 +30,7 @@ class ClassLayer(nn.Module):
         self.bias = nn.Parameter(torch.zeros(copies, 1, classes))
 
     def forward(self, features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean loss, and scores of (images, classes). The images are each copy's in turn."""
+        """Return the mean loss, and scores of (images, classes). Each copy's images come in turn."""
         by_copy = features.float().reshape(len(self.weight), -1, self.weight.shape[1])
         scores = torch.baddbmm(self.bias, by_copy, self.weight).flatten(0, 1)
         return F.cross_entropy(scores, labels), scores
@@ -44,6 +44,6 @@ class Classification(Method):
         self.scale = network.cosine_scale
 
     def scores(self, support: Tensor, query: Tensor) -> Tensor:
-        """The cosine with each class mean."""
+        """Return the cosine with each class mean."""
         means = F.normalize(support.flatten(3).float().mean(2), dim=-1)
         return self.scale * F.normalize(query.flatten(2).float(), dim=-1) @ means.mT

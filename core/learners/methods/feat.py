@@ -17,8 +17,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fsl_tui.core.learners.distances import squared_distances
-from fsl_tui.core.learners.heads.batching import weighted_means
+from fsl_tui.core.learners.heads.base import squared_distances, weighted_means
 from fsl_tui.core.learners.methods.base import Method, Shape
 from fsl_tui.core.specs.jobs import Network
 
@@ -36,7 +35,7 @@ class SetAttention(nn.Module):
             nn.init.xavier_normal_(layer.weight)
 
     def forward(self, points: Tensor, together: Tensor | None = None) -> Tensor:
-        """points: (episodes, points, D). `together` says which pairs are in one set; by default, all."""
+        """Adapt points of (episodes, points, D). `together` marks the pairs in one set: by default, all."""
         projected = self.query(points), self.key(points), self.value(points)
         mixed = F.scaled_dot_product_attention(*projected, together, _ATTENTION_DROPOUT * self.training)
         adapted: Tensor = self.norm(points + self.dropout(self.out(mixed)))
@@ -44,7 +43,7 @@ class SetAttention(nn.Module):
 
 
 class FEAT(Method):
-    fast = False  # dropout draws from the global generator, so a copy's draws would depend on the stack
+    stackable = False  # dropout draws from the global generator, so a copy's draws would depend on the stack
 
     def __init__(
         self,
@@ -63,7 +62,7 @@ class FEAT(Method):
         self.contrastive_weight, self.contrastive_temperature = contrastive_weight, contrastive_temperature
 
     def scores(self, support: Tensor, query: Tensor) -> Tensor:
-        """The negative squared distance to each class mean, once the means have attended to each other."""
+        """Return the negative squared distance to each class mean, after attention among the means."""
         return -squared_distances(_pooled(query), self.attention(_pooled(support).mean(2))) / self.temperature
 
     def episode_loss(self, support: Tensor, query: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
@@ -75,7 +74,7 @@ class FEAT(Method):
         return loss + self.contrastive_weight * contrast, scores
 
     def contrastive_loss(self, points: Tensor, labels: Tensor, way: int) -> Tensor:
-        """Each class's images are adapted as a set, and every image should be nearest to its set's centre."""
+        """Adapt each class's images as a set, and return the loss of telling the sets apart."""
         adapted = self.attention(points, labels[:, :, None] == labels[:, None])
         members = labels[:, None] == torch.arange(way, device=labels.device)[:, None]
         distances = squared_distances(points, weighted_means(adapted, members.float()))
@@ -83,5 +82,5 @@ class FEAT(Method):
 
 
 def _pooled(maps: Tensor) -> Tensor:
-    """As the authors' Conv-4 ends. Attention on whole maps would have weights by the square of their size."""
+    """Take each channel's maximum, as the authors do. Attention on whole maps would need more weights."""
     return maps.float().amax((-3, -2))

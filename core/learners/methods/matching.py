@@ -17,7 +17,7 @@ class MatchingNetwork(Method):
         self.scale = network.cosine_scale / temperature
 
     def scores(self, support: Tensor, query: Tensor) -> Tensor:
-        """The log of the attention that a query pays to each class's support images."""
+        """Return the log of the attention that a query pays to each class's support images."""
         keys = F.normalize(support.flatten(3).float(), dim=-1).flatten(1, 2)
         cosines = F.normalize(query.flatten(2).float(), dim=-1) @ keys.mT
         attention = (self.scale * cosines).log_softmax(-1)

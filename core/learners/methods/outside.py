@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fsl_tui.core.learners.heads.asking import Head, as_given
+from fsl_tui.core.learners.heads.calling import Head, as_given
 from fsl_tui.core.learners.methods.base import Method, Shape
 from fsl_tui.core.parts.contracts import checked_loss, checked_scores, shape_of
 from fsl_tui.core.parts.watching import LOADING_TIME_LIMIT, Loaded, watched
@@ -25,6 +25,10 @@ class TrainingEpisode(NamedTuple):
 
 
 class OutsideMethod(Method):
+    """Calls a user's module for one episode at a time, and checks what it returns."""
+
+    part: Loaded
+
     def __init__(self, network: Network, shape: Shape, part: Loaded) -> None:
         super().__init__(network, shape)
         self.part, self._maps = part, bool(getattr(part.value, "maps", False))
@@ -43,14 +47,14 @@ class OutsideMethod(Method):
         return torch.stack([self._scores(self._episode(*pair)) for pair in zip(support, query, strict=True)])
 
     def episode_loss(self, support: Tensor, query: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """The queries are shuffled, or a method could learn their classes from their places."""
+        """Return the loss and the scores. Queries are shuffled, so that their order gives no label away."""
         losses, scores = [], []
         for known, asked, targets in zip(support, query, labels.view(len(query), -1), strict=True):
             order = torch.randperm(len(asked)).to(asked.device)
             episode = self._episode(known, asked[order], targets[order])
-            found = self._scores(episode)
-            losses.append(self._loss(found, episode))
-            scores.append(found[order.argsort()])
+            shuffled_scores = self._scores(episode)
+            losses.append(self._loss(shuffled_scores, episode))
+            scores.append(shuffled_scores[order.argsort()])
         return torch.stack(losses).mean(), torch.cat(scores)
 
     def _episode(self, support: Tensor, query: Tensor, targets: Tensor | None = None) -> TrainingEpisode:
@@ -62,20 +66,22 @@ class OutsideMethod(Method):
     def _scores(self, episode: TrainingEpisode) -> Tensor:
         shape = (len(episode.queries), int(episode.labels[-1]) + 1)
         with watched(self.part):
-            found = self.module(episode.support, episode.labels, episode.queries)
-        return checked_scores(self.part, found, shape)
+            scores = self.module(episode.support, episode.labels, episode.queries)
+        return checked_scores(self.part, scores, shape)
 
     def _loss(self, scores: Tensor, episode: TrainingEpisode) -> Tensor:
-        own = getattr(self.module, "loss", None)
+        users_loss = getattr(self.module, "loss", None)
         with watched(self.part):
-            loss = own(scores, episode) if own else F.cross_entropy(scores, episode.targets)
-        loss = checked_loss(self.part, loss, of=own)
+            loss = users_loss(scores, episode) if users_loss else F.cross_entropy(scores, episode.targets)
+        loss = checked_loss(self.part, loss, of=users_loss)
         if (episode.queries.requires_grad or episode.support.requires_grad) and not loss.requires_grad:
-            raise self.part.fault("gave a loss that has no gradient, so it would train nothing", of=own)
+            raise self.part.fault(
+                "gave a loss that has no gradient, so it would train nothing", of=users_loss
+            )
         return loss
 
 
 def _takes_size(part: Loaded) -> bool:
-    """Not nn.Module's own *args, and not an argument with a default, which is the user's."""
+    """Return whether the constructor's first argument is required. One with a default is a setting."""
     parameters = list(inspect.signature(part.value).parameters.values())
     return any(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters[:1])

@@ -6,7 +6,7 @@ logits.
 
 from torch import Tensor
 
-from fsl_tui.core.learners.distances import squared_distances
+from fsl_tui.core.learners.heads.base import squared_distances
 from fsl_tui.core.learners.methods.base import Method, Shape
 from fsl_tui.core.specs.jobs import Network
 
@@ -20,5 +20,5 @@ class PrototypicalNetwork(Method):
         return super().loss(self.scale * scores, labels)
 
     def scores(self, support: Tensor, query: Tensor) -> Tensor:
-        """The negative squared distance to each class mean."""
+        """Return the negative squared distance to each class mean."""
         return -squared_distances(query.flatten(2).float(), support.flatten(3).float().mean(2))

@@ -15,7 +15,7 @@ from fsl_tui.core.specs.jobs import Network
 
 
 class Dense(nn.Linear):
-    """A linear layer that may be a stack, whose rows are each copy's in turn."""
+    """A linear layer that also works as a stack. Its input then holds the rows of each copy in turn."""
 
     def forward(self, rows: Tensor) -> Tensor:
         weight = self.weight.view(-1, self.out_features, self.in_features)
@@ -27,10 +27,9 @@ class RelationNetwork(Method):
     large_maps = True
 
     def __init__(self, network: Network, shape: Shape) -> None:
-        """Another backbone's maps may be too small to pool, down to a vector."""
         super().__init__(network, shape)
         height, width, self.channels = shape
-        pools = [min(height, width) >= side for side in (2, 4)]
+        pools = [min(height, width) >= side for side in (2, 4)]  # some backbones' maps are too small to pool
         self.join, self.refine = Block(2 * self.channels, pool=pools[0]), Block(WIDTH, pool=pools[1])
         places = (height // 2 ** sum(pools)) * (width // 2 ** sum(pools))
         self.judge = nn.Sequential(Dense(WIDTH * places, 8), nn.ReLU(), Dense(8, 1))
@@ -40,9 +39,9 @@ class RelationNetwork(Method):
         return self.join.copies
 
     def scores(self, support: Tensor, query: Tensor) -> Tensor:
-        """Relations before their sigmoid, which would round the confident ones to a tie."""
-        # A convolution of two maps side by side is the sum of its halves on each. So it runs once a
-        # class and once a query instead of once a pair.
+        """Return the relations before their sigmoid, which would round the confident ones to a tie."""
+        # Convolving two concatenated maps equals convolving each with its half of the kernel, and adding.
+        # So it runs once for each class and query, and not for each pair, which is three times as fast.
         weight, bias = self.join.kernel()
         of_classes = self._half(support.sum(2), weight[:, : self.channels], bias)
         of_queries = self._half(query, weight[:, self.channels :], None)
@@ -52,7 +51,7 @@ class RelationNetwork(Method):
         return relations.view(pairs.shape[:3])
 
     def _half(self, maps: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        """(episodes, maps, height, width, channels), to the same with 64 channels."""
+        """Convolve maps of (episodes, maps, height, width, channels) with half of the joining kernel."""
         convolved = self.join.convolve(side_by_side(maps.flatten(0, 1), self.copies), weight, bias)
         return in_turn(convolved, self.copies).reshape(*maps.shape[:-1], WIDTH)
 

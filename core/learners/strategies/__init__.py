@@ -1,1 +1,1 @@
-"""Training on a source, with its labels or without them."""
+"""Pre-training strategies: how a source's images become training batches, with its labels or without them."""

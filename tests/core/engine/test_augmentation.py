@@ -2,9 +2,8 @@ import pytest
 import torch
 from torchvision.transforms.v2 import functional as plain
 
-from fsl_tui.core.learners.adaptations.recipes import AUGMENTED_VIEWS
 from fsl_tui.core.learners.augmentation import augment
-from fsl_tui.core.learners.strategies.recipes import CONTRASTIVE_VIEWS
+from fsl_tui.core.learners.recipes import AUGMENTED_VIEWS, CONTRASTIVE_VIEWS
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.jobs import Views
 

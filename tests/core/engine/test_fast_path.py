@@ -1,4 +1,4 @@
-"""The fast path against the plain reference, and the leaks that would flatter a result."""
+"""The engine against the textbook networks, and the leaks that would flatter a result."""
 
 import copy
 from dataclasses import replace
@@ -12,12 +12,13 @@ from fsl_tui.core.devices import Compute, available_devices
 from fsl_tui.core.engine.adaptation import evaluate_adapted, recipe_for
 from fsl_tui.core.engine.evaluation import evaluate, predict
 from fsl_tui.core.engine.pretraining import pretrain
-from fsl_tui.core.engine.training import Batch, Trainer
+from fsl_tui.core.engine.training import Trainer
 from fsl_tui.core.episodes import target_episodes
 from fsl_tui.core.errors import JobError
-from fsl_tui.core.learners.adaptations.resampled import Resampled
+from fsl_tui.core.learners.adaptations.resampled import resampled
+from fsl_tui.core.learners.batches import Batch
 from fsl_tui.core.learners.learner import build
-from fsl_tui.core.learners.strategies.strategies import Source
+from fsl_tui.core.learners.strategies.sampling import Source
 from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.choices import Arch
@@ -86,7 +87,12 @@ def test_batched_evaluation_gives_the_references_answers(model_of, target, reque
 
 @pytest.mark.parametrize("arch", Arch)
 @pytest.mark.parametrize("channels", [1, 3])
-def test_an_update_has_the_references_loss_gradients_and_statistics(arch, channels, tmp_path):
+@pytest.mark.parametrize("onednn", [True, False])
+def test_an_update_has_the_references_loss_gradients_and_statistics(
+    arch, channels, onednn, tmp_path, monkeypatch
+):
+    if not onednn:
+        monkeypatch.setattr("fsl_tui.core.networks.conv4.has_onednn", lambda _: False)
     # Noise, because in a flat patch rounding decides which pixel a max-pool sends the gradient to.
     noise = np.random.RandomState(0).randint(256, size=(12, 40, 40, channels), dtype=np.uint8)
     images = DeviceImages.load(image_set(tmp_path, noise, np.arange(12) % WAY), 40, CPU)
@@ -108,13 +114,38 @@ def test_an_update_has_the_references_loss_gradients_and_statistics(arch, channe
 
 
 @pytest.mark.parametrize("arch", Arch)
+@pytest.mark.parametrize("channels", [1, 3])
+def test_an_update_in_bfloat16_has_about_the_gradients_and_statistics_of_float32(arch, channels):
+    def updated(dtype):
+        model = build(Network(arch=arch, seed=0, image_size=24), CPU)
+        images = torch.rand(12, 24, 24, channels, generator=torch.Generator().manual_seed(0))
+        Trainer(model, Optimiser()).update(Batch.by_class(images.to(dtype), 1, WAY, SHOT))
+        return model.encoder
+
+    rounded, exact = updated(torch.bfloat16), updated(torch.float32)
+    for ours, plain in zip(rounded.parameters(), exact.parameters(), strict=True):
+        assert ours.grad.dtype is torch.float32
+        assert torch.cosine_similarity(ours.grad.flatten(), plain.grad.flatten(), dim=0) > 0.8
+    for ours, plain in zip(rounded.buffers(), exact.buffers(), strict=True):
+        torch.testing.assert_close(ours, plain, rtol=0.02, atol=0.005)
+
+
+def test_conv4_has_second_derivatives_in_training_mode():
+    model = build(Network(arch=Arch.PROTO, seed=0, image_size=16), CPU)
+    weight = model.encoder[0].conv.weight
+    loss = model.embed(torch.rand(4, 16, 16, 3)).square().sum()
+    (gradient,) = torch.autograd.grad(loss, weight, create_graph=True)
+    assert torch.autograd.grad(gradient.square().sum(), weight)[0].norm() > 0
+
+
+@pytest.mark.parametrize("arch", Arch)
 def test_adaptation_follows_a_plain_loop(arch, colour):
     model, spec = build(Network(arch=arch, seed=0), CPU), Adaptation(steps=3)
     numbers = episodes_of(colour, count=1).support[0]
     support = colour.take(torch.from_numpy(numbers).flatten(), torch.float32).unflatten(0, numbers.shape)
     reference = Reference(arch, model).train()
     optimiser = torch.optim.Adam(reference.parameters(), lr=1e-4, weight_decay=1e-6)
-    for batch in Resampled(spec).batches(support[None], [Stream(0)], range(3), FLOAT32):
+    for batch in resampled(spec, support[None], [Stream(0)], range(3), FLOAT32):
         assert (batch.support[0] // SHOT == torch.arange(WAY)[:, None]).all()
         features = reference.embed(colour.data.images[numbers.ravel()])
         outputs = reference.compare(features[batch.support[0]], features[batch.query.flatten()])

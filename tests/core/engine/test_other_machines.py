@@ -9,8 +9,9 @@ from torch import nn
 from fsl_tui.core import devices
 from fsl_tui.core.device_errors import memory_reported
 from fsl_tui.core.devices import Compute, available_devices, compute_for, device_troubles
-from fsl_tui.core.engine.training import Batch, Trainer
+from fsl_tui.core.engine.training import Trainer
 from fsl_tui.core.errors import InputError, JobError, OutOfMemory
+from fsl_tui.core.learners.batches import Batch
 from fsl_tui.core.learners.learner import build
 from fsl_tui.core.specs.choices import DeviceChoice
 from fsl_tui.core.specs.jobs import Network, Optimiser
@@ -82,6 +83,7 @@ def gradients(arch, backbone):
 @pytest.mark.slow
 @pytest.mark.parametrize(("arch", "backbone"), [("proto", None), ("relation", None), ("proto", "resnet12")])
 def test_gradients_are_right_where_batchnorm_is_known_to_be_wrong(monkeypatch, arch, backbone):
+    monkeypatch.setattr("fsl_tui.core.networks.conv4.has_onednn", lambda _: False)
     right = gradients(arch, backbone)
     stand_ins.wrong_batchnorm(monkeypatch)
     assert (gradients(arch, backbone) - right).norm() > 0.3 * right.norm()

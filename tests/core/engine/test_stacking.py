@@ -1,31 +1,31 @@
 """What a GPU does, checked on any machine: stacked adaptations, and updates that a graph can replay."""
 
 import copy
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
-from fsl_tui.core.networks.conv4 import in_turn, side_by_side
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from fsl_tui.core.device_images import DeviceImages
 from fsl_tui.core.devices import Compute
-from fsl_tui.core.engine import adaptation as adapting
-from fsl_tui.core.engine import training
+from fsl_tui.core.engine import cuda
 from fsl_tui.core.engine.adaptation import evaluate_adapted, recipe_for
-from fsl_tui.core.engine.cuda_graphs import GRAPHS_VARIABLE
-from fsl_tui.core.engine.stacking import stacked
+from fsl_tui.core.engine.cuda import GRAPHS_VARIABLE, stacked
 from fsl_tui.core.engine.training import Trainer
-from fsl_tui.core.learners.adaptations import recipes
-from fsl_tui.core.learners.adaptations.augmented import Augmented
+from fsl_tui.core.learners import recipes
+from fsl_tui.core.learners.adaptations.augmented import augmented
 from fsl_tui.core.learners.learner import build
 from fsl_tui.core.monitor import Monitor
+from fsl_tui.core.networks.conv4 import in_turn, side_by_side
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.choices import Arch
 from fsl_tui.core.specs.jobs import Adaptation, Network, Optimiser
 from tests.core.engine.test_fast_path import Saving, episodes_of, pretraining, same_weights, trained
 from tests.helpers import FLOAT32, arrays, image_set
 
+pytestmark = pytest.mark.usefixtures("as_on_a_gpu")
 CPU = FLOAT32.device
 STREAMS = [Stream(number) for number in range(3)]
 RECIPES = {
@@ -33,6 +33,12 @@ RECIPES = {
     "augmented": Adaptation(recipe="augmented", steps=3, views=recipes.AUGMENTED_VIEWS),
 }
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+
+
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """Conv-4 trains on ordinary tensors."""
+    monkeypatch.setattr("fsl_tui.core.networks.conv4.has_onednn", lambda _: False)
 
 
 @pytest.fixture(scope="module")
@@ -81,11 +87,13 @@ def test_each_copy_of_a_stack_trains_as_it_would_alone(arch, recipe):
 @pytest.mark.parametrize("recipe", RECIPES)
 @pytest.mark.parametrize("channels", [1, 3])
 def test_each_copy_of_a_stack_has_the_gradient_that_it_would_have_alone(arch, recipe, channels):
-    batches = recipe_for(RECIPES[recipe]).batches
+    batches = partial(recipe_for(RECIPES[recipe]).batches, RECIPES[recipe])
 
     def gradients(numbers):
         stack, streams = stacked(network(arch), len(numbers)).train(), [STREAMS[n] for n in numbers]
-        Trainer(stack, Optimiser()).update(*batches(noise(channels)[numbers], streams, range(1), FLOAT32))
+        Trainer(stack, Optimiser(), copies=len(numbers)).update(
+            *batches(noise(channels)[numbers], streams, range(1), FLOAT32)
+        )
         return torch.cat([p.grad.reshape(len(numbers), -1) for p in stack.parameters()], dim=1)
 
     alone = torch.cat([gradients([number]) for number in range(3)])
@@ -100,7 +108,7 @@ def test_one_copy_is_rearranged_without_moving_data():
 
 
 def scores(images, monkeypatch, most, monitor=None):
-    monkeypatch.setitem(adapting.MOST_STACKED, "cpu", most)
+    monkeypatch.setitem(cuda.MOST_STACKED, "cpu", most)
     model, episodes = build(Network(arch=Arch.PROTO, seed=0), CPU), episodes_of(images, count=5)
     return evaluate_adapted(
         model, images, episodes, recipe_for(Adaptation(steps=3)), Stream(0), FLOAT32, monitor or Monitor()
@@ -118,8 +126,8 @@ def test_running_out_of_memory_stacks_fewer_until_one_is_too_many(images, monkey
     expected, tried, update = scores(images, monkeypatch, 1), [], Trainer.update
 
     def limited(trainer, batch):
-        tried.append(trainer.model.copies)
-        if len(tried) > 1 and trainer.model.copies > room:  # after a stage, whose answers must be dropped
+        tried.append(trainer.copies)
+        if len(tried) > 1 and trainer.copies > room:  # after a stage, whose answers must be dropped
             raise torch.OutOfMemoryError
         return update(trainer, batch)
 
@@ -182,16 +190,31 @@ def test_replayed_updates_equal_plain_ones_through_a_halving_and_a_short_last_up
     model, curve = trained(pretraining(arch, **SHORT), images)
     steps, update = [], Trainer._update
     monkeypatch.setattr(Trainer, "_update", lambda *arguments: steps.append(1) or update(*arguments))
-    monkeypatch.setattr(training, "recorder_for", lambda _: TapeRecorder())
+    monkeypatch.setattr(cuda, "_recorder_for", lambda _: TapeRecorder())
     replayed, replayed_curve = trained(pretraining(arch, **SHORT), images)
     assert len(steps) == 8 - 3
     assert same_weights(model, replayed) and curve == replayed_curve
 
 
+def test_a_graph_that_cant_be_recorded_leaves_plain_updates_and_one_line_in_the_log(images, monkeypatch):
+    class Refusing(TapeRecorder):
+        def record(self, run):
+            raise RuntimeError("operation not permitted when stream is capturing\nCUDA kernel errors might")
+
+    model, curve = trained(pretraining(**SHORT), images)
+    monkeypatch.setattr(cuda, "_recorder_for", lambda _: Refusing())
+    monitor, lines = Monitor(), []
+    monitor.log = lines.append
+    plain, plain_curve = trained(pretraining(**SHORT), images, monitor=monitor)
+    assert same_weights(model, plain) and curve == plain_curve
+    (line,) = (line for line in lines if "CUDA graph" in line)
+    assert line.endswith("stream is capturing")
+
+
 @pytest.mark.parametrize("arch", Arch)
 def test_no_update_waits_for_the_device(arch):
-    trainer = Trainer(stacked(network(arch), 3).train(), Optimiser())
-    batches = Augmented(RECIPES["augmented"]).batches(noise(3), STREAMS, range(2), FLOAT32)
+    trainer = Trainer(stacked(network(arch), 3).train(), Optimiser(), copies=3)
+    batches = augmented(RECIPES["augmented"], noise(3), STREAMS, range(2), FLOAT32)
     with Tape() as first:
         trainer.update(next(batches)).sum().item()
     with Tape() as later:

@@ -12,15 +12,15 @@ from fsl_tui import Study
 from fsl_tui.core.datasets.pool import Pool
 from fsl_tui.core.datasets.splits import class_split
 from fsl_tui.core.device_images import DeviceImages
-from fsl_tui.core.engine import training
+from fsl_tui.core.engine import cuda
 from fsl_tui.core.engine.adaptation import evaluate_adapted, recipe_for
 from fsl_tui.core.engine.evaluation import evaluate
 from fsl_tui.core.engine.pretraining import pretrain
-from fsl_tui.core.engine.training import Batch, Trainer
+from fsl_tui.core.engine.training import Trainer
+from fsl_tui.core.learners import recipes
+from fsl_tui.core.learners.batches import Batch
 from fsl_tui.core.learners.learner import build
-from fsl_tui.core.learners.strategies import recipes
-from fsl_tui.core.learners.strategies.class_batches import ClassBatches
-from fsl_tui.core.learners.strategies.strategies import Source
+from fsl_tui.core.learners.strategies.sampling import ClassBatches, Source
 from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.choices import CLASSIFICATION, CONV4, Strategy
@@ -187,11 +187,12 @@ def test_adaptation_changes_the_backbone_and_resumes_exactly(method, images):
     assert torch.equal(features(Saving(whole.states[0])), expected)
 
 
-def test_classification_alone_is_stacked_and_replayed(images, monkeypatch, uncompiled):
-    assert [learner(method).is_fast for method in METHODS] == [True, False, False]
+def test_classification_alone_is_stacked_and_replayed(images, monkeypatch):
+    monkeypatch.setattr("fsl_tui.core.networks.conv4.has_onednn", lambda _: False)
+    assert [learner(method).stackable for method in METHODS] == [True, False, False]
     assert_stack_equals_separate(CLASSIFICATION, RECIPES["paper"], 3, FLOAT32)
     model, _ = trained(CLASSIFICATION, images, 8)
-    monkeypatch.setattr(training, "recorder_for", lambda _: TapeRecorder())
+    monkeypatch.setattr(cuda, "_recorder_for", lambda _: TapeRecorder())
     assert same_weights(model, trained(CLASSIFICATION, images, 8)[0])
 
 

@@ -14,7 +14,7 @@ from fsl_tui.core.datasets.builtin import BUILTINS
 from fsl_tui.core.engine.evaluation import by_head
 from fsl_tui.core.engine.features import EpisodeFeatures
 from fsl_tui.core.episodes import ClassPool
-from fsl_tui.core.learners.heads.asking import Head, as_given
+from fsl_tui.core.learners.heads.calling import Head, as_given
 from fsl_tui.core.learners.heads.pt_map import transformed
 from fsl_tui.core.learners.learner import build
 from fsl_tui.core.monitor import Monitor

@@ -10,7 +10,7 @@ import torch
 from fsl_tui.core.engine.evaluation import by_head
 from fsl_tui.core.engine.features import EpisodeFeatures
 from fsl_tui.core.episodes import ClassPool
-from fsl_tui.core.learners.heads.asking import Head
+from fsl_tui.core.learners.heads.calling import Head
 from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.parts.watching import Loaded
 from fsl_tui.core.randomness import Stream

@@ -11,13 +11,11 @@ import pytest
 import torch
 
 from fsl_tui import Study
-from fsl_tui.core.specs.fast_paths import FastPath
 from fsl_tui.study.jobs import notices, process, remote, spawning
 from fsl_tui.study.jobs.executor import Vacancy
 from fsl_tui.study.jobs.launcher import Launcher
 from fsl_tui.study.jobs.local import LocalExecutor
-from fsl_tui.study.jobs.messages import Died, Ready, Task
-from fsl_tui.study.jobs.worker import run_task
+from fsl_tui.study.jobs.messages import Ready, Task
 from tests import stand_ins
 from tests.helpers import TINY, TINY_FLAGS, InlineExecutor, drain, until
 
@@ -46,18 +44,6 @@ runpy.run_module("fsl_tui.study.jobs.worker", run_name="__main__")
 
 def states(lab):
     return " ".join(job.state for job in lab.status().jobs)
-
-
-def on_a_gpu(monkeypatch):
-    """The queue believes so, and the jobs run on the CPU. Gives what to drain with, and what each lacked."""
-    monkeypatch.setattr(InlineExecutor, "vacancies", lambda self: [Vacancy("cuda:0", self.served())])
-    lacked = []
-
-    def run(task, emit):
-        lacked.append(set(task.without))
-        run_task(task.model_copy(update={"device": "cpu"}), emit)
-
-    return run, lacked
 
 
 def test_each_worker_sees_its_own_gpu_alone_and_those_on_the_cpu_none(monkeypatch):
@@ -139,7 +125,7 @@ def test_a_dask_worker_offers_only_the_gpus_that_work(monkeypatch):
     assert asyncio.run(remote.identify(worker)) == (["cuda:1"], ["cuda:0 is old"])
 
 
-def test_a_job_that_runs_out_of_memory_says_so_and_blames_no_fast_path(stocked, monkeypatch):
+def test_a_job_that_runs_out_of_memory_says_so(stocked, monkeypatch):
     def step(*_, **__):
         raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
 
@@ -149,44 +135,3 @@ def test_a_job_that_runs_out_of_memory_says_so_and_blames_no_fast_path(stocked, 
     job = stocked.job(3)
     assert (job.attempt, job.error.partition(".")[0]) == (1, "The GPU ran out of memory")
     assert "2.00 GiB" in stocked.log(3)
-
-
-def test_a_fast_path_that_fails_to_start_gives_way_says_so_and_is_recorded(
-    stocked, cli, monkeypatch, float32, uncompiled
-):
-    stand_ins.fused_adam(monkeypatch, stand_ins.no_kernel)
-    run, lacked = on_a_gpu(monkeypatch)
-    stocked.enqueue(AUTO)
-    drain(stocked, run)
-    assert states(stocked) == "done done done done"
-    assert lacked == [set(), set(), *[{FastPath.FUSED}] * 3]  # only one job has to find it out
-    assert "Job 2 ran without the fused optimiser, as will the next" in cli("status").stderr
-    assert [job.versions.get("without") for job in stocked.status([1, 2]).jobs] == [
-        None,
-        "the fused optimiser",
-    ]
-
-
-def test_an_error_that_no_fast_path_causes_fails_its_job_and_slows_no_other(stocked, monkeypatch, float32):
-    monkeypatch.setattr("fsl_tui.core.engine.pretraining.mean_of_updates", stand_ins.no_kernel)
-    run, lacked = on_a_gpu(monkeypatch)
-    stocked.enqueue(AUTO, Study(targets="c", sources="b", **TINY | {"device": "auto"}))
-    drain(stocked, run)
-    # With all three fast paths, without each, and without any.
-    assert (stocked.job(3).state, stocked.job(3).attempt) == ("failed", 5)
-    assert "no kernel image" in stocked.job(3).error
-    assert lacked[-1] == set() and notices.read(stocked.files) == []
-
-
-def test_a_crash_on_a_gpu_is_tried_again_the_plain_way(stocked, monkeypatch):
-    run, _ = on_a_gpu(monkeypatch)
-
-    def crashing(task, emit):
-        if FastPath.GRAPHS in task.without:
-            return run(task, emit)
-        return emit(Died(cause="it was ended by signal 11.", crashed=True))
-
-    stocked.enqueue(AUTO)
-    drain(stocked, crashing)
-    assert [(job.state, job.attempt) for job in stocked.status().jobs] == [("done", 2), *[("done", 1)] * 3]
-    assert "signal 11" in notices.read(stocked.files)[0]

@@ -11,7 +11,7 @@ import torch
 from safetensors.numpy import load_file
 
 from fsl_tui import InputError, Lab, Study
-from fsl_tui.core.learners.heads.asking import as_given
+from fsl_tui.core.learners.heads.calling import as_given
 from fsl_tui.core.learners.learner import build
 from fsl_tui.core.parts import examples
 from fsl_tui.core.specs.jobs import Network

@@ -9,11 +9,11 @@ import torch
 from fsl_tui.core.datasets.pool import Pool
 from fsl_tui.core.datasets.splits import class_split
 from fsl_tui.core.device_images import DeviceImages
-from fsl_tui.core.learners.adaptations.augmented import Augmented
-from fsl_tui.core.learners.adaptations.recipes import adaptation_spec
-from fsl_tui.core.learners.strategies import recipes
-from fsl_tui.core.learners.strategies.pseudo_labels import cluster_labels
-from fsl_tui.core.learners.strategies.strategies import Source, TrainingEpisodes
+from fsl_tui.core.learners import recipes
+from fsl_tui.core.learners.adaptations.augmented import augmented
+from fsl_tui.core.learners.recipes import adaptation_spec
+from fsl_tui.core.learners.strategies.sampling import Source, TrainingEpisodes
+from fsl_tui.core.learners.strategies.uckm import cluster_labels
 from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.choices import Arch, Recipe, Strategy
@@ -119,7 +119,7 @@ def test_augmented_adaptation_keeps_an_image_to_one_side_unless_there_is_only_on
     spec = adaptation_spec(setting(), Recipe.AUGMENTED)
     plain = spec.model_copy(update={"views": NOTHING})
     queried = Counter()
-    for batch in Augmented(plain).batches(support[None], [Stream(0)], range(40), FLOAT32):
+    for batch in augmented(plain, support[None], [Stream(0)], range(40), FLOAT32):
         known, asked = (shade_of(batch.images)[places[0]] for places in (batch.support, batch.query))
         assert known.shape == (3, shot)
         assert (torch.cat([known, asked], 1) // shot == torch.arange(3)[:, None]).all()
@@ -127,5 +127,5 @@ def test_augmented_adaptation_keeps_an_image_to_one_side_unless_there_is_only_on
         assert np.isin(asked, known).any() == (shot == 1)
         queried.update(asked.flatten().tolist())
     assert len(queried) == 3 * shot
-    first, second = Augmented(spec).batches(support[None], [Stream(0)], range(2), FLOAT32)
+    first, second = augmented(spec, support[None], [Stream(0)], range(2), FLOAT32)
     assert not torch.equal(first.images, second.images)

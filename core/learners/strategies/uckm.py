@@ -1,24 +1,80 @@
-"""K-means in which every cluster has at least a given size (Bradley, Bennett and Demiriz 2000).
+"""UCKM's pseudo-classes (section 3.4.1): clusters of a source's training images.
 
-scikit-learn's k-means has no minimum size. scipy's linear_sum_assignment could enforce one, but it needs a
-table of points by points: 7 GB for 30,000 images.
+It clusters the first 50 principal components of the pixels, or with `--cluster-features dino` of DINOv2's
+features. Each of up to 25 rounds of k-means assigns the N images exactly, at the least cost that gives every
+cluster the k + q images of an episode's class. The default K is min(1,000, N / 2(k + q)), and is recorded. A
+K that N images can't fill is infeasible, and the limit is 5,000.
 """
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
+from fsl_tui.core.datasets.dataset import NO_LABEL, ImageSet
+from fsl_tui.core.datasets.splits import training_images
+from fsl_tui.core.device_images import DeviceImages
+from fsl_tui.core.devices import Compute
+from fsl_tui.core.images.pixels import from_array
 from fsl_tui.core.monitor import Monitor
+from fsl_tui.core.networks.dinov2 import Dino
 from fsl_tui.core.randomness import Indices, Stream
+from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
+from fsl_tui.core.specs.choices import ClusterFeatures
+from fsl_tui.core.specs.jobs import ClusterSpec
 
 Points = NDArray[np.float64]  # (points, dimensions)
 
+_MOST_FITTED = 10_000  # images that the principal components are fitted on
+_IMAGES_PER_BLOCK = 2048
 _POINTS_PER_BLOCK = 4096
+
+
+def cluster_labels(
+    data: ImageSet, spec: ClusterSpec, compute: Compute, monitor: Monitor
+) -> NDArray[np.int32]:
+    """Return the cluster of each image on the training side, and NO_LABEL for the other images."""
+    numbers = training_images(data, spec.seed, spec.held_out or ())
+    if spec.features is ClusterFeatures.DINO:
+        pictures = (from_array(data.images[number]) for number in numbers)
+        points = _principal_components(
+            Dino(compute).embed(pictures), np.arange(len(numbers)), spec.dimensions
+        )
+    else:
+        size = min(data.info.image_size, DEFAULT_IMAGE_SIZE)
+        points = _principal_components(
+            DeviceImages.load(data, size, torch.device("cpu")).pixels.numpy(), numbers, spec.dimensions
+        )
+    stream = Stream.named("clusters", spec.seed)
+    assigned = constrained_kmeans(points, spec.clusters, spec.min_size, spec.rounds, stream, monitor)
+    sizes = np.bincount(assigned)
+    monitor.log(f"{len(numbers)} images in {len(sizes)} clusters of {sizes.min()} to {sizes.max()}")
+    labels = np.full(len(data.labels), NO_LABEL, dtype=np.int32)
+    labels[numbers] = assigned
+    return labels
+
+
+def _principal_components(values: NDArray[np.generic], numbers: Indices, dimensions: int) -> Points:
+    """Project `values[numbers]` onto their leading principal components."""
+    from sklearn.decomposition import PCA  # importing it takes a second
+
+    def rows(part: Indices) -> NDArray[np.float32]:
+        return values[part].reshape(len(part), -1).astype(np.float32)
+
+    # Images lie in the order of their hashes, so the first are a random sample.
+    sample = rows(numbers[:_MOST_FITTED])
+    pca = PCA(min(dimensions, *sample.shape), copy=False, svd_solver="randomized", random_state=0).fit(sample)
+    blocks = np.array_split(numbers, len(numbers) // _IMAGES_PER_BLOCK + 1)
+    return np.concatenate([pca.transform(rows(block)) for block in blocks]).astype(np.float64)
 
 
 def constrained_kmeans(
     points: Points, clusters: int, min_size: int, rounds: int, stream: Stream, monitor: Monitor
 ) -> Indices:
-    """Each point's cluster, after `rounds` assignments or once nothing moves."""
+    """Return each point's cluster, by k-means with a minimum size (Bradley, Bennett and Demiriz 2000).
+
+    It stops after `rounds` assignments, or once no point moves. scikit-learn's k-means has no minimum size.
+    scipy's linear_sum_assignment could enforce one, but needs a table of points by points: 7 GB for 30,000.
+    """
     # Random points, not k-means++: that favours outliers, whose clusters would have to be filled by force.
     centres = points[np.argsort(stream.bits([0], (len(points),))[0])[:clusters]]
     labels = assign(points, centres, min_size)
@@ -34,7 +90,7 @@ def constrained_kmeans(
 
 
 def assign(points: Points, centres: Points, min_size: int) -> Indices:
-    """The assignment of least squared distance that gives every centre `min_size` points. It is exact.
+    """Return the exact assignment of least squared distance that gives every centre `min_size` points.
 
     This is a minimum-cost flow, solved by successive shortest paths between clusters. Every point starts
     at its nearest centre. Then a short cluster takes a point from a second, which takes one from a third,
@@ -50,7 +106,10 @@ def assign(points: Points, centres: Points, min_size: int) -> Indices:
 
 
 class _Flow:
-    """Its invariant: each point is at the centre where distance less that centre's `_subsidy` is least."""
+    """An assignment of points to centres, in which one cluster at a time can grow at the least cost.
+
+    Each point is always at the centre for which its distance, less that centre's `_subsidy`, is least.
+    """
 
     def __init__(self, points: Points, centres: Points) -> None:
         self._points, self._centres = points, centres
@@ -66,7 +125,10 @@ class _Flow:
             self._price(cluster)
 
     def grow(self, short: int, min_size: int) -> None:
-        """Dijkstra's search, for which the subsidies keep every step's cost from being negative."""
+        """Add one point to the cluster `short`, along the cheapest chain of moves.
+
+        It is Dijkstra's search. The subsidies keep the cost of every step from being negative.
+        """
         reach, taker_of = np.full(len(self.sizes), np.inf), np.zeros(len(self.sizes), dtype=np.int64)
         settled: dict[int, float] = {}
         toll = self._subsidy.copy()  # infinite for a settled cluster, which is never reached again
@@ -92,10 +154,11 @@ class _Flow:
             self._price(changed)
 
     def _distances(self, numbers: Indices) -> Points:
-        """Squared, less each point's own length, which no choice of centre changes."""
+        """Return squared distances to the centres, less the point's squared length, which is constant."""
         return np.asarray(self._lengths - 2 * self._points[numbers] @ self._centres.T)
 
     def _price(self, giver: int) -> None:
+        """Update the cheapest move from this cluster to each other one."""
         members = np.flatnonzero(self.labels == giver)
         if len(members):
             distances = self._distances(members)

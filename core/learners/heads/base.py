@@ -1,4 +1,4 @@
-"""What the built-in heads share. Each is written once, for many episodes at a time.
+"""What the built-in heads and methods share. Each head is written once, for many episodes at a time.
 
 A head takes support (episodes, S, D), labels (episodes, S) and queries (episodes, Q, D), and gives scores of
 (episodes, Q, way). Its keyword-only parameters are its settings. It must leave its arguments unchanged.
@@ -7,6 +7,7 @@ A head takes support (episodes, S, D), labels (episodes, S) and queries (episode
 from collections.abc import Callable
 from functools import wraps
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -14,7 +15,7 @@ HeadFunction = Callable[..., Tensor]
 
 
 def from_batched(batched: HeadFunction) -> HeadFunction:
-    """The head of one episode. Its signature is that of `batched`."""
+    """Make a head for one episode from its batched form, which it keeps as the attribute `batched`."""
 
     @wraps(batched)
     def head(support: Tensor, labels: Tensor, queries: Tensor, **settings: object) -> Tensor:
@@ -25,27 +26,28 @@ def from_batched(batched: HeadFunction) -> HeadFunction:
 
 
 def transductive(head: HeadFunction) -> HeadFunction:
+    """Mark a head as one that gets all the queries of an episode at once."""
     vars(head)["transductive"] = True
     return head
 
 
 def membership(labels: Tensor, like: Tensor) -> Tensor:
-    """One-hot, as (episodes, way, S): a CPU's softmax is several times slower along a short last axis."""
+    """Return one-hot labels as (episodes, way, S), since a CPU's softmax is slow along a short last axis."""
     return F.one_hot(labels).mT.to(like).contiguous()
 
 
 def weighted_means(points: Tensor, weights: Tensor) -> Tensor:
-    """(episodes, points, D) and (episodes, way, points) to (episodes, way, D)."""
+    """Average points of (episodes, points, D) for each class, with weights of (episodes, way, points)."""
     return weights @ points / weights.sum(-1, keepdim=True)
 
 
 def class_means(support: Tensor, labels: Tensor) -> Tensor:
-    """(episodes, way, D)."""
+    """Return each class's mean, as (episodes, way, D)."""
     return weighted_means(support, membership(labels, support))
 
 
 def normalised(support: Tensor, queries: Tensor, centre: bool) -> tuple[Tensor, Tensor]:
-    """Features of length 1. `centre` then takes away the support set's mean, and scales them again.
+    """Scale features to length 1. With `centre`, then subtract the support set's mean and scale again.
 
     The papers centre on the mean of the training classes, which an untrained or a published network doesn't
     have. The support set's mean depends on no query, and on no imbalance among them. Scaling comes first
@@ -55,10 +57,33 @@ def normalised(support: Tensor, queries: Tensor, centre: bool) -> tuple[Tensor, 
     if not centre:
         return support, queries / lengths(queries)
     mean = support.mean(1, keepdim=True)
-    support, queries = support.sub_(mean), queries.addcmul(lengths(queries), mean, value=-1)  # a pass less
+    support, queries = support.sub_(mean), queries.addcmul(lengths(queries), mean, value=-1)
     return support.div_(lengths(support)), queries.div_(lengths(queries))
 
 
 def lengths(points: Tensor) -> Tensor:
-    """(episodes, points, 1), and safe to divide by."""
+    """Return each point's length, as (episodes, points, 1). It is never 0, so it is safe to divide by."""
     return points.norm(dim=-1, keepdim=True).clamp(min=1e-12)  # type: ignore[no-any-return]
+
+
+def descend(start: Tensor, gradient: Callable[[Tensor], Tensor], steps: int, rate: float) -> Tensor:
+    """Run Adam from `start`, and return the weights. Each episode's weights move as they would alone.
+
+    The head gives its gradient in closed form, because autograd takes 20 to 60% longer.
+    """
+    weights = start.detach().clone()
+    optimiser = torch.optim.Adam([weights], lr=rate, fused=True)
+    with torch.no_grad():
+        for _ in range(steps):
+            weights.grad = gradient(weights)
+            optimiser.step()
+    return weights
+
+
+def squared_distances(points: Tensor, centres: Tensor) -> Tensor:
+    """Return (episodes, points, centres), from (episodes, points, D) and (episodes, centres, D)."""
+    # Expanding the square makes it a matrix product. Centring first keeps its terms from cancelling.
+    middle = centres.mean(1, keepdim=True)
+    centres, points = centres - middle, points - middle
+    lengths = points.square().sum(-1, keepdim=True) + centres.square().sum(-1).unsqueeze(1)
+    return lengths - 2 * (points @ centres.mT)

@@ -1,0 +1,227 @@
+"""`doctor --device`: run a small job of each kind on a device, and compare it with float32 on the CPU.
+
+The report is meant to be sent to us, so it names no user, host or folder.
+"""
+
+import platform
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import torch
+
+from fsl_tui.core.answers import Answers
+from fsl_tui.core.devices import Compute, device_troubles, devices_for
+from fsl_tui.core.errors import InputError, JobError
+from fsl_tui.core.extras import OFFLINE_VARIABLE
+from fsl_tui.core.quantities import duration, size
+from fsl_tui.core.specs.choices import DeviceChoice
+from fsl_tui.core.specs.jobs import JobSpec
+from fsl_tui.core.specs.outcomes import Outcome
+from fsl_tui.storage import artifacts
+from fsl_tui.storage.artifacts import Arrays
+from fsl_tui.storage.workspace import Files
+from fsl_tui.study.doctor.trials import DeviceTrial, prepare_trials
+from fsl_tui.study.doctor.workspace_check import Diagnosis, Health
+from fsl_tui.study.jobs.kinds import kind_of
+from fsl_tui.study.jobs.messages import Died, Event, Failed, Finished, Task
+from fsl_tui.study.jobs.process import WorkerProcess
+
+SILENT_SECONDS = 300.0  # after so long without an event, a worker counts as hung
+
+# The largest differences that rounding explains. Adam takes a full step even on a gradient that is mere
+# rounding, so on a CPU bfloat16 changes the updates by up to 0.54. No update gives 1, and unrelated ones 1.4.
+_UPDATE_LIMITS = {"float32": 0.3, "bfloat16": 0.8}
+_FEATURE_LIMITS = {"float32": 0.05, "bfloat16": 0.3}
+_ANSWER_LIMIT = 0.1  # guessing would change two answers in three
+
+
+def check_device(choice: DeviceChoice, notify: Callable[[str], object]) -> Iterator[Diagnosis]:
+    """Yield facts about the machine, and then the result of each trial on each device of the chosen kind."""
+    yield from _software()
+    troubles = device_troubles() if choice in (DeviceChoice.AUTO, DeviceChoice.CUDA) else []
+    yield from (Diagnosis("cuda", Health.FAULT, trouble) for trouble in troubles)
+    try:
+        devices = devices_for(choice)
+    except InputError:
+        if troubles:
+            return
+        raise
+    with TemporaryDirectory(prefix="fsl-tui-check-") as folder, closing(_Workers()) as workers:
+        runner = _TrialRunner(Files(Path(folder)), workers)
+        trials = prepare_trials(runner.files)
+        for device in devices:
+            compute = Compute.on(device)
+            yield _hardware(compute)
+            for number, trial in enumerate(trials, 1):
+                notify(f"{device}, {number} of {len(trials)}: {trial.name}")
+                # The rounding of bfloat16 would hide a small error in a GPU's training.
+                if trial.untrained and device != "cpu" and compute.dtype is not torch.float32:
+                    yield Diagnosis(f"{trial.name}, in float32", *runner.judge(trial, device, float32=True))
+                yield Diagnosis(trial.name, *runner.judge(trial, device, float32=False))
+
+
+def _software() -> Iterator[Diagnosis]:
+    build = torch.version.hip and f"ROCm {torch.version.hip}"
+    build = build or (torch.version.cuda and f"CUDA {torch.version.cuda}")
+    facts = {
+        "fsl-tui": version("fsl-tui"),
+        "system": f"{platform.platform()}, Python {platform.python_version()}, NumPy {version('numpy')}",
+        "PyTorch": f"{torch.__version__}, built {f'for {build}' if build else 'without CUDA'}",
+    }
+    return (Diagnosis(name, Health.INFO, fact) for name, fact in facts.items())
+
+
+def _hardware(compute: Compute) -> Diagnosis:
+    details = [compute.hardware, compute.precision]
+    if compute.device.type == "cuda":
+        gpu = torch.cuda.get_device_properties(compute.device)
+        details += [size(gpu.total_memory), f"compute capability {gpu.major}.{gpu.minor}"]
+    return Diagnosis(str(compute.device), Health.INFO, ", ".join(details))
+
+
+# Running the jobs
+
+
+@dataclass(frozen=True)
+class _Result:
+    outcome: Outcome
+    arrays: Arrays  # from the job's file, if it wrote one
+
+
+class _Workers:
+    """Runs one job at a time in the queue's kind of worker, so that a crash or a hang can be reported."""
+
+    def __init__(self) -> None:
+        self._workers: dict[str, tuple[WorkerProcess, SimpleQueue[Event]]] = {}  # by device
+
+    def run(self, task: Task) -> Finished | Failed | Died:
+        if task.device not in self._workers:
+            events: SimpleQueue[Event] = SimpleQueue()
+            no_downloads = {OFFLINE_VARIABLE: "1"}
+            self._workers[task.device] = WorkerProcess(events.put, task.device, **no_downloads), events
+        worker, events = self._workers[task.device]
+        worker.send(task)
+        try:
+            while not isinstance(event := events.get(timeout=SILENT_SECONDS), Finished | Failed | Died):
+                pass
+        except Empty:
+            event = Died(cause=f"it was stopped after {duration(SILENT_SECONDS)} of silence.")
+        if isinstance(event, Died) or (isinstance(event, Failed) and (event.fatal or task.device != "cpu")):
+            self._workers.pop(task.device)[
+                0
+            ].kill()  # after some errors, a GPU's context can run nothing more
+        return event
+
+    def close(self) -> None:
+        for worker, _ in self._workers.values():
+            worker.kill()
+
+
+class _TrialRunner:
+    """Runs trials in a scratch workspace that keeps only the CPU's files, so no trial inherits an error."""
+
+    def __init__(self, files: Files, workers: _Workers) -> None:
+        self.files, self._workers = files, workers
+        self._references: dict[str, _Result] = {}  # by job key
+
+    def judge(self, trial: DeviceTrial, device: str, float32: bool) -> tuple[Health, str]:
+        """Run a trial on the device, and return its state with a sentence on the difference from the CPU."""
+        try:
+            reference = self._reference(trial.spec)
+            untrained = self._reference(trial.untrained) if trial.untrained else None
+        except JobError as error:
+            if trial.needs_dino and "DINOv2" in str(error):
+                return Health.SKIPPED, "DINOv2's weights aren't on this machine, or can't be loaded"
+            return Health.FAULT, f"it fails on the CPU: {error}"
+        try:
+            result = self._attempt(trial.spec, device, float32)
+        except JobError as error:
+            return Health.FAULT, str(error)
+        what, gap, limit = _difference(result, reference, untrained)
+        if not np.isfinite(gap):
+            return Health.FAULT, f"{what} aren't finite numbers"
+        detail = f"{what} differ from the CPU's by {gap:.1%} (limit {limit:.0%})"
+        return Health.OK if gap <= limit else Health.FAULT, f"{detail}, in {result.outcome.seconds:.1f} s"
+
+    def _reference(self, spec: JobSpec) -> _Result:
+        """Return the CPU's result in float32, after running the jobs that it needs."""
+        if spec.key not in self._references:
+            for needed in kind_of(spec).needs():
+                self._reference(needed)
+            self._references[spec.key] = self._run(spec, "cpu", float32=True)
+        return self._references[spec.key]
+
+    def _attempt(self, spec: JobSpec, device: str, float32: bool) -> _Result:
+        """Run a job on the device, and then put the CPU's file back."""
+        output = kind_of(spec).output(self.files)
+        kept = output.replace(output.with_suffix(".kept")) if output else None
+        try:
+            return self._run(spec, device, float32)
+        finally:
+            if output and kept:
+                kept.replace(output)
+
+    def _run(self, spec: JobSpec, device: str, float32: bool) -> _Result:
+        root, output = str(self.files.root), kind_of(spec).output(self.files)
+        end = self._workers.run(Task(spec=spec.model_dump_json(), device=device, root=root, float32=float32))
+        self.files.progress(spec.key).unlink(missing_ok=True)
+        if not isinstance(end, Finished):
+            raise JobError(_without_folders("its worker died: " * isinstance(end, Died) + end.cause, root))
+        return _Result(end.outcome, (artifacts.read(output) if output else None) or {})
+
+
+def _without_folders(cause: str, scratch: str) -> str:
+    """Return an error's first line without the scratch and home folders, which often hold the user's name."""
+    line = cause.strip().partition("\n")[0].removesuffix(".").replace(scratch, "TEMP")
+    return line.replace(home, "~") if len(home := str(Path.home())) > 1 else line
+
+
+# Comparing the results
+
+
+def _difference(result: _Result, reference: _Result, untrained: _Result | None) -> tuple[str, float, float]:
+    """Return what is compared, how much it differs, and the limit. Unrelated results differ by about 1."""
+    precision = result.outcome.environment.precision
+    if untrained:
+        gap = _update_difference(result.arrays, reference.arrays, untrained.arrays)
+        return "the updates", gap, _UPDATE_LIMITS[precision]
+    if result.outcome.scores and reference.outcome.scores:
+        given = Answers.from_blocks(result.outcome.scores.answers).given
+        expected = Answers.from_blocks(reference.outcome.scores.answers).given
+        return "the answers", float(np.mean(given != expected)), _ANSWER_LIMIT
+    if descriptors := reference.outcome.descriptors:
+        # Some descriptors count neighbours, and jump at the least change. So take the mean, not the worst.
+        pairs = [(result.outcome.descriptors[name], value) for name, value in descriptors.items()]
+        gaps = [abs(a - b) / max(abs(a), abs(b), 1e-3) for a, b in pairs]
+        return "the descriptors", float(np.mean(gaps)), _ANSWER_LIMIT
+    values, expected = result.arrays["values"], reference.arrays["values"]
+    if expected.dtype.kind == "i":
+        return "the clusters", float(np.mean(values != expected)), _ANSWER_LIMIT
+    mean = expected.mean(0)  # without centring, giving every image the same features could pass
+    return "the features", _relative_error(values - mean, expected - mean), _FEATURE_LIMITS[precision]
+
+
+def _update_difference(trained: Arrays, reference: Arrays, untrained: Arrays) -> float:
+    """Return the relative error of the change in weights, for the worst module, such as the encoder."""
+    modules = defaultdict(list)
+    for name in untrained:
+        if "running_" not in name and "num_batches" not in name:  # BatchNorm's move even without learning
+            modules[name.partition(".")[0]].append(name)
+
+    def change(after: Arrays, names: list[str]) -> np.ndarray:
+        return np.concatenate([(after[name] - untrained[name]).ravel() for name in names])
+
+    errors = [_relative_error(change(trained, names), change(reference, names)) for names in modules.values()]
+    return float(np.max(errors))
+
+
+def _relative_error(values: np.ndarray, expected: np.ndarray) -> float:
+    with np.errstate(all="ignore"):
+        return float(np.linalg.norm(values - expected) / np.linalg.norm(expected))
