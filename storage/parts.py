@@ -1,18 +1,31 @@
-"""The parts that a workspace can use: the built-in ones, the installed ones, and its copies of users' own."""
+"""A workspace's copies of users' parts, and the record of which parts this user has allowed to run.
+
+That record is kept outside the workspace, since a workspace may have come from someone else.
+"""
 
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
+import platformdirs
 from filelock import FileLock
 
 from fsl_tui.core.errors import InputError, suggestion
-from fsl_tui.core.parts.snapshots import MANIFEST, Manifest, Snapshot
-from fsl_tui.core.specs.part_names import InFile, Stored, installed, parse_part
-from fsl_tui.core.specs.parts import BUILT_IN, BuiltIn, Part, PartKind
+from fsl_tui.core.parts.snapshots import MANIFEST, PartManifest, Snapshot
+from fsl_tui.core.specs.parts import (
+    BUILT_IN,
+    BuiltIn,
+    InFile,
+    Outside,
+    Part,
+    PartKind,
+    Stored,
+    installed,
+    parse_part,
+)
 from fsl_tui.core.specs.study import Study
-from fsl_tui.storage import allowances
-from fsl_tui.storage.files import Files
+from fsl_tui.storage.workspace import Files
 
 
 @dataclass(frozen=True)
@@ -24,16 +37,18 @@ class PartListing:
 
 
 class PartStore:
+    """Finds the parts that a workspace can use: built in, installed, in a file, or copied there earlier."""
+
     def __init__(self, files: Files) -> None:
         self._folder = files.parts
 
     def listing(self) -> list[PartListing]:
-        """The parts that `fsl-tui parts` lists. It runs no code."""
-        found = [
+        """Return the parts that `fsl-tui parts` lists, without running their code."""
+        rows = [
             PartListing(part.kind, part.name, "built in", part.about + ", transductive" * part.transductive)
             for part in BUILT_IN
         ]
-        found += [
+        rows += [
             PartListing(
                 kind, name, "installed", f"{point.value}, from {point.dist.name if point.dist else '?'}"
             )
@@ -41,39 +56,40 @@ class PartStore:
             for name, point in installed(kind).items()
         ]
         for manifest in self.manifests():
-            state = "queued here" + ", not allowed" * bool(allowances.why_not_allowed(manifest.part))
+            state = "queued here" + ", not allowed" * bool(why_not_allowed(manifest.part))
             copied = time.localtime((self._folder / manifest.part.digest).stat().st_mtime)
             about = f"{manifest.package or manifest.entry}:{manifest.attribute}"
             about += time.strftime(", copied on %Y-%m-%d at %H:%M", copied)
-            found.append(PartListing(manifest.kind, str(manifest.part), state, about))
-        return sorted(found, key=lambda item: list(PartKind).index(item.kind))
+            rows.append(PartListing(manifest.kind, str(manifest.part), state, about))
+        return sorted(rows, key=lambda row: list(PartKind).index(row.kind))
 
     def allow(self, name: str) -> None:
         """Let jobs run the stored part that has this name, such as Net-1a2b3c4d."""
-        allowances.allow(self.stored(name).manifest.part)
+        allow(self.stored(name).manifest.part)
 
     def require_allowed(self, study: Study) -> None:
-        """For a study that comes from stored runs, whose parts the user hasn't named."""
+        """Refuse a study with a part that isn't allowed. It is for studies that are rebuilt from runs."""
         for kind, typed in study.parts():
-            found = self.find(kind, typed)
-            if isinstance(found, Snapshot) and (reason := allowances.why_not_allowed(found.manifest.part)):
+            part = self.find(kind, typed)
+            if isinstance(part, Snapshot) and (reason := why_not_allowed(part.manifest.part)):
                 raise InputError(reason)
 
     def find(self, kind: PartKind, typed: str) -> BuiltIn | Snapshot:
-        """It runs no code and changes nothing."""
+        """Return the part that a typed name refers to. This runs no code and changes nothing."""
         match named := parse_part(kind, typed):
             case BuiltIn():
                 return named
             case InFile():
                 return Snapshot.of_file(kind, named)
             case Stored():
-                found = self.stored(typed)
-                if found.manifest.kind is not kind:
-                    raise InputError(f"{typed} is a {found.manifest.kind}, not a {kind}.")
-                return found
+                part = self.stored(typed)
+                if part.manifest.kind is not kind:
+                    raise InputError(f"{typed} is a {part.manifest.kind}, not a {kind}.")
+                return part
         return Snapshot.of_entry_point(kind, named)  # its class is importlib_metadata's if Dask is imported
 
     def stored(self, name: str) -> Snapshot:
+        """Return the workspace's copy that has this name, such as Net-1a2b3c4d."""
         known = {str(manifest.part): manifest.part for manifest in self.manifests()}
         if name not in known:
             raise InputError(
@@ -89,10 +105,10 @@ class PartStore:
         for snapshot in snapshots:
             with FileLock(self._folder.with_suffix(".lock")):
                 snapshot.write(self._folder)
-            allowances.allow(snapshot.manifest.part)
+            allow(snapshot.manifest.part)
 
     def why_new(self, snapshot: Snapshot) -> str | None:
-        """A note for a part whose name has been queued here with other code."""
+        """Return a note on what changed, if a part of this name was queued here with other code."""
         new, manifests = snapshot.manifest, list(self.manifests())
         earlier = [
             old for old in manifests if (old.kind, old.name, old.entry) == (new.kind, new.name, new.entry)
@@ -100,7 +116,7 @@ class PartStore:
         if new in earlier or not earlier:
             return None
         old = earlier[-1]
-        before, after = (own.files | (own.editable or {}) for own in (old, new))
+        before, after = (manifest.files | (manifest.editable or {}) for manifest in (old, new))
         changed = sorted({path for path, _ in before.items() ^ after.items()}) or [str(new.package)]
         again = ", and is pre-trained again" if new.kind in (PartKind.BACKBONE, PartKind.METHOD) else ""
         return (
@@ -109,18 +125,46 @@ class PartStore:
         )
 
     def damaged(self) -> list[str]:
-        return [
-            str(own.part) for own in self.manifests() if not Snapshot.read(self._folder / own.part.digest)
-        ]
+        """Return the names of the copies that no longer match their hashes."""
+        parts = (manifest.part for manifest in self.manifests())
+        return [str(part) for part in parts if not Snapshot.read(self._folder / part.digest)]
 
-    def manifests(self) -> Iterator[Manifest]:
-        """The oldest first."""
+    def manifests(self) -> Iterator[PartManifest]:
+        """Yield the manifest of each copy, the oldest first."""
         for path in sorted(self._folder.glob(f"*/{MANIFEST}"), key=lambda path: path.stat().st_mtime_ns):
             try:
-                yield Manifest.model_validate_json(path.read_bytes())
+                yield PartManifest.model_validate_json(path.read_bytes())
             except (OSError, ValueError):
                 continue  # a job that needs it says so
 
 
-def as_part(found: BuiltIn | Snapshot) -> Part:
-    return found.name if isinstance(found, BuiltIn) else found.manifest.part
+def as_part(part: BuiltIn | Snapshot) -> Part:
+    """Return the part as a specification names it."""
+    return part.name if isinstance(part, BuiltIn) else part.manifest.part
+
+
+def allow(part: Outside) -> None:
+    """Record that this user lets the part's code run."""
+    mark = _mark(part)
+    try:
+        mark.parent.mkdir(parents=True, exist_ok=True)
+        mark.touch()
+    except OSError as error:
+        raise InputError(
+            f"Can't note in {mark.parent} that you allow {part}: {error.strerror}. "
+            "Set XDG_STATE_HOME to a folder that you can write to."
+        ) from None
+
+
+def why_not_allowed(part: Outside) -> str | None:
+    """Return the refusal for a part that this user hasn't allowed, or None."""
+    if _mark(part).exists():
+        return None
+    return (
+        f"{part} is code that you haven't allowed on this machine. If you trust it, run "
+        f"`fsl-tui parts allow {part}`. `fsl-tui parts show {part}` prints it."
+    )
+
+
+def _mark(part: Outside) -> Path:
+    return platformdirs.user_state_path("fsl-tui") / "allowed-parts" / part.digest

@@ -17,7 +17,7 @@ from fsl_tui.core.networks.base import Backbone
 from fsl_tui.core.networks.module_backbone import ModuleBackbone
 from fsl_tui.core.parts.contracts import seed_globals
 from fsl_tui.core.parts.loading import load
-from fsl_tui.core.parts.watching import Loaded, watched
+from fsl_tui.core.parts.watching import LoadedPart, watched
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.choices import CONV4
 from fsl_tui.core.specs.jobs import Network
@@ -37,7 +37,7 @@ class Learner(nn.Module):
         self.register_load_state_dict_pre_hook(_add_method_prefix)  # type: ignore[no-untyped-call]
 
     @property
-    def parts(self) -> list[Loaded]:
+    def parts(self) -> list[LoadedPart]:
         """The parts whose code is watched while the learner runs."""
         return [module.part for module in (self.method, self.encoder) if module.part]
 

@@ -1,1 +1,1 @@
-"""Users' backbones, methods, heads and adaptations: copying their code, loading it and watching it run."""
+"""Users' backbones, methods, heads and adaptations: copy their code, load it, and watch it run."""

@@ -44,18 +44,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fsl_tui.core.parts.watching import Loaded
+from fsl_tui.core.parts.watching import LoadedPart
 from fsl_tui.core.randomness import Stream
 
 
 def shape_of(value: object) -> str:
+    """Describe what a part returned, for an error message."""
     if isinstance(value, Tensor | np.ndarray):
         return f"the shape {tuple(value.shape)}"
     return "None" if value is None else f"a value of the type {type(value).__name__}"
 
 
-def checked_scores(part: Loaded, value: object, shape: tuple[int, ...], of: object = None) -> Tensor:
-    """An infinite score still ranks, so only NaN is refused."""
+def checked_scores(part: LoadedPart, value: object, shape: tuple[int, ...], of: object = None) -> Tensor:
+    """Return a part's scores in float32. Refuse a wrong shape or NaN. An infinite score still ranks."""
     if not isinstance(value, Tensor | np.ndarray) or tuple(value.shape) != shape:
         axes = ", ".join(("episodes", "queries", "way")[-len(shape) :])
         raise part.fault(
@@ -67,7 +68,8 @@ def checked_scores(part: Loaded, value: object, shape: tuple[int, ...], of: obje
     return scores
 
 
-def checked_loss(part: Loaded, value: object, of: object) -> Tensor:
+def checked_loss(part: LoadedPart, value: object, of: object) -> Tensor:
+    """Return a part's loss in float32. Refuse anything but one finite number."""
     if not isinstance(value, Tensor) or value.numel() != 1:
         raise part.fault(
             f"returned {shape_of(value)} as its loss, which must be a tensor of one number", of=of
@@ -78,7 +80,7 @@ def checked_loss(part: Loaded, value: object, of: object) -> Tensor:
 
 
 def seed_globals(stream: Stream) -> None:
-    """Users' code draws from the global generators, as dropout does. Ours never does."""
+    """Seed the global random generators. Users' code and dropout draw from them, and our code never does."""
     random.seed(stream.seed)
     np.random.seed(stream.seed % 2**32)
     torch.default_generator.manual_seed(stream.seed)
@@ -90,7 +92,7 @@ def seed_globals(stream: Stream) -> None:
 
 @contextmanager
 def globals_kept() -> Iterator[None]:
-    """Around `seed_globals` in a user's own process, whose generators then go on where they were."""
+    """Restore the global random generators on exit. Use it around `seed_globals` in a user's process."""
     python, numpy = random.getstate(), np.random.get_state()
     try:
         with torch.random.fork_rng(range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)):
@@ -102,9 +104,9 @@ def globals_kept() -> Iterator[None]:
 
 @contextmanager
 def set_apart() -> Iterator[None]:
-    """A part runs in an empty folder, so that it can't read a file that its hash doesn't cover by chance.
+    """Run a part in an empty folder, and undo its changes to PyTorch's settings on exit.
 
-    And its changes to PyTorch's settings end with its job, since the worker goes on to others.
+    It then can't read by chance a file that its hash doesn't cover, nor affect the worker's next job.
     """
     cudnn = torch.backends.cudnn
     restorers = [

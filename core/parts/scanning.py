@@ -15,13 +15,15 @@ MOST_FILES, MOST_BYTES = 2000, 200_000_000
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceFile:
+    """A parsed Python file."""
+
     path: Path
     content: bytes
     tree: ast.Module
 
     @classmethod
-    def read(cls, path: Path) -> "Source":
+    def read(cls, path: Path) -> "SourceFile":
         content = _read(path)
         try:
             return cls(path, content, ast.parse(content))
@@ -30,7 +32,7 @@ class Source:
             raise InputError(f"{path}{line} isn't valid Python: {error.args[0]}.") from None
 
     def require(self, name: str) -> None:
-        """Loosely: a name that is bound anywhere passes here, and loading has the last word."""
+        """Raise InputError unless the file binds this name somewhere. Loading it later is the exact test."""
         bound = set()
         for node in ast.walk(self.tree):
             if isinstance(node, ast.FunctionDef | ast.ClassDef | ast.alias):
@@ -38,12 +40,12 @@ class Source:
             elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
                 bound.add(node.id)
         if not bound & {name, "*", "__getattr__"}:
-            own = [node.name for node in self.tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)]
-            listed = f" It defines {', '.join(own)}." if own else ""
-            raise InputError(f"{self.path} has no {name}.{suggestion(name, own) or listed}")
+            names = [node.name for node in self.tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)]
+            listed = f" It defines {', '.join(names)}." if names else ""
+            raise InputError(f"{self.path} has no {name}.{suggestion(name, names) or listed}")
 
     def imports(self) -> Iterator[tuple[int, list[str]]]:
-        """Each module that a statement may import: the number of leading dots, and the rest of its name."""
+        """Yield each module that the file may import, as its number of leading dots and its other names."""
         for node in ast.walk(self.tree):
             if isinstance(node, ast.Import):
                 yield from ((0, alias.name.split(".")) for alias in node.names)
@@ -52,6 +54,7 @@ class Source:
                 yield from ((node.level, [*package, alias.name]) for alias in node.names)
 
     def data_files(self) -> Iterator[Path]:
+        """Yield the files that match the patterns in PART_FILES."""
         for node in self.tree.body:
             targets = getattr(node, "targets", None) or [getattr(node, "target", None)]
             if isinstance(node, ast.Assign | ast.AnnAssign) and getattr(targets[0], "id", "") == DATA_FILES:
@@ -66,31 +69,31 @@ class Source:
                 raise InputError(
                     f"{where} names {item.value}. Name only files in or below this file's folder."
                 )
-            found = sorted(path for path in self.path.parent.glob(item.value) if path.is_file())
-            if not found:
+            matches = sorted(path for path in self.path.parent.glob(item.value) if path.is_file())
+            if not matches:
                 raise InputError(f"{where} names {item.value}, and there is no such file.")
-            yield from found
+            yield from matches
 
 
 def root_of(file: Path) -> Path:
-    """Where its imports start: its folder or, if that is a package, the folder above the package."""
+    """Return where a file's imports start: its folder or, if that is in a package, the folder above that."""
     return next(folder for folder in file.parents if not (folder / "__init__.py").is_file())
 
 
-def gather(entry: Source, root: Path, folders: Callable[[str], Iterable[Path]]) -> dict[Path, bytes]:
-    """The file, every file that it imports however indirectly, and their data files.
+def gather(entry: SourceFile, root: Path, folders: Callable[[str], Iterable[Path]]) -> dict[Path, bytes]:
+    """Return the contents of a file, of every file that it imports however indirectly, and of their data.
 
     `folders` gives the places to look for a top-level name. What isn't there is an installed package.
     """
-    packages = _along(root, entry.path.parent.relative_to(root).parts)
-    found, waiting = {entry.path: entry.content}, [entry]
+    packages = _module_files(root, entry.path.parent.relative_to(root).parts)
+    contents, waiting = {entry.path: entry.content}, [entry]
 
     def add(paths: Iterable[Path], is_code: bool) -> None:
         for path in paths:
-            if path not in found:
-                waiting.extend([Source.read(path)] if is_code else [])
-                found[path] = waiting[-1].content if is_code else _read(path)
-            if len(found) > MOST_FILES or sum(map(len, found.values())) > MOST_BYTES:
+            if path not in contents:
+                waiting.extend([SourceFile.read(path)] if is_code else [])
+                contents[path] = waiting[-1].content if is_code else _read(path)
+            if len(contents) > MOST_FILES or sum(map(len, contents.values())) > MOST_BYTES:
                 raise InputError(_too_large(entry.path))
 
     add(packages, is_code=True)
@@ -98,20 +101,23 @@ def gather(entry: Source, root: Path, folders: Callable[[str], Iterable[Path]]) 
         source = waiting.pop()
         for dots, names in source.imports():
             starts = source.path.parents[dots - 1 : dots] if dots else folders(names[0])
-            chains = (list(_along(start, names)) for start in starts if start.is_relative_to(root))
+            chains = (list(_module_files(start, names)) for start in starts if start.is_relative_to(root))
             add(next(filter(None, chains), []), is_code=True)
         add(source.data_files(), is_code=False)
-    return found
+    return contents
 
 
 def beside(file: Path) -> Callable[[str], Iterator[Path]]:
-    """As for a script, a module in the root hides an installed one. A mere folder (wandb/) doesn't."""
+    """Return the `folders` for `gather` that find the modules near a file.
+
+    As for a script, a module in the root hides an installed one. A mere folder, such as wandb/, doesn't.
+    """
     root = root_of(file)
 
     def folders(name: str) -> Iterator[Path]:
         if name in sys.builtin_module_names:
             return
-        is_module = next(_along(root, [name]), None) is not None
+        is_module = next(_module_files(root, [name]), None) is not None
         if is_module or not is_installed(name):
             yield from dict.fromkeys([root, file.parent])
 
@@ -123,20 +129,22 @@ def editable_imports(files: Collection[Path], root: Path) -> dict[str, bytes]:
 
     It stays where it is, and is keyed by its path from the top of its package.
     """
-    own = {path.relative_to(root).parts[0].removesuffix(".py") for path in files} | {"fsl_tui"}
-    waiting: list[tuple[Path | None, Source]] = [(None, Source.read(p)) for p in files if p.suffix == ".py"]
-    found: dict[str, bytes] = {}
+    copied = {path.relative_to(root).parts[0].removesuffix(".py") for path in files} | {"fsl_tui"}
+    waiting: list[tuple[Path | None, SourceFile]] = [
+        (None, SourceFile.read(p)) for p in files if p.suffix == ".py"
+    ]
+    contents: dict[str, bytes] = {}
     while waiting:
         base, source = waiting.pop()
         for dots, names in source.imports():
-            top = base if dots else None if names[0] in own else folder_above(names[0])
+            top = base if dots else None if names[0] in copied else folder_above(names[0])
             if top is None or {"site-packages", "dist-packages"} & set(top.parts):
                 continue
-            for path in _along(source.path.parents[dots - 1] if dots else top, names):
-                if path.is_relative_to(top) and (key := path.relative_to(top).as_posix()) not in found:
-                    waiting.append((top, Source.read(path)))
-                    found[key] = waiting[-1][1].content
-    return found
+            for path in _module_files(source.path.parents[dots - 1] if dots else top, names):
+                if path.is_relative_to(top) and (key := path.relative_to(top).as_posix()) not in contents:
+                    waiting.append((top, SourceFile.read(path)))
+                    contents[key] = waiting[-1][1].content
+    return contents
 
 
 def folder_above(name: str) -> Path | None:
@@ -150,13 +158,13 @@ def folder_above(name: str) -> Path | None:
 
 
 def is_installed(name: str) -> bool:
-    """The current folder is on the import path of some programs, but never of a worker."""
+    """Return whether a worker could import this module. Its import path never holds the current folder."""
     spec = PathFinder.find_spec(name, [entry for entry in sys.path if Path(entry).absolute() != Path.cwd()])
     return spec is not None and spec.origin is not None
 
 
-def _along(folder: Path, names: Iterable[str]) -> Iterator[Path]:
-    """The files that importing a.b.c from this folder runs."""
+def _module_files(folder: Path, names: Iterable[str]) -> Iterator[Path]:
+    """Yield the files that run when a.b.c is imported from this folder."""
     for name in names:
         if (package := folder / name / "__init__.py").is_file():
             yield package

@@ -1,4 +1,4 @@
-"""A part's own settings: the arguments of its function or constructor that have a plain default.
+"""Read and check a part's settings: the arguments of its function or constructor that have a plain default.
 
 They are read from its source, so that `--set` can be checked without running it or importing torch.
 """
@@ -38,6 +38,7 @@ _LIMITS: dict[str, tuple[float, float]] = {
 
 
 def defaults(part: BuiltIn | Snapshot) -> dict[str, Value | None]:
+    """Return each setting of a part, with its default."""
     if isinstance(part, Snapshot):
         return _defaults(part.contents[part.manifest.entry], part.manifest.attribute, keyword_only=False)
     module, _, attribute = part.target.partition(":")
@@ -46,42 +47,45 @@ def defaults(part: BuiltIn | Snapshot) -> dict[str, Value | None]:
 
 
 def settings_of(part: BuiltIn | Snapshot, typed: Mapping[str, str]) -> PartSettings | None:
-    """Those that differ from their defaults. `typed` has the values by key, without the part's name."""
+    """Parse typed settings, and return those that differ from their defaults. Keys lack the part's name."""
     name, known = part.name if isinstance(part, BuiltIn) else part.manifest.name, defaults(part)
-    found, ours = {}, isinstance(part, BuiltIn)
+    values, is_built_in = {}, isinstance(part, BuiltIn)
     for key, text in sorted(typed.items()):
         if key not in known:
             listed = f"It has {', '.join(known) or 'none'}." + _WHAT_COUNTS * isinstance(part, Snapshot)
             raise InputError(f"{name} has no setting {key!r}.{suggestion(key, known)} {listed}")
         try:
-            found[key] = _ours(name, key, known[key], text) if ours else _like(known[key], text)
+            default = known[key]
+            values[key] = _parse_built_in(name, key, default, text) if is_built_in else _parse(default, text)
         except ValueError as error:
             raise InputError(f"--set {name}.{key}={text} is impossible: {error}.") from None
-    changed = (key for key in found if found[key] != known[key] or (ours and f"{name}.{key}" in BY_SHOT))
-    return tuple((key, found[key]) for key in changed) or None
+    # A default that depends on the shot isn't the one in the source, so a typed value is always kept.
+    changed = (
+        key for key in values if values[key] != known[key] or (is_built_in and f"{name}.{key}" in BY_SHOT)
+    )
+    return tuple((key, values[key]) for key in changed) or None
 
 
 @cache
 def _defaults(source: bytes, attribute: str, keyword_only: bool) -> dict[str, Value | None]:
-    body, found = ast.parse(source).body, {}
-    body = next(
-        (node.body for node in body if isinstance(node, ast.ClassDef) and node.name == attribute), body
-    )
-    for node in body:
+    """Return the literal defaults of the function named `attribute`, or of that class's constructor."""
+    module = ast.parse(source).body
+    classes = (node.body for node in module if isinstance(node, ast.ClassDef) and node.name == attribute)
+    literals = {}
+    for node in next(classes, module):
         if isinstance(node, ast.FunctionDef) and node.name in (attribute, "__init__"):
-            own = node.args
-            by_place = (
-                [] if keyword_only else list(zip(own.args[::-1], own.defaults[::-1], strict=False))[::-1]
-            )
-            for argument, default in (*by_place, *zip(own.kwonlyargs, own.kw_defaults, strict=True)):
+            signature = node.args
+            positional = list(zip(signature.args[::-1], signature.defaults[::-1], strict=False))[::-1]
+            keywords = list(zip(signature.kwonlyargs, signature.kw_defaults, strict=True))
+            for argument, default in keywords if keyword_only else [*positional, *keywords]:
                 with suppress(ValueError):
                     if default and isinstance(value := ast.literal_eval(default), Value | None):
-                        found[argument.arg] = value
-    return found
+                        literals[argument.arg] = value
+    return literals
 
 
-def _like(default: Value | None, text: str) -> Value:
-    """A user's whole number may stand for a fraction, as in `scale=10`."""
+def _parse(default: Value | None, text: str) -> Value:
+    """Parse a value of the default's type. A whole default, as in `scale=10`, also allows a fraction."""
     if isinstance(default, bool):
         if text.lower() not in _TRUTHS:
             raise ValueError("it must be true or false")
@@ -100,9 +104,9 @@ def _like(default: Value | None, text: str) -> Value:
     return text
 
 
-def _ours(name: str, key: str, default: Value | None, text: str) -> Value:
+def _parse_built_in(name: str, key: str, default: Value | None, text: str) -> Value:
     """Read the value of a built-in part's setting, and refuse one that the part can't compute with."""
-    value = _like(0.0 if default is None else default, text)
+    value = _parse(0.0 if default is None else default, text)
     if isinstance(value, bool | str):
         return value
     if value < 0:

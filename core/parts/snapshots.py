@@ -1,4 +1,4 @@
-"""A part's code at one moment, under a hash of it. Jobs run this copy, whatever happens to the original.
+"""Copy a part's code under a hash of it. Jobs run this copy, whatever happens to the original.
 
 The hash covers:
 
@@ -20,7 +20,6 @@ package that it imports. It runs where it is installed, and a job fails if the c
 queued.
 """
 
-import hashlib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -30,15 +29,15 @@ from pathlib import Path
 from typing import Any
 
 from fsl_tui.core.errors import InputError
-from fsl_tui.core.parts.scanning import Source, beside, editable_imports, gather, root_of
+from fsl_tui.core.hashing import short_hash
+from fsl_tui.core.parts.scanning import SourceFile, beside, editable_imports, gather, root_of
 from fsl_tui.core.specs.base import Spec
-from fsl_tui.core.specs.part_names import InFile
-from fsl_tui.core.specs.parts import Outside, PartKind
+from fsl_tui.core.specs.parts import InFile, Outside, PartKind
 
 MANIFEST, CODE = "part.json", "code"
 
 
-class Manifest(Spec):
+class PartManifest(Spec):
     """All that a part's hash covers."""
 
     kind: PartKind
@@ -51,39 +50,42 @@ class Manifest(Spec):
 
     @property
     def part(self) -> Outside:
-        return Outside(name=self.name, digest=hashlib.sha256(self.to_json().encode()).hexdigest()[:32])
+        return Outside(name=self.name, digest=short_hash(self.to_json()))
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    manifest: Manifest
+    """A part's files, as they were at one moment."""
+
+    manifest: PartManifest
     contents: Mapping[str, bytes]  # by path
 
     @classmethod
     def of_file(cls, kind: PartKind, named: InFile) -> "Snapshot":
+        """Read the part that was typed as FILE.py:Name."""
         typed = Path(os.path.expanduser(named.path))  # noqa: PTH111 (Path's raises on an unknown ~user)
-        source = Source.read(typed)
+        source = SourceFile.read(typed)
         source.require(named.name)
-        source = Source(typed.resolve(), source.content, source.tree)
+        source = SourceFile(typed.resolve(), source.content, source.tree)
         root = root_of(source.path)
-        found = gather(source, root, beside(source.path))
-        return cls._of(found, root, source.path, kind=kind, name=named.name, attribute=named.name)
+        files = gather(source, root, beside(source.path))
+        return cls._of(files, root, source.path, kind=kind, name=named.name, attribute=named.name)
 
     @classmethod
     def of_entry_point(cls, kind: PartKind, point: EntryPoint) -> "Snapshot":
-        """Its files count as well as its version, since an editable install changes under one version."""
+        """Read an installed part. Its files are hashed too, since an editable install keeps its version."""
         (root, file), top = locate(point), point.module.partition(".")[0]
-        found = gather(Source.read(file), root, lambda name: [root] if name == top else [])
+        files = gather(SourceFile.read(file), root, lambda name: [root] if name == top else [])
         package = f"{point.dist.name} {point.dist.version}" if point.dist else top
         return cls._of(
-            found, root, file, kind=kind, name=point.name, attribute=point.attr or "", package=package
+            files, root, file, kind=kind, name=point.name, attribute=point.attr or "", package=package
         )
 
     @classmethod
-    def _of(cls, found: Mapping[Path, bytes], root: Path, entry: Path, **fields: Any) -> "Snapshot":
-        contents = dict(sorted((path.relative_to(root).as_posix(), data) for path, data in found.items()))
-        fields |= {"files": hashes(contents), "editable": hashes(editable_imports(found, root)) or None}
-        return cls(Manifest(entry=entry.relative_to(root).as_posix(), **fields), contents)
+    def _of(cls, files: Mapping[Path, bytes], root: Path, entry: Path, **fields: Any) -> "Snapshot":
+        contents = dict(sorted((path.relative_to(root).as_posix(), data) for path, data in files.items()))
+        fields |= {"files": hashes(contents), "editable": hashes(editable_imports(files, root)) or None}
+        return cls(PartManifest(entry=entry.relative_to(root).as_posix(), **fields), contents)
 
     def as_in(self, part: object) -> "Snapshot":
         """Drop the editable modules from the hash if that gives `part`, as in models of format 2."""
@@ -92,9 +94,9 @@ class Snapshot:
 
     @classmethod
     def read(cls, folder: Path) -> "Snapshot | None":
-        """None unless the folder holds the very code whose hash is its name."""
+        """Return the snapshot in a folder, or None unless its hash is the folder's name."""
         try:
-            manifest = Manifest.model_validate_json((folder / MANIFEST).read_bytes())
+            manifest = PartManifest.model_validate_json((folder / MANIFEST).read_bytes())
             if manifest.part.digest != folder.name or not all(map(_is_below, manifest.files)):
                 return None
             contents = {path: (folder / CODE / path).read_bytes() for path in manifest.files}
@@ -103,7 +105,7 @@ class Snapshot:
         return cls(manifest, contents) if hashes(contents) == manifest.files else None
 
     def write(self, stored: Path) -> None:
-        """Into its own folder below this one. A copy that is cut off fails `read`, and is written again."""
+        """Write it into a folder below `stored`. A copy that was cut off fails `read`, and is replaced."""
         folder = stored / self.manifest.part.digest
         if Snapshot.read(folder) is None:
             files = {f"{CODE}/{path}": data for path, data in self.contents.items()}
@@ -113,7 +115,7 @@ class Snapshot:
 
 
 def locate(point: EntryPoint) -> tuple[Path, Path]:
-    """The folder above its package, and its module's file. None of the package is imported."""
+    """Return the folder above an entry point's package, and its module's file, without importing it."""
     top, *rest = point.module.split(".")
     spec = find_spec(top)
     paths = [Path(spec.origin)] if spec and spec.origin and not rest else []
@@ -129,8 +131,11 @@ def locate(point: EntryPoint) -> tuple[Path, Path]:
 
 
 def hashes(contents: Mapping[str, bytes]) -> dict[str, str]:
-    return {path: hashlib.sha256(data).hexdigest() for path, data in sorted(contents.items())}
+    return {path: short_hash(data, length=64) for path, data in sorted(contents.items())}
 
 
 def _is_below(path: str) -> bool:
     return not Path(path).anchor and ".." not in Path(path).parts
+
+
+Manifest = PartManifest  # forward

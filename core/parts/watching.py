@@ -1,4 +1,4 @@
-"""Run a user's code so that whatever goes wrong is put down to a part and a line."""
+"""Watch a user's code as it runs, so that an error or a hang is reported with its part and its line."""
 
 import faulthandler
 import inspect
@@ -23,12 +23,12 @@ Frames = Iterable[tuple[FrameType, int]]  # the innermost first
 
 
 class PartError(JobError):
-    """A part has raised, hung, or given something unusable."""
+    """A part has raised an error, hung, or returned something unusable."""
 
 
 @dataclass(frozen=True, eq=False)
-class Loaded:
-    """A part's own function or class, and where it came from."""
+class LoadedPart:
+    """A part's function or class, with its settings and the files that it came from."""
 
     kind: PartKind
     name: str
@@ -42,7 +42,7 @@ class Loaded:
         return self
 
     def make(self, *arguments: object) -> Any:
-        """Call it, with its settings."""
+        """Call the function or class, with its settings."""
         return self.value(*arguments, **dict(self.settings))
 
     @property
@@ -50,22 +50,24 @@ class Loaded:
         return float(getattr(self.value, "time_limit", TIME_LIMIT))
 
     def fault(self, what: str, *, of: object = None) -> PartError:
-        """Of a result. It points at where the function `of` is defined, or else the part itself."""
+        """Return the error for a bad result. It names the line that defines `of`, or else the part."""
         return PartError(f"{self.at(self.definition(of))} {what}.")
 
     def at(self, place: str) -> str:
+        """Return the subject of an error message."""
         return f"The {self.kind} {self.name} ({place})"
 
     def place(self, file: Path, line: int | None) -> str:
         return file.relative_to(self.root).as_posix() + (f", line {line}" if line else "")
 
     def definition(self, of: object = None) -> str:
+        """Return the file and line that define `of` if that is the part's code, and else the part."""
         members = (getattr(self.value, name, None) for name in ("forward", "__init__"))
         for thing in (of, self.value, *members):
             code = getattr(inspect.unwrap(thing), "__code__", None) if callable(thing) else None
             if code and Path(code.co_filename) in self.files:
                 return self.place(Path(code.co_filename), code.co_firstlineno)
-        with suppress(OSError, TypeError):  # a class with no method of its own
+        with suppress(OSError, TypeError):  # a class that only inherits its methods
             if (file := Path(inspect.getfile(self.value))) in self.files:
                 return self.place(file, inspect.getsourcelines(self.value)[1])
         return self.place(self.entry, None)
@@ -73,7 +75,7 @@ class Loaded:
 
 @dataclass(frozen=True)
 class _Call:
-    parts: tuple[Loaded, ...]
+    parts: tuple[LoadedPart, ...]
     limit: float
     began: float
     thread: int
@@ -83,12 +85,16 @@ _calls: list[_Call] = []  # under way, the outermost first
 
 
 def inside_a_part() -> bool:
+    """Return whether this thread is running a part's code."""
     return any(call.thread == threading.get_ident() for call in _calls)
 
 
 @contextmanager
-def watched(*parts: Loaded, at_least: float = 0.0) -> Iterator[None]:
-    """Around code that calls these parts. With none, it does nothing."""
+def watched(*parts: LoadedPart, at_least: float = 0.0) -> Iterator[None]:
+    """Turn any error in the block into a PartError that names one of these parts, and time the block.
+
+    `at_least` raises the time limit. With no parts, it does nothing.
+    """
     if not parts:
         yield
         return
@@ -108,12 +114,15 @@ def watched(*parts: Loaded, at_least: float = 0.0) -> Iterator[None]:
 
 @contextmanager
 def watch_for_hangs(give_up: Callable[[PartError], object]) -> Iterator[None]:
-    """Python can't stop a thread, so `give_up` must end the process. It is called from another thread."""
+    """Call `give_up`, from another thread, when a `watched` block exceeds its time limit.
+
+    Python can't stop a thread, so `give_up` must end the process.
+    """
     over = threading.Event()
 
     def watch() -> None:
         while not over.is_set():
-            # Native code that hangs with the interpreter's lock starves this thread too. Then this fires.
+            # Native code that hangs while it holds the GIL stops this thread too. faulthandler then exits.
             if armed := list(_calls):
                 faulthandler.dump_traceback_later(armed[0].limit + _GRACE_SECONDS, exit=True, file=2)
             over.wait(_TICK_SECONDS)
@@ -142,7 +151,8 @@ def _frames(error: BaseException) -> Frames:
     return reversed(list(traceback.walk_tb(error.__traceback__)))
 
 
-def _running(parts: Iterable[Loaded], frames: Frames) -> str | None:
+def _running(parts: Iterable[LoadedPart], frames: Frames) -> str | None:
+    """Return the innermost place in the frames that is in one of the parts' files."""
     for frame, line in frames:
         for part in parts:
             if (file := Path(frame.f_code.co_filename)) in part.files:
@@ -150,14 +160,14 @@ def _running(parts: Iterable[Loaded], frames: Frames) -> str | None:
     return None
 
 
-def _culprit(parts: tuple[Loaded, ...], frames: Frames) -> str:
-    """A backward pass, or a module made of PyTorch's layers alone, has no frame in the user's file."""
-    return _running(parts, frames) or " or ".join(part.at(part.definition()) for part in parts).replace(
-        "or The", "or the"
-    )
+def _culprit(parts: tuple[LoadedPart, ...], frames: Frames) -> str:
+    """Name the part that was running, or all of them if no frame is a user's, as in a backward pass."""
+    candidates = (part.at(part.definition()) for part in parts)
+    return _running(parts, frames) or " or ".join(candidates).replace("or The", "or the")
 
 
 def _described(error: BaseException) -> str:
+    """Return the error's type and first line, with a hint for the usual mistakes."""
     first_line = str(error).strip().partition("\n")[0].removesuffix(".")
     words = f"{type(error).__name__}{': ' * bool(first_line)}{first_line}."
     if isinstance(error, TypeError) and "positional argument" in first_line:
@@ -171,3 +181,6 @@ def _described(error: BaseException) -> str:
             "add an empty __init__.py beside the part's file."
         )
     return words
+
+
+Loaded = LoadedPart  # forward

@@ -1,12 +1,17 @@
-"""The four kinds of part that make a learner, the built-in ones, and how a specification names any other."""
+"""The four kinds of part, the list of built-in ones, and how users and specifications name the others."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import BaseModel, Field
 
+from fsl_tui.core.errors import InputError, suggestion
 from fsl_tui.core.specs.base import MIN_IMAGE_SIZE, Spec
 from fsl_tui.core.specs.choices import CLASSIFICATION, CONV4, OWN_HEAD, Arch, Recipe
 
@@ -39,10 +44,9 @@ class BuiltIn:
 
 
 def _head(name: str, about: str, cost: float, transductive: bool = False) -> BuiltIn:
-    own = name.replace("-", "_")
-    return BuiltIn(
-        PartKind.HEAD, name, f"learners.heads.{own}:{own}", about, cost=cost, transductive=transductive
-    )
+    module = name.replace("-", "_")
+    target = f"learners.heads.{module}:{module}"
+    return BuiltIn(PartKind.HEAD, name, target, about, cost=cost, transductive=transductive)
 
 
 BUILT_IN = (
@@ -50,7 +54,7 @@ BUILT_IN = (
     BuiltIn(
         PartKind.BACKBONE,
         "resnet12",
-        "networks.resnet12:ResNet12",
+        "networks.resnet:ResNet12",
         "ResNet-12 (Lee et al. 2019)",
         cost=60,
     ),
@@ -130,7 +134,7 @@ PartSettings = tuple[tuple[str, Value], ...]  # keyword arguments, sorted
 
 
 def outside_parts(value: object) -> Iterator[Outside]:
-    """Those that a specification names, at any depth."""
+    """Yield the users' parts that a specification names, at any depth."""
     if isinstance(value, Outside):
         yield value
     elif isinstance(value, BaseModel):
@@ -138,3 +142,54 @@ def outside_parts(value: object) -> Iterator[Outside]:
     elif isinstance(value, tuple):
         for item in value:
             yield from outside_parts(item)
+
+
+@dataclass(frozen=True)
+class InFile:
+    """A part that was typed as FILE.py:Name."""
+
+    path: Path
+    name: str
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A part that was typed as Name-1a2b3c4d: a workspace's copy of a part that was queued there."""
+
+    name: str
+    digits: str
+
+
+Named = BuiltIn | EntryPoint | InFile | Stored
+
+
+@cache
+def installed(kind: PartKind) -> dict[str, EntryPoint]:
+    """Return the parts that packages offer, by name.
+
+    A built-in name is left out, and so is one with the characters that join parts in `arch`.
+    """
+    points = entry_points(group=kind.entry_point_group)
+    usable = (point for point in points if re.fullmatch(r"\w[\w.-]*", point.name))
+    return {point.name: point for point in usable if point.name.lower() not in built_in(kind)}
+
+
+def parse_part(kind: PartKind, typed: str) -> Named:
+    """Return what a typed name refers to. It opens no file of the user's."""
+    if part := built_in(kind).get(typed.lower()):
+        return part
+    file, _, name = typed.rpartition(":")
+    if file.lower().endswith(".py") and name.isidentifier():
+        return InFile(Path(file), name)
+    if typed in installed(kind):
+        return installed(kind)[typed]
+    if stored := re.fullmatch(rf"([\w.-]+)-([0-9a-f]{{{SHOWN_DIGITS}}})", typed):
+        return Stored(stored[1], stored[2])
+    if ".py" in typed.lower():
+        file = typed[: typed.lower().rindex(".py") + 3]
+        raise InputError(f"Name the {kind} after its file, with a colon between: {file}:Name.")
+    known = [*built_in(kind), *installed(kind)]
+    raise InputError(
+        f"There is no {kind} {typed!r}.{suggestion(typed, known) * typed.islower()} Use {', '.join(known)}, "
+        f"or FILE.py:Name for one of your own. `fsl-tui parts` lists those queued before."
+    )

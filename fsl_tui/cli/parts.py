@@ -12,11 +12,11 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from fsl_tui.cli.common import WORK_FAILED, Workspace, command, failures_as_messages
+from fsl_tui.cli.common import WORK_FAILED, Workspace, failures_as_messages
 from fsl_tui.cli.output import Format, FormatOption, print_rows, say
+from fsl_tui.cli.study.common import with_lab
 from fsl_tui.core.errors import InputError, suggestion
 from fsl_tui.core.parts import examples
-from fsl_tui.core.parts.guessing import kind_by_signature
 from fsl_tui.core.parts.loading import load
 from fsl_tui.core.parts.snapshots import Snapshot
 from fsl_tui.core.parts.watching import PartError, watch_for_hangs
@@ -58,6 +58,8 @@ def new(
     say(f"  fsl-tui enqueue --target oMNIST --all-sources {_option(kind)} {part} --wait")
 
 
+@app.command()
+@with_lab
 def check(
     lab: Lab,
     part: Annotated[str, Argument(metavar="PART", help="FILE.py:Name, or the name of an installed part.")],
@@ -82,7 +84,10 @@ def check(
     kind = kind or _kind_by_name(lab, part)
     snapshot = _snapshot(lab, kind or PartKind.BACKBONE, part)
 
-    from fsl_tui.core.checks.parts import Verdict, check_part  # torch
+    from fsl_tui.core.checks import (
+        CheckResult,  # torch
+        check_part,  # torch
+    )
     from fsl_tui.core.parts.contracts import set_apart
 
     with tempfile.TemporaryDirectory() as scratch, watch_for_hangs(_give_up), redirect_stdout(sys.stderr):
@@ -93,7 +98,7 @@ def check(
         with set_apart():
             checks = list(check_part(kind, snapshot.manifest.part, Path(scratch), image_size))
     print_rows(["check", "verdict", "detail"], map(astuple, checks), form)
-    if any(found.verdict is Verdict.FAILED for found in checks):
+    if any(row.verdict is CheckResult.FAILED for row in checks):
         say(f"The {kind} {part} isn't ready.", "red")
         raise typer.Exit(WORK_FAILED)
     files = ", ".join(snapshot.contents)
@@ -101,6 +106,8 @@ def check(
     say(f"That hash covers {files}.")
 
 
+@app.command()
+@with_lab
 def show(lab: Lab, name: StoredName) -> None:
     """Print this workspace's copy of a part's code, without running it."""
     for path, content in lab.parts.stored(name).contents.items():
@@ -109,23 +116,22 @@ def show(lab: Lab, name: StoredName) -> None:
             print(*map(printable, content.decode(errors="replace").expandtabs().splitlines()), sep="\n")
 
 
+@app.command()
+@with_lab
 def allow(lab: Lab, name: StoredName) -> None:
     """Let jobs run a part that someone else queued in this workspace."""
     lab.parts.allow(name)
     say(f"{name} may run on this machine. `fsl-tui retry --failed` runs the jobs that were refused.")
 
 
-for function in (check, show, allow):
-    app.command()(command(function))
-
-
 def _option(kind: PartKind) -> str:
-    (field,) = (field for field, own in PART_FIELDS.items() if own is kind)
+    """Return the options of `enqueue` that choose a part of this kind."""
+    (field,) = (field for field in PART_FIELDS if PART_FIELDS[field] is kind)
     return "--ida " * (kind is PartKind.ADAPTATION) + flag_of(field)
 
 
 def _kind_by_name(lab: Lab, typed: str) -> PartKind | None:
-    """None for a file, which must be run to tell."""
+    """Return the kind of a listed part. Return None for one in a file, which must be run to tell."""
     listed = lab.parts.listing()
     for item in listed:
         if typed == item.name:
@@ -137,13 +143,16 @@ def _kind_by_name(lab: Lab, typed: str) -> PartKind | None:
 
 
 def _snapshot(lab: Lab, kind: PartKind, typed: str) -> Snapshot:
-    found = lab.parts.find(kind, typed)
-    if not isinstance(found, Snapshot):
+    part = lab.parts.find(kind, typed)
+    if not isinstance(part, Snapshot):
         raise InputError(f"{typed} is built in, and has its own tests. Name a part of yours as FILE.py:Name.")
-    return found
+    return part
 
 
 def _kind_by_signature(snapshot: Snapshot, scratch: Path, typed: str) -> PartKind:
+    """Run the part's file, and guess the part's kind from its arguments."""
+    from fsl_tui.core.checks import kind_by_signature  # torch
+
     snapshot.write(scratch)
     try:
         value = load(snapshot.manifest.kind, snapshot.manifest.part, scratch).value

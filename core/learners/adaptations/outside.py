@@ -12,7 +12,7 @@ from fsl_tui.core.learners.learner import Learner
 from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.networks.module_backbone import ModuleBackbone
 from fsl_tui.core.parts.contracts import seed_globals
-from fsl_tui.core.parts.watching import Loaded, watched
+from fsl_tui.core.parts.watching import LoadedPart, watched
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.jobs import Adaptation
 
@@ -53,7 +53,7 @@ class OutsideRecipe:
     """Runs a user's adaptation."""
 
     spec: Adaptation
-    part: Loaded
+    part: LoadedPart
 
     def adapt(
         self, model: Learner, supports: Tensor, streams: Sequence[Stream], compute: Compute, monitor: Monitor

@@ -22,7 +22,7 @@ from torch import Tensor
 
 from fsl_tui.core.parts.contracts import checked_scores, seed_globals
 from fsl_tui.core.parts.loading import load
-from fsl_tui.core.parts.watching import Loaded, PartError, watched
+from fsl_tui.core.parts.watching import LoadedPart, PartError, watched
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.parts import Outside, Part, PartKind, PartSettings
 
@@ -58,7 +58,7 @@ class _Unsuited(Exception):
 class Head:
     """A built-in head or a user's, with the ways in which it can be called."""
 
-    part: Loaded
+    part: LoadedPart
     function: Any  # (support, labels, queries) -> scores
     trusted: bool = False  # it is built in, so its batched form needs no checking
 

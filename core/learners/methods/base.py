@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fsl_tui.core.parts.watching import Loaded
+from fsl_tui.core.parts.watching import LoadedPart
 from fsl_tui.core.specs.jobs import Network
 
 Shape = tuple[int, int, int]  # of an image's features: height, width, channels. A vector is 1 x 1
@@ -26,7 +26,7 @@ class Method(nn.Module, ABC):
     stackable = True  # it draws no random numbers, and can be stacked and recorded as a CUDA graph
     rate_factor = 1.0  # the learning rate of its own layers, as a multiple of the backbone's
     trains_class_layer = False  # the trainer's ClassLayer gives the loss, in the place of `episode_loss`
-    part: Loaded | None = None  # of a user's method
+    part: LoadedPart | None = None  # of a user's method
 
     def __init__(self, network: Network, shape: Shape) -> None:
         super().__init__()

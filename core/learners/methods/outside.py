@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from fsl_tui.core.learners.heads.calling import Head, as_given
 from fsl_tui.core.learners.methods.base import Method, Shape
 from fsl_tui.core.parts.contracts import checked_loss, checked_scores, shape_of
-from fsl_tui.core.parts.watching import LOADING_TIME_LIMIT, Loaded, watched
+from fsl_tui.core.parts.watching import LOADING_TIME_LIMIT, LoadedPart, watched
 from fsl_tui.core.specs.jobs import Network
 
 
@@ -27,9 +27,9 @@ class TrainingEpisode(NamedTuple):
 class OutsideMethod(Method):
     """Calls a user's module for one episode at a time, and checks what it returns."""
 
-    part: Loaded
+    part: LoadedPart
 
-    def __init__(self, network: Network, shape: Shape, part: Loaded) -> None:
+    def __init__(self, network: Network, shape: Shape, part: LoadedPart) -> None:
         super().__init__(network, shape)
         self.part, self._maps = part, bool(getattr(part.value, "maps", False))
         with watched(part, at_least=LOADING_TIME_LIMIT):
@@ -81,7 +81,7 @@ class OutsideMethod(Method):
         return loss
 
 
-def _takes_size(part: Loaded) -> bool:
+def _takes_size(part: LoadedPart) -> bool:
     """Return whether the constructor's first argument is required. One with a default is a setting."""
     parameters = list(inspect.signature(part.value).parameters.values())
     return any(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters[:1])

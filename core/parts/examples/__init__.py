@@ -13,4 +13,5 @@ NAMES = {
 
 
 def example(kind: PartKind) -> str:
+    """Return the source of the example of this kind."""
     return resources.files(__name__).joinpath(f"{kind}.py").read_text(encoding="utf-8")

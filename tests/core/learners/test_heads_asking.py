@@ -12,7 +12,7 @@ from fsl_tui.core.engine.features import EpisodeFeatures
 from fsl_tui.core.episodes import ClassPool
 from fsl_tui.core.learners.heads.calling import Head
 from fsl_tui.core.monitor import Monitor
-from fsl_tui.core.parts.watching import Loaded
+from fsl_tui.core.parts.watching import LoadedPart
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.parts import PartKind
 
@@ -42,7 +42,7 @@ def accuracies(found, function, monitor=None, **attributes):
         return function(*episode)
 
     vars(head).update(attributes)
-    part = Loaded(
+    part = LoadedPart(
         PartKind.HEAD, "mine", Path(__file__).parent, frozenset([Path(__file__)]), Path(__file__), head
     )
     return found.episodes.accuracy(by_head(Head(part, head), found, monitor or Monitor()))

@@ -10,8 +10,7 @@ from fsl_tui.core.parts import scanning
 from fsl_tui.core.parts.loading import load
 from fsl_tui.core.parts.snapshots import Snapshot
 from fsl_tui.core.parts.watching import PartError
-from fsl_tui.core.specs.part_names import parse_part
-from fsl_tui.core.specs.parts import PartKind
+from fsl_tui.core.specs.parts import PartKind, parse_part
 from tests.helpers import DAMAGES
 
 pytestmark = pytest.mark.usefixtures("project")

@@ -15,8 +15,7 @@ from fsl_tui.core.learners.heads.calling import as_given
 from fsl_tui.core.learners.learner import build
 from fsl_tui.core.parts import examples
 from fsl_tui.core.specs.jobs import Network
-from fsl_tui.core.specs.part_names import installed
-from fsl_tui.core.specs.parts import PartKind
+from fsl_tui.core.specs.parts import PartKind, installed
 from fsl_tui.study.jobs.kinds import adapt
 from tests.helpers import TINY, TINY_FLAGS, drain, rows
 from tests.own_parts import CONV4, NEAREST_MEAN, SMALL, errors, run, scores, write

@@ -1,5 +1,6 @@
-"""Try a part for a few seconds, through the code that jobs run, and say what is wrong with it."""
+"""`parts check`: try a user's part for a few seconds, through the code that jobs run, and report faults."""
 
+import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
@@ -9,7 +10,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from fsl_tui.core.devices import Compute
+from fsl_tui.core.devices import CPU_FLOAT32
 from fsl_tui.core.engine.adaptation import recipe_for
 from fsl_tui.core.engine.training import Trainer
 from fsl_tui.core.learners.batches import Batch
@@ -17,7 +18,6 @@ from fsl_tui.core.learners.heads.calling import Head, Question, agree
 from fsl_tui.core.learners.learner import Learner, build
 from fsl_tui.core.learners.methods.outside import OutsideMethod
 from fsl_tui.core.monitor import Monitor
-from fsl_tui.core.networks.plain import PlainBackbone
 from fsl_tui.core.parts.watching import PartError
 from fsl_tui.core.quantities import count
 from fsl_tui.core.randomness import Stream
@@ -26,31 +26,30 @@ from fsl_tui.core.specs.jobs import Adaptation, Network, Optimiser
 from fsl_tui.core.specs.parts import Part, PartKind
 
 _WAY, _SHOT, _QUERIES, _STEPS = 3, 2, 4, 3
-_CPU = Compute(torch.device("cpu"), torch.float32)
 _UNSEEDED = "Draw from the global generators of torch, numpy or random, which every job seeds."
 
 
-class Verdict(StrEnum):
+class CheckResult(StrEnum):
     OK = "ok"
     NOTE = "note"  # jobs will run, but perhaps not as the author meant
     FAILED = "failed"
 
 
 @dataclass(frozen=True)
-class Check:
+class PartCheck:
     name: str
-    verdict: Verdict
+    verdict: CheckResult
     detail: str
 
 
-Found = tuple[Verdict, str]
+_Finding = tuple[CheckResult, str]
 
 
-def check_part(kind: PartKind, part: Part, stored: Path, image_size: int) -> Iterator[Check]:
-    """It ends at the first check in which the part raises or gives something unusable."""
-    trial = _Trial(kind, part, stored, image_size)
+def check_part(kind: PartKind, part: Part, stored: Path, image_size: int) -> Iterator[PartCheck]:
+    """Yield the result of each check. Stop once the part raises an error or returns something unusable."""
+    trial = _PartTrial(kind, part, stored, image_size)
     heads = {"shapes": trial.answers, "other queries": trial.other_queries}
-    checks: dict[PartKind, dict[str, Callable[[], Found]]] = {
+    checks: dict[PartKind, dict[str, Callable[[], _Finding]]] = {
         PartKind.BACKBONE: {
             "shapes": trial.features,
             "gradients": trial.gradients,
@@ -64,15 +63,15 @@ def check_part(kind: PartKind, part: Part, stored: Path, image_size: int) -> Ite
     }
     for name, check in checks[kind].items():
         try:
-            yield Check(name, *check())
+            yield PartCheck(name, *check())
         except PartError as error:
-            yield Check(name, Verdict.FAILED, str(error))
+            yield PartCheck(name, CheckResult.FAILED, str(error))
             return
 
 
 @dataclass
-class _Trial:
-    """The part, with built-in ones in the other places, on random images."""
+class _PartTrial:
+    """Runs a part on random images, in a learner whose other parts are built in. Each check is a method."""
 
     kind: PartKind
     part: Part
@@ -81,7 +80,7 @@ class _Trial:
 
     @cached_property
     def images(self) -> Tensor:
-        """(way, shot + queries, size, size, 3). Each class is a pattern under noise."""
+        """Images of (way, shot + queries, size, size, 3). Each class is a pattern under noise."""
         size, generator = self.image_size, torch.Generator().manual_seed(0)
         patterns = torch.rand(_WAY, 1, size, size, 3, generator=generator)
         return (3 * patterns + torch.rand(_WAY, _SHOT + _QUERIES, size, size, 3, generator=generator)) / 4
@@ -89,16 +88,19 @@ class _Trial:
     def learner(self, seed: int = 0) -> Learner:
         method = self.part if self.kind is PartKind.METHOD else Arch.PROTO
         backbone = self.part if self.kind is PartKind.BACKBONE else CONV4
-        return build(Network.of(method, backbone, seed, self.image_size), _CPU.device, self.stored)
+        return build(Network.of(method, backbone, seed, self.image_size), CPU_FLOAT32.device, self.stored)
 
     # Backbones and methods
 
-    def features(self) -> Found:
+    def features(self) -> _Finding:
         model = self.learner()
         (height, width, channels), weights = model.shape, sum(p.numel() for p in model.encoder.parameters())
         shape = f"{channels:,}" + f" × {height} × {width}" * (height * width > 1)
         size = f"{self.image_size} × {self.image_size}"
-        return Verdict.OK, f"An image of {size} gives {shape} features. It has {count(weights, 'weight')}."
+        return (
+            CheckResult.OK,
+            f"An image of {size} gives {shape} features. It has {count(weights, 'weight')}.",
+        )
 
     def trained(self) -> Learner:
         model = self.learner()
@@ -108,36 +110,40 @@ class _Trial:
             trainer.update(Batch.by_class(self.images.flatten(0, 1), 1, _WAY, _SHOT))
         return model
 
-    def gradients(self) -> Found:
+    def gradients(self) -> _Finding:
         model = self.trained()
         weights = {name: p.grad for name, p in model.named_parameters() if p.requires_grad}
         names = {name: name.partition(".")[2].removeprefix("module.") for name in weights}
         if broken := [
             names[n] for n, grad in weights.items() if grad is not None and not grad.isfinite().all()
         ]:
-            return Verdict.FAILED, f"The gradient of {broken[0]} holds NaN or infinity."
+            return CheckResult.FAILED, f"The gradient of {broken[0]} holds NaN or infinity."
         if not weights:
-            return Verdict.NOTE, "It has no weights to train, so pre-training will change little or nothing."
+            return (
+                CheckResult.NOTE,
+                "It has no weights to train, so pre-training will change little or nothing.",
+            )
         if unreached := [names[name] for name, grad in weights.items() if grad is None]:
             listed = ", ".join(unreached[:3]) + f" and {len(unreached) - 3} more" * (len(unreached) > 3)
-            verdict = Verdict.FAILED if len(unreached) == len(weights) else Verdict.NOTE
+            verdict = CheckResult.FAILED if len(unreached) == len(weights) else CheckResult.NOTE
             return verdict, f"No gradient reaches {listed}, so training leaves them as they are."
-        return Verdict.OK, f"They reach all {count(len(weights), 'tensor')} of weights."
+        return CheckResult.OK, f"They reach all {count(len(weights), 'tensor')} of weights."
 
-    def training_repeats(self) -> Found:
+    def training_repeats(self) -> _Finding:
         return _repeats(lambda: _weights(self.trained()), "weights")
 
-    def other_images(self) -> Found:
-        backbone = self.learner().encoder
-        assert isinstance(backbone, PlainBackbone)
-        if fault := backbone.why_unsound(_CPU.device):
-            return Verdict.FAILED, f"It {fault}."
-        return Verdict.OK, "In evaluation mode, an image's features depend on no other image."
+    def other_images(self) -> _Finding:
+        if fault := self.learner().encoder.why_unsound(CPU_FLOAT32.device):
+            return CheckResult.FAILED, f"It {fault}."
+        return CheckResult.OK, "In evaluation mode, an image's features depend on no other image."
 
-    def precision(self) -> Found:
-        if self.learner().encoder.runs_in(_CPU.device, torch.bfloat16):
-            return Verdict.OK, "It runs under bfloat16 autocast, which jobs use where the hardware has it."
-        return Verdict.NOTE, "It fails under bfloat16 autocast, so its jobs will run in float32."
+    def precision(self) -> _Finding:
+        if self.learner().encoder.runs_in(CPU_FLOAT32.device, torch.bfloat16):
+            return (
+                CheckResult.OK,
+                "It runs under bfloat16 autocast, which jobs use where the hardware has it.",
+            )
+        return CheckResult.NOTE, "It fails under bfloat16 autocast, so its jobs will run in float32."
 
     # Heads, and methods at test time
 
@@ -152,48 +158,51 @@ class _Trial:
     @cached_property
     @torch.no_grad()
     def question(self) -> Question:
-        """Two episodes, with the queries by class in the first and the other way round in the second."""
+        """Two episodes that differ only in that the second has its queries in reverse order."""
         features = self.learner().train().embed(self.images.flatten(0, 1)).unflatten(0, (_WAY, -1))
         support, queries = features[:, :_SHOT].flatten(0, 1), features[:, _SHOT:].flatten(0, 1)
         labels = torch.arange(_WAY).repeat_interleave(_SHOT)
         both = torch.stack([queries, queries.flip(0)])
         return Question(torch.stack([support] * 2), labels, both, _WAY, [Stream(0)] * 2)
 
-    def answers(self) -> Found:
+    def answers(self) -> _Finding:
         self.head.given(self.head.together, self.question)
         support, queries = _WAY * _SHOT, _WAY * _QUERIES
         return (
-            Verdict.OK,
+            CheckResult.OK,
             f"{support} support images and {queries} queries give scores of ({queries}, {_WAY}).",
         )
 
-    def other_queries(self) -> Found:
+    def other_queries(self) -> _Finding:
         head = self.head
         together = head.given(head.together, self.question)
         if not agree(head.given(head.together, self.question), together):
-            return Verdict.NOTE, "This can't be checked, because its scores differ from call to call."
+            return CheckResult.NOTE, "This can't be checked, because its scores differ from call to call."
         if head.transductive:
             if agree(together[1].flip(0), together[0]):
-                return Verdict.OK, "It is marked as transductive, and gets all the queries of an episode."
-            return Verdict.NOTE, "Its scores depend on the order of the queries, which is random in a study."
+                return CheckResult.OK, "It is marked as transductive, and gets all the queries of an episode."
+            return (
+                CheckResult.NOTE,
+                "Its scores depend on the order of the queries, which is random in a study.",
+            )
         if agree(together, head.given(head.alone, self.question)):
-            return Verdict.OK, "A query's scores depend on no other query."
-        return Verdict.FAILED, (
+            return CheckResult.OK, "A query's scores depend on no other query."
+        return CheckResult.FAILED, (
             "A query's scores depend on the other queries. A study would ask about each query by itself. "
             "If it should see them all, set its attribute `transductive` to True."
         )
 
-    def answers_repeat(self) -> Found:
+    def answers_repeat(self) -> _Finding:
         return _repeats(lambda: self.head.given(self.head.together, self.question), "scores")
 
-    def way_of_asking(self) -> Found:
+    def way_of_asking(self) -> _Finding:
         reasons: list[str] = []
         self.head.ask(lambda scorer: scorer(self.question), reasons.append)
         if reasons:
-            return Verdict.NOTE, " ".join(f"{reason}." for reason in reasons)
+            return CheckResult.NOTE, " ".join(f"{reason}." for reason in reasons)
         batched = hasattr(self.head.function, "batched")
         return (
-            Verdict.OK,
+            CheckResult.OK,
             "Its batched form agrees with it." if batched else "It takes one call for each episode.",
         )
 
@@ -202,16 +211,16 @@ class _Trial:
     def adapted(self) -> Tensor:
         recipe = recipe_for(Adaptation(recipe=self.part, steps=_STEPS), self.stored)
         *_, (model,) = recipe.adapt(
-            self.learner(), self.images[None, :, :_SHOT], [Stream(0)], _CPU, Monitor()
+            self.learner(), self.images[None, :, :_SHOT], [Stream(0)], CPU_FLOAT32, Monitor()
         )
         return _weights(model)
 
-    def adapts(self) -> Found:
+    def adapts(self) -> _Finding:
         if torch.equal(self.adapted(), _weights(self.learner())):
-            return Verdict.FAILED, f"After {_STEPS} steps, the model that it was given is unchanged."
-        return Verdict.OK, f"{_STEPS} steps change the model."
+            return CheckResult.FAILED, f"After {_STEPS} steps, the model that it was given is unchanged."
+        return CheckResult.OK, f"{_STEPS} steps change the model."
 
-    def adaptation_repeats(self) -> Found:
+    def adaptation_repeats(self) -> _Finding:
         return _repeats(self.adapted, "weights")
 
 
@@ -219,7 +228,27 @@ def _weights(model: Learner) -> Tensor:
     return torch.cat([torch.zeros(1), *(tensor.flatten().float() for tensor in model.state_dict().values())])
 
 
-def _repeats(run: Callable[[], Tensor], what: str) -> Found:
+def _repeats(run: Callable[[], Tensor], what: str) -> _Finding:
     if torch.allclose(run(), run(), rtol=0, atol=0, equal_nan=True):
-        return Verdict.OK, f"The same seed gives the same {what}."
-    return Verdict.FAILED, f"The same seed gives other {what}, so results can't be repeated. {_UNSEEDED}"
+        return CheckResult.OK, f"The same seed gives the same {what}."
+    return CheckResult.FAILED, f"The same seed gives other {what}, so results can't be repeated. {_UNSEEDED}"
+
+
+def kind_by_signature(value: object) -> PartKind | None:
+    """Guess from its arguments which kind of part a function or class is."""
+    if not inspect.isclass(value):
+        by_arguments = {0: PartKind.BACKBONE, 3: PartKind.HEAD}
+        return by_arguments.get(_required(getattr(value, "forward", value)))
+    if hasattr(value, "step"):
+        return PartKind.ADAPTATION
+    if hasattr(value, "forward"):
+        return {2: PartKind.BACKBONE, 4: PartKind.METHOD}.get(_required(value.forward))  # with self
+    return PartKind.HEAD if _required(vars(value).get("__call__")) == 4 else None
+
+
+def _required(function: object) -> int:
+    """Count the positional arguments that have no default. Return -1 for what isn't a function."""
+    if not callable(function):
+        return -1
+    parameters = inspect.signature(function).parameters.values()
+    return sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)

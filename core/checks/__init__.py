@@ -1,1 +1,0 @@
-"""Quick trials that tell a user whether a device or a part works."""
