@@ -1,4 +1,4 @@
-"""Whether the fast path moves accuracy: ours against textbook float32, from the same weights and episodes.
+"""Whether our shortcuts move accuracy: ours against textbook float32, from the same weights and episodes.
 
     pip install '.[benchmarks]'
     python benchmarks/fidelity.py cifar_fs.npz

@@ -72,19 +72,19 @@ def cached_features() -> EpisodeFeatures:
     return EpisodeFeatures(episodes, values, torch.tensor(episodes.support), torch.tensor(episodes.query))
 
 
-def ours(head: Head, found: EpisodeFeatures, count: int) -> None:
-    by_head(head, replace(found, episodes=found.episodes[:count]), Monitor())
+def ours(head: Head, features: EpisodeFeatures, count: int) -> None:
+    by_head(head, replace(features, episodes=features.episodes[:count]), Monitor())
 
 
 @torch.no_grad()
-def theirs(name: str, settings: dict[str, object], found: EpisodeFeatures, count: int) -> None:
+def theirs(name: str, settings: dict[str, object], features: EpisodeFeatures, count: int) -> None:
     peer, labels = PEERS[name](**settings), torch.arange(WAY).repeat_interleave(SHOT)
-    values = found.values.flatten(1)
+    values = features.values.flatten(1)
     if name == "pt-map":  # easyfsl's needs this done for it, and cuts off values below 0
         values = transformed(values[None], 0.5)[0] + 1
     elif "centre" in settings:
         values, peer.feature_normalization = F.normalize(values), 2
-    for support, query in zip(found.support[:count], found.query[:count], strict=True):
+    for support, query in zip(features.support[:count], features.query[:count], strict=True):
         known = values[support.flatten()]
         if settings.get("centre"):
             peer.feature_centering = known.mean(0)
@@ -106,16 +106,16 @@ def seconds(run: Callable[[int], None]) -> float:
 
 
 def main(names: list[str]) -> None:
-    found = cached_features()
-    size = found.values[0].numel()
+    features = cached_features()
+    size = features.values[0].numel()
     print(f"{EPISODES} episodes, {WAY}-way {SHOT}-shot, {QUERIES} queries, D = {size}, one thread")
     print("head", "seconds", "easyfsl", "times as fast", sep="\t")
     for name in names:
         head = Head.load(name)
-        row = [own := seconds(partial(ours, head, found))]
+        row = [our_time := seconds(partial(ours, head, features))]
         if name in PEERS:
-            other = seconds(partial(theirs, name, inspect.unwrap(head.function).__kwdefaults__ or {}, found))
-            row += [other, other / own]
+            other = seconds(partial(theirs, name, inspect.unwrap(head.function).__kwdefaults__ or {}, features))
+            row += [other, other / our_time]
         print(name, *(f"{figure:.3g}" for figure in row), sep="\t", flush=True)
 
 

@@ -18,11 +18,11 @@ from workloads import SHOT, WAY, Workload, run_as_a_worker
 
 from fsl_tui import Lab
 from fsl_tui.core.devices import Compute
-from fsl_tui.core.engine.pretraining import pretrain
+from fsl_tui.core.engine.pretraining import pretrained
 from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.specs.jobs import Network, PretrainSpec
 from fsl_tui.core.specs.parts import PartKind
-from fsl_tui.study.jobs.workbench import Workbench
+from fsl_tui.core.learners.strategies.sampling import Source
 
 EPISODES = 60
 CODE = """
@@ -55,7 +55,7 @@ def plain_loop(make: Callable[[], nn.Module], load: Workload) -> Callable[[], No
     """Its episodes are drawn, and its images made floats, before the clock starts."""
     images = torch.from_numpy(load.data.images).expand(-1, -1, -1, 3).permute(0, 3, 1, 2).contiguous() / 255
     drawn, targets = load.training_episodes(EPISODES), torch.arange(WAY)
-    episodes = torch.cat([torch.from_numpy(own).flatten(1) for own in (drawn.support, drawn.query)], dim=1)
+    episodes = torch.cat([torch.from_numpy(part).flatten(1) for part in (drawn.support, drawn.query)], dim=1)
 
     def train() -> None:
         module = make()
@@ -79,8 +79,7 @@ def engine(lab: Lab, typed: str, load: Workload, compute: Compute) -> Callable[[
     spec = PretrainSpec(network=network, sources=sources, seed=0, way=WAY, shot=SHOT, episodes=EPISODES)
 
     def train() -> None:
-        bench = Workbench(lab.files, compute)
-        pretrain(bench.learner(network), spec, bench.sources(spec), bench.compute, Monitor())
+        pretrained(spec, [Source.load(load.data, spec, compute)], compute, Monitor(), lab.files.parts)
 
     return train
 

@@ -4,8 +4,7 @@
     python benchmarks/speed.py omniglot.npz cifar_fs.npz
 
 The first pack is used for the comparisons, the second (in colour) for pre-training too.
-Each time is the median of the rounds. Where the hardware has bfloat16, we run in both precisions. A job
-with Conv-4 takes float32 if it has the compiled kernels, unless its network is Relation.
+Each time is the median of the rounds. Where the hardware has bfloat16, we run in both precisions.
 """
 
 import argparse
@@ -89,7 +88,7 @@ def testing(data: ImageSet, computes: list[Compute]) -> Iterator[Race]:
         if arch is Arch.PROTO:
             cached = partial(peers.evaluate_cached, peer, items, episodes, compute.device)
             theirs.append(Entrant("easyfsl's cached features", cached))
-        ours = [Entrant(own.compute.precision, partial(own.evaluate, model, TESTING)) for own in loads]
+        ours = [Entrant(load.compute.precision, partial(load.evaluate, model, TESTING)) for load in loads]
         yield f"{TESTING:,} test episodes, {arch}", ours, theirs
 
 

@@ -19,7 +19,7 @@ from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.choices import Arch, Recipe, Strategy
 from fsl_tui.core.specs.jobs import Network
 from fsl_tui.core.specs.runs import Setting, Variant
-from tests.core.engine.test_augmentation import NOTHING
+from tests.core.learners.test_augmentation import NOTHING
 from tests.helpers import FLOAT32, image_set, named
 
 

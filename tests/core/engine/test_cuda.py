@@ -22,7 +22,7 @@ from fsl_tui.core.networks.conv4 import in_turn, side_by_side
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.choices import Arch
 from fsl_tui.core.specs.jobs import Adaptation, Network, Optimiser
-from tests.core.engine.test_fast_path import Saving, episodes_of, pretraining, same_weights, trained
+from tests.core.engine.test_engine import Saving, episodes_of, pretraining, same_weights, trained
 from tests.helpers import FLOAT32, arrays, image_set
 
 pytestmark = pytest.mark.usefixtures("as_on_a_gpu")
