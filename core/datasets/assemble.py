@@ -20,6 +20,7 @@ from fsl_tui.core.datasets.dataset import (
     DatasetInfo,
     ImageSet,
 )
+from fsl_tui.core.datasets.items import TWO_LABELS, LeftOut
 from fsl_tui.core.datasets.larger import write_view
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.hashing import short_hash
@@ -49,23 +50,12 @@ class Pack:
 
 
 @dataclass(frozen=True)
-class Conflict:
-    """One picture found under several labels. It is left out, as no label can be trusted."""
-
-    name: str
-    labels: tuple[str, ...]
-
-
-@dataclass(frozen=True)
 class Assembled:
     """A dataset that has been written, with the images that were dropped on the way."""
 
     info: DatasetInfo
     original_size: int
-    # Each further copy of a picture, with the first. It is dropped, so that none is both support and query.
-    copies: tuple[tuple[str, str], ...]
-    conflicts: tuple[Conflict, ...]
-    disputed: tuple[tuple[str, Conflict], ...]  # every copy of those pictures, the first included
+    dropped: Sequence[LeftOut]
     names: Sequence[str] = field(repr=False)  # of the stored images, in their order
 
 
@@ -113,17 +103,25 @@ def assemble(
         if original_size > size and all(image.larger for image in kept.values()):
             write_view(folder, (_read_larger(spool, image, size) for image in kept.values()))
     info = _write_classes(kept, test_classes, pixels_hash, folder, size)
-    conflicts = {
-        fingerprint: Conflict(image.name, tuple(sorted(map(str, (image.label, *image.other_labels)))))
-        for fingerprint, image in seen.items()
-        if image.other_labels
-    }
-    copies = tuple((name, kept[fingerprint].name) for name, fingerprint in repeats if fingerprint in kept)
-    disputed = {(conflict.name, conflict) for conflict in conflicts.values()}
-    disputed |= {(name, conflicts[fingerprint]) for name, fingerprint in repeats if fingerprint in conflicts}
-    by_picture = tuple(sorted(disputed, key=lambda copy: (copy[1].name, copy[0])))
     names = [image.name for image in kept.values()]
-    return Assembled(info, original_size, copies, tuple(conflicts.values()), by_picture, names)
+    return Assembled(info, original_size, _list_dropped(seen, repeats), names)
+
+
+def _list_dropped(seen: dict[int, _Spooled], repeats: list[tuple[str, int]]) -> list[LeftOut]:
+    """List the images that aren't stored.
+
+    A further copy is dropped, so that no image is both support and query. If the copies have different
+    labels, all are dropped, since none of the labels can be trusted.
+    """
+    duplicates, disputed = [], set()
+    for name, fingerprint in repeats:
+        first = seen[fingerprint]
+        if first.other_labels:
+            labels = " and ".join(sorted(map(str, (first.label, *first.other_labels))))
+            disputed |= {(first.name, first.name, labels), (first.name, name, labels)}
+        else:
+            duplicates.append(LeftOut(name, "exact duplicate", f"the same as {first.name}"))
+    return duplicates + [LeftOut(name, TWO_LABELS, labels) for _, name, labels in sorted(disputed)]
 
 
 def _write_images(spool: IO[bytes], images: Collection[_Spooled], path: Path, size: int) -> bytes:

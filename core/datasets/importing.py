@@ -41,7 +41,6 @@ from fsl_tui.core.images.scale_warnings import ScaleWarnings
 from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.base import MAX_IMAGE_SIZE, MIN_IMAGE_SIZE, Spec
 
-DUPLICATE, TWO_LABELS = "exact duplicate", "more than one label"
 _NARROW_RANGE = 16  # of 255
 _SAMPLED_IMAGES = 500
 
@@ -109,9 +108,7 @@ def import_listing(
                 for file in list(Path(second).iterdir()):
                     file.replace(folder / file.name)
     notes += [*scale_notes, *outcome.warnings.notes()]
-    left_out += outcome.unreadable
-    left_out += [LeftOut(name, DUPLICATE, f"the same as {first}") for name, first in assembled.copies]
-    left_out += [LeftOut(name, TWO_LABELS, " and ".join(c.labels)) for name, c in assembled.disputed]
+    left_out += [*outcome.unreadable, *assembled.dropped]
     data = ImageSet.open(folder)
     info = info_with_versions(
         data, assembled.names, lambda done: progress("Looking for versions", done, len(data.labels))

@@ -59,6 +59,7 @@ class LeftOut(NamedTuple):
 
 
 UNREADABLE, NO_CLASS, NO_EXTENSION = "unreadable", "no label", "no image extension"
+TWO_LABELS = "more than one label"
 
 
 @dataclass

@@ -16,11 +16,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from fsl_tui.core.datasets.items import NO_EXTENSION, ImageListing, Layout, LeftOut, as_text
+from fsl_tui.core.datasets.items import NO_EXTENSION, TWO_LABELS, ImageListing, Layout, LeftOut, as_text
 from fsl_tui.core.datasets.readers import registry
 from fsl_tui.core.datasets.readers.archives import is_archive, unpack, unpack_together
 from fsl_tui.core.datasets.readers.label_tables.csv_files import OUT_OF_REACH
-from fsl_tui.core.datasets.readers.label_tables.matching import SEVERAL_LABELS
 from fsl_tui.core.datasets.readers.label_tables.predictions import note_guesses, starts_like_predictions
 from fsl_tui.core.datasets.readers.label_tables.reader import CSV_SUFFIXES, TABLE_SUFFIXES, add_groups
 from fsl_tui.core.datasets.readers.non_examples import set_non_examples_aside
@@ -148,7 +147,7 @@ def _choose_examples(tree: FileTree) -> None:
 
 def _check_labels(listing: ImageListing, tree: FileTree) -> None:
     """Stop if no image has a label, or if the classes depend on a choice that the user hasn't made."""
-    several = (image for image in listing.left_out if image.reason == SEVERAL_LABELS)
+    several = (image for image in listing.left_out if image.reason == TWO_LABELS)
     if not listing.items and (image := next(several, None)):
         cause = f"no image has just one label: {image.name} has {image.detail}. Give each image one class."
         raise InputError(" ".join([cause, *listing.notes]))

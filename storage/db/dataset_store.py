@@ -11,7 +11,6 @@ from functools import cache
 from pathlib import Path
 
 from fsl_tui.core.datasets import catalogue
-from fsl_tui.core.datasets.assemble import Assembled
 from fsl_tui.core.datasets.builtin import BUILTINS, Builtin
 from fsl_tui.core.datasets.catalogue import CatalogueEntry, find_entry, folded
 from fsl_tui.core.datasets.dataset import Dataset, ImageSet, Provenance
@@ -52,7 +51,6 @@ class Listing:
 @dataclass(frozen=True)
 class Added:
     dataset: Dataset
-    assembled: Assembled
     report: ImportReport
     overlaps: list[str]
     was_there: bool
@@ -288,7 +286,7 @@ class DatasetStore:
             old_name = datasets.name_with_hash(before.name, before.info.content)
             self._discard(before)
         overlaps = self.overlaps(dataset)
-        return Added(dataset, assembled, report, overlaps, was_there, old_runs, cancelled, old_name)
+        return Added(dataset, report, overlaps, was_there, old_runs, cancelled, old_name)
 
     def remove(self, typed: str) -> Removed:
         """Delete the workspace's copy. Its results stay, and are reused if the same images return."""

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fsl_tui.core.datasets import splits
-from fsl_tui.core.datasets.assemble import Conflict, Pack, assemble
+from fsl_tui.core.datasets.assemble import Pack, assemble
 from fsl_tui.core.datasets.builtin import BUILTINS
 from fsl_tui.core.datasets.dataset import Dataset
 from fsl_tui.core.datasets.sources import overlap
@@ -42,8 +42,12 @@ def test_the_content_hash_follows_pixels_labels_and_split(tmp_path):
 def test_duplicates_are_kept_once_and_an_image_under_two_labels_not_at_all(tmp_path):
     images = arrays()["images"][[0, 0, 1, 1, 2]]
     assembled = assemble(Pack(images, ["x", "x", "x", "y", "y"], None).samples(40), tmp_path, 40)
-    assert (assembled.info.class_sizes, len(assembled.copies)) == ((1, 1), 1)
-    assert assembled.conflicts == (Conflict("image 2", ("x", "y")),)
+    assert assembled.info.class_sizes == (1, 1)
+    assert assembled.dropped == [
+        ("image 1", "exact duplicate", "the same as image 0"),
+        ("image 2", "more than one label", "x and y"),
+        ("image 3", "more than one label", "x and y"),
+    ]
 
 
 @pytest.mark.parametrize(("shared_images", "overlaps"), [(0, False), (2, False), (3, True)])

@@ -8,7 +8,16 @@ from pathlib import PurePath, PurePosixPath
 
 from fsl_tui.core.datasets import limits
 from fsl_tui.core.datasets.given_splits import part_named, with_parts
-from fsl_tui.core.datasets.items import NO_CLASS, UNREADABLE, ImageListing, Layout, LeftOut, Origin, as_text
+from fsl_tui.core.datasets.items import (
+    NO_CLASS,
+    TWO_LABELS,
+    UNREADABLE,
+    ImageListing,
+    Layout,
+    LeftOut,
+    Origin,
+    as_text,
+)
 from fsl_tui.core.datasets.label_history import why_outdated
 from fsl_tui.core.datasets.readers.image_index import leads_outside
 from fsl_tui.core.datasets.readers.label_tables.cells import several_labels
@@ -18,7 +27,6 @@ from fsl_tui.core.datasets.readers.tree import FileTree
 from fsl_tui.core.datasets.walk import folder_of
 from fsl_tui.core.errors import InputError
 
-SEVERAL_LABELS = "more than one label"
 _OF_A_MODEL = (Origin.GUESSED, Origin.PREDICTED)  # a model's classes, each of which is one label
 _MAYBE_MISSING = {"NA", "None", "-", "?", "-1"}
 _WHOLE_FLOAT = re.compile(r"(0|-?[1-9]\d*)\.0+")
@@ -49,7 +57,7 @@ def label_images(tree: FileTree, tables: list[LabelTable], as_written: bool = Fa
             elif not row.label:
                 unused.setdefault(image, LeftOut(as_text(image), NO_CLASS, f"{_line(table, row)} gives none"))
             elif len(labels := several.get(row.label) or row.label.split(SEVERAL)) > 1:
-                unused[image] = LeftOut(as_text(image), SEVERAL_LABELS, " and ".join(labels))
+                unused[image] = LeftOut(as_text(image), TWO_LABELS, " and ".join(labels))
             else:
                 parts[image, label] = row.part or part or _part_of(folder_of(image), label)
                 listing.items.append(tree.item(image, label)._replace(origin=row.origin))
