@@ -36,7 +36,7 @@ _NAMED_FOR_GUESSES = re.compile("sorted|pred|preds|predict(ed|ions?)?|guess(ed|e
 _SAMPLED = 40
 
 
-def set_sorted_aside(tree: FileTree, _: object = None) -> None:
+def set_sorted_aside(tree: FileTree) -> None:
     """Take out the sorted folders that the user hasn't named, and keep the others' records in the tree."""
     tree.records |= _records_around(tree.root)
     included = (as_text(glob).casefold().replace("\\", "/") for glob in tree.options.include)

@@ -150,9 +150,3 @@ class FileTree:
                 self.folders.append(name[:-1])
             else:
                 yield name
-
-
-class Tree(FileTree):  # forward
-    def __init__(self, root: Path, allow_outside: bool) -> None:  # forward
-        super().__init__(root, ReadOptions(allow_outside=allow_outside))  # forward
-        self.allow_outside = allow_outside  # forward
