@@ -106,13 +106,14 @@ def _judge_marked(tree: FileTree, name: str, marked: list[str], others: list[str
     if not (flat >= FLAT or is_plain) or not (namesakes := _find_namesakes(marked, others, reason)):
         return
     pairs = [(image, _nearest(image, partners)) for image, partners in namesakes.items()]
-    if not flat >= FLAT and are_alike(tree, pairs):
-        tree.set_aside(marked, reason)
-    elif _is_class(namesakes):
-        return
-    elif flat >= FLAT and all(_place(image) == _place(partner) for image, partner in pairs):
-        tree.set_aside(marked, reason)
+    if flat >= FLAT:
+        belong = all(_place(image) == _place(partner) for image, partner in pairs)
+        belong &= not _is_class(namesakes)
     else:
+        belong = are_alike(tree, pairs)
+    if belong and name == _marked_name(folder_of(marked[0])):  # `face masks` beside `face` may be a class
+        tree.set_aside(marked, reason)
+    elif belong or not _is_class(namesakes):
         ask(tree, marked, pairs, reason, set_aside=flat >= PHOTO)
 
 

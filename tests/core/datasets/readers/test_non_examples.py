@@ -122,6 +122,7 @@ SUSPECTS = {
     "masks with only the number in common": ("{c}/{n}_scan.png", "{c}/{n}_expert.png", mask),
     "photos named as masks": ("{c}/{n}.png", "{c}/{n}_mask.png", other),
     "photos named as labels": ("{c}/{n}.png", "{c}/{n}_label.png", other),
+    "overlays in a folder for each class": ("{c}/{n}.png", "{c}_masks/{n}.png", again),
     "photos in a folder of labels": ("{c}/images/{n}.png", "{c}/labels/{n}.png", other),
     "other pictures in a folder of thumbnails": ("{c}/{n}.png", "thumbs/{n}.png", other),
     "everything in another format": ("{c}/{n}.png", "all/{n}.bmp", again),
