@@ -2,9 +2,9 @@ from contextlib import closing
 
 import pytest
 
-from fsl_tui.storage import queue
 from fsl_tui.storage.database import Database
-from fsl_tui.storage.queue import NewJob
+from fsl_tui.storage.db import queue
+from fsl_tui.storage.db.queue import NewJob
 from fsl_tui.storage.tables import Job, State
 
 # 1 <- 2 <- 3, 1 <- 4, and 5 alone.

@@ -1,1 +1,1 @@
-"""From a study to finished jobs: planning, supervising and executing."""
+"""Run the queue's jobs: a supervisor hands them to workers, on this machine or on a Dask cluster."""

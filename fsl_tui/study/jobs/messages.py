@@ -1,59 +1,71 @@
-"""What a supervisor and its workers say to each other: one JSON object a line."""
+"""What a supervisor and its workers send to each other: an assignment one way, and events the other."""
 
-from typing import Annotated, Literal
-
-from pydantic import BaseModel, Field, TypeAdapter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from fsl_tui.core.specs.outcomes import Outcome
 
 
-class Task(BaseModel):
-    spec: str
+@dataclass(frozen=True)
+class Assignment:
+    """A job for a worker to run."""
+
+    spec: str  # as JSON
     device: str
     root: str  # the folder with the datasets and checkpoints
     awaited: bool = False  # whether another job needs this one
+    float32: bool = False  # even on hardware that has bfloat16
     confined: bool = False  # whether the worker sees no GPU but `device`, and so knows it as cuda:0
 
 
-class Ready(BaseModel):
-    event: Literal["ready"] = "ready"
-    devices: list[str]  # those that it sees and can use
-    troubles: list[str] = []  # with the GPUs that it sees and can't use
+@dataclass(frozen=True)
+class Ready:
+    """The worker has started, and can take a job."""
+
+    devices: Sequence[str]  # those that it sees and can use, the best first
+    troubles: Sequence[str] = ()  # why it can't use the other GPUs that it sees
 
 
-class Advanced(BaseModel):
-    event: Literal["advanced"] = "advanced"
-    fraction: float
+@dataclass(frozen=True)
+class Advanced:
+    fraction: float  # of the job that is done
 
 
-class Saved(BaseModel):
-    event: Literal["saved"] = "saved"
+@dataclass(frozen=True)
+class ProgressSaved:
+    """The job has written the file from which it can resume."""
 
 
-class Logged(BaseModel):
-    event: Literal["logged"] = "logged"
+@dataclass(frozen=True)
+class Logged:
     message: str
 
 
-class Finished(BaseModel):
-    event: Literal["finished"] = "finished"
+@dataclass(frozen=True)
+class Finished:
     outcome: Outcome
 
 
-class Failed(BaseModel):
-    event: Literal["failed"] = "failed"
+@dataclass(frozen=True)
+class Failed:
     cause: str
     lost: str | None = None  # the key of a finished job whose file is missing or unreadable
     fatal: bool = False  # the worker can take no other job
 
 
-class Died(BaseModel):
-    """Said of a worker, not by it."""
+@dataclass(frozen=True)
+class Died:
+    """The worker is gone. Its parent reports this."""
 
-    event: Literal["died"] = "died"
     cause: str
-    crashed: bool = False  # in native code, and not by being killed
+    was_killed: bool = False  # from outside, which may not happen again
 
 
-Event = Ready | Advanced | Saved | Logged | Finished | Failed | Died
-EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="event")])
+Event = Ready | Advanced | ProgressSaved | Logged | Finished | Failed | Died
+Emit = Callable[[Event], object]
+
+
+Task = Assignment  # forward
+
+
+Saved = ProgressSaved  # forward

@@ -1,6 +1,6 @@
-"""What a user should know about the devices: a GPU that can't be used, or a fast path that gave way.
+"""Tell the user of a GPU that can't be used.
 
-The supervisor learns it in the background, and leaves it in a file for the commands, which have no torch.
+The supervisor leaves such notices in a file for the commands, which don't import torch.
 """
 
 import os
@@ -14,13 +14,13 @@ from fsl_tui.core.device_errors import unused_gpu
 from fsl_tui.core.errors import JobError
 from fsl_tui.core.specs.choices import DeviceChoice
 from fsl_tui.storage.files import Files
-from fsl_tui.study.jobs.process import survey
+from fsl_tui.study.jobs.worker_process import survey
 
-_MOST = 5
+_MOST_NOTICES = 5
 
 
 def read(files: Files) -> list[str]:
-    """Those of the supervisor that runs, or ran last."""
+    """Return the notices of the supervisor that is running, or that ran last."""
     try:
         return _file(files).read_text(encoding="utf-8", errors="replace").splitlines()
     except OSError:
@@ -28,12 +28,12 @@ def read(files: Files) -> list[str]:
 
 
 def add(files: Files, note: str) -> bool:
-    """Whether it is news."""
+    """Store a notice, and return whether it is new."""
     known, line = read(files), " ".join(note.split())
-    if news := line not in known and len(known) < _MOST:
+    if is_new := line not in known and len(known) < _MOST_NOTICES:
         with _file(files).open("a", encoding="utf-8") as file:
             print(line, file=file)
-    return news
+    return is_new
 
 
 def clear(files: Files) -> None:
@@ -41,7 +41,10 @@ def clear(files: Files) -> None:
 
 
 def before_work(files: Files, device: DeviceChoice) -> list[str]:
-    """Asking starts a worker, so a machine that has passed isn't asked until it changes."""
+    """Return a note for each unusable GPU, before any supervisor has run.
+
+    Asking starts a worker, so a machine that has passed isn't asked again until it changes.
+    """
     if device == DeviceChoice.CPU or not (tool := shutil.which("nvidia-smi")):
         return []
     driver = Path(tool).stat().st_mtime_ns  # it comes with the driver
@@ -51,10 +54,10 @@ def before_work(files: Files, device: DeviceChoice) -> list[str]:
         if passed.read_bytes() == machine.encode():
             return []
     try:
-        found = survey()
+        ready = survey()
     except JobError:  # the jobs will fail with its cause
         return []
-    if not (notes := [unused_gpu(trouble, found.devices[0]) for trouble in found.troubles]):
+    if not (notes := [unused_gpu(trouble, ready.devices[0]) for trouble in ready.troubles]):
         with suppress(OSError):  # a read-only workspace can be planned for
             clear(files)
             passed.parent.mkdir(exist_ok=True)

@@ -1,4 +1,4 @@
-"""Get the answers of a run that was scored before they were kept. Its result never changes."""
+"""Score a run again to get its answers, which older releases didn't keep. Its result never changes."""
 
 from collections.abc import Callable
 
@@ -6,30 +6,36 @@ import numpy as np
 
 from fsl_tui.core.errors import InputError, JobError
 from fsl_tui.core.quantities import duration
-from fsl_tui.storage import answers
 from fsl_tui.storage.database import Database
+from fsl_tui.storage.db.outcomes import read_answers, store_answers
 from fsl_tui.storage.files import Files
-from fsl_tui.study.jobs.messages import Event, Failed, Finished, Task
+from fsl_tui.study.jobs.messages import Assignment, Event, Failed, Finished
 from fsl_tui.study.jobs.supervisor import why_forbidden
-from fsl_tui.study.jobs.worker import run_task
 from fsl_tui.study.results import confusion
 
 
-
 def rescore(files: Files, database: Database, run_id: int, announce: Callable[[str], None]) -> None:
-    """In this process: in the queue, a job that failed now would take a finished result with it."""
+    """Store the answers of a finished run, if scoring it again gives the same accuracies.
+
+    It runs in this process. In the queue, a job that failed now would take the finished result with it.
+    """
+    files.require_writable()
     with database.read() as session:
         record = confusion.finished(session, run_id)
-        if answers.read(session, (job := record.job).id):
+        if read_answers(session, (job := record.job).id):
             return
     if reason := why_forbidden(job):
         raise InputError(reason)
     announce(f"Scoring run {run_id} again. The first time took {duration(job.seconds or 0)}.")
-    from fsl_tui.core.engine.devices import available_devices  # torch
+    from fsl_tui.core.devices import available_devices  # torch
+    from fsl_tui.study.jobs.worker import run_task
 
     events: list[Event] = []
-    device = next((own for own in available_devices() if own == job.device), "cpu")
-    run_task(Task(spec=job.spec, device=device, root=str(files.root)), events.append)
+    device = next((name for name in available_devices() if name == job.device), "cpu")
+    run_task(
+        Assignment(spec=job.spec, device=device, root=str(files.root), float32=job.precision == "float32"),
+        events.append,
+    )
     files.progress(job.key).unlink(missing_ok=True)
     if isinstance(end := events[-1], Failed):
         raise JobError(end.cause + " `fsl-tui doctor --repair` makes it again." * bool(end.lost))
@@ -43,4 +49,4 @@ def rescore(files: Files, database: Database, run_id: int, announce: Callable[[s
             "queue the same study with a new --workspace."
         )
     with database.write() as session:
-        answers.store(session, job.id, scores.answers)
+        store_answers(session, job.id, scores.answers)

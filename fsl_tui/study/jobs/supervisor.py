@@ -1,4 +1,4 @@
-"""Hand out jobs, and store what they return. Only the holder of the workspace's lock may (service.py)."""
+"""Hand out jobs, and store what they return. Only the holder of the lock in service.py may do this."""
 
 import time
 from collections.abc import Callable
@@ -10,15 +10,25 @@ from fsl_tui.core.errors import JobError
 from fsl_tui.core.quantities import duration
 from fsl_tui.core.specs.choices import DeviceChoice
 from fsl_tui.core.specs.parts import outside_parts
-from fsl_tui.storage import allowances, queue
+from fsl_tui.storage import allowances
 from fsl_tui.storage.database import Database
+from fsl_tui.storage.db import queue
+from fsl_tui.storage.db.queue import Claim
 from fsl_tui.storage.files import Files
-from fsl_tui.storage.queue import Claim
 from fsl_tui.storage.tables import Job, State
 from fsl_tui.study.jobs import notices
 from fsl_tui.study.jobs.executor import CannotStart, Executor, Vacancy
 from fsl_tui.study.jobs.kinds import parse_job
-from fsl_tui.study.jobs.messages import Advanced, Died, Event, Failed, Finished, Logged, Saved, Task
+from fsl_tui.study.jobs.messages import (
+    Advanced,
+    Assignment,
+    Died,
+    Event,
+    Failed,
+    Finished,
+    Logged,
+    ProgressSaved,
+)
 from fsl_tui.study.results import recording
 
 POLL_SECONDS = 0.2
@@ -31,13 +41,13 @@ class Supervisor:
         self._files, self._database, self._executor, self._announce = files, database, executor, announce
         self._running: set[Claim] = set()
 
-    def run(self, stay: bool = False, relieved: Callable[[], bool] = lambda: False) -> None:
-        """Until the queue is empty or paused (with `stay`, for ever), or until `relieved`."""
+    def run(self, stay: bool = False, should_yield: Callable[[], bool] = lambda: False) -> None:
+        """Work until `should_yield` is true or, without `stay`, until the queue is empty or paused."""
         self._files.supervisor_log.parent.mkdir(exist_ok=True)
         notices.clear(self._files)
         self._release_running()
         try:
-            while not relieved() and (self._step() or stay):
+            while not should_yield() and (self._step() or stay):
                 pass
         except CannotStart as error:
             self._release_running()
@@ -52,8 +62,9 @@ class Supervisor:
             queue.release_running(session)
 
     def _step(self) -> bool:
+        """Store the latest events, then stop and start jobs. Return whether work is left."""
         events = self._executor.events(POLL_SECONDS)
-        if full := self._files.why_full():  # before a job that it stopped is put down as failed
+        if full := self._files.why_full():  # checked first, so that no job fails for lack of room
             raise OSError(full)
         finished = []
         with self._database.write() as session:
@@ -77,7 +88,8 @@ class Supervisor:
             self._files.progress(key).unlink(missing_ok=True)
         return pending
 
-    def _claim(self, session: Session) -> list[tuple[Claim, Task]]:
+    def _claim(self, session: Session) -> list[tuple[Claim, Assignment]]:
+        """Claim a job for each idle worker. Once nothing else can run, fail those that no worker serves."""
         starting, vacancies = [], self._executor.vacancies()
         for vacancy in vacancies:
             while (job := queue.runnable(session, vacancy.serves)) and (reason := why_forbidden(job)):
@@ -94,12 +106,14 @@ class Supervisor:
                 self._fail(session, job, " ".join([cause, *(vacancies[0].troubles if vacancies else ())]))
         return starting
 
-    def _hand_over(self, session: Session, job: Job, vacancy: Vacancy) -> tuple[Claim, Task]:
+    def _hand_over(self, session: Session, job: Job, vacancy: Vacancy) -> tuple[Claim, Assignment]:
         claim = queue.claim(job, vacancy.device)
         self._log(job, f"attempt {job.attempt} on {vacancy.device}: {job.label}")
         for trouble in vacancy.troubles if job.wanted_device != DeviceChoice.CPU else ():
-            self._notice(job, unused_gpu(trouble, vacancy.device))
-        return claim, Task(
+            self._log(job, note := unused_gpu(trouble, vacancy.device))
+            if notices.add(self._files, note):
+                self._announce(note)
+        return claim, Assignment(
             spec=job.spec,
             device=vacancy.device,
             root=str(self._files.root),
@@ -110,7 +124,7 @@ class Supervisor:
         match event:
             case Advanced():
                 job.progress = event.fraction
-            case Saved():
+            case ProgressSaved():
                 job.deaths = 0
             case Logged():
                 self._log(job, event.message)
@@ -121,20 +135,15 @@ class Supervisor:
                 self._announce(f"job {job.id} done: {job.label}")
             case Failed(lost=str(key)):
                 self._log(job, f"{event.cause} Making it again.")
-                maker = queue.by_key(session, [key])[key]
-                if maker.state == State.DONE:
-                    queue.redo(maker)
+                producer = queue.by_key(session, [key])[key]
+                if producer.state == State.DONE:
+                    queue.redo(producer)
                 queue.died(session, job, f"it found this: {event.cause}")
             case Failed():
                 self._fail(session, job, event.cause)
             case Died():
                 self._log(job, f"the worker died: {event.cause}")
                 queue.died(session, job, event.cause)
-
-    def _notice(self, job: Job, note: str) -> None:
-        self._log(job, note)
-        if notices.add(self._files, note):
-            self._announce(note)
 
     def _fail(self, session: Session, job: Job, cause: str) -> None:
         queue.fail(session, job, cause)
@@ -147,7 +156,10 @@ class Supervisor:
 
 
 def why_forbidden(job: Job) -> str | None:
-    """Every job passes here, so a workspace from someone else runs none of their code unasked."""
+    """Return why a job may not run, or None.
+
+    Every job is checked here, so that a workspace from someone else runs none of their code unasked.
+    """
     try:
         parts = outside_parts(parse_job(job.spec))
     except (JobError, ValueError) as error:

@@ -1,31 +1,60 @@
-"""The operations that the command line, the dashboard and Python users share."""
+"""`Lab`: the researcher's handle on a workspace, which the commands, the dashboard and Python users share.
 
+Each command and the dashboard's first screen wait for this module's imports, so rarer work is imported when
+it is asked for.
+"""
+
+import copy
+import time
 import warnings
-from collections.abc import Callable
-from functools import partial
-from itertools import pairwise
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
-from sqlmodel import Session
-
-from fsl_tui.core.errors import JobError, writing
+from fsl_tui.core.errors import InputError, JobError, writing
+from fsl_tui.core.extras import why_no_cluster
+from fsl_tui.core.parts.watching import inside_a_part
 from fsl_tui.core.specs.choices import DeviceChoice
 from fsl_tui.core.specs.study import Study
-from fsl_tui.storage import artifacts, datasets, descriptors, filings, garbage, queue, weights
-from fsl_tui.storage.tables import STOPPED, State
-from fsl_tui.study.jobs.graph import Graph
-from fsl_tui.study.jobs.kinds import kind_named
-from fsl_tui.study.jobs.network_trial import require_sound_networks
-from fsl_tui.study.jobs.plan import Plan, Receipt, plan_studies
-from fsl_tui.study.lab.comparisons import Comparisons
-from fsl_tui.study.lab.queue_control import PAUSED, QueueControl, Status, Wait
-from fsl_tui.study.results import recording
+from fsl_tui.storage.db import garbage, queue
+from fsl_tui.storage.db.database import Database
+from fsl_tui.storage.db.dataset_store import DatasetStore
+from fsl_tui.storage.db.tables import PENDING, STOPPED, Job, State
+from fsl_tui.storage.files import temporary_folder
+from fsl_tui.storage.parts import PartStore
+from fsl_tui.storage.workspace import Files
+from fsl_tui.study.jobs import service
+from fsl_tui.study.jobs.executor import LocalExecutor
+from fsl_tui.study.jobs.worker_process import asked_workers, cpu_workers
+from fsl_tui.study.old_lab import OldSpellings  # TEMPORARY
+from fsl_tui.study.planning.enqueuing import enqueue_first, enqueue_plan
+from fsl_tui.study.planning.estimate import Pace
+from fsl_tui.study.planning.graph import JobGraph
+from fsl_tui.study.planning.network_trial import require_sound_networks
+from fsl_tui.study.planning.plan import Plan, Receipt, check_device, plan_studies
+from fsl_tui.study.queue_control import PAUSED as PAUSED  # forward
+from fsl_tui.study.queue_control import QueueControl
+from fsl_tui.study.queue_control import Status as Status  # forward
+from fsl_tui.study.queue_control import Wait as Wait  # forward
+from fsl_tui.study.results.contests.accuracy_table import AccuracyTable, accuracy_table
+from fsl_tui.study.results.contests.comparing import Comparison, compare
+from fsl_tui.study.results.contests.filters import Filters
+from fsl_tui.study.results.reader import ResultReader
 
 if TYPE_CHECKING:
-    from fsl_tui.study.doctor import Finding
-    from fsl_tui.study.exchange.episodes.episode_set import EpisodeSet
+    import pandas as pd
+    from distributed import Security
+    from distributed.deploy import Cluster
 
-__all__ = ["PAUSED", "Lab", "Status", "Wait"]
+    from fsl_tui.study.doctor import Finding
+    from fsl_tui.study.exchange.bundles.store import StudyStore
+    from fsl_tui.study.exchange.episodes.episode_set import EpisodeSet
+    from fsl_tui.study.exchange.episodes.exchange import Exchange
+
+_WAIT_SECONDS = 0.25
 
 
 def _warn_of_idle(plan: Plan) -> None:
@@ -33,36 +62,73 @@ def _warn_of_idle(plan: Plan) -> None:
         warnings.warn(note, stacklevel=3)
 
 
-class Lab(QueueControl, Comparisons):
+class Lab(OldSpellings):
     """A workspace: `workspace`, else FSL_TUI_HOME, else the user's data folder. It is made if need be.
 
     Closing it leaves queued work running.
     """
 
-    # Studies
+    def __init__(self, workspace: str | Path | None = None, *, even_if_damaged: bool = False) -> None:
+        """`even_if_damaged` is for `check_up`, which can repair a database that doesn't open."""
+        if inside_a_part():
+            raise InputError(
+                'A job imports this file, so put the use of Lab under `if __name__ == "__main__":`.'
+            )
+        asked_workers()  # a bad value is refused before anything is changed
+        files = Files.locate(workspace)
+        self.database = Database(files.database, even_if_damaged)
+        self.files = replace(files, full=self.database.full)
+        if self.database.read_only:
+            with suppress(OSError):  # temporary files may lie on the same full disk, and few commands need it
+                self.files = replace(self.files, spare=temporary_folder(self.database))
+        self.study: str | None = None  # the one that `within` has narrowed it to
+        self.data = DatasetStore(self.files, self.database)
+        self.parts = PartStore(self.files)
+        self.queue = QueueControl(self.files, self.database, service.Launcher(self.files, self.database))
+        self.reader = ResultReader(self.database)
+
+    @cached_property
+    def studies(self) -> "StudyStore":
+        from fsl_tui.study.exchange.bundles.store import StudyStore
+
+        return StudyStore(self.files, self.database, self.data, self.parts)
+
+    @cached_property
+    def outside(self) -> "Exchange":
+        from fsl_tui.study.exchange.episodes.exchange import Exchange
+
+        return Exchange(self.files, self.database, self.data, self.parts)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Close the database. Queued work goes on."""
+        self.database.close()
+
+    def within(self, name: str | None) -> Self:
+        """Return the same workspace, with the results, SQL and status of this study alone. None means all."""
+        view = copy.copy(self)
+        view.study = name if name is None else self.studies.resolve(name)
+        view.queue = replace(self.queue, study=view.study)
+        view.reader = replace(self.reader, study=view.study)
+        return view
+
+    # Queueing work
 
     def plan(self, *studies: Study, trial: bool = False) -> Plan:
-        """What `enqueue` would do: the `jobs`, their `seconds` and `count("new")`. Nothing is queued.
+        """Return what `enqueue` would do: the `jobs`, their `seconds` and `count("new")`. Nothing is queued.
 
         With `trial`, a long study in a new workspace gets its time from a few seconds of training on the CPU,
         and `--set blocks` and `--set batchnorm` are tried on a backbone of your own.
         """
-        plan = plan_studies(studies, self.data, self.parts, self._database, trial)
-        if any(study.all_sources or study.all_targets for study in studies):
-            plan.notes.extend(
-                f"{name} is left out: its images are missing or damaged. `fsl-tui doctor` says what to do."
-                for name in self.data.lost()
-            )
+        plan = plan_studies(studies, self.data, self.parts, self.database, trial)
         if trial:
             require_sound_networks(plan, self.files, only_readings=True)
         return plan
-
-    def check_device(self, device: DeviceChoice) -> None:
-        """Only naming a GPU costs the seconds that torch takes to import."""
-        if device in (DeviceChoice.CUDA, DeviceChoice.MPS):
-            from fsl_tui.core.engine.devices import require_device
-
-            require_device(device)
 
     def enqueue(self, *studies: Study, announce: Callable[[Plan], None] | None = _warn_of_idle) -> Receipt:
         """Queue what the studies still lack, start the background worker, and return at once.
@@ -73,39 +139,153 @@ class Lab(QueueControl, Comparisons):
         """
         self.files.require_writable()
         plan = self.plan(*studies)
-        self.check_device(plan.device)
+        check_device(plan.device)
         if announce:
             announce(plan)
-        weights.keep(self.files, plan.networks)
-        require_sound_networks(plan, self.files)
-        with writing(self.files.parts):
-            self.parts.keep(plan.snapshots)
-        with self._database.write() as session:
-            job_ids = _add(session, plan.graph, plan.device)
-            grids = recording.add_runs(session, plan.graph.runs, job_ids)
-            for study, (start, end) in zip(studies, pairwise([0, *plan.graph.run_ends]), strict=True):
-                run_ids = filings.run_ids(session, (run.key for run in plan.graph.runs[start:end]))
-                filings.add(session, study.name, run_ids)
-        self.wake()
-        return Receipt(plan, sorted(job_ids.values()), grids)
+        receipt = enqueue_plan(plan, self.files, self.database, self.parts)
+        self.queue.wake()
+        return receipt
 
-    def run(self, graph: Graph, device: DeviceChoice, wait: Wait) -> dict[str, int]:
-        """Put jobs that a user is waiting for at the front. Returns their ids by key once all are done."""
-        with self._database.write() as session:
-            job_ids = _add(session, graph, device)
-            descriptors.add(session, graph.descriptions, job_ids)
-            jobs = queue.by_id(session, job_ids.values())
-            for job in jobs:
-                made = kind_named(job.kind).required_output(self.files, job.key)
-                if job.state == State.DONE and made and artifacts.read(made) is None:
-                    queue.redo(job)
-            queue.to_front(session, jobs)
+    def run(self, graph: JobGraph, device: DeviceChoice, wait: Wait) -> dict[str, int]:
+        """Run jobs that a user is waiting for, ahead of all others. Return their ids by key."""
+        jobs = enqueue_first(graph, device, self.files, self.database)
         if any(job.state != State.DONE for job in jobs):
-            if (status := wait(job_ids.values())).removed:
+            if (status := wait([job.id for job in jobs])).removed:
                 raise JobError("A job that this needs was removed with its study. Run it again.")
             for job in status.in_state(*STOPPED):
                 raise JobError(f"Job {job.id} ({job.label}) is {job.state}. {job.error or ''}".strip())
-        return job_ids
+        return {job.key: job.id for job in jobs}
+
+    # Watching and steering the queue
+
+    def status(
+        self, job_ids: Iterable[int] | None = None, states: Collection[State] = tuple(State)
+    ) -> Status:
+        """Return the status of the given jobs, or of all that are in one of `states`.
+
+        Each of the result's `jobs` has an `id`, a `state` and an `error`.
+        """
+        with self.database.read(self.study if job_ids is None else None) as session:
+            jobs = queue.in_state(session, states) if job_ids is None else queue.by_id(session, job_ids)
+            return Status(jobs, Pace.of(session))
+
+    def wait(
+        self, job_ids: Iterable[int] | None = None, watch: Callable[[Status], None] = lambda _: None
+    ) -> Status:
+        """Wait until the given jobs (default: all that are pending now) have ended. Return their status."""
+        status = self.status(job_ids, PENDING)
+        watch(status)
+        while status.pending:
+            if self.database.read_only:
+                raise self.files.refusal()
+            self.queue.wake()
+            time.sleep(_WAIT_SECONDS + len(status.pending) / 5000)  # a long queue is slow to read
+            status = status.updated(self.status(job.id for job in status.pending))
+            watch(status)
+        return status
+
+    def cancel(self, job_ids: Collection[int] | None = None) -> list[Job]:
+        """Cancel these jobs (default: all pending) and what depends on them. Return the cancelled jobs."""
+        with self.database.write() as session:
+            if job_ids is None:
+                return queue.cancel(session, queue.in_state(session, PENDING))
+            return queue.cancel(session, queue.require_jobs(session, job_ids))
+
+    def retry(self, job_ids: Collection[int] | None = None) -> list[Job]:
+        """Queue these jobs (default: all failed) again. Return the jobs that were queued."""
+        with self.database.write() as session:
+            if job_ids is None:
+                retried = queue.retry(session, queue.in_state(session, [State.FAILED]))
+            else:
+                retried = queue.retry(session, queue.require_jobs(session, job_ids))
+        self.queue.wake()
+        return retried
+
+    def pause(self) -> None:
+        """Put running jobs back in the queue, with their saved progress, and start none until `resume`."""
+        self.files.require_writable()
+        with writing(self.files.pause):
+            self.files.pause.touch()
+
+    def resume(self) -> None:
+        """Go on with a paused queue."""
+        self.files.require_writable()
+        self.files.pause.unlink(missing_ok=True)
+        self.queue.wake()
+
+    def to_front(self, job_ids: Collection[int]) -> list[Job]:
+        """Run these jobs next, with what they need. Return the jobs that moved."""
+        with self.database.write() as session:
+            return queue.to_front(session, queue.require_jobs(session, job_ids))
+
+    def log(self, job_id: int) -> str:
+        """Return the text of a job's log, with the traceback if it crashed."""
+        path = self.files.log(self.queue.job(job_id).id)
+        return path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
+
+    def work(
+        self,
+        workers: int | None = None,
+        stay: bool = False,
+        announce: Callable[[str], None] = print,
+        dask: "str | Cluster | None" = None,
+        security: "Security | None" = None,
+    ) -> bool:
+        """Run the queue from this process: on this machine, or on a Dask cluster.
+
+        `dask` is a cluster object, which brings its own TLS keys, or a scheduler's address. The keys for an
+        address come from `security`, or else from Dask's configuration.
+
+        It takes over from the background. Returns False if another such call is running the queue.
+        """
+        self.files.require_writable()
+        if dask is None:
+            if security is not None:
+                raise InputError("`security` is for a Dask cluster. Give the scheduler's address as `dask`.")
+            new_local = partial(LocalExecutor, workers or cpu_workers())
+            return service.in_foreground(self.files, new_local, announce, stay)
+        if reason := why_no_cluster():
+            raise InputError(reason)
+        if workers:
+            raise InputError(
+                "--workers is for this machine. On a cluster, each Dask worker's threads decide."
+            )
+        from fsl_tui.study.jobs.dask_executor import DaskExecutor, connect
+
+        with connect(dask, security) as client:
+            new_executor = partial(DaskExecutor, client, self.files, announce)
+            return service.in_foreground(self.files, new_executor, announce, stay)
+
+    # Results
+
+    def results(self) -> "pd.DataFrame":
+        """Return the view `results`, as a DataFrame."""
+        return self.sql("SELECT * FROM results ORDER BY run_id")
+
+    def gains(self) -> "pd.DataFrame":
+        """Return the view `gains`, as a DataFrame."""
+        return self.sql("SELECT * FROM gains ORDER BY run_id")
+
+    def sql(self, sql: str, parameters: Sequence[Any] = ()) -> "pd.DataFrame":
+        """Return the rows of a read-only query, as a DataFrame."""
+        import pandas as pd  # a third of a second, which the commands needn't pay
+
+        with self.reader.query(sql, parameters) as answer:
+            return pd.DataFrame(list(answer.rows), columns=list(answer.columns))
+
+    def compare(self, a: str, b: str, *, name: str | None = None, **filters: Any) -> "pd.DataFrame":
+        """Return the rows of `fsl-tui compare A B --format json`, as a DataFrame.
+
+        The filters are `targets`, `sources`, `ways`, `shots`, `seeds`, `regimes`, `strategies`, `clusters`,
+        `ida`, `ida_recipes` and `setting_id`.
+        """
+        runs = (self if name is None else self.within(name)).reader.runs()
+        return _as_frame(compare(runs, self.reader.accuracies, a, b, Filters.of(**filters)))
+
+    def table(self, *rows: str, name: str | None = None, **filters: Any) -> "pd.DataFrame":
+        """Return the rows of `fsl-tui table --format json`, one per cell. It has `compare`'s filters."""
+        runs = (self if name is None else self.within(name)).reader.runs()
+        return _as_frame(accuracy_table(runs, self.reader.accuracies, Filters.of(**filters), rows))
 
     def episodes(
         self,
@@ -121,7 +301,7 @@ class Lab(QueueControl, Comparisons):
         image_size: int | None = None,
         larger: bool = False,
     ) -> "EpisodeSet":
-        """The test episodes of a Study with these values, for a model in code of your own."""
+        """Return the test episodes of a Study with these values, for a model in code of your own."""
         from fsl_tui.study.exchange.episodes.episode_set import EpisodeSet, warn
 
         fields = {"ways": way, "shots": shot, "seed": seed, "protocol": protocol, "image_size": image_size}
@@ -131,34 +311,35 @@ class Lab(QueueControl, Comparisons):
     # Upkeep
 
     def check_up(self, repair: bool = False) -> list["Finding"]:
-        """Look at the devices, the database and the files. `repair` makes again what can be."""
+        """Check the devices, the database and the files. With `repair`, make again what can be."""
         from fsl_tui.study.doctor import check_up
-        from fsl_tui.study.lab.repair import rebuild
+        from fsl_tui.study.repair import rebuild
 
         if repair:
             self.files.require_writable()
-        rebuilding = partial(rebuild, self.files, self._database) if repair else None
-        findings = list(check_up(self.files, self._database, self.data, rebuilding))
+        rebuilding = partial(rebuild, self.files, self.database) if repair else None
+        findings = list(check_up(self.files, self.database, self.data, rebuilding))
         if repair:
-            self.wake()
+            self.queue.wake()
         return findings
 
     def collect_garbage(self, dry_run: bool = False) -> list[garbage.Garbage]:
         """Remove and return unused files and the classifier's cache. Those `too_new` or held are kept."""
-        with self._database.write() as session:
-            found = garbage.find(session, self.files)
-            for item in found:
+        with self.database.write() as session:
+            unused = garbage.find(session, self.files)
+            for item in unused:
                 if not (dry_run or item.too_new or item.held_by):
                     item.remove()
         cached = garbage.cached(self.files)  # outside the transaction, since it may take seconds
         if not dry_run:
             for item in cached:
                 item.remove()
-        return found + cached
+        return unused + cached
 
 
-def _add(session: Session, graph: Graph, device: DeviceChoice) -> dict[str, int]:
-    for dataset in graph.datasets:
-        if dataset.builtin:
-            datasets.register(session, dataset)
-    return queue.add(session, list(graph.jobs.values()), device)
+def _as_frame(result: AccuracyTable | Comparison) -> "pd.DataFrame":
+    import pandas as pd
+
+    for note in result.mixed:
+        warnings.warn(note, stacklevel=3)
+    return pd.DataFrame(list(result.records()))

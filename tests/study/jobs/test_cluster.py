@@ -11,20 +11,23 @@ from itertools import count
 
 import numpy as np
 import psutil
+from dataclasses import replace
 import pytest
 import torch
 
 from fsl_tui import Lab, Study, recommend
 from fsl_tui.core.errors import InputError, JobError
-from fsl_tui.study.jobs.kinds import kind_of, parse_job
-from fsl_tui.study.jobs.reads import files_read
+from fsl_tui.study.jobs.kinds import files_read, kind_of, parse_job
 from fsl_tui.study.jobs.worker import run_task
 from tests.helpers import TINY, arrays, drain, refusal, rows, until
 from tests.own_parts import NEAREST_MEAN, SMALL, write
 from tests.study.jobs.test_processes import COMMAND, ENDLESS, EPISODES, is_gone, live, supervisors  # noqa: F401
 
 distributed = pytest.importorskip("distributed")
-from fsl_tui.study.jobs import cluster, remote  # noqa: E402
+from fsl_tui.study.jobs import (  # noqa: E402
+    dask_executor,
+    dask_worker,
+)
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
@@ -52,7 +55,7 @@ class Cluster:
         return worker
 
     def wait_for(self, workers):
-        with cluster.connect(self.address) as client:
+        with dask_executor.connect(self.address) as client:
             client.wait_for_workers(workers, timeout=120)
 
 
@@ -79,8 +82,8 @@ def work(stocked, dask):
 def test_two_workers_of_which_one_is_killed_midway_give_the_rows_of_a_local_run(
     stocked, dask, work, tmp_path, monkeypatch, project
 ):
-    monkeypatch.setattr(cluster, "SAVE_EVERY_SECONDS", 0)
-    monkeypatch.setattr(cluster, "CHUNK_BYTES", 50_000)
+    monkeypatch.setattr(dask_executor, "SAVE_EVERY_SECONDS", 0)
+    monkeypatch.setattr(dask_executor, "CHUNK_BYTES", 50_000)
     long = Study(targets="a", sources="b", **TINY | {"pretrain_episodes": 600})
     studies = [long, Study(targets=["a", "c"], sources="b", strategies="uckm", ida=True, **TINY)]
     write("layers/small.py", SMALL)
@@ -110,7 +113,7 @@ def test_two_workers_of_which_one_is_killed_midway_give_the_rows_of_a_local_run(
     assert not any("adapting again" in stocked.log(job.id) for job in stocked.status().jobs)
     (survivor,) = set(workers) - {victim}
     images = stocked.files.dataset(stocked.data.get("b").info.content) / "images.npy"
-    assert len(list(survivor.folder.rglob(remote.digest_of(images)))) == 1
+    assert len(list(survivor.folder.rglob(dask_worker.digest_of(images)))) == 1
     assert not list(dask._folder.rglob("results.db"))
 
 
@@ -168,7 +171,7 @@ def test_auto_takes_a_workers_gpu_resource_and_never_falls_back_to_the_cpu(stock
 def test_a_worker_with_another_release_gets_no_job(stocked, dask, work, monkeypatch):
     dask.add_worker()
     dask.wait_for(1)
-    monkeypatch.setattr(remote, "ALGORITHM_VERSION", 0)
+    monkeypatch.setattr(dask_worker, "ALGORITHM_VERSION", 0)
     stocked.enqueue(Study(targets="a", sources="b", **TINY))
     working, said = work()
     until(lambda: len(said) == 2)
@@ -180,7 +183,7 @@ def test_a_worker_with_another_release_gets_no_job(stocked, dask, work, monkeypa
 
 
 def test_an_address_without_a_scheduler_is_refused(stocked, cli, monkeypatch):
-    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 1)
+    monkeypatch.setattr(dask_executor, "CONNECT_SECONDS", 1)
     with closing(socket.create_server(("127.0.0.1", 0))) as silent:
         for address in ("", "ftp://127.0.0.1", f"127.0.0.1:{silent.getsockname()[1]}"):
             assert "Can't reach a Dask scheduler" in refusal(cli("worker", "--dask", address))
@@ -202,7 +205,7 @@ def test_every_kind_of_job_runs_on_the_files_that_are_sent_for_it(stocked, tmp_p
             copy = root / path.relative_to(stocked.files.root)
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.hardlink_to(path)
-        run_task(task.model_copy(update={"root": str(root)}), emit)
+        run_task(replace(task, root=str(root)), emit)
         if made := kind_of(spec).output(stocked.files):
             made.parent.mkdir(exist_ok=True)
             made.hardlink_to(root / made.relative_to(stocked.files.root))

@@ -18,7 +18,7 @@ from tests.test_docs import blocks
 distributed, jobqueue = pytest.importorskip("distributed"), pytest.importorskip("dask_jobqueue")
 import dask  # noqa: E402
 
-from fsl_tui.study.jobs import cluster  # noqa: E402
+from fsl_tui.study.jobs import dask_executor  # noqa: E402
 
 LOOPBACK = "--host 127.0.0.1 --dashboard-address 127.0.0.1:0"
 
@@ -27,14 +27,14 @@ LOOPBACK = "--host 127.0.0.1 --dashboard-address 127.0.0.1:0"
 def queued(stocked, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 5)
+    monkeypatch.setattr(dask_executor, "CONNECT_SECONDS", 5)
     stocked.enqueue(Study(targets="a", sources="b", **TINY))
     return stocked
 
 
 def pages_served(address, security):
     """Ask the HTTP servers of the scheduler and its workers for Dask's usual pages."""
-    with cluster.connect(address, security) as client:
+    with dask_executor.connect(address, security) as client:
         client.wait_for_workers(1, timeout=120)
         info = client.scheduler_info()
     served = []

@@ -11,11 +11,11 @@ import pytest
 import torch
 
 from fsl_tui import Study
-from fsl_tui.study.jobs import notices, process, remote, spawning
-from fsl_tui.study.jobs.executor import Vacancy
-from fsl_tui.study.jobs.launcher import Launcher
-from fsl_tui.study.jobs.local import LocalExecutor
-from fsl_tui.study.jobs.messages import Ready, Task
+from fsl_tui.core import processes
+from fsl_tui.study.jobs import dask_worker, notices, worker_process
+from fsl_tui.study.jobs.executor import LocalExecutor, Vacancy
+from fsl_tui.study.jobs.messages import Assignment, Ready
+from fsl_tui.study.jobs.service import Launcher
 from tests import stand_ins
 from tests.helpers import TINY, TINY_FLAGS, InlineExecutor, drain, until
 
@@ -25,11 +25,13 @@ TOO_OLD = "The NVIDIA driver is too old."
 
 # A worker without torch, on a machine with two GPUs. It answers a task with what it can see.
 TWO_GPUS = """
-import json, os, sys
-print(json.dumps({"event": "ready", "devices": ["cuda:0", "cuda:1", "cpu"]}), flush=True)
-for line in sys.stdin:
-    seen = [os.environ["CUDA_VISIBLE_DEVICES"], json.loads(line)["confined"]]
-    print(json.dumps({"event": "logged", "message": json.dumps(seen)}), flush=True)
+import json, os
+from fsl_tui.core.processes import ParentLink
+from fsl_tui.study.jobs.messages import Logged, Ready
+parent = ParentLink()
+parent.send(Ready(["cuda:0", "cuda:1", "cpu"]))
+for task in parent:
+    parent.send(Logged(json.dumps([os.environ["CUDA_VISIBLE_DEVICES"], task.confined])))
 """
 # On Windows numpy's import would wait for ever. Here it ends the worker.
 LISTENER_HANGS_IMPORTS = """
@@ -47,14 +49,14 @@ def states(lab):
 
 
 def test_each_worker_sees_its_own_gpu_alone_and_those_on_the_cpu_none(monkeypatch):
-    monkeypatch.setattr(process, "WORKER_COMMAND", [sys.executable, "-c", TWO_GPUS])
+    monkeypatch.setattr(worker_process, "WORKER_COMMAND", [sys.executable, "-c", TWO_GPUS])
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,GPU-8932f937")
     monkeypatch.delenv("HIP_VISIBLE_DEVICES", raising=False)
     seen = {}
     with closing(LocalExecutor(cpu_workers=2)) as executor:
         until(lambda: executor.events(0) or len(executor.vacancies()) == 4)
         for claim in enumerate(sorted(vacancy.device for vacancy in executor.vacancies())):
-            executor.start(claim, Task(spec="", device=claim[1], root=""))
+            executor.start(claim, Assignment(spec="", device=claim[1], root=""))
         until(
             lambda: seen.update({c: json.loads(e.message) for c, e in executor.events(0)}) or len(seen) == 4
         )
@@ -64,8 +66,10 @@ def test_each_worker_sees_its_own_gpu_alone_and_those_on_the_cpu_none(monkeypatc
 
 
 def test_the_worker_loads_numpy_and_torch_before_a_thread_reads_its_input(monkeypatch):
-    monkeypatch.setattr(process, "WORKER_COMMAND", [sys.executable, "-P", "-c", LISTENER_HANGS_IMPORTS])
-    assert "cpu" in process.survey().devices
+    monkeypatch.setattr(
+        worker_process, "WORKER_COMMAND", [sys.executable, "-P", "-c", LISTENER_HANGS_IMPORTS]
+    )
+    assert "cpu" in worker_process.survey().devices
 
 
 def test_on_windows_processes_start_with_its_flags(stocked, monkeypatch):
@@ -75,24 +79,14 @@ def test_on_windows_processes_start_with_its_flags(stocked, monkeypatch):
         started.append(options)
         raise InterruptedError
 
-    monkeypatch.setattr(spawning, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(processes, "sys", SimpleNamespace(platform="win32", executable=sys.executable))
     monkeypatch.setattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0x200, raising=False)
     monkeypatch.setattr(subprocess, "CREATE_NO_WINDOW", 0x8000000, raising=False)
     monkeypatch.setattr(subprocess, "Popen", popen)
-    for start in (process.survey, Launcher(stocked.files, None)._spawn):
+    for start in (worker_process.survey, Launcher(stocked.files, None)._spawn):
         with pytest.raises(InterruptedError):
             start()
     assert [(own["creationflags"], "start_new_session" in own) for own in started] == [(0x8000200, False)] * 2
-
-
-@pytest.mark.parametrize(
-    ("status", "words", "crashed"),
-    [(0xC0000005, "error 0xC0000005.", True), (0xC0000017, "memory runs out", False), (1, "status 1", False)],
-)
-def test_how_a_worker_ended_on_windows_is_told_without_sigkill(monkeypatch, status, words, crashed):
-    monkeypatch.delattr("signal.SIGKILL")
-    assert words in spawning.ending(status, "")
-    assert (spawning.has_crashed(status), spawning.was_killed(status)) == (crashed, False)
 
 
 def test_work_that_falls_to_the_cpu_says_why_once_while_waiting_and_afterwards(
@@ -120,9 +114,9 @@ def test_enqueue_says_so_at_once_and_a_sound_machine_is_asked_only_once(stocked,
 def test_a_dask_worker_offers_only_the_gpus_that_work(monkeypatch):
     worker = SimpleNamespace(state=SimpleNamespace(total_resources={"GPU": 2.0}, nthreads=2))
     monkeypatch.setattr(
-        remote, "survey", lambda: Ready(devices=["cuda:1", "cpu"], troubles=["cuda:0 is old"])
+        dask_worker, "survey", lambda: Ready(devices=["cuda:1", "cpu"], troubles=["cuda:0 is old"])
     )
-    assert asyncio.run(remote.identify(worker)) == (["cuda:1"], ["cuda:0 is old"])
+    assert asyncio.run(dask_worker.identify(worker)) == (["cuda:1"], ["cuda:0 is old"])
 
 
 def test_a_job_that_runs_out_of_memory_says_so(stocked, monkeypatch):

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from fsl_tui import Lab, Study
-from fsl_tui.study.jobs import process as worker_process
+from fsl_tui.study.jobs import worker_process as worker_process
 from fsl_tui.tui.app import Dashboard
 from tests.helpers import TINY, TINY_FLAGS, arrays, drain, rows, until, write_folders
 from tests.own_parts import NEAREST_MEAN, SMALL, errors, write
@@ -225,14 +225,14 @@ def test_a_dry_run_of_a_long_study_times_the_machine_once_workers_may_start(stoc
     monkeypatch.setenv("FSL_TUI_WORKERS", "1")
     words = "enqueue --target a --source b --pretrain-episodes 20000 --device cpu --dry-run"
     assert not guess.timed and "from a short trial of this machine" in cli(*words.split()).stderr
-    monkeypatch.setattr("fsl_tui.study.jobs.speed_trial.slowness", lambda *_: 3.0)
+    monkeypatch.setattr("fsl_tui.study.planning.estimate.slowness", lambda *_: 3.0)
     tripled = stocked.plan(study, trial=True)
     assert [job.seconds for job in tripled.jobs] == [3 * job.seconds for job in guess.jobs]
     assert (
         not stocked.plan(study).timed
         and not stocked.plan(Study(targets="a", sources="b", **TINY), trial=True).timed
     )
-    monkeypatch.setattr("fsl_tui.study.jobs.speed_trial.slowness", lambda *_: None)
+    monkeypatch.setattr("fsl_tui.study.planning.estimate.slowness", lambda *_: None)
     assert "a rough guess" in cli(*words.split()).stderr and not stocked.status().jobs
 
 
@@ -270,7 +270,7 @@ def test_a_part_survives_a_killed_worker_and_ends_as_an_undisturbed_one(live, pr
 
 @pytest.mark.slow
 def test_a_part_that_hangs_or_crashes_fails_its_own_job_and_names_its_line(stocked, project, monkeypatch):
-    monkeypatch.setattr("fsl_tui.storage.queue.MAX_DEATHS", 1)
+    monkeypatch.setattr("fsl_tui.storage.db.queue.MAX_DEATHS", 1)
     step = "class Tune:\n    time_limit = 1\n    def __init__(self, *_): pass\n    def step(self):\n        "
     write("hangs.py", step + "while True: pass")
     write("crashes.py", step + "import os; os.abort()")

@@ -13,8 +13,8 @@ from fsl_tui.core.engine.episodes import target_episodes
 from fsl_tui.core.engine.evaluation import evaluate
 from fsl_tui.core.engine.monitor import Monitor
 from fsl_tui.core.engine.pretraining import pretrain
+from fsl_tui.study.jobs.context import JobContext
 from fsl_tui.study.jobs.kinds import parse_job
-from fsl_tui.study.jobs.workbench import Workbench
 from tests.core.engine.test_fast_path import Saving, same_weights
 from tests.helpers import FLOAT32, TINY, arrays, records, rows
 from tests.own_parts import errors, run
@@ -70,7 +70,7 @@ def test_the_validation_and_test_classes_are_never_trained_on(lab, tmp_path, mon
 
     monkeypatch.setattr("fsl_tui.core.engine.training.Trainer.update", update)
     monkeypatch.setattr(
-        "fsl_tui.study.jobs.kinds.adapt.Adapt.run", None
+        "fsl_tui.study.jobs.kinds.scoring.AdaptJob.run", None
     )  # No-PT trains on test episodes' supports
     for protocol, expected in (("standard", {"train"}), ("paper", {"train", "val"})):
         seen.clear()
@@ -86,7 +86,7 @@ def test_the_checkpoint_is_the_best_on_validation_episodes_and_resumes_exactly(l
     assert len(tried) == 5 and max(tried, key=tried.get) < 100, (
         "the last must not be the best, or this proves little"
     )
-    bench = Workbench(lab.files, FLOAT32)
+    bench = JobContext(lab.files, FLOAT32)
     kept, (source,) = bench.learner(spec.network, spec), bench.sources(spec)
     episodes = target_episodes(source.images.data, spec.validation[0])
     assert set(SPLIT[episodes.classes.ravel()]) == {"val"}

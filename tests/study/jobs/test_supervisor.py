@@ -8,9 +8,9 @@ import torch
 
 from fsl_tui import Study
 from fsl_tui.core.learners.methods.base import Method
-from fsl_tui.study.jobs import execute
+from fsl_tui.study.jobs import worker
 from fsl_tui.study.jobs.kinds import parse_job
-from fsl_tui.study.jobs.messages import Died, Saved
+from fsl_tui.study.jobs.messages import Died, ProgressSaved
 from fsl_tui.study.jobs.worker import run_task
 from tests.helpers import DAMAGES, TINY, drain, rows
 
@@ -61,7 +61,7 @@ def test_only_a_job_that_dies_six_times_in_one_place_fails(stocked, saves, state
         if task.spec != job.spec or job.attempt == 10:
             return run_task(task, emit)
         if saves:
-            emit(Saved())
+            emit(ProgressSaved())
         return emit(Died(cause="it was ended by signal 9."))
 
     drain(stocked, run)
@@ -81,15 +81,15 @@ def test_a_result_that_arrives_after_a_cancel_isnt_stored(stocked):
 
 
 def test_an_interrupted_job_resumes_from_its_saved_progress(stocked, monkeypatch):
-    monkeypatch.setattr(execute, "SAVE_EVERY", 0)
-    monkeypatch.setattr(execute, "SAVING_SHARE", float("inf"))
+    monkeypatch.setattr(worker, "SAVE_EVERY", 0)
+    monkeypatch.setattr(worker, "SAVING_SHARE", float("inf"))
     stocked.enqueue(STUDY)
 
     saves = count(1)
 
     def run(task, emit):
         def interrupting(event):
-            if isinstance(event, Saved) and next(saves) == 5:  # in the second episode
+            if isinstance(event, ProgressSaved) and next(saves) == 5:  # in the second episode
                 raise KeyboardInterrupt
             emit(event)
 
@@ -132,9 +132,7 @@ def test_missing_images_fail_a_job_with_the_remedy_which_works(stocked, tmp_path
 
 
 def test_a_job_for_a_device_that_no_worker_has_fails_instead_of_running_elsewhere(stocked, monkeypatch):
-    monkeypatch.setattr(
-        stocked, "check_device", lambda _: None
-    )  # as if it had been queued on another machine
+    monkeypatch.setattr("fsl_tui.study.lab.check_device", lambda _: None)  # as on another machine
     stocked.enqueue(STUDY.model_copy(update={"device": "cuda"}))
     drain(stocked)
     assert set(states(stocked).split()) == {"failed"}

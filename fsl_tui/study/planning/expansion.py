@@ -18,10 +18,10 @@ from fsl_tui.core.specs.runs import RunKey, Setting, Variant, no_pt_recipe
 from fsl_tui.core.specs.study import Study
 from fsl_tui.core.specs.tuning import TEST_TIME_KEYS
 from fsl_tui.storage.runs import NewRun
-from fsl_tui.study.jobs import protocol
-from fsl_tui.study.jobs.graph import Graph
-from fsl_tui.study.jobs.lineups import Chosen, Lineup
 from fsl_tui.study.jobs.published_rows import PublishedRows
+from fsl_tui.study.planning import protocol
+from fsl_tui.study.planning.graph import JobGraph
+from fsl_tui.study.planning.learner_grid import ConfiguredPart, LearnerChoice
 
 MAX_RUNS = 200_000
 
@@ -29,28 +29,35 @@ Overlap = Callable[[Dataset, Dataset], str | None]
 
 
 @dataclass(frozen=True)
-class Resolved:
+class ResolvedStudy:
     """A study, with what its names stand for."""
 
     study: Study
     sources: Mapping[Dataset, Sequence[Pool]]  # by target
-    lineups: Sequence[Lineup]
-    adaptations: Sequence[Chosen | None]  # None is the frozen run
+    learners: Sequence[LearnerChoice]
+    adaptations: Sequence[ConfiguredPart | None]  # None is the frozen run
     published: Sequence[PublishedNetwork | None]  # None is the pixels
+
+    @property
+    def datasets(self) -> list[Dataset]:
+        """The targets, and then the members of every source."""
+        members = (member for pools in self.sources.values() for pool in pools for member in pool.members)
+        return list(dict.fromkeys([*self.sources, *members]))
 
     @property
     def size(self) -> int:
         """About how many runs it has."""
         study, per_source = self.study, len(self.study.variants()) * len(self.adaptations)
-        ours = sum(2 + len(pools) * per_source for pools in self.sources.values()) * study.has_sources
-        grids = len(study.seed_numbers) * len(study.settings()) * len(self.lineups)
-        return grids * (ours + len(self.published) * len(self.sources))
+        trained = sum(2 + len(pools) * per_source for pools in self.sources.values()) * study.has_sources
+        grids = len(study.seed_numbers) * len(study.settings()) * len(self.learners)
+        return grids * (trained + len(self.published) * len(self.sources))
 
-    def columns(self) -> Iterator[tuple[Dataset, int, Setting, list[Lineup]]]:
-        """A target, a seed and a setting, with the learners that share their pre-training."""
-        families: dict[object, list[Lineup]] = {}
-        for own in self.lineups:
-            families.setdefault((own.method, own.backbone, own.tuning.without("blocks")), []).append(own)
+    def run_groups(self) -> Iterator[tuple[Dataset, int, Setting, list[LearnerChoice]]]:
+        """Yield each target, seed and setting with each family of learners that share pre-training."""
+        families: dict[object, list[LearnerChoice]] = {}
+        for learner in self.learners:
+            shared = learner.method, learner.backbone, learner.tuning.without("blocks")
+            families.setdefault(shared, []).append(learner)
         settings = {target: protocol.settings_for(self.study, target) for target in self.sources}
         tasks = range(len(self.study.settings()))
         for seed, task, family, target in itertools.product(
@@ -60,27 +67,30 @@ class Resolved:
             yield target, seed, settings[target][task].model_copy(update=imbalance), family
 
 
-def expand(studies: Sequence[Resolved], overlap: Overlap, rows: PublishedRows) -> Graph:
-    """Baselines go first, so that cells fill in one by one."""
+def expand(studies: Sequence[ResolvedStudy], overlap: Overlap, published_rows: PublishedRows) -> JobGraph:
+    """Return the runs and jobs of these studies. Baselines go first, so that cells fill in one by one.
+
+    Raise InputError if no target can give the test episodes.
+    """
     if (runs := sum(resolved.size for resolved in studies)) > MAX_RUNS:
         raise InputError(f"The study has {runs:,} runs, and the limit is {MAX_RUNS:,}. Queue it in parts.")
-    graph, obstacles = Graph(), []
+    graph, obstacles = JobGraph(), []
     for resolved in studies:
         graph.add_datasets(*resolved.sources)
-        columns = list(resolved.columns())
-        for own in columns if resolved.study.has_sources else ():
-            column = _Column(graph, *own)
-            obstacles.append(column.obstacle)
-            column.add_baselines(resolved.adaptations)
-            for variant, pool in itertools.product(
-                resolved.study.variants(), resolved.sources[column.target]
-            ):
-                column.add_source(pool, variant, resolved.adaptations, overlap)
+        groups = list(resolved.run_groups())
+        for target, seed, setting, family in groups if resolved.study.has_sources else ():
+            group = _RunGroup(graph, target, seed, setting, family)
+            obstacles.append(group.obstacle)
+            group.add_baselines(resolved.adaptations)
+            for variant, pool in itertools.product(resolved.study.variants(), resolved.sources[target]):
+                group.add_source(pool, variant, resolved.adaptations, overlap)
         heads = dict.fromkeys(
-            (own.head, target, seed, setting) for target, seed, setting, family in columns for own in family
+            (learner.head, target, seed, setting)
+            for target, seed, setting, family in groups
+            for learner in family
         )
         for (head, target, seed, setting), network in itertools.product(heads, resolved.published):
-            obstacles.append(rows.add(graph, network, head, target, seed, setting))
+            obstacles.append(published_rows.add(graph, network, head, target, seed, setting))
         graph.ends.append(len(graph.jobs))
         graph.run_ends.append(len(graph.runs))
     if all(obstacles):
@@ -88,11 +98,14 @@ def expand(studies: Sequence[Resolved], overlap: Overlap, rows: PublishedRows) -
     return graph
 
 
-class _Column:
-    """The runs that share their test episodes, their initial weights and how those are trained."""
+class _RunGroup:
+    """The runs that share their test episodes, their initial weights and how those are trained.
+
+    An obstacle is the reason why a run is infeasible. Such a run is stored with it, and never computed.
+    """
 
     def __init__(
-        self, graph: Graph, target: Dataset, seed: int, setting: Setting, family: Sequence[Lineup]
+        self, graph: JobGraph, target: Dataset, seed: int, setting: Setting, family: Sequence[LearnerChoice]
     ) -> None:
         self.graph, self.target, self.setting, self.family = graph, target, setting, family
         self.network, self.tuning = family[0].network(seed, setting), family[0].tuning
@@ -101,16 +114,18 @@ class _Column:
             target, seed, setting.n_way, setting.k_shot
         )
 
-    def add_baselines(self, adaptations: Sequence[Chosen | None]) -> None:
+    def add_baselines(self, adaptations: Sequence[ConfiguredPart | None]) -> None:
+        """Add the Untrained runs, and the No-PT runs that these adaptations are measured against."""
         where = f"on {self.target.shown}"
         self._add_runs(self.untrained, None, None, f"Untrained {where}", self.obstacle)
-        for recipe in dict.fromkeys(Chosen(no_pt_recipe(str(own))) for own in adaptations):
+        for recipe in dict.fromkeys(ConfiguredPart(no_pt_recipe(str(recipe))) for recipe in adaptations):
             run = replace(self.untrained, recipe=str(recipe))
-            self._add_runs(run, None, recipe, f"No-PT{_named(recipe)} {where}", self.obstacle)
+            self._add_runs(run, None, recipe, f"No-PT{_recipe_suffix(recipe)} {where}", self.obstacle)
 
     def add_source(
-        self, pool: Pool, variant: Variant, adaptations: Sequence[Chosen | None], overlap: Overlap
+        self, pool: Pool, variant: Variant, adaptations: Sequence[ConfiguredPart | None], overlap: Overlap
     ) -> None:
+        """Add the pre-training on one source, and its runs with each adaptation."""
         pretrain = recipes.pretraining(self.setting, self.network, variant, pool, self.tuning)
         obstacle = (
             self.obstacle or self._why_not_from(pool, overlap) or recipes.why_no_pretraining(pretrain, pool)
@@ -120,12 +135,12 @@ class _Column:
                 obstacle = obstacle.replace(f"Use --{key} ", f"Use --set train_{key}=")
         if obstacle is None:
             trained = replace(
-                self.family[0], head=Chosen(OWN_HEAD), tuning=self.tuning.without(*TEST_TIME_KEYS)
+                self.family[0], head=ConfiguredPart(OWN_HEAD), tuning=self.tuning.without(*TEST_TIME_KEYS)
             )
             self.graph.add_pretraining(pretrain, pool, variant, trained.name)
         frozen = replace(self.untrained, source=pool.in_runs, variant=variant)
         for recipe in adaptations:
-            adapted = f" with IDA{_named(recipe)}" if recipe else ""
+            adapted = f" with IDA{_recipe_suffix(recipe)}" if recipe else ""
             run = replace(frozen, recipe=str(recipe)) if recipe else frozen
             self._add_runs(
                 run, pretrain, recipe, f"{pool.shown} → {self.target.shown}{adapted}, {variant}", obstacle
@@ -144,11 +159,11 @@ class _Column:
         self,
         run: RunKey,
         pretrain: PretrainSpec | None,
-        recipe: Chosen | None,
+        recipe: ConfiguredPart | None,
         what: str,
         obstacle: str | None,
     ) -> None:
-        """One for each head. The jobs of one network on one side stand in a row, and share its features."""
+        """Add a run for each head. Jobs on the same episodes are adjacent, so that they share features."""
         test = protocol.test_episodes(self.target, run.seed, self.setting, adapted=bool(recipe))
         validation = (
             None
@@ -156,44 +171,52 @@ class _Column:
             else protocol.on_validation_classes(test, self.target, self.setting)
         )
 
-        def jobs(episodes: TargetEpisodes, ending: str = "") -> list[str]:
+        def add_jobs(episodes: TargetEpisodes, ending: str = "") -> list[str]:
             task = f"{self.setting.n_way}-way {self.setting.k_shot}-shot, seed {run.seed}{ending}"
             return [
-                self._add_job(self._scoring(own, pretrain, recipe, episodes), own, (what, task), obstacle)
-                for own in self.family
+                self._add_job(self._spec(learner, pretrain, recipe, episodes), learner, what, task, obstacle)
+                for learner in self.family
             ]
 
-        keys = jobs(test)
-        validation_keys = jobs(validation, protocol.ON_VALIDATION) if validation else [""] * len(keys)
-        clusters = sum(own.clusters for own in pretrain.clusterings or ()) if pretrain else 0
-        for own, key, validation_key in zip(self.family, keys, validation_keys, strict=True):
-            new = NewRun.of(replace(run, learner=own.name), key, clusters or None)
+        keys = add_jobs(test)
+        validation_keys = add_jobs(validation, protocol.ON_VALIDATION) if validation else [""] * len(keys)
+        clusters = sum(clustering.clusters for clustering in pretrain.clusterings or ()) if pretrain else 0
+        for learner, key, validation_key in zip(self.family, keys, validation_keys, strict=True):
+            new = NewRun.of(replace(run, learner=learner.name), key, clusters or None)
             self.graph.runs.append(new.model_copy(update={"validation_key": validation_key or None}))
 
-    def _scoring(
-        self, lineup: Lineup, pretrain: PretrainSpec | None, recipe: Chosen | None, episodes: TargetEpisodes
+    def _spec(
+        self,
+        learner: LearnerChoice,
+        pretrain: PretrainSpec | None,
+        recipe: ConfiguredPart | None,
+        episodes: TargetEpisodes,
     ) -> EvaluateSpec | AdaptSpec:
-        head = None if lineup.head.part == OWN_HEAD else lineup.head.part
+        head = None if learner.head.part == OWN_HEAD else learner.head.part
         fields: dict[str, Any] = {"network": self.network, "pretrain": pretrain, "episodes": episodes}
-        settings = lineup.head.spec_settings(episodes.shot)
-        fields |= {"head": head, "head_settings": settings, "reading": lineup.reading}
+        settings = learner.head.spec_settings(episodes.shot)
+        fields |= {"head": head, "head_settings": settings, "reading": learner.reading}
         if recipe is None:
             return EvaluateSpec(**fields)
         adaptation = adaptation_spec(self.setting, recipe.part, recipe.settings, self.tuning.adapt_rate)
         return AdaptSpec(**fields, adaptation=adaptation)
 
     def _add_job(
-        self, spec: EvaluateSpec | AdaptSpec, lineup: Lineup, words: tuple[str, str], obstacle: str | None
+        self,
+        spec: EvaluateSpec | AdaptSpec,
+        learner: LearnerChoice,
+        what: str,
+        task: str,
+        obstacle: str | None,
     ) -> str:
-        def label(own: Lineup) -> str:
-            return f"{words[0]}, {own.name} {words[1]}"
-
+        label = f"{what}, {learner.name} {task}"
         if obstacle:
-            return self.graph.add_infeasible(spec, label(lineup), obstacle)
+            return self.graph.add_infeasible(spec, label, obstacle)
         if isinstance(spec, AdaptSpec) and spec.head:
-            self.graph.add_job(spec.without_head, label(replace(lineup, head=Chosen(OWN_HEAD))))
-        return self.graph.add_job(spec, label(lineup))
+            without_head = replace(learner, head=ConfiguredPart(OWN_HEAD))
+            self.graph.add_job(spec.without_head, f"{what}, {without_head.name} {task}")
+        return self.graph.add_job(spec, label)
 
 
-def _named(recipe: Chosen) -> str:
+def _recipe_suffix(recipe: ConfiguredPart) -> str:
     return "" if recipe.part == Recipe.PAPER else f" ({recipe})"

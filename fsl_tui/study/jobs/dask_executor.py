@@ -10,25 +10,25 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
 from typing import Any
 
 from distributed import Client, Security, rpc
 from distributed.deploy import Cluster
 
 from fsl_tui.core.errors import InputError, JobError
+from fsl_tui.core.hashing import file_sha256
 from fsl_tui.core.specs.jobs import JobSpec
+from fsl_tui.storage.db.queue import Claim
 from fsl_tui.storage.files import Files, atomic
-from fsl_tui.storage.queue import Claim
-from fsl_tui.study.jobs import remote
-from fsl_tui.study.jobs.executor import Vacancy, serves
-from fsl_tui.study.jobs.kinds import kind_of, parse_job
-from fsl_tui.study.jobs.messages import Died, Event, Failed, Finished, Logged, Saved, Task
-from fsl_tui.study.jobs.reads import files_read
+from fsl_tui.study.jobs import dask_worker
+from fsl_tui.study.jobs.executor import Vacancy, arrivals, serves
+from fsl_tui.study.jobs.kinds import files_read, kind_of, parse_job
+from fsl_tui.study.jobs.messages import Assignment, Died, Event, Failed, Finished, Logged, ProgressSaved
 
 CONNECT_SECONDS, POLL_SECONDS, PATIENCE_SECONDS, SAVE_EVERY_SECONDS = 10, 0.5, 20.0, 15.0
 CHUNK_BYTES = 2**24
@@ -55,8 +55,8 @@ def connect(cluster: str | Cluster, security: Security | None = None) -> Iterato
     try:
         if not address:  # Dask would start a cluster of its own
             raise ValueError("the address is empty")
-        with ThreadPoolExecutor(1) as apart:  # a notebook's own thread already runs an event loop
-            apart.submit(asyncio.run, _greet(address, security)).result()
+        with ThreadPoolExecutor(1) as thread:  # a notebook's own thread already runs an event loop
+            thread.submit(asyncio.run, _check_scheduler(address, security)).result()
         client = Client(address, security=security, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         cause = str(error) or f"no answer in {CONNECT_SECONDS} s"
@@ -68,7 +68,7 @@ def connect(cluster: str | Cluster, security: Security | None = None) -> Iterato
         yield client
 
 
-async def _greet(address: str, security: Security) -> None:
+async def _check_scheduler(address: str, security: Security) -> None:
     """Check that a scheduler answers. Client's own timeout doesn't cover a port that stays silent."""
     async with asyncio.timeout(CONNECT_SECONDS):
         scheduler = rpc(address, connection_args=security.get_connection_args("client"))
@@ -82,7 +82,7 @@ class _Host:
     """A Dask worker."""
 
     address: str
-    devices: list[str]  # one a job that it can run at once; none if it is unusable
+    devices: list[str]  # one for each job that it can run at once; none if it is unusable
     troubles: list[str] = field(default_factory=list)  # why its GPUs can't be used
     sending: threading.Lock = field(default_factory=threading.Lock)
 
@@ -90,35 +90,37 @@ class _Host:
 @dataclass
 class _Attempt:
     claim: Claim
-    task: Task
+    task: Assignment
     host: _Host
     over: threading.Event = field(default_factory=threading.Event)
     thread: threading.Thread | None = None
 
 
 class DaskExecutor:
+    """The `Executor` for a cluster. Workers may join and leave at any time."""
+
     def __init__(self, client: Client, files: Files, announce: Callable[[str], None]) -> None:
         self._client, self._files, self._announce = client, files, announce
         self._hosts: dict[str, _Host] = {}
         self._attempts: dict[Claim, _Attempt] = {}
         self._inbox: SimpleQueue[tuple[Claim, Event]] = SimpleQueue()
-        self._look_around()
-        if not self._kinds():
+        self._refresh_hosts()
+        if not self._device_kinds():
             announce("The cluster has no usable worker yet. Waiting for one.")
 
     def served(self) -> frozenset[str] | None:
-        return frozenset([*kinds, "auto"]) if (kinds := self._kinds()) else None
+        return frozenset([*kinds, "auto"]) if (kinds := self._device_kinds()) else None
 
     def vacancies(self) -> list[Vacancy]:
-        kinds = self._kinds()
-        free = (device for host in self._hosts.values() for device in self._free(host))
+        kinds = self._device_kinds()
+        free = (device for host in self._hosts.values() for device in self._free_devices(host))
         troubles = tuple(trouble for host in self._hosts.values() for trouble in host.troubles)
         return [Vacancy(device, serves(device, kinds[0]), troubles) for device in free]
 
-    def start(self, claim: Claim, task: Task) -> None:
-        host = max(self._hosts.values(), key=lambda host: self._free(host).count(task.device))
+    def start(self, claim: Claim, task: Assignment) -> None:
+        host = max(self._hosts.values(), key=lambda host: self._free_devices(host).count(task.device))
         attempt = self._attempts[claim] = _Attempt(claim, task, host)
-        attempt.thread = threading.Thread(target=self._attend, args=(attempt,), daemon=True)
+        attempt.thread = threading.Thread(target=self._run_attempt, args=(attempt,), daemon=True)
         attempt.thread.start()
 
     def stop(self, claim: Claim) -> None:
@@ -126,18 +128,15 @@ class DaskExecutor:
             attempt.over.set()
 
     def events(self, timeout: float) -> list[tuple[Claim, Event]]:
-        if time.monotonic() - self._looked > 2 * POLL_SECONDS:
-            self._look_around()
-        found = []
-        with suppress(Empty):
-            while True:
-                claim, event = self._inbox.get(timeout=timeout)
-                timeout = 0
-                if claim in self._attempts:
-                    found.append((claim, event))
-                if isinstance(event, Finished | Failed | Died):
-                    self.stop(claim)
-        return found
+        if time.monotonic() - self._refreshed > 2 * POLL_SECONDS:
+            self._refresh_hosts()
+        events = []
+        for claim, event in arrivals(self._inbox, timeout):
+            if claim in self._attempts:
+                events.append((claim, event))
+            if isinstance(event, Finished | Failed | Died):
+                self.stop(claim)
+        return events
 
     def close(self) -> None:
         attempts = list(self._attempts.values())
@@ -148,38 +147,39 @@ class DaskExecutor:
             assert attempt.thread
             attempt.thread.join(max(0, deadline - time.monotonic()))
 
-    def _kinds(self) -> list[str]:
-        """Of device, the best first."""
+    def _device_kinds(self) -> list[str]:
+        """Return the kinds of device in the cluster, the best first."""
         present = {device.partition(":")[0] for host in self._hosts.values() for device in host.devices}
         return [kind for kind in ("cuda", "cpu") if kind in present]
 
-    def _free(self, host: _Host) -> list[str]:
+    def _free_devices(self, host: _Host) -> list[str]:
         free = list(host.devices)
         for attempt in self._attempts.values():
             if attempt.host is host:
                 free.remove(attempt.task.device)
         return free
 
-    def _look_around(self) -> None:
+    def _refresh_hosts(self) -> None:
         try:
             addresses = self._client.nthreads()
         except Exception:  # which kind depends on how far the client has got with closing itself
             raise JobError(
                 "The Dask scheduler is gone. Unfinished jobs stay queued, with their saved progress."
             ) from None
-        self._hosts = {address: self._hosts.get(address) or self._meet(address) for address in addresses}
+        self._hosts = {address: self._hosts.get(address) or self._identify(address) for address in addresses}
         for attempt in self._attempts.values():
             if attempt.host.address not in addresses:
                 self._inbox.put((attempt.claim, Died(cause=f"{attempt.host.address} left the cluster.")))
-        self._looked = time.monotonic()
+        self._refreshed = time.monotonic()
 
-    def _meet(self, address: str) -> _Host:
+    def _identify(self, address: str) -> _Host:
+        """Ask a new Dask worker for its release and its devices, and announce whether it takes jobs."""
         try:
-            if (release := self._call(address, remote.release)) != remote.release():
+            if (release := self._call(address, dask_worker.release)) != dask_worker.release():
                 raise ImportError(f"it has fsl-tui {release}")
-            devices, troubles = self._call(address, remote.identify)
+            devices, troubles = self._call(address, dask_worker.identify)
         except Exception as error:
-            remedy = f"It needs fsl-tui {remote.release()}."
+            remedy = f"It needs fsl-tui {dask_worker.release()}."
             self._announce(f"The Dask worker {address} is left out: {error}. {remedy}")
             return _Host(address, [])
         role = f"takes jobs on {', '.join(devices)}" if devices else "is left out"
@@ -189,7 +189,7 @@ class DaskExecutor:
     def _call(self, address: str, function: Callable[..., Any], *arguments: object) -> Any:
         return self._client.run(function, *arguments, workers=[address])[address]
 
-    def _attend(self, attempt: _Attempt) -> None:
+    def _run_attempt(self, attempt: _Attempt) -> None:
         address = attempt.host.address
         self._inbox.put((attempt.claim, Logged(message=f"on the Dask worker {address}")))
         try:
@@ -198,14 +198,15 @@ class DaskExecutor:
             self._inbox.put((attempt.claim, Died(cause=f"{address} gave {type(error).__name__}: {error}")))
 
     def _follow(self, attempt: _Attempt) -> None:
+        """Submit the job, and collect its reports until it ends or is stopped."""
         spec, address = parse_job(attempt.task.spec), attempt.host.address
         token, inputs = f"fsl-tui-{spec.kind}-{uuid.uuid4().hex}", self._send_inputs(spec, attempt)
         future = self._client.submit(
-            remote.run,
-            remote.Order(token, attempt.task, inputs, PATIENCE_SECONDS, SAVE_EVERY_SECONDS),
+            dask_worker.run,
+            dask_worker.WorkerOrder(token, attempt.task, inputs, PATIENCE_SECONDS, SAVE_EVERY_SECONDS),
             key=token,
             workers=[address],
-            resources=None if attempt.task.device == "cpu" else {remote.GPU_RESOURCE: 1},
+            resources=None if attempt.task.device == "cpu" else {dask_worker.GPU_RESOURCE: 1},
         )
         try:
             while not attempt.over.is_set():
@@ -213,27 +214,31 @@ class DaskExecutor:
                     self._deliver(future.result(timeout=POLL_SECONDS), spec, attempt)
                     return
                 except TimeoutError:
-                    self._deliver(self._call(address, remote.collect, token), spec, attempt)
-            self._call(address, remote.stop, token)
+                    self._deliver(self._call(address, dask_worker.collect, token), spec, attempt)
+            self._call(address, dask_worker.stop, token)
         finally:
             future.release()
 
     def _send_inputs(self, spec: JobSpec, attempt: _Attempt) -> dict[str, str]:
-        """A file that is missing here is missing there too, and the job says so as it would locally."""
+        """Send the job's files that the worker lacks, and return the digests of all, by relative path.
+
+        A file that is missing here is missing there too, and the job says so as it would locally.
+        """
         paths = {*files_read(spec, self._files), self._files.progress(spec.key)}
         digests = {path: _digest(path, path.stat().st_mtime_ns) for path in paths if path.exists()}
         address, by_digest = attempt.host.address, {digest: path for path, digest in digests.items()}
         with attempt.host.sending:  # so that two jobs don't both send one dataset
-            for digest in self._call(address, remote.lacking, set(by_digest)):
+            for digest in self._call(address, dask_worker.lacking, set(by_digest)):
                 with by_digest[digest].open("rb") as file:
                     for offset in range(0, by_digest[digest].stat().st_size or 1, CHUNK_BYTES):
-                        self._call(address, remote.receive, digest, file.read(CHUNK_BYTES), offset)
-                self._call(address, remote.keep, digest)
+                        self._call(address, dask_worker.receive, digest, file.read(CHUNK_BYTES), offset)
+                self._call(address, dask_worker.keep, digest)
         return {path.relative_to(self._files.root).as_posix(): digest for path, digest in digests.items()}
 
-    def _deliver(self, reports: list[remote.Report], spec: JobSpec, attempt: _Attempt) -> None:
+    def _deliver(self, reports: list[dask_worker.WorkerReport], spec: JobSpec, attempt: _Attempt) -> None:
+        """Write the files that the reports bring, and pass their events on."""
         for report in reports:
-            saved = isinstance(report.event, Saved)
+            saved = isinstance(report.event, ProgressSaved)
             path = self._files.progress(spec.key) if saved else kind_of(spec).output(self._files)
             if path and report.file is not None and not attempt.over.is_set():
                 with atomic(path) as partial:
@@ -243,4 +248,5 @@ class DaskExecutor:
 
 @lru_cache(maxsize=4096)
 def _digest(path: Path, _modified: int) -> str:
-    return remote.digest_of(path)
+    """Return a file's SHA-256. `_modified` renews the cache when the file changes."""
+    return file_sha256(path)

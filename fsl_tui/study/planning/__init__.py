@@ -1,0 +1,1 @@
+"""Turn studies into runs and jobs, estimate their time, and add them to the queue."""

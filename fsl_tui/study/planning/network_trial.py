@@ -1,0 +1,121 @@
+"""Refuse a study whose networks are random, depend on the batch or fail on one image, before it is queued.
+
+They are tried in another process, since a user's code may hang or crash. Any other fault is left to the jobs,
+which have logs. The jobs also repeat this check, with the trained weights.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from fsl_tui.core.errors import InputError, JobError, writing
+from fsl_tui.core.networks import hub
+from fsl_tui.core.networks.folder import CONFIG
+from fsl_tui.core.networks.pinned import PINNED
+from fsl_tui.core.processes import call_in_child
+from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE, Spec
+from fsl_tui.core.specs.jobs import Reading
+from fsl_tui.core.specs.parts import Outside, PartKind, PartSettings
+from fsl_tui.core.specs.published import EmbedPublishedSpec, PublishedNetwork
+from fsl_tui.storage.files import Files
+from fsl_tui.study.jobs.kinds import parse_job
+from fsl_tui.study.jobs.worker_process import WORKER_ENVIRONMENT
+from fsl_tui.study.planning.plan import Plan
+
+
+class _Candidate(Spec):
+    network: Outside | PublishedNetwork
+    image_size: int
+    settings: PartSettings | None = None  # of a backbone
+    reading: Reading | None = None  # of a backbone
+    trained: bool = True  # False where a job has yet to download the weights
+
+
+def require_sound_networks(plan: Plan, files: Files, only_readings: bool = False) -> None:
+    """Raise InputError for the first unsound network of the plan's new jobs. `files` has its weights.
+
+    `only_readings` tries just the backbones that must allow `--set blocks` or `--set batchnorm`.
+    """
+    candidates = [c for c in dict.fromkeys(_candidates(plan)) if c.reading or not only_readings]
+    if not candidates:
+        return
+    with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        with writing(scratch):
+            for snapshot in plan.snapshots:
+                snapshot.write(Path(scratch))
+        if refusal := _try_in_child(candidates, files.weights.absolute(), Path(scratch)):
+            raise InputError(refusal)
+
+
+def _candidates(plan: Plan) -> Iterator[_Candidate]:
+    if not (plan.networks or any(part.manifest.kind is PartKind.BACKBONE for part in plan.snapshots)):
+        return
+    absent = {located.network.digest for located in plan.networks if located.bytes_to_download}
+    for spec in (parse_job(planned.job.spec) for planned in plan.jobs if planned.fate == "new"):
+        if isinstance(spec, EmbedPublishedSpec):
+            network, size = spec.embedding.network, spec.embedding.image_size or DEFAULT_IMAGE_SIZE
+            if network.repository not in PINNED:
+                yield _Candidate(network=network, image_size=size, trained=network.digest not in absent)
+        elif (ours := getattr(spec, "network", None)) and isinstance(ours.backbone, Outside):
+            yield _Candidate(
+                network=ours.backbone,
+                image_size=ours.image_size,
+                settings=ours.backbone_settings,
+                reading=getattr(spec, "reading", None),
+            )
+
+
+def _try_in_child(candidates: list[_Candidate], weights: Path, parts: Path) -> str | None:
+    return call_in_child(partial(_try_unless_hung, candidates, weights, parts), WORKER_ENVIRONMENT)
+
+
+def _try_unless_hung(candidates: list[_Candidate], weights: Path, parts: Path) -> str | None:
+    from fsl_tui.core.parts.watching import watch_for_hangs
+
+    with watch_for_hangs(lambda _: os._exit(1)):
+        return _first_refusal(candidates, weights, parts)
+
+
+def _first_refusal(candidates: list[_Candidate], weights: Path, parts: Path) -> str | None:
+    """Return why the first unsound candidate is refused. The folders hold their weights and their code."""
+    from fsl_tui.core.parts.contracts import set_apart
+
+    for candidate in candidates:
+        with suppress(InputError, JobError), set_apart():
+            if refusal := _refusal(candidate, weights, parts):
+                return refusal
+    return None
+
+
+_run_apart, _run = _try_in_child, _first_refusal  # forward
+
+
+def _refusal(candidate: _Candidate, weights: Path, parts: Path) -> str | None:
+    import torch
+    from PIL import Image
+
+    from fsl_tui.core.engine.reading import why_unreadable
+    from fsl_tui.core.networks.libraries import fetch, load_encoder
+    from fsl_tui.core.networks.plain import PlainBackbone
+    from fsl_tui.core.networks.soundness import trial_images, why_unsound
+    from fsl_tui.core.parts.loading import load
+
+    network, size, cpu = candidate.network, candidate.image_size, torch.device("cpu")
+    if isinstance(network, Outside):
+        part = load(PartKind.BACKBONE, network, parts, candidate.settings)
+        backbone = PlainBackbone(part, size)
+        if reason := candidate.reading and why_unreadable(backbone, candidate.reading):
+            return f"The backbone {network} can't be read in this way. {reason}"
+        fault = backbone.why_unsound(cpu)
+        return fault and str(part.fault(fault))
+    if candidate.trained:
+        folder = fetch(network, weights)
+    else:
+        folder = hub.download(str(network.repository), CONFIG, network.revision).parent
+    encode = load_encoder(network, folder, cpu, parts, size, candidate.trained)
+    images = [Image.fromarray(pixels.numpy()) for pixels in (255 * trial_images(size)).byte()]
+    fault = why_unsound(encode, images)
+    return fault and f"The network {network.name} {fault}."

@@ -1,0 +1,182 @@
+"""What enqueuing some studies would do: their jobs, which of those are cached, and the time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import chain, pairwise
+
+from fsl_tui.core.datasets.dataset import Dataset
+from fsl_tui.core.datasets.pool import Pool
+from fsl_tui.core.errors import InputError
+from fsl_tui.core.networks.finding import FoundNetwork
+from fsl_tui.core.parts.snapshots import Snapshot
+from fsl_tui.core.specs.choices import DeviceChoice
+from fsl_tui.core.specs.runs import JOIN
+from fsl_tui.core.specs.study import Study
+from fsl_tui.storage import embeddings
+from fsl_tui.storage.database import Database
+from fsl_tui.storage.dataset_store import DatasetStore
+from fsl_tui.storage.db import queue
+from fsl_tui.storage.db.queue import NewJob
+from fsl_tui.storage.files import Files
+from fsl_tui.storage.parts import PartStore
+from fsl_tui.storage.reading import Grid
+from fsl_tui.storage.tables import STOPPED, Job, State
+from fsl_tui.study.jobs import notices
+from fsl_tui.study.jobs.published_rows import PublishedRows
+from fsl_tui.study.planning.estimate import Pace, trial_pace
+from fsl_tui.study.planning.expansion import ResolvedStudy, expand
+from fsl_tui.study.planning.graph import JobGraph
+from fsl_tui.study.planning.learner_grid import adaptation_choices, learner_choices
+from fsl_tui.study.planning.notes import idle_device, idle_options, pin_notes, protocol_notes
+
+
+@dataclass(frozen=True)
+class PlannedJob:
+    job: NewJob
+    stored: State | None  # None if it isn't in the queue yet
+    seconds: float  # still to compute
+
+    @classmethod
+    def of(cls, job: NewJob, stored: Job | None, pace: Pace) -> "PlannedJob":
+        if stored:
+            return cls(job, State(stored.state), pace.left(stored))
+        return cls(job, None, pace.seconds(job.kind, job.work))
+
+    @property
+    def fate(self) -> str:
+        """What enqueuing finds the job to be: "new", "queued", "cached" or "infeasible"."""
+        if self.job.infeasible:
+            return "infeasible"
+        if self.stored is None or self.stored in STOPPED:
+            return "new"
+        return "cached" if self.stored is State.DONE else "queued"
+
+
+@dataclass(frozen=True)
+class Plan:
+    studies: Sequence[Study]
+    device: DeviceChoice
+    targets: list[Dataset]
+    sources: list[Pool]
+    graph: JobGraph
+    jobs: list[PlannedJob]
+    seconds: float
+    seconds_by_study: list[float]  # a job that several studies need counts for the first
+    measured: bool  # whether `seconds` rests on jobs that ran in this workspace
+    timed: bool  # whether it rests on a short trial of this machine instead
+    notes: list[str]
+    idle: list[str]  # those of the notes that name options without effect
+    snapshots: list[Snapshot]  # of the parts from outside, as they were at this moment
+    networks: list[FoundNetwork]  # the published ones
+
+    def count(self, fate: str) -> int:
+        return sum(job.fate == fate for job in self.jobs)
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """What enqueuing a plan returns."""
+
+    plan: Plan
+    job_ids: list[int]
+    grids: list[Grid]  # the heatmaps that its runs belong to
+
+
+def plan_studies(
+    studies: Sequence[Study], data: DatasetStore, parts: PartStore, database: Database, trial: bool = False
+) -> Plan:
+    """Plan studies without changing the queue. With `trial`, a few seconds of training may give the time."""
+    if len({study.device for study in studies}) != 1:
+        raise InputError("Give one or more studies, all for the same device.")
+    device, files = studies[0].device, Files(database.path.parent)
+    part_names = dict.fromkeys(named for study in studies for named in study.parts())
+    parts_by_name = {named: parts.find(*named) for named in part_names}
+    snapshots = [part for part in parts_by_name.values() if isinstance(part, Snapshot)]
+    notes = list(filter(None, map(parts.why_new, snapshots)))
+
+    with database.read() as session:
+        published = PublishedRows(files, parts, embeddings.queued(session))
+    resolved = [
+        ResolvedStudy(
+            study,
+            _sources_by_target(study, data, notes.append),
+            learner_choices(study, parts_by_name),
+            adaptation_choices(study, parts_by_name),
+            published.networks(study.published),
+        )
+        for study in studies
+    ]
+    for study in resolved:
+        notes += protocol_notes(study.study, study.sources.keys(), study.datasets)
+    graph = expand(resolved, data.overlap, published)
+    snapshots += published.snapshots
+
+    pins = (pin for study in studies for pin in study.pins)
+    datasets = {dataset for study in resolved for dataset in study.datasets}
+    notes += pin_notes(pins, data, datasets, snapshots, published.found)
+    notes += notices.before_work(files, device)
+    notes += published.notes
+    if any(study.all_sources or study.all_targets for study in studies):
+        notes += (
+            f"{name} is left out: its images are missing or damaged. `fsl-tui doctor` says what to do."
+            for name in data.lost()
+        )
+
+    with database.read() as session:
+        stored, pace = queue.by_key(session, graph.jobs), Pace.of(session)
+    idle = [*chain(*map(idle_options, resolved)), *idle_device(device, stored.values())]
+    new_work = [job.work for key, job in graph.jobs.items() if key not in stored]
+    timed = trial_pace(pace, device, new_work) if trial else None
+    pace = timed or pace
+    jobs = [PlannedJob.of(job, stored.get(key), pace) for key, job in graph.jobs.items()]
+    return Plan(
+        studies,
+        device,
+        targets=list(dict.fromkeys(target for study in resolved for target in study.sources)),
+        sources=list(dict.fromkeys(pool for study in resolved for pool in chain(*study.sources.values()))),
+        graph=graph,
+        jobs=jobs,
+        seconds=pace.together((job.seconds for job in jobs if job.seconds), started=False),
+        seconds_by_study=[
+            pace.together(job.seconds for job in jobs[start:end]) for start, end in pairwise([0, *graph.ends])
+        ],
+        measured=pace.measured,
+        timed=timed is not None,
+        notes=list(dict.fromkeys(idle + notes)),
+        idle=list(dict.fromkeys(idle)),
+        snapshots=snapshots,
+        networks=list(published.found.values()),
+    )
+
+
+def check_device(device: DeviceChoice) -> None:
+    """Raise InputError if this machine lacks the device. Only naming a GPU costs the import of torch."""
+    if device in (DeviceChoice.CUDA, DeviceChoice.MPS):
+        from fsl_tui.core.devices import require_device
+
+        require_device(device)
+
+
+def _sources_by_target(
+    study: Study, data: DatasetStore, notify: Callable[[str], None]
+) -> dict[Dataset, list[Pool]]:
+    """Look up the datasets that a study names. A single source is a pool of one."""
+    targets = [data.resolve(name, notify) for name in study.targets]
+    targets += data.candidates() if study.all_targets else []
+
+    @cache
+    def dataset(name: str) -> Dataset:
+        return data.with_versions(data.get(name)) if name in targets else data.get(name)
+
+    def pool(source: str) -> Pool:
+        if JOIN in source and not all(name.strip() for name in source.split(JOIN)):
+            raise InputError(f"The pool {source!r} lacks a name beside a {JOIN}. Write it as a{JOIN}b.")
+        return Pool.of(dataset(data.resolve(name, notify)) for name in source.split(JOIN))
+
+    named = list(map(pool, study.sources))
+    sources = {}
+    for target in targets:
+        others = data.candidates(target) if study.all_sources else []
+        sources[dataset(target)] = list(dict.fromkeys(named + [Pool((dataset(name),)) for name in others]))
+    return sources

@@ -1,0 +1,99 @@
+"""Watch the queue and keep it running, as the commands and the dashboard do through `lab.queue`."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from fsl_tui.storage.db import queue
+from fsl_tui.storage.db.database import Database
+from fsl_tui.storage.db.tables import PENDING, Job, State
+from fsl_tui.storage.files import is_locked
+from fsl_tui.storage.workspace import Files
+from fsl_tui.study.jobs.service import Launcher
+from fsl_tui.study.jobs.worker_process import asked_workers
+from fsl_tui.study.planning.estimate import Pace
+
+PAUSED = "The queue is paused. `fsl-tui resume` continues it."
+
+
+@dataclass(frozen=True)
+class Status:
+    """Some jobs at one moment, in the order in which they run."""
+
+    jobs: Sequence[Job]
+    pace: Pace
+    removed: int = 0  # jobs that `wait` was waiting for, and that went with their study
+
+    def in_state(self, *states: State) -> list[Job]:
+        return [job for job in self.jobs if job.state in states]
+
+    @property
+    def pending(self) -> list[Job]:
+        return self.in_state(*PENDING)
+
+    @property
+    def seconds_left(self) -> float:
+        return self.pace.together(map(self.pace.left, self.pending))
+
+    def updated(self, fresh: "Status") -> "Status":
+        """Return this status with its pending jobs as `fresh` has them. One that it lacks was removed."""
+        by_key = {job.key: job for job in fresh.jobs}
+        jobs = list(filter(None, (by_key.get(job.key) if job.state in PENDING else job for job in self.jobs)))
+        return Status(jobs, fresh.pace, self.removed + len(self.jobs) - len(jobs))
+
+
+Wait = Callable[[Iterable[int]], Status]  # Lab.wait, or something that shows progress around it
+
+
+@dataclass(frozen=True)
+class QueueControl:
+    """With a `study`, its figures are of that study's jobs alone."""
+
+    files: Files
+    database: Database
+    launcher: Launcher
+    study: str | None = None
+
+    def wake(self) -> None:
+        """Start the background worker if jobs are pending and it isn't running."""
+        if not self.database.read_only:
+            self.launcher.ensure()
+
+    @property
+    def paused(self) -> bool:
+        return self.files.pause.exists()
+
+    @property
+    def hindrance(self) -> str | None:
+        """Why no job runs, if something stops them."""
+        if self.files.full:
+            return f"No job starts from this workspace: {self.files.how_to_make_room()}."
+        if self.database.read_only:
+            return "The workspace is read-only, so no job starts from here."
+        return PAUSED if self.paused else self.files.why_full()
+
+    @property
+    def unattended(self) -> bool:
+        """Whether nothing runs the queue, and nothing will start in the background."""
+        return not (self.database.read_only or asked_workers() != 0 or is_locked(self.files.supervisor_lock))
+
+    def job(self, job_id: int) -> Job:
+        """Return a job of any study, or raise InputError."""
+        with self.database.read() as session:
+            return queue.require_jobs(session, [job_id])[0]
+
+    def head(self, most: int) -> Status:
+        """Return up to `most` jobs of each state: the next pending ones, and the latest of the others."""
+        with self.database.read(self.study) as session:
+            jobs = [job for state in State for job in queue.head(session, state, most)]
+            return Status(jobs, Pace.of(session))
+
+    def seconds_left(self) -> float:
+        """Return the time that the pending jobs need, without reading every job of a long queue."""
+        with self.database.read(self.study) as session:
+            pace, running = Pace.of(session), queue.in_state(session, [State.RUNNING])
+            waiting = [pace.seconds(kind, work) for kind, work in queue.work_left(session)]
+        return pace.together([*map(pace.left, running), *waiting])
+
+    def counts(self) -> dict[State, int]:
+        with self.database.read(self.study) as session:
+            return queue.counts(session)
