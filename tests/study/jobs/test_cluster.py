@@ -7,11 +7,11 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from itertools import count
 
 import numpy as np
 import psutil
-from dataclasses import replace
 import pytest
 import torch
 
