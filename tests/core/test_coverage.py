@@ -5,8 +5,9 @@ import pytest
 from pytest import approx
 from scipy import stats as scipy_stats
 
-from fsl_tui.core import power, stats
-from fsl_tui.core.stats import Estimate
+from fsl_tui.core import statistics
+
+from fsl_tui.core.statistics import Estimate
 
 STUDIES, EPISODES, EPISODE_SD = 2000, 100, 8.0
 
@@ -33,7 +34,7 @@ def covered(estimates, truth):
 @pytest.mark.parametrize(("seeds", "seed_sd"), [(1, 0), (2, 3), (3, 3), (5, 1.5), (10, 1.5)])
 def test_an_interval_covers_the_truth(seeds, seed_sd):
     studies = seed_estimates(np.random.default_rng(seeds), 70, (STUDIES, 1, seeds), seed_sd)
-    found = [stats.across_seeds(list(target.values())) for (target,) in studies]
+    found = [statistics.across_seeds(list(target.values())) for (target,) in studies]
     assert 0.93 <= covered(found, 70) <= 0.97
     if seeds > 1:  # as an interval over episodes alone doesn't
         assert np.mean([abs(own.mean - 70) <= own.episode_ci95 for own in found]) < 0.7
@@ -41,49 +42,51 @@ def test_an_interval_covers_the_truth(seeds, seed_sd):
 
 def test_where_seeds_change_nothing_an_interval_errs_on_the_wide_side():
     studies = seed_estimates(np.random.default_rng(0), 70, (STUDIES, 1, 3), seed_sd=0)
-    assert 0.95 < covered([stats.across_seeds(list(target.values())) for (target,) in studies], 70) < 0.995
+    assert (
+        0.95 < covered([statistics.across_seeds(list(target.values())) for (target,) in studies], 70) < 0.995
+    )
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("seeds", "seed_sd", "shared_sd"), [(1, 0, 0), (3, 2, 2), (5, 3, 0)])
 def test_equal_methods_are_called_different_in_a_twentieth_of_studies(seeds, seed_sd, shared_sd):
     studies = seed_estimates(np.random.default_rng(seeds), 0, (STUDIES, 4, seeds), seed_sd, shared_sd)
-    overall = [stats.across_targets(study) for study in studies]
+    overall = [statistics.across_targets(study) for study in studies]
     assert np.mean([own.p_value < 0.05 for own in overall]) == approx(0.05, abs=0.015)
     assert all((own.p_value >= 0.05) == own.holds_zero for own in overall)
-    by_target = ([stats.across_seeds(list(own.values())).p_value for own in study] for study in studies)
-    assert 0.025 < np.mean([min(stats.holm(own)) < 0.05 for own in by_target]) < 0.065
+    by_target = ([statistics.across_seeds(list(own.values())).p_value for own in study] for study in studies)
+    assert 0.025 < np.mean([min(statistics.holm(own)) < 0.05 for own in by_target]) < 0.065
 
 
 def test_targets_with_different_seeds_still_cover_the_truth():
     studies = seed_estimates(np.random.default_rng(0), 0, (STUDIES, 2, 4), seed_sd=1, shared_sd=3)
-    found = [stats.across_targets([whole, {n: part[n] for n in (0, 1, 2)}]) for whole, part in studies]
+    found = [statistics.across_targets([whole, {n: part[n] for n in (0, 1, 2)}]) for whole, part in studies]
     assert covered(found, 0) > 0.94
 
 
 def test_the_seeds_that_are_asked_for_settle_it_about_four_times_in_five():
     sd = np.hypot(2, EPISODE_SD / EPISODES**0.5)
-    seeds = power.seeds_needed(Estimate(2, 5, 3 * EPISODES, 3, sd, 0.9), 0.05, most=100)
+    seeds = statistics.seeds_needed(Estimate(2, 5, 3 * EPISODES, 3, sd, 0.9), 0.05, most=100)
 
     def settled(number):
         studies = seed_estimates(np.random.default_rng(0), 2, (STUDIES, 1, number), seed_sd=2)
-        return np.mean([stats.across_targets(study).p_value < 0.05 for study in studies])
+        return np.mean([statistics.across_targets(study).p_value < 0.05 for study in studies])
 
     assert settled(seeds - 2) < 0.78 < settled(seeds) < 0.88
 
 
 def test_so_do_the_episodes():
     width = scipy_stats.t.ppf(0.975, EPISODES - 1) * EPISODE_SD / EPISODES**0.5
-    episodes = round(EPISODES * power.episodes_factor(Estimate(1, width, EPISODES), 0.05))
+    episodes = round(EPISODES * statistics.episodes_factor(Estimate(1, width, EPISODES), 0.05))
     studies = seed_estimates(np.random.default_rng(0), 1, (STUDIES, 1, 1), seed_sd=0, episodes=episodes)
     assert np.mean([own[0].p_value < 0.05 for (own,) in studies]) == approx(0.8, abs=0.03)
 
 
 def test_episodes_cannot_settle_what_the_seeds_disagree_on():
-    difference = stats.across_seeds([Estimate(mean, 0.2, 600) for mean in (-3, 1, 5)])
-    assert power.episodes_factor(difference, 0.05) is None
-    assert power.seeds_needed(difference, 0.05, most=100) is None
-    assert power.seeds_needed(difference, 0.05, most=1000) == approx(128, abs=2)
+    difference = statistics.across_seeds([Estimate(mean, 0.2, 600) for mean in (-3, 1, 5)])
+    assert statistics.episodes_factor(difference, 0.05) is None
+    assert statistics.seeds_needed(difference, 0.05, most=100) is None
+    assert statistics.seeds_needed(difference, 0.05, most=1000) == approx(128, abs=2)
 
 
 def test_an_interval_for_other_targets_counts_what_a_seed_does_to_all_of_them():
@@ -93,7 +96,7 @@ def test_an_interval_for_other_targets_counts_what_a_seed_does_to_all_of_them():
     )
     assert (
         0.93
-        <= covered([stats.across_targets_and_seeds(own.mean(1), own.mean(0)) for own in tables], 0)
+        <= covered([statistics.across_targets_and_seeds(own.mean(1), own.mean(0)) for own in tables], 0)
         <= 0.97
     )
-    assert covered([stats.mean_interval(own.mean(1)) for own in tables], 0) < 0.9
+    assert covered([statistics.mean_interval(own.mean(1)) for own in tables], 0) < 0.9

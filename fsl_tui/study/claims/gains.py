@@ -7,126 +7,132 @@ from functools import partial
 import numpy as np
 
 from fsl_tui.core.specs.choices import Arch, Recipe
-from fsl_tui.core.stats import difference_of_groups
+from fsl_tui.core.statistics import difference_of_groups
 from fsl_tui.study.claims import paper
-from fsl_tui.study.claims.evidence import Evidence, Grounds
-from fsl_tui.study.claims.findings import MATCHING, Finding
-from fsl_tui.study.results.budgets import PAPERS_CLUSTERS, SUPERVISED, Kind, Runs
-from fsl_tui.study.results.levels import Level, Value
+from fsl_tui.study.claims.evidence import Evidence, covers
+from fsl_tui.study.claims.verdicts import MATCHING, ClaimResult, Interval, Level
+from fsl_tui.study.results.budgets import PAPERS_CLUSTERS, SUPERVISED, BudgetRuns, Scheme
+from fsl_tui.study.results.complete_grids import CompleteGrid
+from fsl_tui.study.results.run_table import Figure
 
-DELTA, IDA = "delta_acc", "ida_gain"
-
-
-def frozen(_: Runs) -> list[Kind]:
-    return [Kind(SUPERVISED)]
+DELTA, IDA = Figure.DELTA.of, Figure.IDA.of
 
 
-def adapted(_: Runs) -> list[Kind]:
-    return [Kind(SUPERVISED, Recipe.PAPER)]
+def _adapted(_: BudgetRuns) -> list[Scheme]:
+    return [Scheme(SUPERVISED, Recipe.PAPER)]
 
 
-def papers_strategies(runs: Runs) -> list[Kind]:
-    """Supervised, UIAug and UCKM."""
-    return runs.strategies()[:3]
+def _papers_strategies(budget: BudgetRuns) -> list[Scheme]:
+    """Return supervised, UIAug and UCKM."""
+    return budget.strategies()[:3]
 
 
-def main_grid(evidence: Evidence) -> Grounds:
-    """Supervised and frozen: with its diagonal, unless that hasn't been run."""
-    whole = evidence.select(frozen, in_domain=True)
-    return evidence.select(frozen) if whole.frame.empty else whole
+def main_grid(evidence: Evidence) -> CompleteGrid:
+    """Return the supervised, frozen grid. It has its diagonal, unless that hasn't been run."""
+    grid = evidence.select(in_domain=True)
+    return grid if grid.runs else evidence.select()
 
 
-def in_domain_bias(evidence: Evidence) -> Iterator[Finding]:
-    grounds = evidence.select(frozen, in_domain=True)
-    own = Level.of("ID-PT", grounds.in_domain(), DELTA, paper.ID_PT)
-    others = Level.of("OOD-PT", grounds.ood(), DELTA, paper.OOD_PT)
-    bias = own.less(others)
-    yield grounds.finding("1a", "ID-PT beats mean OOD-PT", bias, [own, others])
+def in_domain_bias(evidence: Evidence) -> Iterator[ClaimResult]:
+    grid = evidence.select(in_domain=True)
+    in_domain = Level.of("ID-PT", grid.in_domain, DELTA, paper.ID_PT)
+    ood = Level.of("OOD-PT", grid.ood, DELTA, paper.OOD_PT)
+    bias = in_domain.minus(ood)
+    yield ClaimResult.of("1a", "ID-PT beats mean OOD-PT", bias, covers(grid), [in_domain, ood])
 
-    statement, listing = "The bias is less on natural images", evidence.lab.data.listing()
-    natural = [item.name for item in listing if (item.provenance.domain or "").casefold() == paper.NATURAL]
-    among = bias.values.index.get_level_values("target").isin(natural)
-    larger = Level("other", bias.values[~among], paper.BIAS_OTHER)
-    smaller = Level("natural", bias.values[among], paper.BIAS_NATURAL)
-    gap = larger.less(smaller)
-    if larger.values.empty or smaller.values.empty:
-        yield Finding("1b", statement, gap.name, gap.paper)
-        return
-    value = Value.of(difference_of_groups(np.array(larger.by_target), np.array(smaller.by_target)))
-    yield Finding(
-        "1b", statement, gap.name, gap.paper, value, covers=grounds.covers, levels=[larger, smaller]
-    )
+    datasets = evidence.lab.data.listing()
+    names = [data.name for data in datasets if (data.provenance.domain or "").casefold() == paper.NATURAL]
+    is_natural = bias.values.index.get_level_values("target").isin(names)
+    other = Level("other", bias.values[~is_natural], paper.BIAS_OTHER)
+    natural = Level("natural", bias.values[is_natural], paper.BIAS_NATURAL)
+    gap = other.minus(natural)
+    result = ClaimResult("1b", "The bias is less on natural images", gap.name, gap.paper)
+    if not (other.values.empty or natural.values.empty):
+        value = Interval.of(difference_of_groups(np.array(other.by_target), np.array(natural.by_target)))
+        result = replace(result, value=value, covers=covers(grid), levels=[other, natural])
+    yield result
 
 
-def over_baselines(evidence: Evidence, pixels: Level) -> Iterator[Finding]:
-    grounds, with_ida = main_grid(evidence), evidence.select(adapted)
-    over_no_pt = Level.of("OOD-PT − No-PT", grounds.ood(), DELTA, paper.OOD_PT)
-    yield grounds.finding("2a", "OOD-PT beats No-PT", over_no_pt, [])
-    over_no_pt = Level.of("adapted OOD-PT − No-PT", with_ida.ood(), DELTA, paper.OOD_PT_WITH_IDA)
-    yield with_ida.finding("2b", "OOD-PT with IDA beats No-PT", over_no_pt, [])
-    over_untrained = Level.of("OOD-PT − Untrained", grounds.ood(), "over_untrained")
-    yield grounds.finding("2c", "OOD-PT beats Untrained", over_untrained, [])
-    over_pixels = Level.of("OOD-PT", grounds.ood(), "accuracy").less(pixels)
-    yield grounds.finding("2d", "OOD-PT beats raw pixels", over_pixels, [])
+def over_baselines(evidence: Evidence, frozen: CompleteGrid, pixels: Level) -> Iterator[ClaimResult]:
+    adapted = evidence.select(_adapted)
+    over_no_pt = Level.of("OOD-PT − No-PT", frozen.ood, DELTA, paper.OOD_PT)
+    yield ClaimResult.of("2a", "OOD-PT beats No-PT", over_no_pt, covers(frozen))
+    over_no_pt = Level.of("adapted OOD-PT − No-PT", adapted.ood, DELTA, paper.OOD_PT_WITH_IDA)
+    yield ClaimResult.of("2b", "OOD-PT with IDA beats No-PT", over_no_pt, covers(adapted))
+    over_untrained = Level.of("OOD-PT − Untrained", frozen.ood, Figure.UNTRAINED.of)
+    yield ClaimResult.of("2c", "OOD-PT beats Untrained", over_untrained, covers(frozen))
+    over_pixels = Level.of("OOD-PT", frozen.ood, Figure.ACCURACY.of).minus(pixels)
+    yield ClaimResult.of("2d", "OOD-PT beats raw pixels", over_pixels, covers(frozen))
 
 
-def networks_and_ways(evidence: Evidence) -> Iterator[Finding]:
-    grounds = evidence.select(frozen, across="arch")
-    by_arch = {arch: Level.of(arch, grounds.ood(arch=arch), DELTA, across="arch") for arch in Arch}
+def networks_and_ways(evidence: Evidence) -> Iterator[ClaimResult]:
+    grid = evidence.select(across=["arch"])
+    by_arch = {arch: Level.of(arch, grid.ood.where(arch=arch), DELTA, across="arch") for arch in Arch}
     proto = by_arch[Arch.PROTO]
     for claim, arch in (("3a", Arch.MATCHING), ("3b", Arch.RELATION)):
         statement = f"Prototypical gains more than {arch.capitalize()}"
-        yield grounds.finding(claim, statement, proto.less(by_arch[arch]), [proto, by_arch[arch]])
-
-    grounds = evidence.select(frozen, across="way")
-    few, many = (
-        Level.of(f"{n}-way", grounds.ood(way=n), DELTA, gain, "way") for n, gain in paper.BY_WAY.items()
-    )
-    yield grounds.finding("3c", "Gains shrink at 20-way", few.less(many), [few, many])
-
-
-def adaptation(evidence: Evidence) -> Iterator[Finding]:
-    grounds = evidence.select(adapted, in_domain=True)
-    others = Level.of("OOD-PT", grounds.ood(), IDA, paper.IDA_OOD_PT)
-    own = Level.of("ID-PT", grounds.in_domain(), IDA, paper.IDA_ID_PT)
-    yield grounds.finding("4a", "IDA helps OOD-PT more than ID-PT", others.less(own), [others, own])
-
-    grounds = evidence.select(adapted, in_domain=True, across="shot")
-    for claim, name, runs, theirs in (
-        ("4b", "OOD-PT", grounds.ood, paper.IDA_OOD_PT_BY_SHOT),
-        ("4c", "ID-PT", grounds.in_domain, paper.IDA_ID_PT_BY_SHOT),
-    ):
-        one, five, ten = (Level.of(f"{k}-shot", runs(shot=k), IDA, theirs.get(k), "shot") for k in (1, 5, 10))
-        yield grounds.finding(
-            claim, f"IDA helps {name} more with more shots", ten.less(one), [one, five, ten]
+        yield ClaimResult.of(
+            claim, statement, proto.minus(by_arch[arch]), covers(grid), [proto, by_arch[arch]]
         )
 
+    grid = evidence.select(across=["way"])
+    few, many = (
+        Level.of(f"{way}-way", grid.ood.where(way=way), DELTA, gain, "way")
+        for way, gain in paper.BY_WAY.items()
+    )
+    yield ClaimResult.of("3c", "Gains shrink at 20-way", few.minus(many), covers(grid), [few, many])
 
-def label_free(evidence: Evidence) -> Iterator[Finding]:
-    grounds = evidence.select(papers_strategies)
+
+def adaptation(evidence: Evidence) -> Iterator[ClaimResult]:
+    grid = evidence.select(_adapted, in_domain=True)
+    ood = Level.of("OOD-PT", grid.ood, IDA, paper.IDA_OOD_PT)
+    in_domain = Level.of("ID-PT", grid.in_domain, IDA, paper.IDA_ID_PT)
+    statement = "IDA helps OOD-PT more than ID-PT"
+    yield ClaimResult.of("4a", statement, ood.minus(in_domain), covers(grid), [ood, in_domain])
+
+    grid = evidence.select(_adapted, in_domain=True, across=["shot"])
+    for claim, regime, runs, papers in (
+        ("4b", "OOD-PT", grid.ood, paper.IDA_OOD_PT_BY_SHOT),
+        ("4c", "ID-PT", grid.in_domain, paper.IDA_ID_PT_BY_SHOT),
+    ):
+        shots = [Level.of(f"{k}-shot", runs.where(shot=k), IDA, papers.get(k), "shot") for k in (1, 5, 10)]
+        statement = f"IDA helps {regime} more with more shots"
+        yield ClaimResult.of(claim, statement, shots[-1].minus(shots[0]), covers(grid), shots)
+
+
+def label_free(evidence: Evidence) -> Iterator[ClaimResult]:
+    grid = evidence.select(_papers_strategies)
     supervised, uiaug, uckm = (
-        Level.of(str(kind.variant), grounds.ood(kind=kind), DELTA, paper.BY_STRATEGY[kind.variant.strategy])
-        for kind in papers_strategies(grounds.runs)
+        Level.of(
+            str(scheme.variant), scheme.select(grid.ood), DELTA, paper.BY_STRATEGY[scheme.variant.strategy]
+        )
+        for scheme in _papers_strategies(grid.budget)
     )
-    yield grounds.finding(
-        "5a", "UIAug matches supervised", uiaug.less(supervised), [supervised, uiaug], MATCHING
+    statement = "UIAug matches supervised"
+    yield ClaimResult.of(
+        "5a", statement, uiaug.minus(supervised), covers(grid), [supervised, uiaug], MATCHING
     )
-    yield grounds.finding("5b", "UCKM trails supervised", supervised.less(uckm), [supervised, uckm])
+    yield ClaimResult.of(
+        "5b", "UCKM trails supervised", supervised.minus(uckm), covers(grid), [supervised, uckm]
+    )
 
-    # A sweep keeps the sources that fill every K, so its largest K may rest on few of them.
-    whole, shorter = (evidence.select(partial(_swept, less=less)) for less in (0, 1))
-    yield _improvement("5c", "UCKM improves with K", whole, _swept(whole.runs, 0))
-    if len(shorter.values("source")) > len(whole.values("source")) and len(_swept(shorter.runs, 1)) > 1:
-        yield _improvement("5d", "UCKM improves with K, on more sources", shorter, _swept(shorter.runs, 1))
-
-
-def _swept(runs: Runs, less: int) -> list[Kind]:
-    variants = runs.sweep()
-    return [Kind(variant) for variant in variants[: len(variants) - less]]
+    # A sweep keeps only the sources that can fill every K. Without its largest K, it may have more of them.
+    whole, shorter = (evidence.select(partial(_cluster_sweep, dropped=dropped)) for dropped in (0, 1))
+    yield _improvement("5c", "UCKM improves with K", whole, _cluster_sweep(whole.budget, 0))
+    schemes = _cluster_sweep(shorter.budget, 1)
+    if len(shorter.ood.values("source")) > len(whole.ood.values("source")) and len(schemes) > 1:
+        yield _improvement("5d", "UCKM improves with K, on more sources", shorter, schemes)
 
 
-def _improvement(claim: str, statement: str, grounds: Grounds, kinds: list[Kind]) -> Finding:
-    levels = [Level.of(f"K={kind.variant.clusters}", grounds.ood(kind=kind), DELTA) for kind in kinds]
-    as_in_paper = tuple(kind.variant.clusters for kind in kinds) == PAPERS_CLUSTERS
-    gain = replace(levels[-1].less(levels[0]), paper=paper.BEST_OVER_WORST_K if as_in_paper else None)
-    return grounds.finding(claim, statement, gain, levels)
+def _cluster_sweep(budget: BudgetRuns, dropped: int) -> list[Scheme]:
+    """Return UCKM at each K, without the `dropped` largest."""
+    variants = budget.cluster_sweep()
+    return [Scheme(variant) for variant in variants[: len(variants) - dropped]]
+
+
+def _improvement(claim: str, statement: str, grid: CompleteGrid, schemes: list[Scheme]) -> ClaimResult:
+    """Test the claim that the largest K beats the smallest."""
+    levels = [Level.of(f"K={scheme.variant.clusters}", scheme.select(grid.ood), DELTA) for scheme in schemes]
+    as_in_paper = tuple(scheme.variant.clusters for scheme in schemes) == PAPERS_CLUSTERS
+    gain = replace(levels[-1].minus(levels[0]), paper=paper.BEST_OVER_WORST_K if as_in_paper else None)
+    return ClaimResult.of(claim, statement, gain, covers(grid), levels)

@@ -1,4 +1,4 @@
-"""Test every claim, and put the findings into tables."""
+"""Test every claim, and put the results into tables."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -8,18 +8,17 @@ from pathlib import Path
 import pandas as pd
 
 from fsl_tui.core.datasets.importing import Progress, unwatched
-from fsl_tui.storage.files import OutputKind
-from fsl_tui.storage.folders import check_folder, together
-from fsl_tui.storage.reading import Machine
-from fsl_tui.study.claims import gains, greek, heads, paper, regimes, selection
+from fsl_tui.storage.db.reading import Machine
+from fsl_tui.storage.files import OutputKind, check_folder, output_folder
+from fsl_tui.study.claims import accuracies, gains, paper, sources
 from fsl_tui.study.claims.evidence import Evidence
-from fsl_tui.study.claims.findings import Finding
+from fsl_tui.study.claims.verdicts import ClaimResult, Interval
 from fsl_tui.study.lab import Lab
-from fsl_tui.study.results.levels import Value
-from fsl_tui.tables.report_table import to_csv
+from fsl_tui.tables import writers
+from fsl_tui.tables.table import Table
 
 VERDICTS = "claims"
-_FIRST_COLUMNS = {  # by which the file of each table is recognised
+_FIRST_COLUMNS = {  # a file is recognised as ours by these
     f"{VERDICTS}.csv": "claim,statement,measure,paper,ours,",
     "claims-levels.csv": "claim,level,paper,ours,",
     "claims-targets.csv": "claim,target,ours",
@@ -51,55 +50,55 @@ _RUNS = """
 
 
 @dataclass(frozen=True)
-class Tested:
-    findings: list[Finding]
-    tables: dict[str, pd.DataFrame]  # by the name of its file
-    heads: heads.Heads
+class TestedClaims:
+    results: list[ClaimResult]
+    tables: dict[str, pd.DataFrame]  # by their file names
+    heads: accuracies.HeadTable
     machines: set[Machine]
 
     def coverage(self) -> Iterator[tuple[list[str], str]]:
-        """The claims that were run, by what they rest on."""
-        for covers in dict.fromkeys(finding.covers for finding in self.findings if finding.value):
-            yield [finding.claim for finding in self.findings if finding.covers == covers], covers
+        """Yield groups of tested claims, each with a description of the runs that it was tested on."""
+        for covers in dict.fromkeys(result.covers for result in self.results if result.value):
+            yield [result.claim for result in self.results if result.covers == covers], covers
 
     def needs(self) -> Iterator[tuple[list[str], str]]:
-        """The claims that weren't run, by what they lack."""
-        lacking = {finding.claim for finding in self.findings if finding.value is None}
+        """Yield groups of untested claims, each with what a study needs to test it."""
+        lacking = {result.claim for result in self.results if result.value is None}
         for claims, need in _NEEDS.items():
-            if own := [claim for claim in claims if claim in lacking]:
-                yield own, need
+            if untested := [claim for claim in claims if claim in lacking]:
+                yield untested, need
 
 
 def tested(
     lab: Lab, setting_id: int | None, stand_ins: Mapping[str, str], progress: Progress = unwatched
-) -> Tested:
-    """`stand_ins` has, by the name of a dataset here, the name of the paper's that it stands for."""
+) -> TestedClaims:
+    """Test every claim. `stand_ins` maps a dataset's name here to the paper's dataset that it stands for."""
     evidence = Evidence(lab, setting_id)
     frozen = gains.main_grid(evidence)
-    pixels, order = (
-        regimes.raw_pixels(lab, frozen, progress),
-        greek.accuracies(evidence, setting_id, stand_ins),
-    )
-    findings = [
+    pixels = accuracies.raw_pixels(lab, frozen, progress)
+    greek = sources.greek_accuracies(evidence, stand_ins)
+    results = [
         *gains.in_domain_bias(evidence),
-        *gains.over_baselines(evidence, pixels),
+        *gains.over_baselines(evidence, frozen, pixels),
         *gains.networks_and_ways(evidence),
         *gains.adaptation(evidence),
         *gains.label_free(evidence),
-        *selection.source_selection(evidence),
-        *greek.source_order(order),
+        *sources.source_selection(evidence),
+        *sources.greek_order(greek),
     ]
-    by_target = [(f.claim, target, value) for f in findings for target, value in f.by_target.items()]
-    by_head = heads.by_head(evidence, setting_id)
-    return Tested(
-        findings,
+    by_target = [
+        (result.claim, target, value) for result in results for target, value in result.by_target.items()
+    ]
+    by_head = accuracies.head_table(evidence)
+    return TestedClaims(
+        results,
         {
-            VERDICTS: _verdicts(findings),
-            "claims-levels": _levels(findings),
+            VERDICTS: _verdicts(results),
+            "claims-levels": _levels(results),
             "claims-targets": pd.DataFrame(by_target, columns=["claim", "target", "ours"]),
-            "claims-regimes": regimes.accuracies(frozen, pixels),
+            "claims-regimes": accuracies.regime_table(frozen, pixels),
             "claims-heads": by_head.table,
-            "claims-greek": order,
+            "claims-greek": greek,
             "claims-runs": lab.sql(_RUNS, [json.dumps(sorted(evidence.run_ids))]),
         },
         by_head,
@@ -107,27 +106,32 @@ def tested(
     )
 
 
-def _figures(paper: float | None, value: Value | None) -> dict[str, float | None]:
+def _figures(paper: float | None, value: Interval | None) -> dict[str, float | None]:
     ours, low, high = astuple(value) if value else (None, None, None)
     return {"paper": paper, "ours": ours, "low": low, "high": high}
 
 
-def _verdicts(findings: list[Finding]) -> pd.DataFrame:
+def _verdicts(results: list[ClaimResult]) -> pd.DataFrame:
     rows = (
-        {"claim": f.claim, "statement": f.statement, "measure": f.measure, **_figures(f.paper, f.value)}
-        | {"verdict": f.verdict, "agreeing": f.agreeing, "targets": len(f.by_target) or None}
-        | {"seed_sd": f.seed_sd, "covers": f.covers}
-        for f in findings
+        {
+            "claim": result.claim,
+            "statement": result.statement,
+            "measure": result.measure,
+            **_figures(result.paper, result.value),
+        }
+        | {"verdict": result.verdict, "agreeing": result.agreeing, "targets": len(result.by_target) or None}
+        | {"seed_sd": result.seed_sd, "covers": result.covers}
+        for result in results
     )
     return pd.DataFrame(rows).astype({"agreeing": "Int64", "targets": "Int64"})
 
 
-def _levels(findings: list[Finding]) -> pd.DataFrame:
+def _levels(results: list[ClaimResult]) -> pd.DataFrame:
     rows = [
-        {"claim": f.claim, "level": level.name, **_figures(level.paper, level.value)}
-        for f in findings
-        for level in f.levels
-        if level.value
+        {"claim": result.claim, "level": level.name, **_figures(level.paper, interval)}
+        for result in results
+        for level in result.levels
+        if (interval := level.interval)
     ]
     return pd.DataFrame(rows, columns=["claim", "level", *_figures(None, None)])
 
@@ -147,6 +151,6 @@ def check_destination(folder: Path) -> None:
 
 
 def write(tables: Mapping[str, pd.DataFrame], folder: Path) -> None:
-    with together(folder, _TABLE_FILE) as staged:
+    with output_folder(folder, _TABLE_FILE) as staged:
         for name, table in tables.items():
-            (staged / f"{name}.csv").write_bytes(to_csv(table).encode())
+            (staged / f"{name}.csv").write_bytes(writers.csv_file(Table.from_frame(table.round(4))))

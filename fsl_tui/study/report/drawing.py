@@ -1,4 +1,4 @@
-"""The kinds of chart that the figures share."""
+"""The kinds of chart that the figures share, and their style."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure as Canvas
 
-from fsl_tui.study.results.display_names import dataset_name
+from fsl_tui.study.results.labels import dataset_name
 
 # Okabe and Ito's colours, which stay apart under every common colour blindness.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#999999", "#F0E442")
@@ -20,22 +20,23 @@ STYLE: dict[Any, Any] = {
     "legend.frameon": False,
     "pdf.fonttype": 42,  # publishers refuse Type 3
 }
-_BASELINE = "#999999"
+_BASELINE_COLOUR = "#999999"
 WIDTH = 7.0  # inches
-_LINE_LETTERS, _KEY_LETTERS = 100, 6  # about as many as fit that width, and as a legend's key takes
+_LINE_LETTERS = 100  # about as many letters as fit that width
+_KEY_LETTERS = 6  # the width of a legend's key, in letters
 
 
 def colour(number: int) -> str:
     return COLOURS[number % len(COLOURS)]
 
 
-def one_axes(figure: Figure, height: float = 3.2) -> Axes:
-    figure.set_size_inches(WIDTH, height)
-    return figure.subplots()
+def one_axes(canvas: Canvas, height: float = 3.2) -> Axes:
+    canvas.set_size_inches(WIDTH, height)
+    return canvas.subplots()
 
 
 def legend_above(axes: Axes) -> None:
-    """It belongs to the figure, since one wider than its axes would squeeze them."""
+    """Put a legend above the axes. It belongs to the figure, since a wide one would squeeze the axes."""
     handles, labels = axes.get_legend_handles_labels()
     columns = len(labels) if sum(len(label) + _KEY_LETTERS for label in labels) <= _LINE_LETTERS else 3
     axes.figure.legend(
@@ -43,37 +44,24 @@ def legend_above(axes: Axes) -> None:
     )
 
 
-def grouped_bars(
-    axes: Axes,
-    table: pd.DataFrame,
-    groups: str,
-    series: str,
-    means: Mapping[str, float],
-    label: str,
-    sign: str = "+",
-    names: Mapping[str, str] | None = None,
+def bars_by_target(
+    axes: Axes, table: pd.DataFrame, series: str, means: Mapping[str, float], legend: Mapping[str, str]
 ) -> None:
-    """`table` has `mean` and `ci95`. A dotted line marks each series' entry in `means`."""
-    places = {name: number for number, name in enumerate(table[groups].unique())}
-    parts = list(table.groupby(series, sort=False))
-    width = 0.8 / len(parts)
-    for number, (name, own) in enumerate(parts):
-        x = own[groups].map(places) + (number - (len(parts) - 1) / 2) * width
-        shown = (names or {}).get(str(name), str(name))
-        axes.bar(
-            x,
-            own["mean"],
-            width,
-            color=colour(number),
-            label=f"{shown} (mean {means[str(name)]:{sign}z.1f})",
-            **_errors(own),
-        )
-        axes.axhline(means[str(name)], color=colour(number), linestyle=":", linewidth=1.2)
+    """Draw a group of bars for each target, and a dotted line at each series' value in `means`.
+
+    `table` has the columns `target`, `mean` and `ci95`, and the one that `series` names.
+    """
+    places = {target: number for number, target in enumerate(table.target.unique())}
+    width = 0.8 / len(means)
+    for number, (name, mean) in enumerate(means.items()):
+        bars = table[table[series] == name]
+        x = bars.target.map(places) + (number - (len(means) - 1) / 2) * width
+        axes.bar(x, bars["mean"], width, color=colour(number), label=legend[name], **_errors(bars))
+        axes.axhline(mean, color=colour(number), linestyle=":", linewidth=1.2)
     axes.axhline(0, color="black", linewidth=0.6)
     axes.set_xticks(
         list(places.values()), map(dataset_name, places), rotation=25, ha="right", rotation_mode="anchor"
     )
-    axes.set_ylabel(label)
     legend_above(axes)
 
 
@@ -82,9 +70,9 @@ def _errors(table: pd.DataFrame) -> dict[str, Any]:
 
 
 def regime_bars(axes: Axes, table: pd.DataFrame) -> None:
-    """A bar for each row's `accuracy` and `ci95`, with marks for any `mean`, `best` and `worst` source."""
+    """Draw a bar for each row's `accuracy` and `ci95`, and mark any `mean`, `best` and `worst` source."""
     x = np.arange(len(table))
-    colours = [_BASELINE, *map(colour, range(len(x) - 1))]
+    colours = [_BASELINE_COLOUR, *map(colour, range(len(x) - 1))]
     bars = axes.bar(x, table["accuracy"], 0.7, color=colours, alpha=0.75, **_errors(table))
     for bar in bars:  # at the foot, clear of the marks
         axes.text(bar.get_center()[0], 3, f"{bar.get_height():.1f}", ha="center")
@@ -99,9 +87,10 @@ def regime_bars(axes: Axes, table: pd.DataFrame) -> None:
 
 
 def horizontal_bars(
-    figure: Figure, values: "pd.Series[float]", label: str, groups: Sequence[str] = ()
+    canvas: Canvas, values: "pd.Series[float]", label: str, groups: Sequence[str] = ()
 ) -> None:
-    axes = one_axes(figure, 0.9 + 0.2 * len(values))
+    """Draw a bar for each value. `groups` names each value's group, which gives it a colour."""
+    axes = one_axes(canvas, 0.9 + 0.2 * len(values))
     for number, group in enumerate(dict.fromkeys(groups or [""])):
         rows = [n for n in range(len(values)) if not groups or groups[n] == group]
         bars = axes.barh(rows, values.iloc[rows], color=colour(number), label=group)
@@ -115,12 +104,12 @@ def horizontal_bars(
         legend_above(axes)
 
 
-def boxes(figure: Figure, samples: Mapping[str, Mapping[str, Sequence[float]]], label: str) -> None:
-    """A row for each name, with a box for each of its series."""
-    axes = one_axes(figure, 1.0 + min(0.3 * len(samples), 7.5))
+def boxes(canvas: Canvas, samples: Mapping[str, Mapping[str, Sequence[float]]], label: str) -> None:
+    """Draw a row for each name, with a box plot for each of its two series."""
+    axes = one_axes(canvas, 1.0 + min(0.3 * len(samples), 7.5))
     for number, series in enumerate(next(iter(samples.values()))):
         axes.boxplot(
-            [own[series] for own in samples.values()],
+            [row[series] for row in samples.values()],
             positions=np.arange(len(samples)) + 0.36 * (number - 0.5),
             widths=0.3,
             orientation="horizontal",

@@ -1,230 +1,238 @@
 """The paper's figures of gains: 1c, 4 to 8, and B.14."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from functools import partial
 
 import pandas as pd
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure as Canvas
 from matplotlib.lines import Line2D
 
 from fsl_tui.core.specs.choices import Regime
-from fsl_tui.storage.reading import RunState
 from fsl_tui.study.report import drawing
-from fsl_tui.study.report.captions import MISSING, commands, coverage, error_bars
-from fsl_tui.study.report.exhibit import Exhibit
-from fsl_tui.study.results import gain_tables, regimes
-from fsl_tui.study.results.budgets import SUPERVISED, Kind, Runs
-from fsl_tui.study.results.complete_grids import Selection, select
-from fsl_tui.study.results.display_names import dataset_name, learner_names, strategy_name
-from fsl_tui.study.results.labels import learner_label, task_label
-from fsl_tui.study.results.means import grouped
+from fsl_tui.study.report.items import ReportItem, commands, coverage, error_bars, figure_names
+from fsl_tui.study.results.budgets import FROZEN, SUPERVISED, BudgetRuns, Scheme
+from fsl_tui.study.results.complete_grids import CompleteGrid, select
+from fsl_tui.study.results.labels import dataset_name, learner_label, learner_names, strategy_name, task_label
+from fsl_tui.study.results.pairing import error_bar
+from fsl_tui.study.results.regimes import no_pt_accuracy, regimes_over_targets
+from fsl_tui.study.results.run_table import Figure, RunTable
 
 _REGIMES: dict[str, str] = {Regime.ID_PT: "ID-PT", Regime.OOD_PT: "OOD-PT"}
 _MARKERS = "os^vDP*Xph<>"
-DELTA = "ΔAcc, points"
-_LABELS = {"delta_acc": DELTA, "ida_gain": "gain from IDA, points", "accuracy": "accuracy, %"}
-_OWN_NO_PT = (
+_LABELS = {Figure.DELTA: "ΔAcc, points", Figure.IDA: "gain from IDA, points", Figure.ACCURACY: "accuracy, %"}
+_SEPARATE_NO_PT = (
     "Each network has its own No-PT, so a higher ΔAcc may only mean a weaker baseline.\n"
     "To compare the networks, see Figure 5a by accuracy."
 )
 
 
-def exhibits(runs: Runs) -> Iterator[Exhibit]:
-    frozen = [Kind(SUPERVISED)]
-    adapted = select(runs, [Kind(SUPERVISED, runs.recipe)], in_domain=True, across=["shot"])
-    yield _regimes(runs, select(runs, frozen, in_domain=True, across=["way", "shot"]))
-    both = select(runs, frozen, in_domain=True)
-    yield _bars(named("4", "ID-PT and supervised OOD-PT"), runs, both, "regime")
-    networks, ways = (select(runs, frozen, across=[field]) for field in ("arch", "way"))
-    note = _OWN_NO_PT if len({item.key.learner for item in networks.runs}) > 1 else ""
-    yield _bars(named("5a", "Supervised OOD-PT by network"), runs, networks, "arch", "source", note=note)
-    companion = "figure-5a-accuracy", "Figure 5a by accuracy. Supervised OOD-PT by network"
-    yield _bars(companion, runs, networks, "arch", "source", value="accuracy")
-    yield _bars(named("5b", "Supervised OOD-PT by way"), runs, ways, "way", "source")
-    for number, regime in (("6a", Regime.OOD_PT), ("6b", Regime.ID_PT)):
-        yield _bars(
-            named(number, f"What IDA adds to {_REGIMES[regime]}"),
-            runs,
-            adapted,
-            "shot",
-            value="ida_gain",
-            regime=regime,
-        )
-    yield _sweep(runs)
-    yield _strategies("8", "The strategies with IDA", runs, runs.recipe)
-    yield _strategies("B.14", "The strategies without IDA", runs, None)
-
-
-def named(number: str, title: str) -> tuple[str, str]:
-    return f"figure-{number.lower().replace('.', '')}", f"Figure {number}. {title}"
-
-
-def baseline_bars(runs: Runs, pretrained: Sequence[RunState]) -> list[dict[str, object]]:
-    """No-PT, and ID-PT if every target has it."""
-    found, widths = (
-        regimes.over_targets(pretrained, runs.by_key),
-        regimes.half_widths(pretrained, runs.by_key),
+def items(budget: BudgetRuns) -> Iterator[ReportItem]:
+    yield _regimes(select(budget, [FROZEN], in_domain=True, across=["way", "shot"]))
+    yield _bars(
+        figure_names("4", "ID-PT and supervised OOD-PT"), select(budget, [FROZEN], in_domain=True), "regime"
     )
-    bars = [("No-PT", found.no_pt, widths[Regime.NO_PT]), ("ID-PT", found.in_domain, widths[Regime.ID_PT])]
+
+    networks, ways = (select(budget, [FROZEN], across=[field]) for field in ("arch", "way"))
+    note = _SEPARATE_NO_PT if len(networks.runs.values("learner")) > 1 else ""
+    yield _bars(
+        figure_names("5a", "Supervised OOD-PT by network"), networks, "arch", by_source=True, note=note
+    )
+    by_accuracy = "figure-5a-accuracy", "Figure 5a by accuracy. Supervised OOD-PT by network"
+    yield _bars(by_accuracy, networks, "arch", Figure.ACCURACY, by_source=True)
+    yield _bars(figure_names("5b", "Supervised OOD-PT by way"), ways, "way", by_source=True)
+
+    adapted = select(budget, [Scheme(SUPERVISED, budget.recipe)], in_domain=True, across=["shot"])
+    for number, regime in (("6a", Regime.OOD_PT), ("6b", Regime.ID_PT)):
+        names = figure_names(number, f"What IDA adds to {_REGIMES[regime]}")
+        yield _bars(names, adapted, "shot", Figure.IDA, regime=regime)
+    yield _cluster_sweep(budget)
+    yield _strategies(figure_names("8", "The strategies with IDA"), budget, budget.recipe)
+    yield _strategies(figure_names("B.14", "The strategies without IDA"), budget, None)
+
+
+def _means(
+    runs: RunTable, figure: Figure, *fields: str, by_source: bool = False, sort: bool = True
+) -> pd.DataFrame:
+    """Return a figure's `mean`, `sd`, `n` and `ci95` for each combination of `fields`.
+
+    With `by_source`, each source's runs are averaged first, so that `sd` and `n` are over sources.
+    """
+    groups, units = list(fields), [*fields, "source"] if by_source else list(fields)
+    frame = runs.frame(figure.of, *units)
+    values = frame.groupby(units)[["value"]].mean().reset_index() if by_source else frame
+    table = pd.DataFrame(values.groupby(groups, sort=sort)["value"].agg(mean="mean", sd="std", n="size"))
+    widths = frame.groupby(groups)["run"].agg(partial(error_bar, figure=figure.of))
+    return table.assign(ci95=widths).reset_index()
+
+
+def _over_targets(means: pd.DataFrame, series: str) -> dict[str, float]:
+    """Return each series' mean in a table of `_means`. Every target counts once."""
+    by_target = means.groupby([series, "target"], sort=False)["mean"].mean()
+    return {str(name): mean for name, mean in by_target.groupby(series, sort=False).mean().items()}
+
+
+def baseline_bars(pretrained: RunTable) -> list[dict[str, object]]:
+    """Return the rows of a bar chart for No-PT, and for ID-PT if every target has it."""
+    accuracies, ood = regimes_over_targets(pretrained), pretrained.where(regime=Regime.OOD_PT)
+    targets = ood.values("target")
+    in_domain = pretrained.where(lambda key: key.target in targets, regime=Regime.ID_PT)
+    bars = [
+        ("No-PT", accuracies.no_pt, error_bar(ood, partial(no_pt_accuracy, pretrained))),
+        ("ID-PT", accuracies.in_domain, error_bar(in_domain, Figure.ACCURACY.of)),
+    ]
     return [{"regime": name, "accuracy": mean, "ci95": width} for name, mean, width in bars if pd.notna(mean)]
 
 
-def interval_last(table: pd.DataFrame) -> pd.DataFrame:
+def bar_table(rows: list[dict[str, object]]) -> pd.DataFrame:
+    """Return the rows of a bar chart as a table, with the interval as its last column."""
+    table = pd.DataFrame(rows)
     return table[[*table.columns.drop("ci95"), "ci95"]]
 
 
-def _regimes(runs: Runs, found: Selection) -> Exhibit:
-    name, title = named("1c", "No-PT, ID-PT and OOD-PT")
-    if not found.runs:
-        return Exhibit(name, title, MISSING, commands=commands(found))
-    rows, settings = [], grouped(found.runs, lambda item: item.key.setting.shared)
-    for setting in sorted(settings, key=lambda setting: (setting.n_way, setting.k_shot)):
-        if any(item.key.regime is Regime.OOD_PT for item in settings[setting]):
-            own = regimes.over_targets(settings[setting], runs.by_key)
-            marks = {"best": own.best_source, "worst": own.worst_source}
-            width = regimes.half_widths(settings[setting], runs.by_key)[Regime.OOD_PT]
-            bars = baseline_bars(runs, settings[setting])
-            bars.append({"regime": "OOD-PT", "accuracy": own.mean_source, "ci95": width, **marks})
-            rows += [{"task": task_label(setting), **bar} for bar in bars]
-    table = interval_last(pd.DataFrame(rows))
-
-    def draw(figure: Figure) -> None:
-        tasks = list(table.groupby("task", sort=False))
-        figure.set_size_inches(min(drawing.WIDTH + 3, 1.8 + 2 * len(tasks)), 3.2)
-        panels = figure.subplots(1, len(tasks), sharey=True, squeeze=False)[0]
-        for axes, (task, own) in zip(panels, tasks, strict=True):
-            drawing.regime_bars(axes, own)
-            axes.set_xlabel(str(task))
-            axes.label_outer()
-        drawing.legend_above(panels[0])
-
+def _regimes(grid: CompleteGrid) -> ReportItem:
+    names = figure_names("1c", "No-PT, ID-PT and OOD-PT")
+    if not grid.runs:
+        return ReportItem.missing(*names, grid)
+    rows = []
+    for _, runs in sorted(grid.runs.by(lambda key: (key.setting.n_way, key.setting.k_shot)).items()):
+        if ood := runs.where(regime=Regime.OOD_PT):
+            accuracies = regimes_over_targets(runs)
+            ood_bar = {
+                "regime": "OOD-PT",
+                "accuracy": accuracies.mean_source,
+                "ci95": error_bar(ood, Figure.ACCURACY.of),
+                "best": accuracies.best_source,
+                "worst": accuracies.worst_source,
+            }
+            rows += [
+                {"task": task_label(runs[0].key.setting), **bar} for bar in (*baseline_bars(runs), ood_bar)
+            ]
+    table = bar_table(rows)
     caption = (
         "Supervised, as the mean over targets. The paper's is of Omniglot alone (--target). No-PT is "
         "estimated as Untrained plus No-PT's gain over it on the adapted episodes, so a bar's distance from "
         "it is ΔAcc. The best and the worst source are those of each target and network, by their means "
-        "over seeds."
+        f"over seeds. {error_bars(grid)} {coverage(grid)}"
     )
-    return Exhibit(
-        name, title, f"{caption} {error_bars(found)} {coverage(runs, found)}", table, draw, commands(found)
-    )
+    return ReportItem(*names, caption, table, partial(_draw_regimes, table), commands(grid))
+
+
+def _draw_regimes(table: pd.DataFrame, canvas: Canvas) -> None:
+    tasks = list(table.groupby("task", sort=False))
+    canvas.set_size_inches(min(drawing.WIDTH + 3, 1.8 + 2 * len(tasks)), 3.2)
+    panels = canvas.subplots(1, len(tasks), sharey=True, squeeze=False)[0]
+    for axes, (task, bars) in zip(panels, tasks, strict=True):
+        drawing.regime_bars(axes, bars)
+        axes.set_xlabel(str(task))
+        axes.label_outer()
+    drawing.legend_above(panels[0])
 
 
 def _bars(
     names: tuple[str, str],
-    runs: Runs,
-    found: Selection,
+    grid: CompleteGrid,
     series: str,
-    unit: str = "",
-    value: str = "delta_acc",
+    figure: Figure = Figure.DELTA,
+    by_source: bool = False,
     regime: Regime | None = None,
     note: str = "",
-) -> Exhibit:
-    """With a `unit`, runs are first averaged within it. A `note` is in the picture as well as the caption."""
-    frame = found.frame[found.frame.regime == regime] if regime else found.frame
-    if frame.empty:
-        return Exhibit(*names, MISSING, commands=commands(found))
-    label, sign = _LABELS[value], "" if value == "accuracy" else "+"
-    table = gain_tables.by_target(frame, series, value, unit)
-    shown = _REGIMES | {str(learner): runs.label(learner) for learner in runs.learners}
+) -> ReportItem:
+    """Chart a figure by target, with a bar for each value of the field `series`.
+
+    `by_source` is as in `_means`. A `note` goes into the picture as well as the caption.
+    """
+    runs, budget = grid.runs.where(regime=regime) if regime else grid.runs, grid.budget
+    if not runs:
+        return ReportItem.missing(*names, grid)
+    table = _means(runs, figure, series, "target", by_source=by_source)
+    labels = _REGIMES | {str(learner): budget.label(learner) for learner in budget.learners}
     suffix = f"-{series}" if series in ("way", "shot") else ""
-    table[series] = [f"{shown.get(name, name)}{suffix}" for name in table[series]]
-    means = gain_tables.over_targets(table, series, "mean")
-    spread = "sources" if unit else "the averaged runs"
-    remarks = [error_bars(found), *note.splitlines(), coverage(runs, found)]
+    table[series] = [f"{labels.get(name, name)}{suffix}" for name in table[series]]
+    remarks = [error_bars(grid), *note.splitlines(), coverage(grid)]
     caption = (
-        f"Mean {label}. Dotted lines are the means over targets. The table's sd is the standard deviation "
-        f"over {spread}, which the paper draws. {' '.join(remarks)}"
+        f"Mean {_LABELS[figure]}. Dotted lines are the means over targets. The table's sd is the standard "
+        f"deviation over {'sources' if by_source else 'the averaged runs'}, which the paper draws. "
+        f"{' '.join(remarks)}"
     )
     printed = {
-        runs.label(own): learner_label(name, own in runs.transductive)
-        for own, name in learner_names(runs.learners).items()
+        budget.label(learner): learner_label(name, learner in budget.transductive)
+        for learner, name in learner_names(budget.learners).items()
     }
 
-    def draw(figure: Figure) -> None:
-        axes = drawing.one_axes(figure, 3.5 if note else 3.2)
-        drawing.grouped_bars(axes, table, "target", series, means, label, sign, printed)
+    def draw(canvas: Canvas) -> None:
+        axes = drawing.one_axes(canvas, 3.5 if note else 3.2)
+        means, sign = _over_targets(table, series), "" if figure is Figure.ACCURACY else "+"
+        legend = {name: f"{printed.get(name, name)} (mean {mean:{sign}z.1f})" for name, mean in means.items()}
+        drawing.bars_by_target(axes, table, series, means, legend)
+        axes.set_ylabel(_LABELS[figure])
         if note:
-            figure.supxlabel(note, fontsize=8)
+            canvas.supxlabel(note, fontsize=8)
 
-    return Exhibit(*names, caption, table, draw, commands(found))
+    return ReportItem(*names, caption, table, draw, commands(grid))
 
 
-def _sweep(runs: Runs) -> Exhibit:
-    name, title = named("7", "UCKM by the number of clusters")
-    variants = runs.sweep()
-    found = whole = select(
-        runs, [Kind(v, recipe) for v in variants for recipe in (None, runs.recipe)], across=["shot"]
-    )
-    if not found.runs:
-        found = select(runs, [Kind(variant) for variant in variants], across=["shot"])
-    if not found.runs:
-        return Exhibit(name, title, MISSING, commands=commands(whole))
-    table = gain_tables.by_clusters(found.frame)
-
-    def draw(figure: Figure) -> None:
-        axes, shots = drawing.one_axes(figure), sorted(set(table.shot))
-        for (ida, shot), own in table.groupby(["ida", "shot"]):
-            label = f"{shot}-shot{' with IDA' if ida else ''}"
-            colour = drawing.colour(shots.index(shot))
-            style = "o-" if ida else "s--"
-            axes.errorbar(
-                own.clusters, own["mean"], own.ci95, fmt=style, color=colour, label=label, capsize=2
-            )
-        axes.set(xscale="log", xlabel="clusters", ylabel=DELTA)
-        axes.set_xticks(ticks := sorted(set(table.clusters)), map(str, ticks))
-        axes.minorticks_off()
-        drawing.legend_above(axes)
-
+def _cluster_sweep(budget: BudgetRuns) -> ReportItem:
+    names, variants = figure_names("7", "UCKM by the number of clusters"), budget.cluster_sweep()
+    schemes = [Scheme(variant, recipe) for variant in variants for recipe in (None, budget.recipe)]
+    with_ida = select(budget, schemes, across=["shot"])
+    grid = with_ida if with_ida.runs else select(budget, list(map(Scheme, variants)), across=["shot"])
+    if not grid.runs:
+        return ReportItem.missing(*names, with_ida)
+    table = _means(grid.runs, Figure.DELTA, "ida", "shot", "clusters").drop(columns="sd")
     caption = "Mean ΔAcc of OOD-PT, over the sources that are feasible at every K."
-    caption += f" {error_bars(found)} {coverage(runs, found)}"
-    return Exhibit(name, title, caption, table, draw, commands(whole))
+    caption += f" {error_bars(grid)} {coverage(grid)}"
+    return ReportItem(*names, caption, table, partial(_draw_cluster_sweep, table), commands(with_ida))
 
 
-def _strategies(number: str, title: str, runs: Runs, recipe: str | None) -> Exhibit:
-    name, title = named(number, title)
-    found = select(runs, runs.strategies(recipe))
-    if not found.runs:
-        return Exhibit(name, title, MISSING, commands=commands(found))
-    table = gain_tables.by_source(found.frame)
-    means = gain_tables.over_targets(table, "strategy", "ΔAcc")
-    means_by_target = gain_tables.by_target(found.frame, "strategy", "delta_acc", "source")
+def _draw_cluster_sweep(table: pd.DataFrame, canvas: Canvas) -> None:
+    axes, shots = drawing.one_axes(canvas), sorted(set(table.shot))
+    for (ida, shot), line in table.groupby(["ida", "shot"]):
+        label, colour = f"{shot}-shot{' with IDA' if ida else ''}", drawing.colour(shots.index(shot))
+        style = "o-" if ida else "s--"
+        axes.errorbar(line.clusters, line["mean"], line.ci95, fmt=style, color=colour, label=label, capsize=2)
+    axes.set(xscale="log", xlabel="clusters", ylabel=_LABELS[Figure.DELTA])
+    axes.set_xticks(ticks := sorted(set(table.clusters)), map(str, ticks))
+    axes.minorticks_off()
+    drawing.legend_above(axes)
 
-    def draw(figure: Figure) -> None:
-        rows = {target: row for row, target in enumerate(table.target.unique())}
-        markers = dict(zip(sorted(set(table.source)), itertools.cycle(_MARKERS), strict=False))
-        axes, strategies = drawing.one_axes(figure, max(3, 1 + 0.6 * len(rows))), table.strategy.unique()
-        for n, strategy in enumerate(strategies):
-            own, colour = table[table.strategy == strategy], drawing.colour(n)
-            mean, offset = means[strategy], 0.18 * (n - (len(strategies) - 1) / 2)
-            axes.axvline(
-                mean,
-                color=colour,
-                linestyle=":",
-                linewidth=1.8,
-                label=f"{strategy_name(strategy)} ({mean:+z.1f})",
-            )
-            middle = means_by_target[means_by_target.strategy == strategy]
-            y = middle.target.map(rows) + offset
-            axes.errorbar(
-                middle["mean"], y, xerr=middle.ci95, fmt="|", color=colour, linewidth=0.8, capsize=2
-            )
-            for source, points in own.groupby("source"):
-                axes.scatter(
-                    points["ΔAcc"], points.target.map(rows) + offset, 16, colour, marker=markers[source]
-                )
-        axes.set_yticks(list(rows.values()), map(dataset_name, rows))
-        axes.set(xlabel=DELTA, ylim=(len(rows) - 0.5, -0.5))
-        axes.hlines(
-            [row + 0.5 for row in rows.values()], 0, 1, "#dddddd", transform=axes.get_yaxis_transform()
-        )
-        drawing.legend_above(axes)
-        shapes = [Line2D([], [], color="grey", marker=marker, linestyle="") for marker in markers.values()]
-        axes.legend(
-            shapes, map(dataset_name, markers), title="source", loc="center left", bbox_to_anchor=(1, 0.5)
-        )
 
+def _strategies(names: tuple[str, str], budget: BudgetRuns, recipe: str | None) -> ReportItem:
+    grid = select(budget, budget.strategies(recipe))
+    if not grid.runs:
+        return ReportItem.missing(*names, grid)
+    sources = _means(grid.runs, Figure.DELTA, "strategy", "target", "source", sort=False)
+    targets = _means(grid.runs, Figure.DELTA, "strategy", "target", by_source=True)
     caption = (
         "A point is one source's mean ΔAcc, and a dotted line a strategy's mean over targets. "
-        f"{error_bars(found, ' of the mean over sources')} {coverage(runs, found)}"
+        f"{error_bars(grid, ' of the mean over sources')} {coverage(grid)}"
     )
-    return Exhibit(name, title, caption, table, draw, commands(found))
+    table = sources.drop(columns=["sd", "n"]).rename(columns={"mean": "ΔAcc"})
+    return ReportItem(*names, caption, table, partial(_draw_strategies, sources, targets), commands(grid))
+
+
+def _draw_strategies(sources: pd.DataFrame, targets: pd.DataFrame, canvas: Canvas) -> None:
+    """Draw a row for each target. In it, each strategy has an error bar, and a point for each source."""
+    rows = {target: row for row, target in enumerate(sources.target.unique())}
+    markers = dict(zip(sorted(set(sources.source)), itertools.cycle(_MARKERS), strict=False))
+    axes, means = drawing.one_axes(canvas, max(3, 1 + 0.6 * len(rows))), _over_targets(sources, "strategy")
+    for number, (strategy, mean) in enumerate(means.items()):
+        colour, offset = drawing.colour(number), 0.18 * (number - (len(means) - 1) / 2)
+        label = f"{strategy_name(strategy)} ({mean:+z.1f})"
+        axes.axvline(mean, color=colour, linestyle=":", linewidth=1.8, label=label)
+        bars = targets[targets.strategy == strategy]
+        y = bars.target.map(rows) + offset
+        axes.errorbar(bars["mean"], y, xerr=bars.ci95, fmt="|", color=colour, linewidth=0.8, capsize=2)
+        for source, points in sources[sources.strategy == strategy].groupby("source"):
+            axes.scatter(points["mean"], points.target.map(rows) + offset, 16, colour, marker=markers[source])
+    axes.set_yticks(list(rows.values()), map(dataset_name, rows))
+    axes.set(xlabel=_LABELS[Figure.DELTA], ylim=(len(rows) - 0.5, -0.5))
+    axes.hlines([row + 0.5 for row in rows.values()], 0, 1, "#dddddd", transform=axes.get_yaxis_transform())
+    drawing.legend_above(axes)
+    shapes = [Line2D([], [], color="grey", marker=marker, linestyle="") for marker in markers.values()]
+    axes.legend(
+        shapes, map(dataset_name, markers), title="source", loc="center left", bbox_to_anchor=(1, 0.5)
+    )
+
+
+exhibits = items  # forward

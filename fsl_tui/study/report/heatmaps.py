@@ -1,4 +1,4 @@
-"""Each grid's heatmap."""
+"""Each grid's heatmap in a report: as a picture, as a table of its cells, and as a grid for LaTeX."""
 
 import re
 import textwrap
@@ -11,42 +11,41 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LinearSegmentedColormap, ListedColormap, Normalize
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure as Canvas
 from matplotlib.patches import Rectangle
 
 from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.study_files import command
-from fsl_tui.storage.reading import Grid
-from fsl_tui.storage.tables import State
+from fsl_tui.storage.db.reading import Grid
+from fsl_tui.storage.db.tables import State
 from fsl_tui.study.display import display, heatmap_words, margins
-from fsl_tui.study.display.display import Scale
-from fsl_tui.study.report.exhibit import Exhibit
-from fsl_tui.study.results import mixing
-from fsl_tui.study.results.display_names import dataset_name, network_name
+from fsl_tui.study.report.items import ReportItem
 from fsl_tui.study.results.heatmap import Heatmap
-from fsl_tui.study.results.labels import interval_meaning
-from fsl_tui.tables.sheets import Entry, Heading, Sheet
+from fsl_tui.study.results.labels import dataset_name, network_name
+from fsl_tui.study.results.notes import interval_meaning, machine_notes
+from fsl_tui.tables.colours import SCALE_COLOURS
+from fsl_tui.tables.table import Cell, Column, Table, figure_columns
 
 _MOST_NAME_LENGTH = 200
 _LETTERS_AN_INCH = 16
-_COLOURS = LinearSegmentedColormap.from_list("gain", np.array(display.SCALE_COLOURS) / 255)
+_COLOURS = LinearSegmentedColormap.from_list("gain", np.array(SCALE_COLOURS) / 255)
 
 
-def exhibits(heatmaps: Iterable[Heatmap]) -> Iterator[Exhibit]:
+def items(heatmaps: Iterable[Heatmap]) -> Iterator[ReportItem]:
     taken: Counter[str] = Counter()
     for heatmap in heatmaps:
         taken[name := _file_name(heatmap.grid)] += 1
-        yield _exhibit(heatmap, name if taken[name] == 1 else f"{name}-{taken[name]}")
+        yield _item(heatmap, name if taken[name] == 1 else f"{name}-{taken[name]}")
 
 
 def _file_name(grid: Grid) -> str:
-    """Safe on every file system, whatever a learner is called. Two grids may share one."""
+    """Return a name that is safe on every file system. Two grids may get the same name."""
     variant, ida = str(grid.variant).replace("=", ""), f"ida {grid.ida_recipe}" * grid.ida
     words = f"heatmap {grid.arch} {grid.setting.n_way}way{grid.setting.k_shot}shot {variant} {ida}"
     return "-".join(re.findall("[a-z0-9_]+", words.lower()))[:_MOST_NAME_LENGTH]
 
 
-def _exhibit(heatmap: Heatmap, name: str) -> Exhibit:
+def _item(heatmap: Heatmap, name: str) -> ReportItem:
     grid, setting = heatmap.grid, heatmap.grid.setting
     seeds = max(column.seeds for column in heatmap.columns.values())
     episodes = setting.adapt_episodes if grid.ida else setting.test_episodes
@@ -57,47 +56,53 @@ def _exhibit(heatmap: Heatmap, name: str) -> Exhibit:
         "best. In LaTeX, the best and its ties are bold and ID-PT is in brackets. Numbers with % are "
         f"accuracies on the same episodes. {interval_meaning([seeds])}"
     )
-    references = (own for column in heatmap.columns.values() for own in column.published.values())
-    caption = " ".join([caption, *dict.fromkeys(own.overlap for own in references if own.overlap)])
-    caption = " ".join([caption, *mixing.notes(heatmap.machines)])
+    references = (row for column in heatmap.columns.values() for row in column.published.values())
+    overlaps = dict.fromkeys(row.overlap for row in references if row.overlap)
+    caption = " ".join([caption, *overlaps, *machine_notes(heatmap.machines)])
     lacking = [
         place
         for place, cell in heatmap.cells.items()
         if cell.state is not State.INFEASIBLE and (cell.value is None or heatmap.lacks_seeds(*place))
     ]
     sources, targets = (list(dict.fromkeys(place[n] for place in lacking)) for n in (0, 1))
-    numbers = {run.key.seed for cell in heatmap.cells.values() for run in cell.runs}
-    commands = [command(grid.study(targets, sources, numbers))] if lacking else []
+    seed_numbers = {run.key.seed for cell in heatmap.cells.values() for run in cell.runs}
+    commands = [command(grid.study(targets, sources, seed_numbers))] if lacking else []
     title, draw = display.heatmap_title(heatmap), partial(_draw, heatmap)
-    return Exhibit(name, title, caption, _table(heatmap), draw, commands, _grid(heatmap))
+    return ReportItem(name, title, caption, _table(heatmap), draw, commands, _latex_grid(heatmap))
 
 
-def _grid(heatmap: Heatmap) -> Sheet:
-    """Sources by targets, with the rows that stand under the picture."""
+def _latex_grid(heatmap: Heatmap) -> Table:
+    """Return a table of sources by targets, followed by the rows that are under the picture."""
 
-    def entry(source: str, target: str) -> Entry:
+    def latex_cell(source: str, target: str) -> Cell:
         cell, column = heatmap.cells.get((source, target)), heatmap.columns[target]
         if cell is None or cell.value is None:
-            return Entry("" if cell is None else display.state_text(cell.state, 20).plain.strip())
+            return Cell("" if cell is None else display.state_text(cell.state, 20).plain.strip())
         text = display.figure_text(heatmap, cell.value.mean).replace("-", "−")
         text += "" if cell.value.ci95 is None else f" ± {cell.value.ci95:.1f}"
         text = "~" * heatmap.lacks_seeds(source, target) + (f"[{text}]" if cell.in_domain else text)
-        return Entry(text, bold=source in (column.best_source, *column.tied))
+        return Cell(text, bold=source in (column.best_source, *column.tied))
 
     targets = heatmap.targets
     rows = [
-        [Entry(dataset_name(row.label)), *(entry(row.sources[target], target) for target in targets)]
+        [Cell(dataset_name(row.label)), *(latex_cell(row.sources[target], target) for target in targets)]
         for row in display.rows(heatmap)
     ]
     below = [
-        [Entry(network_name(own.label.strip())), *(Entry(_plain(cell.plain)) for cell in own.cells)]
-        for own in margins.margin_rows(heatmap)
+        [Cell(network_name(row.label.strip())), *(Cell(_plain(cell.plain)) for cell in row.cells)]
+        for row in margins.margin_rows(heatmap)
     ]
-    names = (Heading(dataset_name(display.dataset_label(heatmap, target))) for target in targets)
-    return Sheet("", [Heading("Source", left=True), *names], rows + below, [], rules=[len(rows)])
+    return Table(
+        [Column("Source"), *figure_columns(*_target_names(heatmap))], rows + below, rules=[len(rows)]
+    )
+
+
+def _target_names(heatmap: Heatmap) -> list[str]:
+    return [dataset_name(display.dataset_label(heatmap, target)) for target in heatmap.targets]
 
 
 def _plain(figure: str) -> str:
+    """Return a figure of the terminal's heatmap without its padding, and with a proper minus sign."""
     return re.sub(r"-(?=\d)", "−", figure.strip().removeprefix("·"))
 
 
@@ -110,28 +115,47 @@ def _table(heatmap: Heatmap) -> pd.DataFrame:
             {
                 "source": display.dataset_label(heatmap, source),
                 "target": display.dataset_label(heatmap, target),
+                "state": str(cell.state),
+                "ΔAcc": value and value.mean,
+                "± 95%": value and value.ci95,
+                "SD over seeds": value and value.seed_sd,
+                "seeds": value.seeds if value else 0,
+                "accuracy": cell.accuracy,
+                "rank": rank,
             }
-            | {"state": str(cell.state), "ΔAcc": value and value.mean, "± 95%": value and value.ci95}
-            | {"SD over seeds": value and value.seed_sd, "seeds": value.seeds if value else 0}
-            | {"accuracy": cell.accuracy, "rank": rank}
         )
     return pd.DataFrame(rows).dropna(axis="columns", how="all")
 
 
-def _draw(heatmap: Heatmap, figure: Figure) -> None:
-    rows, targets, scale = display.rows(heatmap), heatmap.targets, Scale.of(heatmap)
-    margin, width = list(margins.margin_rows(heatmap)), max(4.4, 2.6 + 0.62 * len(targets))
+def _draw(heatmap: Heatmap, canvas: Canvas) -> None:
+    rows, margin = display.rows(heatmap), list(margins.margin_rows(heatmap))
+    width = max(4.4, 2.6 + 0.62 * len(heatmap.targets))
     marks = "   ".join(mark.replace(" ", "\N{NO-BREAK SPACE}") for mark in margins.marks(heatmap))
-    notes = [
+    footnote = [
         line
         for words in (marks, heatmap_words.sentence(heatmap))
         for line in textwrap.wrap(words, int(_LETTERS_AN_INCH * width), break_on_hyphens=False)
     ]
     heights = [0.32 * len(rows), 0.19 * len(margin)]
-    figure.set_size_inches(width, 1.1 + sum(heights) + 0.14 * len(notes))
-    axes, below = figure.subplots(2, sharex=True, height_ratios=heights)
+    canvas.set_size_inches(width, 1.1 + sum(heights) + 0.14 * len(footnote))
+    above, below = canvas.subplots(2, sharex=True, height_ratios=heights)
+    _draw_cells(heatmap, above)
+    for row, margin_row in enumerate(margin):
+        for column, text in enumerate(margin_row.cells):
+            _write(below, column, row, text.plain, "black" if margin_row.meaning else "#555555")
+    below.tick_params(length=0, labelbottom=False)
+    below.set_yticks(range(len(margin)), [network_name(row.label.strip()) for row in margin])
+    below.set_ylim(len(margin) - 0.5, -0.5)
+    for axes in (above, below):
+        axes.spines[:].set_visible(False)
+    canvas.supxlabel("\n".join(footnote), x=0.01, ha="left", fontsize=8)
+
+
+def _draw_cells(heatmap: Heatmap, axes: Axes) -> None:
+    """Draw the coloured cells with their labels, and a colour bar unless all of them are neutral."""
+    rows, targets, scale = display.rows(heatmap), heatmap.targets, display.colour_scale(heatmap)
     shades = np.full((len(rows), len(targets)), np.nan)
-    row_of = {place: number for number, own in enumerate(rows) for place in own.places}
+    row_of = {place: number for number, row in enumerate(rows) for place in row.places}
     for (source, target), cell in heatmap.cells.items():
         row, column = row_of[source, target], targets.index(target)
         if cell.value:
@@ -141,31 +165,19 @@ def _draw(heatmap: Heatmap, figure: Figure) -> None:
         if cell.in_domain and cell.value:
             axes.add_patch(Rectangle((column - 0.47, row - 0.45), 0.94, 0.9, fill=False, linewidth=1.1))
     axes.imshow(shades, cmap=_COLOURS, vmin=-1, vmax=1, aspect="auto")
-    axes.set_yticks(range(len(rows)), [dataset_name(own.label) for own in rows])
+    axes.set_yticks(range(len(rows)), [dataset_name(row.label) for row in rows])
     axes.set_ylabel("source")
-
-    for row, own in enumerate(margin):
-        for column, text in enumerate(own.cells):
-            _write(below, column, row, text.plain, "black" if own.meaning else "#555555")
-    turned = len(targets) > 1
     axes.tick_params(bottom=False, labeltop=True)
-    below.tick_params(length=0, labelbottom=False)
-    axes.set_xticks(
-        range(len(targets)), [dataset_name(display.dataset_label(heatmap, own)) for own in targets]
-    )
-    for text in axes.get_xticklabels() if turned else ():
-        text.set(rotation=30, ha="left", rotation_mode="anchor")
+    axes.set_xticks(range(len(targets)), _target_names(heatmap))
+    if len(targets) > 1:
+        for label in axes.get_xticklabels():
+            label.set(rotation=30, ha="left", rotation_mode="anchor")
     axes.set_title("target", fontsize="medium")
-    below.set_yticks(range(len(margin)), [network_name(own.label.strip()) for own in margin])
-    below.set_ylim(len(margin) - 0.5, -0.5)
-    for part in (axes, below):
-        part.spines[:].set_visible(False)
     if np.nan_to_num(shades).any():
         steps = np.linspace(-scale.reach, scale.reach, 201)
         colours = ListedColormap(_COLOURS([(1 + scale.shade(step)) / 2 for step in steps]))
         bar = ScalarMappable(Normalize(-scale.reach, scale.reach), colours)
-        figure.colorbar(bar, ax=axes, label="ΔAcc, points")
-    figure.supxlabel("\n".join(notes), x=0.01, ha="left", fontsize=8)
+        axes.figure.colorbar(bar, ax=axes, label="ΔAcc, points")
 
 
 def _write(axes: Axes, column: int, row: int, words: str, colour: str) -> None:

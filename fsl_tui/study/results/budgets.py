@@ -1,171 +1,183 @@
-"""The runs of one budget, and which of them the paper's figures may average."""
+"""Split runs by budget, and choose which of a budget's runs the paper's figures may average.
+
+A *budget* is a setting without its way and shot: the numbers of episodes, steps, queries and pixels.
+"""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.specs.choices import REFERENCES, ClusterFeatures, Recipe, Strategy
-from fsl_tui.core.specs.runs import DataName, LearnerName, RunKey, Setting, Variant
-from fsl_tui.storage.reading import Grid, RunState
-from fsl_tui.storage.tables import State
-from fsl_tui.study.results import heatmap
-from fsl_tui.study.results.heatmap import Figure, Heatmap
+from fsl_tui.core.specs.runs import LearnerName, RunKey, Setting, Variant
+from fsl_tui.storage.db.reading import Grid, RunState
+from fsl_tui.storage.db.tables import State
+from fsl_tui.study.results.heatmap import Heatmap, build_heatmap
 from fsl_tui.study.results.labels import learner_label
-from fsl_tui.study.results.means import ReadEpisodes, grouped
-from fsl_tui.study.results.published import beside
-from fsl_tui.study.results.superseded import superseded_among
+from fsl_tui.study.results.published import runs_beside
+from fsl_tui.study.results.run_table import Figure, ReadEpisodes, RunTable, grouped
 
 SUPERVISED = Variant(Strategy.SUPERVISED)
 PAPERS_CLUSTERS = (5, 20, 250, 1000)
 
 
 @dataclass(frozen=True)
-class Kind:
-    """A way to pre-train and adapt, which a figure sets against others at the same places."""
+class Scheme:
+    """A way to pre-train and adapt."""
 
     variant: Variant
     recipe: str | None = None  # of IDA
 
     @classmethod
-    def of(cls, run: RunKey) -> "Kind":
-        assert run.variant
-        return cls(run.variant, run.recipe)
+    def of(cls, key: RunKey) -> "Scheme":
+        assert key.variant
+        return cls(key.variant, key.recipe)
 
-    def at(self, place: RunKey) -> RunKey:
-        return replace(place, variant=self.variant, recipe=self.recipe)
+    def applied_to(self, key: RunKey) -> RunKey:
+        return replace(key, variant=self.variant, recipe=self.recipe)
+
+    def select(self, runs: RunTable) -> RunTable:
+        return runs.where(variant=self.variant, recipe=self.recipe)
 
 
-class Runs:
-    """Runs in any state, whose settings differ only in the way and the shot."""
+FROZEN = Scheme(SUPERVISED)  # the scheme of most figures
+
+
+class BudgetRuns:
+    """One budget's runs, in any state."""
 
     def __init__(
         self,
         runs: Iterable[RunState],
         read: ReadEpisodes,
-        only: LearnerName | None = None,
-        published: Sequence[RunState] = (),
+        learner: LearnerName | None = None,
+        published: Iterable[RunState] = (),
     ) -> None:
-        """`published` may be of any budget, since training changes none of them."""
-        self.published = published
-        self.by_key, self.read, self._only = {item.key: item for item in runs}, read, only
-        self.pretrained = [item for item in self.by_key.values() if item.key.source]
+        """`learner` is the only one that figures average. `published` runs may be of any budget."""
+        self.read, self._learner = read, learner
+        self.runs = RunTable.of({run.key: run for run in runs}.values(), read)
+        self.pretrained = self.runs.where(lambda key: key.source)
+        self.published = RunTable.of(published, read)
 
     @property
     def setting(self) -> Setting:
-        """One of the budget's."""
+        """One of the budget's settings."""
         return self.pretrained[0].key.setting
 
     @cached_property
     def setting_ids(self) -> set[int]:
-        return {item.run.setting_id for item in self.pretrained}
+        return {run.run.setting_id for run in self.pretrained}
 
     @cached_property
-    def datasets(self) -> set[DataName]:
-        """The targets and the sources, pools among them."""
-        return {name for item in self.pretrained for name in (item.key.target, item.key.source) if name}
+    def published_shown(self) -> RunTable:
+        """The published runs that belong beside one of the heatmaps' columns."""
+        columns = self.pretrained.by(lambda key: (key.setting, key.learner, key.target)).values()
+        rows = (row for column in columns for row in runs_beside(column, self.published).values())
+        keys = {run.key for run in chain(*rows)}
+        return self.published.where(lambda key: key in keys)
 
     @cached_property
-    def published_beside(self) -> list[RunKey]:
-        """Those of `published` that stand beside a column."""
-        columns = grouped(
-            (item.key for item in self.pretrained), lambda run: (run.setting, run.learner, run.target)
-        )
-        rows = (row for own in columns.values() for row in beside(own, self.published).values())
-        return list(dict.fromkeys(item.key for row in rows for item in row.values()))
-
-    def with_baselines(self, pretrained: Iterable[RunState]) -> list[RunState]:
-        """Add the Untrained and No-PT runs that these are measured against."""
-        keys = {key for item in pretrained for key in (item.key, item.key.untrained, item.key.no_pt)}
-        return [self.by_key[key] for key in keys if key in self.by_key]
-
-    @cached_property
-    def results(self) -> Counter[LearnerName]:
+    def finished_cells(self) -> Counter[LearnerName]:
         """For every learner, the number of its heatmaps' cells that have a ΔAcc."""
-        cells = {replace(item.key, seed=0) for item in self.pretrained if has_gain(item)}
-        found = Counter({item.key.learner: 0 for item in self.pretrained})
-        found.update(cell.learner for cell in cells)
-        return found
+        cells = {replace(run.key, seed=0) for run in self.pretrained if Figure.DELTA.of(run)}
+        counts = Counter({run.key.learner: 0 for run in self.pretrained})
+        counts.update(cell.learner for cell in cells)
+        return counts
 
     @cached_property
     def learners(self) -> list[LearnerName]:
-        """Those that the paper's figures average over: its own networks, or else one learner alone."""
-        if self._only:
-            return [self._only]
-        candidates = [learner for learner, cells in self.results.items() if cells] or list(self.results)
-        papers = sorted(learner for learner in self.results if learner.is_papers)
-        return papers if set(papers) & set(candidates) else [max(candidates, key=self.results.__getitem__)]
+        """The learners that the paper's figures average: its networks, or else the one with most results."""
+        if self._learner:
+            return [self._learner]
+        counts = self.finished_cells
+        candidates = [learner for learner, cells in counts.items() if cells] or list(counts)
+        papers = sorted(learner for learner in counts if learner.is_papers)
+        return papers if set(papers) & set(candidates) else [max(candidates, key=counts.__getitem__)]
 
     @cached_property
-    def averaged(self) -> list[RunState]:
+    def averaged(self) -> RunTable:
         """The pre-trained runs of `learners`."""
-        return [item for item in self.pretrained if item.key.learner in self.learners]
+        return self.pretrained.where(lambda key: key.learner in self.learners)
 
     @cached_property
     def transductive(self) -> set[LearnerName]:
-        return {item.key.learner for item in self.by_key.values() if item.transductive}
+        return {run.key.learner for run in self.runs if run.transductive}
 
     def label(self, learner: LearnerName) -> str:
         return learner_label(learner, learner in self.transductive)
 
     @cached_property
     def recipe(self) -> Recipe:
-        """The paper's, unless only ours has been run."""
-        used = {item.key.recipe for item in self.averaged}
+        """The IDA recipe that figures show: the paper's, unless only the augmented one has been run."""
+        used = self.averaged.values("recipe")
         return Recipe.AUGMENTED if Recipe.AUGMENTED in used and Recipe.PAPER not in used else Recipe.PAPER
 
     @cached_property
-    def kinds(self) -> list[Kind]:
-        """Those with a feasible run. A K that no source can fill mustn't displace the others."""
-        return list(dict.fromkeys(Kind.of(i.key) for i in self.averaged if i.state is not State.INFEASIBLE))
-
-    def strategies(self, recipe: str | None = None) -> list[Kind]:
-        """The paper's three, UCKM at its default or largest K, and ours where it has been run."""
-        variants = (kind.variant for kind in self.kinds if kind.recipe == recipe)
-        uckm = [variant for variant in variants if variant.strategy is Strategy.UCKM]
-        largest = max(
-            uckm, key=lambda v: (v.clusters is None, v.clusters), default=Variant.default(Strategy.UCKM)
+    def schemes(self) -> list[Scheme]:
+        """The schemes that have a feasible run. A K that no source can fill mustn't displace the others."""
+        return list(
+            dict.fromkeys(Scheme.of(run.key) for run in self.averaged if run.state is not State.INFEASIBLE)
         )
-        ours = Kind(Variant(Strategy.CONTRASTIVE), recipe)
-        sources = (item.key.source for item in self.averaged if Kind.of(item.key) == ours)
-        singles = any(source and not source.is_pool for source in sources)
-        return [*(Kind(v, recipe) for v in (SUPERVISED, Variant(Strategy.UIAUG), largest)), *[ours] * singles]
 
-    def sweep(self) -> list[Variant]:
-        """UCKM at each K that was asked for, the fewest clusters first; or the paper's sweep."""
-        swept = {kind.variant for kind in self.kinds if kind.variant.clusters}
+    def strategies(self, recipe: str | None = None) -> list[Scheme]:
+        """Return supervised, UIAug, UCKM at its default or largest K, and contrastive if it has been run."""
+        variants = (scheme.variant for scheme in self.schemes if scheme.recipe == recipe)
+        uckm = max(
+            (variant for variant in variants if variant.strategy is Strategy.UCKM),
+            key=lambda variant: (variant.clusters is None, variant.clusters),
+            default=Variant.default(Strategy.UCKM),
+        )
+        schemes = [Scheme(variant, recipe) for variant in (SUPERVISED, Variant(Strategy.UIAUG), uckm)]
+        contrastive = Scheme(Variant(Strategy.CONTRASTIVE), recipe)
+        if any(not source.is_pool for source in contrastive.select(self.averaged).values("source")):
+            schemes.append(contrastive)
+        return schemes
+
+    def cluster_sweep(self) -> list[Variant]:
+        """Return UCKM at each K that was queued, in rising order. Without two, return the paper's values."""
+        swept = {scheme.variant for scheme in self.schemes if scheme.variant.clusters}
         pca = {variant for variant in swept if variant.features is ClusterFeatures.PCA}
         variants = sorted(pca or swept, key=lambda variant: variant.clusters or 0)
-        papers = [Variant(Strategy.UCKM, k, ClusterFeatures.PCA) for k in PAPERS_CLUSTERS]
+        papers = [Variant(Strategy.UCKM, clusters, ClusterFeatures.PCA) for clusters in PAPERS_CLUSTERS]
         return variants if len(variants) > 1 else papers
 
-    def is_settled(self, run: RunKey) -> bool:
-        """Whether it has all its gains, or is infeasible."""
-        item = self.by_key.get(run)
-        if item is None or item.state is State.INFEASIBLE:
-            return item is not None
-        return has_gain(item) and (
-            not run.ida or bool(item.comparison and item.comparison.ida_gain is not None)
-        )
+    def is_settled(self, key: RunKey) -> bool:
+        """Whether a pre-trained run has all of its gains, or is infeasible."""
+        if (run := self.runs.find(key)) is None:
+            return False
+        has_gains = Figure.DELTA.of(run) and (not key.ida or Figure.IDA.of(run))
+        return bool(has_gains) or run.state is State.INFEASIBLE
 
     def heatmaps(self) -> Iterator[Heatmap]:
-        """Of ΔAcc, for every learner but one that has failed and has nothing to show."""
-        failed = {item.key.learner for item in self.pretrained if item.state is State.FAILED}
-        broken = failed - {item.key.learner for item in self.pretrained if item.score}
-        for own in grouped(
-            (item for item in self.pretrained if item.key.learner not in broken),
-            lambda item: Grid.of(item.key, item.run.setting_id).family,
-        ).values():
-            grid = Grid.of(own[0].key, own[0].run.setting_id)
-            baselines = dict.fromkeys(key for item in own for key in (item.key.untrained, item.key.no_pt))
-            runs = [*own, *(self.by_key[key] for key in baselines)]
-            episodes = self.read(heatmap.jobs_to_read(grid, runs, self.published))
-            yield heatmap.build(grid, Figure.DELTA, runs, episodes, self.published)
+        """Yield each grid's heatmap of ΔAcc, except for learners that have failed and finished nothing."""
+        failed = {run.key.learner for run in self.pretrained if run.state is State.FAILED}
+        broken = failed - self.pretrained.finished.values("learner")
+        shown = self.pretrained.where(lambda key: key.learner not in broken)
+        for runs in shown.by(lambda key: Grid.of(key, 0).family).values():
+            grid = Grid.of(runs[0].key, runs[0].run.setting_id)
+            yield build_heatmap(grid, Figure.DELTA, with_baselines(runs), self.published, self.read)
 
 
-def has_gain(item: RunState) -> bool:
-    return item.comparison is not None and item.comparison.delta_acc is not None
+def with_baselines(pretrained: RunTable) -> list[RunState]:
+    """Return these runs, with the Untrained and No-PT runs that they are measured against."""
+    untrained, no_pt = (
+        pretrained.related(lambda key: key.untrained),
+        pretrained.related(lambda key: key.no_pt),
+    )
+    return [*pretrained, *untrained, *no_pt]
+
+
+def superseded_among(keys: Iterable[RunKey]) -> Callable[[RunKey], bool]:
+    """Return a test of whether a run is on old episodes, in which two versions of one image could meet.
+
+    It is if one of `keys` has its target and budget, and keeps versions apart while the run doesn't.
+    """
+    renewed = {(key.target, key.setting.budget) for key in keys if key.setting.versions_apart}
+    return lambda key: (
+        bool(renewed) and not key.setting.versions_apart and (key.target, key.setting.budget) in renewed
+    )
 
 
 def by_budget(
@@ -174,38 +186,46 @@ def by_budget(
     setting_id: int | None = None,
     targets: Collection[str] = (),
     learner: LearnerName | None = None,
-) -> tuple[list[Runs], list[int]]:
-    """The budgets that match, the one with the most results first; and the settings outside that one."""
+) -> tuple[list[BudgetRuns], list[int]]:
+    """Return the budgets that match, the fullest first, and the ids of the settings outside that one."""
     if not runs:
         raise InputError("There are no runs to report yet. Try `fsl-tui demo` or `fsl-tui enqueue`.")
-    published = [item for item in runs if item.key.regime in REFERENCES]
+    published = [run for run in runs if run.key.regime in REFERENCES]
     if len(published) == len(runs):
         raise InputError(
             "There are only published or outside rows, which `fsl-tui heatmap` prints. A report needs "
             "sources too: enqueue the study again with --all-sources."
         )
-    wanted = (item for item in runs if not targets or str(item.key.target) in targets)
-    is_superseded = superseded_among(item.key for item in runs if item.key.source)
-    named = (item.key for item in runs if item.run.setting_id == setting_id)
-    outdated = {run.target for run in named if is_superseded(run)}
+    is_superseded = superseded_among(run.key for run in runs if run.key.source)
+    old_wanted = {
+        run.key.target for run in runs if run.run.setting_id == setting_id and is_superseded(run.key)
+    }
 
-    def stands_apart(run: RunKey) -> bool:
-        """A target's old episodes do, unless `setting_id` asks for them. Its new ones do then."""
-        return bool(run.setting.versions_apart) if run.target in outdated else is_superseded(run)
+    def budget_of(column: list[RunState]) -> tuple[object, bool]:
+        """A target's old episodes form a separate budget. If `setting_id` asks for them, its new ones do."""
+        key = column[0].key
+        separate = bool(key.setting.versions_apart) if key.target in old_wanted else is_superseded(key)
+        return key.setting.budget, separate
 
-    columns = grouped(wanted, lambda item: (item.run.setting_id, item.run.target)).values()
+    wanted = (run for run in runs if not targets or str(run.key.target) in targets)
+    columns = grouped(wanted, lambda run: (run.run.setting_id, run.run.target)).values()
     budgets = [
-        Runs((item for column in own for item in column), read, learner, published)
-        for own in grouped(
-            columns, lambda column: (column[0].key.setting.budget, stands_apart(column[0].key))
-        ).values()
+        BudgetRuns(chain(*group), read, learner, published) for group in grouped(columns, budget_of).values()
     ]
-    budgets = [own for own in budgets if own.pretrained and learner in (None, *own.results)]
-    allowed = [own for own in budgets if setting_id in (None, *own.setting_ids)]
+    budgets = [
+        budget for budget in budgets if budget.pretrained and learner in (None, *budget.finished_cells)
+    ]
+    allowed = [budget for budget in budgets if setting_id in (None, *budget.setting_ids)]
     if not allowed:
         which = "" if setting_id is None else f" in setting {setting_id}"
         raise InputError(
             f"There are no such runs{which} to report. `fsl-tui heatmap --all` shows what there is."
         )
-    allowed.sort(key=lambda own: own.results[learner] if learner else own.results.total(), reverse=True)
-    return allowed, sorted(n for own in budgets if own is not allowed[0] for n in own.setting_ids)
+    allowed.sort(
+        key=lambda budget: budget.finished_cells[learner] if learner else budget.finished_cells.total(),
+        reverse=True,
+    )
+    return allowed, sorted(chain(*(budget.setting_ids for budget in budgets if budget is not allowed[0])))
+
+
+Kind = Scheme  # forward

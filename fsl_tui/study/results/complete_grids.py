@@ -1,121 +1,103 @@
-"""Choose the runs that a figure averages, so that everything it compares rests on the same places.
+"""Choose the runs that a figure averages, so that everything it compares has the same targets and sources.
 
-A *place* is a RunKey with a source, but with no strategy or recipe. A *task* is a place without its data.
+Two kinds of partial RunKey are used here. A *place* has a source, but no strategy or recipe. A *task* has no
+target or source either: it is a learner, a setting and a seed.
 """
 
 import itertools
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, reduce
+from functools import cache, reduce
 from typing import Any
-
-import pandas as pd
 
 from fsl_tui.core.specs.choices import Arch, Regime
 from fsl_tui.core.specs.runs import DataName, LearnerName, RunKey, Setting
 from fsl_tui.core.specs.study import Study
-from fsl_tui.storage.reading import RunState
-from fsl_tui.storage.tables import State
-from fsl_tui.study.results import repeating
-from fsl_tui.study.results.budgets import Kind, Runs
-from fsl_tui.study.results.labels import data_label
-from fsl_tui.study.results.means import grouped, percent
+from fsl_tui.storage.db.tables import State
+from fsl_tui.study.results import follow_up
+from fsl_tui.study.results.budgets import BudgetRuns, Scheme
+from fsl_tui.study.results.run_table import FIELDS, RunTable, grouped
 
-# What a figure may compare, with the paper's values.
+# The fields that a figure may compare, with the paper's values.
 _PAPERS_VALUES: dict[str, Sequence[Any]] = {"arch": tuple(Arch), "way": (5, 20), "shot": (1, 5, 10)}
 _NO_DATA = DataName((), (), generated=False)
-_COLUMNS = [
-    *("arch", "way", "shot", "seed", "run", "kind", "strategy", "ida", "target", "source", "regime"),
-    *("accuracy", "delta_acc", "over_untrained", "ida_gain"),
-]
 
 
 @dataclass(frozen=True)
-class LeftOut:
-    """Numbers of places."""
+class CompleteGrid:
+    """Finished runs in which every scheme has the same places. Without an OOD-PT run, there are none."""
 
+    budget: BudgetRuns
+    runs: RunTable
+    lacking: Sequence[Study] = ()  # these would complete it
+    across: Sequence[str] = ()  # the fields that it compares
+    # The numbers of places that were left out:
     infeasible: int = 0
-    unmatched: int = 0  # for want of a counterpart at each value of what is compared
+    unmatched: int = 0  # because they weren't run at each value of `across`
     incomplete: int = 0
 
+    @property
+    def ood(self) -> RunTable:
+        return self.runs.where(regime=Regime.OOD_PT)
 
-@dataclass(frozen=True)
-class Selection:
-    """Every kind has the same places in `runs`. Without a finished OOD-PT run, it is empty."""
-
-    runs: list[RunState]
-    lacking: list[Study]  # these would complete it
-    across: Sequence[str] = ()
-    left_out: LeftOut = LeftOut()
-
-    def of(self, kind: Kind) -> list[RunState]:
-        return [item for item in self.runs if Kind.of(item.key) == kind]
-
-    @cached_property
-    def frame(self) -> pd.DataFrame:
-        """A row a run, with accuracy in percent and gains in points."""
-        return pd.DataFrame(map(_row, self.runs), columns=_COLUMNS)
+    @property
+    def in_domain(self) -> RunTable:
+        return self.runs.where(regime=Regime.ID_PT)
 
 
 def select(
-    runs: Runs, kinds: Sequence[Kind], in_domain: bool = False, across: Sequence[str] = ()
-) -> Selection:
-    """The largest grid of targets and single sources that is finished for every one of `kinds`.
+    budget: BudgetRuns, schemes: Sequence[Scheme], in_domain: bool = False, across: Sequence[str] = ()
+) -> CompleteGrid:
+    """Return the largest grid of targets and single sources that is finished for all `schemes`.
 
-    `across` names what a figure compares: arch, way or shot. Each of their values gets the same runs.
+    With `in_domain`, it has its diagonal too. `across` names what a figure compares: arch, way or shot. Each
+    of their values gets the same runs.
     """
-    known = [item.key for item in runs.averaged]
-    singles = [run for run in known if run.source and not run.source.is_pool] or [r.in_domain for r in known]
-    tasks = sorted(set(map(_task, singles)), key=lambda task: tuple(_facets(task).values()))
-    targets, sources = {run.target for run in singles}, {run.source for run in singles if run.source}
+    keys = [run.key for run in budget.averaged]
+    singles = [key for key in keys if key.source and not key.source.is_pool] or [
+        key.in_domain for key in keys
+    ]
+    tasks = sorted(set(map(_task, singles)), key=lambda task: _values(task, ["arch", "way", "shot", "seed"]))
+    targets, sources = {key.target for key in singles}, {key.source for key in singles if key.source}
     wanted = _places(tasks, targets, sources, in_domain, singles)
-    lacking = [run for kind in kinds for run in map(kind.at, wanted) if not runs.is_settled(run)]
-    others = [kind.at(place) for kind in kinds for place in _counterparts(wanted, across)]
-    studies = _studies([*lacking, *others], sources)
-    unsettled = {replace(run, variant=None, recipe=None) for run in lacking}
+
+    lacking = [
+        key for scheme in schemes for key in map(scheme.applied_to, wanted) if not budget.is_settled(key)
+    ]
+    counterparts = [scheme.applied_to(place) for scheme in schemes for place in _counterparts(wanted, across)]
+    studies = _studies([*lacking, *counterparts], sources)
+
+    unsettled = {replace(key, variant=None, recipe=None) for key in lacking}
     settled = [place for place in wanted if place not in unsettled]
-    whole = _largest_grid(settled, in_domain)
-    # A small grid that has every network says more of networks than a large one that has a single one.
-    places = _largest_grid(_matched(settled, across), in_domain) or whole
-    feasible = [p for p in places if all(runs.by_key[kind.at(p)].state is State.DONE for kind in kinds)]
+    largest = _largest_grid(settled, in_domain)
+    # A small grid that has every network says more about networks than a large grid that has only one.
+    places = _largest_grid(_matched(settled, across), in_domain) or largest
+    done = {run.key: run for run in budget.averaged if run.state is State.DONE}
+    feasible = [place for place in places if all(scheme.applied_to(place) in done for scheme in schemes)]
     matched = _matched(feasible, across)
     if not any(place.regime is Regime.OOD_PT for place in matched):
-        return Selection([], studies)
-    left_out = LeftOut(
+        return CompleteGrid(budget, budget.runs.subset([]), studies)
+    return CompleteGrid(
+        budget,
+        budget.runs.subset(done[scheme.applied_to(place)] for scheme in schemes for place in matched),
+        studies,
+        across,
         infeasible=len(places) - len(feasible),
-        unmatched=len(feasible) - len(matched) + len(set(whole) - set(places)),
-        incomplete=len(wanted) - len({*places, *whole}),
+        unmatched=len(feasible) - len(matched) + len(set(largest) - set(places)),
+        incomplete=len(wanted) - len({*places, *largest}),
     )
-    return Selection([runs.by_key[kind.at(p)] for kind in kinds for p in matched], studies, across, left_out)
 
 
-def _row(item: RunState) -> dict[str, object]:
-    run, gains = item.key, item.comparison
-    assert item.score and gains and run.source
-    return _facets(run) | {
-        "run": item,
-        "kind": Kind.of(run),
-        "strategy": str(run.variant),
-        "ida": run.ida,
-        "target": data_label(run.target),
-        "source": data_label(run.source),
-        "regime": run.regime,
-        "accuracy": percent(item.score).mean,
-        "delta_acc": gains.delta_acc,
-        "over_untrained": gains.delta_acc_untrained,
-        "ida_gain": gains.ida_gain,
-    }
+def _values(key: RunKey, fields: Iterable[str]) -> tuple[Any, ...]:
+    return tuple(FIELDS[field](key) for field in fields)
 
 
-def _facets(run: RunKey) -> dict[str, Any]:
-    return {"arch": str(run.learner), "way": run.setting.n_way, "shot": run.setting.k_shot, "seed": run.seed}
-
-
-def _with(run: RunKey, facet: str, value: Any) -> RunKey:
-    if facet == "arch":
-        return replace(run, learner=LearnerName(value))
-    return replace(run, setting=_setting_with(run.setting, {"way": "n_way", "shot": "k_shot"}[facet], value))
+def _with(key: RunKey, field: str, value: Any) -> RunKey:
+    """Return a key with another arch, way or shot."""
+    if field == "arch":
+        return replace(key, learner=LearnerName(value))
+    return replace(key, setting=_setting_with(key.setting, {"way": "n_way", "shot": "k_shot"}[field], value))
 
 
 @cache
@@ -123,8 +105,8 @@ def _setting_with(setting: Setting, field: str, value: int | None) -> Setting:
     return setting.model_copy(update={field: value})
 
 
-def _task(run: RunKey) -> RunKey:
-    return replace(run.untrained, target=_NO_DATA, setting=_setting_with(run.setting, "versions_apart", None))
+def _task(key: RunKey) -> RunKey:
+    return replace(key.untrained, target=_NO_DATA, setting=_setting_with(key.setting, "versions_apart", None))
 
 
 def _places(
@@ -134,8 +116,8 @@ def _places(
     in_domain: bool,
     known: Iterable[RunKey],
 ) -> list[RunKey]:
-    """Each target has the kind of draw that its `known` runs have."""
-    apart = {run.target: run.setting.versions_apart for run in known}
+    """Return every place of a grid. A target keeps versions apart if its `known` runs do."""
+    apart = {key.target: key.setting.versions_apart for key in known}
     pairs = [(t, s) for t in sorted(targets) for s in sorted({*sources, t}) if in_domain or s != t]
     return [
         replace(task, target=t, source=s, setting=_setting_with(task.setting, "versions_apart", apart[t]))
@@ -144,56 +126,64 @@ def _places(
 
 
 def _studies(lacking: list[RunKey], sources: Collection[DataName]) -> list[Study]:
-    """With ID-PT added where that is shorter: a grid without its diagonal takes a study a target."""
-    diagonal = [run.in_domain for run in lacking if run.target in sources]
-    return min(repeating.studies(lacking), repeating.studies(lacking + diagonal), key=len)
+    """Return the studies that queue these runs. They include ID-PT if that takes fewer studies.
+
+    A grid without its diagonal needs a study for each target.
+    """
+    diagonal = [key.in_domain for key in lacking if key.target in sources]
+    return min(follow_up.studies(lacking), follow_up.studies(lacking + diagonal), key=len)
 
 
 def _counterparts(places: Sequence[RunKey], across: Sequence[str]) -> list[RunKey]:
-    """Where a figure compares one thing and only one value was run, the places at the paper's others."""
-    if len(across) != 1 or len(known := {_facets(place)[across[0]] for place in places}) != 1:
+    """If a figure compares one field and only one value was run, return the places at the paper's others."""
+    if len(across) != 1 or len(known := {FIELDS[across[0]](place) for place in places}) != 1:
         return []
     if across[0] == "arch" and not places[0].learner.is_papers:
-        return []  # the paper's networks would never share its figures
+        return []  # the paper's networks would never share this learner's figures
     others = [value for value in _PAPERS_VALUES[across[0]] if value not in known]
     return [_with(place, across[0], value) for value in others for place in places]
 
 
 def _matched(places: Sequence[RunKey], across: Sequence[str]) -> list[RunKey]:
-    """Those that have a counterpart at every value of what is compared, or at as many as any has."""
+    """Keep the places that exist at every value of `across`, or else at as many values as any place does."""
 
     def rest(place: RunKey) -> RunKey:
-        return reduce(lambda run, facet: _with(run, facet, _PAPERS_VALUES[facet][0]), across, place)
+        """Return the place with fixed values in the compared fields, so that its counterparts equal it."""
+        return reduce(lambda key, field: _with(key, field, _PAPERS_VALUES[field][0]), across, place)
 
     values = {
-        shared: frozenset(tuple(_facets(place)[facet] for facet in across) for place in own)
-        for shared, own in grouped(places, rest).items()
+        shared: frozenset(_values(place, across) for place in counterparts)
+        for shared, counterparts in grouped(places, rest).items()
     }
     tally = Counter(values.values())
-    fullest = max(tally, key=lambda own: (len(own), tally[own]), default=None)
+    fullest = max(tally, key=lambda value_set: (len(value_set), tally[value_set]), default=None)
     return [place for place in places if values[rest(place)] == fullest]
 
 
 def _largest_grid(settled: Sequence[RunKey], in_domain: bool) -> list[RunKey]:
-    """Targets x sources, with every task in which all of those pairs are settled."""
-    has: dict[RunKey, dict[DataName, set[DataName]]] = {}
+    """Return the places of the largest targets x sources grid, for each task that has all of that grid."""
+    settled_sources: dict[RunKey, dict[DataName, set[DataName]]] = {}  # by task and target
     for place in settled:
         assert place.source
-        columns = has.setdefault(_task(place), {})
+        columns = settled_sources.setdefault(_task(place), {})
         columns.setdefault(place.target, set() if in_domain else {place.target}).add(place.source)
 
     def targets_with(task: RunKey, sources: frozenset[DataName]) -> frozenset[DataName]:
-        return frozenset(target for target, own in has[task].items() if own >= sources | {target})
+        columns = settled_sources[task].items()
+        return frozenset(target for target, column in columns if column >= sources | {target})
 
-    options = (
+    def size(grid: tuple[frozenset[DataName], frozenset[DataName]]) -> int:
+        targets, sources = grid
+        return sum(len(sources - {target}) for target in targets)
+
+    # The sources are those of some column, with or without its own target.
+    candidates = (
         (targets_with(task, sources), sources)
-        for task, columns in has.items()
+        for task, columns in settled_sources.items()
         for sources in dict.fromkeys(
-            frozenset(own - left) for t, own in columns.items() for left in (set(), {t})
+            frozenset(column - removed) for target, column in columns.items() for removed in (set(), {target})
         )
     )
-    nothing = frozenset[DataName](), frozenset[DataName]()
-    targets, sources = max(options, key=lambda o: sum(len(o[1] - {t}) for t in o[0]), default=nothing)
-    return _places(
-        (task for task in has if targets_with(task, sources) >= targets), targets, sources, in_domain, settled
-    )
+    targets, sources = max(candidates, key=size, default=(frozenset[DataName](), frozenset[DataName]()))
+    tasks = (task for task in settled_sources if targets_with(task, sources) >= targets)
+    return _places(tasks, targets, sources, in_domain, settled)

@@ -10,18 +10,19 @@ from sqlmodel import Session
 from fsl_tui.core.engine.answers import Answers
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.randomness import Indices
-from fsl_tui.storage import answers, classes, reading
-from fsl_tui.storage.reading import RunRecord
+from fsl_tui.storage.db import datasets, outcomes, reading
+from fsl_tui.storage.db.reading import RunRecord
+from fsl_tui.storage.db.tables import Run
 
 
 @dataclass(frozen=True)
-class Pair:
-    """Two classes that met in an episode, or a class and itself."""
+class ClassPair:
+    """Two classes that were in an episode together, or a class and itself."""
 
     true: str
     predicted: str
     queries: int  # of `true` that were given `predicted`
-    offered: int  # of `true` that could have been, since their episode had both
+    offered: int  # of `true` whose episode also had `predicted`
 
     @property
     def rate(self) -> float:
@@ -34,11 +35,11 @@ class ClassResult:
     episodes: int
     queries: int
     correct: int
-    mistake: Pair | None  # its commonest
+    mistake: ClassPair | None  # the commonest
 
     @property
     def accuracy(self) -> float | None:
-        """An imbalanced episode may have a class without queries."""
+        """The accuracy, or None for a class without queries, which an imbalanced episode may have."""
         return self.correct / self.queries if self.queries else None
 
 
@@ -48,7 +49,7 @@ class RankedEpisode:
     number: int
     accuracy: float
     classes: list[str]
-    mistake: Pair | None  # its commonest
+    mistake: ClassPair | None  # the commonest
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,72 +59,75 @@ class Confusion:
     names: Sequence[str]  # of all the target's classes
 
     @cached_property
-    def pairs(self) -> list[Pair]:
-        """By the classes' names. Two that never met have none."""
+    def pairs(self) -> list[ClassPair]:
+        """Each pair of classes that shared an episode, in the order of the classes' names."""
         return self._pairs(self.answers)
 
     @cached_property
-    def mistakes(self) -> list[Pair]:
-        """The commonest first."""
+    def mistakes(self) -> list[ClassPair]:
+        """The pairs of different classes that were confused, the commonest first."""
         return _mistakes(self.pairs)
 
     @cached_property
     def classes(self) -> list[ClassResult]:
-        """Those that were in an episode, the hardest first."""
+        """The classes that were in an episode, the hardest first."""
         right = {pair.true: pair for pair in self.pairs if pair.true == pair.predicted}
         commonest = {pair.true: pair for pair in reversed(self.mistakes)}
-        found = []
+        results = []
         for number, episodes in np.transpose(np.unique(self.answers.classes, return_counts=True)).tolist():
-            own = right.get(name := self.names[number], Pair(name, name, 0, 0))
-            found.append(ClassResult(name, episodes, own.offered, own.queries, commonest.get(name)))
-        return sorted(found, key=lambda own: (own.accuracy is None, own.accuracy or 0, -own.queries))
+            correct = right.get(name := self.names[number], ClassPair(name, name, 0, 0))
+            results.append(ClassResult(name, episodes, correct.offered, correct.queries, commonest.get(name)))
+        return sorted(results, key=lambda row: (row.accuracy is None, row.accuracy or 0, -row.queries))
 
     def episodes(self) -> Iterator[RankedEpisode]:
-        """The hardest first."""
-        whole, accuracies = self.answers, self.record.accuracies
+        """Yield the episodes, the hardest first."""
+        accuracies = self.record.accuracies
         for rank, number in enumerate(np.argsort(accuracies, kind="stable").tolist(), 1):
-            names = [self.names[own] for own in whole.classes[number]]
-            mistake = next(iter(_mistakes(self._pairs(whole.part(number, number + 1)))), None)
+            names = [self.names[index] for index in self.answers.classes[number]]
+            mistake = next(iter(_mistakes(self._pairs(self.answers.part(number, number + 1)))), None)
             yield RankedEpisode(rank, number, float(accuracies[number]), names, mistake)
 
-    def _pairs(self, of: Answers) -> list[Pair]:
-        way, size = of.classes.shape[1], len(self.names)
-        places = np.arange(of.counts.size).repeat(of.counts.ravel())
-        given = np.bincount(places * way + of.given, minlength=of.counts.size * way)
-        codes, which = np.unique(of.classes[:, :, None] * size + of.classes[:, None, :], return_inverse=True)
+    def _pairs(self, episodes: Answers) -> list[ClassPair]:
+        """Sum the episodes' way x way confusion matrices by pair of classes."""
+        members, counts, size = episodes.classes, episodes.counts, len(self.names)  # both (episodes, way)
+        way = members.shape[1]
+        rows = np.arange(counts.size).repeat(counts.ravel())  # each query's row in the stacked matrices
+        matrices = np.bincount(rows * way + episodes.given, minlength=counts.size * way)
+        codes, pair = np.unique(members[:, :, None] * size + members[:, None, :], return_inverse=True)
 
-        def summed(by_meeting: Indices) -> list[int]:
-            return list(map(int, np.bincount(which.ravel(), by_meeting)))
+        def summed(cells: Indices) -> list[int]:
+            return list(map(int, np.bincount(pair.ravel(), cells)))
 
         return [
-            Pair(self.names[code // size], self.names[code % size], queries, offered)
+            ClassPair(self.names[code // size], self.names[code % size], queries, offered)
             for code, queries, offered in zip(
-                codes.tolist(), summed(given), summed(of.counts.repeat(way)), strict=True
+                codes.tolist(), summed(matrices), summed(counts.repeat(way)), strict=True
             )
             if offered
         ]
 
 
-def _mistakes(pairs: list[Pair]) -> list[Pair]:
+def _mistakes(pairs: list[ClassPair]) -> list[ClassPair]:
     wrong = (pair for pair in pairs if pair.queries and pair.true != pair.predicted)
     return sorted(wrong, key=lambda pair: (-pair.queries, pair.offered))
 
 
 def read(session: Session, run_id: int) -> Confusion:
     record = finished(session, run_id)
-    found, content = answers.read(session, record.job.id), record.run.target_hash
-    if found is None:
+    stored, content = outcomes.read_answers(session, record.job.id), record.run.target_hash
+    if stored is None:
         raise InputError(
             f"Run {run_id} was scored before each query's answer was kept. "
             f"`fsl-tui confusion {run_id} --rescore` scores it again to get them."
         )
-    if (info := classes.infos(session.connection(), [content]).get(content)) is None:
+    if (info := datasets.infos(session.connection(), [content]).get(content)) is None:
         raise InputError(f"The class names of {record.run.target} aren't here. Add that dataset again.")
-    return Confusion(record, found, info.class_names)
+    return Confusion(record, stored, info.class_names)
 
 
 def finished(session: Session, run_id: int) -> RunRecord:
-    if not (0 < run_id < 2**63 and answers.has_run(session, run_id)):
+    """Return a run's record, or refuse if it isn't finished."""
+    if not 0 < run_id < 2**63 or session.get(Run, run_id) is None:
         raise InputError(f"There is no run {run_id}. `fsl-tui results` lists them.")
     record = reading.record(session, run_id)
     if not len(record.accuracies):
@@ -131,3 +135,6 @@ def finished(session: Session, run_id: int) -> RunRecord:
             f"Run {run_id} has no answers: its job, number {record.job.id}, is {record.job.state}."
         )
     return record
+
+
+Pair = ClassPair  # forward

@@ -1,107 +1,81 @@
 """A source x target heatmap as numbers, for the terminal, the dashboard and reports to draw."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from enum import StrEnum
 from functools import cached_property
 from itertools import chain
 from statistics import fmean
 
-import numpy as np
-
-from fsl_tui.core import stats
 from fsl_tui.core.specs.choices import Regime
 from fsl_tui.core.specs.runs import DataName
-from fsl_tui.core.stats import Accuracies, Estimate
-from fsl_tui.storage.reading import Grid, Machine, RunState
-from fsl_tui.storage.tables import PENDING, State
-from fsl_tui.study.results import mixing, sources
-from fsl_tui.study.results.means import grouped, over_seeds, percent
-from fsl_tui.study.results.published import Reference, accuracy_beside, references
-from fsl_tui.study.results.regimes import as_accuracy, no_pt_accuracy
+from fsl_tui.core.statistics import Estimate
+from fsl_tui.storage.db.reading import Grid, Machine, RunState
+from fsl_tui.storage.db.tables import PENDING, State
+from fsl_tui.study.results.notes import machines_of
+from fsl_tui.study.results.pairing import over_seeds, paired_differences
+from fsl_tui.study.results.published import Reference, accuracy_on_episodes_of, references
+from fsl_tui.study.results.regimes import clip_accuracy, no_pt_accuracy, source_rankings
+from fsl_tui.study.results.run_table import Figure as Figure  # forward
+from fsl_tui.study.results.run_table import ReadEpisodes, RunTable, Sample, is_single_other
 
-
-class Figure(StrEnum):
-    DELTA = "delta"
-    UNTRAINED = "untrained"
-    ACCURACY = "accuracy"
-    IDA = "ida"
-
-    @property
-    def caption(self) -> str:
-        return {
-            Figure.DELTA: "ΔAcc over No-PT, in points",
-            Figure.UNTRAINED: "Gain over Untrained, in points",
-            Figure.ACCURACY: "Accuracy, in percent",
-            Figure.IDA: "Gain from IDA, in points",
-        }[self]
-
-    def of(self, item: RunState) -> Estimate | None:
-        """None until the run and its baseline are finished."""
-        score, gains = item.score, item.comparison
-        if score is None:
-            return None
-        if self is Figure.ACCURACY:
-            return percent(score)
-        if gains is None:
-            return None
-        mean, ci95, n = {
-            Figure.DELTA: (gains.delta_acc, gains.delta_acc_ci95, gains.n_paired),
-            Figure.UNTRAINED: (gains.delta_acc_untrained, gains.delta_acc_untrained_ci95, gains.n_untrained),
-            Figure.IDA: (gains.ida_gain, gains.ida_gain_ci95, score.n_episodes),
-        }[self]
-        return None if mean is None or n is None else Estimate(mean, ci95, n)
+# A cell shows the first of these that one of its runs is in.
+_STATE_PRIORITY = (State.RUNNING, State.FAILED, State.QUEUED, State.CANCELLED, State.DONE, State.INFEASIBLE)
 
 
 @dataclass(frozen=True)
-class Cell:
-    """`value` covers the seeds that are finished, and `state` tells of the rest."""
+class HeatmapCell:
+    """One source on one target. `value` covers the finished seeds, and `state` describes the others."""
 
     state: State
     value: Estimate | None
     reason: str | None
     in_domain: bool
-    runs: tuple[RunState, ...]  # one a seed
+    runs: tuple[RunState, ...]  # one for each seed
     accuracy: float | None  # percent, over the seeds of `value`
 
 
 @dataclass(frozen=True, eq=False)
-class Column:
-    """`offset`, `bias` and `tied` are worked out on first use: they import scipy, which is slow."""
+class HeatmapColumn:
+    """One target. `offset`, `bias` and `tied` are computed on first use, since scipy is slow to import."""
 
     untrained: Estimate | None  # percent
-    no_pt: Estimate | None  # percent, beside this column's runs
+    no_pt: Estimate | None  # percent, on the episodes of this column's runs
+    floor: float | None  # Untrained in percent, on the episodes of this column's runs
     best_source: str | None
     seeds: int  # the most that any cell was asked for
     baselines: tuple[RunState, ...]
-    no_pt_and_untrained: list[tuple[Accuracies, Accuracies]]  # a pair a seed
-    in_and_out_of_domain: list[tuple[Accuracies, Accuracies]]
-    ranked: dict[str, dict[int, Accuracies]]  # the single other sources' episodes by seed, the best first
-    floor: float | None  # Untrained in percent, on the episodes of this column's runs
     published: dict[str, Reference]
+    regimes: dict[Regime, Sample]  # OOD-PT is the mean over `ranked`
+    ranked: dict[str, Sample]  # the single other sources, the best first
 
     @cached_property
     def offset(self) -> Estimate | None:
         """No-PT's gain over Untrained."""
-        return over_seeds(stats.paired_gain(*pair) for pair in self.no_pt_and_untrained)
+        return _difference(self.regimes[Regime.NO_PT], self.regimes[Regime.UNTRAINED])
 
     @cached_property
     def bias(self) -> Estimate | None:
-        """ID-PT less the mean of the finished OOD-PT sources, pools apart."""
-        return over_seeds(stats.optimistic_bias(own, [others]) for own, others in self.in_and_out_of_domain)
+        """The optimistic bias (Eq. 6): ID-PT minus the mean of the finished OOD-PT sources, without pools."""
+        return _difference(self.regimes[Regime.ID_PT], self.regimes[Regime.OOD_PT])
 
     @cached_property
     def tied(self) -> frozenset[str]:
-        """The other sources that can't be told from the best."""
+        """The other sources whose paired difference from the best has zero inside its interval."""
         if self.best_source is None:
             return frozenset()
         best = self.ranked[self.best_source]
-        close = (name for name, own in self.ranked.items() if not sources.are_told_apart(best, own))
-        return frozenset(close) - {self.best_source}
+        gaps = {source: _difference(best, sample) for source, sample in self.ranked.items()}
+        return frozenset(source for source, gap in gaps.items() if gap and gap.holds_zero) - {
+            self.best_source
+        }
+
+
+def _difference(first: Sample, second: Sample) -> Estimate | None:
+    return over_seeds(paired_differences(first, second).values())
 
 
 @dataclass(frozen=True)
-class Mean:
+class CellMean:
     value: float
     complete: bool  # whether every feasible cell is in it, with all its seeds
 
@@ -112,8 +86,8 @@ class Heatmap:
     figure: Figure
     sources: list[str]
     targets: list[str]
-    cells: dict[tuple[str, str], Cell]  # by (source, target); absent where nothing was queued
-    columns: dict[str, Column]
+    cells: dict[tuple[str, str], HeatmapCell]  # by (source, target); absent where nothing was queued
+    columns: dict[str, HeatmapColumn]
     data: dict[str, DataName]  # for each of `sources` and `targets`
     transductive: bool
 
@@ -128,16 +102,18 @@ class Heatmap:
 
     @cached_property
     def machines(self) -> frozenset[Machine]:
-        """Those of its cells, their baselines and the published rows."""
+        """The machines that computed the cells, their baselines and the published rows."""
         columns = self.columns.values()
         runs = chain(*(cell.runs for cell in self.cells.values()), *(column.baselines for column in columns))
         published = (row.machines for column in columns for row in column.published.values())
-        return mixing.machines_of(runs).union(*published)
+        return machines_of(runs).union(*published)
 
     @cached_property
     def versions_apart(self) -> list[str]:
         """The targets whose episodes keep the versions of one image apart."""
-        apart = {t for (_, t), cell in self.cells.items() if cell.runs[0].key.setting.versions_apart}
+        apart = {
+            target for (_, target), cell in self.cells.items() if cell.runs[0].key.setting.versions_apart
+        }
         return [target for target in self.targets if target in apart]
 
     @property
@@ -153,23 +129,26 @@ class Heatmap:
         value = self.cells[source, target].value
         return value is not None and value.seeds < self.columns[target].seeds
 
-    def mean_out_of_domain(self, places: Iterable[tuple[str, str]]) -> Mean | None:
+    def mean_out_of_domain(self, places: Iterable[tuple[str, str]]) -> CellMean | None:
+        """Return the mean of these (source, target) cells, without those whose source holds the target."""
         return self._mean((s, t) for s, t in places if s not in self.data or t not in self.data[s].names)
 
-    def column_mean(self, target: str) -> Mean | None:
-        """Over the out-of-domain sources, pools apart."""
-        return self._mean(self._others(target))
+    def column_mean(self, target: str) -> CellMean | None:
+        """Return the mean over a target's single other sources."""
+        return self._mean(self._single_others(target))
 
     def column_accuracy(self, target: str) -> float | None:
-        """In percent, of the cells in `column_mean`."""
-        cells = (self.cells.get(place) for place in self._others(target))
+        """Return the mean accuracy of the cells in `column_mean`, in percent."""
+        cells = (self.cells.get(place) for place in self._single_others(target))
         known = [cell.accuracy for cell in cells if cell and cell.accuracy is not None]
         return fmean(known) if known else None
 
-    def _others(self, target: str) -> list[tuple[str, str]]:
-        return [(s, target) for s in self.sources if s != target and not self.data[s].is_pool]
+    def _single_others(self, target: str) -> list[tuple[str, str]]:
+        return [
+            (source, target) for source in self.sources if source != target and not self.data[source].is_pool
+        ]
 
-    def _mean(self, places: Iterable[tuple[str, str]]) -> Mean | None:
+    def _mean(self, places: Iterable[tuple[str, str]]) -> CellMean | None:
         values, complete = [], True
         for place in places:
             cell = self.cells.get(place)
@@ -178,96 +157,87 @@ class Heatmap:
                 complete &= not self.lacks_seeds(*place)
             else:
                 complete &= cell is not None and cell.state is State.INFEASIBLE
-        return Mean(fmean(values), complete) if values else None
+        return CellMean(fmean(values), complete) if values else None
 
 
-def jobs_to_read(grid: Grid, runs: Sequence[RunState], published: Sequence[RunState]) -> list[int]:
-    """Those whose episodes `build` needs. A published row's mean is enough where it is of the same ones."""
-    longer = (i for i in published if grid.ida or i.key.setting.test_episodes > grid.setting.test_episodes)
-    return [item.run.job_id for item in (*runs, *longer) if item.score]
-
-
-def build(
-    grid: Grid,
-    figure: Figure,
-    runs: Sequence[RunState],
-    episodes: Mapping[int, Accuracies],
-    published: Sequence[RunState] = (),
+def build_heatmap(
+    grid: Grid, figure: Figure, runs: Iterable[RunState], published: Iterable[RunState], read: ReadEpisodes
 ) -> Heatmap:
-    """`episodes` has the accuracies of `jobs_to_read`. Each column takes those of `published` that fit it."""
-    cells: dict[tuple[str, str], Cell] = {}
-    columns: dict[str, Column] = {}
-    for target, items in grouped(runs, lambda item: str(item.key.target)).items():
-        baselines = [item for item in items if item.key.source is None]
-        if pretrained := [item for item in items if item.key.source]:
-            for source, seeds in grouped(pretrained, lambda item: str(item.key.source)).items():
+    """Build a heatmap from a grid's runs and their baselines. It doesn't call `read` after it is built.
+
+    Each column takes those of the `published` runs that fit it.
+    """
+    table = RunTable.of(runs, read)
+    table.finished.episodes()  # one query now is faster than several for each column
+    networks = RunTable.of(published, read)
+    cells: dict[tuple[str, str], HeatmapCell] = {}
+    columns: dict[str, HeatmapColumn] = {}
+    for target, column in table.by(lambda key: str(key.target)).items():
+        baselines = column.where(source=None)
+        if pretrained := column.where(lambda key: key.source):
+            for source, seeds in pretrained.by(lambda key: str(key.source)).items():
                 cells[source, target] = _cell(seeds, baselines, figure)
-            columns[target] = _column(pretrained, baselines, episodes, published)
-    data = {str(name): name for item in runs for name in (item.key.target, item.key.source) if name}
-    # Targets first and in the same order, so that ID-PT is the diagonal.
+            columns[target] = _column(pretrained, baselines, networks)
+    data = {str(name): name for run in table for name in (run.key.target, run.key.source) if name}
+    # The targets come first and in the columns' order, so that ID-PT is the diagonal.
     rows = sorted(
         {source for source, _ in cells},
         key=lambda name: (name not in columns, data[name].is_pool, name.casefold()),
     )
-    transductive = any(item.transductive for item in runs)
+    transductive = any(run.transductive for run in table)
     return Heatmap(grid, figure, rows, sorted(columns, key=str.casefold), cells, columns, data, transductive)
 
 
-_MOST_TELLING = (State.RUNNING, State.FAILED, State.QUEUED, State.CANCELLED, State.DONE, State.INFEASIBLE)
-
-
-def _cell(seeds: Sequence[RunState], baselines: Sequence[RunState], figure: Figure) -> Cell:
-    values = [figure.of(item) for item in seeds]
-    # A finished run with no figure yet is held up by a baseline, and takes that baseline's state.
-    held_up = {item.key.seed for item, value in zip(seeds, values, strict=True) if item.score and not value}
-    involved = [*seeds, *(baseline for baseline in baselines if baseline.key.seed in held_up)]
-    telling = min(involved, key=lambda item: _MOST_TELLING.index(item.state))
-    reason = telling.error or next((item.error for item in seeds if item.error), None)
-    known = [
-        percent(item.score).mean for item, value in zip(seeds, values, strict=True) if item.score and value
-    ]
-    in_domain, accuracy = seeds[0].key.regime is Regime.ID_PT, fmean(known) if known else None
-    return Cell(telling.state, over_seeds(values), reason, in_domain, tuple(seeds), accuracy)
-
-
-def _column(
-    pretrained: Sequence[RunState],
-    baselines: Sequence[RunState],
-    episodes: Mapping[int, Accuracies],
-    published: Sequence[RunState],
-) -> Column:
-    def by_seed(items: Iterable[RunState], regime: Regime) -> dict[int, Accuracies]:
-        return {i.key.seed: episodes[i.run.job_id] for i in items if i.score and i.key.regime is regime}
-
-    seeds = grouped(pretrained, lambda item: item.key.seed)
-    by_key = {item.key: item for item in baselines}
-    baselines_used = [item for item in baselines if item.key.seed in seeds]
-    untrained, no_pt = (by_seed(baselines_used, regime) for regime in (Regime.UNTRAINED, Regime.NO_PT))
-
-    # Sources are ranked and averaged only once none is still to come.
-    waiting = any(item.state in PENDING and sources.is_single_other(item.key) for item in pretrained)
-    ranking = [] if waiting else next(sources.rankings(pretrained), [])
-    others = grouped((item for source in ranking for item in source), lambda item: item.key.seed)
-    in_domain = by_seed(pretrained, Regime.ID_PT)
-    floors = [item for item in baselines_used if item.score and item.key.regime is Regime.UNTRAINED]
-    estimate = over_seeds(
-        no_pt_accuracy(max(own, key=lambda i: bool(i.score)), by_key) for own in seeds.values()
+def _cell(seeds: RunTable, baselines: RunTable, figure: Figure) -> HeatmapCell:
+    values = [figure.of(run) for run in seeds]
+    finished = [(run, value) for run, value in zip(seeds, values, strict=True) if run.score]
+    # A finished run without its figure is waiting for a baseline, and takes that baseline's state.
+    waiting = {run.key.seed for run, value in finished if not value}
+    involved = [*seeds, *(baseline for baseline in baselines if baseline.key.seed in waiting)]
+    shown = min(involved, key=lambda run: _STATE_PRIORITY.index(run.state))
+    accuracies = [100 * run.score.accuracy for run, value in finished if run.score and value]
+    return HeatmapCell(
+        state=shown.state,
+        value=over_seeds(values),
+        reason=shown.error or next((run.error for run in seeds if run.error), None),
+        in_domain=seeds[0].key.regime is Regime.ID_PT,
+        runs=tuple(seeds),
+        accuracy=fmean(accuracies) if accuracies else None,
     )
-    return Column(
-        untrained=over_seeds(percent(item.score) for item in floors if item.score),
-        no_pt=estimate and replace(estimate, mean=as_accuracy(estimate.mean)),
+
+
+def _column(pretrained: RunTable, baselines: RunTable, published: RunTable) -> HeatmapColumn:
+    seeds = pretrained.by("seed")
+    used = baselines.finished.where(lambda key: key.seed in seeds)
+    untrained = used.where(regime=Regime.UNTRAINED)
+    no_pt = over_seeds(no_pt_accuracy(pretrained, (runs.finished or runs)[0]) for runs in seeds.values())
+    # Sources are ranked and averaged only when none is still to come.
+    waiting = any(run.state in PENDING and is_single_other(run.key) for run in pretrained)
+    ranking = [] if waiting else next(source_rankings(pretrained), [])
+    return HeatmapColumn(
+        untrained=over_seeds(map(Figure.ACCURACY.of, untrained)),
+        no_pt=no_pt and replace(no_pt, mean=clip_accuracy(no_pt.mean)),
+        floor=accuracy_on_episodes_of(pretrained[0].key, untrained),
         best_source=str(ranking[0][0].key.source) if len(ranking) > 1 else None,
         seeds=len(seeds),
         baselines=tuple(baselines),
-        no_pt_and_untrained=[
-            (values, untrained[seed]) for seed, values in no_pt.items() if seed in untrained
-        ],
-        in_and_out_of_domain=[
-            (in_domain[seed], np.mean([episodes[item.run.job_id] for item in own], axis=0))
-            for seed, own in others.items()
-            if seed in in_domain
-        ],
-        ranked={str(own[0].key.source): by_seed(own, Regime.OOD_PT) for own in ranking},
-        floor=fmean(accuracy_beside(pretrained[0].key, i, episodes) for i in floors) if floors else None,
-        published=references([own[0].key for own in seeds.values()], published, episodes),
+        published=references(pretrained, published),
+        regimes={
+            Regime.UNTRAINED: untrained.sample(),
+            Regime.NO_PT: used.where(regime=Regime.NO_PT).sample(),
+            Regime.ID_PT: pretrained.finished.where(regime=Regime.ID_PT).sample(),
+            Regime.OOD_PT: pretrained.subset(chain(*ranking)).sample(),
+        },
+        ranked={str(runs[0].key.source): runs.sample() for runs in ranking},
     )
+
+
+Mean = CellMean  # forward
+
+
+def jobs_to_read(grid: Grid, runs: list[RunState], published: list[RunState]) -> list[int]:  # forward
+    return [run.run.job_id for run in (*runs, *published) if run.score]  # forward
+
+
+def build(grid, figure, runs, episodes, published) -> Heatmap:  # type: ignore  # forward
+    return build_heatmap(grid, figure, runs, published, lambda _: episodes)  # forward

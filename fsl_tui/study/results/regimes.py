@@ -1,45 +1,67 @@
-"""A target's accuracy in each regime."""
+"""The ranking of a target's sources, and its accuracy in each regime: Untrained, No-PT, OOD-PT and ID-PT."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import astuple, dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import astuple, dataclass, replace
+from functools import partial
 from statistics import fmean
 
 from fsl_tui.core.specs.choices import Regime
-from fsl_tui.core.specs.runs import DataName, RunKey
-from fsl_tui.core.stats import Estimate
-from fsl_tui.storage.reading import RunState
-from fsl_tui.study.results import sources
-from fsl_tui.study.results.means import accuracy, average, grouped, half_width, own_accuracy, percent
+from fsl_tui.core.specs.runs import DataName
+from fsl_tui.core.statistics import Estimate, in_quadrature
+from fsl_tui.storage.db.reading import RunState
+from fsl_tui.study.results.pairing import shared_runs
+from fsl_tui.study.results.run_table import Figure, RunTable, is_single_other, percent
 
 
-def no_pt_accuracy(beside: RunState, runs: Mapping[RunKey, RunState]) -> Estimate | None:
-    """In percent, on the episodes of a pre-trained run, so that the two differ by that run's ΔAcc.
+def source_rankings(runs: RunTable) -> Iterator[list[RunTable]]:
+    """Yield a ranking for each target and task: each finished source's runs, the best source first.
 
-    Where No-PT ran on fewer episodes, it is estimated as Untrained's accuracy plus No-PT's offset.
+    Sources are ranked by their mean over the seeds that all of them have. Choosing again in each seed would
+    pick the lucky trainings, and give an accuracy that no source has.
     """
-    no_pt, untrained = (
-        run.score if (run := runs.get(k)) else None for k in (beside.key.no_pt, beside.key.untrained)
-    )
-    if not (no_pt and beside.score):
-        return None
-    if beside.score.n_episodes <= no_pt.n_episodes:
-        return percent(no_pt)
-    if not (untrained and (gains := beside.comparison)) or gains.no_pt_offset is None:
-        return None
-    floor, width = percent(untrained), gains.no_pt_offset_ci95
-    ci95 = None if floor.ci95 is None or width is None else math.hypot(floor.ci95, width)
-    return Estimate(floor.mean + gains.no_pt_offset, ci95, no_pt.n_episodes)
+    columns = runs.finished.where(is_single_other).by(lambda key: replace(key, source=None, seed=0))
+    for column in columns.values():
+        sources = column.by("source")
+        shared = shared_runs(sources, lambda key: key.seed)
+        if len(shared) == len(sources):
+            ranked = sorted(
+                shared.values(), key=lambda seeds: -fmean(r.score.accuracy for r in seeds if r.score)
+            )
+            yield [runs.subset(seeds) for seeds in ranked]
 
 
-def as_accuracy(estimated: float) -> float:
-    """Bound a target's estimate of No-PT, which chance can carry past 100%. NaN stays NaN."""
+def best_sources(runs: RunTable) -> RunTable:
+    """Select the runs of the best source of each target and task."""
+    return runs.subset(run for ranking in source_rankings(runs) for run in ranking[0])
+
+
+def no_pt_accuracy(runs: RunTable, run: RunState) -> Estimate | None:
+    """Return No-PT's accuracy in percent on the episodes of a pre-trained run. The two differ by its ΔAcc.
+
+    If No-PT ran on fewer episodes, it is estimated as Untrained's accuracy plus the No-PT offset.
+    """
+    no_pt, untrained = runs.find(run.key.no_pt), runs.find(run.key.untrained)
+    if not (no_pt and no_pt.score and run.score):
+        return None
+    if run.score.n_episodes <= no_pt.score.n_episodes:
+        return percent(no_pt.score)
+    gains = run.comparison
+    if not (untrained and untrained.score and gains) or gains.no_pt_offset is None:
+        return None
+    base = percent(untrained.score)
+    width = in_quadrature([base.ci95, gains.no_pt_offset_ci95])
+    return Estimate(base.mean + gains.no_pt_offset, width, no_pt.score.n_episodes)
+
+
+def clip_accuracy(estimated: float) -> float:
+    """Limit a target's estimate of No-PT to 0-100%, which chance can carry it past. NaN stays NaN."""
     return min(max(estimated, 0.0), 100.0)
 
 
 @dataclass(frozen=True)
-class Regimes:
-    """Accuracies in percent, and NaN for those that lack runs."""
+class RegimeAccuracies:
+    """Accuracies in percent. One that lacks runs is NaN."""
 
     untrained: float
     no_pt: float
@@ -49,47 +71,35 @@ class Regimes:
     in_domain: float
 
     @classmethod
-    def of(cls, pretrained: Sequence[RunState], runs: Mapping[RunKey, RunState]) -> "Regimes":
-        """Of one target's finished runs. `runs` has their baselines."""
-        others = [item for item in pretrained if sources.is_single_other(item.key)]
-        untrained = {item.key: runs[item.key.untrained].score for item in others or pretrained}
-        no_pt = {item.key: no_pt_accuracy(item, runs) for item in others or pretrained}
+    def of(cls, pretrained: RunTable) -> "RegimeAccuracies":
+        """Compute them from one target's finished pre-trained runs."""
+
+        def untrained_accuracy(run: RunState) -> Estimate | None:
+            baseline = pretrained.find(run.key.untrained)
+            return Figure.ACCURACY.of(baseline) if baseline else None
+
+        others = pretrained.where(is_single_other)
+        compared, rankings = others or pretrained, list(source_rankings(others))
         return cls(
-            untrained=average(
-                {run: percent(own).mean if own else math.nan for run, own in untrained.items()}
-            ),
-            no_pt=as_accuracy(average({run: own.mean if own else math.nan for run, own in no_pt.items()})),
-            worst_source=accuracy(sources.worst(others)),
-            mean_source=accuracy(others),
-            best_source=accuracy(sources.best(others)),
-            in_domain=accuracy(item for item in pretrained if item.key.regime is Regime.ID_PT),
+            untrained=compared.mean(untrained_accuracy),
+            no_pt=clip_accuracy(compared.mean(partial(no_pt_accuracy, pretrained))),
+            worst_source=others.subset(run for ranking in rankings for run in ranking[-1]).accuracy(),
+            mean_source=others.accuracy(),
+            best_source=others.subset(run for ranking in rankings for run in ranking[0]).accuracy(),
+            in_domain=pretrained.where(regime=Regime.ID_PT).accuracy(),
         )
 
     @classmethod
-    def mean(cls, targets: Iterable["Regimes"]) -> "Regimes":
-        """A figure that one of the targets lacks has no mean."""
+    def mean(cls, targets: Iterable["RegimeAccuracies"]) -> "RegimeAccuracies":
+        """Average over targets. A figure that one target lacks is NaN."""
         return cls(*map(fmean, zip(*map(astuple, targets), strict=True)))
 
 
-def by_target(pretrained: Iterable[RunState], runs: Mapping[RunKey, RunState]) -> dict[DataName, Regimes]:
-    targets = grouped(pretrained, lambda item: item.key.target)
-    return {target: Regimes.of(targets[target], runs) for target in sorted(targets)}
+def regimes_by_target(pretrained: RunTable) -> dict[DataName, RegimeAccuracies]:
+    return {target: RegimeAccuracies.of(runs) for target, runs in sorted(pretrained.by("target").items())}
 
 
-def over_targets(pretrained: Iterable[RunState], runs: Mapping[RunKey, RunState]) -> Regimes:
-    """The mean over the targets that have another source, of which there must be one."""
-    return Regimes.mean(
-        own for own in by_target(pretrained, runs).values() if not math.isnan(own.mean_source)
-    )
-
-
-def half_widths(pretrained: Sequence[RunState], runs: Mapping[RunKey, RunState]) -> dict[Regime, float]:
-    """Of the 95% intervals of the figures of `over_targets`."""
-    others = [item for item in pretrained if sources.is_single_other(item.key)]
-    targets = {item.key.target for item in others}
-    in_domain = [i for i in pretrained if i.key.regime is Regime.ID_PT and i.key.target in targets]
-    return {
-        Regime.NO_PT: half_width(others, lambda item: no_pt_accuracy(item, runs)),
-        Regime.ID_PT: half_width(in_domain, own_accuracy),
-        Regime.OOD_PT: half_width(others, own_accuracy),
-    }
+def regimes_over_targets(pretrained: RunTable) -> RegimeAccuracies:
+    """Return the mean over the targets that have a source other than themselves. There must be one."""
+    targets = regimes_by_target(pretrained).values()
+    return RegimeAccuracies.mean(target for target in targets if not math.isnan(target.mean_source))

@@ -8,16 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from fsl_tui.core import stats
 from fsl_tui.core.datasets.dataset import ImageSet
 from fsl_tui.core.engine.episodes import target_episodes
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.specs.choices import Regime
 from fsl_tui.core.specs.jobs import TargetEpisodes
 from fsl_tui.core.specs.runs import LearnerName
-from fsl_tui.core.stats import Estimate
+from fsl_tui.core.statistics import Estimate, paired_gain
+from fsl_tui.storage.db.reading import RunRecord, RunState
 from fsl_tui.storage.files import Files
-from fsl_tui.storage.reading import RunRecord, RunState
 from fsl_tui.study.results.labels import TRANSDUCTIVE
 
 _WITHOUT_SOURCE = {
@@ -29,13 +28,13 @@ _WITHOUT_SOURCE = {
 
 
 class _Scoring(BaseModel):
-    """The part of a scoring job's specification that says which episodes it met."""
+    """The part of a scoring job's specification that says which episodes it was tested on."""
 
     episodes: TargetEpisodes
 
 
 @dataclass(frozen=True)
-class Answer:
+class QueryAnswer:
     image: NDArray[np.uint8]
     given: str  # the class that the query was put in
 
@@ -44,7 +43,7 @@ class Answer:
 class EpisodeClass:
     name: str
     example: NDArray[np.uint8]  # one of its support images
-    answers: list[Answer]  # the wrong ones first
+    answers: list[QueryAnswer]  # the wrong ones first
 
     @property
     def wrong(self) -> int:
@@ -65,7 +64,7 @@ class Paired:
 
 
 @dataclass(frozen=True)
-class Rival:
+class OtherRun:
     """Another finished run on the same episodes, named by how it differs."""
 
     run_id: int
@@ -74,14 +73,14 @@ class Rival:
 
 
 def hardest_episodes(record: RunRecord, files: Files) -> list[HardEpisode]:
-    """The worst first."""
+    """Return the episodes whose predictions were kept, with their images, the worst first."""
     try:
         data = ImageSet.open(files.dataset(record.key.target.contents[0]))
     except (OSError, ValueError, EOFError):
         raise InputError(f"The images of {record.key.target} are no longer in this workspace.") from None
     predicted = {int(number): answers for number, answers in json.loads(record.worst).items()}
     episodes = target_episodes(data, _episodes(record), list(predicted))
-    found = []
+    hardest = []
     for row, (number, answers) in enumerate(predicted.items()):
         names = [data.info.class_names[c] for c in episodes.classes[row]]
         classes = []
@@ -89,43 +88,54 @@ def hardest_episodes(record: RunRecord, files: Files) -> list[HardEpisode]:
             asked = sorted(
                 zip(episodes.query[row, c], answers[c], strict=False), key=lambda pair: pair[1] == c
             )
-            own = [Answer(data.images[image], names[given]) for image, given in asked]
-            classes.append(EpisodeClass(name, data.images[episodes.support[row, c, 0]], own))
-        found.append(HardEpisode(number, record.accuracies[number], sorted(classes, key=lambda c: -c.wrong)))
-    return found
+            queries = [QueryAnswer(data.images[image], names[given]) for image, given in asked]
+            classes.append(EpisodeClass(name, data.images[episodes.support[row, c, 0]], queries))
+        hardest.append(
+            HardEpisode(number, record.accuracies[number], sorted(classes, key=lambda c: -c.wrong))
+        )
+    return hardest
 
 
-def rivals(record: RunRecord, on_same_episodes: Iterable[RunState]) -> list[Rival]:
-    """The run's baselines, the same run by other learners, and then the rest, the most alike first."""
-    me = record.key
+def rivals(record: RunRecord, on_same_episodes: Iterable[RunState]) -> list[OtherRun]:
+    """Return the runs to compare a run with: its baselines, the same run by other learners, then the rest."""
+    ours = record.key
 
-    def unlikeness(item: RunState) -> tuple[bool, ...]:
-        run = item.key
-        foreign = run.learner != me.learner and replace(run, learner=me.learner) != me
-        elsewhere = item.run.setting_id != record.run.setting_id
-        return elsewhere, foreign, run.source is not None, run.source != me.source, run.variant != me.variant
+    def unlikeness(other: RunState) -> tuple[bool, ...]:
+        key = other.key
+        unrelated = key.learner != ours.learner and replace(key, learner=ours.learner) != ours
+        other_setting = other.run.setting_id != record.run.setting_id
+        return (
+            other_setting,
+            unrelated,
+            key.source is not None,
+            key.source != ours.source,
+            key.variant != ours.variant,
+        )
 
-    def rival(item: RunState) -> Rival:
-        run = item.key
-        words = [str(run.source or _WITHOUT_SOURCE[run.regime])]
-        words += [str(run.variant)] * (run.variant not in (None, me.variant))
-        words += [f"{run.recipe} {'IDA' if run.ida else 'recipe'}"] * bool(run.recipe)
-        words += [f"setting {item.run.setting_id}"] * (item.run.setting_id != record.run.setting_id)
-        learner = None if run.learner == me.learner else run.learner
-        return Rival(item.run.id, ", ".join(words) + f" ({TRANSDUCTIVE})" * item.transductive, learner)
+    def describe(other: RunState) -> OtherRun:
+        key = other.key
+        words = [str(key.source or _WITHOUT_SOURCE[key.regime])]
+        words += [str(key.variant)] * (key.variant not in (None, ours.variant))
+        words += [f"{key.recipe} {'IDA' if key.ida else 'recipe'}"] * bool(key.recipe)
+        words += [f"setting {other.run.setting_id}"] * (other.run.setting_id != record.run.setting_id)
+        learner = None if key.learner == ours.learner else key.learner
+        return OtherRun(other.run.id, ", ".join(words) + f" ({TRANSDUCTIVE})" * other.transductive, learner)
 
-    finished = (item for item in on_same_episodes if item.score and item.run.job_id != record.run.job_id)
-    return list(map(rival, sorted(finished, key=unlikeness)))
+    finished = (other for other in on_same_episodes if other.score and other.run.job_id != record.run.job_id)
+    return list(map(describe, sorted(finished, key=unlikeness)))
 
 
 def paired(first: RunRecord, second: RunRecord) -> Paired:
-    """`first` less `second`, on the episodes that both have."""
+    """Return `first` minus `second` on the episodes that both have. Refuse runs on different episodes."""
     ours, theirs = (_episodes(record).model_copy(update={"count": 1}) for record in (first, second))
     if ours != theirs:
         raise InputError("These runs met different episodes. Compare runs of one target, way, shot and seed.")
-    difference = stats.paired_gain(first.accuracies, second.accuracies)
+    difference = paired_gain(first.accuracies, second.accuracies)
     return Paired(difference, 100 * (first.accuracies[: difference.n] - second.accuracies[: difference.n]))
 
 
 def _episodes(record: RunRecord) -> TargetEpisodes:
     return _Scoring.model_validate_json(record.job.spec).episodes
+
+
+Rival = OtherRun  # forward

@@ -1,13 +1,8 @@
-"""Which runs are on a target's old episodes, in which two versions of one image could meet."""
-
-from collections.abc import Callable, Iterable
-
-from fsl_tui.core.specs.runs import RunKey
-
-
-def superseded_among(runs: Iterable[RunKey]) -> Callable[[RunKey], bool]:
-    """Return a test of whether a run's target has runs here, at its budget, that keep versions apart."""
-    renewed = {(run.target, run.setting.budget) for run in runs if run.setting.versions_apart}
-    return lambda run: (
-        bool(renewed) and not run.setting.versions_apart and (run.target, run.setting.budget) in renewed
-    )
+# forward-module: fsl_tui.study.results.budgets
+# ruff: noqa
+# fmt: off
+import importlib, sys, typing
+if typing.TYPE_CHECKING:
+    from fsl_tui.study.results.budgets import *
+else:
+    sys.modules[__name__] = importlib.import_module("fsl_tui.study.results.budgets")

@@ -17,8 +17,7 @@ from fsl_tui import Lab, Study
 from fsl_tui.core.engine.episodes import target_episodes
 from fsl_tui.core.specs.jobs import TargetEpisodes
 from fsl_tui.study.claims import paper
-from fsl_tui.study.claims.findings import MATCHING, POSITIVE, Finding
-from fsl_tui.study.results.levels import Value
+from fsl_tui.study.claims.verdicts import MATCHING, POSITIVE, ClaimResult, Interval
 from tests.helpers import TINY, records, refusal, write_pack
 from tests.invented import invent, invent_calibration
 
@@ -233,14 +232,14 @@ def test_a_bad_stand_in_is_refused(stocked, cli, typed, message):
     ],
 )
 def test_a_verdict_needs_the_whole_interval(low, high, claimed, verdict):
-    assert Finding("1", "", value=Value(0, low, high), claimed=claimed).verdict == verdict
+    assert ClaimResult("1", "", value=Interval(0, low, high), claimed=claimed).verdict == verdict
 
 
 @pytest.mark.slow
 @given(st.floats(-9, 9), st.floats(0, 9), st.floats(0, 9), st.sampled_from([POSITIVE, MATCHING]))
 def test_a_wider_interval_never_decides_more(centre, width, more, claimed):
     narrow, wide = (
-        Finding("1", "", value=Value(centre, centre - w, centre + w), claimed=claimed).verdict
+        ClaimResult("1", "", value=Interval(centre, centre - w, centre + w), claimed=claimed).verdict
         for w in (width, width + more)
     )
     assert wide in (narrow, "can't tell")

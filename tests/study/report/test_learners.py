@@ -6,10 +6,10 @@ from pytest import approx
 
 from fsl_tui import Study
 from fsl_tui.core.specs.study_files import read_studies
-from fsl_tui.core.stats import mean_interval
+from fsl_tui.core.statistics import mean_interval
 from fsl_tui.study.report import heatmaps
 from fsl_tui.study.results.budgets import by_budget
-from fsl_tui.study.results.learner_table import learner_table
+from fsl_tui.study.results.paired_tables import learner_table
 from tests.helpers import TINY, records, refusal
 from tests.invented import invent
 from tests.learners import GRID, invent_learners, write_parts
@@ -137,5 +137,5 @@ def test_a_heatmap_gets_a_safe_file_name_of_its_own(stocked, tmp_path):
     (path := write_parts(tmp_path)).write_text("def 甲(s, l, q): ...", encoding="utf-8")
     invent(stocked, Study(targets="a", sources="b", heads=f"{path}:甲", **TINY))
     (heatmap,) = budget(stocked).heatmaps()
-    first, second = (exhibit.name for exhibit in heatmaps.exhibits([heatmap, heatmap]))
+    first, second = (item.name for item in heatmaps.items([heatmap, heatmap]))
     assert first != second and first.isascii() and "/" not in first

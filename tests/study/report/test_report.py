@@ -15,12 +15,12 @@ from matplotlib.figure import Figure
 from fsl_tui import Study
 from fsl_tui.core.specs.choices import Strategy
 from fsl_tui.core.specs.study_files import read_studies
-from fsl_tui.core.stats import mean_interval
+from fsl_tui.core.statistics import mean_interval
 from fsl_tui.study.report import gains, heatmaps, selection, summaries
-from fsl_tui.study.results.budgets import SUPERVISED, Kind, by_budget
+from fsl_tui.study.results.budgets import FROZEN, SUPERVISED, by_budget
 from fsl_tui.study.results.complete_grids import select
-from fsl_tui.tables import report_table
-from fsl_tui.tables.sheets import tabulars
+from fsl_tui.tables import writers
+from fsl_tui.tables.table import Table
 from tests.helpers import TINY, refusal, write_pack
 from tests.invented import invent, invent_calibration
 
@@ -32,9 +32,9 @@ def budget(lab, **options):
     return by_budget(lab.runs(), lab.accuracies, **options)[0][0]
 
 
-def exhibits(lab, **options):
+def items(lab, **options):
     runs = budget(lab, **options)
-    return {exhibit.name: exhibit for exhibit in (*gains.exhibits(runs), *summaries.exhibits(runs))}
+    return {item.name: item for item in (*gains.items(runs), *summaries.items(runs))}
 
 
 class Page(HTMLParser):
@@ -82,7 +82,7 @@ def test_figures_hold_the_stores_numbers(stocked):
     invent(
         stocked, Study(all_targets=True, all_sources=True, ida=True, **TINY | {"shots": [1, 2], "seeds": 2})
     )
-    found, stored = exhibits(stocked), stocked.gains()
+    found, stored = items(stocked), stocked.gains()
     frozen = stored.query("ida == 0").groupby(["regime", "target"]).delta_acc
     assert found["figure-4"].table["mean"].tolist() == pytest.approx(frozen.mean().tolist())
     assert found["figure-4"].table["sd"].tolist() == pytest.approx(frozen.std().tolist())
@@ -97,7 +97,7 @@ def test_figures_have_intervals_over_seeds_and_display_names(stocked):
         return np.linspace(0.5, 0.6, spec.episodes.count) + 0.1 * spec.episodes.seed * bool(spec.pretrain)
 
     invent(stocked, Study(targets=["a", "b"], sources=["a", "b"], seeds=3, **TINY), accuracies=accuracies)
-    found, width = exhibits(stocked), 4.303 * 10 / 3**0.5  # the seeds are 10 points apart
+    found, width = items(stocked), 4.303 * 10 / 3**0.5  # the seeds are 10 points apart
     bars = found["figure-1c"].table.set_index("regime").ci95
     assert [bars["ID-PT"], bars["OOD-PT"], *found["figure-4"].table.ci95] == pytest.approx(
         [width] * 6, rel=1e-3
@@ -112,10 +112,10 @@ def test_figures_have_intervals_over_seeds_and_display_names(stocked):
 def test_a_heatmap_is_a_grid_in_latex(stocked):
     invent(stocked, Study(targets=["a", "b"], sources=["a", "b", "c"], **TINY))
     heatmap = stocked.heatmap(stocked.grids()[0])
-    (exhibit,) = heatmaps.exhibits([heatmap])
+    (item,) = heatmaps.items([heatmap])
     rows = {
         row[0]: row[1:]
-        for row in (line.removesuffix(r" \\").split(" & ") for line in tabulars(exhibit.grid).splitlines())
+        for row in (line.removesuffix(r" \\").split(" & ") for line in writers.latex_blocks(item.latex).splitlines())
     }
     assert rows["Source"] == ["a", "b"] and {"a", "b", "c", "No-PT"} <= rows.keys()
     for (source, target), cell in heatmap.cells.items():
@@ -129,29 +129,29 @@ def test_a_heatmap_is_a_grid_in_latex(stocked):
 @pytest.mark.slow
 def test_an_incomplete_grid_is_left_out_and_its_command_completes_it(stocked, cli):
     invent(stocked, Study(all_targets=True, all_sources=True, **TINY))
-    whole = exhibits(stocked)["figure-4"]
+    whole = items(stocked)["figure-4"]
     invent(stocked, Study(targets="a", sources="b", archs="matching", **TINY))
     invent(stocked, Study(targets="a", sources="b", **TINY | {"test_episodes": 5}))
-    partial = exhibits(stocked)["figure-4"]
+    partial = items(stocked)["figure-4"]
     assert partial.table.equals(whole.table) and "Left out as incomplete: 9 other" in partial.caption
-    assert not whole.commands and exhibits(stocked, setting_id=2)["figure-5a"].table.n.tolist() == [1]
+    assert not whole.commands and items(stocked, setting_id=2)["figure-5a"].table.n.tolist() == [1]
     assert partial.commands
     for command in partial.commands:
         assert cli(*command.split()[1:]).exit_code == 0
     invent(stocked, Study(targets="a", sources="b", **TINY))
     assert (
-        not exhibits(stocked)["figure-4"].commands
-        and len(select(budget(stocked), [Kind(SUPERVISED)]).runs) == 12
+        not items(stocked)["figure-4"].commands
+        and len(select(budget(stocked), [FROZEN]).runs) == 12
     )
 
 
 def test_networks_are_compared_only_on_the_tasks_that_all_of_them_have(stocked):
     grid = {"all_targets": True, "all_sources": True, **TINY}
     invent(stocked, Study(**grid | {"shots": [1, 2]}))
-    (command,) = exhibits(stocked)["figure-5a"].commands
+    (command,) = items(stocked)["figure-5a"].commands
     assert "--arch matching --arch relation" in command
     invent(stocked, Study(archs="matching", **grid))
-    by_network = exhibits(stocked)["figure-5a"]
+    by_network = items(stocked)["figure-5a"]
     shared = stocked.gains().query("k_shot == 2 and regime == 'ood_pt'").groupby(["arch", "target"])
     assert by_network.table["mean"].tolist() == pytest.approx(shared.delta_acc.mean().tolist())
     assert "weren't run for every network: 6 combinations" in by_network.caption
@@ -160,7 +160,7 @@ def test_networks_are_compared_only_on_the_tasks_that_all_of_them_have(stocked):
 def test_networks_run_on_a_subset_are_compared_on_that_subset(stocked):
     invent(stocked, Study(all_targets=True, all_sources=True, **TINY))
     invent(stocked, Study(targets=["a", "b"], sources=["a", "b"], archs=["matching", "relation"], **TINY))
-    found = exhibits(stocked)
+    found = items(stocked)
     shared = stocked.gains().query("regime == 'ood_pt' and target != 'c' and source != 'c'")
     assert found["figure-5a"].table["mean"].tolist() == pytest.approx(
         shared.groupby(["arch", "target"]).delta_acc.mean().tolist()
@@ -176,10 +176,10 @@ def test_the_figures_of_selection_draw_the_calibration(stocked, tmp_path):
     invent(stocked, Study(all_targets=True, all_sources=True, strategies=PAPERS, ida=True, **TINY))
     grid = next(grid for grid in stocked.grids() if grid.variant == SUPERVISED and not grid.ida)
     calibration = invent_calibration(stocked, grid)
-    found = {exhibit.name: exhibit for exhibit in selection.exhibits(budget(stocked), [calibration])}
+    found = {item.name: item for item in selection.items(budget(stocked), [calibration])}
     assert len(found) == 7
-    for name, exhibit in found.items():
-        exhibit.draw(figure := Figure(layout="constrained"))
+    for name, item in found.items():
+        item.draw(figure := Figure(layout="constrained"))
         figure.draw_without_rendering()
         drawn, (width, height) = figure.get_tightbbox(), figure.get_size_inches()
         assert drawn.x0 >= 0 and drawn.x1 <= width and drawn.y0 >= 0 and drawn.y1 <= height, name
@@ -203,7 +203,7 @@ def test_a_sweep_averages_only_the_sources_that_are_feasible_at_every_k(stocked,
     invent(
         stocked, Study(targets="a", sources=["b", "big"], strategies=Strategy.UCKM, clusters=[4, 20], **TINY)
     )
-    sweep = exhibits(stocked)["figure-7"]
+    sweep = items(stocked)["figure-7"]
     assert sweep.table["mean"].tolist() == pytest.approx(
         stocked.gains().query("source == 'big'").delta_acc.tolist()
     )
@@ -213,9 +213,9 @@ def test_a_sweep_averages_only_the_sources_that_are_feasible_at_every_k(stocked,
 def test_a_k_that_no_source_can_fill_changes_no_figure(stocked):
     grid = {"targets": "a", "sources": "b", **TINY}
     invent(stocked, Study(strategies=PAPERS, clusters=[3, 4], **grid))
-    before = exhibits(stocked)
+    before = items(stocked)
     stocked.enqueue(Study(strategies="uckm", clusters=2000, **grid))
-    after = exhibits(stocked)
+    after = items(stocked)
     for name in ("table-strategies", "figure-7", "figure-b14"):
         assert not before[name].table.empty
         pd.testing.assert_frame_equal(after[name].table, before[name].table)
@@ -230,7 +230,7 @@ def test_the_strategies_and_the_pool_are_compared_on_paired_episodes(stocked):
     points = 100 * stored.pivot_table("accuracy", "episode", ["strategy", "source"])
     singles = {name: points[name][["b", "c"]] for name in ("supervised", "uiaug")}
     gain = mean_interval((singles["uiaug"] - singles["supervised"]).mean(axis=1).to_numpy())
-    row = exhibits(stocked)["table-strategies"].table.iloc[-1]
+    row = items(stocked)["table-strategies"].table.iloc[-1]
     assert (row["over supervised"], row["± over supervised"]) == pytest.approx((gain.mean, gain.ci95))
     assert row["pool over best"] == pytest.approx(
         points["uiaug"]["b+c"].mean() - singles["uiaug"].mean().max()
@@ -250,7 +250,7 @@ def test_a_report_replaces_only_an_earlier_report(stocked, cli, tmp_path):
 @given(st.text(st.characters(codec="ascii", categories=["L", "P", "S", "Zs"])))
 def test_no_name_reaches_latex_as_markup(name):
     row = (
-        report_table.to_latex(pd.DataFrame({"name": [name], "x": [1.0]}))
+        writers.latex_tabular(Table.from_frame(pd.DataFrame({"name": [name], "x": [1.0]})))
         .splitlines()[4]
         .removesuffix(r" & $1.0$ \\")
     )

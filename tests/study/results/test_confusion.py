@@ -17,10 +17,8 @@ from fsl_tui import Study
 from fsl_tui.core.datasets import splits
 from fsl_tui.core.engine.answers import Answers
 from fsl_tui.core.engine.episodes import target_episodes
-from fsl_tui.core.networks.fast_paths import switched_off
-from fsl_tui.core.specs.fast_paths import FastPath
 from fsl_tui.core.specs.outcomes import Scores
-from fsl_tui.storage import answers
+from fsl_tui.storage.db import outcomes
 from fsl_tui.storage.migrations.versions.r0006_answers import VIEWS
 from fsl_tui.study.jobs.kinds import parse_job
 from tests.helpers import TINY, arrays, drain, dump, records, refusal, rows, write_pack
@@ -50,7 +48,7 @@ def test_python_and_sql_read_back_any_answers(stocked, way, episodes, least, spr
     stored = Answers(met, counts, random.integers(0, way, counts.sum()))
     sent = Scores.model_validate_json(Scores(stages=[], worst={}, answers=stored.blocks()).model_dump_json())
     with stocked._database.write() as session:
-        answers.store(session, 1, sent.answers)
+        outcomes.store_answers(session, 1, sent.answers)
 
     remaining, each, offered = iter(stored.given), [], Counter()
     for (episode, place), n in np.ndenumerate(counts):
@@ -186,12 +184,9 @@ def test_the_splits_are_those_that_runs_used(lab, tmp_path, strategy):
 
 
 @pytest.mark.slow
-def test_an_older_run_says_how_to_get_its_answers_and_keeps_its_result(stocked, cli, monkeypatch):
-    """Releases that kept no answers had neither of the two fast paths that round in their own way."""
+def test_an_older_run_says_how_to_get_its_answers_and_keeps_its_result(stocked, cli):
     stocked.enqueue(Study(targets="a", all_sources=True, ida=True, **TINY))
-    with switched_off([FastPath.COMPILED, FastPath.WINOGRAD]):
-        drain(stocked)
-    monkeypatch.setattr("fsl_tui.core.networks.compiled.operations.library", None)
+    drain(stocked)
     before = dump(stocked)
     runs = rows(stocked, "SELECT min(run_id) FROM results GROUP BY ida, regime = 'no_pt'")
     change(

@@ -8,7 +8,7 @@ from pytest import approx
 from scipy import stats
 
 from fsl_tui import Study
-from fsl_tui.study.results.heatmap import Figure
+from fsl_tui.study.results.run_table import Figure
 from tests.helpers import TINY, drain, rows
 
 

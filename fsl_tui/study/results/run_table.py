@@ -1,0 +1,259 @@
+"""The table of runs that every figure is computed from: select rows, group them, and read their episodes."""
+
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from functools import cached_property
+from statistics import fmean
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from fsl_tui.core.specs.choices import Regime
+from fsl_tui.core.specs.runs import DataName, RunKey
+from fsl_tui.core.statistics import Accuracies, Estimate
+from fsl_tui.storage.db.reading import RunState
+from fsl_tui.storage.tables import Score
+from fsl_tui.study.results.labels import data_label
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+T = TypeVar("T")
+K = TypeVar("K")
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    """Group items by a key. The groups are in the order of their first item."""
+    groups: dict[K, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def percent(score: Score) -> Estimate:
+    """Return a stored score's accuracy in percent."""
+    return Estimate(100 * score.accuracy, score.ci95 and 100 * score.ci95, score.n_episodes)
+
+
+class Figure(StrEnum):
+    """A number that is stored for each run, so that showing it needs no episodes."""
+
+    DELTA = "delta"
+    UNTRAINED = "untrained"
+    ACCURACY = "accuracy"
+    IDA = "ida"
+
+    @property
+    def caption(self) -> str:
+        return {
+            Figure.DELTA: "ΔAcc over No-PT, in points",
+            Figure.UNTRAINED: "Gain over Untrained, in points",
+            Figure.ACCURACY: "Accuracy, in percent",
+            Figure.IDA: "Gain from IDA, in points",
+        }[self]
+
+    def of(self, run: RunState) -> Estimate | None:
+        """Return this figure for a run, or None until the run and its baseline are finished."""
+        score, gains = run.score, run.comparison
+        if score is None:
+            return None
+        if self is Figure.ACCURACY:
+            return percent(score)
+        if gains is None:
+            return None
+        if self is Figure.DELTA:
+            mean, ci95, n = gains.delta_acc, gains.delta_acc_ci95, gains.n_paired
+        elif self is Figure.UNTRAINED:
+            mean, ci95, n = gains.delta_acc_untrained, gains.delta_acc_untrained_ci95, gains.n_untrained
+        else:
+            mean, ci95, n = gains.ida_gain, gains.ida_gain_ci95, score.n_episodes
+        return None if mean is None or n is None else Estimate(mean, ci95, n)
+
+
+@dataclass(frozen=True, order=True)
+class TargetTask:
+    """One target at one way and shot."""
+
+    target: DataName
+    way: int
+    shot: int
+    versions_apart: bool = False  # this changes the episodes
+
+    @classmethod
+    def of(cls, key: RunKey) -> "TargetTask":
+        return cls(key.target, key.setting.n_way, key.setting.k_shot, bool(key.setting.versions_apart))
+
+    @property
+    def task(self) -> str:
+        return f"{self.way}-way {self.shot}-shot"
+
+    def __str__(self) -> str:
+        return f"{data_label(self.target)} {self.task}"
+
+    def is_superseded(self, tasks: Collection["TargetTask"]) -> bool:
+        """Whether `tasks` has the same target and task on newer episodes, which keep versions apart."""
+        return not self.versions_apart and replace(self, versions_apart=True) in tasks
+
+
+Draw = tuple[TargetTask, int]  # with a seed. At one budget, runs of one draw have the same test episodes
+Sample = dict[Draw, Accuracies]  # for each draw, the accuracy in each episode
+ReadEpisodes = Callable[[Iterable[int]], Mapping[int, Accuracies]]  # takes the ids of finished jobs
+FigureOf = Callable[[RunState], Estimate | None]  # such as `Figure.DELTA.of`
+
+# The fields by which runs can be selected and grouped.
+FIELDS: dict[str, Callable[[RunKey], Any]] = {
+    "learner": lambda key: key.learner,
+    "arch": lambda key: str(key.learner),
+    "way": lambda key: key.setting.n_way,
+    "shot": lambda key: key.setting.k_shot,
+    "seed": lambda key: key.seed,
+    "target": lambda key: key.target,
+    "source": lambda key: key.source,
+    "regime": lambda key: key.regime,
+    "variant": lambda key: key.variant,
+    "strategy": lambda key: str(key.variant),
+    "clusters": lambda key: key.variant and key.variant.clusters,
+    "recipe": lambda key: key.recipe,
+    "ida": lambda key: key.ida,
+}
+
+
+def draw_of(run: RunState) -> Draw:
+    return TargetTask.of(run.key), run.key.seed
+
+
+def is_single_other(key: RunKey) -> bool:
+    """Whether the source is one dataset other than the target. Only such sources are ranked or averaged."""
+    return key.source is not None and not key.source.is_pool and key.regime is Regime.OOD_PT
+
+
+class _Store:
+    """What a table shares with its selections: all of its runs, and the episodes that have been read."""
+
+    def __init__(self, runs: list[RunState], read: ReadEpisodes) -> None:
+        self._runs, self._read = runs, read
+        self._means: dict[tuple[int, ...], Accuracies] = {}
+
+    @cached_property
+    def by_key(self) -> dict[RunKey, RunState]:
+        return {run.key: run for run in self._runs}
+
+    def means(self, groups: Iterable[Iterable[RunState]]) -> list[Accuracies]:
+        """Return each group's mean accuracy in each episode that all of its runs have. It reads only once."""
+        job_groups = [tuple(run.run.job_id for run in group) for group in groups]
+        new = [jobs for jobs in job_groups if jobs not in self._means]
+        unread = {job for jobs in new for job in jobs if (job,) not in self._means}
+        read = self._read(unread) if unread else {}
+        for jobs in new:
+            arrays = [read[job] if job in unread else self._means[job,] for job in jobs]
+            shortest = min(map(len, arrays))
+            self._means[jobs] = np.mean([a[:shortest] for a in arrays], axis=0) if arrays[1:] else arrays[0]
+        return [self._means[jobs] for jobs in job_groups]
+
+
+class RunTable:
+    """Runs in any state, in a fixed order. A selection from a table is a table too.
+
+    Selecting, grouping and `mean` use the stored summaries. Only `sample` and `episodes` read episodes.
+    """
+
+    def __init__(self, runs: list[RunState], store: _Store) -> None:
+        self._runs, self._store = runs, store
+
+    @classmethod
+    def of(cls, runs: Iterable[RunState], read: ReadEpisodes) -> "RunTable":
+        rows = list(runs)
+        return cls(rows, _Store(rows, read))
+
+    def __iter__(self) -> Iterator[RunState]:
+        return iter(self._runs)
+
+    def __len__(self) -> int:
+        return len(self._runs)
+
+    def __getitem__(self, index: int) -> RunState:
+        return self._runs[index]
+
+    def subset(self, runs: Iterable[RunState]) -> "RunTable":
+        """Return these runs as a selection from the same whole table."""
+        return RunTable(list(runs), self._store)
+
+    def where(self, test: Callable[[RunKey], object] | None = None, **values: object) -> "RunTable":
+        """Select the runs whose key passes `test`, and whose `FIELDS` have these values."""
+        runs = [run for run in self if test(run.key)] if test else self._runs
+        for field, value in values.items():
+            runs = [run for run in runs if FIELDS[field](run.key) == value]
+        return self.subset(runs)
+
+    @property
+    def finished(self) -> "RunTable":
+        return self.subset(run for run in self if run.score)
+
+    def by(self, field: str | Callable[[RunKey], object]) -> dict[Any, "RunTable"]:
+        """Group the runs by one of `FIELDS`, or by a function of their keys."""
+        value = FIELDS[field] if isinstance(field, str) else field
+        groups = grouped(self, lambda run: value(run.key))
+        return {name: self.subset(runs) for name, runs in groups.items()}
+
+    def values(self, field: str) -> set[Any]:
+        """Return the distinct values of one of `FIELDS`."""
+        return {FIELDS[field](run.key) for run in self}
+
+    def find(self, key: RunKey) -> RunState | None:
+        """Look a run up in the whole table, whether or not it is in this selection."""
+        return self._store.by_key.get(key)
+
+    def related(self, relation: Callable[[RunKey], RunKey]) -> "RunTable":
+        """Select the relatives of these runs from the whole table, such as their baselines, each once."""
+        keys = dict.fromkeys(relation(run.key) for run in self)
+        return self.subset(filter(None, map(self.find, keys)))
+
+    def mean(self, figure: FigureOf) -> float:
+        """Average a figure over sources, then over a target's learners, tasks and seeds, then over targets.
+
+        Return NaN if there are no runs, or if one of them lacks the figure.
+        """
+
+        def target_mean(runs: list[RunState]) -> float:
+            columns = grouped(runs, lambda run: (run.key.learner, draw_of(run))).values()
+            return fmean(fmean(_value(figure(run)) for run in column) for column in columns)
+
+        targets = grouped(self, lambda run: run.key.target).values()
+        return fmean(map(target_mean, targets)) if targets else math.nan
+
+    def accuracy(self) -> float:
+        """Return the `mean` accuracy of the finished runs, in percent."""
+        return self.finished.mean(Figure.ACCURACY.of)
+
+    def episodes(self) -> list[Accuracies]:
+        """Return each run's accuracy in each episode. The runs must be finished."""
+        return self._store.means([run] for run in self)
+
+    def sample(self, limit: int | None = None) -> Sample:
+        """Return the mean accuracy in each draw's first `limit` episodes. The runs must be finished.
+
+        Runs on the same episodes are averaged, so that a draw counts once however many sources it has.
+        """
+        draws = grouped(self, draw_of)
+        means = self._store.means(draws.values())
+        return {draw: accuracies[:limit] for draw, accuracies in zip(draws, means, strict=True)}
+
+    def frame(self, figure: FigureOf, *fields: str) -> "pd.DataFrame":
+        """Return a row for each run, with the columns `fields`, `value` for the figure's mean, and `run`."""
+        import pandas as pd  # a third of a second, which the heatmap needn't pay
+
+        rows = (
+            [*(_printable(FIELDS[field](run.key)) for field in fields), _value(figure(run)), run]
+            for run in self
+        )
+        return pd.DataFrame(rows, columns=[*fields, "value", "run"])
+
+
+def _value(estimate: Estimate | None) -> float:
+    return estimate.mean if estimate else math.nan
+
+
+def _printable(value: object) -> object:
+    return data_label(value) if isinstance(value, DataName) else value
