@@ -6,7 +6,6 @@ from pytest import approx
 from scipy import stats as scipy_stats
 
 from fsl_tui.core import statistics
-
 from fsl_tui.core.statistics import Estimate
 
 STUDIES, EPISODES, EPISODE_SD = 2000, 100, 8.0

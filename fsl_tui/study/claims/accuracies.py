@@ -101,7 +101,7 @@ class HeadTable:
 
 def head_table(evidence: Evidence) -> HeadTable:
     """Compare the heads at the budget with the most of them, then the most runs, then the larger budget."""
-    budgets, _ = by_budget(evidence.all_runs, evidence.lab.accuracies, evidence.setting_id)
+    budgets, _ = by_budget(evidence.all_runs, evidence.lab.reader.accuracies, evidence.setting_id)
     heads = max(
         map(_heads_at, budgets),
         key=lambda heads: (len(heads.table), len(heads.grid.runs), heads.grid.budget.setting.budget),

@@ -17,7 +17,7 @@ class Evidence:
 
     def __init__(self, lab: Lab, setting_id: int | None = None) -> None:
         """With `setting_id`, only the runs at its budget are used."""
-        self.lab, self.setting_id, self.all_runs = lab, setting_id, lab.runs()
+        self.lab, self.setting_id, self.all_runs = lab, setting_id, lab.reader.runs()
         self._papers = [run for run in self.all_runs if run.key.learner.is_papers]
         if self.all_runs and not self._papers:
             raise InputError(
@@ -29,7 +29,7 @@ class Evidence:
         self.machines: set[Machine] = set()  # of all runs that were used, and of their baselines
 
     def _budgets(self, targets: Collection[str] = ()) -> list[BudgetRuns]:
-        return by_budget(self._papers, self.lab.accuracies, self.setting_id, targets)[0]
+        return by_budget(self._papers, self.lab.reader.accuracies, self.setting_id, targets)[0]
 
     def select(
         self,

@@ -76,12 +76,12 @@ def write_report(
 
     `arch` names the one learner that the paper's figures are to cover.
     """
-    runs, folder = lab.runs(), Path(folder)
+    runs, folder = lab.reader.runs(), Path(folder)
     earlier = _EarlierReport(folder)
     kind = OutputKind("a file as an earlier report wrote it", earlier.wrote)
     check_folder(folder, kind, [PAGE, STUDY, DOCUMENT])
     learner = None if arch is None else find_one_learner((run.key.learner for run in runs), arch)
-    (budget, *_), other_settings = by_budget(runs, lab.accuracies, setting_id, targets, learner)
+    (budget, *_), other_settings = by_budget(runs, lab.reader.accuracies, setting_id, targets, learner)
     mixed = machine_notes(machines_of([*budget.runs, *budget.published_shown]), "This report's results")
     sections = _sections(lab, budget, mixed)
     items = list(chain(*sections.values()))
@@ -157,18 +157,25 @@ def _write_items(
         warnings.simplefilter("always")
         for done, item in enumerate(items):
             progress("Drawing", done, len(items))
-            png, pdf, csv, tex = (folder / name.format(item.name) for name in _ITEM_FILES)
-            if item.table is not None:
-                csv.write_bytes(writers.csv_file(Table.from_frame(item.table.round(4))))
-                tex.write_text(_latex(item), encoding="utf-8")
-            if item.draw:
-                item.draw(canvas := Canvas(layout="constrained"))
-                canvas.savefig(png, dpi=200)
-                canvas.set_layout_engine("none")  # laying out is the slow part, and once is enough
-                canvas.savefig(pdf)
-                pictures[item.name] = base64.b64encode(png.read_bytes()).decode()
+            if picture := _write_files(item, folder):
+                pictures[item.name] = base64.b64encode(picture.read_bytes()).decode()
     note = "The figures' font lacks some letters of your names. Set font.family in a matplotlibrc file."
     return pictures, [note] if any("missing from" in str(warning.message) for warning in caught) else []
+
+
+def _write_files(item: ReportItem, folder: Path) -> Path | None:
+    """Write an item's table and figure. Return the path of its PNG file, if it has one."""
+    png, pdf, csv, tex = (folder / name.format(item.name) for name in _ITEM_FILES)
+    if item.table is not None:
+        csv.write_bytes(writers.csv_file(Table.from_frame(item.table.round(4))))
+        tex.write_text(_latex(item), encoding="utf-8")
+    if item.draw is None:
+        return None
+    item.draw(canvas := Canvas(layout="constrained"))
+    canvas.savefig(png, dpi=200)
+    canvas.set_layout_engine("none")  # laying out is the slow part, and once is enough
+    canvas.savefig(pdf)
+    return png
 
 
 def _latex(item: ReportItem, in_document: bool = False) -> str:

@@ -233,11 +233,3 @@ def _column(pretrained: RunTable, baselines: RunTable, published: RunTable) -> H
 
 
 Mean = CellMean  # forward
-
-
-def jobs_to_read(grid: Grid, runs: list[RunState], published: list[RunState]) -> list[int]:  # forward
-    return [run.run.job_id for run in (*runs, *published) if run.score]  # forward
-
-
-def build(grid, figure, runs, episodes, published) -> Heatmap:  # type: ignore  # forward
-    return build_heatmap(grid, figure, runs, published, lambda _: episodes)  # forward

@@ -30,7 +30,7 @@ def report(cli, tmp_path, monkeypatch):
 
 
 def budget(lab):
-    return by_budget(lab.runs(), lab.accuracies)[0][0]
+    return by_budget(lab.reader.runs(), lab.reader.accuracies)[0][0]
 
 
 def figure_4(lab, arch):

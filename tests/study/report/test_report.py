@@ -29,7 +29,7 @@ PAPERS = ["supervised", "uiaug", "uckm"]
 
 
 def budget(lab, **options):
-    return by_budget(lab.runs(), lab.accuracies, **options)[0][0]
+    return by_budget(lab.reader.runs(), lab.reader.accuracies, **options)[0][0]
 
 
 def items(lab, **options):
@@ -115,7 +115,9 @@ def test_a_heatmap_is_a_grid_in_latex(stocked):
     (item,) = heatmaps.items([heatmap])
     rows = {
         row[0]: row[1:]
-        for row in (line.removesuffix(r" \\").split(" & ") for line in writers.latex_blocks(item.latex).splitlines())
+        for row in (
+            line.removesuffix(r" \\").split(" & ") for line in writers.latex_blocks(item.latex).splitlines()
+        )
     }
     assert rows["Source"] == ["a", "b"] and {"a", "b", "c", "No-PT"} <= rows.keys()
     for (source, target), cell in heatmap.cells.items():
@@ -139,10 +141,7 @@ def test_an_incomplete_grid_is_left_out_and_its_command_completes_it(stocked, cl
     for command in partial.commands:
         assert cli(*command.split()[1:]).exit_code == 0
     invent(stocked, Study(targets="a", sources="b", **TINY))
-    assert (
-        not items(stocked)["figure-4"].commands
-        and len(select(budget(stocked), [FROZEN]).runs) == 12
-    )
+    assert not items(stocked)["figure-4"].commands and len(select(budget(stocked), [FROZEN]).runs) == 12
 
 
 def test_networks_are_compared_only_on_the_tasks_that_all_of_them_have(stocked):
