@@ -34,7 +34,9 @@ class ResultReader:
     def heatmap(self, grid: Grid, figure: Figure = Figure.DELTA, targets: Collection[str] = ()) -> Heatmap:
         """Build a grid's heatmap, with all of its targets or only with `targets`."""
         with self.database.read(self.study) as session:
-            runs = [run for run in reading.grid_runs(session, grid) if not targets or run.run.target in targets]
+            runs = [
+                run for run in reading.grid_runs(session, grid) if not targets or run.run.target in targets
+            ]
             published = reading.published_runs(session, grid.learner.head)
             return build_heatmap(grid, figure, runs, published, partial(reading.accuracies, session))
 
