@@ -13,7 +13,7 @@ from fsl_tui import Lab, Study
 from fsl_tui.cli import app
 from fsl_tui.core.errors import JobError
 from fsl_tui.core.networks.dinov2 import load_weights
-from fsl_tui.study.jobs import network_trial
+from fsl_tui.study.planning import network_trial
 from tests.helpers import TINY, drain, write_pack
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -97,7 +97,7 @@ def inline(monkeypatch):
 @pytest.fixture
 def inline_trials(monkeypatch):
     """Queueing tries networks in this process, which has already imported their libraries."""
-    monkeypatch.setattr("fsl_tui.study.jobs.network_trial._run_apart", network_trial._run)
+    monkeypatch.setattr(network_trial, "_try_in_child", network_trial._first_refusal)
 
 
 @pytest.fixture

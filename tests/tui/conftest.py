@@ -15,7 +15,7 @@ def patient(monkeypatch):
 @pytest.fixture
 def filled(stocked, tmp_path, monkeypatch):
     """Invented results in every state, with a name that looks like markup."""
-    monkeypatch.setattr("fsl_tui.study.jobs.costs.cpu_workers", lambda: 2)
+    monkeypatch.setattr("fsl_tui.study.planning.estimate.cpu_workers", lambda: 2)
     stocked.data.add(write_pack(tmp_path / "odd.npz", seed=9, classes=4), "[red]x[/]")
     budget, c = TINY | {"test_episodes": 60, "seeds": 2}, stocked.data.get("c").info.content
     invent(stocked, Study(targets="a", sources=["a", "b"], archs="matching", name="[b]old[/]", **budget))

@@ -18,8 +18,8 @@ from fsl_tui.core.quantities import count, duration
 from fsl_tui.core.specs.runs import JOIN
 from fsl_tui.storage.tables import PENDING, Job, State
 from fsl_tui.study.display.display import STATE_STYLES
-from fsl_tui.study.jobs.costs import Pace
 from fsl_tui.study.lab import Lab, Status
+from fsl_tui.study.planning.estimate import Pace
 from fsl_tui.tables.escaping import printable
 from fsl_tui.tables.terminal import cut
 from fsl_tui.tui.pane import Pane
