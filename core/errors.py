@@ -42,6 +42,7 @@ class OutOfMemory(JobError):
 
     @classmethod
     def of(cls, doing: str, whose: str = "machine") -> "OutOfMemory":
+        """Return the error for the "machine" or the "GPU". `doing` is a phrase such as "reading a.png"."""
         when = f" while {doing}" if doing else ""
         return cls(f"The {whose} ran out of memory{when}. {_FREEING_MEMORY[whose]}")
 
@@ -53,7 +54,7 @@ class FileError(InputError, OSError):
         return str(self.args[0])
 
     def __reduce__(self) -> tuple[type["FileError"], tuple[object, ...], dict[str, object]]:
-        """Dask's own way to pickle errors fails on one with two built-in bases."""
+        """Say how to pickle it, since Dask's usual way fails on an error with two built-in bases."""
         return type(self), self.args, {"errno": self.errno, "strerror": self.strerror}
 
     @classmethod
@@ -64,14 +65,14 @@ class FileError(InputError, OSError):
 
 
 def suggestion(typed: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, or nothing when none is near."""
+    """Return a sentence that offers the nearest known name, after a space, or "" if none is near."""
     by_folded = {name.casefold(): name for name in known}
     nearest = get_close_matches(typed.casefold(), by_folded, n=1, cutoff=0.5)
     return f" Did you mean {by_folded[nearest[0]]}?" if nearest else ""
 
 
 def special_kind(path: Path) -> str | None:
-    """What is at the end of its links, such as "a pipe". None for a regular file, and for nothing."""
+    """Return what a path leads to, such as "a pipe", or None if that is a regular file or nothing."""
     try:
         mode = path.stat().st_mode
     except OSError:  # whoever opens it learns why
@@ -80,7 +81,7 @@ def special_kind(path: Path) -> str | None:
 
 
 def require_regular(path: Path) -> None:
-    """Before reading: a pipe would wait for ever for a writer, and a device may have no end."""
+    """Refuse to read a special file: a pipe would wait for ever for a writer, and a device may never end."""
     if kind := special_kind(path):
         raise FileError.of(f"read {path}", f"it is {kind}. Name a regular file")
 
@@ -90,7 +91,7 @@ def is_out_of_room(error: BaseException | None) -> bool:
 
 
 def why_unwritten(error: OSError) -> str:
-    """The cause and the way out, to follow a colon."""
+    """Return why a write failed and the way out, in words that can follow a colon."""
     if error.errno in _NO_ROOM:
         return f"{_NO_ROOM[error.errno]}. Nothing is lost. Make room, then run this again"
     if isinstance(error, FileExistsError | NotADirectoryError):
@@ -100,7 +101,7 @@ def why_unwritten(error: OSError) -> str:
 
 
 def require_shallow(what: str | Path) -> None:
-    """Before making the folders of a path."""
+    """Refuse a path whose folders are nested too deep to be made."""
     if str(what).count(os.sep) > _DEEPEST:
         cause = f"its folders are nested over {_DEEPEST} deep. Choose another place"
         raise FileError.of(f"write {str(what)[:60]}…", cause)
@@ -108,7 +109,7 @@ def require_shallow(what: str | Path) -> None:
 
 @contextmanager
 def writing(what: str | Path) -> Iterator[None]:
-    """A write that fails inside, in whichever library, becomes a FileError that names `what`."""
+    """Turn any failed write inside this block, in whichever library, into a FileError that names `what`."""
     require_shallow(what)
     try:
         yield
@@ -121,9 +122,10 @@ def writing(what: str | Path) -> Iterator[None]:
 
 
 def _os_error(error: Exception) -> OSError | None:
+    """Return the OSError that is behind a library's error, if there is one."""
     if isinstance(error, OSError):
         return error
-    if found := _RUST_ERRNO.search(str(error)):
-        return OSError(int(found[1]), os.strerror(int(found[1])))
+    if code := _RUST_ERRNO.search(str(error)):
+        return OSError(int(code[1]), os.strerror(int(code[1])))
     earlier = error.__context__  # torch and zipfile fail again as they close the file
     return earlier if isinstance(earlier, OSError) and is_out_of_room(earlier) else None

@@ -1,4 +1,4 @@
-"""What may be absent: optional dependencies, checked without importing them, and the network."""
+"""Check whether an optional dependency is installed, without importing it, and whether to stay offline."""
 
 import os
 from importlib.util import find_spec
@@ -25,11 +25,11 @@ def why_no_cluster() -> str | None:
 
 
 def why_no_onnx() -> str | None:
-    reasons = (_why_no("Exporting to ONNX", "onnx", own) for own in ("onnx", "onnxscript", "onnxruntime"))
-    return next(filter(None, reasons), None)
+    return _why_no("Exporting to ONNX", "onnx", "onnx", "onnxscript", "onnxruntime")
 
 
-def _why_no(feature: str, extra: str, package: str) -> str | None:
-    if find_spec(package) is None:
+def _why_no(feature: str, extra: str, *packages: str) -> str | None:
+    """Return how to install the extra if one of its packages is missing, and otherwise None."""
+    if any(find_spec(package) is None for package in packages):
         return f"{feature} needs the {extra} extra. In a clone of fsl-tui, run: pip install '.[{extra}]'"
     return None

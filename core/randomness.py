@@ -18,7 +18,7 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 def _splitmix(seed: ArrayLike, positions: ArrayLike) -> NDArray[np.uint64]:
-    """SplitMix64's outputs at these positions (Steele, Lea and Flood 2014)."""
+    """Return SplitMix64's outputs at these positions (Steele, Lea and Flood 2014)."""
     x: NDArray[np.uint64] = np.add(seed, _GOLDEN * np.asarray(positions, dtype=np.uint64))
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -38,16 +38,16 @@ class Stream:
         return Stream.named(self.seed, *parts)
 
     def bits(self, rows: ArrayLike, shape: tuple[int, ...]) -> NDArray[np.uint64]:
-        """(len(rows), *shape) random words. A row depends on its number alone."""
+        """Return random words of shape (len(rows), *shape). A row depends on its number alone."""
         row_seeds = _splitmix(np.uint64(self.seed), rows)
         return _splitmix(row_seeds[:, None], np.arange(math.prod(shape))).reshape(-1, *shape)
 
     def integers(self, rows: ArrayLike, shape: tuple[int, ...], below: ArrayLike) -> Indices:
-        """Uniform draws from 0 to `below` - 1, with replacement."""
+        """Return uniform draws from 0 to `below` - 1, with replacement."""
         return (self.bits(rows, shape) % np.asarray(below, dtype=np.uint64)).astype(np.int64)
 
     def distinct(self, rows: ArrayLike, shape: tuple[int, ...], below: ArrayLike) -> Indices:
-        """Uniform draws without replacement along the last axis, for the cost of the draws alone.
+        """Return uniform draws without replacement along the last axis. The cost doesn't grow with `below`.
 
         Where `below` is less than the number of draws, only the first `below` of them are meaningful.
         """
@@ -60,6 +60,6 @@ class Stream:
 
 
 def orders(streams: Sequence[Stream], size: int) -> Indices:
-    """(len(streams), size): a permutation from each stream, which is the order of its first row of bits."""
+    """Return a permutation from each stream, as (len(streams), size): the order of its first row of bits."""
     row_seeds = _splitmix(np.array([stream.seed for stream in streams], dtype=np.uint64), [0])
     return np.argsort(_splitmix(row_seeds[:, None], np.arange(size)))

@@ -1,6 +1,6 @@
-"""What every specification is made of: a frozen value with a key, and the limits of its numbers."""
+"""The base class of all specifications, and the limits of their numbers."""
 
-import hashlib
+from fsl_tui.core.hashing import short_hash
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -23,12 +23,14 @@ ImageSize = Annotated[int, Field(ge=MIN_IMAGE_SIZE, le=MAX_IMAGE_SIZE)]
 
 
 class Spec(BaseModel):
+    """A frozen value whose `key` hashes its fields: their names, order and values, but not the class's name."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     def to_json(self) -> str:
-        """Unset options are left out, so that a new optional field changes no existing key."""
+        """Return it as JSON without the fields that are None, so that a new optional field changes no key."""
         return self.model_dump_json(exclude_none=True)
 
     @property
     def key(self) -> str:
-        return hashlib.sha256(f"{ALGORITHM_VERSION}:{self.to_json()}".encode()).hexdigest()[:32]
+        return short_hash(f"{ALGORITHM_VERSION}:{self.to_json()}")

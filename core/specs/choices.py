@@ -17,8 +17,8 @@ class Regime(StrEnum):
     NO_PT = "no_pt"
     ID_PT = "id_pt"
     OOD_PT = "ood_pt"
-    PUBLISHED = "published"  # also the method in the name of such a run
-    OUTSIDE = "outside"  # likewise. Answers that a model in other code gave to our episodes
+    PUBLISHED = "published"  # such a run also has this as its method
+    OUTSIDE = "outside"  # scores of a model in other code. Such a run also has this as its method
 
 
 REFERENCES = (Regime.PUBLISHED, Regime.OUTSIDE)  # rows to compare with, which have no source and no baselines

@@ -7,7 +7,9 @@ is complete on its own and its `key` can serve as a cache key.
 import math
 from typing import Literal
 
+from fsl_tui.core.hashing import short_hash
 from fsl_tui.core.specs.base import (
+    ALGORITHM_VERSION,
     DEFAULT_IMAGE_SIZE,
     EpisodeCount,
     EpisodesPerUpdate,
@@ -42,7 +44,7 @@ class Network(Spec):
 
 
 class Optimiser(Spec):
-    """The defaults are the pre-training ones of section 4.2."""
+    """An optimiser and its schedule. The defaults are those for pre-training in section 4.2."""
 
     rate: float = 1e-3
     weight_decay: float = 1e-6
@@ -52,6 +54,7 @@ class Optimiser(Spec):
     momentum: float | None = None
 
     def rate_after(self, episodes: int) -> float:
+        """Return the learning rate after this many training episodes."""
         if self.cosine_over:
             return self.rate * (1 + math.cos(math.pi * episodes / self.cosine_over)) / 2
         return self.rate * 0.5 ** (episodes // self.halve_every) if self.halve_every else self.rate
@@ -75,7 +78,7 @@ class Views(Spec):
 
 
 class JobSpec(Spec):
-    """`kind` is the name of the module in fsl_tui/jobs/kinds that runs it."""
+    """The base of every job's specification. `kind` chooses the class in study/jobs/kinds that runs it."""
 
     kind: str
 
@@ -104,12 +107,15 @@ class TargetEpisodes(Spec):
     queries: Queries = 15
     count: EpisodeCount
     imbalance: float | None = None  # the Dirichlet concentration of the classes' shares of the queries
-    validation_classes: tuple[int, ...] | None = None  # if it is of these, and not of the test classes
+    validation_classes: tuple[int, ...] | None = None  # drawn from in place of the test classes
     versions: str | None = None  # the digest of the target's sets of versions, if it draws from those
 
 
 class PretrainSpec(JobSpec):
-    """With several `sources`, a pool. UCKM has `clusterings`, one a source; UIAug and contrastive `views`."""
+    """Pre-training on one source, or on a pool of several.
+
+    UCKM has a clustering for each source. UIAug and the contrastive strategy have `views`.
+    """
 
     kind: Literal["pretrain"] = "pretrain"
     network: Network
@@ -125,13 +131,14 @@ class PretrainSpec(JobSpec):
     clusterings: tuple[ClusterSpec, ...] | None = None
     views: Views | None = None
     augmentation: Literal["crop-flip", "rotations"] | None = None
-    validation: tuple[TargetEpisodes, ...] | None = None  # one a source, which choose the checkpoint
+    validation: tuple[TargetEpisodes, ...] | None = None  # for each source; they choose the checkpoint
 
     def held_out(self, source: str) -> tuple[int, ...]:
-        """Its validation classes, which are never trained on."""
-        return next(
-            (own.validation_classes or () for own in self.validation or () if own.target == source), ()
-        )
+        """Return a source's validation classes, which are never trained on."""
+        for episodes in self.validation or ():
+            if episodes.target == source:
+                return episodes.validation_classes or ()
+        return ()
 
 
 class Adaptation(Spec):
@@ -146,12 +153,12 @@ class Adaptation(Spec):
     settings: PartSettings | None = None  # of a recipe from outside
 
     def steps_by(self, stage: int) -> int:
-        """The updates that are done at the end of this stage, counting stages from 1."""
+        """Return how many updates are done at the end of this stage, counting stages from 1."""
         return math.ceil(self.steps * stage / self.stages)
 
 
 class Reading(Spec):
-    """How the backbone is read at test time (core/engine/reading.py)."""
+    """How the backbone is read at test time: which of its blocks, and with which BatchNorm statistics."""
 
     blocks: tuple[int, ...] | None = None
     batchnorm: Literal["running", "support"] = "running"
@@ -187,6 +194,25 @@ class AdaptSpec(JobSpec):
         return self.model_copy(update={"head": None, "head_settings": None})
 
 
+class OutsideSpec(JobSpec):
+    """Answers that a model in other code gave to our episodes. This job is done from the start.
+
+    The key leaves out the answers, so that one name can't have two sets of them on the same episodes.
+    """
+
+    kind: Literal["outside"] = "outside"
+    name: str  # the run's `arch`
+    episodes: TargetEpisodes
+    image_size: ImageSize
+    protocol: Literal["standard"] | None = None
+    answers: str  # a hash of them, and of what was declared with them
+
+    @property
+    def key(self) -> str:
+        text = self.model_dump_json(exclude={"answers"}, exclude_none=True)
+        return short_hash(f"{ALGORITHM_VERSION}:{text}")
+
+
 class ProfileSpec(JobSpec):
     """An encoder and an autoencoder, trained on a target's support set and nothing else."""
 
@@ -214,7 +240,7 @@ class EmbedSpec(JobSpec):
 
 
 class DescribeSpec(JobSpec):
-    """Appendix A's descriptors of a source against a support set, but for DINOv2's."""
+    """Appendix A's descriptors of a source against a support set, except those of DINOv2."""
 
     kind: Literal["describe"] = "describe"
     profile: ProfileSpec
@@ -225,6 +251,8 @@ class DescribeSpec(JobSpec):
 
 
 class DescribeDinoSpec(JobSpec):
+    """The descriptors that compare DINOv2's features of a source and of a support set."""
+
     kind: Literal["describe_dino"] = "describe_dino"
     support: EmbedSpec
     source: EmbedSpec

@@ -1,4 +1,4 @@
-"""What jobs return. These are plain JSON values, so they can cross processes and machines."""
+"""What jobs return: plain values, which can cross processes and machines."""
 
 import math
 
@@ -13,15 +13,18 @@ class CurvePoint(BaseModel):
     episode: int
     loss: float
     accuracy: float
-    validation_accuracy: float | None = None  # of the weights at this point, if they were tried
+    validation_accuracy: float | None = None  # if the weights were validated at this point
 
 
 class AnswerBlock(BaseModel):
-    """Consecutive episodes of `Answers`. An array is numbers of so many bits each, the lowest bit first."""
+    """Consecutive episodes of `Answers`, packed.
+
+    Each `bytes` field holds numbers with as many bits as its `_bits` field says, the lowest bit first.
+    """
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", from_attributes=True)
 
-    episode: int  # the first
+    episode: int  # the number of the first
     episodes: int
     way: int
     least: int  # the fewest queries that a class has
@@ -40,11 +43,13 @@ class Scores(BaseModel):
     # For the hardest episodes, by number: the class that each query was given, (way, queries).
     worst: dict[int, list[list[int]]]
     transductive: bool = False
-    queries: tuple[int, float] | None = None  # Episodes.queries
+    queries: tuple[int, float] | None = None  # the value of Episodes.queries
     answers: list[AnswerBlock] = []  # of the last stage
 
 
 class Environment(BaseModel):
+    """Where a job ran, and with which releases."""
+
     device: str
     hardware: str
     precision: str
@@ -53,7 +58,7 @@ class Environment(BaseModel):
 
 
 class Produced(BaseModel):
-    """What a job has for the database."""
+    """What a job computed for the database to store."""
 
     scores: Scores | None = None
     curve: list[CurvePoint] = []
@@ -61,11 +66,14 @@ class Produced(BaseModel):
 
     @classmethod
     def describing(cls, values: dict[str, float]) -> "Produced":
+        """Return these descriptors as a job's result, or raise JobError if one isn't finite."""
         if broken := [name for name, value in values.items() if not math.isfinite(value)]:
             raise JobError(f"The descriptor {broken[0]} isn't a finite number, so there is no result.")
         return cls(descriptors=values)
 
 
 class Outcome(Produced):
+    """What a job computed, with where it ran and for how long."""
+
     environment: Environment
     seconds: float

@@ -1,4 +1,4 @@
-"""Answers that a model in other code gave to our episodes, and the names that they may be stored under."""
+"""The names under which the scores of a model in other code may be stored."""
 
 import hashlib
 import re
@@ -21,27 +21,8 @@ _OURS = (*built_in(PartKind.METHOD), CONV4, *_REGIMES, PIXELS, *REPOSITORIES, *_
 _HASHED = re.compile(rf"-[0-9a-f]{{{SHOWN_DIGITS}}}\b")
 
 
-class OutsideSpec(JobSpec):
-    """A job that is done from the start.
-
-    The key leaves out the answers, so that one name can't have two sets of them on the same episodes.
-    """
-
-    kind: Literal["outside"] = "outside"
-    name: str  # the run's `arch`
-    episodes: TargetEpisodes
-    image_size: ImageSize
-    protocol: Literal["standard"] | None = None
-    answers: str  # a hash of them, and of what was declared with them
-
-    @property
-    def key(self) -> str:
-        text = self.model_dump_json(exclude={"answers"}, exclude_none=True)
-        return hashlib.sha256(f"{ALGORITHM_VERSION}:{text}".encode()).hexdigest()[:32]
-
-
 def checked_name(typed: str, taken: Iterable[str] = ()) -> str:
-    """`taken` are the names of the workspace's other rows."""
+    """Return the name in normal form, or raise InputError. `taken` are the workspace's other rows."""
     name = unicodedata.normalize("NFC", typed.strip())
     if len(name) > MAX_NAME_LENGTH or not re.fullmatch(r"[^\W_][\w.+-]*", name):
         raise InputError(
@@ -53,10 +34,10 @@ def checked_name(typed: str, taken: Iterable[str] = ()) -> str:
             f"{name} can't name outside scores: a dash and {SHOWN_DIGITS} hex digits mark the version of a "
             "part that ran here. Use _ in place of that dash."
         )
-    for own in (*_OURS, *taken):
-        if _folded(own) == _folded(name):
+    for other in (*_OURS, *taken):
+        if _folded(other) == _folded(name):
             raise InputError(
-                f"{name} can't name outside scores, since it would be taken for {own}. "
+                f"{name} can't name outside scores, since it would be taken for {other}. "
                 f"Say whose it is, as in my-{name}."
             )
     return name
@@ -64,3 +45,6 @@ def checked_name(typed: str, taken: Iterable[str] = ()) -> str:
 
 def _folded(name: str) -> str:
     return re.sub(r"[_.-]", "", name.casefold())
+
+
+from fsl_tui.core.specs.jobs import OutsideSpec as OutsideSpec  # forward  # noqa  # isort: skip

@@ -1,4 +1,4 @@
-"""What tells one run from another."""
+"""The identity of a run: its setting, learner, seed, target, source, strategy and adaptation."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -54,7 +54,7 @@ class Setting(Spec):
 
     @property
     def budget(self) -> tuple[float, ...]:
-        """All but the way, the shot and what the target decides. The paper's figures average over those."""
+        """The values except the way, the shot and the kind of draw, over which the paper's figures average."""
         numbers = self.model_dump(
             exclude={"n_way", "k_shot", "protocol", "imbalance", "versions_apart"}
         ).values()
@@ -62,7 +62,7 @@ class Setting(Spec):
 
     @property
     def task(self) -> tuple[int, int, int, float | None, bool]:
-        """With a target and a seed, this decides the test episodes. `test_episodes` takes the first few."""
+        """The values that, with a target and a seed, decide the test episodes, but not how many are used."""
         return self.n_way, self.k_shot, self.test_queries, self.imbalance, bool(self.versions_apart)
 
 
@@ -111,7 +111,7 @@ class LearnerName:
 
     @property
     def is_papers(self) -> bool:
-        """One of the paper's three networks, with its own head, on Conv-4."""
+        """Whether it is one of the paper's three networks, with its own head, on Conv-4."""
         return str(self) in tuple(Arch)
 
 
@@ -121,7 +121,7 @@ class DataName:
 
     names: tuple[str, ...]
     contents: tuple[str, ...]  # a hash for each name
-    generated: bool  # whether any of them is
+    generated: bool  # whether any member is generated
 
     @classmethod
     def pool(cls, singles: Iterable["DataName"]) -> "DataName":
@@ -179,16 +179,18 @@ class RunKey:
 
 
 def with_tuning(name: str, tuning: str) -> str:
+    """Return NAME[TUNING], or NAME where nothing is tuned."""
     return f"{name}[{tuning}]" if tuning else name
 
 
 def split_tuning(name: str) -> tuple[str, str]:
+    """Split NAME[TUNING] into its two parts."""
     plain, _, tuning = name.partition("[")
     return plain, tuning.removesuffix("]")
 
 
 def no_pt_recipe(recipe: str | None) -> Recipe:
-    """The No-PT that a run is measured against. A built-in recipe has its own, and all else has the paper's.
+    """Return the recipe of the No-PT that a run is measured against: its own if built in, else the paper's.
 
     A recipe from outside may not train at all, and from random weights would then be too easy to beat.
     """

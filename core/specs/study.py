@@ -1,6 +1,9 @@
 """A study: the grid of runs that a user asks for, with datasets still under their names."""
 
 import itertools
+import json
+import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from enum import StrEnum
@@ -34,22 +37,68 @@ from fsl_tui.core.specs.choices import (
     Strategy,
 )
 from fsl_tui.core.specs.part_names import parse_part
-from fsl_tui.core.specs.parts import BuiltIn, PartKind, built_in
-from fsl_tui.core.specs.pins import Pin, read_pins
+from fsl_tui.core.specs.parts import SHOWN_DIGITS, BuiltIn, PartKind, built_in
 from fsl_tui.core.specs.published_names import parse_published
 from fsl_tui.core.specs.runs import Setting, Variant
-from fsl_tui.core.specs.study_names import study_name
 from fsl_tui.core.specs.tuning import Tuning, as_text, canonical, combinations, general, spelt_out
 
-# Training holds about half a megabyte of feature maps an image of 40 x 40.
+MAX_NAME = 100
+# Training holds about half a megabyte of feature maps for each image of 40 x 40.
 MAX_PIXELS_PER_UPDATE = 4000 * 40 * 40
 MAX_CLUSTERS = 5000  # clustering holds a table of every pair of them
 MAX_SEEDS = 100
-# What is left at None. Under the standard protocol, the image size is each target's usual one.
+# For fields that are left at None. Under the standard protocol, the image size is each target's usual one.
 PROTOCOL_DEFAULTS: dict[Protocol, dict[str, Any]] = {
     Protocol.PAPER: {"image_size": DEFAULT_IMAGE_SIZE, "train_queries": 1},
     Protocol.STANDARD: {"train_queries": 15},
 }
+DATA, PARTS, WEIGHTS = PIN_KINDS = ("data", "parts", "weights")
+
+
+def study_name(typed: str) -> str:
+    """Return a study's name in normal form. Any one line of text will do, since it never becomes a path."""
+    name = unicodedata.normalize("NFC", " ".join(typed.split()))
+    if not name:
+        raise InputError("A study's name can't be empty.")
+    if len(name) > MAX_NAME:
+        raise InputError(f"A study's name has at most {MAX_NAME} characters, and this has {len(name):,}.")
+    if any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name):
+        raise InputError(f"A study's name can't hold control characters, as {name!r} does.")
+    return name
+
+
+@dataclass(frozen=True, order=True)
+class Pin:
+    """The hash that a study expects of a dataset, a part or published weights."""
+
+    kind: str
+    name: str
+    digits: str  # the hash, or how it begins
+
+    def holds(self, digest: str) -> bool:
+        return digest.startswith(self.digits)
+
+
+def read_pins(tables: Mapping[str, object]) -> tuple[Pin, ...]:
+    """Return the pins of a study file's tables, such as {"data": {"greek": "1a2b3c4d"}}."""
+    pins = []
+    for kind, table in tables.items():
+        if kind not in PIN_KINDS or not isinstance(table, Mapping):
+            raise InputError(
+                f"pins.{kind} isn't a table of pins.{suggestion(kind, set(PIN_KINDS) - {kind})} "
+                'Write NAME = "HASH" under [pins.data], [pins.parts] or [pins.weights].'
+            )
+        for name, digits in table.items():
+            if not (
+                isinstance(digits, str) and re.fullmatch(f"[0-9a-fA-F]{{{SHOWN_DIGITS},64}}", digits.strip())
+            ):
+                raise InputError(
+                    f"The pin of {name} isn't a hash. Give its first {SHOWN_DIGITS} digits or more, quoted."
+                )
+            pins.append(Pin(kind, name, digits.strip().lower()))
+    return tuple(sorted(pins))
+
+
 
 
 class Preset(StrEnum):
@@ -59,6 +108,8 @@ class Preset(StrEnum):
 
 @dataclass(frozen=True)
 class Budget:
+    """How much a study computes. A preset gives each value that the study leaves unset."""
+
     pretrain_episodes: int
     test_episodes: int
     adapt_episodes: int
@@ -99,7 +150,7 @@ _FLAGS = {"archs": "arch", "strategies": "strategy"} | {
 
 
 def flag_of(field: str) -> str:
-    """The option of `fsl-tui enqueue` that sets a field of Study."""
+    """Return the option of `fsl-tui enqueue` that sets a field of Study."""
     return "--" + _FLAGS.get(field, field).replace("_", "-")
 
 
@@ -156,7 +207,7 @@ class Study(Spec):
 
     @classmethod
     def at(cls, setting: Setting, **fields: Any) -> "Study":
-        """A study in this setting, under the preset that leaves the fewest budgets to spell out."""
+        """Return a study in this setting, under the preset that leaves the fewest budgets to spell out."""
         values = setting.model_dump(exclude={"versions_apart"}, exclude_none=True)
         values |= {"ways": values.pop("n_way"), "shots": values.pop("k_shot"), "seeds": 1} | fields
         if imbalance := values.pop("imbalance", None):
@@ -184,8 +235,8 @@ class Study(Spec):
     @field_validator(*PART_FIELDS)
     @classmethod
     def _are_parts(cls, names: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
-        found = {typed: parse_part(PART_FIELDS[str(info.field_name)], typed) for typed in names}
-        return tuple(part.name if isinstance(part, BuiltIn) else typed for typed, part in found.items())
+        parts = {typed: parse_part(PART_FIELDS[str(info.field_name)], typed) for typed in names}
+        return tuple(part.name if isinstance(part, BuiltIn) else typed for typed, part in parts.items())
 
     @field_validator("name")
     @classmethod
@@ -241,7 +292,7 @@ class Study(Spec):
         return self
 
     def _check_keys(self, tunings: list[Tuning]) -> None:
-        """A key that would change nothing is refused, since the runs would bear its name."""
+        """Refuse a key of `--set` that would change nothing, since the runs would still bear its name."""
         changed = {key for tuning in tunings for key in tuning.changes()}
         asked = {
             key
@@ -252,9 +303,9 @@ class Study(Spec):
         for key, needs in (("momentum", "optimiser=sgd"), ("halve_every", "schedule=halve")):
             if key in asked - changed:
                 raise InputError(f"--set {key} has no effect without --set {needs}.")
-        if "adapt_rate" in changed and (own := set(self.ida_recipes) - set(Recipe)):
+        if "adapt_rate" in changed and (outside := set(self.ida_recipes) - set(Recipe)):
             raise InputError(
-                f"--set adapt_rate has no effect on {min(own)}, and would change only the No-PT that it is "
+                f"--set adapt_rate has no effect on {min(outside)}, and would change only the No-PT that it is "
                 "measured against. Set an argument of its constructor instead, as in --set Name.rate=0.001."
             )
         if "blocks" in changed and self.heads == (OWN_HEAD,):
@@ -268,6 +319,7 @@ class Study(Spec):
                 raise InputError(f"--strategy {strategy} has its own {key}. Queue it apart from --set {key}.")
 
     def _check_size(self, size: int, tunings: list[Tuning]) -> None:
+        """Refuse images that are too small for a network, and updates that are too large for memory."""
         for kind, name in self.parts():
             part = built_in(kind).get(name)
             if part and size < part.smallest_image and (kind is PartKind.BACKBONE or CONV4 in self.backbones):
@@ -305,14 +357,16 @@ class Study(Spec):
         return list(self.seed or range(self.budget.seeds))
 
     def variants(self) -> list[Variant]:
+        """Return the strategies, with UCKM once for each number of clusters."""
         uckm = [Variant(Strategy.UCKM, k, self.cluster_features) for k in self.clusters or [None]]
         return [v for s in self.strategies for v in (uckm if s is Strategy.UCKM else [Variant(s)])]
 
     def parts(self) -> list[tuple[PartKind, str]]:
+        """Return the kind and the typed name of every part."""
         return [(kind, name) for field, kind in PART_FIELDS.items() for name in getattr(self, field)]
 
     def settings(self) -> list[Setting]:
-        """They are balanced. `--set imbalance` is added as the study is expanded."""
+        """Return a setting for each way and shot. The planner adds `--set imbalance` to them later."""
         budget = self.budget
         return [
             Setting(
@@ -333,6 +387,7 @@ class Study(Spec):
 
 
 def _explain(error: ErrorDetails) -> str:
+    """Turn pydantic's error into a sentence about the option of `fsl-tui enqueue`."""
     context = error.get("ctx", {})
     if error["type"] == "value_error":
         return str(context["error"])
@@ -357,6 +412,6 @@ def _explain(error: ErrorDetails) -> str:
 
 
 def seed_fields(seeds: Iterable[int]) -> dict[str, Any]:
-    """For `Study.at`: a count where the seeds run from 0, and otherwise their list."""
+    """Return `Study.at`'s fields for these seeds: a count if they run from 0, and otherwise their list."""
     numbers = sorted(set(seeds))
     return {"seeds": len(numbers), "seed": () if numbers == list(range(len(numbers))) else numbers}

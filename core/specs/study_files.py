@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import tomllib
+from functools import partial
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,19 @@ from fsl_tui.core.errors import InputError, require_regular, suggestion
 from fsl_tui.core.specs.choices import Recipe
 from fsl_tui.core.specs.part_names import InFile, parse_part
 from fsl_tui.core.specs.parts import BuiltIn, Outside
-from fsl_tui.core.specs.pins import PARTS, pins_as_toml
 from fsl_tui.core.specs.published_names import InFolder, WithWeights, parse_published
-from fsl_tui.core.specs.study import PART_FIELDS, PLURALS, PROTOCOL_DEFAULTS, Study, flag_of
+from fsl_tui.core.specs.study import (
+    PART_FIELDS,
+    PARTS,
+    PLURALS,
+    PROTOCOL_DEFAULTS,
+    Study,
+    flag_of,
+    pins_as_toml,
+)
+from fsl_tui.core.specs.study import PIN_KINDS
 from fsl_tui.core.specs.tuning import overridden, spelt_out
+from fsl_tui.core.text import read_text
 
 MAX_FILE_BYTES = 1_000_000
 TABLES = "study"
@@ -35,25 +45,22 @@ def read_studies(
     allowed: Collection[str] = (),
     copies: Collection[Outside] = (),
 ) -> list[Study]:
-    """One for each [[study]] table, with the keys above the tables as their defaults.
+    """Return a study for each [[study]] table, with the keys above the tables as their defaults.
 
     Someone else may have written the file, so a part that isn't built in must be among `allowed`.
-    `copies` are the workspace's. One stands in for a file that isn't there, if its very code is pinned.
+    `copies` are the workspace's stored parts. One replaces a missing file if the study pins its code.
     """
     try:
         require_regular(path)
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(MAX_FILE_BYTES + 1)
-        if len(text) > MAX_FILE_BYTES:
-            raise InputError(f"it is longer than {MAX_FILE_BYTES:,} characters, the limit.")
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"it is longer than {MAX_FILE_BYTES:,} bytes, the limit.")
+        text = read_text(path, path.name)
         studies = _studies(tomllib.loads(text), dict(overrides or {}))
         return _with_allowed_parts(
             studies, _WITH_FILES.difference(overrides or {}), path.parent, allowed, copies
         )
     except OSError as error:
         cause = f"{error.strerror}."
-    except UnicodeDecodeError:
-        cause = "it isn't UTF-8 text. Save it as UTF-8."
     except tomllib.TOMLDecodeError as error:
         cause = _syntax_fault(str(error), text)
     except InputError as error:
@@ -62,7 +69,7 @@ def read_studies(
 
 
 def _syntax_fault(error: str, text: str) -> str:
-    """With the line itself, whose repr shows what an editor hides, such as a no-break space."""
+    """Explain a TOML error. The line's repr shows what an editor hides, such as a no-break space."""
     place = re.search(r"\(at line (\d+)", error)
     line = text.split("\n")[int(place[1]) - 1] if place else ""
     quoted = f": {line[:_MOST_QUOTED]!r}" if line else ""
@@ -90,11 +97,11 @@ def _with_allowed_parts(
     allowed: Collection[str],
     copies: Collection[Outside],
 ) -> list[Study]:
-    """`fields` are those that the file sets. Its paths start from its own folder."""
+    """Make the paths in `fields` start from the file's `folder`, and refuse code that isn't `allowed`."""
     refused: dict[str, None] = {}
     pins = {pin for study in studies for pin in study.pins if pin.kind == PARTS}
     pinned = {
-        own.name: str(own) for own in copies for pin in pins if pin.name == own.name and pin.holds(own.digest)
+        part.name: str(part) for part in copies for pin in pins if pin.name == part.name and pin.holds(part.digest)
     }
 
     def beside(path: Path) -> Path:
@@ -112,12 +119,12 @@ def _with_allowed_parts(
         if field not in PART_FIELDS:
             return placed_network(typed)
         named = parse_part(PART_FIELDS[field], typed)
-        found = f"{beside(named.path)}:{named.name}" if isinstance(named, InFile) else typed
+        located = f"{beside(named.path)}:{named.name}" if isinstance(named, InFile) else typed
         if isinstance(named, InFile) and not beside(named.path).exists():
-            found = pinned.get(named.name, found)
-        if not isinstance(named, BuiltIn) and not {typed, found} & set(allowed):
-            refused[found] = None
-        return found
+            located = pinned.get(named.name, located)
+        if not isinstance(named, BuiltIn) and not {typed, located} & set(allowed):
+            refused[located] = None
+        return located
 
     placed_studies = [
         study.model_copy(
@@ -137,6 +144,7 @@ def _with_allowed_parts(
 
 
 def _fields(table: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a table's values under the names of Study's fields."""
     fields: dict[str, Any] = {}
     for key, value in table.items():
         field = _FIELDS.get(key.lower().replace("-", "_"))
@@ -155,13 +163,13 @@ def _lowered(value: Any) -> Any:
 
 
 def _overridden(fields: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
-    """Naming targets replaces `all_targets` too, and the reverse. So for sources, and for seeds."""
+    """Return `fields` with `overrides` applied. Either field of a pair below replaces both."""
     pairs = ({"targets", "all_targets"}, {"sources", "all_sources"}, {"seed", "seeds"})
     replaced = {key for pair in pairs if overrides.keys() & pair for key in pair}
-    found = {key: value for key, value in fields.items() if key not in replaced} | overrides
+    result = {key: value for key, value in fields.items() if key not in replaced} | overrides
     if "sets" in fields and "sets" in overrides:
-        found["sets"] = overridden(*(_words(own["sets"]) for own in (fields, overrides)))
-    return found
+        result["sets"] = overridden(_words(fields["sets"]), _words(overrides["sets"]))
+    return result
 
 
 def _words(sets: object) -> list[str]:
@@ -171,44 +179,48 @@ def _words(sets: object) -> list[str]:
 
 
 def to_toml(studies: Sequence[Study]) -> str:
-    def table(study: Study) -> str:
-        # JSON's strings, numbers, booleans and lists are TOML's too.
-        lines = (
-            f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in given_fields(study).items()
-        )
-        return f"[[{TABLES}]]\n{''.join(lines)}"
-
-    return "\n".join([*map(table, studies), *pins_as_toml({pin for study in studies for pin in study.pins})])
+    """Return the text of a study file: a table for each study, and one for each kind of pin."""
+    dumps = partial(json.dumps, ensure_ascii=False)  # JSON's strings, numbers and lists are TOML's too
+    tables = [
+        [f"[[{TABLES}]]", *(f"{key} = {dumps(value)}" for key, value in given_fields(study).items())]
+        for study in studies
+    ]
+    pins = sorted({pin for study in studies for pin in study.pins})
+    for kind in PIN_KINDS:
+        if lines := [f'{dumps(pin.name)} = "{pin.digits}"' for pin in pins if pin.kind == kind]:
+            tables.append([f"[pins.{kind}]", *lines])
+    return "\n".join("\n".join(lines) + "\n" for lines in tables)
 
 
 def options(study: Study) -> list[str]:
-    """Of `fsl-tui enqueue`, less those at their defaults."""
+    """Return the options of `fsl-tui enqueue` that give this study, without those at their defaults."""
     words = []
     for field, value in given_fields(study).items():
-        for one in value if isinstance(value, list) else [value]:
-            words += [flag_of(field)] if one is True else [flag_of(field), str(one)]
+        for item in value if isinstance(value, list) else [value]:
+            words += [flag_of(field)] if item is True else [flag_of(field), str(item)]
     return words
 
 
 def command(study: Study) -> str:
+    """Return the shell command that queues this study."""
     return shlex.join(["fsl-tui", "enqueue", *options(study)])
 
 
 def merged(studies: Iterable[Study]) -> list[Study]:
-    """The same runs in fewer studies: two that differ in one plural field become one."""
-    found = list(dict.fromkeys(studies))
+    """Return the same runs in fewer studies: two that differ in one plural field become one."""
+    fewer = list(dict.fromkeys(studies))
     frozen = {"ida": False, "ida_recipes": (Recipe.PAPER,)}
-    adapted = {study.model_copy(update=frozen) for study in found if study.ida}
-    found = [study for study in found if study not in adapted]  # a study with IDA has the frozen runs too
+    adapted = {study.model_copy(update=frozen) for study in fewer if study.ida}
+    fewer = [study for study in fewer if study not in adapted]  # a study with IDA has the frozen runs too
     for field in reversed([field for field in PLURALS if field != "sets"]):  # two keys would multiply
         groups: dict[tuple[Study, bool], dict[object, None]] = {}
-        for study in found:
+        for study in fewer:
             values = getattr(study, field)  # no values means the default, which can't join a list
             groups.setdefault((study.model_copy(update={field: ()}), not values), {}).update(
                 dict.fromkeys(values)
             )
-        found = [rest.model_copy(update={field: tuple(values)}) for (rest, _), values in groups.items()]
-    return found
+        fewer = [rest.model_copy(update={field: tuple(values)}) for (rest, _), values in groups.items()]
+    return fewer
 
 
 def given_fields(study: Study) -> dict[str, Any]:

@@ -73,25 +73,28 @@ class Tuning(Spec):
     imbalance: Annotated[float, Field(ge=0.05, le=1000)] | None = None
 
     def without(self, *keys: str) -> "Tuning":
+        """Return a copy with these keys at their defaults."""
         return Tuning(**self.model_dump(exclude=set(keys)))
 
     def in_effect(self) -> "Tuning":
-        """A key that the others leave idle is dropped, so that a sweep doesn't run one thing twice."""
+        """Return a copy without the keys that have no effect, so that a sweep runs nothing twice."""
         idle = {"momentum": self.optimiser != "sgd", "halve_every": self.schedule != "halve"}
         return self.without(*(key for key in idle if idle[key]))
 
     def changes(self) -> dict[str, Any]:
+        """Return the values that differ from the defaults."""
         return self.model_dump(exclude_defaults=True)
 
 
 def as_text(value: object) -> str:
+    """Return a value as `--set` spells it."""
     if isinstance(value, tuple | list):
         return "+".join(map(as_text, value))
     return str(value).lower() if isinstance(value, bool) else str(value).removesuffix(".0")
 
 
 def canonical(typed: str) -> str:
-    """KEY=VALUE in its one spelling. A part's own settings are checked once its file is read."""
+    """Check KEY=VALUE, and return its one spelling. A part's settings are checked once its file is read."""
     key, equals, value = (word.strip() for word in typed.partition("="))
     if not (key and equals and value):
         raise InputError(f"--set takes KEY=VALUE, such as learning_rate=0.01, and not {typed!r}.")
@@ -113,38 +116,39 @@ def canonical(typed: str) -> str:
 
 
 def spelt_out(values: Mapping[str, Any], prefix: str = "") -> list[str]:
-    """From a dictionary or a study file's table, in which a list sweeps and ridge.penalty is nested."""
-    found = []
+    """Return KEY=VALUE words for a dictionary, in which a list sweeps and ridge.penalty may be nested."""
+    words = []
     for key, value in values.items():
         if isinstance(value, Mapping):
-            found += spelt_out(value, f"{prefix}{key}.")
+            words += spelt_out(value, f"{prefix}{key}.")
         else:
-            each = value if isinstance(value, list | tuple) else [value]
-            if not each:
+            sweep = value if isinstance(value, list | tuple) else [value]
+            if not sweep:
                 raise InputError(f"--set {prefix}{key} has no value.")
-            found += [f"{prefix}{key}={as_text(one)}" for one in each]
-    return found
+            words += [f"{prefix}{key}={as_text(item)}" for item in sweep]
+    return words
 
 
 def overridden(old: Iterable[str], new: Iterable[str]) -> list[str]:
-    """Key by key."""
-    old, new = (list(map(canonical, own)) for own in (old, new))
+    """Return the KEY=VALUE words of `new`, after those of `old` whose keys `new` lacks."""
+    old, new = list(map(canonical, old)), list(map(canonical, new))
     keys = {word.partition("=")[0] for word in new}
     return [word for word in old if word.partition("=")[0] not in keys] + new
 
 
 def combinations(sets: Iterable[str]) -> list[dict[str, str]]:
-    """One value of each key at a time: a repeated key sweeps."""
+    """Return every choice of one value for each key. A key that is repeated sweeps."""
     values: dict[str, list[str]] = {}
-    for key, _, value in (own.partition("=") for own in sets):
+    for key, _, value in (word.partition("=") for word in sets):
         values.setdefault(key, []).append(value)
-    found = list(itertools.islice(itertools.product(*values.values()), MOST_COMBINATIONS + 1))
-    if len(found) > MOST_COMBINATIONS:
+    choices = list(itertools.islice(itertools.product(*values.values()), MOST_COMBINATIONS + 1))
+    if len(choices) > MOST_COMBINATIONS:
         raise InputError(f"--set makes more combinations than the limit, {MOST_COMBINATIONS:,}.")
-    return [dict(zip(values, own, strict=True)) for own in found]
+    return [dict(zip(values, choice, strict=True)) for choice in choices]
 
 
 def general(combination: Mapping[str, str]) -> Tuning:
+    """Return the keys of a combination that belong to no single part."""
     return Tuning.model_validate(
         {key: value for key, value in combination.items() if "." not in key}
     ).in_effect()

@@ -10,10 +10,9 @@ from fsl_tui.core.networks.finding import FoundNetwork
 from fsl_tui.core.parts.snapshots import Snapshot
 from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.choices import DeviceChoice, Protocol, Strategy
-from fsl_tui.core.specs.pins import DATA, PARTS, WEIGHTS, Pin
 from fsl_tui.core.specs.revised import is_extreme_penalty
 from fsl_tui.core.specs.runs import Setting
-from fsl_tui.core.specs.study import Preset, Study, flag_of
+from fsl_tui.core.specs.study import DATA, PARTS, WEIGHTS, Pin, Preset, Study, flag_of
 from fsl_tui.core.specs.study_files import given_fields
 from fsl_tui.core.specs.tuning import Tuning, combinations
 from fsl_tui.storage.dataset_store import DatasetStore

@@ -44,6 +44,7 @@ def read(tmp_path, content, **overrides):
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         'Target = "a"\nsource = ["b", "c"]\nway = 3\npretrain-episodes = 4\narch = "Proto"',
         f"[study]\n{CLEAN}",
+        CLEAN.encode("utf-16"),
         'ways = 3\nall_targets = true\n[[study]]\ntargets = "a"\nsources = ["b", "c"]\npretrain_episodes = 4',
     ],
 )
@@ -62,7 +63,7 @@ def test_a_file_as_people_type_it_is_the_same_study(tmp_path, content):
         (CLEAN.replace('"a"', "“a”"), "line 1.*straight quotes"),
         (CLEAN.replace("ways = ", "ways =\xa0"), r"line 3.*'ways =\\xa0\[3\]'.*plain spaces"),
         (CLEAN + "shots = [1,", "at end of document"),
-        (CLEAN.encode("utf-16"), "Save it as UTF-8"),
+        (("# é\n" + CLEAN).encode("cp1252"), "line 1 of .* isn't UTF-8"),
         ("", "no target"),
         pytest.param("#" * 2_000_000, "the limit", id="long"),
     ],

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 
 from fsl_tui.core.errors import JobError
 from fsl_tui.core.randomness import Stream
-from fsl_tui.core.specs.jobs import AdaptSpec, EvaluateSpec, JobSpec
+from fsl_tui.core.specs.jobs import AdaptSpec, EvaluateSpec, JobSpec, OutsideSpec
 from fsl_tui.core.specs.outcomes import Produced, Scores
-from fsl_tui.core.specs.outside import OutsideSpec
 from fsl_tui.storage.files import Files
 from fsl_tui.study.jobs import costs
 from fsl_tui.study.jobs.kinds.base import Infos, JobKind
