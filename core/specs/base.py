@@ -1,9 +1,10 @@
 """The base class of all specifications, and the limits of their numbers."""
 
-from fsl_tui.core.hashing import short_hash
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
+
+from fsl_tui.core.hashing import short_hash
 
 # Raise this with any change that alters what a specification computes, so that old and new results
 # are neither taken for each other nor averaged together.
@@ -23,7 +24,7 @@ ImageSize = Annotated[int, Field(ge=MIN_IMAGE_SIZE, le=MAX_IMAGE_SIZE)]
 
 
 class Spec(BaseModel):
-    """A frozen value whose `key` hashes its fields: their names, order and values, but not the class's name."""
+    """A frozen value. Its `key` hashes the fields' names, order and values, but not the class's name."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 

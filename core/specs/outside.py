@@ -1,15 +1,11 @@
 """The names under which the scores of a model in other code may be stored."""
 
-import hashlib
 import re
 import unicodedata
 from collections.abc import Iterable
-from typing import Literal
 
 from fsl_tui.core.errors import InputError
-from fsl_tui.core.specs.base import ALGORITHM_VERSION, ImageSize
 from fsl_tui.core.specs.choices import CONV4, Regime
-from fsl_tui.core.specs.jobs import JobSpec, TargetEpisodes
 from fsl_tui.core.specs.parts import SHOWN_DIGITS, PartKind, built_in
 from fsl_tui.core.specs.published_names import PIXELS, REPOSITORIES
 

@@ -54,7 +54,7 @@ class Setting(Spec):
 
     @property
     def budget(self) -> tuple[float, ...]:
-        """The values except the way, the shot and the kind of draw, over which the paper's figures average."""
+        """All values but the way, the shot and the kind of draw, over which the paper's figures average."""
         numbers = self.model_dump(
             exclude={"n_way", "k_shot", "protocol", "imbalance", "versions_apart"}
         ).values()

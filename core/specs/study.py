@@ -1,7 +1,6 @@
 """A study: the grid of runs that a user asks for, with datasets still under their names."""
 
 import itertools
-import json
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
@@ -97,8 +96,6 @@ def read_pins(tables: Mapping[str, object]) -> tuple[Pin, ...]:
                 )
             pins.append(Pin(kind, name, digits.strip().lower()))
     return tuple(sorted(pins))
-
-
 
 
 class Preset(StrEnum):
@@ -292,7 +289,7 @@ class Study(Spec):
         return self
 
     def _check_keys(self, tunings: list[Tuning]) -> None:
-        """Refuse a key of `--set` that would change nothing, since the runs would still bear its name."""
+        """Refuse a key of `--set` that would change nothing, since the runs would bear its name."""
         changed = {key for tuning in tunings for key in tuning.changes()}
         asked = {
             key

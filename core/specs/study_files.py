@@ -5,8 +5,8 @@ import os
 import re
 import shlex
 import tomllib
-from functools import partial
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +18,12 @@ from fsl_tui.core.specs.published_names import InFolder, WithWeights, parse_publ
 from fsl_tui.core.specs.study import (
     PART_FIELDS,
     PARTS,
+    PIN_KINDS,
     PLURALS,
     PROTOCOL_DEFAULTS,
     Study,
     flag_of,
-    pins_as_toml,
 )
-from fsl_tui.core.specs.study import PIN_KINDS
 from fsl_tui.core.specs.tuning import overridden, spelt_out
 from fsl_tui.core.text import read_text
 
@@ -101,7 +100,10 @@ def _with_allowed_parts(
     refused: dict[str, None] = {}
     pins = {pin for study in studies for pin in study.pins if pin.kind == PARTS}
     pinned = {
-        part.name: str(part) for part in copies for pin in pins if pin.name == part.name and pin.holds(part.digest)
+        part.name: str(part)
+        for part in copies
+        for pin in pins
+        if pin.name == part.name and pin.holds(part.digest)
     }
 
     def beside(path: Path) -> Path:
