@@ -114,7 +114,9 @@ def main(names: list[str]) -> None:
         head = Head.load(name)
         row = [our_time := seconds(partial(ours, head, features))]
         if name in PEERS:
-            other = seconds(partial(theirs, name, inspect.unwrap(head.function).__kwdefaults__ or {}, features))
+            other = seconds(
+                partial(theirs, name, inspect.unwrap(head.function).__kwdefaults__ or {}, features)
+            )
             row += [other, other / our_time]
         print(name, *(f"{figure:.3g}" for figure in row), sep="\t", flush=True)
 

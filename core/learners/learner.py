@@ -58,9 +58,6 @@ class Learner(nn.Module):
         if not self.stackable:  # a stackable learner draws no random numbers
             seed_globals(stream)
 
-    def runs_in(self, dtype: torch.dtype) -> bool:  # TEMPORARY
-        return self.encoder.runs_in(self.device, dtype)
-
     def copy(self) -> Self:
         with watched(*self.parts):
             return copy.deepcopy(self)

@@ -52,15 +52,11 @@ def _head(name: str, about: str, cost: float, transductive: bool = False) -> Bui
 BUILT_IN = (
     BuiltIn(PartKind.BACKBONE, CONV4, "networks.conv4:conv4", "four blocks of 64 filters"),
     BuiltIn(
-        PartKind.BACKBONE,
-        "resnet12",
-        "networks.resnet:ResNet12",
-        "ResNet-12 (Lee et al. 2019)",
-        cost=60,
+        PartKind.BACKBONE, "resnet12", "networks.resnet:ResNet12", "ResNet-12 (Lee et al. 2019)", cost=26
     ),
-    BuiltIn(PartKind.BACKBONE, "resnet18", "networks.resnet:resnet18", "ResNet-18", cost=75),
-    BuiltIn(PartKind.BACKBONE, "resnet34", "networks.resnet:resnet34", "ResNet-34", cost=190),
-    BuiltIn(PartKind.BACKBONE, "resnet50", "networks.resnet:resnet50", "ResNet-50", cost=280),
+    BuiltIn(PartKind.BACKBONE, "resnet18", "networks.resnet:resnet18", "ResNet-18", cost=33),
+    BuiltIn(PartKind.BACKBONE, "resnet34", "networks.resnet:resnet34", "ResNet-34", cost=83),
+    BuiltIn(PartKind.BACKBONE, "resnet50", "networks.resnet:resnet50", "ResNet-50", cost=122),
     BuiltIn(
         PartKind.METHOD,
         Arch.PROTO,

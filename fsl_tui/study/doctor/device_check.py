@@ -30,7 +30,7 @@ from fsl_tui.storage.workspace import Files
 from fsl_tui.study.doctor.trials import DeviceTrial, prepare_trials
 from fsl_tui.study.doctor.workspace_check import Diagnosis, Health
 from fsl_tui.study.jobs.kinds import kind_of
-from fsl_tui.study.jobs.messages import Died, Event, Failed, Finished, Task
+from fsl_tui.study.jobs.messages import Assignment, Died, Event, Failed, Finished
 from fsl_tui.study.jobs.process import WorkerProcess
 
 SILENT_SECONDS = 300.0  # after so long without an event, a worker counts as hung
@@ -101,20 +101,25 @@ class _Workers:
     def __init__(self) -> None:
         self._workers: dict[str, tuple[WorkerProcess, SimpleQueue[Event]]] = {}  # by device
 
-    def run(self, task: Task) -> Finished | Failed | Died:
-        if task.device not in self._workers:
+    def run(self, assignment: Assignment) -> Finished | Failed | Died:
+        if assignment.device not in self._workers:
             events: SimpleQueue[Event] = SimpleQueue()
             no_downloads = {OFFLINE_VARIABLE: "1"}
-            self._workers[task.device] = WorkerProcess(events.put, task.device, **no_downloads), events
-        worker, events = self._workers[task.device]
-        worker.send(task)
+            self._workers[assignment.device] = (
+                WorkerProcess(events.put, assignment.device, **no_downloads),
+                events,
+            )
+        worker, events = self._workers[assignment.device]
+        worker.send(assignment)
         try:
             while not isinstance(event := events.get(timeout=SILENT_SECONDS), Finished | Failed | Died):
                 pass
         except Empty:
             event = Died(cause=f"it was stopped after {duration(SILENT_SECONDS)} of silence.")
-        if isinstance(event, Died) or (isinstance(event, Failed) and (event.fatal or task.device != "cpu")):
-            self._workers.pop(task.device)[
+        if isinstance(event, Died) or (
+            isinstance(event, Failed) and (event.fatal or assignment.device != "cpu")
+        ):
+            self._workers.pop(assignment.device)[
                 0
             ].kill()  # after some errors, a GPU's context can run nothing more
         return event
@@ -170,7 +175,9 @@ class _TrialRunner:
 
     def _run(self, spec: JobSpec, device: str, float32: bool) -> _Result:
         root, output = str(self.files.root), kind_of(spec).output(self.files)
-        end = self._workers.run(Task(spec=spec.model_dump_json(), device=device, root=root, float32=float32))
+        end = self._workers.run(
+            Assignment(spec=spec.model_dump_json(), device=device, root=root, float32=float32)
+        )
         self.files.progress(spec.key).unlink(missing_ok=True)
         if not isinstance(end, Finished):
             raise JobError(_without_folders("its worker died: " * isinstance(end, Died) + end.cause, root))

@@ -26,8 +26,8 @@ from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.choices import CLASSIFICATION, CONV4, Strategy
 from fsl_tui.core.specs.jobs import Adaptation, Network, Optimiser, PretrainSpec
 from fsl_tui.core.specs.runs import Variant
-from tests.core.engine.test_engine import Saving, episodes_of, same_weights
 from tests.core.engine.test_cuda import RECIPES, TapeRecorder, assert_stack_equals_separate
+from tests.core.engine.test_engine import Saving, episodes_of, same_weights
 from tests.core.learners.strategies.test_strategies import setting, shade_of, shades
 from tests.helpers import BF16, FLOAT32, TINY, arrays, drain, image_set, named, rows
 

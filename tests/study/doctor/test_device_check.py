@@ -1,7 +1,6 @@
 """`doctor --device`, on a CPU that is made to go wrong as other devices do."""
 
 import json
-import pkgutil
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -12,7 +11,7 @@ from fsl_tui.core.engine import adaptation, cuda
 from fsl_tui.study.doctor import device_check
 from fsl_tui.study.doctor.trials import prepare_trials
 from fsl_tui.study.jobs import kinds, process
-from fsl_tui.study.jobs.messages import Died, Failed, Task
+from fsl_tui.study.jobs.messages import Assignment, Died, Failed
 from tests import stand_ins
 from tests.helpers import records, refusal
 
@@ -60,7 +59,7 @@ def test_every_kind_of_job_runs_in_a_worker_and_agrees_and_the_report_names_no_f
     result = cli("doctor", "--device", "cpu", "--format", "json")
     states = {row["part"]: row["state"] for row in records(result)}
     assert [states[trial.name] for trial in tried] == ["skipped" if t.needs_dino else "ok" for t in tried]
-    every = {module.name for module in pkgutil.iter_modules(kinds.__path__)}
+    every = {kind.spec_type.model_fields["kind"].default for kind in kinds.KINDS}
     assert every - {trial.spec.kind for trial in tried} == {"outside"}  # which never runs
     assert "PyTorch" in states and home.parent.name not in result.stdout
 
@@ -126,7 +125,7 @@ def test_a_worker_that_hangs_is_stopped(monkeypatch):
     monkeypatch.setattr(process, "WORKER_COMMAND", [sys.executable, "-c", "import sys; sys.stdin.read()"])
     monkeypatch.setattr(device_check, "SILENT_SECONDS", 0.1)
     with closing(device_check._Workers()) as workers:
-        assert "of silence" in workers.run(Task(spec="", device="cpu", root="")).cause
+        assert "of silence" in workers.run(Assignment(spec="", device="cpu", root="")).cause
 
 
 def test_a_gpu_that_cant_be_used_gets_a_report_too_and_an_absent_one_a_refusal(cli, monkeypatch):

@@ -334,7 +334,7 @@ def test_a_part_is_new_when_an_editable_package_that_it_imports_is_edited(stocke
 
 def test_gc_keeps_the_parts_of_jobs_and_doctor_names_a_damaged_one(stocked, monkeypatch):
     monkeypatch.setattr("fsl_tui.storage.garbage.GRACE_SECONDS", 0)
-    monkeypatch.setattr("fsl_tui.core.checks.device.check_device", lambda _: None)
+    monkeypatch.setattr("fsl_tui.study.doctor.trials.require_right_training", lambda _: None)
     write("mine.py", NEAREST_MEAN)
     run(stocked, heads="mine.py:score")
     (kept,) = stocked.files.parts.iterdir()
