@@ -19,6 +19,7 @@ from PIL import Image
 from fsl_tui import Lab
 from fsl_tui.core.datasets import decoding
 from fsl_tui.core.datasets.opening import open_dataset
+from fsl_tui.core.datasets.readers.options import ReadOptions
 
 PER_CLASS, MOST_GROWTH, REPEATS = 20, 12, 3
 MASK = -1
@@ -97,20 +98,20 @@ def cpu_seconds(work: Callable[[], None]) -> float:
 
 
 def measure(kind: str, images: int) -> tuple[float, float]:
-    """Of finding the labels, and of the whole import."""
+    """Return the CPU seconds of finding the labels, and of the whole import."""
+    exclude = ("grayscale",) if kind == "renderings" else ()  # as the refusal asks
     with tempfile.TemporaryDirectory() as scratch, Lab(Path(scratch, "workspace")) as lab:
         write(root := Path(scratch, "images"), KINDS[kind](images))
 
         def read() -> None:
-            with open_dataset(root) as found:
-                assert len(found.items) == images
+            with open_dataset(root, ReadOptions(exclude=exclude)) as listing:
+                assert len(listing.items) == images
 
         def add() -> None:
-            assert lab.data.add(root, "benchmark").dataset.info.class_sizes == (PER_CLASS,) * (
-                images // PER_CLASS
-            )
+            added = lab.data.add(root, "benchmark", exclude=exclude)
+            assert added.dataset.info.class_sizes == (PER_CLASS,) * (images // PER_CLASS)
 
-        # Worker processes outlive the import, so their time couldn't be counted.
+        # The time of helper processes wouldn't be counted.
         with patch.object(decoding, "FEWEST_FOR_HELPERS", float("inf")):
             return cpu_seconds(read), cpu_seconds(add)
 
