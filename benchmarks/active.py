@@ -18,20 +18,19 @@ import torch
 from draws import DRAWS, Row, domain, drawn
 from sklearn.metrics import roc_auc_score
 
-from fsl_tui.classify.choice import Choice
 from fsl_tui.classify.choosing import Chosen
 from fsl_tui.classify.embeddings import Embeddings
-from fsl_tui.classify.examples import Labelled, Named
+from fsl_tui.classify.ensemble import MemberChoice
+from fsl_tui.classify.examples import LabelledImage, LabelledImages
 from fsl_tui.classify.gathering import Gatherer
-from fsl_tui.classify.suggesting import SAMPLE, picker_for
-from fsl_tui.core.classifier.estimate import Estimate
-from fsl_tui.core.classifier.examples import Examples, Pool
+from fsl_tui.classify.suggest import SAMPLE, picker_for
+from fsl_tui.core.classifier.active_learning import Sketches, sketch_features
+from fsl_tui.core.classifier.estimate import AccuracyEstimate
+from fsl_tui.core.classifier.examples import Examples, ImagePool
 from fsl_tui.core.classifier.features import rows
 from fsl_tui.core.classifier.head import fit_head
 from fsl_tui.core.classifier.members import Ensemble
 from fsl_tui.core.classifier.model import Model
-from fsl_tui.core.classifier.picking import Seen
-from fsl_tui.core.classifier.sketches import sketched
 from fsl_tui.core.feedback import Feedback
 from fsl_tui.core.images.imagefile import open_image
 from fsl_tui.study.lab import Lab
@@ -43,7 +42,9 @@ NO_MEMBERS = Ensemble([])
 def unchecked(examples: Examples) -> Model:
     """`fit`'s model, less the cross-validation, which doesn't change its labels."""
     support = examples.support()
-    return Model(examples.classes, NO_MEMBERS, fit_head(support), Estimate(), examples, bursts=support.bursts)
+    return Model(
+        examples.classes, NO_MEMBERS, fit_head(support), AccuracyEstimate(), examples, bursts=support.bursts
+    )
 
 
 def accuracy(every: Examples, known: Sequence[int], asked: np.ndarray) -> float:
@@ -53,7 +54,7 @@ def accuracy(every: Examples, known: Sequence[int], asked: np.ndarray) -> float:
 
 
 def suggestions(every: Examples, labels: np.ndarray) -> Iterator[Row]:
-    seen = Seen(sketched(every.features), every.thumbnails)
+    seen = Sketches(sketch_features(every.features), every.thumbnails)
     for draw in range(DRAWS):
         order, random = drawn(labels, draw), np.random.RandomState(draw)
         pool, asked = np.sort(order[:, :POOL].ravel()), order[:, POOL:].ravel()
@@ -90,7 +91,7 @@ def verdicts(every: Examples, labels: np.ndarray, shot: int = 5) -> Iterator[Row
         row |= {"AUROC": roc_auc_score(strange, novelty), "top score": roc_auc_score(strange, -top.values)}
         row |= {"caught": unknown[strange].mean(), "false alarms": unknown[~strange].mean()}
 
-        others = Pool(list(range(shot)), rows(every.features, torch.tensor(order[0, :shot])))
+        others = ImagePool(list(range(shot)), rows(every.features, torch.tensor(order[0, :shot])))
         told = Model.fit(NO_MEMBERS, Examples(**vars(examples) | {"others": others}))[0]
         _, novelty, given, _ = map(np.array, zip(*told.answers_to([features]), strict=True))
         for name, own in (("shown", order[0]), ("unshown", order[1])):
@@ -107,15 +108,17 @@ def main() -> None:
     given, lab = parser.parse_args(), Lab()
     feedback = Feedback(lab.wait)
     gatherer = Gatherer(
-        Chosen(lab, Choice(dino=True), feedback).ensemble, Embeddings(lab.files.embeddings), feedback
+        Chosen(lab, MemberChoice(dino=True), feedback).ensemble, Embeddings(lab.files.embeddings), feedback
     )
     for part, measure in (("suggest", suggestions), ("verdicts", verdicts)):
         found = []
         for folder in sorted(given.domains.glob("*/")) if given.part in (None, part) else ():
             common, files, labels, _ = domain(folder)
             if given.side in (None, common["side"]):
-                named = map(Named, map(str, files), labels.tolist(), map(open_image, files))
-                found += [common | row for row in measure(gatherer.examples(Labelled(named, files)), labels)]
+                named = map(LabelledImage, map(str, files), labels.tolist(), map(open_image, files))
+                found += [
+                    common | row for row in measure(gatherer.examples(LabelledImages(named, files)), labels)
+                ]
         if found:
             report(pd.DataFrame(found))
 

@@ -31,13 +31,12 @@ from draws import DRAWS, TUNING, Row, domain, drawn, record, splits
 from PIL import Image, ImageEnhance
 
 from fsl_tui import Lab
-from fsl_tui.classify.choice import Choice
 from fsl_tui.classify.choosing import Chosen, class_names
 from fsl_tui.classify.embeddings import Embeddings
-from fsl_tui.core.classifier.copies import thumbnail
-from fsl_tui.core.classifier.examples import Example, Examples, Pool
+from fsl_tui.classify.ensemble import MemberChoice
+from fsl_tui.core.classifier.examples import Example, Examples, ImagePool, thumbnail
 from fsl_tui.core.classifier.features import rows
-from fsl_tui.core.classifier.head import SHIPPED, Recipe, fit_head
+from fsl_tui.core.classifier.head import DEFAULT_SETTINGS, HeadSettings, fit_head
 from fsl_tui.core.classifier.model import Model
 from fsl_tui.core.engine.devices import Compute
 from fsl_tui.core.engine.episodes import target_episodes
@@ -50,7 +49,11 @@ from fsl_tui.core.specs.jobs import TargetEpisodes
 PACK_DRAWS = 10
 SCENES, BURST, SWAPPED, QUERIES_BESIDE_POOL = 3, 4, 0.1, 5
 PLAIN, FAST, BEST, NAMELESS = "no network", "fast", "best", "best without names"
-CHOICES = {PLAIN: Choice(dino=False), FAST: Choice(dino=True), BEST: Choice(dino=True, quality=Quality.BEST)}
+CHOICES = {
+    PLAIN: MemberChoice(dino=False),
+    FAST: MemberChoice(dino=True),
+    BEST: MemberChoice(dino=True, quality=Quality.BEST),
+}
 RIVALS = {"DINOv2 rival": rivals.DINOV2, "SigLIP 2 rival": rivals.SIGLIP2}
 PAIRS = (
     (FAST, "DINOv2 rival"),
@@ -68,7 +71,7 @@ class Bench:
     images: Sequence[Image.Image]
     labels: np.ndarray
     names: Sequence[str]
-    recipe: Recipe
+    recipe: HeadSettings
 
     def __post_init__(self) -> None:
         self.embeddings, self.features = Embeddings(self.lab.files.embeddings), cache(self._features)
@@ -180,7 +183,7 @@ def pools(bench: Bench) -> Iterator[Row]:
                 ("skewed pool", pool[skewed]),
             ):
                 unlabelled = (
-                    None if numbers is None else Pool(list(numbers), rows(bench.features(FAST), numbers))
+                    None if numbers is None else ImagePool(list(numbers), rows(bench.features(FAST), numbers))
                 )
                 accuracy = bench.accuracy(FAST, replace(examples, unlabelled=unlabelled), asked)
                 yield {"trial": trial, "shot": shot, "draw": draw, "method": FAST, "accuracy": accuracy}
@@ -202,14 +205,14 @@ def bursts(bench: Bench) -> Iterator[Row]:
         )
 
 
-def of_domain(lab: Lab, folder: Path, recipe: Recipe, trials: Sequence[str]) -> Iterator[Row]:
+def of_domain(lab: Lab, folder: Path, recipe: HeadSettings, trials: Sequence[str]) -> Iterator[Row]:
     common, files, labels, names = domain(folder)
     bench = Bench(lab, [open_image(file) for file in files], labels, names, recipe)
     for trial in trials:
         yield from (common | row for row in TRIALS[trial](bench))
 
 
-def of_pack(lab: Lab, path: Path, recipe: Recipe) -> Iterator[Row]:
+def of_pack(lab: Lab, path: Path, recipe: HeadSettings) -> Iterator[Row]:
     """The first 5-way 5-shot test episodes. At 20 shots, the classes of which those use 25 images or more."""
     if path.stem not in lab.data.candidates():
         lab.data.add(path, path.stem)
@@ -289,7 +292,7 @@ def summarise(table: pd.DataFrame) -> None:
         show("Unlabelled images", 100 * pooled.pivot_table("accuracy", ["shot", "side"], "trial"))
 
 
-def changed(recipe: Recipe, changes: dict) -> Recipe:
+def changed(recipe: HeadSettings, changes: dict) -> HeadSettings:
     return replace(
         recipe, **changes | {"weighting": replace(recipe.weighting, **changes.get("weighting", {}))}
     )
@@ -304,7 +307,9 @@ if __name__ == "__main__":
     parser.add_argument("--packs", type=Path)
     parser.add_argument("--tuning", action="store_true", help="only the tuning domains")
     parser.add_argument("--trials", nargs="+", choices=TRIALS, default=list(TRIALS))
-    parser.add_argument("--recipe", type=lambda text: changed(SHIPPED, json.loads(text)), default=SHIPPED)
+    parser.add_argument(
+        "--recipe", type=lambda text: changed(DEFAULT_SETTINGS, json.loads(text)), default=DEFAULT_SETTINGS
+    )
     given = parser.parse_args()
     folders = [own for own in sorted(given.domains.iterdir()) if own.is_dir()] if given.domains else []
     with Lab() as opened:

@@ -28,7 +28,7 @@ from onnx import helper, numpy_helper
 from onnxruntime.quantization import quantize_dynamic
 
 from fsl_tui import FewShotClassifier
-from fsl_tui.classify.exporting import export_onnx
+from fsl_tui.classify.export import export_onnx
 from fsl_tui.core.classifier.graph import exportable
 from fsl_tui.core.classifier.model import Model
 from fsl_tui.core.images.imagefile import open_image

@@ -16,10 +16,10 @@ import torch
 from measuring import fsl_tui
 
 from fsl_tui import FewShotClassifier, Lab
-from fsl_tui.classify.choice import Choice
 from fsl_tui.classify.choosing import Chosen
 from fsl_tui.classify.embeddings import Embeddings
-from fsl_tui.classify.sketchbook import Sketchbook
+from fsl_tui.classify.ensemble import MemberChoice
+from fsl_tui.classify.image_index import ImageIndex
 from fsl_tui.core.datasets.items import Item
 from fsl_tui.core.feedback import Feedback
 from fsl_tui.core.images.survey import find_scale
@@ -28,11 +28,11 @@ IMAGES = 50_000
 
 
 def fill(lab: Lab, real: list[Path], folder: Path) -> None:
-    ensemble = Chosen(lab, Choice(dino=True), Feedback(lab.wait)).ensemble
+    ensemble = Chosen(lab, MemberChoice(dino=True), Feedback(lab.wait)).ensemble
 
-    def book(files: list[Path]) -> Sketchbook:
+    def book(files: list[Path]) -> ImageIndex:
         items = [Item(str(file), None, str(file)) for file in files]
-        return Sketchbook(items, ensemble, find_scale(items)[0], Embeddings(lab.files.embeddings))
+        return ImageIndex(items, ensemble, find_scale(items)[0], Embeddings(lab.files.embeddings))
 
     list((few := book(real)).fill())
     sketches = torch.cat(list(few.seen.features.values()), dim=1).float()

@@ -1,1 +1,1 @@
-"""From a few labelled images to a classifier: features of several kinds under one linear head."""
+"""The classifier's mathematics: features of several kinds under one linear head, and its file format."""

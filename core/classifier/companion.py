@@ -39,13 +39,13 @@ def path_for(model: Path) -> Path:
 
 
 def is_companion(path: Path) -> bool:
-    """Recognise one, whole or not, by the start of its header."""
+    """Return whether a file is a companion, even a damaged one. Only the start of its header is read."""
     with path.open("rb") as file:
         return _KEY.encode() in file.read(100)
 
 
 def save(model: Model, path: Path) -> None:
-    examples = model.named
+    examples = model.require_named_examples()
     entries = [(record.fingerprint, record.name, record.group) for record in examples.records]
     header, thumbnails = _Header(history=list(model.history), examples=entries), examples.thumbnails
     header.sha256 = header.checksum(thumbnails)
@@ -63,20 +63,20 @@ def history_in(path: Path) -> list[str]:
 
 def with_names(examples: Examples, version: str, model: Path) -> Examples:
     """Fill in a model's examples from its companion, or record why that can't be done."""
-    own = path_for(model)
-    for path in (own, *own.parent.glob(f"*{ENDING}")):
+    expected = path_for(model)
+    for path in (expected, *expected.parent.glob(f"*{ENDING}")):
         if version in history_in(path):
             with suppress(*_UNREADABLE):
-                return _filled(examples, path)
-    state = "is damaged, or belongs to another model" if os.path.lexists(own) else "is missing"
-    return replace(examples, why_unnamed=f"its companion file {own} {state}")
+                return _fill_in(examples, path)
+    state = "is damaged, or belongs to another model" if os.path.lexists(expected) else "is missing"
+    return replace(examples, why_unnamed=f"its companion file {expected} {state}")
 
 
-def _filled(examples: Examples, path: Path) -> Examples:
-    """An example that a later update dropped stays without a name."""
+def _fill_in(examples: Examples, path: Path) -> Examples:
+    """Add the names, groups and thumbnails. An example that a later update dropped stays without them."""
     with safe_open(path, "pt") as file:
-        header, kept = _Header.model_validate_json(file.metadata()[_KEY]), file.get_tensor("thumbnails")
-    if header.sha256 != header.checksum(kept):
+        header, stored = _Header.model_validate_json(file.metadata()[_KEY]), file.get_tensor("thumbnails")
+    if header.sha256 != header.checksum(stored):
         raise ValueError
     places = {entry[0]: place for place, entry in enumerate(header.examples)}
     records, thumbnails = list(examples.records), torch.zeros_like(examples.thumbnails)
@@ -84,5 +84,5 @@ def _filled(examples: Examples, path: Path) -> Examples:
         if (place := places.get(record.fingerprint)) is not None:
             _, name, group = header.examples[place]
             records[number] = record.model_copy(update={"name": name, "group": group})
-            thumbnails[number] = kept[place]
+            thumbnails[number] = stored[place]
     return replace(examples, records=records, thumbnails=thumbnails)

@@ -19,7 +19,7 @@ set how sharp the probabilities are.
 """
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -31,17 +31,17 @@ from fsl_tui.core.specs.base import Spec
 
 # Scores times this are logits. It suited the tuning sets, and a few held-out images move it little.
 USUAL_SHARPNESS = 9.0
-# Errors fall as the number of examples to the power of minus this, on the tuning sets.
-_USUAL_LEARNING, _ERRORS_OF_PRIOR = 0.5, 20
-_WRONG_LABELS = 0.1  # the share that a set of examples may be feared to have
-# A label is called wrong at these odds, by a classifier that is this far from chance towards no errors.
-_LEAST_ODDS, _LEAST_SKILL = 12.0, 0.4
-_WORTH = 0.7  # of a held-out image, in independent ones: each is also an example in the other folds
+# On the tuning sets, errors fall as the number of examples to the power of minus this rate.
+_USUAL_LEARNING_RATE, _ERRORS_OF_PRIOR = 0.5, 20
+_WRONG_LABELS = 0.1  # the share of the labels that is supposed to be wrong
+_LEAST_ODDS = 12.0  # at which a label is called wrong
+_LEAST_SKILL = 0.4  # of a classifier that may call a label wrong: 0 is chance, and 1 is no errors
+_HELD_OUT_WORTH = 0.7  # in independent images, since each is also an example in the other folds
 _MOST_CONFUSIONS = 3
 
 
 class Accuracy(Spec):
-    """With its 95% interval, from `images` held-out examples."""
+    """An accuracy with its 95% interval, from `images` held-out examples."""
 
     mean: float
     low: float
@@ -49,18 +49,18 @@ class Accuracy(Spec):
     images: int
 
 
-class Confusion(BaseModel, frozen=True):
+class ConfusedPair(BaseModel, frozen=True):
     classes: tuple[int, int]
     mistakes: int  # held-out images of either that were taken for the other
     images: int  # held out, of both
 
 
-class Estimate(BaseModel, frozen=True):
+class AccuracyEstimate(BaseModel, frozen=True):
     accuracy: Accuracy | None = None  # None if no example could be held out
-    balanced: float | None = None  # the mean of the classes' own accuracies
+    balanced: float | None = None  # the mean of the classes' accuracies
     commonest: float | None = None  # the accuracy of always answering the largest class
     sharpness: float = USUAL_SHARPNESS
-    confusions: list[Confusion] = []  # the most frequent first
+    confusions: list[ConfusedPair] = []  # the most frequent first
     doubled: float | None = None  # the accuracy to expect from twice the examples
     judges_labels: bool = False  # whether it is accurate enough to call a label wrong
     bursts: int = 0  # sets of near copies
@@ -69,34 +69,33 @@ class Estimate(BaseModel, frozen=True):
     unestimated: list[int] = []  # classes of which no example could be held out
 
 
-@dataclass(frozen=True)
-class Suspect:
+class Suspect(NamedTuple):
     number: int  # of the example
-    likelier: int  # class
+    likelier: int  # the class that it looks like
     probability: float
 
 
-def estimated(held: HeldOut) -> tuple[Estimate, list[Suspect]]:
-    """The likeliest suspects come first."""
+def estimate_accuracy(held: HeldOut) -> tuple[AccuracyEstimate, list[Suspect]]:
+    """Return the estimate, and the examples that look mislabelled, the likeliest first."""
     answers, classes = held.scores.argmax(1), held.scores.shape[1]
-    accuracy = _accuracy(held, answers == held.labels)
-    sizes = held.labels.bincount(held.counts)
-    balanced = float((held.labels.bincount(held.counts * (answers == held.labels)) / sizes).nanmean())
-    judges = (min(accuracy.mean, balanced) - 1 / classes) / (1 - 1 / classes) >= _LEAST_SKILL
-    estimate = Estimate(
+    right = answers == held.labels
+    accuracy, sizes = _accuracy(held, right), held.labels.bincount(held.counts)
+    balanced = float((held.labels.bincount(held.counts * right) / sizes).nanmean())
+    skill = (min(accuracy.mean, balanced) - 1 / classes) / (1 - 1 / classes)
+    estimate = AccuracyEstimate(
         accuracy=accuracy,
         balanced=balanced,
         commonest=float(sizes.max() / sizes.sum()),
-        sharpness=_sharpness(held, wrong_labels=0.0),
-        confusions=_confusions(held, answers, classes),
-        doubled=_doubled(held, accuracy.mean),
-        judges_labels=judges,
+        sharpness=_fit_sharpness(held, wrong_labels=0.0),
+        confusions=_confused_pairs(held, answers, classes),
+        doubled=_accuracy_if_doubled(held, accuracy.mean),
+        judges_labels=skill >= _LEAST_SKILL,
     )
-    return estimate, _suspects(held) if judges else []
+    return estimate, _suspects(held) if estimate.judges_labels else []
 
 
 def interval(mean: float, images: float) -> tuple[float, float]:
-    """Clopper and Pearson's, at 95%."""
+    """Return Clopper and Pearson's 95% interval for an accuracy."""
     from scipy.special import betaincinv  # `predict` needn't pay for the import
 
     right, wrong = mean * images, (1 - mean) * images
@@ -106,20 +105,11 @@ def interval(mean: float, images: float) -> tuple[float, float]:
     )
 
 
-def _accuracy(held: HeldOut, right: Tensor) -> Accuracy:
-    """The model has more examples than a fold's head, so the upper end moves by the most that those add.
+def effective_images(clusters: Tensor, counts: Tensor, right: Tensor, mean: float) -> float:
+    """Return how many independent images would say as much as these (Korn and Graubard 1998).
 
-    The interval is rounded outwards to whole percents, as it is shown.
+    Each cluster is worth at least one.
     """
-    counts = held.counts.double()
-    mean = float(counts[right].sum() / (counts[right].sum() + counts[~right].sum()))
-    low, high = interval(mean, _WORTH * _effective_images(held.clusters, counts, right, mean))
-    low, high = math.floor(100 * low) / 100, math.ceil(100 - 100 * (1 - high) * held.share) / 100
-    return Accuracy(mean=mean, low=low, high=high, images=len(right))
-
-
-def _effective_images(clusters: Tensor, counts: Tensor, right: Tensor, mean: float) -> float:
-    """How many independent images would say as much (Korn and Graubard 1998). A cluster is at least one."""
     from scipy.special import stdtrit
 
     clusters, images = clusters.unique(return_inverse=True)[1], float(counts.sum())
@@ -128,51 +118,66 @@ def _effective_images(clusters: Tensor, counts: Tensor, right: Tensor, mean: flo
     if len(sizes) < 2 or mean in (0, 1) or round(images) <= len(sizes):
         return least
     variance = float(surplus.square().sum()) / images**2 * len(sizes) / (len(sizes) - 1)
-    few = float(stdtrit(images - 1, 0.975) / stdtrit(len(sizes) - 1, 0.975)) ** 2
-    return max(least, few * min(images, mean * (1 - mean) / max(variance, 1e-12)))
+    few_clusters = float(stdtrit(images - 1, 0.975) / stdtrit(len(sizes) - 1, 0.975)) ** 2
+    return max(least, few_clusters * min(images, mean * (1 - mean) / max(variance, 1e-12)))
 
 
-def _doubled(held: HeldOut, accuracy: float) -> float:
-    """From how the errors fell since half the examples. A few errors leave it at the usual rate."""
-    now, before = (
-        float(held.counts[own != held.labels].sum()) for own in (held.scores.argmax(1), held.halved)
-    )
-    rate, growth = _USUAL_LEARNING, held.share / held.halved_share
+def _accuracy(held: HeldOut, right: Tensor) -> Accuracy:
+    """Return the held-out accuracy, with its interval rounded outwards to whole percents, as it is shown.
+
+    The model has more examples than a fold's head, so the upper end moves by the most that those can add.
+    """
+    counts = held.counts.double()
+    mean = float(counts[right].sum() / (counts[right].sum() + counts[~right].sum()))
+    low, high = interval(mean, _HELD_OUT_WORTH * effective_images(held.clusters, counts, right, mean))
+    low, high = math.floor(100 * low) / 100, math.ceil(100 - 100 * (1 - high) * held.share) / 100
+    return Accuracy(mean=mean, low=low, high=high, images=len(right))
+
+
+def _accuracy_if_doubled(held: HeldOut, accuracy: float) -> float:
+    """Extrapolate from how the errors fell since half the examples. With few errors, the usual rate holds."""
+    errors = float(held.counts[held.scores.argmax(1) != held.labels].sum())
+    errors_at_half = float(held.counts[held.halved != held.labels].sum())
+    rate, growth = _USUAL_LEARNING_RATE, held.share / held.halved_share
     if growth > 1.2:
-        fall = (now + _ERRORS_OF_PRIOR * growth**-rate) / (before + _ERRORS_OF_PRIOR)
+        fall = (errors + _ERRORS_OF_PRIOR * growth**-rate) / (errors_at_half + _ERRORS_OF_PRIOR)
         rate = min(1.0, max(0.0, -math.log(fall, growth)))
     return float(1 - (1 - accuracy) * (held.share / 2) ** rate)
 
 
-def _confusions(held: HeldOut, answers: Tensor, classes: int) -> list[Confusion]:
-    """Pairs that were taken for each other more than once. A burst counts as one image."""
+def _confused_pairs(held: HeldOut, answers: Tensor, classes: int) -> list[ConfusedPair]:
+    """Return the commonest pairs that were mixed up more than once. A burst counts as one image."""
     counted = (held.labels * classes + answers).bincount(held.counts, minlength=classes**2)
-    taken = counted.round().long().view(classes, classes)
-    either, sizes = (taken + taken.T).triu(1), taken.sum(1)
-    found = [
-        Confusion(classes=(a, b), mistakes=int(either[a, b]), images=int(sizes[a] + sizes[b]))
-        for a, b in (either > 1).nonzero().tolist()
+    confusion = counted.round().long().view(classes, classes)
+    either_way, sizes = (confusion + confusion.T).triu(1), confusion.sum(1)
+    pairs = [
+        ConfusedPair(classes=(a, b), mistakes=int(either_way[a, b]), images=int(sizes[a] + sizes[b]))
+        for a, b in (either_way > 1).nonzero().tolist()
     ]
-    return sorted(found, key=lambda pair: -pair.mistakes)[:_MOST_CONFUSIONS]
+    return sorted(pairs, key=lambda pair: -pair.mistakes)[:_MOST_CONFUSIONS]
 
 
 def _suspects(held: HeldOut) -> list[Suspect]:
-    """By Bayes's rule, if a wrong label is any other class's with equal chances."""
-    probabilities = (_sharpness(held, _WRONG_LABELS) * held.scores).softmax(1)
-    top, own = probabilities.max(1), probabilities.gather(1, held.labels[:, None])[:, 0]
-    odds = _WRONG_LABELS * (1 - own) / (probabilities.shape[1] - 1) / ((1 - _WRONG_LABELS) * own)
+    """Find wrong labels by Bayes's rule, supposing that all wrong labels are equally likely."""
+    probabilities = (_fit_sharpness(held, _WRONG_LABELS) * held.scores).softmax(1)
+    top, of_label = probabilities.max(1), probabilities.gather(1, held.labels[:, None])[:, 0]
+    odds = _WRONG_LABELS * (1 - of_label) / (probabilities.shape[1] - 1) / ((1 - _WRONG_LABELS) * of_label)
     doubted = [n for n in odds.argsort(descending=True).tolist() if odds[n] >= _LEAST_ODDS]
     return [Suspect(int(held.numbers[n]), int(top.indices[n]), float(top.values[n])) for n in doubted]
 
 
-def _sharpness(held: HeldOut, wrong_labels: float) -> float:
-    """The most probable, under a log-normal prior around the usual one."""
+def _fit_sharpness(held: HeldOut, wrong_labels: float) -> float:
+    """Return the most probable sharpness, under a log-normal prior around the usual one."""
     steps = torch.linspace(-2, 1.5, 71)
 
     def loss(step: Tensor) -> Tensor:
         logits = USUAL_SHARPNESS * step.exp() * held.scores
-        own = (-F.cross_entropy(logits.double(), held.labels, reduction="none")).exp()
-        given = (1 - wrong_labels) * own + wrong_labels * (1 - own) / (logits.shape[1] - 1)
-        return (step / 0.3) ** 2 / 2 - held.counts.double() @ given.log()
+        of_label = (-F.cross_entropy(logits.double(), held.labels, reduction="none")).exp()
+        likelihood = (1 - wrong_labels) * of_label + wrong_labels * (1 - of_label) / (logits.shape[1] - 1)
+        return (step / 0.3) ** 2 / 2 - held.counts.double() @ likelihood.log()
 
     return USUAL_SHARPNESS * math.exp(min(steps, key=lambda step: float(loss(step))))
+
+
+Estimate = AccuracyEstimate  # forward
+estimated = estimate_accuracy  # forward

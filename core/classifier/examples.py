@@ -1,34 +1,52 @@
-"""All that a model keeps of its examples: enough to fit it again, with more of them, without the images."""
+"""What a model keeps of its examples: enough to fit it again, with more of them, without the images.
 
-import hashlib
-from collections.abc import Collection, Sequence
+A *burst* is a set of near copies of one image, which counts as one image. A *cluster* joins the bursts that
+share a group, such as a patient, and is held out as a whole.
+"""
+
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+from PIL import Image
 from pydantic import BaseModel, StrictBool, StrictFloat, StrictInt, StrictStr
 from torch import Tensor
 
-from fsl_tui.core.classifier.copies import near_copies
 from fsl_tui.core.classifier.features import Features, joined, rows
-from fsl_tui.core.classifier.head import Support
+from fsl_tui.core.classifier.head import SupportSet
+from fsl_tui.core.datasets import versions
 from fsl_tui.core.datasets.items import Origin
+from fsl_tui.core.hashing import short_hash
+from fsl_tui.core.images.pixels import standardise
+from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 
 Label = StrictStr | StrictInt | StrictFloat | StrictBool
-USERS = (Origin.INDEPENDENT, Origin.CORRECTED)  # the origins of labels that the user gave
+USER_ORIGINS = (Origin.INDEPENDENT, Origin.CORRECTED)  # of the labels that the user gave
+THUMBNAIL = versions.THUMBNAIL
 
 
 class Example(BaseModel, frozen=True):
     name: str = "(name not kept)"  # a model's file holds neither this nor the group
     label: Label
-    fingerprint: int  # as `data add` takes it
+    fingerprint: int
     group: str | None = None  # such as a patient, whose images are held out together
     origin: Origin = Origin.INDEPENDENT
 
 
+def fingerprint(image: Image.Image) -> int:
+    """Return the hash of an image's pixels, the same that `data add` takes."""
+    return standardise(image, DEFAULT_IMAGE_SIZE).fingerprint
+
+
+def thumbnail(image: Image.Image) -> Tensor:
+    """Return the small grey picture by which near copies are found."""
+    return torch.from_numpy(versions.thumbnail(image))
+
+
 @dataclass(frozen=True)
-class Pool:
-    """Images that have no class."""
+class ImagePool:
+    """Embedded images that have no class."""
 
     fingerprints: list[int]
     features: Features
@@ -37,29 +55,29 @@ class Pool:
         return len(self.fingerprints)
 
 
-def pooled(*pools: Pool | None, without: Collection[int] = ()) -> Pool | None:
-    """Each image once, in an order that doesn't depend on how they were given."""
-    present = [pool for pool in pools if pool]
-    numbers = {mark: n for n, mark in enumerate(mark for pool in present for mark in pool.fingerprints)}
-    if not (marks := sorted(numbers.keys() - set(without))):
+def merge_pools(*pools: ImagePool | None, without: Collection[int] = ()) -> ImagePool | None:
+    """Return each image once, sorted so that the given order doesn't matter. None if none is left."""
+    given = [pool for pool in pools if pool]
+    places = {image: n for n, image in enumerate(image for pool in given for image in pool.fingerprints)}
+    if not (kept := sorted(places.keys() - set(without))):
         return None
-    features = joined(*(pool.features for pool in present))
-    return Pool(marks, rows(features, torch.tensor([numbers[mark] for mark in marks])))
+    features = joined(*(pool.features for pool in given))
+    return ImagePool(kept, rows(features, torch.tensor([places[image] for image in kept])))
 
 
 @dataclass(frozen=True)
 class Examples:
     records: list[Example]
     features: Features
-    thumbnails: Tensor  # (images, side, side), for finding near copies
+    thumbnails: Tensor  # (images, side, side)
     names: Tensor | None = None  # each class's name as SigLIP 2 reads it, in the order of `classes`
-    unlabelled: Pool | None = None
-    others: Pool | None = None  # examples of "none of these"
+    unlabelled: ImagePool | None = None
+    others: ImagePool | None = None  # examples of "none of these"
     why_unnamed: str = ""  # why names and groups are absent and thumbnails blank, if they are
 
     @classmethod
     def of(cls, *parts: "Examples") -> "Examples":
-        """Their labelled images together."""
+        """Join the labelled images of the parts. Their pools and class names are dropped."""
         return cls(
             [record for part in parts for record in part.records],
             joined(*(part.features for part in parts)),
@@ -67,7 +85,7 @@ class Examples:
         )
 
     def only(self, numbers: Sequence[int]) -> "Examples":
-        """Those labelled images, and nothing else."""
+        """Return these labelled images, without the pools and class names."""
         which = torch.tensor(numbers, dtype=torch.long)
         return Examples(
             [self.records[n] for n in numbers], rows(self.features, which), self.thumbnails[which]
@@ -85,43 +103,56 @@ class Examples:
 
     @property
     def groups(self) -> int:
+        """The number of groups."""
         return len({record.group.casefold() for record in self.records if record.group})
 
     @property
     def version(self) -> str:
-        """A hash of the examples. The thumbnails in it keep anyone from trying out names against it."""
+        """A hash of the examples. It covers the thumbnails, so that it can't confirm a guessed name."""
         facts = ascii([self.labels, [(record.name, record.group) for record in self.records]])
-        return hashlib.sha256(facts.encode() + self.thumbnails.numpy().tobytes()).hexdigest()[:16]
+        return short_hash(facts.encode() + self.thumbnails.numpy().tobytes(), 16)
 
-    def having(self, *origins: Origin) -> Tensor:
-        """Mark the examples whose labels have one of these origins."""
+    def has_origin(self, *origins: Origin) -> Tensor:
+        """Return a mask of the examples whose labels have one of these origins."""
         return torch.tensor([record.origin in origins for record in self.records])
 
-    def support(self, bursts: Tensor | None = None) -> Support:
-        """Near copies are looked for, unless `bursts` has them."""
+    def support(self, bursts: Tensor | None = None) -> SupportSet:
+        """Return what a head learns from. Near copies are searched for, unless `bursts` is given."""
         numbers = {label: number for number, label in enumerate(self.classes)}
         labels = torch.tensor([numbers[record.label] for record in self.records])
         if bursts is None:
             names, groups = zip(*((record.name, record.group) for record in self.records), strict=True)
-            bursts = near_copies(self.thumbnails, labels, names, groups)
+            bursts = find_bursts(self.thumbnails, labels, names, groups)
         unlabelled, others = (pool.features if pool else None for pool in (self.unlabelled, self.others))
-        return Support(self.features, labels, bursts, self.names, unlabelled, others)
+        return SupportSet(self.features, labels, bursts, self.names, unlabelled, others)
 
     def clusters(self, bursts: Tensor) -> Tensor:
-        """A number for each image. Those of one group or one burst share it."""
-        first: dict[tuple[str, object], int] = {}
-        pairs = [
-            (number, first.setdefault(key, number))
-            for number, (record, burst) in enumerate(zip(self.records, bursts.tolist(), strict=True))
-            for key in (("burst", burst), ("group", record.group and record.group.casefold()))
-            if key[1] is not None
-        ]
-        return _connected(torch.tensor(pairs), len(self.records))
+        """Return a number for each image, which those of one group or one burst share."""
+        groups = [record.group and record.group.casefold() for record in self.records]
+        return connect(bursts.tolist(), groups)
 
 
-def _connected(pairs: Tensor, images: int) -> Tensor:
+def find_bursts(
+    thumbnails: Tensor,
+    labels: Tensor,
+    names: Sequence[str],
+    groups: Sequence[str | None] = (),
+    settled: int = 0,
+) -> Tensor:
+    """Number the images from 0 up, so that near copies share a number. See `versions.find_versions`."""
+    firsts = versions.find_versions(thumbnails.numpy(), labels.numpy(), names, groups, settled=settled)
+    numbers: Tensor = torch.from_numpy(firsts).unique(return_inverse=True)[1]
+    return numbers
+
+
+def connect(*columns: Sequence[Hashable]) -> Tensor:
+    """Number the images so that equal values in any column share a number. None joins nothing."""
     from scipy.sparse import coo_array  # `predict` needn't pay for the import
     from scipy.sparse.csgraph import connected_components
 
-    links = coo_array((np.ones(len(pairs)), tuple(pairs.T.numpy())), shape=(images, images))
+    pairs: list[tuple[int, int]] = []
+    for column in columns:
+        first: dict[Hashable, int] = {}
+        pairs += [(n, first.setdefault(value, n)) for n, value in enumerate(column) if value is not None]
+    links = coo_array((np.ones(len(pairs)), tuple(np.transpose(pairs))), shape=(len(columns[0]),) * 2)
     return torch.from_numpy(connected_components(links, directed=False)[1]).long()

@@ -1,40 +1,58 @@
-"""A linear classifier on several sets of features: ridge regression onto the classes, through the kernel.
+"""The classifier's head: kernel ridge regression onto the classes, from several weighted sets of features.
 
-Its constants were chosen on the tuning domains of benchmarks/classifier.py, which can try others, and on
-training-side classes of four packs.
+Each set of features gives a kernel. The kernels are mixed with the weights that best explain the labels, as
+measured by the *evidence*: a Gaussian process's marginal likelihood of the labels, at its best scale.
+
+The constants were chosen on the tuning domains of benchmarks/classifier.py, which can try others, and on the
+training classes of four packs.
 """
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fsl_tui.core.classifier.features import OUTPUT, SIGLIP, Features, FeatureSet, centred, rows
-from fsl_tui.core.classifier.weighting import Weighting, shares, weighed
+from fsl_tui.core.classifier.features import DINO, OUTPUT, SIGLIP, Features, FeatureSet, centred, rows
 
 NAMED = FeatureSet(SIGLIP, OUTPUT)  # the features that the classes' names are compared with
-_MOST_WEIGHED = 400  # images on which the evidence is taken
-_ROUNDS = 3  # of labelling the unlabelled images
+_MOST_WEIGHED = 400  # images on which the evidence is measured
+_WEIGHT_STEPS = 12
+_SELF_TRAINING_ROUNDS = 3
 
 
 @dataclass(frozen=True)
-class Recipe:
-    weighting: Weighting = field(default_factory=Weighting)
+class Weighting:
+    """How the sets of features are weighted."""
+
+    published_share: float = 0.8  # of the weight, before any label is seen
+    trust: float = 10.0  # how far the evidence of a set alone moves its share
+    ridge_alone: float = 0.3
+    concentration: float = 8.0  # how firmly the mixture is then held to those shares
+    ridge_together: float = 0.1
+    # Classes whose DINOv2 outputs have a cosine below this are everyday things, which favour the outputs.
+    everyday_cosine: float = 0.4
+    everyday_trust: float = 8.0
+
+
+@dataclass(frozen=True)
+class HeadSettings:
+    weighting: Weighting = Weighting()
     ridge: float = 0.05
     balance: float = 0.5  # a class's scores are divided by its size to this power
-    name_scale: float = 5.0  # from a cosine with a class's name to a score: the mean of its prior
-    name_doubt: float = 2.5  # and the standard deviation
+    name_scale: float = 5.0  # the prior mean of the factor from a cosine with a class's name to a score
+    name_doubt: float = 2.5  # and its prior standard deviation
     guess_sharpness: float = 12.0  # of the labels that unlabelled images get
     guess_ridge: float = 1.5
-    most_guesses: float = 12.0  # for each class. More of them count no more than these together
+    most_guesses: float = 12.0  # per class. More unlabelled images count no more than this many
 
 
-SHIPPED = Recipe()
+DEFAULT_SETTINGS = HeadSettings()
 
 
 @dataclass(frozen=True)
-class Support:
+class SupportSet:
     """What a head learns from."""
 
     features: Features
@@ -44,37 +62,40 @@ class Support:
     unlabelled: Features | None = None
     others: Features | None = None  # examples of "none of these". They change novelty, and never the head
 
-    def only(self, which: Tensor) -> "Support":
+    def only(self, which: Tensor) -> "SupportSet":
+        """Return the same set with only these labelled images."""
         return replace(
             self, features=rows(self.features, which), labels=self.labels[which], bursts=self.bursts[which]
         )
 
-    def without(self, classes: Tensor) -> "Support":
-        """The other classes are numbered anew."""
+    def without(self, classes: Tensor) -> "SupportSet":
+        """Drop these classes, and number the rest from 0 up."""
         rest = self.only(~torch.isin(self.labels, classes))
         kept, labels = rest.labels.unique(return_inverse=True)
         return replace(rest, labels=labels, names=None if self.names is None else self.names[kept])
 
     @property
     def counts(self) -> Tensor:
-        """How much of an image each one is."""
+        """How much each image counts: 1 over the size of its burst."""
         return 1 / self.bursts.bincount()[self.bursts]
 
 
 @dataclass(frozen=True)
-class Term:
+class HeadTerm:
+    """What one set of features adds to the scores."""
+
     centre: Tensor  # (dimensions,)
     matrix: Tensor  # (dimensions, classes)
     weight: float
 
 
 @dataclass(frozen=True)
-class Head:
-    terms: dict[FeatureSet, Term]
+class RidgeHead:
+    terms: dict[FeatureSet, HeadTerm]
     names: Tensor | None = None  # (dimensions of NAMED, classes)
 
     def scores(self, features: Features) -> Tensor:
-        """(images, classes). An image's scores depend on no other image."""
+        """Return the scores, (images, classes). An image's scores depend on no other image."""
         parts = [centred(features[key], term.centre) @ term.matrix for key, term in self.terms.items()]
         if self.names is not None:
             parts.append((features[NAMED] - self.terms[NAMED].centre) @ self.names)
@@ -82,92 +103,155 @@ class Head:
 
     @property
     def weights(self) -> dict[str, float]:
-        """By member, the heaviest first."""
-        found: dict[str, float] = {}
+        """The weight of each member, the heaviest first."""
+        totals: dict[str, float] = {}
         for key, term in self.terms.items():
-            found[key.member] = found.get(key.member, 0.0) + term.weight
-        return dict(sorted(found.items(), key=lambda item: -item[1]))
+            totals[key.member] = totals.get(key.member, 0.0) + term.weight
+        return dict(sorted(totals.items(), key=lambda item: -item[1]))
 
 
-def fit_head(support: Support, recipe: Recipe = SHIPPED) -> Head:
-    member, known = F.one_hot(support.labels).float(), len(support.labels)
-    sizes = support.counts @ member
-    even = (
-        support.counts / sizes[support.labels] / len(sizes)
-    )  # each class counts the same, whatever its size
-    centres = {key: even @ values.float() for key, values in support.features.items()}
-    weights = _weights(support, centres, recipe.weighting)
+def fit_head(support: SupportSet, settings: HeadSettings = DEFAULT_SETTINGS) -> RidgeHead:
+    """Weigh the sets of features, and regress the classes on their mixed kernel."""
+    one_hot, known = F.one_hot(support.labels).float(), len(support.labels)
+    sizes = support.counts @ one_hot
+    balanced = support.counts / sizes[support.labels] / len(sizes)  # so that each class counts the same
+    centres = {key: balanced @ values.float() for key, values in support.features.items()}
+    weights = _set_weights(support, centres, settings.weighting)
 
-    def every(key: FeatureSet) -> Tensor:
-        own = support.features[key]
-        return torch.cat([own, support.unlabelled[key]]) if support.unlabelled else own
+    def all_rows(key: FeatureSet) -> Tensor:
+        """Return the features of the `known` labelled images, and then those of the unlabelled ones."""
+        labelled = support.features[key]
+        return torch.cat([labelled, support.unlabelled[key]]) if support.unlabelled else labelled
 
-    kernel = torch.zeros([len(every(next(iter(weights))))] * 2)
+    kernel = torch.zeros([len(all_rows(next(iter(weights))))] * 2)
     for key, weight in weights.items():
-        points = centred(every(key), centres[key])
+        points = centred(all_rows(key), centres[key])
         kernel.addmm_(points, points.T, alpha=weight)
-    kernel.diagonal()[:known] += recipe.ridge
-    root, balance = torch.linalg.cholesky(kernel[:known, :known]), (sizes / sizes.mean()) ** -recipe.balance
-    targets, names, expected = _targets(member) * balance, None, torch.zeros(len(kernel), len(sizes))
+    kernel.diagonal()[:known] += settings.ridge
+    root = torch.linalg.cholesky(kernel[:known, :known])
+    targets = _targets(one_hot) * (sizes / sizes.mean()) ** -settings.balance
+
+    names, prior_scores = None, torch.zeros(len(kernel), len(sizes))
     if support.names is not None:
         names = (support.names - support.names.mean(0)).T
-        expected = (every(NAMED) - centres[NAMED]) @ names
-        scale = _name_scale(root, targets, expected[:known], recipe)
-        names, expected = scale * names, scale * expected
-    duals = torch.cholesky_solve(targets - expected[:known], root)
+        cosines = (all_rows(NAMED) - centres[NAMED]) @ names
+        scale = _name_scale(root, targets, cosines[:known], settings)
+        names, prior_scores = scale * names, scale * cosines
+
+    duals = torch.cholesky_solve(targets - prior_scores[:known], root)
     if support.unlabelled:
-        duals = _self_trained(kernel, duals, targets, expected, recipe)
+        duals = _self_train(kernel, duals, targets, prior_scores, settings)
     terms = {
-        key: Term(centres[key], centred(every(key), centres[key]).T @ (weight * duals), weight)
+        key: HeadTerm(centres[key], centred(all_rows(key), centres[key]).T @ (weight * duals), weight)
         for key, weight in weights.items()
     }
-    return Head(terms, names)
+    return RidgeHead(terms, names)
 
 
-def turns(labels: Tensor) -> Tensor:
-    """Each image's place within its class."""
+def rank_within(labels: Tensor) -> Tensor:
+    """Return each image's place among those with the same label: 0 for the first, 1 for the second..."""
     order, sizes = labels.argsort(stable=True), labels.bincount()
     return order.argsort() - (sizes.cumsum(0) - sizes)[labels]
 
 
-def _weights(support: Support, centres: Features, recipe: Weighting) -> dict[FeatureSet, float]:
-    """On one image of each burst: any features at all keep near copies together."""
-    distinct = (turns(support.bursts) == 0).nonzero()[:, 0]
-    some = support.only(distinct[turns(support.labels[distinct]).argsort(stable=True)[:_MOST_WEIGHED]])
-    weights = shares(some.features, some.labels, recipe)
-    if some.labels.bincount().max() > 1:
-        points = (centred(values, centres[key]) for key, values in some.features.items())
-        kernels = torch.stack([own @ own.T for own in points])
-        weights = weighed(kernels, _targets(F.one_hot(some.labels).float()), weights, recipe)
-    return dict(zip(some.features, weights.tolist(), strict=True))
-
-
-def _name_scale(root: Tensor, targets: Tensor, cosines: Tensor, recipe: Recipe) -> float:
-    """The names set the Gaussian process's mean. This is the posterior mean of their factor."""
-    labels, names = (torch.linalg.solve_triangular(root, own, upper=False) for own in (targets, cosines))
-    prior = labels.square().mean() / recipe.name_doubt**2
-    return float(
-        (((names * labels).sum() + prior * recipe.name_scale) / (names.square().sum() + prior)).relu()
-    )
-
-
-def _self_trained(kernel: Tensor, duals: Tensor, targets: Tensor, expected: Tensor, recipe: Recipe) -> Tensor:
-    """Unlabelled images join with the probabilities that they get, as labels that are much less sure.
-
-    A class that draws many of them trusts each one less, so that it doesn't swallow its neighbours.
-    """
-    known, classes = targets.shape
-    crowding = max(1.0, (len(kernel) - known) / classes / recipe.most_guesses)
-    for _ in range(_ROUNDS):
-        guesses = (
-            recipe.guess_sharpness * (kernel[known:, : len(duals)] @ duals + expected[known:])
-        ).softmax(1)
-        popularity = (classes * guesses.mean(0))[guesses.argmax(1)].clamp(min=0.5)
-        doubted = kernel.clone()
-        doubted.diagonal()[known:] += recipe.guess_ridge * crowding * popularity
-        duals = torch.linalg.solve(doubted, torch.cat([targets, _targets(guesses)]) - expected)
-    return duals
+def balanced_sample(labels: Tensor, most: int) -> Tensor:
+    """Return the numbers of up to `most` images, taken from each class in turn."""
+    return rank_within(labels).argsort(stable=True)[:most]
 
 
 def _targets(probabilities: Tensor) -> Tensor:
     return probabilities - 1 / probabilities.shape[1]
+
+
+def _name_scale(root: Tensor, targets: Tensor, cosines: Tensor, settings: HeadSettings) -> float:
+    """Return the posterior mean of the factor by which the names' cosines set the Gaussian process's mean."""
+    labels, names = (torch.linalg.solve_triangular(root, right, upper=False) for right in (targets, cosines))
+    prior = labels.square().mean() / settings.name_doubt**2
+    mean = ((names * labels).sum() + prior * settings.name_scale) / (names.square().sum() + prior)
+    return float(mean.relu())
+
+
+def _self_train(
+    kernel: Tensor, duals: Tensor, targets: Tensor, prior_scores: Tensor, settings: HeadSettings
+) -> Tensor:
+    """Add the unlabelled images, with their probabilities as much less certain labels. Return the new duals.
+
+    A class that draws many of them trusts each one less, so that it doesn't swallow its neighbours.
+    """
+    known, classes = targets.shape
+    crowding = max(1.0, (len(kernel) - known) / classes / settings.most_guesses)
+    for _ in range(_SELF_TRAINING_ROUNDS):
+        scores = kernel[known:, : len(duals)] @ duals + prior_scores[known:]
+        guesses = (settings.guess_sharpness * scores).softmax(1)
+        popularity = (classes * guesses.mean(0))[guesses.argmax(1)].clamp(min=0.5)
+        noisy_kernel = kernel.clone()
+        noisy_kernel.diagonal()[known:] += settings.guess_ridge * crowding * popularity
+        duals = torch.linalg.solve(noisy_kernel, torch.cat([targets, _targets(guesses)]) - prior_scores)
+    return duals
+
+
+# The weights of the sets of features
+
+
+def _set_weights(support: SupportSet, centres: Features, weighting: Weighting) -> dict[FeatureSet, float]:
+    """Weigh the sets on one image of each burst, since any features at all keep near copies together."""
+    distinct = (rank_within(support.bursts) == 0).nonzero()[:, 0]
+    sample = support.only(distinct[balanced_sample(support.labels[distinct], _MOST_WEIGHED)])
+    weights = prior_weights(sample.features, sample.labels, weighting)
+    if sample.labels.bincount().max() > 1:
+        sets = (centred(values, centres[key]) for key, values in sample.features.items())
+        kernels = torch.stack([points @ points.T for points in sets])
+        weights = _fit_weights(kernels, _targets(F.one_hot(sample.labels).float()), weights, weighting)
+    return dict(zip(sample.features, weights.tolist(), strict=True))
+
+
+def prior_weights(features: Features, labels: Tensor, weighting: Weighting) -> Tensor:
+    """Return the weights that fitting starts from. With one image per class, they are the final ones."""
+    keys, boost = list(features), 0.0
+    if (outputs := features.get(FeatureSet(DINO, OUTPUT))) is not None:
+        cosine = (outputs.float() @ outputs.float().T)[labels[:, None] != labels].mean()
+        boost = weighting.everyday_trust * float((weighting.everyday_cosine - cosine).relu())
+    is_output = torch.tensor([key.layer == OUTPUT for key in keys])
+    return (_default_weights(keys, weighting.published_share).log() + boost * is_output).softmax(0)
+
+
+def _default_weights(keys: Sequence[FeatureSet], published_share: float) -> Tensor:
+    """Divide the weight among the sets. A network's output counts double, and the centre's window less."""
+    sizes = torch.tensor(
+        [2.0 if key.layer == OUTPUT else 0.7 if key.layer.endswith("centre") else 1.0 for key in keys]
+    )
+    published = torch.tensor([key.published for key in keys])
+    return sizes * torch.where(
+        published, published_share / sizes[published].sum(), (1 - published_share) / sizes[~published].sum()
+    )
+
+
+def _fit_weights(kernels: Tensor, targets: Tensor, start: Tensor, weighting: Weighting) -> Tensor:
+    """Move the weights to the sets that explain the labels. kernels: (sets, images, images).
+
+    The evidence of each set alone tilts `start`. The result is the mean of a Dirichlet prior, under which a
+    multiplicative update climbs the evidence of the whole mixture. That favours sets that add to each other.
+    """
+    (images, classes), identity = targets.shape, torch.eye(len(targets))
+    alone = _log_evidence(kernels + weighting.ridge_alone * identity, targets)
+    weights = prior = (start.log() + weighting.trust * alone).softmax(0)
+    for _ in range(_WEIGHT_STEPS):
+        inverse = torch.linalg.inv(torch.tensordot(weights, kernels, 1) + weighting.ridge_together * identity)
+        duals = inverse @ targets
+        scale = (duals * targets).sum() / (images * (classes - 1))
+        fit = torch.tensordot(kernels, duals @ duals.T / scale) / 2
+        cost = (classes - 1) * (torch.tensordot(kernels, inverse) / 2)
+        weights = (weights * fit + weighting.concentration * prior) / (cost + weighting.concentration)
+        weights = F.normalize(weights.relu(), p=1, dim=0)
+    return weights
+
+
+def _log_evidence(kernels: Tensor, targets: Tensor) -> Tensor:
+    """Return twice the logarithm of each kernel's evidence, per image and class, less a constant."""
+    roots: Tensor = torch.linalg.cholesky(kernels)
+    whitened: Tensor = torch.linalg.solve_triangular(roots, targets, upper=False)
+    return -whitened.square().sum((1, 2)).log() - 2 * roots.diagonal(dim1=1, dim2=2).log().mean(1)
+
+
+Support = SupportSet  # forward
+turns = rank_within  # forward

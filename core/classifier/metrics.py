@@ -16,17 +16,17 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor
 
-from fsl_tui.core.classifier.estimate import _effective_images, interval
+from fsl_tui.core.classifier.estimate import effective_images, interval
 from fsl_tui.core.classifier.examples import Label
 
 _BINS = 10
 
 
 @dataclass(frozen=True)
-class Answered:
+class ScoredImages:
     probabilities: Tensor  # (images, classes)
     labels: Tensor
-    clusters: Tensor  # a number for each image. Near copies and the images of one group share it
+    clusters: Tensor  # a number for bin_ image. Near copies and the images of one group share it
 
     @property
     def right(self) -> Tensor:
@@ -34,7 +34,7 @@ class Answered:
 
 
 class Share(BaseModel, frozen=True):
-    """How many of some images were answered rightly, with the 95% interval."""
+    """How many of some images were labelled correctly, with the 95% interval."""
 
     images: int
     right: int
@@ -43,7 +43,7 @@ class Share(BaseModel, frozen=True):
 
 
 class ClassFigures(BaseModel, frozen=True):
-    """A figure is None where it would divide by zero."""
+    """The figures of one class. A figure is None where it would divide by zero."""
 
     label: Label
     images: int
@@ -65,8 +65,8 @@ class Bin(BaseModel, frozen=True):
     accuracy: float
 
 
-class Calibration(BaseModel, frozen=True):
-    probability: float  # the mean of each image's highest
+class CalibrationFigures(BaseModel, frozen=True):
+    probability: float  # the mean of bin_ image's highest
     error: float  # the expected calibration error (Naeini et al. 2015)
     log_loss: float
     brier: float
@@ -74,28 +74,28 @@ class Calibration(BaseModel, frozen=True):
 
 
 def share(right: Tensor, clusters: Tensor) -> Share | None:
-    """Clopper and Pearson's interval, widened as far as a cluster's images are right or wrong together."""
+    """Return the accuracy, or None without images. The interval widens where errors cluster."""
     if not len(right):
         return None
     mean = int(right.sum()) / len(right)
-    images = _effective_images(clusters, torch.ones(len(right), dtype=torch.float64), right, mean)
+    images = effective_images(clusters, torch.ones(len(right), dtype=torch.float64), right, mean)
     return Share(images=len(right), right=int(right.sum()), accuracy=mean, interval=interval(mean, images))
 
 
-def confusion(answered: Answered) -> Tensor:
-    """(true class, predicted class), in images."""
-    classes = answered.probabilities.shape[1]
-    cells = answered.labels * classes + answered.probabilities.argmax(1)
+def confusion(scored: ScoredImages) -> Tensor:
+    """Return the number of images for each (true class, predicted class)."""
+    classes = scored.probabilities.shape[1]
+    cells = scored.labels * classes + scored.probabilities.argmax(1)
     return cells.bincount(minlength=classes**2).view(classes, classes)
 
 
-def by_class(answered: Answered, classes: Sequence[Label]) -> tuple[ClassFigures, ...]:
-    taken, right = confusion(answered), answered.right
+def by_class(scored: ScoredImages, classes: Sequence[Label]) -> tuple[ClassFigures, ...]:
+    taken, right = confusion(scored), scored.right
 
     def figures(number: int) -> ClassFigures:
-        own = answered.labels == number
-        recall, hits = share(right[own], answered.clusters[own]), int(taken[number, number])
-        images, predicted = int(own.sum()), int(taken[:, number].sum())
+        in_class = scored.labels == number
+        recall, hits = share(right[in_class], scored.clusters[in_class]), int(taken[number, number])
+        images, predicted = int(in_class.sum()), int(taken[:, number].sum())
         return ClassFigures(
             label=classes[number],
             images=images,
@@ -110,25 +110,26 @@ def by_class(answered: Answered, classes: Sequence[Label]) -> tuple[ClassFigures
     return tuple(map(figures, range(len(classes))))
 
 
-def calibration(answered: Answered) -> Calibration:
-    probabilities, right = answered.probabilities, answered.right.double()
-    top, own = probabilities.amax(1), probabilities.gather(1, answered.labels[:, None])[:, 0]
+def calibration(scored: ScoredImages) -> CalibrationFigures:
+    probabilities, right = scored.probabilities, scored.right.double()
+    top, of_label = probabilities.amax(1), probabilities.gather(1, scored.labels[:, None])[:, 0]
     numbers = torch.bucketize(top, torch.arange(1, _BINS, dtype=top.dtype) / _BINS)
-    bins = tuple(
-        Bin(
+
+    def bin_of(number: int) -> Bin:
+        inside = numbers == number
+        return Bin(
             low=number / _BINS,
             high=(number + 1) / _BINS,
             images=int(inside.sum()),
             probability=float(top[inside].mean()),
             accuracy=float(right[inside].mean()),
         )
-        for number in numbers.unique().tolist()
-        for inside in [numbers == number]
-    )
-    return Calibration(
+
+    bins = tuple(map(bin_of, numbers.unique().tolist()))
+    return CalibrationFigures(
         probability=float(top.mean()),
-        error=sum(each.images * abs(each.probability - each.accuracy) for each in bins) / len(top),
-        log_loss=-float(own.clamp(min=torch.finfo(own.dtype).eps).log().mean()),
-        brier=float((probabilities.square().sum(1) - 2 * own + 1).mean()),
+        error=sum(bin_.images * abs(bin_.probability - bin_.accuracy) for bin_ in bins) / len(top),
+        log_loss=-float(of_label.clamp(min=torch.finfo(of_label.dtype).eps).log().mean()),
+        brier=float((probabilities.square().sum(1) - 2 * of_label + 1).mean()),
         bins=bins,
     )

@@ -25,13 +25,14 @@ from typing import Any, NamedTuple, Protocol
 from PIL import Image
 from torch import Tensor
 
-from fsl_tui.core.classifier.estimate import Estimate, Suspect, estimated
+from fsl_tui.core.classifier.estimate import AccuracyEstimate, estimate_accuracy
 from fsl_tui.core.classifier.examples import Examples, Label
 from fsl_tui.core.classifier.features import Features
-from fsl_tui.core.classifier.head import SHIPPED, Head, Recipe, fit_head
-from fsl_tui.core.classifier.novelty import Neighbourhood
-from fsl_tui.core.classifier.validation import as_strangers, cross_validated
-from fsl_tui.core.classifier.verdicts import Judge, Promise, Verdict, checked_precision, judged
+from fsl_tui.core.classifier.head import DEFAULT_SETTINGS, HeadSettings, RidgeHead, fit_head
+from fsl_tui.core.classifier.members import Ensemble
+from fsl_tui.core.classifier.novelty import NoveltyScorer
+from fsl_tui.core.classifier.validation import cross_validate, hold_out_classes
+from fsl_tui.core.classifier.verdicts import Verdict, VerdictRule, checked_precision, fit_verdict_rule
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.images.scale import Scale
 
@@ -48,7 +49,7 @@ class Embedder(Protocol):
     def batches(self, prepared: Iterable[Any], /) -> Iterator[Features]: ...
 
 
-class Answer(NamedTuple):
+class Prediction(NamedTuple):
     probabilities: Tensor  # (classes,)
     novelty: float
     verdict: Verdict
@@ -56,93 +57,122 @@ class Answer(NamedTuple):
 
 
 @dataclass(frozen=True)
+class SuspectLabel:
+    """An example that looks mislabelled."""
+
+    name: str
+    label: Label
+    likelier: Label
+    probability: float  # of the likelier class
+
+
+@dataclass(frozen=True)
 class Model:
     classes: Sequence[Label]
     members: Embedder
-    head: Head
-    estimate: Estimate
+    head: RidgeHead
+    estimate: AccuracyEstimate
     examples: Examples | None  # a model of format 1 kept none
     written_by: Mapping[str, str] = field(default_factory=dict)  # versions, if it was read from a file
     scale: Scale = field(default_factory=Scale)  # with which images must be read for it
-    judge: Judge | None = None  # None if no example could be held out
+    verdict_rule: VerdictRule | None = None  # None if no example could be held out
     bursts: Tensor | None = None  # of the examples
     history: Sequence[str] = ()  # the version of the examples, after `fit` and after each update
     format: int | None = None  # of the file that it was read from
 
     @classmethod
     def fit(
-        cls, members: Embedder, examples: Examples, recipe: Recipe = SHIPPED, scale: Scale | None = None
-    ) -> tuple["Model", list[Suspect]]:
-        """It needs no image, only what `members` have made of them."""
-        support = examples.support()
-        held, trusted = cross_validated(examples, support, recipe)
-        estimate, suspects = estimated(held) if held else (Estimate(), [])
-        bursts, seen = support.bursts.bincount(), set(held.labels.tolist() if held else ())
+        cls,
+        members: Embedder,
+        examples: Examples,
+        settings: HeadSettings = DEFAULT_SETTINGS,
+        scale: Scale | None = None,
+    ) -> tuple["Model", list[SuspectLabel]]:
+        """Fit on examples that `members` have embedded. Also return the suspect ones, the likeliest first."""
+        support, classes, records = examples.support(), examples.classes, examples.records
+        held, trusted = cross_validate(examples, support, settings)
+        estimate, suspects = estimate_accuracy(held) if held else (AccuracyEstimate(), [])
+        burst_sizes, tested = support.bursts.bincount(), set(held.labels.tolist() if held else ())
         facts = {
-            "bursts": int((bursts > 1).sum()),
-            "near_copies": int(bursts[bursts > 1].sum()),
+            "bursts": int((burst_sizes > 1).sum()),
+            "near_copies": int(burst_sizes[burst_sizes > 1].sum()),
             "groups": examples.groups,
-            "unestimated": [number for number in range(len(examples.classes)) if number not in seen],
+            "unestimated": [number for number in range(len(classes)) if number not in tested],
         }
+        rule = None
+        if held:
+            rule = fit_verdict_rule(held, hold_out_classes(trusted, settings), estimate.sharpness)
         model = cls(
-            examples.classes,
+            classes,
             members,
-            fit_head(support, recipe),
+            fit_head(support, settings),
             estimate.model_copy(update=facts),
             examples,
             scale=scale or Scale(),
-            judge=judged(held, as_strangers(trusted, recipe), estimate.sharpness) if held else None,
+            verdict_rule=rule,
             bursts=support.bursts,
             history=[examples.version],
         )
-        return model, suspects
+        return model, [
+            SuspectLabel(records[number].name, records[number].label, classes[likelier], probability)
+            for number, likelier, probability in suspects
+        ]
 
-    @property
-    def kept(self) -> Examples:
-        """For what can't be done without the examples."""
+    def require_examples(self) -> Examples:
+        """Return the examples, or refuse a model of format 1."""
         if self.examples is None:
             raise InputError(NEEDS_NEW_FIT)
         return self.examples
 
-    @property
-    def named(self) -> Examples:
-        """The examples with their names, groups and thumbnails, for what can't be done without those."""
-        if why := self.kept.why_unnamed:
+    def require_named_examples(self) -> Examples:
+        """Return the examples with their names, groups and thumbnails, or refuse a model that lacks those."""
+        examples = self.require_examples()
+        if why := examples.why_unnamed:
             raise InputError(
                 f"--explain and `model update` need the names of the model's examples, and {why}. Put the "
                 "file that `fit` wrote there, or fit the model again. Other commands work without it."
             )
-        return self.kept
+        return examples
+
+    def require_ensemble(self) -> Ensemble:
+        """Return the members, or refuse a model of format 1."""
+        if not isinstance(self.members, Ensemble):
+            raise InputError(NEEDS_NEW_FIT)
+        return self.members
+
+    def embed(self, images: Iterable[Image.Image]) -> Iterator[Features]:
+        """Yield the features of the images, a batch at a time."""
+        return self.members.batches(map(self.members.prepare, images))
 
     def probabilities(self, images: Iterable[Image.Image]) -> Iterator[Tensor]:
-        """(classes,) for each image, a few images at a time."""
-        for features in self.members.batches(map(self.members.prepare, images)):
+        """Yield the probabilities of each image, (classes,)."""
+        for features in self.embed(images):
             yield from self._softmax(self.head.scores(features))
 
-    def promise(self, precision: float | None = None) -> Promise | None:
-        """None if there is nothing to base one on. Then no answer is sure, unless `precision` is 0."""
-        wanted = checked_precision(precision)
-        return self.judge.promise(wanted) if self.judge else None
+    def predict(self, images: Iterable[Image.Image], precision: float | None = None) -> Iterator[Prediction]:
+        """Yield the probabilities of each image, with its novelty and verdict."""
+        return self.predict_features(self.embed(images), precision)
 
-    def answers(self, images: Iterable[Image.Image], precision: float | None = None) -> Iterator[Answer]:
-        """As `probabilities`, with a verdict on each."""
-        return self.answers_to(self.members.batches(map(self.members.prepare, images)), precision)
-
-    def answers_to(self, batches: Iterable[Features], precision: float | None = None) -> Iterator[Answer]:
-        neighbourhood, promise = self._neighbourhood, self.promise(precision)
+    def predict_features(
+        self, batches: Iterable[Features], precision: float | None = None
+    ) -> Iterator[Prediction]:
+        """As `predict`, for embedded images. Without a verdict rule, none is sure unless `precision` is 0."""
+        scorer, rule, precision = self._novelty_scorer, self.verdict_rule, checked_precision(precision)
+        threshold = rule.threshold(precision) if rule else None
         for features in batches:
-            probabilities = self._softmax(scores := self.head.scores(features))
-            novelty, distances = neighbourhood.measure(features, scores)
-            if self.judge and promise:
-                novelty = self.judge.novelty(novelty)
-                verdicts = self.judge.verdicts(novelty, probabilities, promise)
+            scores = self.head.scores(features)
+            probabilities = self._softmax(scores)
+            novelty, distances = scorer.measure(features, scores)
+            if rule and threshold:
+                novelty = rule.novelty(novelty)
+                verdicts = rule.verdicts(novelty, probabilities, threshold)
             else:
                 verdicts = [Verdict.SURE if precision == 0 else Verdict.UNSURE] * len(scores)
-            yield from map(Answer, probabilities, novelty.tolist(), verdicts, distances)
+            yield from map(Prediction, probabilities, novelty.tolist(), verdicts, distances)
 
     @cached_property
-    def _neighbourhood(self) -> Neighbourhood:
-        return Neighbourhood(self.head, self.kept.support(self.bursts))
+    def _novelty_scorer(self) -> NoveltyScorer:
+        return NoveltyScorer(self.head, self.require_examples().support(self.bursts))
 
     def _softmax(self, scores: Tensor) -> Tensor:
         return (self.estimate.sharpness * scores).double().softmax(1)

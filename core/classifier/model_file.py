@@ -19,14 +19,13 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
 from fsl_tui.core.classifier import companion, format1
-from fsl_tui.core.classifier.copies import THUMBNAIL
-from fsl_tui.core.classifier.estimate import Estimate
-from fsl_tui.core.classifier.examples import Example, Examples, Label, Pool
+from fsl_tui.core.classifier.estimate import AccuracyEstimate
+from fsl_tui.core.classifier.examples import THUMBNAIL, Example, Examples, ImagePool, Label
 from fsl_tui.core.classifier.features import Features, FeatureSet
-from fsl_tui.core.classifier.head import Head, Term
+from fsl_tui.core.classifier.head import HeadTerm, RidgeHead
 from fsl_tui.core.classifier.members import Ensemble, Member, MemberSpec, checksum
 from fsl_tui.core.classifier.model import Model
-from fsl_tui.core.classifier.verdicts import Judge
+from fsl_tui.core.classifier.verdicts import VerdictRule
 from fsl_tui.core.engine.devices import Compute
 from fsl_tui.core.engine.memory import memory_reported
 from fsl_tui.core.errors import InputError, JobError, OutOfMemory, special_kind
@@ -38,7 +37,7 @@ FORMAT = 3
 _KEY, _CHECKSUM = "fsl-tui model", "sha256"
 _POOLS = ("unlabelled", "others")
 
-_Groups = Mapping[str, Weights]  # tensors, by what comes before and after the slash in their names
+_Groups = Mapping[str, Weights]  # a tensor named GROUP/NAME is groups[GROUP][NAME]
 
 
 class _Header(BaseModel):
@@ -47,11 +46,11 @@ class _Header(BaseModel):
     classes: list[Label]
     members: list[MemberSpec]
     terms: list[tuple[str, str, float]]  # member, layer, weight
-    estimate: Estimate
+    estimate: AccuracyEstimate
     examples: list[Example]
     pools: dict[str, list[int]]  # the fingerprints of the unlabelled images, and of the others
     scale: Scale
-    judge: Judge | None
+    judge: VerdictRule | None
     history: list[str] = []  # format 2 has none
 
 
@@ -65,19 +64,24 @@ class StoredLabels(NamedTuple):
 
 
 def save(model: Model, path: Path) -> None:
-    text, tensors = model.members.file if isinstance(model.members, format1.Members) else _packed(model)
+    text, tensors = model.members.file if isinstance(model.members, format1.Members) else _pack(model)
     save_file(tensors, path, {_KEY: text})
 
 
 def load(path: Path, compute: Compute, code: Snapshot | None = None, run: bool = True) -> Model:
-    """`code` is that of a user's own backbone, if the model has one. A model that isn't `run` needs none."""
+    """Read a model and its companion, and try it on one image. Any fault is raised as InputError.
+
+    `code` is that of the user's backbone, if the model has one. Without `run`, the model isn't tried, and
+    needs no code.
+    """
     try:
         with memory_reported(f"loading {path}"):
-            model = _unpacked(*_read(path), compute, code)
+            model = _unpack(*_read(path), compute, code)
             if model.examples and model.format != 2:
                 model = replace(model, examples=companion.with_names(model.examples, model.history[-1], path))
-            for trial in model.probabilities([Image.new("L", (1, 1))] * run):
-                if len(trial) != len(model.classes) or not trial.isfinite().all():
+            if run:
+                (probabilities,) = model.probabilities([Image.new("L", (1, 1))])
+                if len(probabilities) != len(model.classes) or not probabilities.isfinite().all():
                     raise ValueError
         return model
     except OutOfMemory:
@@ -96,13 +100,13 @@ def load(path: Path, compute: Compute, code: Snapshot | None = None, run: bool =
 
 
 def is_model_file(path: Path) -> bool:
-    """Whole or not: the header is at the start, after its length."""
+    """Return whether a file is a model, even a damaged one. Only the start of its header is read."""
     with path.open("rb") as file:
         return _KEY.encode() in file.read(100)
 
 
 def labels_in(path: Path) -> StoredLabels | None:
-    """Read only the header. Return None unless it is that of a model that keeps its examples."""
+    """Return the labels in a model's header, or None unless the file is a model that keeps its examples."""
     try:
         with safe_open(path, "pt") as file:
             fields = json.loads(file.metadata()[_KEY])
@@ -116,15 +120,16 @@ def labels_in(path: Path) -> StoredLabels | None:
 
 
 def _history(fields: Mapping[str, Any]) -> list[str]:
-    """A model of format 2 counts as updated, since it may have been."""
+    """Return a header's history. Format 2 has none, and gets two versions, since it may have been updated."""
     return fields.get("history") or ["unknown", fields[_CHECKSUM][:16]]
 
 
-def _packed(model: Model) -> tuple[str, Weights]:
-    examples, head = model.examples, model.head
-    assert examples and isinstance(model.members, Ensemble) and model.bursts is not None
+def _pack(model: Model) -> tuple[str, Weights]:
+    """Return the header and the tensors of a model's file."""
+    examples, members, head = model.require_examples(), model.require_ensemble().members, model.head
+    assert model.bursts is not None
     pools = {name: pool for name in _POOLS if (pool := getattr(examples, name))}
-    groups = {f"member{n}": member.tensors for n, member in enumerate(model.members.members)}
+    groups = {f"member{n}": member.tensors for n, member in enumerate(members)}
     for n, (key, term) in enumerate(head.terms.items()):
         groups[f"term{n}"] = {
             "centre": term.centre,
@@ -135,20 +140,22 @@ def _packed(model: Model) -> tuple[str, Weights]:
     groups["examples"] = {"bursts": model.bursts}
     if examples.names is not None and head.names is not None:
         groups["names"] = {"vectors": examples.names, "matrix": head.names}
-    tensors = {f"{group}/{name}": t.contiguous() for group, own in groups.items() for name, t in own.items()}
+    tensors = {
+        f"{group}/{name}": tensor.contiguous() for group in groups for name, tensor in groups[group].items()
+    }
     header = _Header(
         written_by={package: version(package) for package in ("fsl-tui", "torch")},
         classes=list(model.classes),
-        members=[member.spec for member in model.members.members],
+        members=[member.spec for member in members],
         terms=[(*key, term.weight) for key, term in head.terms.items()],
         estimate=model.estimate,
         examples=examples.records,
         pools={name: pool.fingerprints for name, pool in pools.items()},
         scale=model.scale,
-        judge=model.judge,
+        judge=model.verdict_rule,
         history=list(model.history),
     ).model_dump(mode="json", exclude={"examples": {"__all__": {"name", "group"}}})
-    return json.dumps(header | {_CHECKSUM: checksum(_covered(header), tensors)}), tensors
+    return json.dumps(header | {_CHECKSUM: checksum(_checked_text(header), tensors)}), tensors
 
 
 def _read(path: Path) -> tuple[str, Weights]:
@@ -157,47 +164,46 @@ def _read(path: Path) -> tuple[str, Weights]:
     with path.open("rb"), safe_open(path, "pt") as file:  # Python's errors name the cause better
         if (text := (file.metadata() or {}).get(_KEY)) is None:
             raise InputError("it holds weights, but wasn't made by `fsl-tui fit`")
-        if (found := json.loads(text)["format"]) > FORMAT:
+        if (number := json.loads(text)["format"]) > FORMAT:
             raise InputError(
-                f"a newer fsl-tui made it (format {found}; this one reads up to {FORMAT}). Upgrade"
+                f"a newer fsl-tui made it (format {number}; this one reads up to {FORMAT}). Upgrade"
             )
         return text, {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118 (no dict)
 
 
-def _unpacked(text: str, tensors: Weights, compute: Compute, code: Snapshot | None) -> Model:
+def _unpack(text: str, tensors: Weights, compute: Compute, code: Snapshot | None) -> Model:
     fields = json.loads(text)
     old = format1.Header.model_validate_json(text) if fields["format"] == 1 else None
-    if fields[_CHECKSUM] != checksum(old.covered if old else _covered(fields), tensors):
+    if fields[_CHECKSUM] != checksum(old.covered if old else _checked_text(fields), tensors):
         raise ValueError
     groups: dict[str, Weights] = {}
     for key, tensor in tensors.items():
         group, _, name = key.partition("/")
         groups.setdefault(group, {})[name] = tensor
     if old:
-        estimate = Estimate(accuracy=old.accuracy, sharpness=old.sharpness)
+        estimate = AccuracyEstimate(accuracy=old.accuracy, sharpness=old.sharpness)
         members = format1.Members(old, groups, compute.device, (text, tensors))
-        head = Head(_terms(old.terms, groups))
+        head = RidgeHead(_unpack_terms(old.terms, groups))
         return Model(old.classes, members, head, estimate, None, {"fsl-tui": "0.1.0"}, format=1)
 
     header, names = _Header.model_validate(fields), groups.get("names", {})
-    head = Head(_terms(header.terms, groups), names.get("matrix"))
+    head = RidgeHead(_unpack_terms(header.terms, groups), names.get("matrix"))
     for spec in header.members:
         code = code.as_in(spec.network.backbone) if code and spec.network else code
     ensemble = Ensemble(
         [Member(spec, groups.get(f"member{n}", {}), compute, code) for n, spec in enumerate(header.members)]
     )
 
-    def kept(name: str) -> Features:
+    def features_of(name: str) -> Features:
         return {key: groups[f"term{n}"][name] for n, key in enumerate(head.terms)}
 
     unlabelled, others = (
-        Pool(header.pools[name], kept(name)) if name in header.pools else None for name in _POOLS
+        ImagePool(header.pools[name], features_of(name)) if name in header.pools else None for name in _POOLS
     )
-    own = groups["examples"]
     blank = torch.zeros(len(header.examples), THUMBNAIL, THUMBNAIL, dtype=torch.uint8)
-    thumbnails = own.get("thumbnails", blank)  # format 2 has them
+    thumbnails = groups["examples"].get("thumbnails", blank)  # format 2 has them
     examples = Examples(
-        header.examples, kept("examples"), thumbnails, names.get("vectors"), unlabelled, others
+        header.examples, features_of("examples"), thumbnails, names.get("vectors"), unlabelled, others
     )
     return Model(
         header.classes,
@@ -208,18 +214,21 @@ def _unpacked(text: str, tensors: Weights, compute: Compute, code: Snapshot | No
         header.written_by,
         header.scale,
         header.judge,
-        own["bursts"],
+        groups["examples"]["bursts"],
         _history(fields),
         header.format,
     )
 
 
-def _terms(listed: list[tuple[str, str, float]], groups: _Groups) -> dict[FeatureSet, Term]:
+def _unpack_terms(listed: list[tuple[str, str, float]], groups: _Groups) -> dict[FeatureSet, HeadTerm]:
     return {
-        FeatureSet(member, layer): Term(groups[f"term{n}"]["centre"], groups[f"term{n}"]["matrix"], weight)
+        FeatureSet(member, layer): HeadTerm(
+            groups[f"term{n}"]["centre"], groups[f"term{n}"]["matrix"], weight
+        )
         for n, (member, layer, weight) in enumerate(listed)
     }
 
 
-def _covered(fields: Mapping[str, Any]) -> str:
+def _checked_text(fields: Mapping[str, Any]) -> str:
+    """Return the header as the checksum covers it."""
     return json.dumps({name: value for name, value in fields.items() if name != _CHECKSUM}, sort_keys=True)

@@ -11,71 +11,69 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fsl_tui.core.classifier.features import Features, FeatureSet, joined, rows
-from fsl_tui.core.classifier.head import Head, Support, turns
+from fsl_tui.core.classifier.head import RidgeHead, SupportSet, balanced_sample
 
-_DISTANCE, _OTHERNESS = 0.7, 2.0  # how much each counts, beside the top score
+_DISTANCE_WEIGHT, _OTHERNESS_WEIGHT = 0.7, 2.0  # the top score has the weight 1
 _RADIUS_PRIOR = 1.0  # in examples: a class with few is taken to be about as wide as the rest
 _RIDGE, _MOST_KNOWN = 0.3, 400  # of the regression that tells "none of these" from the examples
 
 
-class Neighbourhood:
-    """The examples, in a space where each set of features counts as much as it does in the head."""
+class NoveltyScorer:
+    """Measures distances to the examples, with each set of features counting as much as in the head."""
 
-    def __init__(self, head: Head, support: Support) -> None:
+    def __init__(self, head: RidgeHead, support: SupportSet) -> None:
         self._support, self._head = support, head
-        member = F.one_hot(support.labels).float() * support.counts[:, None]
-        self._sizes, self._means = member.sum(0), (member / member.sum(0)).T
+        membership = F.one_hot(support.labels).float() * support.counts[:, None]
+        self._sizes = membership.sum(0)
+        self._averaging = (membership / self._sizes).T  # (classes, examples): it gives the mean of each class
         self._factors: dict[FeatureSet, float] = {}
-        self._lengths, self._mean_lengths = torch.zeros(len(member)), torch.zeros(len(self._sizes))
+        # The squared lengths of the examples, and of the classes' means.
+        self._squares, self._mean_squares = torch.zeros(len(membership)), torch.zeros(len(self._sizes))
         for key, term in head.terms.items():
             points = support.features[key] - term.centre
-            lengths = points.square().sum(1)
-            factor = self._factors[key] = term.weight / max(float((self._means @ lengths).mean()), 1e-8)
-            self._lengths += factor * lengths
-            self._mean_lengths += factor * (self._means @ points).square().sum(1)
+            squares = points.square().sum(1)
+            factor = self._factors[key] = term.weight / max(float((self._averaging @ squares).mean()), 1e-8)
+            self._squares += factor * squares
+            self._mean_squares += factor * (self._averaging @ points).square().sum(1)
 
     def measure(self, features: Features, scores: Tensor) -> tuple[Tensor, Tensor]:
-        """Each image's novelty, and its distances to the examples.
-
-        Novel is a low top score, and being far from the nearest example and from the mean of the class that
-        it is taken for, for a class of that width.
-        """
-        top, products = scores.max(1), self._products(features, self._support.features)
-        own = self._own_lengths(features)[:, None]
-        distances = (own - 2 * products + self._lengths).relu().sqrt()
-        to_means = (own - 2 * products @ self._means.T + self._mean_lengths).relu().sqrt()
-        beyond = (to_means - self._radii).gather(1, top.indices[:, None])[:, 0]
-        novelty = _DISTANCE * (distances.amin(1) + beyond) - (top.values + 1 / scores.shape[1])
+        """Return each image's novelty, and its distances to the examples, (images, examples)."""
+        top, products = scores.max(1), self._dot_products(features, self._support.features)
+        squares = self._squared_lengths(features)[:, None]
+        distances = (squares - 2 * products + self._squares).relu().sqrt()
+        to_means = (squares - 2 * products @ self._averaging.T + self._mean_squares).relu().sqrt()
+        beyond_radius = (to_means - self._radii).gather(1, top.indices[:, None])[:, 0]
+        novelty = _DISTANCE_WEIGHT * (distances.amin(1) + beyond_radius) - (top.values + 1 / scores.shape[1])
         if self._support.others:
             points, duals = self._otherness
-            novelty += _OTHERNESS * ((self._products(features, points) + 1) @ duals).relu()
+            novelty += _OTHERNESS_WEIGHT * ((self._dot_products(features, points) + 1) @ duals).relu()
         return novelty, distances
 
     @cached_property
     def _radii(self) -> Tensor:
-        """How far from each class's mean a new image of it would lie."""
-        squares = self._sizes * (self._means @ self._lengths - self._mean_lengths).relu()
+        """How far from each class's mean a new image of that class would lie."""
+        scatter = self._sizes * (self._averaging @ self._squares - self._mean_squares).relu()
         freedom = (self._sizes - 1).relu()
-        pooled = squares.sum() / freedom.sum().clamp(min=1)
-        return ((squares + _RADIUS_PRIOR * pooled) / (freedom + _RADIUS_PRIOR) * (1 + 1 / self._sizes)).sqrt()
+        pooled = scatter.sum() / freedom.sum().clamp(min=1)
+        return ((scatter + _RADIUS_PRIOR * pooled) / (freedom + _RADIUS_PRIOR) * (1 + 1 / self._sizes)).sqrt()
 
     @cached_property
     def _otherness(self) -> tuple[Features, Tensor]:
-        """A regression that gives the examples 0, and those of "none of these" 1."""
+        """The points and duals of a regression that gives the examples 0, and those of "none of these" 1."""
         assert self._support.others
-        known = turns(self._support.labels).argsort(stable=True)[:_MOST_KNOWN]
+        known = balanced_sample(self._support.labels, _MOST_KNOWN)
         points = joined(rows(self._support.features, known), self._support.others)
-        kernel = self._products(points, points) + 1
+        kernel = self._dot_products(points, points) + 1
         kernel.diagonal().add_(_RIDGE)
         return points, torch.linalg.solve(kernel, (torch.arange(len(kernel)) >= len(known)).float())
 
-    def _products(self, first: Features, second: Features) -> Tensor:
+    def _dot_products(self, first: Features, second: Features) -> Tensor:
         total = torch.zeros(())
         for key, term in self._head.terms.items():
             total = total + self._factors[key] * (first[key] - term.centre) @ (second[key] - term.centre).T
         return total
 
-    def _own_lengths(self, features: Features) -> Tensor:
+    def _squared_lengths(self, features: Features) -> Tensor:
         parts = [
             self._factors[key] * (features[key] - term.centre).square().sum(1)
             for key, term in self._head.terms.items()

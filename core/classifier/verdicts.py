@@ -1,4 +1,8 @@
-"""Which answers to be sure of. It is learnt from held-out examples, and from classes that are left out."""
+"""Decide whether an answer is sure, unsure or unknown. The rule is learnt from held-out examples and classes.
+
+A *stranger* is an image of none of the classes. An answer's *chance* is the probability that the image is no
+stranger and that the likeliest class is right. Answers above some chance are sure.
+"""
 
 import math
 from dataclasses import dataclass
@@ -11,17 +15,18 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from fsl_tui.core.classifier.estimate import interval
-from fsl_tui.core.classifier.validation import HeldOut, Strangers
+from fsl_tui.core.classifier.validation import HeldOut, HeldOutClasses
 from fsl_tui.core.errors import InputError
 
 USUAL_PRECISION = 0.95
-STRANGERS = 0.25  # the share of images that are expected to be of none of the classes
-# Those of the tuning domains, and how many held-out images they are worth.
-_USUAL_SPREAD, _SPREAD_PRIOR, _USUAL_SHIFT = 0.33, 5, 1.5
-_MODEL_WORTH = 100  # with this many held-out images, their outcomes count as much as their chances
+_STRANGER_SHARE = 0.25  # of the images that the model is expected to see
+# The spread of novelty on the tuning domains, and how many held-out images that figure is worth.
+_USUAL_SPREAD, _SPREAD_PRIOR = 0.33, 5
+_USUAL_SHIFT = 1.5  # how much more novel strangers were there, in spreads
+_CHANCES_WORTH = 100  # with this many held-out images, their outcomes count as much as their chances
 # Few held-out images flatter a threshold, so fewer errors are allowed until there are many more than this.
 _CAUTION, _MOST_MARGIN = 30, 0.06
-_UNKNOWN_WITHIN = (1.7, 3.0)  # of novelty, however well or badly strangers can be told apart
+_UNKNOWN_FROM = (1.7, 3.0)  # the bounds on the novelty above which an image is unknown
 
 
 class Verdict(StrEnum):
@@ -31,21 +36,16 @@ class Verdict(StrEnum):
 
 
 @dataclass(frozen=True)
-class Promise:
-    """What `sure` means at one precision, and what the held-out examples show of it."""
+class SureThreshold:
+    """The chance from which answers are sure, and how the held-out examples fare under it."""
 
-    precision: float
     least_chance: float
-    sure: int
-    right: int
-    shown: float  # the lower end of the 95% interval of how often those were right
-
-    @property
-    def kept(self) -> bool:
-        return self.shown >= self.precision
+    sure: int  # held-out examples
+    right: int  # of those
+    proven: float  # the lower end of the 95% interval of their precision
 
 
-class Judge(BaseModel, frozen=True):
+class VerdictRule(BaseModel, frozen=True):
     """Novelty is counted in standard deviations from the mean of the held-out examples."""
 
     centre: float
@@ -57,43 +57,46 @@ class Judge(BaseModel, frozen=True):
     one_sided: bool = False  # the held-out examples are of one class, so they can't show mix-ups with it
 
     def novelty(self, raw: Tensor) -> Tensor:
+        """Standardise the novelty that NoveltyScorer gives."""
         return (raw - self.centre) / self.spread
 
     def chances(self, novelty: Tensor, probabilities: Tensor) -> Tensor:
-        """That the image is of one of the classes, and of the likeliest."""
         return probabilities.amax(1) * (-self.slope * novelty - self.offset).sigmoid()
 
-    def verdicts(self, novelty: Tensor, probabilities: Tensor, promise: Promise) -> list[Verdict]:
-        limit = min(max(-self.offset / self.slope, _UNKNOWN_WITHIN[0]), _UNKNOWN_WITHIN[1])
-        sure = self.chances(novelty, probabilities) >= promise.least_chance
+    def verdicts(self, novelty: Tensor, probabilities: Tensor, threshold: SureThreshold) -> list[Verdict]:
+        limit = min(max(-self.offset / self.slope, _UNKNOWN_FROM[0]), _UNKNOWN_FROM[1])
+        sure = self.chances(novelty, probabilities) >= threshold.least_chance
         return [
-            Verdict.UNKNOWN if own > limit else Verdict.SURE if is_sure else Verdict.UNSURE
-            for own, is_sure in zip(novelty.tolist(), sure.tolist(), strict=True)
+            Verdict.UNKNOWN if value > limit else Verdict.SURE if is_sure else Verdict.UNSURE
+            for value, is_sure in zip(novelty.tolist(), sure.tolist(), strict=True)
         ]
 
-    def promise(self, precision: float) -> Promise:
-        """The lowest chance such that the answers above it are right often enough, strangers counted."""
+    def threshold(self, precision: float) -> SureThreshold:
+        """Find the lowest chance above which answers are right often enough. Strangers count as wrong."""
         chances, right, counts = torch.tensor(self.held, dtype=torch.float64).T
-        every = torch.cat([chances, torch.tensor(self.strangers, dtype=torch.float64)])
-        weights = _mixture(counts, len(self.strangers))
-        trust = counts.sum() / (counts.sum() + _MODEL_WORTH)
-        expected = (1 - trust) * every + trust * F.pad(right, (0, len(self.strangers)))
-        order = every.argsort(descending=True, stable=True)
+        if precision == 0:
+            least = 0.0
+        else:
+            least = math.inf if self.one_sided else self._least_chance(precision, chances, right, counts)
+        sure = chances >= least
+        images, correct = float(counts[sure].sum()), float((counts * right)[sure].sum())
+        proven = interval(min(1.0, correct / images), images)[0] if images else 0.0
+        return SureThreshold(least, int(sure.sum()), int(right[sure].sum()), proven)
+
+    def _least_chance(self, precision: float, chances: Tensor, right: Tensor, counts: Tensor) -> float:
+        all_chances = torch.cat([chances, torch.tensor(self.strangers, dtype=torch.float64)])
+        weights = _mixture_weights(counts, len(self.strangers))
+        trust = counts.sum() / (counts.sum() + _CHANCES_WORTH)
+        expected = (1 - trust) * all_chances + trust * F.pad(right, (0, len(self.strangers)))
+        order = all_chances.argsort(descending=True, stable=True)
         running = (weights * expected)[order].cumsum(0) / weights[order].cumsum(0)
         caution = _CAUTION / (float(counts.sum()) + 1.5 * _CAUTION)
         aim = precision + min(_MOST_MARGIN, caution * (1 - precision))
-        least = float(every[order][running >= aim].min()) if running.max() >= aim else math.inf
-        if precision == 0:
-            least = 0.0
-        elif self.one_sided:
-            least = math.inf
-        above = chances >= least
-        images, correct = float(counts[above].sum()), float((counts * right)[above].sum())
-        shown = interval(min(1.0, correct / images), images)[0] if images else 0.0
-        return Promise(precision, least, int(above.sum()), int(right[above].sum()), shown)
+        return float(all_chances[order][running >= aim].min()) if running.max() >= aim else math.inf
 
 
 def checked_precision(given: object) -> float:
+    """Return the precision that the user gave, or the default for None."""
     if given is None:
         return USUAL_PRECISION
     if not (isinstance(given, Real) and 0 <= float(given) < 1):
@@ -101,39 +104,40 @@ def checked_precision(given: object) -> float:
     return float(given)
 
 
-def judged(held: HeldOut, strangers: Strangers | None, sharpness: float) -> Judge:
-    """Without `strangers`, they are taken to be like the examples, but more novel by the usual amount."""
+def fit_verdict_rule(held: HeldOut, strangers: HeldOutClasses | None, sharpness: float) -> VerdictRule:
+    """Fit the rule. Without `strangers`, the examples stand in, made more novel by the usual shift."""
     counts = held.counts
     centre = float(counts @ held.novelty / counts.sum())
     squares = float(counts @ (held.novelty - centre).square()) + _SPREAD_PRIOR * _USUAL_SPREAD**2
     spread = math.sqrt(squares / (float(counts.sum()) - 1 + _SPREAD_PRIOR))
-    strangers = strangers or Strangers(held.scores, held.novelty + _USUAL_SHIFT * spread)
-    known, strange = ((own - centre) / spread for own in (held.novelty, strangers.novelty))
-    slope, offset = _odds(known, counts, strange)
-    judge = Judge(
-        centre=centre, spread=spread, slope=slope, offset=offset, one_sided=len(held.labels.unique()) < 2
-    )
-    ours, theirs = (
-        [round(chance, 5) for chance in judge.chances(novelty, (sharpness * scores).softmax(1)).tolist()]
-        for novelty, scores in ((known, held.scores), (strange, strangers.scores))
-    )
+    strangers = strangers or HeldOutClasses(held.scores, held.novelty + _USUAL_SHIFT * spread)
+    known, strange = (held.novelty - centre) / spread, (strangers.novelty - centre) / spread
+    slope, offset = _fit_stranger_odds(known, counts, strange)
+    one_sided = len(held.labels.unique()) < 2
+    rule = VerdictRule(centre=centre, spread=spread, slope=slope, offset=offset, one_sided=one_sided)
+
+    def chances(novelty: Tensor, scores: Tensor) -> list[float]:
+        return [
+            round(chance, 5) for chance in rule.chances(novelty, (sharpness * scores).softmax(1)).tolist()
+        ]
+
     right = (held.scores.argmax(1) == held.labels).tolist()
-    outcomes = list(zip(ours, right, counts.tolist(), strict=True))
-    return judge.model_copy(update={"held": outcomes, "strangers": theirs})
+    outcomes = list(zip(chances(known, held.scores), right, counts.tolist(), strict=True))
+    return rule.model_copy(update={"held": outcomes, "strangers": chances(strange, strangers.scores)})
 
 
-def _mixture(counts: Tensor, strangers: int) -> Tensor:
-    """Weights for the held-out examples and then the strangers, which sum to 1."""
-    return torch.cat(
-        [(1 - STRANGERS) * counts / counts.sum(), torch.full([strangers], STRANGERS / strangers)]
-    )
+def _mixture_weights(counts: Tensor, strangers: int) -> Tensor:
+    """Return weights for the held-out examples and then the strangers, which sum to 1."""
+    known = (1 - _STRANGER_SHARE) * counts / counts.sum()
+    return torch.cat([known, torch.full([strangers], _STRANGER_SHARE / strangers)])
 
 
-def _odds(known: Tensor, counts: Tensor, strange: Tensor) -> tuple[float, float]:
-    """Logistic regression on a grid, under a wide prior around the usual slope."""
+def _fit_stranger_odds(known: Tensor, counts: Tensor, strange: Tensor) -> tuple[float, float]:
+    """Return the slope and offset of a logistic regression, found on a grid under a wide prior."""
     slopes, offsets = torch.cartesian_prod(torch.linspace(0.2, 4, 20), torch.linspace(-9, 0, 46)).T
     logits = slopes[:, None] * torch.cat([known, strange]) + offsets[:, None]
     signs = torch.cat([torch.ones_like(known), -torch.ones_like(strange)])
-    loss = counts.sum() / (1 - STRANGERS) * F.softplus(signs * logits) @ _mixture(counts, len(strange))
+    weights = _mixture_weights(counts, len(strange))
+    loss = counts.sum() / (1 - _STRANGER_SHARE) * F.softplus(signs * logits) @ weights
     best = (loss + (slopes - _USUAL_SHIFT).square() / 2).argmin()
     return float(slopes[best]), float(offsets[best])

@@ -1,67 +1,151 @@
-"""Members that are pre-trained here, without labels. Supervised encoders added nothing to them."""
+"""The members that `--source` and `--cached-encoders` add: Conv-4, pre-trained on a dataset without labels.
 
+An encoder is trained in this process, exactly as a job of `enqueue --strategy contrastive` would train it.
+It is then recorded as that finished job, so studies and fits reuse each other's work, and `gc` keeps it.
+An interrupted training leaves nothing behind. Supervised encoders added nothing to these in tuning.
+"""
+
+import time
 from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
 
 import torch
+from torch import Tensor
 
-from fsl_tui.classify.choice import Choice
 from fsl_tui.core.classifier.features import ENCODER
 from fsl_tui.core.classifier.members import Kind, Member, MemberSpec
+from fsl_tui.core.datasets.dataset import Dataset
 from fsl_tui.core.datasets.pool import Pool
-from fsl_tui.core.engine.devices import Compute
+from fsl_tui.core.device_errors import memory_reported
+from fsl_tui.core.devices import CPU_FLOAT32, Compute, reproducibly
+from fsl_tui.core.engine.pretraining import pretrained
 from fsl_tui.core.errors import InputError
-from fsl_tui.core.feedback import Feedback
-from fsl_tui.core.specs.choices import Arch, Strategy
-from fsl_tui.core.specs.runs import JOIN
-from fsl_tui.study.advice.training import Training
-from fsl_tui.study.advice.wishes import Wishes
-from fsl_tui.study.jobs.graph import Graph
-from fsl_tui.study.jobs.workbench import Workbench
-from fsl_tui.study.lab import Lab
+from fsl_tui.core.feedback import Feedback, Progress
+from fsl_tui.core.learners.learner import prepare
+from fsl_tui.core.learners.strategies import recipes
+from fsl_tui.core.learners.strategies.strategies import Source
+from fsl_tui.core.monitor import Monitor
+from fsl_tui.core.specs.choices import Arch, DeviceChoice, Strategy
+from fsl_tui.core.specs.jobs import Network, PretrainSpec
+from fsl_tui.core.specs.outcomes import Outcome
+from fsl_tui.core.specs.runs import JOIN, Setting, Variant
+from fsl_tui.storage import artifacts, queue
+from fsl_tui.storage.dataset_files import open_images
+from fsl_tui.storage.dataset_store import DatasetStore
+from fsl_tui.storage.db.database import Database
+from fsl_tui.storage.db.datasets import register
+from fsl_tui.storage.db.outcomes import store_outcome
+from fsl_tui.storage.db.tables import State
+from fsl_tui.storage.files import temporary_folder
+from fsl_tui.storage.workspace import Files
 
 
-class Encoders:
-    """The choice is checked at once. `members` does the work."""
+class SourceEncoders:
+    """The constructor checks the names and finds the datasets. `members` does the long work."""
 
-    def __init__(self, lab: Lab, choice: Choice, feedback: Feedback) -> None:
-        def resolved(typed: Sequence[str]) -> list[str]:
-            names = (lab.data.resolve(name, feedback.notify) for pool in typed for name in pool.split(JOIN))
-            return list(dict.fromkeys(names))
-
-        self._lab, self._choice, self._feedback = lab, choice, feedback
-        self._named, self._excluded = resolved(choice.sources), resolved(choice.excluded)
-        if both := [name for name in self._named if name in self._excluded]:
-            raise InputError(f"{both[0]} is given both as --source and as --exclude-source. Drop one.")
-        setting = Wishes(pretrain_episodes=choice.pretrain_episodes).setting()
-        self._training = Training(Arch.PROTO, setting, (Strategy.CONTRASTIVE,))
-        if (self._excluded or choice.pretrain_episodes) and not (self._named or choice.cached_encoders):
-            feedback.notify("No encoder of a source is used. --source NAME or --cached-encoders adds some.")
-        elif self._excluded and not choice.cached_encoders:
-            feedback.notify("--exclude-source has no effect without --cached-encoders.")
+    def __init__(
+        self,
+        files: Files,
+        setting: Setting,
+        sources: Sequence[str],
+        excluded: Sequence[str],
+        add_cached: bool,
+        feedback: Feedback,
+    ) -> None:
+        self._setting, self._feedback = setting, feedback
+        self._specs: dict[Dataset, PretrainSpec] = {}
+        with closing(Database(files.database)) as database:
+            # A read-only workspace can't take the built-in datasets, which are made on first use.
+            spare = temporary_folder(self) if database.read_only else None
+            self._files = replace(files, full=database.full, spare=spare)
+            store = DatasetStore(self._files, database)
+            named, left_out = self._resolve(store, sources), self._resolve(store, excluded)
+            if both := [name for name in named if name in left_out]:
+                raise InputError(f"{both[0]} is given both as --source and as --exclude-source. Drop one.")
+            for source in map(store.get, named):
+                if spec := self._spec_for(source):
+                    self._specs[source] = spec
+                else:
+                    feedback.notify(
+                        f"{source.name} isn't used: its images are too few or too small to train on."
+                    )
+            if add_cached:
+                self._add_cached([store.get(name) for name in store.candidates(without=[*named, *left_out])])
 
     def members(self, compute: Compute) -> list[Member]:
-        lab, notify, graph, specs = self._lab, self._feedback.notify, Graph(), {}
-        for source in map(lab.data.get, self._named):
-            for spec in self._training.specs(source):
-                specs[source] = spec
-                graph.add_pretraining(spec, Pool((source,)))
-            if source not in specs:
-                notify(f"{source.name} isn't used: its images are too few or too small to train on.")
-        if specs:
-            lab.run(graph, self._choice.device, self._feedback.wait)
-        if self._choice.cached_encoders:
-            others = map(lab.data.get, lab.data.candidates(without=[*self._named, *self._excluded]))
-            every = {source: spec for source in others for spec in self._training.specs(source)}
-            cached = {s: spec for s, spec in every.items() if lab.files.checkpoint(spec.key).exists()}
-            if not cached:
-                notify("The workspace has no other contrastive encoder. --source NAME pre-trains one.")
-            specs |= cached
-        bench = Workbench(lab.files, Compute(torch.device("cpu"), torch.float32))
-        return [
-            Member(
-                MemberSpec(name=f"{ENCODER}{source.shown}", kind=Kind.CONV4, size=spec.network.image_size),
-                bench.learner(spec.network, spec).encoder.state_dict(),
-                compute,
+        """Return a member for each source. Those without a sound checkpoint are trained first."""
+        members = []
+        for source, spec in self._specs.items():
+            arrays = artifacts.read(self._files.checkpoint(spec.key)) or self._train(source, spec, compute)
+            member = MemberSpec(
+                name=f"{ENCODER}{source.shown}", kind=Kind.CONV4, size=spec.network.image_size
             )
-            for source, spec in specs.items()
-        ]
+            members.append(Member(member, _encoder_weights(spec, arrays), compute))
+        return members
+
+    def _resolve(self, store: DatasetStore, typed: Sequence[str]) -> list[str]:
+        """Return each dataset's name once. A pool, such as a+b, stands for its members."""
+        names = (store.resolve(name, self._feedback.notify) for pool in typed for name in pool.split(JOIN))
+        return list(dict.fromkeys(names))
+
+    def _spec_for(self, source: Dataset) -> PretrainSpec | None:
+        """Return how an encoder is trained on the source, or None if the source can't serve."""
+        network, pool = Network(arch=Arch.PROTO, seed=0), Pool((source,))
+        spec = recipes.pretraining(self._setting, network, Variant.default(Strategy.CONTRASTIVE), pool)
+        return None if recipes.why_no_pretraining(spec, pool) else spec
+
+    def _add_cached(self, sources: Sequence[Dataset]) -> None:
+        cached = {
+            source: spec
+            for source in sources
+            if (spec := self._spec_for(source)) and self._files.checkpoint(spec.key).exists()
+        }
+        if not cached:
+            self._feedback.notify(
+                "The workspace has no other contrastive encoder. --source NAME pre-trains one."
+            )
+        self._specs |= cached
+
+    def _train(self, source: Dataset, spec: PretrainSpec, compute: Compute) -> artifacts.Arrays:
+        """Pre-train an encoder, store it, and return the arrays of its checkpoint."""
+        self._files.require_writable()
+        self._feedback.notify(f"Pre-training an encoder on {source.shown}, which is needed once.")
+        monitor = _ProgressMonitor(f"Pre-training on {source.shown}", self._feedback.progress)
+        monitor.advance(0, spec.episodes)
+        start = time.monotonic()
+        with reproducibly(), memory_reported(f"pre-training on {source.shown}"):
+            images = Source.load(open_images(self._files, source), spec, compute)
+            result = pretrained(spec, [images], compute, monitor)
+        seconds = time.monotonic() - start
+        outcome = Outcome(curve=result.curve, environment=result.compute.environment(), seconds=seconds)
+        arrays = {name: tensor.cpu().numpy() for name, tensor in result.model.state_dict().items()}
+        self._store(source, spec, arrays, outcome)
+        return arrays
+
+    def _store(self, source: Dataset, spec: PretrainSpec, arrays: artifacts.Arrays, outcome: Outcome) -> None:
+        """Write the checkpoint and record its job in one transaction, so that `gc` can't come between."""
+        label = f"{spec.strategy} on {source.shown}, {spec.network.arch} {spec.shot}-shot, seed {spec.seed}"
+        new_job = queue.NewJob(spec.key, spec.kind, label, spec.to_json(), work=0.0)
+        with closing(Database(self._files.database)) as database, database.write() as session:
+            artifacts.write(self._files.checkpoint(spec.key), arrays)
+            if source.builtin:
+                register(session, source)
+            (job,) = queue.by_id(session, queue.add(session, [new_job], DeviceChoice.AUTO).values())
+            if job.state != State.RUNNING:  # else a worker is about to record the same
+                store_outcome(session, job.id, outcome)
+                queue.finish(job, outcome)
+
+
+class _ProgressMonitor(Monitor):
+    def __init__(self, step: str, progress: Progress) -> None:
+        self._step, self._progress = step, progress
+
+    def advance(self, done: int, total: int) -> None:
+        self._progress(self._step, done, total)
+
+
+def _encoder_weights(spec: PretrainSpec, checkpoint: artifacts.Arrays) -> dict[str, Tensor]:
+    weights = {name: torch.from_numpy(array) for name, array in checkpoint.items()}
+    learner, _ = prepare(spec.network, CPU_FLOAT32, Monitor(), weights=weights)
+    return learner.encoder.state_dict()

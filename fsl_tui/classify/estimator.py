@@ -1,10 +1,11 @@
-"""The classifier in scikit-learn's manner."""
+"""The classifier as a scikit-learn estimator."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from enum import StrEnum
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -13,24 +14,35 @@ from PIL.Image import Image
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from fsl_tui.classify import arguments, evaluating, examples, exporting, files, fitting, suggesting, updating
-from fsl_tui.classify.arguments import one_of, warn
-from fsl_tui.classify.choice import Choice
-from fsl_tui.classify.evaluation import Evaluation
-from fsl_tui.classify.predicting import Predictor
-from fsl_tui.classify.summary import promise_note, summary
+from fsl_tui.classify import estimator_inputs as inputs
+from fsl_tui.classify import model_store
+from fsl_tui.classify.ensemble import MemberChoice
+from fsl_tui.classify.estimator_inputs import is_path, warn
+from fsl_tui.classify.evaluate import evaluate
+from fsl_tui.classify.evaluation_report import Evaluation
+from fsl_tui.classify.examples import Grouping, LabelledImage, LabelledImages, open_labelled
+from fsl_tui.classify.export import export_onnx
+from fsl_tui.classify.fit import fit
+from fsl_tui.classify.predict import Predictor
+from fsl_tui.classify.suggest import suggest, suggestion_rows
+from fsl_tui.classify.summary import summary
+from fsl_tui.classify.update import update
 from fsl_tui.core.classifier.examples import Label
-from fsl_tui.core.classifier.model import Model
+from fsl_tui.core.classifier.model import Model, SuspectLabel
 from fsl_tui.core.datasets.readers.hints import Hints, as_globs
+from fsl_tui.core.errors import InputError
 from fsl_tui.core.feedback import Feedback, Notify
 from fsl_tui.core.images.scale import PixelWishes, Scale
 from fsl_tui.core.specs.choices import DeviceChoice, Quality
-from fsl_tui.study.lab import Lab
+from fsl_tui.storage.workspace import Files
 
 Place = str | PathLike[str]
+_Option = TypeVar("_Option", bound=StrEnum)
 
 
 class _Notes(list[str]):
+    """Raises each note as a warning, and keeps it for `notes_`."""
+
     def __call__(self, note: str) -> None:
         self.append(note)
         warn(note)
@@ -74,6 +86,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         group_pattern: str | None = None,
         include: Sequence[str] = (),
         exclude: Sequence[str] = (),
+        keep_all: bool = False,
         channels: Sequence[int] | str | None = None,
         pixel_range: Sequence[float] | str | None = None,
     ) -> None:
@@ -82,110 +95,105 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.quality, self.published, self.size = quality, published, size
         self.cached_encoders, self.include, self.exclude = cached_encoders, include, exclude
         self.group_column, self.group_pattern = group_column, group_pattern
-        self.channels, self.pixel_range = channels, pixel_range
+        self.keep_all, self.channels, self.pixel_range = keep_all, channels, pixel_range
 
     def suggest(self, X: Any, count: int = 10) -> pd.DataFrame:
-        """A table of the images most worth labelling, indexed by their place in X.
+        """Return a table of the images most worth labelling, indexed by their place in X.
 
         Once fitted, it prefers the images that it is unsure of.
         """
-        by = getattr(self, "model_", None) or self._choice()
-        with arguments.to_label(X, self._hints, warn) as items, Lab(self.workspace) as lab:
-            found = suggesting.suggest(lab, items, count, by, self._pixels, Feedback(lab.wait, warn))
-        columns, rows = suggesting.as_rows(found, items, isinstance(by, Model))
-        return pd.DataFrame(rows, [own.number for own in found], columns)
+        by = getattr(self, "model_", None) or self._member_choice()
+        with inputs.open_items(X, self._hints, warn) as items:
+            suggestions = suggest(self._files, items, count, by, self._pixels, Feedback(notify=warn))
+        columns, rows = suggestion_rows(suggestions, items, with_guesses=isinstance(by, Model))
+        return pd.DataFrame(rows, [suggestion.number for suggestion in suggestions], columns)
 
     def fit(
         self, X: Any, y: Any = None, groups: Any = None, unlabelled: Any = None, other: Any = None
     ) -> Self:
-        """Images with their labels, or without `y` a path in any layout that `fsl-tui data add` reads.
+        """Fit on images and labels, or without `y` on a path in any layout that `fsl-tui data add` reads.
 
         `groups` names each image's patient, board or day. `unlabelled` is more images, or a path, and so is
         `other`: images of none of the classes.
         """
-        choice, notes = self._choice(), _Notes()
+        choice, notes = self._member_choice(), _Notes()
         with (
-            self._labelled(X, y, groups, self._pixels, notes, [unlabelled, other]) as given,
-            arguments.unlabelled(unlabelled, given.scale, notes) as pool,
-            arguments.unlabelled(other, given.scale, notes) as others,
-            Lab(self.workspace) as lab,
+            self._open_labelled(X, y, groups, self._pixels, notes, skip=[unlabelled, other]) as labelled,
+            inputs.open_unlabelled(unlabelled, labelled.scale, notes) as pool,
+            inputs.open_unlabelled(other, labelled.scale, notes) as others,
         ):
-            return self._made(
-                *fitting.fit(lab, given, choice, Feedback(lab.wait, notes), pool, others), notes
-            )
+            model, suspects = fit(self._files, labelled, choice, Feedback(notify=notes), pool, others)
+        return self._set_fitted(model, suspects, notes)
 
     def update(self, X: Any = None, y: Any = None, groups: Any = None, other: Any = None) -> Self:
         """Add examples or classes, or correct labels. The first images aren't needed."""
         scale, notes = self._scale(), _Notes()
-        with (
-            nullcontext() if X is None else self._labelled(X, y, groups, scale, notes, [other]) as given,
-            arguments.unlabelled(other, scale, notes) as others,
-            Lab(self.workspace) as lab,
-        ):
-            return self._made(
-                *updating.update(lab, self.model_, given, Feedback(lab.wait, notes), others), notes
-            )
+        reading = (
+            nullcontext() if X is None else self._open_labelled(X, y, groups, scale, notes, skip=[other])
+        )
+        with reading as labelled, inputs.open_unlabelled(other, scale, notes) as others:
+            model, suspects = update(self._files, self.model_, labelled, Feedback(notify=notes), others)
+        return self._set_fitted(model, suspects, notes)
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
-        """The probabilities, as (images, classes). A folder means its images, in the order of their paths."""
-        images = arguments.images(arguments.sources(X), self._scale(), warn)
-        found = self.model_.probabilities(images)
-        return np.array([row.tolist() for row in found]).reshape(-1, len(self.classes_))
+        """Return the probabilities, as (images, classes). A folder means its images, sorted by path."""
+        images = inputs.decode(inputs.image_sources(X), self._scale(), warn)
+        rows = [row.tolist() for row in self.model_.probabilities(images)]
+        return np.array(rows).reshape(-1, len(self.classes_))
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """The likeliest label of each image."""
+        """Return the likeliest label of each image."""
         best = self.predict_proba(X).argmax(1)
         return self.classes_[best]  # type: ignore[no-any-return]
 
     def verdicts(
         self, X: Any, precision: float | None = None, top: int = 1, explain: bool = False
     ) -> pd.DataFrame:
-        """The columns of `predict --verdict`, with a row for each image."""
-        scale, given = self._scale(), list(arguments.sources(X))
+        """Return the columns of `predict --verdict`, with a row for each image."""
+        scale, sources = self._scale(), list(inputs.image_sources(X))
         predictor = Predictor(self.model_, True, precision, top, explain)
-        if caveat := promise_note(self.model_, precision):
+        if caveat := predictor.caveat():
             warn(caveat)
-        rows = pd.DataFrame(predictor.rows(arguments.images(given, scale, warn)), columns=predictor.columns)
-        rows.insert(0, "path", [arguments.name_of(source, n) for n, source in enumerate(given)])
-        return rows
+        table = pd.DataFrame(predictor.rows(inputs.decode(sources, scale, warn)), columns=predictor.columns)
+        table.insert(0, "path", [inputs.source_name(source, n) for n, source in enumerate(sources)])
+        return table
 
     def evaluate(
         self, X: Any, y: Any = None, groups: Any = None, precision: float | None = None
     ) -> Evaluation:
-        """What `fsl-tui evaluate --format json` gives. The images are given as for `fit`."""
-        with self._labelled(X, y, groups, self._scale(), warn, testing=True) as given:
-            found = evaluating.evaluate(self.model_, given.images, given.labels, precision)
-        for caveat in found.warnings:
+        """Return what `fsl-tui evaluate --format json` gives. The images are given as for `fit`."""
+        with self._open_labelled(X, y, groups, self._scale(), warn, for_testing=True) as labelled:
+            evaluation = evaluate(self.model_, labelled.images, labelled.labels, precision)
+        for caveat in evaluation.warnings:
             warn(caveat)
-        return found
+        return evaluation
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The accuracy. As for `fit`, a labelled folder needs no `y`."""
+        """Return the accuracy. As for `fit`, a labelled folder needs no `y`."""
         if y is not None:
             return float(super().score(X, y, sample_weight))
         truth: list[Label] = []
 
-        def images(named: Iterable[examples.Named]) -> Iterator[Image]:
-            for own in named:
-                truth.append(own.label)
-                yield own.image
+        def images(examples: Iterable[LabelledImage]) -> Iterator[Image]:
+            for example in examples:
+                truth.append(example.label)
+                yield example.image
 
-        with examples.of_path(
-            Path(X), self._hints, examples.Grouping(), warn, self._scale(), testing=True
-        ) as given:
-            best = [int(row.argmax()) for row in self.model_.probabilities(images(given.images))]
-        predicted = self.classes_[best]
-        return float(np.mean(predicted.astype(str) == truth))
+        with open_labelled(
+            Path(X), self._hints, Grouping(), warn, self._scale(), for_testing=True
+        ) as labelled:
+            best = [int(row.argmax()) for row in self.model_.probabilities(images(labelled.images))]
+        return float(np.mean(self.classes_[best].astype(str) == truth))
 
     def save(self, path: Place) -> None:
         """Write the model file and its companion, as `fsl-tui fit --out` does."""
         check_is_fitted(self)
-        files.save(self.model_, Path(path))
+        model_store.save(self.model_, Path(path))
 
     def export_onnx(self, path: Place) -> str:
         """Write the model as an ONNX file, and return a short program that uses it."""
         check_is_fitted(self)
-        return exporting.export_onnx(self.model_, Path(path))
+        return export_onnx(self.model_, Path(path))
 
     @classmethod
     def load(cls, path: Place, device: str = "auto", backbone: str | None = None) -> Self:
@@ -193,62 +201,75 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
         The file doesn't hold the arguments, `doubts_`, `summary_` or `notes_`.
         """
-        return cls(device=device)._holding(
-            files.load(Path(path), one_of(DeviceChoice, "device", device), backbone, warn)
-        )
+        model = model_store.load(Path(path), _one_of(DeviceChoice, "device", device), backbone, warn)
+        return cls(device=device)._set_model(model)
+
+    @property
+    def _files(self) -> Files:
+        return Files.locate(self.workspace)
 
     @property
     def _hints(self) -> Hints:
-        return Hints(include=as_globs(self.include), exclude=as_globs(self.exclude))
+        return Hints(include=as_globs(self.include), exclude=as_globs(self.exclude), keep_all=self.keep_all)
 
     @property
     def _pixels(self) -> PixelWishes:
         return PixelWishes.of(self.channels, self.pixel_range)
 
     def _scale(self) -> Scale:
-        """For images other than the examples."""
+        """Return the scale with which the fitted model reads new images."""
         check_is_fitted(self)
         return self.model_.scale.overridden(self._pixels)
 
-    def _labelled(
+    def _open_labelled(
         self,
         X: Any,
         y: Any,
         groups: Any,
         pixels: Scale | PixelWishes,
         notify: Notify,
-        apart: Sequence[Any] = (),
-        testing: bool = False,
-    ) -> AbstractContextManager[examples.Labelled]:
-        grouping = examples.Grouping(self.group_column, self.group_pattern)
-        return arguments.labelled(X, y, groups, self._hints, grouping, pixels, notify, apart, testing)
+        skip: Sequence[Any] = (),
+        for_testing: bool = False,
+    ) -> AbstractContextManager[LabelledImages]:
+        grouping = Grouping(self.group_column, self.group_pattern)
+        if y is not None:
+            return nullcontext(inputs.labelled_images(X, y, groups, grouping, pixels, notify))
+        if not is_path(X):
+            raise InputError("y is missing. Give a label for each image, or the path of a labelled folder.")
+        if groups is not None:
+            raise InputError("groups goes with y. For a labelled folder, use group_column or group_pattern.")
+        folders = [Path(folder) for folder in skip if is_path(folder)]
+        return open_labelled(Path(X), self._hints, grouping, notify, pixels, folders, for_testing)
 
-    def _choice(self) -> Choice:
-        sources, excluded, published = (
-            [str(own)] if isinstance(own, str | PathLike) else list(map(str, own or ()))
-            for own in (self.sources, self.exclude_sources, self.published)
-        )
-        device, quality = (
-            one_of(DeviceChoice, "device", self.device),
-            one_of(Quality, "quality", self.quality),
-        )
-        return Choice(
-            sources,
-            excluded,
-            self.dino,
-            self.pretrain_episodes,
-            device,
-            quality,
-            published,
-            self.size,
-            self.cached_encoders,
+    def _member_choice(self) -> MemberChoice:
+        return MemberChoice(
+            device=_one_of(DeviceChoice, "device", self.device),
+            dino=self.dino,
+            quality=_one_of(Quality, "quality", self.quality),
+            published=_names(self.published),
+            size=self.size,
+            sources=_names(self.sources),
+            cached_encoders=self.cached_encoders,
+            excluded=_names(self.exclude_sources),
+            pretrain_episodes=self.pretrain_episodes,
         )
 
-    def _made(self, model: Model, doubts: list[fitting.Doubt], notes: Sequence[str]) -> Self:
-        self.doubts_, self.notes_, self.summary_ = doubts, list(notes), "\n".join(summary(model, doubts))
-        return self._holding(model)
+    def _set_fitted(self, model: Model, suspects: list[SuspectLabel], notes: Sequence[str]) -> Self:
+        self.doubts_, self.notes_, self.summary_ = suspects, list(notes), "\n".join(summary(model, suspects))
+        return self._set_model(model)
 
-    def _holding(self, model: Model) -> Self:
+    def _set_model(self, model: Model) -> Self:
         self.model_, self.classes_ = model, np.array(model.classes)
         self.weights_, self.accuracy_ = model.head.weights, model.estimate.accuracy
         return self
+
+
+def _one_of(options: type[_Option], name: str, value: str) -> _Option:
+    if value not in list(options):
+        raise InputError(f"{name} must be one of {', '.join(options)}, not {value!r}.")
+    return options(value)
+
+
+def _names(value: Any) -> list[str]:
+    """Return one name or path, several, or None as a list of names."""
+    return [str(value)] if is_path(value) else list(map(str, value or ()))

@@ -1,4 +1,4 @@
-"""The images that a classifier is fitted on, from a user's files or from Python."""
+"""Read a user's files: labelled examples, unlabelled images, and images that are yet to be labelled."""
 
 import glob
 import re
@@ -7,17 +7,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from PIL import Image
 
-from fsl_tui.core.classifier.examples import Label
-from fsl_tui.core.datasets.items import Found, Item, Layout, LeftOut, Origin, as_text, load_each
+from fsl_tui.core.classifier.examples import Example, Label, fingerprint
+from fsl_tui.core.datasets.items import Item, Layout, LeftOut, Origin, as_text, load_each
 from fsl_tui.core.datasets.readers import Hints, list_images, open_dataset
 from fsl_tui.core.datasets.readers.folder_words import means_unlabelled
 from fsl_tui.core.datasets.readers.names import found_in_name
 from fsl_tui.core.errors import InputError
-from fsl_tui.core.feedback import Notify
+from fsl_tui.core.feedback import Notify, short_list
 from fsl_tui.core.images.doubts import Doubts
 from fsl_tui.core.images.imagefile import UNSCALED, UnreadableImage
 from fsl_tui.core.images.scale import NO_WISHES, PixelWishes, Scale
@@ -25,36 +25,52 @@ from fsl_tui.core.images.survey import find_scale
 from fsl_tui.core.quantities import count
 
 MAX_CLASSES, MAX_IMAGES, MAX_UNLABELLED = 100, 5000, 1000
-LAYOUT = "Layout: "
+LAYOUT_NOTE = "Layout: "  # begins the note that says how a folder was read
 _MOST_NAMED = 10
-_OR_NAMES = r"For labels in the file names, --label-pattern '^(\D+)[._]\d+$' reads cat from cat.1.jpg."
-_PATTERN_EXAMPLE = r"Put brackets round the group: '^(p\d+)_' reads p07 from p07_left.png."
+_LABEL_PATTERN_HINT = (
+    r"For labels in the file names, --label-pattern '^(\D+)[._]\d+$' reads cat from cat.1.jpg."
+)
+_GROUP_PATTERN_HINT = r"Put brackets round the group: '^(p\d+)_' reads p07 from p07_left.png."
+
+T = TypeVar("T")
 
 
-class Named(NamedTuple):
+class LabelledImage(NamedTuple):
     name: str
     label: Label
     image: Image.Image
     group: str | None = None
     origin: Origin = Origin.INDEPENDENT
 
+    def record(self) -> Example:
+        """Return what a model keeps of the image, apart from its features."""
+        return Example.model_construct(
+            name=self.name,
+            label=self.label,
+            fingerprint=fingerprint(self.image),
+            group=self.group,
+            origin=self.origin,
+        )
+
 
 @dataclass(frozen=True)
-class Labelled:
-    images: Iterable[Named]
-    labels: Sequence[Label]  # of all that were given, readable or not
-    scale: Scale = UNSCALED  # with which they were read
+class LabelledImages:
+    """Images that are decoded one at a time, so they can be iterated only once."""
+
+    images: Iterable[LabelledImage]
+    labels: Sequence[Label]  # of all the images, including any that turn out to be unreadable
+    scale: Scale = UNSCALED  # with which they are read
 
 
 @dataclass(frozen=True)
-class Unlabelled:
+class UnlabelledImages:
     images: Iterable[Image.Image]
-    count: int
+    count: int  # including any that turn out to be unreadable
 
 
 @dataclass(frozen=True)
 class Grouping:
-    """Where to find what ties images together, such as their patient."""
+    """Where to find each image's group, such as its patient: in a table's column, or in its name."""
 
     column: str | None = None
     pattern: str | None = None
@@ -63,180 +79,26 @@ class Grouping:
         if self.column is not None and self.pattern is not None:
             raise InputError("Give --group-column or --group-pattern, not both.")
 
-    def hints(self, hints: Hints | None) -> Hints:
-        return replace(hints or Hints(), group_column=self.column)
-
     def groups(self, items: Sequence[Item], notify: Notify) -> dict[str, str]:
-        """By the item's name. The items were read with `hints`."""
+        """Return the groups by item name. For a column, the items must have been read with that column."""
         if self.column is not None:
-            found = {item.name: item.group for item in items}
+            groups = {item.name: item.group for item in items}
         elif self.pattern is not None:
-            pattern = _compiled(self.pattern)
-            found = {item.name: found_in_name(pattern, item.name) for item in items}
+            pattern = _compile_group_pattern(self.pattern)
+            groups = {item.name: found_in_name(pattern, item.name) for item in items}
         else:
             return {}
-        without = [item.name for item in items if not found.get(item.name)]
-        if len(without) == len(items):
-            how = _PATTERN_EXAMPLE if self.column is None else f"Check the column {self.column!r}."
-            raise InputError(f"No group is found for images such as {without[0]}. {how}")
-        if without:
-            notify(f"These images have no group, so each counts as its own group: {_some(without)}.")
-        return {name: group for name, group in found.items() if group}
+        ungrouped = [item.name for item in items if not groups.get(item.name)]
+        if len(ungrouped) == len(items):
+            remedy = _GROUP_PATTERN_HINT if self.column is None else f"Check the column {self.column!r}."
+            raise InputError(f"No group is found for images such as {ungrouped[0]}. {remedy}")
+        if ungrouped:
+            names = short_list(ungrouped, _MOST_NAMED)
+            notify(f"These images have no group, so each counts as its own group: {names}.")
+        return {name: group for name, group in groups.items() if group}
 
 
-@contextmanager
-def of_path(
-    path: Path,
-    hints: Hints | None,
-    grouping: Grouping,
-    notify: Notify,
-    pixels: Scale | PixelWishes = NO_WISHES,
-    apart: Sequence[Path] = (),
-    testing: bool = False,
-) -> Iterator[Labelled]:
-    """Any layout that `data add` reads, less the folders `apart`.
-
-    Images for a model that exists come with its scale, and may be of one class. Those for `testing` it
-    must be labelled independently.
-    """
-    with labelled_items(path, grouping.hints(hints), notify, apart, isinstance(pixels, Scale)) as items:
-        items = _independent(items, path, notify) if testing else items
-        groups, labels = grouping.groups(items, notify), [item.label for item in items if item.label]
-        scale = scale_of(items, pixels, notify)
-        yield Labelled(readable(items, notify, groups, scale), labels, scale)
-
-
-def _independent(items: Sequence[Item], path: Path, notify: Notify) -> list[Item]:
-    kept = [item for item in items if item.label and item.origin is Origin.INDEPENDENT]
-    if not kept:
-        raise InputError(
-            f"The labels in {path} are a model's guesses or corrections of them, and none is independent, so "
-            "they can't test a model. Label some images without looking at its answers."
-        )
-    if guessed := sum(bool(item.label) for item in items) - len(kept):
-        notify(
-            f"Left out {count(guessed, 'image')}: a model's guesses, corrected or not, can't test a model."
-        )
-    return kept
-
-
-def scale_of(images: Iterable[Any], pixels: Scale | PixelWishes, notify: Notify) -> Scale:
-    scale, notes = (pixels, []) if isinstance(pixels, Scale) else find_scale(images, pixels)
-    for note in notes:
-        notify(note)
-    return scale
-
-
-@contextmanager
-def unlabelled_of_path(path: Path | None, notify: Notify, scale: Scale) -> Iterator[Unlabelled | None]:
-    if path is None:
-        yield None
-        return
-    with open_dataset(path, Hints(Layout.UNLABELLED)) as found:
-        items = [item._replace(label="") for item in evenly_spread(found.items, notify)]
-        yield Unlabelled((named.image for named in readable(items, notify, scale=scale)), len(items))
-
-
-def evenly_spread(unlabelled: Sequence[Any], notify: Notify) -> list[Any]:
-    if len(unlabelled) <= MAX_UNLABELLED:
-        return list(unlabelled)
-    notify(f"Using {MAX_UNLABELLED:,} of the {len(unlabelled):,} images without a label, evenly spread.")
-    return [unlabelled[n * len(unlabelled) // MAX_UNLABELLED] for n in range(MAX_UNLABELLED)]
-
-
-@contextmanager
-def items_to_label(path: Path, hints: Hints, notify: Notify) -> Iterator[list[Item]]:
-    """A folder's are named by their paths, and those of an archive by their places in it."""
-    if path.is_dir() and (listed := list_images(path, hints)).paths:
-        _tell(listed.notes, listed.left_out, notify)
-        yield [Item(as_text(str(file)), None, str(file)) for file in listed.paths]
-        return
-    with open_dataset(path, replace(hints, layout=Layout.UNLABELLED)) as found:
-        _tell(found.notes, found.left_out, notify)
-        yield found.items
-
-
-@contextmanager
-def labelled_items(
-    path: Path, hints: Hints | None, notify: Notify, apart: Sequence[Path] = (), one_class: bool = False
-) -> Iterator[list[Item]]:
-    inside = [own.resolve() for own in apart if path.resolve() in own.resolve().parents]
-    patterns = tuple(glob.escape(own.relative_to(path.resolve()).as_posix()) for own in inside)
-    hints = hints or Hints()
-    hints = replace(hints, exclude=hints.exclude + patterns)
-    with ExitStack() as opened:
-        found = opened.enter_context(open_dataset(path, hints))
-        if (
-            one_class
-            and found.layout is Layout.UNLABELLED
-            and not hints.wanted
-            and "/" in found.items[0].name
-        ):
-            with suppress(InputError):  # the message below suits better
-                lone = opened.enter_context(open_dataset(path, replace(hints, layout=Layout.FOLDERS)))
-                found = found if means_unlabelled(lone.items[0].label or "") else lone
-        if not _has_labels(found):
-            cause = (
-                f"{path} has no labels. Give a folder that holds one folder per class, or a table of labels."
-                if one_class
-                else f"{path} has no labels, or only one class. Give two classes or more, one folder each."
-            )
-            told = any("--label-pattern" in note for note in found.notes)
-            raise InputError(" ".join([cause, *found.notes, *[_OR_NAMES] * (not told)]))
-        _tell([f"{LAYOUT}{found.description}.", *found.notes], found.left_out, notify)
-        yield found.items
-
-
-def _has_labels(found: Found) -> bool:
-    return any(item.label for item in found.items)
-
-
-def _tell(notes: Sequence[str], left_out: Sequence[LeftOut], notify: Notify) -> None:
-    for note in notes:
-        notify(note)
-    by_reason = defaultdict[str, list[LeftOut]](list)
-    for left in left_out:
-        by_reason[left.reason].append(left)
-    for reason, own in by_reason.items():
-        why = f"{reason}: {own[0].detail}" if own[0].detail else reason
-        names = [f"{own[0].name} ({why})", *(left.name for left in own[1:])]
-        notify(f"Left out {count(len(own), 'image')}: {_some(names, 3)}.")
-
-
-def readable(
-    items: Sequence[Item], notify: Notify, groups: Mapping[str, str] | None = None, scale: Scale = UNSCALED
-) -> Iterator[Named]:
-    unreadable, doubts = [], Doubts()
-    for item, image in zip(items, load_each(items, scale), strict=True):
-        if isinstance(image, UnreadableImage):
-            unreadable.append(f"{item.name} ({image.cause})")
-        elif item.label is not None:
-            group = (groups or {}).get(item.name)
-            yield Named(item.name, item.label, doubts.watch(item.name, image), group, item.origin)
-    name_left_out(unreadable, notify)
-    for note in doubts.notes():
-        notify(note)
-
-
-def check_size(labels: Sequence[Label], least: int = 2) -> None:
-    classes = len(set(labels))
-    if not least <= classes <= MAX_CLASSES:
-        raise InputError(f"The usable examples have {count(classes, 'class')}. Give 2 to {MAX_CLASSES}.")
-    if len(labels) > MAX_IMAGES:
-        raise InputError(f"There are {len(labels):,} examples, and the limit is {MAX_IMAGES:,}. Give fewer.")
-
-
-def name_left_out(names: list[str], notify: Notify) -> None:
-    if names:
-        notify(f"Left out {count(len(names), 'image')}: {_some(names)}.")
-
-
-def _some(names: list[str], most: int = _MOST_NAMED) -> str:
-    more = f", and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
-
-
-def _compiled(pattern: str) -> re.Pattern[str]:
+def _compile_group_pattern(pattern: str) -> re.Pattern[str]:
     try:
         expression = re.compile(pattern)
     except (re.error, OverflowError) as error:
@@ -245,4 +107,173 @@ def _compiled(pattern: str) -> re.Pattern[str]:
         if expression.groups == 1:
             return expression
         cause = "needs one pair of brackets"
-    raise InputError(f"--group-pattern '{pattern}' {cause}. {_PATTERN_EXAMPLE}")
+    raise InputError(f"--group-pattern '{pattern}' {cause}. {_GROUP_PATTERN_HINT}")
+
+
+# Labelled images
+
+
+@contextmanager
+def open_labelled(
+    path: Path,
+    hints: Hints,
+    grouping: Grouping,
+    notify: Notify,
+    pixels: Scale | PixelWishes = NO_WISHES,
+    skip: Sequence[Path] = (),
+    for_testing: bool = False,
+) -> Iterator[LabelledImages]:
+    """Open labelled images in any layout that `data add` reads, without the folders in `skip`.
+
+    For a model that exists, `pixels` is its Scale, and the images may then be of a single class.
+    `for_testing` leaves out the images whose labels come from a model's predictions.
+    """
+    hints = replace(hints, group_column=grouping.column)
+    with labelled_items(path, hints, notify, skip, allow_one_class=isinstance(pixels, Scale)) as items:
+        if for_testing:
+            items = _independently_labelled(items, path, notify)
+        groups = grouping.groups(items, notify)
+        scale = choose_scale(items, pixels, notify)
+        labels = [item.label for item in items if item.label]
+        yield LabelledImages(load_images(items, notify, groups, scale), labels, scale)
+
+
+@contextmanager
+def labelled_items(
+    path: Path, hints: Hints | None, notify: Notify, skip: Sequence[Path] = (), allow_one_class: bool = False
+) -> Iterator[list[Item]]:
+    """List a dataset's items, and refuse one without labels. An archive stays open until the block ends."""
+    root, hints = path.resolve(), hints or Hints()
+    skipped = (folder.resolve().relative_to(root) for folder in skip if root in folder.resolve().parents)
+    hints = replace(hints, exclude=(*hints.exclude, *(glob.escape(folder.as_posix()) for folder in skipped)))
+    with ExitStack() as stack:
+        dataset = stack.enter_context(open_dataset(path, hints))
+        if allow_one_class and dataset.layout is Layout.UNLABELLED and not hints.wanted:
+            # The readers take a single subfolder for a wrapper, but here it may be a class.
+            with suppress(InputError):  # the message below is more helpful
+                if "/" in dataset.items[0].name:
+                    as_class = stack.enter_context(open_dataset(path, replace(hints, layout=Layout.FOLDERS)))
+                    dataset = dataset if means_unlabelled(as_class.items[0].label or "") else as_class
+        if not any(item.label for item in dataset.items):
+            raise _no_labels_error(path, dataset.notes, allow_one_class)
+        _report_reading([f"{LAYOUT_NOTE}{dataset.description}.", *dataset.notes], dataset.left_out, notify)
+        yield dataset.items
+
+
+def _no_labels_error(path: Path, notes: Sequence[str], allow_one_class: bool) -> InputError:
+    if allow_one_class:
+        cause = f"{path} has no labels. Give a folder that holds one folder per class, or a table of labels."
+    else:
+        cause = f"{path} has no labels, or only one class. Give two classes or more, one folder each."
+    hint = [] if any("--label-pattern" in note for note in notes) else [_LABEL_PATTERN_HINT]
+    return InputError(" ".join([cause, *notes, *hint]))
+
+
+def _independently_labelled(items: Sequence[Item], path: Path, notify: Notify) -> list[Item]:
+    independent = [item for item in items if item.label and item.origin is Origin.INDEPENDENT]
+    if not independent:
+        raise InputError(
+            f"The labels in {path} are a model's guesses or corrections of them, and none is independent, so "
+            "they can't test a model. Label some images without looking at its answers."
+        )
+    if guessed := sum(bool(item.label) for item in items) - len(independent):
+        notify(
+            f"Left out {count(guessed, 'image')}: a model's guesses, corrected or not, can't test a model."
+        )
+    return independent
+
+
+def check_size(labels: Sequence[Label], least_classes: int = 2) -> None:
+    """Refuse too few or too many classes, and too many examples."""
+    classes = len(set(labels))
+    if not least_classes <= classes <= MAX_CLASSES:
+        raise InputError(f"The usable examples have {count(classes, 'class')}. Give 2 to {MAX_CLASSES}.")
+    if len(labels) > MAX_IMAGES:
+        raise InputError(f"There are {len(labels):,} examples, and the limit is {MAX_IMAGES:,}. Give fewer.")
+
+
+# Images without labels
+
+
+@contextmanager
+def open_unlabelled(path: Path | None, notify: Notify, scale: Scale) -> Iterator[UnlabelledImages | None]:
+    """Open the images of `--unlabelled` or `--other`, if that option was given."""
+    if path is None:
+        yield None
+        return
+    with open_dataset(path, Hints(Layout.UNLABELLED)) as dataset:
+        items = [item._replace(label="") for item in limit_unlabelled(dataset.items, notify)]
+        yield UnlabelledImages(
+            (loaded.image for loaded in load_images(items, notify, scale=scale)), len(items)
+        )
+
+
+def limit_unlabelled(images: Sequence[T], notify: Notify) -> list[T]:
+    """Return at most MAX_UNLABELLED of the images, evenly spread."""
+    if len(images) <= MAX_UNLABELLED:
+        return list(images)
+    notify(f"Using {MAX_UNLABELLED:,} of the {len(images):,} images without a label, evenly spread.")
+    return [images[n * len(images) // MAX_UNLABELLED] for n in range(MAX_UNLABELLED)]
+
+
+@contextmanager
+def open_items(path: Path, hints: Hints, notify: Notify) -> Iterator[list[Item]]:
+    """List images to label. Those of a folder are named by their paths, and others by their places inside."""
+    if path.is_dir() and (listing := list_images(path, hints)).paths:
+        _report_reading(listing.notes, listing.left_out, notify)
+        yield [Item(as_text(str(file)), None, str(file)) for file in listing.paths]
+        return
+    with open_dataset(path, replace(hints, layout=Layout.UNLABELLED)) as dataset:
+        _report_reading(dataset.notes, dataset.left_out, notify)
+        yield dataset.items
+
+
+# Decoding
+
+
+def choose_scale(images: Iterable[Any], pixels: Scale | PixelWishes, notify: Notify) -> Scale:
+    """Return `pixels` if it is a Scale already, and otherwise the Scale that suits these images."""
+    if isinstance(pixels, Scale):
+        return pixels
+    scale, notes = find_scale(images, pixels)
+    for note in notes:
+        notify(note)
+    return scale
+
+
+def load_images(
+    items: Sequence[Item], notify: Notify, groups: Mapping[str, str] | None = None, scale: Scale = UNSCALED
+) -> Iterator[LabelledImage]:
+    """Yield each item that has a label and can be read. The unreadable ones are reported at the end."""
+    unreadable, doubts, groups = [], Doubts(), groups or {}
+    for item, image in zip(items, load_each(items, scale), strict=True):
+        if isinstance(image, UnreadableImage):
+            unreadable.append(f"{item.name} ({image.cause})")
+        elif item.label is not None:
+            doubts.watch(item.name, image)
+            yield LabelledImage(item.name, item.label, image, groups.get(item.name), item.origin)
+    report_left_out(unreadable, notify)
+    for note in doubts.notes():
+        notify(note)
+
+
+def report_left_out(names: Sequence[str], notify: Notify, most_named: int = _MOST_NAMED) -> None:
+    if names:
+        notify(f"Left out {count(len(names), 'image')}: {short_list(names, most_named)}.")
+
+
+def _report_reading(notes: Sequence[str], left_out: Sequence[LeftOut], notify: Notify) -> None:
+    """Pass on a reader's notes, with one more for each reason why it left files out."""
+    for note in notes:
+        notify(note)
+    by_reason = defaultdict[str, list[LeftOut]](list)
+    for file in left_out:
+        by_reason[file.reason].append(file)
+    for reason, (first, *rest) in by_reason.items():
+        why = f"{reason}: {first.detail}" if first.detail else reason
+        report_left_out([f"{first.name} ({why})", *(file.name for file in rest)], notify, most_named=3)
+
+
+Labelled = LabelledImages  # forward
+readable = load_images  # forward
+scale_of = choose_scale  # forward

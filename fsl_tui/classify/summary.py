@@ -1,27 +1,35 @@
-"""What `fit` says of the model that it made, in plain sentences."""
+"""Describe a model: in sentences for `fit` and `model update`, and as facts for `model inspect`.
+
+The sentences hold the user's text, unescaped.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 from fsl_tui.core.classifier import companion
-from fsl_tui.core.classifier.features import PIXELS
-from fsl_tui.core.classifier.model import Model
+from fsl_tui.core.classifier.estimate import Accuracy
+from fsl_tui.core.classifier.features import CLASSICAL, DINO, ENCODER, PIXELS, SIGLIP
+from fsl_tui.core.classifier.members import Ensemble, MemberSpec
+from fsl_tui.core.classifier.model import Model, SuspectLabel
+from fsl_tui.core.classifier.model_file import FORMAT
 from fsl_tui.core.datasets.items import Origin, as_text
+from fsl_tui.core.datasets.versions import listed_sets
+from fsl_tui.core.feedback import indented_list
 from fsl_tui.core.quantities import count
 
-if TYPE_CHECKING:
-    from fsl_tui.classify.fitting import Doubt  # it brings the database, which `predict` does without
-
-_MOST_DOUBTS = 20
-_LEAST_GAIN = 0.02
-_UNEVEN = 1.4  # times the size of an even class
+_MOST_SUSPECTS = 20
+_LEAST_GAIN = 0.02  # in accuracy, for which more examples are said to help
+_UNEVEN = 1.4  # the largest class, over the size that even classes would have
+_NO_WEIGHTS = "none needed: it has no trained weights"
+_LICENCES = {CLASSICAL: _NO_WEIGHTS, PIXELS: _NO_WEIGHTS, DINO: "Apache 2.0", SIGLIP: "Apache 2.0"}
 
 
 def saved_line(model: Model, path: Path) -> str:
-    size = f"{count(len(model.classes), 'class')}, from {count(len(model.kept.records), 'image')}"
-    return f"Saved {as_text(str(path))} ({path.stat().st_size / 1e6:.1f} MB): {size}."
+    images = len(model.require_examples().records)
+    contents = f"{count(len(model.classes), 'class')}, from {count(images, 'image')}"
+    return f"Saved {as_text(str(path))} ({path.stat().st_size / 1e6:.1f} MB): {contents}."
 
 
 def privacy_line(model: Model, path: Path) -> str:
@@ -31,7 +39,7 @@ def privacy_line(model: Model, path: Path) -> str:
             "This file of format 2 holds its examples' names, groups and thumbnails. Before you hand it on, "
             "run `fsl-tui model update MODEL`, which moves them to a companion file."
         )
-    if why := model.kept.why_unnamed:
+    if why := model.require_examples().why_unnamed:
         return f"--explain and `model update` can't be used, since {as_text(why)}."
     pictures = " But its member `pixels` holds small pictures of them." * (PIXELS in model.head.weights)
     return (
@@ -40,126 +48,143 @@ def privacy_line(model: Model, path: Path) -> str:
     )
 
 
-def summary(model: Model, doubts: Sequence["Doubt"]) -> Iterator[str]:
-    """Lines, which hold the user's own text."""
-    assert model.examples
+def summary(model: Model, suspects: Sequence[SuspectLabel]) -> Iterator[str]:
+    """Yield the lines on a new model: its members, its estimated accuracy, and doubtful labels."""
+    examples = model.require_examples()
     yield "It combines these kinds of features, with these weights:"
     yield from (f"{weight:8.1%}  {name}" for name, weight in model.head.weights.items())
     if model.head.names is not None and model.head.names.any():
         yield "It also compares each image with the names of the classes."
-    if unlabelled := model.examples.unlabelled:
-        yield f"It also learnt from {count(len(unlabelled), 'unlabelled image')}."
-    if others := model.examples.others:
-        yield f"It knows {count(len(others), 'image')} outside these classes, for `predict --verdict`."
+    if examples.unlabelled:
+        yield f"It also learnt from {count(len(examples.unlabelled), 'unlabelled image')}."
+    if examples.others:
+        others = count(len(examples.others), "image")
+        yield f"It knows {others} outside these classes, for `predict --verdict`."
     yield from estimate_lines(model)
-    yield from _doubts(model, doubts)
+    if model.estimate.accuracy and not model.estimate.judges_labels:
+        yield "It isn't accurate enough to say whether any example is mislabelled."
+    if suspects:
+        yield "These look mislabelled, though they may just be hard:"
+        yield from indented_list([_suspect_line(suspect) for suspect in suspects], _MOST_SUSPECTS)
+
+
+def _suspect_line(suspect: SuspectLabel) -> str:
+    likelier = f"{suspect.likelier} ({suspect.probability:.0%})"
+    return f"{suspect.name} is under {suspect.label}, and looks like {likelier}"
 
 
 def estimate_lines(model: Model) -> Iterator[str]:
-    estimate, classes, groups = model.estimate, model.classes, model.estimate.groups
+    """Yield what the estimate rests on, and then the estimate or the reason why there is none."""
+    estimate = model.estimate
     origins = Counter(record.origin for record in (model.examples.records if model.examples else ()))
-    predicted = origins.total() - origins[Origin.INDEPENDENT]
-    kinds = [
-        kind for kind, present in (("set of near copies", estimate.bursts), ("group", groups)) if present
-    ]
-    unit = " or ".join(["independently labelled image" if predicted else "image", *kinds])
-    if predicted:
-        yield _on_guesses(origins)
+    has_guesses = origins.total() > origins[Origin.INDEPENDENT]
+    units = ["independently labelled image" if has_guesses else "image"]  # what is held out as one
+    units += ["set of near copies"] * bool(estimate.bursts) + ["group"] * bool(estimate.groups)
+    unit = " or ".join(units)
+    if has_guesses:
+        yield _guesses_line(origins)
     if estimate.bursts:
-        sets = "1 set" if estimate.bursts == 1 else f"{estimate.bursts:,} sets"
         yield (
-            f"{estimate.near_copies:,} images are near copies, in {sets}. Each set counts as one image. "
-            "`fsl-tui model inspect --format json` lists them. Images in different groups are never joined."
+            f"{estimate.near_copies:,} images are near copies, in {count(estimate.bursts, 'set')}. Each set "
+            "counts as one image. `fsl-tui model inspect --format json` lists them. Images in different "
+            "groups are never joined."
         )
-    if predicted and not origins[Origin.INDEPENDENT]:
+    if has_guesses and not origins[Origin.INDEPENDENT]:
         yield (
             "No image is labelled independently, so its accuracy can't be estimated, and no answer is sure. "
             "Label two or more images per class without looking at a model's answers, and add them."
         )
-        return
-    if (found := estimate.accuracy) is None and groups == 1:
+    elif estimate.accuracy:
+        yield from _accuracy_lines(model, estimate.accuracy, unit, has_guesses)
+    elif estimate.groups == 1:
         yield "All its examples are from one group, so its accuracy on another group can't be estimated."
-        return
-    if found is None:
+    else:
         yield f"With one {unit} per class, its accuracy can't be estimated. Add another to each class."
         yield "Until then its probabilities are unchecked, and may be much too high."
-        return
-    whole = f", with each of {count(groups, 'group')} held out as a whole" if groups else ""
+
+
+def _guesses_line(origins: Counter[Origin]) -> str:
+    wordings = {
+        Origin.GUESSED: "left as guessed",
+        Origin.CORRECTED: "corrected",
+        Origin.PREDICTED: "taken as guessed, since their source doesn't show which you corrected",
+    }
+    parts = ", ".join(f"{origins[origin]:,} {words}" for origin, words in wordings.items() if origins[origin])
+    predicted = origins.total() - origins[Origin.INDEPENDENT]
+    return f"{predicted:,} of its {origins.total():,} labels come from a model's predictions: {parts}."
+
+
+def _accuracy_lines(model: Model, accuracy: Accuracy, unit: str, has_guesses: bool) -> Iterator[str]:
+    estimate, classes, chance = model.estimate, model.classes, 1 / len(model.classes)
+    by_group = f", with each of {count(estimate.groups, 'group')} held out as a whole" * bool(estimate.groups)
     yield (
-        f"Estimated accuracy: {found.mean:.0%} (95% interval {found.low:.0%} to {found.high:.0%}), by "
-        f"cross-validation on {count(found.images, 'image')}{whole}. Chance is {1 / len(classes):.0%}."
+        f"Estimated accuracy: {accuracy.mean:.0%} (95% interval {accuracy.low:.0%} to {accuracy.high:.0%}), "
+        f"by cross-validation on {count(accuracy.images, 'image')}{by_group}. Chance is {chance:.0%}."
     )
-    chance = 1 / len(classes)
     if estimate.commonest and estimate.commonest >= _UNEVEN * chance and not estimate.unestimated:
         chance = estimate.commonest
         yield (
             f"The classes are uneven: always answering the largest would score {chance:.0%}. "
             f"With every class counted equally, the accuracy is {estimate.balanced:.0%}."
         )
-    if alone := [str(classes[number]) for number in estimate.unestimated]:
-        left_out = f"{count(len(alone), 'class')} with {'at most' if predicted else 'only'} one {unit}"
-        yield f"The estimate leaves out {left_out}: {', '.join(alone)}."
+    if untested := [str(classes[number]) for number in estimate.unestimated]:
+        left_out = f"{count(len(untested), 'class')} with {'at most' if has_guesses else 'only'} one {unit}"
+        yield f"The estimate leaves out {left_out}: {', '.join(untested)}."
     for pair in estimate.confusions:
         first, second = (classes[number] for number in pair.classes)
         yield f"It confuses {first} and {second}: {pair.mistakes:,} of their {pair.images:,} images."
-    if found.low <= chance:
+    if accuracy.low <= chance:
         yield (
             "The interval includes chance, so the model may be no better than guessing. Add "
-            f"{'groups' if groups else 'examples'}."
+            f"{'groups' if estimate.groups else 'examples'}."
         )
-    elif predicted:
+    elif has_guesses:
         yield "The estimate tests only independently labelled images, on models that learnt from no guess."
-    elif estimate.doubled and estimate.doubled - found.mean >= _LEAST_GAIN:
+    elif estimate.doubled and estimate.doubled - accuracy.mean >= _LEAST_GAIN:
         yield f"More examples would help: expect about {estimate.doubled:.0%} from twice as many."
     elif estimate.doubled:
         yield "More examples like these would add little accuracy, but would narrow the interval."
 
 
-def _on_guesses(origins: Counter[Origin]) -> str:
-    kinds = {
-        Origin.GUESSED: "left as guessed",
-        Origin.CORRECTED: "corrected",
-        Origin.PREDICTED: "taken as guessed, since their source doesn't show which you corrected",
+def facts(model: Model) -> dict[str, Any]:
+    """Return the JSON of `model inspect`. What a model of format 1 didn't keep is None."""
+    examples, accuracy = model.examples, model.estimate.accuracy
+    sizes = Counter(record.label for record in examples.records) if examples else None
+    members = model.members.members if isinstance(model.members, Ensemble) else ()
+    specs = {member.spec.name: member.spec for member in members}
+    return {
+        "format": model.format or FORMAT,
+        "versions": dict(model.written_by),
+        "classes": [{"label": label, "examples": sizes and sizes[label]} for label in model.classes],
+        "members": [
+            {
+                "name": name,
+                "weight": weight,
+                "size": specs[name].size if specs else None,
+                "licence": _licence(name, specs.get(name)),
+            }
+            for name, weight in model.head.weights.items()
+        ],
+        "unlabelled": len(examples.unlabelled or ()) if examples else None,
+        "others": len(examples.others or ()) if examples else None,
+        "near_copies": _near_copy_names(model),
+        "estimate": accuracy and accuracy.model_dump(),
     }
-    parts = ", ".join(f"{origins[origin]:,} {words}" for origin, words in kinds.items() if origins[origin])
-    predicted = origins.total() - origins[Origin.INDEPENDENT]
-    return f"{predicted:,} of its {origins.total():,} labels come from a model's predictions: {parts}."
 
 
-def promise_note(model: Model, precision: float | None) -> str | None:
-    """What to say if the examples are too few to show that `sure` is right so often."""
-    if precision == 0:
+def _near_copy_names(model: Model) -> list[list[str]] | None:
+    """Return the names in each set of near copies, or None without the companion file that has them."""
+    if model.examples is None or model.examples.why_unnamed or model.bursts is None:
         return None
-    if (promise := model.promise(precision)) is None:
-        return (
-            "No example could be held out, so no answer is called sure or unknown. Add another independently "
-            "labelled example to each class, or take every answer with --precision 0."
-        )
-    if model.judge and model.judge.one_sided:
-        return (
-            "Examples of only one class could be held out, so no answer is called sure. Add examples of the "
-            "others, or take every answer with --precision 0."
-        )
-    if promise.kept:
-        return None
-    few = (
-        f"The examples are too few to promise that `sure` is right {100 * promise.precision:g}% of the time."
-    )
-    if not promise.sure:
-        return f"{few} None of them would be sure when held out. Add examples, or lower --precision."
-    return (
-        f"{few} {promise.right:,} of the {count(promise.sure, 'held-out example')} called sure were right, "
-        f"which proves only {promise.shown:.0%}. Add examples, or check it with `fsl-tui evaluate`."
-    )
+    records = model.examples.records
+    return sorted(sorted(records[n].name for n in numbers) for numbers in listed_sets(model.bursts.numpy()))
 
 
-def _doubts(model: Model, doubts: Sequence["Doubt"]) -> Iterator[str]:
-    if model.estimate.accuracy and not model.estimate.judges_labels:
-        yield "It isn't accurate enough to say whether any example is mislabelled."
-    if doubts:
-        yield "These look mislabelled, though they may just be hard:"
-    for doubt in doubts[:_MOST_DOUBTS]:
-        likelier = f"{doubt.likelier} ({doubt.probability:.0%})"
-        yield f"  {doubt.name} is under {doubt.label}, and looks like {likelier}"
-    if len(doubts) > _MOST_DOUBTS:
-        yield f"  and {len(doubts) - _MOST_DOUBTS:,} more"
+def _licence(name: str, spec: MemberSpec | None) -> str:
+    if name in _LICENCES:
+        return _LICENCES[name]
+    if name.startswith(ENCODER):
+        return f"the terms of the dataset {name.removeprefix(ENCODER)}, on which it was trained here"
+    if spec and spec.network and spec.network.repository:
+        return f"as on the model card of {spec.network.repository}"
+    return "that of the weights that you gave"

@@ -15,11 +15,10 @@ from rich.cells import cell_len
 from sklearn import metrics
 
 from fsl_tui import FewShotClassifier
-from fsl_tui.classify.evaluating import evaluate
-from fsl_tui.classify.examples import Named
-from fsl_tui.classify.folder_names import folder_names
-from fsl_tui.classify.matching import matched
-from fsl_tui.classify.sorting import Sorter
+from fsl_tui.classify.evaluate import evaluate
+from fsl_tui.classify.examples import LabelledImage
+from fsl_tui.classify.labels import folder_names, match_labels
+from fsl_tui.classify.sort import Sorter
 from fsl_tui.core.datasets.sort_record import RECORD
 from tests.helpers import arrays, records, refusal, write_folders
 
@@ -190,7 +189,7 @@ def test_near_copies_and_groups_of_examples_are_named(run, table, classifier):
 def test_copies_and_groups_do_not_narrow_the_interval(classifier):
     def width(repeats, changed, group=lambda n: None):
         named = [
-            Named(f"{n} {k}", str(TRUTH[n]), Image.fromarray(changed(IMAGES[n], k)), group(n))
+            LabelledImage(f"{n} {k}", str(TRUTH[n]), Image.fromarray(changed(IMAGES[n], k)), group(n))
             for n in NEW
             for k in range(repeats)
         ]
@@ -275,7 +274,7 @@ def test_the_text_fits_80_columns(cli, tmp_path, classes):
     ],
 )
 def test_labels_are_matched_unless_that_is_ambiguous(labels, classes, meant):
-    assert repr(matched(labels, classes)) == repr(meant)
+    assert repr(match_labels(labels, classes)) == repr(meant)
 
 
 def test_other_spellings_are_matched_or_hinted_at(run, table):
@@ -355,7 +354,7 @@ def test_images_are_let_go_and_only_the_worst_pictures_kept(classifier):
         for n in [*NEW, *STRANGERS] * 2:
             alive.append(weakref.ref(image := Image.fromarray(IMAGES[n])))
             most.append(sum(own() is not None for own in alive))
-            yield Named(str(n), str(TRUTH[n]), image)
+            yield LabelledImage(str(n), str(TRUTH[n]), image)
 
     found = evaluate(classifier.model_, images(), LABELS, pictures=3)
     assert max(most) <= 3

@@ -14,8 +14,7 @@ from imagecodecs import avif_encode, png_encode
 from PIL import Image
 
 from fsl_tui import FewShotClassifier
-from fsl_tui.classify.exporting import check_destination, export_onnx
-from fsl_tui.classify.onnx_example import example
+from fsl_tui.classify.export import check_destination, example_program, export_onnx
 from fsl_tui.core.classifier.graph import exportable
 from fsl_tui.core.errors import JobError
 from fsl_tui.core.images.imagefile import open_image
@@ -73,7 +72,7 @@ def test_the_printed_program_answers_as_predict_does_without_torch(cli, project)
 
     metadata = onnxruntime.InferenceSession(file).get_modelmeta().custom_metadata_map
     assert json.loads(metadata["labels"]) == classifier.classes_.tolist()
-    assert metadata["example"] == result.stdout.replace(ascii(str(file)), ascii(file.name))
+    assert metadata["example_program"] == result.stdout.replace(ascii(str(file)), ascii(file.name))
     assert not any(str(folder).encode() in file.read_bytes() for folder in (project, Path(sys.prefix)))
     check_destination(file)  # so an earlier export is replaced
 
@@ -118,14 +117,14 @@ def test_what_cannot_be_done_is_refused(cli, project, monkeypatch):
 
 @pytest.fixture
 def program(tmp_path, monkeypatch):
-    """The example's functions, for a model with this scale."""
+    """The example_program's functions, for a model with this scale."""
 
     def load(scale):
         metadata = SimpleNamespace(custom_metadata_map={"labels": "[]", "scale": scale.model_dump_json()})
         session = SimpleNamespace(get_modelmeta=lambda: metadata)
         monkeypatch.setattr(onnxruntime, "InferenceSession", lambda _: session)
         monkeypatch.setattr(sys, "argv", ["example.py"])
-        (tmp_path / "example.py").write_text(example("m.onnx", 8, scale))
+        (tmp_path / "example.py").write_text(example_program("m.onnx", 8, scale))
         return SimpleNamespace(**runpy.run_path(str(tmp_path / "example.py")))
 
     return load

@@ -31,7 +31,6 @@ NAMES = ["007", "=1+1", "猫 [b]"]
 PACK = arrays(seed=7, classes=3, per_class=10, noise=25, colour=True)
 BRIEF = ["--no-dino"]
 PRETRAINED = ["--pretrain-episodes", 2, "--no-dino"]
-pytestmark = pytest.mark.usefixtures("inline")
 
 
 def brief(**options):

@@ -35,7 +35,7 @@ def say(cli, project):
 
 
 def labels(path):
-    records = FewShotClassifier.load(path).model_.kept.records
+    records = FewShotClassifier.load(path).model_.examples.records
     return {record.name.rpartition("/")[2]: record.label for record in records}
 
 

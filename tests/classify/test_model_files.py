@@ -11,12 +11,12 @@ from PIL import Image
 from safetensors.numpy import load_file
 
 from fsl_tui import FewShotClassifier, InputError
-from fsl_tui.classify import updating
-from fsl_tui.cli.classify import revising
-from fsl_tui.cli.classify.model_options import GroupOptions
+from fsl_tui.classify import update as updating
+from fsl_tui.cli.classify import model as model_commands
+from fsl_tui.cli.classify.options import GroupOptions
 from fsl_tui.cli.layout_options import LayoutOptions
 from fsl_tui.cli.pixel_options import PixelOptions
-from fsl_tui.core.classifier.copies import thumbnail
+from fsl_tui.core.classifier.examples import thumbnail
 from tests.helpers import arrays, records, refusal
 
 IMAGES = arrays(seed=3, classes=3, per_class=8, noise=70, colour=True)["images"]
@@ -148,7 +148,7 @@ def test_a_program_cannot_save_over_an_update_that_it_has_not_seen(cli, model):
     assert sizes(cli, model) == [3, 3]
 
 
-def test_two_updates_at_once_both_count(cli, lab, model, tmp_path, monkeypatch):
+def test_two_updates_at_once_both_count(cli, model, tmp_path, monkeypatch):
     """Neither finishes until the other has read the model too, or is waiting for its turn."""
     arrived, both, update = [], threading.Event(), updating.update
 
@@ -163,9 +163,9 @@ def test_two_updates_at_once_both_count(cli, lab, model, tmp_path, monkeypatch):
         return update(*arguments)
 
     monkeypatch.setattr(updating, "update", meeting)
-    monkeypatch.setattr(revising, "note", lambda text: text.startswith("Waiting") and arrive())
+    monkeypatch.setattr(model_commands, "note", lambda text: text.startswith("Waiting") and arrive())
     folders = put(tmp_path / "one", cat=[3, 4]), put(tmp_path / "two", dog=[11])
     options = GroupOptions(), LayoutOptions(), PixelOptions()
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda folder: revising.update(lab, model, *options, folder), folders))
+        list(pool.map(lambda folder: model_commands.update(None, model, *options, folder), folders))
     assert sizes(cli, model) == [5, 4]

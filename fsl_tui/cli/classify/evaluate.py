@@ -2,38 +2,28 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from rich.console import Console
 from typer import Option
 
-from fsl_tui.cli.classify.model_options import (
-    Backbone,
-    Device,
-    GroupOptions,
-    LabelledPath,
-    ModelPath,
-    Precision,
-)
+from fsl_tui.cli.classify.options import Backbone, GroupOptions, LabelledPath, ModelPath, Precision
+from fsl_tui.cli.common import Device
 from fsl_tui.cli.layout_options import LayoutOptions
 from fsl_tui.cli.output import Format, FormatOption, print_rows, say
 from fsl_tui.cli.pixel_options import PixelOptions
-from fsl_tui.cli.study.fetching import note, showing_progress
+from fsl_tui.cli.progress import note, showing_progress
 from fsl_tui.core.datasets.items import as_text
 from fsl_tui.core.specs.choices import DeviceChoice
 from fsl_tui.tables.escaping import json_text
-
-if TYPE_CHECKING:
-    from fsl_tui.classify.evaluation import Evaluation
-
-_WIDTH_OF_FILES = 80
+from fsl_tui.tables.terminal import PAGE_WIDTH
 
 
 def evaluate(
     model: ModelPath,
     folder: LabelledPath,
-    layout: LayoutOptions,
     groups: GroupOptions,
+    layout: LayoutOptions,
     pixels: PixelOptions,
     out: Annotated[
         Path | None, Option("--out", metavar="FILE.html", help="Also write a page with the pictures.")
@@ -44,40 +34,43 @@ def evaluate(
     backbone: Backbone = None,
 ) -> None:
     """Test a model on labelled images. It uses no workspace."""
-    from fsl_tui.classify import (
-        evaluation_page,
-        files,  # torch
-    )
-    from fsl_tui.classify.evaluating import evaluate_path
+    from fsl_tui.classify import model_store
+    from fsl_tui.classify.evaluate import evaluate as evaluate_model
+    from fsl_tui.classify.evaluation_report import PAGE_PICTURES, check_page_destination, write_page
+    from fsl_tui.classify.examples import open_labelled
+    from fsl_tui.cli.classify.evaluation_tables import csv_rows, sections
 
     if out:
-        evaluation_page.check_destination(out)
+        check_page_destination(out)
     hints, grouping, wishes, notes = layout.hints, groups.grouping, pixels.pixels, list[str]()
 
-    def keep(text: str) -> None:
-        notes.append(text)
+    def note_and_keep(text: str) -> None:
+        notes.append(text)  # for the page
         note(text)
 
-    loaded, pictures = files.load(model, device, backbone, note), evaluation_page.PICTURES if out else 0
-    with showing_progress() as progress:
-        found = evaluate_path(loaded, folder, keep, hints, grouping, precision, progress, pictures, wishes)
+    loaded = model_store.load(model, device, backbone, note)
+    scale, pictures = loaded.scale.overridden(wishes), PAGE_PICTURES if out else 0
+    if loaded.examples and loaded.examples.why_unnamed:
+        note_and_keep(
+            "Without the model's companion file, cropped or shifted copies of its examples count as new."
+        )
+    with (
+        showing_progress() as progress,
+        open_labelled(folder, hints, grouping, note_and_keep, scale, for_testing=True) as labelled,
+    ):
+        evaluation = evaluate_model(loaded, labelled.images, labelled.labels, precision, progress, pictures)
     if out:  # first, so that `| head` doesn't lose it
-        evaluation_page.write(found, out, model, folder, notes)
-    _print(found, form)
-    for warning in found.warnings:
+        write_page(evaluation, out, model, folder, notes)
+
+    if form is Format.JSON:
+        print(json_text(evaluation.model_dump_json(indent=2)))
+    elif form is Format.CSV:
+        print_rows(*csv_rows(evaluation), form)
+    else:
+        screen = Console(width=None if sys.stdout.isatty() else PAGE_WIDTH)
+        for section in sections(evaluation, screen.width):
+            screen.print(section, "")
+    for warning in evaluation.warnings:
         say(f"Warning: {warning}", "yellow")
     if out:
         say(f"Wrote {as_text(str(out))}.")
-
-
-def _print(found: "Evaluation", form: Format) -> None:
-    from fsl_tui.cli.classify import evaluation_text
-
-    if form is Format.JSON:
-        print(json_text(found.model_dump_json(indent=2)))
-    elif form is Format.CSV:
-        print_rows(*evaluation_text.as_rows(found), form)
-    else:
-        screen = Console(width=None if sys.stdout.isatty() else _WIDTH_OF_FILES)
-        for section in evaluation_text.sections(found, screen.width):
-            screen.print(section, "")

@@ -1,31 +1,23 @@
 """The `fit` command."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from fsl_tui.cli.classify.model_options import (
-    BEST_DOWNLOAD,
-    Device,
-    GroupOptions,
-    LabelledPath,
-    MemberOptions,
-    Other,
-)
+from fsl_tui.cli.classify.options import BEST_DOWNLOAD, GroupOptions, LabelledPath, MemberOptions, Other
+from fsl_tui.cli.common import Device
 from fsl_tui.cli.layout_options import LayoutOptions
 from fsl_tui.cli.pixel_options import PixelOptions
-from fsl_tui.cli.study.fetching import note, showing_progress
-from fsl_tui.cli.study.waiting import follow
+from fsl_tui.cli.progress import note, showing_progress
 from fsl_tui.core.feedback import Feedback
 from fsl_tui.core.specs.choices import DeviceChoice, Quality
-from fsl_tui.study.lab import Lab
+from fsl_tui.storage.workspace import Files
 from fsl_tui.tables.escaping import printable
 
 
 def fit(
-    lab: Lab,
+    workspace: str | None,
     folder: LabelledPath,
     out: Annotated[Path, Option("--out", metavar="MODEL", help="The file to write.")],
     members: MemberOptions,
@@ -40,23 +32,24 @@ def fit(
     device: Device = DeviceChoice.AUTO,
 ) -> None:
     """Make a classifier from a few labelled images per class."""
-    from fsl_tui.classify import examples, files, fitting  # torch
+    from fsl_tui.classify import model_store
+    from fsl_tui.classify.examples import open_labelled, open_unlabelled
+    from fsl_tui.classify.fit import fit as fit_model
     from fsl_tui.classify.summary import privacy_line, saved_line, summary
 
-    files.check_destination(out)
-    choice = members.choice(device)
-    apart = [own for own in (unlabelled, other) if own]
+    model_store.check_destination(out)
+    choice, skip = members.choice(device), [path for path in (unlabelled, other) if path]
     with (
-        examples.of_path(folder, layout.hints, groups.grouping, note, pixels.pixels, apart) as given,
-        examples.unlabelled_of_path(unlabelled, note, given.scale) as pool,
-        examples.unlabelled_of_path(other, note, given.scale) as others,
+        open_labelled(folder, layout.hints, groups.grouping, note, pixels.pixels, skip) as labelled,
+        open_unlabelled(unlabelled, note, labelled.scale) as pool,
+        open_unlabelled(other, note, labelled.scale) as others,
         showing_progress() as progress,
     ):
-        feedback = Feedback(partial(follow, lab), note, progress)
-        model, doubts = fitting.fit(lab, given, choice, feedback, pool, others)
-    files.save(model, out)
+        feedback = Feedback(notify=note, progress=progress)
+        model, suspects = fit_model(Files.locate(workspace), labelled, choice, feedback, pool, others)
+    model_store.save(model, out)
 
-    for line in (saved_line(model, out), *summary(model, doubts), privacy_line(model, out)):
+    for line in (saved_line(model, out), *summary(model, suspects), privacy_line(model, out)):
         print(printable(line))
     if members.quality is Quality.FAST and members.dino is not False and not members.published:
         print(

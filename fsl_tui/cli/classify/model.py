@@ -1,11 +1,129 @@
-"""The `model` commands."""
+"""The `model` commands: `inspect`, `update` and `export`."""
 
-import typer
+import json
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated
 
-from fsl_tui.cli.classify import exporting, revising
-from fsl_tui.cli.common import command
+from typer import Argument, Option, Typer
 
-app = typer.Typer(help="Inspect, update and export a model that `fit` made.", no_args_is_help=True)
-app.command()(command(revising.inspect))
-app.command()(command(revising.update))
-app.command()(command(exporting.export))
+from fsl_tui.cli.classify.options import Backbone, GroupOptions, ModelPath, Other
+from fsl_tui.cli.common import Device
+from fsl_tui.cli.layout_options import LayoutOptions
+from fsl_tui.cli.output import Format, FormatOption, print_rows, say
+from fsl_tui.cli.pixel_options import PixelOptions
+from fsl_tui.cli.progress import note, showing_progress
+from fsl_tui.core.datasets.items import as_text
+from fsl_tui.core.errors import InputError
+from fsl_tui.core.feedback import Feedback
+from fsl_tui.core.quantities import size
+from fsl_tui.core.specs.choices import DeviceChoice
+from fsl_tui.storage.workspace import Files
+from fsl_tui.tables.escaping import printable
+
+app = Typer(help="Inspect, update and export a model that `fit` made.", no_args_is_help=True)
+
+
+@app.command()
+def inspect(model: ModelPath, form: FormatOption = Format.TABLE) -> None:
+    """Show a model's classes, networks and estimated accuracy. CSV has only the classes."""
+    from fsl_tui.classify import summary
+    from fsl_tui.core.classifier import model_file
+    from fsl_tui.core.classifier.model import NEEDS_NEW_FIT
+    from fsl_tui.core.devices import CPU_FLOAT32
+
+    loaded = model_file.load(model, CPU_FLOAT32, run=False)
+    facts = summary.facts(loaded)
+    if form is Format.JSON:
+        print(json.dumps(facts, indent=2))
+        return
+    print_rows(["label", "examples"], (list(row.values()) for row in facts["classes"]), form)
+    if form is Format.CSV:
+        return
+    print()
+    members = (list(row.values()) for row in facts["members"])
+    print_rows(["member", "weight", "size", "licence of its weights"], members, form, decimals=3)
+    print()
+    versions = " and ".join(f"{package} {version}" for package, version in facts["versions"].items())
+    for line in (
+        *summary.estimate_lines(loaded),
+        f"The file has format {facts['format']}, and was made with {versions}.",
+        summary.privacy_line(loaded, model) if loaded.examples else NEEDS_NEW_FIT,
+    ):
+        print(printable(line))
+
+
+@app.command()
+def update(
+    workspace: str | None,
+    model: ModelPath,
+    groups: GroupOptions,
+    layout: LayoutOptions,
+    pixels: PixelOptions,
+    folder: Annotated[
+        Path | None, Argument(metavar="FOLDER", help="New examples, or old ones with corrected labels.")
+    ] = None,
+    other: Other = None,
+    out: Annotated[
+        Path | None, Option("--out", metavar="MODEL", help="Write this file, and leave the old one as it is.")
+    ] = None,
+    device: Device = DeviceChoice.AUTO,
+    backbone: Backbone = None,
+) -> None:
+    """Add examples or classes, and correct labels. The original images aren't needed."""
+    from fsl_tui.classify import model_store
+    from fsl_tui.classify.examples import open_labelled, open_unlabelled
+    from fsl_tui.classify.summary import privacy_line, saved_line, summary
+    from fsl_tui.classify.update import describe_changes
+    from fsl_tui.classify.update import update as update_model
+
+    out, skip = out or model, [other] if other else []
+    with (
+        model_store.locked(out, note) if model.is_file() else nullcontext()
+    ):  # a second update waits its turn
+        old = model_store.load(model, device, backbone, note)
+        if not (folder or other or old.format == 2):  # format 2 is worth writing again, with a companion
+            raise InputError("Give a FOLDER of labelled images, or --other FOLDER.")
+        if not folder and (layout, groups) != (LayoutOptions(), GroupOptions()):
+            note("The options for labels, files and groups have no effect without a FOLDER.")
+        before, scale = old.require_named_examples(), old.scale.overridden(pixels.pixels)
+        reading = (
+            open_labelled(folder, layout.hints, groups.grouping, note, scale, skip)
+            if folder
+            else nullcontext()
+        )
+        with (
+            reading as labelled,
+            open_unlabelled(other, note, scale) as others,
+            showing_progress() as progress,
+        ):
+            feedback = Feedback(notify=note, progress=progress)
+            new, suspects = update_model(Files.locate(workspace), old, labelled, feedback, others)
+        model_store.save(new, out)
+    for line in (
+        *describe_changes(before, new.require_examples()),
+        saved_line(new, out),
+        *summary(new, suspects),
+    ):
+        print(printable(line))
+    if old.format == 2 or out != model:  # the companion is new
+        print(printable(privacy_line(new, out)))
+
+
+@app.command()
+def export(
+    model: ModelPath,
+    onnx: Annotated[Path, Option("--onnx", metavar="FILE", help="The file to write.")],
+    backbone: Backbone = None,
+) -> None:
+    """Write a model as one ONNX file, and print a program that uses it. It uses no workspace."""
+    from fsl_tui.classify import model_store
+    from fsl_tui.classify.export import check_destination, export_onnx
+
+    check_destination(onnx)
+    loaded = model_store.load(model, DeviceChoice.CPU, backbone, say)
+    if loaded.examples:  # else it is refused at once
+        say("Tracing the model and checking its graph, which can take a minute.")
+    program = export_onnx(loaded, onnx)
+    say(f"Saved {as_text(str(onnx))} ({size(onnx.stat().st_size)}). This program uses it, without torch:")
+    print(program, end="")

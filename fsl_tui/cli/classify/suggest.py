@@ -1,26 +1,25 @@
 """The `suggest` command."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from fsl_tui.cli.classify.model_options import Backbone, Device, MemberOptions
+from fsl_tui.cli.classify.options import Backbone, MemberOptions
+from fsl_tui.cli.common import Device
 from fsl_tui.cli.layout_options import Exclude, Include, KeepAll
 from fsl_tui.cli.output import Format, FormatOption, print_rows
 from fsl_tui.cli.pixel_options import PixelOptions
-from fsl_tui.cli.study.fetching import note, showing_progress
-from fsl_tui.cli.study.waiting import follow
+from fsl_tui.cli.progress import note, showing_progress
 from fsl_tui.core.datasets.readers.hints import Hints, as_globs
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.feedback import Feedback
 from fsl_tui.core.specs.choices import DeviceChoice
-from fsl_tui.study.lab import Lab
+from fsl_tui.storage.workspace import Files
 
 
 def suggest(
-    lab: Lab,
+    workspace: str | None,
     folder: Annotated[Path, Argument(metavar="FOLDER", help="Images, with or without labels.")],
     members: MemberOptions,
     pixels: PixelOptions,
@@ -41,9 +40,12 @@ def suggest(
     backbone: Backbone = None,
 ) -> None:
     """Name the images that are most worth labelling."""
-    from fsl_tui.classify import examples, files, suggesting  # torch
+    from fsl_tui.classify import model_store
+    from fsl_tui.classify.examples import open_items
+    from fsl_tui.classify.suggest import check_count, suggestion_rows
+    from fsl_tui.classify.suggest import suggest as suggest_images
 
-    suggesting.check_count(count)
+    check_count(count)
     if model and members != MemberOptions():
         raise InputError(
             "--model looks at images with the model's own networks. Drop the options for others."
@@ -51,11 +53,13 @@ def suggest(
     if backbone and not model:
         note("--backbone has no effect without --model. To look with a network of yours, use --published.")
     hints = Hints(include=as_globs(include), exclude=as_globs(exclude), keep_all=keep_all)
-    with examples.items_to_label(folder, hints, note) as items, showing_progress() as progress:
-        by = files.load(model, device, backbone, note) if model else members.choice(device)
-        feedback = Feedback(partial(follow, lab), note, progress)
-        found = suggesting.suggest(lab, items, count, by, pixels.pixels, feedback)
-    columns, rows = suggesting.as_rows(found, items, model is not None)
-    if form is Format.CSV:  # to be filled in. Without it, `fit` would take another column for the labels
+    with open_items(folder, hints, note) as items, showing_progress() as progress:
+        by = model_store.load(model, device, backbone, note) if model else members.choice(device)
+        feedback = Feedback(notify=note, progress=progress)
+        suggestions = suggest_images(Files.locate(workspace), items, count, by, pixels.pixels, feedback)
+    columns, rows = suggestion_rows(suggestions, items, with_guesses=model is not None)
+    if (
+        form is Format.CSV
+    ):  # the user fills in `label`. Without it, `fit` would take another column for labels
         columns, rows = ["path", "label", *columns[1:]], [[row[0], "", *row[1:]] for row in rows]
     print_rows(columns, rows, form)

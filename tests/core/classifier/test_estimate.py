@@ -8,38 +8,40 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from fsl_tui.core.classifier import validation
-from fsl_tui.core.classifier.estimate import estimated, interval
+from fsl_tui.core.classifier.estimate import estimate_accuracy, interval
 from fsl_tui.core.classifier.features import FeatureSet
 from fsl_tui.core.classifier.head import fit_head
-from fsl_tui.core.classifier.validation import NEVER, folds, held_out
+from fsl_tui.core.classifier.validation import NEVER, assign_folds, hold_out
 from tests.core.classifier.toy import GOOD, NOISE, toy
 
 
 def estimate(support, clusters=None):
-    return estimated(held_out(support, support.bursts if clusters is None else clusters))
+    return estimate_accuracy(hold_out(support, support.bursts if clusters is None else clusters))
 
 
 @pytest.mark.slow
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 14)), min_size=2, max_size=40))
 def test_a_fold_takes_whole_clusters_and_leaves_every_class(images):
     labels, clusters = (own.unique(return_inverse=True)[1] for own in torch.tensor(images).T)
-    fold = folds(labels, clusters)
+    fold = assign_folds(labels, clusters)
     assert all(len(fold[clusters == cluster].unique()) == 1 for cluster in clusters.unique())
     assert all(labels[fold != n].unique().equal(labels.unique()) for n in fold[fold != NEVER].unique())
 
 
 @given(st.lists(st.integers(1, 12), min_size=2, max_size=6))
-def test_without_clusters_every_image_that_has_company_is_held_out(sizes):
+def test_without_clusters_every_image_that_has_company_is_hold_out(sizes):
     support = toy(sizes)
-    assert (folds(support.labels, support.bursts) != NEVER).sum() == sum(size for size in sizes if size > 1)
+    assert (assign_folds(support.labels, support.bursts) != NEVER).sum() == sum(
+        size for size in sizes if size > 1
+    )
 
 
 def test_a_held_out_image_reaches_neither_centres_nor_weights_nor_regression(monkeypatch):
     support, heads = toy([3, 3, 3]), []
     monkeypatch.setattr(validation, "fit_head", lambda *given: heads.append(fit_head(*given)) or heads[-1])
-    held_out(support, support.bursts)
+    hold_out(support, support.bursts)
     support.features[GOOD][0] *= -1
-    held_out(support, support.bursts)
+    hold_out(support, support.bursts)
     same = [
         a.terms[GOOD].matrix.equal(b.terms[GOOD].matrix)
         for a, b in zip(heads[:6:2], heads[6::2], strict=True)

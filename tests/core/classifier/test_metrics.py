@@ -16,20 +16,20 @@ def test_the_figures_are_those_of_scikit_learn(seed):
     logits = random.normal(0, 2, (images, len(classes))) + 2 * np.eye(len(classes))[truth]
     logits[:, 0] -= 20 * (seed % 2)  # and the first may get no answer
     probabilities = torch.tensor(logits).softmax(1)
-    answered = metrics.Answered(probabilities, torch.tensor(truth), torch.arange(images))
+    scored = metrics.ScoredImages(probabilities, torch.tensor(truth), torch.arange(images))
     given, top = logits.argmax(1), probabilities.amax(1).numpy()
 
-    share = metrics.share(answered.right, answered.clusters)
+    share = metrics.share(scored.right, scored.clusters)
     assert share.accuracy == theirs.accuracy_score(truth, given)
     assert share.interval == pytest.approx(tuple(binomtest(share.right, images).proportion_ci()))
     assert (
-        metrics.confusion(answered).tolist() == theirs.confusion_matrix(truth, given, labels=classes).tolist()
+        metrics.confusion(scored).tolist() == theirs.confusion_matrix(truth, given, labels=classes).tolist()
     )
-    ours = [(own.precision, own.recall, own.f1, own.images) for own in metrics.by_class(answered, classes)]
+    ours = [(own.precision, own.recall, own.f1, own.images) for own in metrics.by_class(scored, classes)]
     expected = theirs.precision_recall_fscore_support(truth, given, labels=classes, zero_division=np.nan)
     np.testing.assert_allclose(np.array(ours, float).T, expected)
 
-    found = metrics.calibration(answered)
+    found = metrics.calibration(scored)
     right, means = calibration_curve(truth == given, top, n_bins=10, pos_label=True)
     np.testing.assert_allclose([(own.accuracy, own.probability) for own in found.bins], np.c_[right, means])
     sizes = np.histogram(top, 10, (0, 1))[0]

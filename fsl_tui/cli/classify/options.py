@@ -6,26 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from fsl_tui.cli.common import Options
+from fsl_tui.cli.common import DinoOption, Options
 from fsl_tui.core.specs.choices import DeviceChoice, Quality
 
 if TYPE_CHECKING:
-    from fsl_tui.classify.choice import Choice
+    from fsl_tui.classify.ensemble import MemberChoice
     from fsl_tui.classify.examples import Grouping
 
 BEST_DOWNLOAD = "1.5 GB"
 
-Device = Annotated[
-    DeviceChoice,
-    Option(case_sensitive=False, help="Where to compute. auto takes a GPU (CUDA or MPS) if there is one."),
-]
-DinoOption = Annotated[
-    bool | None,
-    Option(
-        help="Require the DINOv2 network, or leave it out. By default it is used when it is installed and "
-        "its weights load."
-    ),
-]
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A file that `fit` wrote.")]
 LabelledPath = Annotated[
     Path, Argument(metavar="FOLDER", help="Labelled images, in any layout that `data add` reads.")
@@ -47,6 +36,8 @@ Precision = Annotated[
 
 @dataclass(frozen=True)
 class GroupOptions(Options):
+    heading = "Groups"
+
     group_column: Annotated[
         str | None,
         Option(
@@ -68,6 +59,8 @@ class GroupOptions(Options):
 
 @dataclass(frozen=True)
 class MemberOptions(Options):
+    heading = "Networks"
+
     quality: Annotated[
         Quality,
         Option(
@@ -101,17 +94,17 @@ class MemberOptions(Options):
         int | None, Option(metavar="N", help="Pre-training episodes for each encoder. Default: 800.")
     ] = None
 
-    def choice(self, device: DeviceChoice) -> "Choice":
-        from fsl_tui.classify.choice import Choice  # torch
+    def choice(self, device: DeviceChoice) -> "MemberChoice":
+        from fsl_tui.classify.ensemble import MemberChoice  # torch
 
-        return Choice(
-            sources=self.source or (),
-            excluded=self.exclude_source or (),
+        return MemberChoice(
             dino=self.dino,
-            pretrain_episodes=self.pretrain_episodes,
-            device=device,
             quality=self.quality,
             published=self.published or (),
             size=self.size,
+            sources=self.source or (),
             cached_encoders=self.cached_encoders,
+            excluded=self.exclude_source or (),
+            pretrain_episodes=self.pretrain_episodes,
+            device=device,
         )

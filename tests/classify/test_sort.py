@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from fsl_tui.classify import sorting
-from fsl_tui.classify.folder_names import folder_names
-from fsl_tui.classify.sorting import Sorter
+from fsl_tui.classify import sort
+from fsl_tui.classify.labels import folder_names
+from fsl_tui.classify.sort import Sorter
 from fsl_tui.core.datasets.readers import open_dataset
 from fsl_tui.core.datasets.sort_record import RECORD, UNKNOWN, UNSURE
 from fsl_tui.core.datasets.walk import image_files, is_ignored
@@ -201,7 +201,7 @@ def test_a_full_disk_is_named_and_leaves_no_file(photos, into, monkeypatch):
 STALLING = """
 import shutil, sys, time
 from pathlib import Path
-from fsl_tui.classify.sorting import Sorter
+from fsl_tui.classify.sort import Sorter
 
 def half(source, copy):
     copy.write(source.read(600))
@@ -231,7 +231,7 @@ def test_a_kill_in_the_middle_of_a_copy_leaves_no_half_image(photos, into, monke
     Sorter(into, PETS).place(photos[1], "dog")
     assert len(files(into)) == 3  # the partial file may still be another run's
     tomorrow = time.time() + 86_400
-    monkeypatch.setattr(sorting.time, "time", lambda: tomorrow)
+    monkeypatch.setattr(sort.time, "time", lambda: tomorrow)
     Sorter(into, PETS)
     assert files(into) == {"cat/0.bmp": before["0.bmp"], "dog/1.bmp": before["1.bmp"]}
 

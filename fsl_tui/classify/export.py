@@ -1,11 +1,70 @@
-"""The program that goes with an ONNX file. It reads an image as `predict` does, or refuses it."""
+"""Write a model as an ONNX file, with its labels and a program that uses it."""
 
 import inspect
+import json
+from importlib.metadata import version
+from pathlib import Path
 
+from fsl_tui.core.classifier.model import Model
+from fsl_tui.core.errors import InputError
+from fsl_tui.core.extras import why_no_onnx
 from fsl_tui.core.images import appearance
 from fsl_tui.core.images.scale import Scale
+from fsl_tui.storage.files import OutputKind, check_output, output
 
-_START = """\
+_PRODUCER = "fsl-tui"
+
+
+def check_destination(path: Path) -> None:
+    """Refuse now what `export_onnx` would refuse after its long work."""
+    if reason := why_no_onnx():
+        raise InputError(reason)
+    check_output(path, _ONNX_FILE)
+
+
+def export_onnx(model: Model, path: Path) -> str:
+    """Write the file, and return the example program."""
+    check_destination(path)
+    from fsl_tui.core.classifier.graph import as_graph, exportable  # needs the extra
+
+    graph = as_graph(exportable(model))
+    side = graph.graph.input[0].type.tensor_type.shape.dim[1].dim_value
+    graph.producer_name, graph.producer_version = _PRODUCER, version("fsl-tui")
+    graph.metadata_props.add(key="labels", value=json.dumps(list(model.classes)))
+    graph.metadata_props.add(key="scale", value=model.scale.model_dump_json())
+    graph.metadata_props.add(key="example", value=example_program(path.name, side, model.scale))
+    with output(path, _ONNX_FILE) as partial:
+        partial.write_bytes(graph.SerializeToString())
+    return example_program(str(path), side, model.scale)
+
+
+def _is_exported(path: Path) -> bool:
+    import onnx
+    from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+
+    if path.stat().st_size > onnx.checker.MAXIMUM_PROTOBUF:
+        return False
+    try:
+        return bool(onnx.load_model_from_string(path.read_bytes()).producer_name == _PRODUCER)
+    except DecodeError:
+        return False
+
+
+_ONNX_FILE = OutputKind("an ONNX file that fsl-tui wrote", _is_exported)
+
+
+def example_program(file: str, side: int, scale: Scale) -> str:
+    """Return a program that reads each image as `predict` does, or refuses it.
+
+    The program is ASCII. It reads the labels from the ONNX file, so that they can never be taken for code.
+    """
+    corrections = inspect.getsource(appearance).split('"""', 2)[2]  # without its docstring
+    upright = corrections + _UPRIGHT_AS_VIEWED if scale.viewed else _UPRIGHT
+    read = _READ_SCALED if scale.windows or scale.channels else _READ_ORDINARY
+    return _PROGRAM_START.format(file=file) + upright + read + _PROGRAM_END.format(side=side)
+
+
+_PROGRAM_START = """\
 # Labels the images that you name. It needs: pip install onnxruntime numpy pillow
 # AVIF and PNG files that give their colours as codes, and not as a profile, also need imagecodecs.
 import json
@@ -20,15 +79,15 @@ metadata = session.get_modelmeta().custom_metadata_map
 labels = json.loads(metadata["labels"])
 """
 
-_CORRECTED = """
+_UPRIGHT_AS_VIEWED = """
 
 def upright(image):
     profile = profile_of(image)
     return as_viewed(ImageOps.exif_transpose(image), profile)
 """
-_UNCORRECTED = "upright = ImageOps.exif_transpose\n"
+_UPRIGHT = "upright = ImageOps.exif_transpose\n"
 
-_ORDINARY = """
+_READ_ORDINARY = """
 
 def picture(file):
     image = Image.open(file)
@@ -40,7 +99,7 @@ def picture(file):
     return image.convert("RGB")
 """
 
-_SCALED = '''
+_READ_SCALED = '''
 
 scale = json.loads(metadata["scale"])
 channels = [number - 1 for number in scale["channels"]]
@@ -76,7 +135,7 @@ def picture(file):
     return from_values(np.atleast_3d(ImageOps.exif_transpose(image) if measured else upright(image)))
 '''
 
-_END = """
+_PROGRAM_END = """
 
 for path in sys.argv[1:]:
     try:
@@ -89,11 +148,3 @@ for path in sys.argv[1:]:
     best = probabilities.argmax()
     print(json.dumps({{"path": path, "label": labels[best], "probability": float(probabilities[best])}}))
 """
-
-
-def example(file: str, side: int, scale: Scale) -> str:
-    """It is ASCII, and the labels are no part of it."""
-    scaled = bool(scale.windows or scale.channels)
-    corrections = inspect.getsource(appearance).split('"""', 2)[2] + _CORRECTED  # without its docstring
-    reading = (corrections if scale.viewed else _UNCORRECTED) + (_SCALED if scaled else _ORDINARY)
-    return _START.format(file=file) + reading + _END.format(side=side)

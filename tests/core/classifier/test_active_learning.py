@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from fsl_tui.core.classifier.covering import Cover
+from fsl_tui.core.classifier.active_learning import FacilityLocation
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -15,7 +15,7 @@ def test_lazy_greed_is_plain_greed_and_swaps_never_lose(seed):
     plain = []
     for _ in range(5):
         plain.append(max(set(range(1, 20)) - set(plain), key=lambda own: value([*plain, own])))
-    cover = Cover(likeness, covered, weights)
-    assert cover.extended([], 5, barred={0}) == plain
-    swapped = cover.improved(plain)
+    cover = FacilityLocation(likeness, covered, weights)
+    assert cover.extend([], 5, barred={0}) == plain
+    swapped = cover.improve(plain)
     assert len(set(swapped)) == 5 and value(swapped) >= value(plain)

@@ -1,0 +1,101 @@
+"""`fit --source` trains in its own process, and shares its checkpoints with studies."""
+
+import re
+
+import pytest
+
+from fsl_tui import Study
+from fsl_tui.classify import encoders
+from fsl_tui.storage import artifacts
+from tests.helpers import DAMAGES, arrays, drain, refusal, rows, write_folders
+
+BUDGET = ["--pretrain-episodes", 10, "--no-dino", "--device", "cpu"]
+STUDY = Study(
+    targets="b",
+    sources="a",
+    strategies="contrastive",
+    pretrain_episodes=10,
+    test_episodes=2,
+    seeds=1,
+    device="cpu",
+)
+PRETRAININGS = "SELECT label, state, attempt FROM job_status WHERE kind = 'pretrain' AND label LIKE 'contr%'"
+
+
+@pytest.fixture
+def fit(cli, stocked, tmp_path):
+    examples = write_folders(tmp_path / "examples", arrays(classes=3), 3)
+    return lambda *options: cli("fit", examples, "--out", tmp_path / "m", *BUDGET, *options)
+
+
+@pytest.fixture
+def trainings(monkeypatch):
+    """The specifications that `fit` has trained."""
+    specs, pretrained = [], encoders.pretrained
+    monkeypatch.setattr(
+        encoders, "pretrained", lambda spec, *rest: specs.append(spec) or pretrained(spec, *rest)
+    )
+    return specs
+
+
+def encoders_of(result):
+    return re.findall(r"encoder of (\w+)", result.stdout)
+
+
+def test_a_fit_and_a_job_train_the_same_weights_and_neither_repeats_the_other(fit, stocked, trainings):
+    stocked.enqueue(STUDY)
+    drain(stocked)
+    assert encoders_of(fit("--source", "a")) == ["a"] and not trainings
+
+    ((key,),) = rows(
+        stocked, "SELECT key FROM jobs WHERE label LIKE 'contrastive on a, proto 5-shot, seed 0'"
+    )
+    checkpoint = stocked.files.checkpoint(key)
+    of_job = checkpoint.read_bytes()
+    checkpoint.unlink()
+    assert "Pre-training an encoder on a" in fit("--source", "a").stderr
+    assert checkpoint.read_bytes() == of_job and len(trainings) == 1
+
+
+@pytest.mark.parametrize("queued_before", [False, True])
+def test_a_study_reuses_what_a_fit_trained(fit, stocked, queued_before):
+    if queued_before:
+        stocked.enqueue(STUDY)
+    fit("--source", "a")
+    stocked.enqueue(STUDY)
+    drain(stocked)
+    assert ("contrastive on a, proto 5-shot, seed 0", "done", 0) in rows(stocked, PRETRAININGS)
+    assert rows(stocked, "SELECT DISTINCT state FROM job_status") == [("done",)]
+    assert all(finding.ok for finding in stocked.check_up() if finding.part in ("files", "database"))
+
+
+def test_gc_keeps_an_encoder_for_later_fits(fit, stocked, trainings):
+    fit("--source", "a")
+    stocked.collect_garbage()
+    assert encoders_of(fit("--cached-encoders")) == encoders_of(fit("--source", "a")) == ["a"]
+    assert len(trainings) == 1
+
+
+@pytest.mark.parametrize("option", [["--source", "a"], ["--cached-encoders"]])
+def test_a_damaged_checkpoint_is_trained_again(fit, stocked, trainings, option):
+    fit("--source", "a")
+    DAMAGES["one bit flipped"](checkpoint := stocked.files.checkpoint(trainings[0].key))
+    assert encoders_of(fit(*option)) == ["a"] and artifacts.read(checkpoint)
+
+
+def test_ctrl_c_keeps_the_finished_encoders_and_nothing_of_the_next(fit, stocked, trainings, monkeypatch):
+    def interrupt(_monitor, done, _total):
+        if done and len(trainings) == 2:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(encoders._ProgressMonitor, "advance", interrupt)
+    assert fit("--source", "a+b").exit_code == 130
+    assert [path.stem for path in stocked.files.checkpoint("").parent.iterdir()] == [trainings[0].key]
+    assert [state for _, state, _ in rows(stocked, PRETRAININGS)] == ["done"]
+    assert sorted(encoders_of(fit("--source", "a+b"))) == ["a", "b"] and len(trainings) == 3
+
+
+def test_a_source_is_refused_beside_a_damaged_database(fit, stocked):
+    stocked.close()
+    stocked.files.database.write_bytes(b"no database" * 1000)
+    assert "doctor" in refusal(fit("--source", "a"))
