@@ -6,7 +6,7 @@ import pytest
 
 from fsl_tui import Study
 from fsl_tui.cli.output import console
-from fsl_tui.cli.study.heatmap_table import heatmap_table
+from fsl_tui.study.display.heatmap_table import heatmap_table
 from fsl_tui.study.results.heatmap import Figure
 from tests.helpers import TINY, TINY_FLAGS, drain, dump, records, refusal, write_pack
 

@@ -14,7 +14,7 @@ from fsl_tui.core.specs.choices import Arch, Strategy
 from fsl_tui.core.specs.runs import JOIN
 from fsl_tui.storage.reading import Machine
 from fsl_tui.study.lab import Lab
-from fsl_tui.study.results import mixing
+from fsl_tui.study.results.notes import machine_notes
 
 FILTERS = "Filters"  # a heading of the help
 ARCH_METAVAR = f"<{'|'.join(Arch)}|NAME>"
@@ -92,5 +92,5 @@ def dataset_in_results(lab: Lab, typed: str) -> str:
 
 def warn_if_mixed(machines: Collection[Machine]) -> None:
     """Warn if results come from different devices or number formats."""
-    for note in mixing.notes(machines):
+    for note in machine_notes(machines):
         say(note, "yellow")

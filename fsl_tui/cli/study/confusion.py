@@ -13,7 +13,7 @@ from fsl_tui.cli.study.common import (
     RunNumber,
     with_lab,
 )
-from fsl_tui.study.display import confusion_tables
+from fsl_tui.study.display import confusion as confusion_tables
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.results.confusion import Confusion
 from fsl_tui.tables.escaping import printable

@@ -26,11 +26,11 @@ from fsl_tui.core.specs.runs import JOIN
 from fsl_tui.core.specs.study import Study
 from fsl_tui.core.specs.study_files import read_studies
 from fsl_tui.storage.tables import State
-from fsl_tui.study.display.display import plan_line
-from fsl_tui.study.display.published_table import published_table
+from fsl_tui.study.display.phrases import plan_line
+from fsl_tui.study.display.published import published_table
 from fsl_tui.study.jobs.plan import Plan, Receipt
 from fsl_tui.study.lab import Lab
-from fsl_tui.study.results import chance
+from fsl_tui.study.results.notes import chance_warning
 from fsl_tui.tables.dataset_summary import headline
 
 _MOST_HEATMAPS = 4
@@ -115,7 +115,7 @@ def wait_and_print(lab: Lab, receipt: Receipt, form: Format) -> None:
     else:  # published rows alone make no heatmap
         print_runs(lab, {"job_id": receipt.job_ids}, form)
     job_ids = set(receipt.job_ids)
-    if stuck := chance.warning(item for item in lab.runs() if item.run.job_id in job_ids):
+    if stuck := chance_warning(item for item in lab.runs() if item.run.job_id in job_ids):
         say(stuck, "yellow")
     exit_if_stopped(status)
 
@@ -137,9 +137,12 @@ def _print_outcome(lab: Lab, receipt: Receipt) -> None:
         print_sweeps(swept, Format.TABLE)
     # A table of test accuracies would invite choosing a sweep's value by them.
     if several and not (swept and any(grid.learner.tuning for grid in grids)):
-        from fsl_tui.cli.study.learner_summary import print_comparison  # pandas
+        from fsl_tui.study.display.learners import learner_summary  # pandas
 
-        print_comparison(lab, [item for item in lab.runs() if item.key in keys])
+        out, runs = console(), [run for run in lab.runs() if run.key in keys]
+        for part in learner_summary(runs, lab.accuracies, out.width):
+            out.print()
+            out.print(part)
     if len(drawn) < len(grids):
         say(f"`fsl-tui heatmap --all` prints {count(len(grids) - len(drawn), 'more heatmap')}.")
 

@@ -9,9 +9,10 @@ from rich.table import Table
 from rich.text import Text
 
 from fsl_tui.core.quantities import count
-from fsl_tui.study.display import display, heatmap_words, margins
+from fsl_tui.study.display import display, heatmap_words
+from fsl_tui.study.display import heatmap_table as margins
 from fsl_tui.study.display.display import Scale
-from fsl_tui.study.display.margins import MarginRow
+from fsl_tui.study.display.heatmap_table import MarginRow
 from fsl_tui.study.results.heatmap import Heatmap
 
 PAGE_WIDTH = 80  # of prose and the legend, also on a wider screen or in a pipe

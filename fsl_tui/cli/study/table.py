@@ -12,11 +12,11 @@ from fsl_tui.cli.study.table_options import OutputOptions, RunOptions, TableForm
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.specs.choices import OWN_HEAD
 from fsl_tui.storage.reading import RunState
-from fsl_tui.study.display import accuracy_sheet
+from fsl_tui.study.display import accuracy
 from fsl_tui.study.lab import Lab
-from fsl_tui.study.results.contests.accuracy_table import AccuracyTable, accuracy_table
-from fsl_tui.study.results.contests.filters import Filters
-from fsl_tui.study.results.contests.sides import parse_side
+from fsl_tui.study.results.accuracy_table import AccuracyTable, accuracy_table
+from fsl_tui.study.results.methods import Filters
+from fsl_tui.study.results.method_names import parse_side
 from fsl_tui.study.results.learner_names import find_learners
 
 
@@ -46,9 +46,9 @@ def table(
     if labels and is_json:
         say("--label has no effect on JSON, which gives each row's own name.", "yellow")
     renamed = dict(_parse_label(typed, result, runs, filters) for typed in labels or ())
-    records = result.records() if is_json else accuracy_sheet.wide_records(result, renamed)
-    output.write(partial(accuracy_sheet.accuracy_sheet, result, labels=renamed), records, result.mixed)
-    for note in accuracy_sheet.left_out(result):
+    records = result.records() if is_json else accuracy.wide_records(result, renamed)
+    output.write(partial(accuracy.as_table, result, labels=renamed), records, result.mixed)
+    for note in accuracy.left_out(result):
         say(note, "dim")
 
 

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from fsl_tui.cli.common import INTERRUPTED, WORK_FAILED
 from fsl_tui.cli.output import console, say
-from fsl_tui.cli.study.heatmap_table import brief_table
+from fsl_tui.study.display.heatmap_table import brief_table
 from fsl_tui.core.quantities import count, duration
 from fsl_tui.storage.reading import Grid
 from fsl_tui.storage.tables import PENDING, Job, State

@@ -26,7 +26,7 @@ _WORDS = {
 
 
 def strips(lab: Lab, dataset: Dataset, study: Study, rows: int, wait: Wait) -> list[Strip]:
-    """The classes of the first episodes that `study` would pre-train on, the query first in each."""
+    """Return a row of images for each class of the first episodes that `study` would pre-train on."""
     (variant,), pool = study.variants(), Pool((dataset,))
     spec = recipes.pretraining(study.settings()[0], Network(arch=Arch.PROTO, seed=0), variant, pool)
     if reason := recipes.why_no_pretraining(spec, pool):
@@ -38,12 +38,12 @@ def strips(lab: Lab, dataset: Dataset, study: Study, rows: int, wait: Wait) -> l
     compute = Compute(torch.device("cpu"), torch.float32)
     episodes = TrainingEpisodes(spec, Workbench(lab.files, compute).sources(spec), compute)
     noun, of_support, of_query = _WORDS[spec.strategy]
-    found: list[Strip] = []
+    drawn: list[Strip] = []
     for batch in episodes.batches(range(rows // spec.way + 1)):
         pixels = (batch.images * 255).round().byte().numpy()
         for support, query in zip(batch.support[0].tolist(), batch.query[0].tolist(), strict=True):
             captions = dict.fromkeys(query, of_query) | dict.fromkeys(support, of_support)
-            found.append(
-                Strip(f"{noun} {len(found) + 1}", list(pixels[list(captions)]), list(captions.values()))
+            drawn.append(
+                Strip(f"{noun} {len(drawn) + 1}", list(pixels[list(captions)]), list(captions.values()))
             )
-    return found[:rows]
+    return drawn[:rows]

@@ -7,8 +7,7 @@ import pytest
 from pytest import approx
 
 from fsl_tui import Study
-from fsl_tui.study.display import display, heatmap_words, margins
-from fsl_tui.study.display.display import Scale
+from fsl_tui.study.display import  heatmap_table, heatmap_words
 from fsl_tui.study.results.heatmap import Figure
 from tests.helpers import TINY
 from tests.invented import invent
@@ -39,12 +38,12 @@ def draw(stocked):
 
 
 def cell(heatmap, source):
-    return display.cell_text(heatmap, source, "a", Scale.of(heatmap), 0)
+    return heatmap_table.cell_text(heatmap, source, "a", heatmap_table.colour_scale(heatmap), 0)
 
 
 def test_a_cell_that_may_be_zero_is_marked_and_has_no_colour(draw):
     heatmap = draw({"a": [0.8], "b": [0.52], "c": [0.3]})
-    neutral = Scale.of(heatmap).style(0).bgcolor
+    neutral = heatmap_table.colour_scale(heatmap).style(0).bgcolor
     assert [cell(heatmap, name).plain.strip()[:2] for name in "abc"] == ["[+", "?+", "-2"]
     assert [cell(heatmap, name).style.bgcolor == neutral for name in "abc"] == [False, True, False]
     assert heatmap_words.sentence(heatmap).startswith(
@@ -124,16 +123,16 @@ def test_published_rows_need_the_same_head_and_episodes_but_not_the_same_trainin
     invent(stocked, Study(**pixels, **TINY | {"pretrain_episodes": 9}))
     episodes = 100 * stocked.accuracies([job := stocked.published_runs()[-1].run.job_id])[job]
     for grid, mean in ((frozen, episodes.mean()), (adapted, episodes[:3].mean())):
-        (row,) = (row for row in margins.margin_rows(stocked.heatmap(grid)) if row.label == "pixels")
+        (row,) = (row for row in heatmap_table.margin_rows(stocked.heatmap(grid)) if row.label == "pixels")
         assert [text.plain for text in row.cells] == [f"{mean:.1f}~", "· "]  # it lacks a seed, and b
 
 
 def test_the_legend_fits_and_loses_no_mark(draw):
     heatmap = draw({"a": [0.8], "b": [0.52], "c": [0.3]})
     for width in (40, 80):
-        lines = margins.legend(heatmap, width)
+        lines = heatmap_table.legend(heatmap, width)
         assert len(lines) > 1 and max(line.cell_len for line in lines) <= width
-        assert all(any(mark in line.plain for line in lines) for mark in margins.marks(heatmap))
+        assert all(any(mark in line.plain for line in lines) for mark in heatmap_table.marks(heatmap))
 
 
 def test_a_published_row_has_the_settings_of_the_heatmaps_head(stocked):

@@ -1,0 +1,105 @@
+"""The row names and caption sentences that the tables of `table` and `compare` share."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from fsl_tui.core.quantities import count
+from fsl_tui.study.display.phrases import count_range, listed
+from fsl_tui.study.results.labels import dataset_name, learner_names, recipe_name, strategy_name
+from fsl_tui.study.results.method_names import spelt_out
+from fsl_tui.study.results.methods import BASELINES, MethodRuns, Weights
+from fsl_tui.study.results.run_table import TargetTask, grouped
+
+_MOST_SOURCES = 4
+_TRAININGS = {
+    Weights.OOD_PT: "pre-trained on another dataset (OOD-PT)",
+    Weights.POOLS: "pre-trained on a pool of other datasets",
+    Weights.ID_PT: "pre-trained on the target's other classes (ID-PT)",
+    Weights.NO_PT: "trained on each episode's support set alone (No-PT)",
+    Weights.UNTRAINED: "left at random weights (Untrained)",
+}
+
+
+def row_names(rows: Sequence[MethodRuns], for_print: bool) -> list[str]:
+    """Return the rows' names as they are typed, or `for_print` as a paper would have them.
+
+    A name leaves out what all the rows share.
+    """
+    ours = [row for row in rows if row.weights]
+    differing = {
+        name for name in ("weights", "strategy") if len({row.kind.get(name) for row in ours} - {None}) > 1
+    }
+    if not for_print:
+        return [spelt_out(row, differing) for row in rows]
+    learners = learner_names(row.learner for row in rows)
+    return [", ".join([learners[row.learner], *_details(row, differing)]) for row in rows]
+
+
+def _details(row: MethodRuns, differing: set[str]) -> Iterator[str]:
+    if row.weights and ("weights" in differing or row.weights in BASELINES):
+        yield row.kind["weights"]
+    if row.variant and "strategy" in differing:
+        yield strategy_name(row.variant)
+    if "source" in row.named:
+        yield f"from {dataset_name(row.sources[0])}"
+    if row.variant and row.recipe:
+        yield recipe_name(row.recipe)
+    if "setting" in row.named:
+        yield f"setting {row.setting_id}"
+
+
+def shared_task(columns: Sequence[TargetTask]) -> str:
+    """Return the end of a title: the way and shot, as far as all the columns share them."""
+    if len({column.task for column in columns}) == 1:
+        return f", {columns[0].task}"
+    return f", {columns[0].way}-way" if len({column.way for column in columns}) == 1 else ""
+
+
+def distinct_task(column: TargetTask, columns: Sequence[TargetTask]) -> str:
+    """Return the part of a column's way and shot that `shared_task` leaves unsaid."""
+    if len({other.task for other in columns}) == 1:
+        return ""
+    return f"{column.shot}-shot" if len({other.way for other in columns}) == 1 else column.task
+
+
+def trainings(rows: Sequence[MethodRuns], names: Sequence[str], for_print: bool) -> Iterator[str]:
+    """Yield a sentence for each way in which some of the rows got their weights."""
+    ours = {row: name for row, name in zip(rows, names, strict=True) if row.weights}
+    groups = grouped(ours, lambda row: (_training(row), row.averages_sources or str(row.sources)))
+    for group in groups.values():
+        first = group[0]
+        if len(group) <= 2:
+            subject = listed(ours[row] for row in group)
+        elif len(group) == len(ours):
+            subject = "The networks" if len(group) == len(rows) else "Our networks"
+        else:
+            subject = f"The {len(group)} rows from {ours[first]} on"
+        one_strategy = len({row.variant for row in group}) == 1
+        strategy = f", {strategy_name(first.variant)}" if one_strategy and first.variant else ""
+        yield f"{subject} {'were' if len(group) > 1 else 'was'} {_training(first)}{strategy}."
+        if first.weights in (Weights.OOD_PT, Weights.POOLS):
+            yield _sources(group, for_print)
+
+
+def _training(row: MethodRuns) -> str:
+    assert row.weights
+    words, setting = _TRAININGS[row.weights], row.runs[0].key.setting
+    if row.variant:
+        words += f" for {count(setting.pretrain_episodes, 'episode')}"
+        words += " under the standard protocol" if setting.protocol else ""
+    return words
+
+
+def _sources(rows: Sequence[MethodRuns], for_print: bool) -> str:
+    names = sorted({dataset_name(name) if for_print else name for row in rows for name in row.sources})
+    if len(names) == 1:
+        return f"The source is {names[0]}."
+    per_number = {len(runs) for row in rows for entry in row.entries.values() for runs in entry.values()}
+    among = f", among {listed(names)}" if len(names) <= _MOST_SOURCES else ""
+    return f"Each number is the mean over {count_range(per_number, 'source')}{among}."
+
+
+def overlaps(rows: Iterable[MethodRuns], targets: Iterable[object]) -> list[str]:
+    """Return a sentence for each of these targets that a published network may have been trained on."""
+    wanted = set(targets)
+    runs = (item.run for row in rows for item in row.runs if item.key.target in wanted)
+    return sorted({run.training_overlap for run in runs if run.training_overlap})
