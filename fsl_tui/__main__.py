@@ -13,7 +13,7 @@ def main() -> None:
     # Imports make objects that never die. Searching them for cycles is a fifth of the start.
     gc.disable()
     try:
-        from fsl_tui.cli import app  # long enough for a Ctrl-C
+        from fsl_tui.cli import app  # inside `try`, since a Ctrl-C may come during the import
 
         gc.freeze()
         gc.set_threshold(50_000)  # for the imports that a command makes itself
@@ -27,7 +27,7 @@ def main() -> None:
 
 
 def _drop_unwritten_output() -> None:
-    """The command has said that its disk is full. Python would try again as it ends, and say it worse."""
+    """Discard output that a full disk refused. Python would retry as it ends, and print a second error."""
     try:
         sys.stdout.flush()
     except OSError:

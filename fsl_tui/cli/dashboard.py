@@ -1,4 +1,4 @@
-"""Open the dashboard, and say what goes on after it closes."""
+"""Open the dashboard, for `demo` and for `fsl-tui` without a command."""
 
 import typer
 
@@ -9,6 +9,7 @@ from fsl_tui.study.lab import Lab
 
 
 def open_dashboard(lab: Lab) -> None:
+    """Run the dashboard until the user quits, and then say what work continues."""
     from fsl_tui.tui.app import Dashboard  # Textual takes a while to import
 
     dashboard = Dashboard(lab)

@@ -31,18 +31,17 @@ def doctor(
     if device and repair:
         raise InputError("--device checks no files, so there is nothing to --repair. Use one of them.")
     if device:
-        from fsl_tui.study.jobs.device_check.check import check  # torch
+        from fsl_tui.study.doctor.device_check import check_device  # torch
 
-        rows = [[line.part, line.state.value, line.detail] for line in check(device, say)]
+        diagnoses = list(check_device(device, say))
     else:
-        say("Checking the devices, the database and the files.", "dim")
         with Lab(workspace, even_if_damaged=True) as lab:
-            rows = [
-                [found.part, "ok" if found.ok else "fault", found.detail] for found in lab.check_up(repair)
-            ]
+            say("Checking the devices, the database and the files.", "dim")
+            diagnoses = list(lab.check_up(repair))
+    rows = ([diagnosis.part, diagnosis.state.value, diagnosis.detail] for diagnosis in diagnoses)
     print_rows(["part", "state", "detail"], rows, form)
     if device:
         say("You can send us this report as it is. It holds none of your data.")
-    if faults := sum(state == "fault" for _, state, _ in rows):
+    if faults := sum(not diagnosis.ok for diagnosis in diagnoses):
         say(f"{count(faults, 'fault')} found.", "red")
         raise typer.Exit(WORK_FAILED)

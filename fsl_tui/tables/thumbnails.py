@@ -60,7 +60,7 @@ class Thumbnails:
 
 
 def class_strips(data: ImageSet, classes: int = 3, images: int = 8) -> list[Strip]:
-    """Classes spread evenly over the dataset. Without labels, just some of its images."""
+    """Return a strip for each of a few classes, spread evenly over the dataset, or for unlabelled images."""
     names = data.info.class_names
     if not names:
         rows = np.flatnonzero(data.labels == NO_LABEL)[: classes * images]
@@ -76,11 +76,13 @@ def _fitted(label: str | Text, width: int, style: str = "", pad: bool = False) -
 
 
 def _blocks(two_rows: Pixels) -> Iterator[Segment]:
+    """Yield two rows of pixels as one line of coloured half blocks."""
     upper, lower = np.broadcast_to(two_rows, (*two_rows.shape[:2], 3)).tolist()
     for above, below in zip(upper, lower, strict=True):
         yield Segment("▀", Style.from_color(Color.from_rgb(*above), Color.from_rgb(*below)))
 
 
 def _shades(two_rows: Pixels) -> Iterator[Segment]:
+    """Yield two rows of pixels as one line of characters, for a terminal without colour."""
     levels = (two_rows.mean(axis=(0, 2)) * len(_SHADES) / 256).astype(int)
     yield Segment("".join(_SHADES[level] for level in levels))

@@ -1,11 +1,13 @@
 import csv
 import io
+import json
+import math
 import re
 
 import pytest
 
 from fsl_tui import Study
-from fsl_tui.cli.output import console
+from fsl_tui.cli.output import Format, console, print_promptly
 from fsl_tui.study.display.heatmap_table import heatmap_table
 from fsl_tui.study.results.heatmap import Figure
 from tests.helpers import TINY, TINY_FLAGS, drain, dump, records, refusal, write_pack
@@ -200,3 +202,8 @@ def test_sql_prints_any_value_safely(cli):
     ]
     assert records(cli("sql", "SELECT 1e999 AS x", "--format", "JSON")) == [{"x": "inf"}]
     assert cli("sql", query).stdout.splitlines()[1].split() == ["-1.5000", "2", "(2", "bytes)", r"\x1b[2J"]
+
+
+def test_rows_that_are_printed_one_by_one_are_valid_json(capsys):
+    print_promptly(["novelty"], [[math.nan], [0.5]], Format.JSON)
+    assert json.loads(capsys.readouterr().out) == [{"novelty": "nan"}, {"novelty": 0.5}]

@@ -6,7 +6,7 @@ from fsl_tui.core.datasets.dataset import Dataset
 from fsl_tui.core.datasets.pool import Pool
 from fsl_tui.core.engine.devices import Compute
 from fsl_tui.core.errors import InputError
-from fsl_tui.core.learners.strategies import recipes
+from fsl_tui.core.learners import recipes
 from fsl_tui.core.learners.strategies.strategies import TrainingEpisodes
 from fsl_tui.core.specs.choices import Arch, Strategy
 from fsl_tui.core.specs.jobs import Network
