@@ -64,7 +64,7 @@ WRITERS = {
     ],
 )
 def test_each_writer_escapes_headings_and_cells_once(writer, escaped):
-    text = WRITERS[writer](Table([ODD, "n"], [[ODD, 1], [Cell(ODD, bold=True), 2]]))
+    text = WRITERS[writer](Table([ODD, "emphasised"], [[ODD, Cell(ODD, bold=True)]]))
     assert text.count(escaped) == 3 and "\x1b" not in text
 
 

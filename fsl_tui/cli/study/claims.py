@@ -1,7 +1,7 @@
 """The `claims` command."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -18,7 +18,8 @@ from fsl_tui.core.datasets.catalogue import CATALOGUE, find_entry
 from fsl_tui.core.errors import InputError
 from fsl_tui.storage.tables import PENDING
 from fsl_tui.study.lab import Lab
-from fsl_tui.study.results.labels import TRANSDUCTIVE
+from fsl_tui.study.results.labels import learner_label
+from fsl_tui.tables.table import Table
 
 if TYPE_CHECKING:
     from fsl_tui.study.claims.heads import Heads
@@ -58,10 +59,9 @@ def claims(
         tested = tables.tested(lab, setting, stand_ins, progress)
     if out:
         tables.write(tested.tables, out)
-    table = tested.tables[tables.VERDICTS].round(9)
-    table = table[_TABLE_COLUMNS] if form is Format.TABLE else table
-    rows = table.astype(object).where(table.notna(), None).itertuples(index=False)
-    print_rows(list(table.columns), rows, form, decimals=2)
+    frame = tested.tables[tables.VERDICTS].round(9)
+    table = Table.from_frame(frame[_TABLE_COLUMNS] if form is Format.TABLE else frame)
+    print_rows(table.names, table.rows, form, decimals=2)
     say(
         "low and high are the ends of a 95% interval over targets, in points. For claim 7 it is over "
         "sources, and is a rank correlation (ρ)."
@@ -85,25 +85,26 @@ def claims(
 
 
 def _print_heads(heads: "Heads") -> None:
+    """Print how the accuracies and the optimistic bias change with the head."""
     from fsl_tui.study.results.head_table import ACCURACIES, DIFFERENCES
 
-    table = heads.table.astype(object).where(heads.table.notna(), None)
-    rows = table.to_dict("records")
+    table = Table.from_frame(heads.table)
+    records: list[dict[str, Any]] = [dict(zip(table.names, row, strict=True)) for row in table.rows]
 
-    def figure(mean: float | None, width: float | None, sign: str) -> str:
-        return "" if mean is None else f"{mean:{sign}z5.1f}" + ("" if width is None else f" ± {width:.1f}")
+    def figure(mean: float | None, ci95: float | None, sign: str) -> str:
+        return "" if mean is None else f"{mean:{sign}z5.1f}" + ("" if ci95 is None else f" ± {ci95:.1f}")
 
-    for figures, sign in ((ACCURACIES, ""), (DIFFERENCES, "+")) if rows else ():
-        lines = (
-            [
-                row["learner"] + f" ({TRANSDUCTIVE})" * row["transductive"],
-                *(figure(row[name], row[f"± {name}"], sign) for name in figures),
-            ]
-            for row in rows
-        )
-        print()
-        print_rows(["learner", *figures], lines, Format.TABLE)
-    if rows:
+    if records:
+        for names, sign in ((ACCURACIES, ""), (DIFFERENCES, "+")):
+            rows = (
+                [
+                    learner_label(record["learner"], record["transductive"]),
+                    *(figure(record[name], record[f"± {name}"], sign) for name in names),
+                ]
+                for record in records
+            )
+            print()
+            print_rows(["learner", *names], rows, Format.TABLE)
         say(
             "By head: accuracy in percent, then differences in points, each ± its 95% interval over "
             "targets. The bias is ID-PT minus mean OOD-PT. The two gains compare mean OOD-PT with the "
@@ -119,6 +120,7 @@ def _print_heads(heads: "Heads") -> None:
 
 
 def _parse_stand_in(lab: Lab, typed: str) -> tuple[str, str]:
+    """Return the two datasets of OURS=THEIRS."""
     ours, _, theirs = (part.strip() for part in typed.rpartition("="))
     entry = find_entry(theirs)
     if not (ours and entry):
