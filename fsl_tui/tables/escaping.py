@@ -57,9 +57,3 @@ def latex_text(text: str) -> str:
 
 def html_text(text: str) -> str:
     return printable(text).translate(_HTML)
-
-
-def plain_cell(value: object) -> str:  # forward: use fsl_tui.tables.table.cell_text
-    from fsl_tui.tables.table import cell_text
-
-    return cell_text(value)

@@ -88,7 +88,8 @@ class Table:
             )
             for name, dtype in zip(frame.columns, frame.dtypes, strict=True)
         ]
-        rows = [[None if pd.isna(value) else value for value in row] for row in frame.itertuples(index=False)]
+        values = frame.astype(object).itertuples(index=False)  # as Python's numbers, which JSON needs
+        rows = [[None if pd.isna(value) else value for value in row] for row in values]
         return cls(columns, rows, float_text="{:z.1f}".format)
 
     @property

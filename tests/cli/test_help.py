@@ -1,7 +1,5 @@
 """The list of commands, the headings of long option lists, and the hints for commands that don't exist."""
 
-import json
-import math
 import pkgutil
 import re
 import subprocess
@@ -11,7 +9,6 @@ import pytest
 
 import fsl_tui.cli.classify
 import fsl_tui.cli.study
-from fsl_tui.cli.output import Format, print_promptly
 
 MOST_OPTIONS_UNDER_A_HEADING = 15
 
@@ -114,5 +111,7 @@ def test_a_misspelt_command_still_gets_the_nearest_name(cli):
 
 def test_what_every_command_shares_imports_no_wing_and_no_database():
     script = "import sys, fsl_tui.cli.progress; print(*sys.modules)"
-    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    printed = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    ).stdout
     assert not {"fsl_tui.study", "fsl_tui.classify", "sqlalchemy", "torch"} & set(printed.split())

@@ -67,7 +67,7 @@ def test_each_path_that_a_command_takes_is_listed_as_an_input_or_an_output():
 def run(stocked, cli, tmp_path, monkeypatch):
     """Run a command of FILES or FOLDERS in a workspace with results."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(gains, "exhibits", lambda _: ())  # a second for each figure
+    monkeypatch.setattr(gains, "items", lambda _: ())  # a second for each figure
     invent_with_weights(
         stocked, Study(name="mine", targets="a", sources="b", archs=["proto", "matching"], **TINY)
     )

@@ -20,7 +20,11 @@ ODD = "=[red]<b>a_b|\x1b[2J"
 GROUPED = Table(
     [
         "Method",
-        *(Column(shot, "right", group=target) for target in ("digits", "漢字") for shot in ("1-shot", "5-shot")),
+        *(
+            Column(shot, "right", group=target)
+            for target in ("digits", "漢字")
+            for shot in ("1-shot", "5-shot")
+        ),
     ],
     [
         ["proto", Cell("61.0", bold=True, mark="▲"), "72.0", "43.0", "54.0"],
@@ -136,14 +140,23 @@ def test_latex_has_groups_rules_and_bold():
 
 
 def test_a_frame_has_short_headings_for_people_and_full_names_for_programs():
-    table = Table.from_frame(pd.DataFrame({"name": ["a", None], "gain": [-1.26, -0.01], "± gain": [0.5, None]}))
+    table = Table.from_frame(
+        pd.DataFrame({"name": ["a", None], "gain": [-1.26, -0.01], "± gain": [0.5, None]})
+    )
     assert list(terminal.lines(table)) == ["name  gain    ±", "a     -1.3  0.5", "       0.0"]
     assert r"a & $-1.3$ & $0.5$ \\" in writers.latex_tabular(table)
     assert '<td>a</td><td class="number">-1.3</td>' in writers.html(table)
     assert writers.csv_file(table).decode() == "\ufeffname,gain,± gain\r\na,-1.26,0.5\r\n,-0.01,\r\n"
 
 
+def test_a_frames_whole_numbers_stay_whole_beside_missing_ones():
+    table = Table.from_frame(pd.DataFrame({"n": pd.array([3, None], dtype="Int64")}))
+    assert list(writers.json_objects(table)) == ['{"n": 3}', '{"n": null}']
+
+
 def test_the_writers_import_no_heavy_library():
     script = "import sys, fsl_tui.tables.terminal, fsl_tui.tables.writers; print(*sys.modules)"
-    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    printed = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    ).stdout
     assert not {"numpy", "pandas", "sqlalchemy", "torch"} & set(printed.split())

@@ -22,7 +22,7 @@ from fsl_tui.study.results.labels import learner_label
 from fsl_tui.tables.table import Table
 
 if TYPE_CHECKING:
-    from fsl_tui.study.claims.heads import Heads
+    from fsl_tui.study.claims.accuracies import HeadTable
 
 _TABLE_COLUMNS = ["claim", "statement", "measure", "paper", "ours", "low", "high", "verdict"]
 
@@ -84,9 +84,9 @@ def claims(
         say("Jobs are still queued, so these figures may change.", "yellow")
 
 
-def _print_heads(heads: "Heads") -> None:
+def _print_heads(heads: "HeadTable") -> None:
     """Print how the accuracies and the optimistic bias change with the head."""
-    from fsl_tui.study.results.head_table import ACCURACIES, DIFFERENCES
+    from fsl_tui.study.claims.accuracies import ACCURACIES, DIFFERENCES
 
     table = Table.from_frame(heads.table)
     records: list[dict[str, Any]] = [dict(zip(table.names, row, strict=True)) for row in table.rows]

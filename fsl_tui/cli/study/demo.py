@@ -17,7 +17,7 @@ from fsl_tui.storage.reading import RunState
 from fsl_tui.study.demo import DEMO
 from fsl_tui.study.jobs.plan import Receipt
 from fsl_tui.study.lab import Lab
-from fsl_tui.study.results.headline import Difference, Headline, headline
+from fsl_tui.study.results.summaries import Headline, MeanDifference, headline
 from fsl_tui.tables.terminal import paragraph
 
 NEXT_STEPS = {
@@ -92,7 +92,7 @@ def _findings(result: Headline) -> Iterator[str]:
     )
 
 
-def _compared(difference: Difference, other: str) -> str:
+def _compared(difference: MeanDifference, other: str) -> str:
     """Return words such as "better than `other`", with the figures that support them."""
     gain, width = difference.overall, difference.overall.ci95 or 0
     interval = f"95% interval {gain.mean - width:+z.1f} to {gain.mean + width:+z.1f}"

@@ -45,7 +45,7 @@ def report(
         written = write_report(lab, out, setting, targets, progress, arch)
     for note in written.notes:
         say(note)
-    missing = sum(exhibit.table is None for exhibit in written.exhibits)
+    missing = sum(item.table is None for item in written.items)
     lacks = f" For {missing} more, the page gives the commands to run first." if missing else ""
-    say(f"Figures and tables written: {len(written.exhibits) - missing}.{lacks}")
+    say(f"Figures and tables written: {len(written.items) - missing}.{lacks}")
     print(printable(str(written.page)))

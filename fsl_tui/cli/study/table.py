@@ -15,9 +15,9 @@ from fsl_tui.storage.reading import RunState
 from fsl_tui.study.display import accuracy
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.results.accuracy_table import AccuracyTable, accuracy_table
-from fsl_tui.study.results.methods import Filters
-from fsl_tui.study.results.method_names import parse_side
 from fsl_tui.study.results.learner_names import find_learners
+from fsl_tui.study.results.method_names import parse_side
+from fsl_tui.study.results.methods import Filters
 
 
 @with_lab
@@ -68,7 +68,7 @@ def _parse_label(
 def _row_number(name: str, result: AccuracyTable, runs: Sequence[RunState], filters: Filters) -> int:
     """Return the row that holds the runs which `name` most likely means."""
     rows = [{item.run.id for item in row.runs} for row in result.rows]
-    meanings = parse_side(name, runs, filters).contenders(runs, baselines=True)
+    meanings = parse_side(name, runs, filters).methods(runs, baselines=True)
     for method in sorted(meanings, key=lambda method: (method.usualness, method.learner.head != OWN_HEAD)):
         if (run_ids := {item.run.id for item in method.runs}) in rows:
             return rows.index(run_ids)

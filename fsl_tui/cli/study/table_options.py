@@ -19,9 +19,8 @@ from fsl_tui.core.specs.choices import Strategy
 from fsl_tui.storage.files import OutputKind, check_output, output
 from fsl_tui.storage.reading import RunState
 from fsl_tui.study.lab import Lab
-from fsl_tui.study.results.methods import Weights
-from fsl_tui.study.results.methods import Filters
 from fsl_tui.study.results.learner_names import find_recipes
+from fsl_tui.study.results.methods import Filters, Weights
 from fsl_tui.tables import terminal, writers
 from fsl_tui.tables.table import Table
 

@@ -13,7 +13,9 @@ from fsl_tui.study.results.run_table import TargetTask
 from fsl_tui.tables.table import Cell, Column, Table
 
 
-def as_table(result: AccuracyTable, for_print: bool = False, labels: Mapping[int, str] | None = None) -> Table:
+def as_table(
+    result: AccuracyTable, for_print: bool = False, labels: Mapping[int, str] | None = None
+) -> Table:
     """Return the accuracies by method and target.
 
     `for_print` uses a paper's names, and not those that are typed. `labels` renames rows, by their number.
@@ -83,7 +85,10 @@ def _caption(result: AccuracyTable, names: list[str], for_print: bool) -> Iterat
     for column in result.columns:
         entries = (row.entries.get(column, {}) for row in result.rows if row.weights)
         sizes = {
-            run.key.setting.image_size for entry in entries for runs in entry.values() for run in runs.values()
+            run.key.setting.image_size
+            for entry in entries
+            for runs in entry.values()
+            for run in runs.values()
         }
         if len(sizes) > 1:
             yield f"On {column}, rows saw images of {listed(map(str, sorted(sizes)))} pixels."

@@ -119,7 +119,8 @@ def _caption(result: MethodComparison, for_print: bool) -> Iterator[str]:
     sides, names = result.match.paired, _names(result, for_print)
     seeds, episodes = {row.estimate.seeds for row in result.rows}, {row.episodes for row in result.rows}
     yield from captions.trainings(sides, names, for_print)
-    yield f"Each row compares them on the same {count_range(seeds, 'seed')} of {count_range(episodes, 'episode')}."
+    sample = f"{count_range(seeds, 'seed')} of {count_range(episodes, 'episode')}"
+    yield f"Each row compares them on the same {sample}."
     if len(result.rows) > 1:
         yield "A row is open unless its p-value, Holm-corrected for the number of rows, is under 0.05."
         yield "Intervals aren't corrected, so an open row's interval may exclude zero."

@@ -72,7 +72,7 @@ def _mistake_words(pair: ClassPair | None) -> str:
 
 
 def _matrix(confusion: Confusion, width: int) -> RenderableType | None:
-    """Return the matrix, or None if it doesn't fit. Its columns are numbered, unless the names are as short."""
+    """Return the matrix, or None if it doesn't fit. Its columns are numbered, unless the names are short."""
     if len(confusion.classes) > _MOST_IN_MATRIX:
         return None
     names = sorted((result.name for result in confusion.classes), key=confusion.names.index)

@@ -1,6 +1,6 @@
 """A heatmap in a terminal: its cells, the margin of accuracies under them, and the legend.
 
-The commands print it whole with `heatmap_table`. The dashboard and the report place the same pieces themselves.
+The commands print it whole with `heatmap_table`. The dashboard and the report arrange the pieces themselves.
 """
 
 import textwrap
@@ -21,7 +21,16 @@ from fsl_tui.core.statistics import Estimate
 from fsl_tui.storage.db.tables import State
 from fsl_tui.study.display import heatmap_words
 from fsl_tui.study.display.phrases import (
-    BEST, INCOMPLETE, SEEN, SEEN_MARK, TIED, UNSURE, budget_words, dataset_label, heatmap_title, state_text,
+    BEST,
+    INCOMPLETE,
+    SEEN,
+    SEEN_MARK,
+    TIED,
+    UNSURE,
+    budget_words,
+    dataset_label,
+    heatmap_title,
+    state_text,
 )
 from fsl_tui.study.results.heatmap import CellMean, Heatmap
 from fsl_tui.study.results.labels import GENERATED
@@ -64,7 +73,9 @@ def brief_table(heatmap: Heatmap, screen_width: int) -> Group:
     """Return a heatmap that is short enough to stand above the progress bars on a small screen."""
     margin = [row for row in margin_rows(heatmap) if not row.minor]
     return Group(
-        _title(heatmap), *_blocks(heatmap, screen_width, margin), *legend(heatmap, min(screen_width, PAGE_WIDTH))
+        _title(heatmap),
+        *_blocks(heatmap, screen_width, margin),
+        *legend(heatmap, min(screen_width, PAGE_WIDTH)),
     )
 
 

@@ -38,7 +38,11 @@ def learner_summary(runs: Sequence[RunState], read: ReadEpisodes, width: int) ->
                 yield folded(table, heading_style="bold")
             notes.append(_WHY)
             if _GAIN in rows:
-                notes += [_CHANGE, interval_meaning([len({run.key.seed for run in budget.pretrained})]), _NEXT]
+                notes += [
+                    _CHANGE,
+                    interval_meaning([len({run.key.seed for run in budget.pretrained})]),
+                    _NEXT,
+                ]
             if any(result.published.get(name) in result.overlaps for name in rows.columns):
                 notes.append(f"{SEEN_MARK}.")
             if result.unmatched:
@@ -58,7 +62,7 @@ def _tasks(table: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
         for target, rows in shown.groupby("target", sort=False):
             if len(rows) > 1:
                 where = "mean over targets" if has_mean else target
-                yield f"{where}, {task}, {variant}, no IDA", rows.dropna(axis="columns", how="all")
+                yield f"{where!s}, {task!s}, {variant!s}, no IDA", rows.dropna(axis="columns", how="all")
 
 
 def _our_figures(rows: pd.DataFrame) -> list[_Figures]:
@@ -83,11 +87,13 @@ def _texts(values: Any, template: str) -> list[str]:
 
 
 def _tables(learners: list[str], ours: list[_Figures], published: list[_Figures], width: int) -> list[Table]:
-    """Split the columns over tables that fit `width`. If one isn't enough, the published networks go apart."""
+    """Split the columns over tables that fit `width`. If it takes several, published networks go apart."""
 
     def table(columns: list[_Figures]) -> Table:
         headings = figure_columns(*(heading for heading, _ in columns))
-        return Table(["learner", *headings], list(zip(learners, *(texts for _, texts in columns), strict=True)))
+        return Table(
+            ["learner", *headings], list(zip(learners, *(texts for _, texts in columns), strict=True))
+        )
 
     def fit(columns: list[_Figures]) -> bool:
         layout = TableLayout(table(columns))

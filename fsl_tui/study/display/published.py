@@ -14,11 +14,11 @@ from fsl_tui.study.results.labels import GENERATED, data_label, learner_label, t
 from fsl_tui.study.results.notes import machine_notes, machines_of
 from fsl_tui.study.results.published import PublishedRow, rows_of
 from fsl_tui.study.results.run_table import grouped
-from fsl_tui.tables.table import Table, figure_columns
+from fsl_tui.tables.table import Column, Table, figure_columns
 from fsl_tui.tables.terminal import folded
 
 _TITLES = {Regime.PUBLISHED: "published networks", Regime.OUTSIDE: "outside scores"}
-_COLUMNS = ("target", "network", "head", *figure_columns("accuracy", "± 95%", "seeds"))
+_COLUMNS: list[Column | str] = ["target", "network", "head", *figure_columns("accuracy", "± 95%", "seeds")]
 
 
 def published_table(runs: Iterable[RunState]) -> Group:
