@@ -300,9 +300,9 @@ class Study(Spec):
         for key, needs in (("momentum", "optimiser=sgd"), ("halve_every", "schedule=halve")):
             if key in asked - changed:
                 raise InputError(f"--set {key} has no effect without --set {needs}.")
-        if "adapt_rate" in changed and (outside := set(self.ida_recipes) - set(Recipe)):
+        if "adapt_rate" in changed and (users := set(self.ida_recipes) - set(Recipe)):
             raise InputError(
-                f"--set adapt_rate has no effect on {min(outside)}, and would change only the No-PT that it is "
+                f"--set adapt_rate has no effect on {min(users)}, and would change only the No-PT that it is "
                 "measured against. Set an argument of its constructor instead, as in --set Name.rate=0.001."
             )
         if "blocks" in changed and self.heads == (OWN_HEAD,):

@@ -1,10 +1,8 @@
 """The job table as a queue. Every function works inside its caller's transaction."""
 
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice
-from typing import TypeVar
 
 from sqlalchemy import exists, func, insert
 from sqlalchemy.orm import aliased
@@ -12,11 +10,10 @@ from sqlmodel import Session, col, select
 
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.specs.outcomes import Outcome
+from fsl_tui.core.specs.published import EmbedPublishedSpec
 from fsl_tui.storage.db.tables import PENDING, STOPPED, Job, Need, State, among
 
 MAX_DEATHS = 6
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -37,13 +34,6 @@ class Claim:
     job_id: int
     attempt: int
     key: str  # since the id of a job that was removed may be given to another
-
-
-def in_chunks(values: Iterable[T]) -> Iterator[list[T]]:
-    """SQLite limits the number of values in one statement, to 999 before version 3.32."""
-    remaining = iter(values)
-    while chunk := list(islice(remaining, 900)):
-        yield chunk
 
 
 def by_key(session: Session, keys: Iterable[str]) -> dict[str, Job]:
@@ -231,3 +221,17 @@ def _related(session: Session, ids: Iterable[int], downstream: bool) -> list[Job
         frontier = set(session.exec(select(end).where(among(start, frontier)))) - related
         related |= frontier
     return by_id(session, related)
+
+
+def embedding_specs(session: Session, imported: bool = True) -> list[EmbedPublishedSpec]:
+    """Return what published networks have been asked to embed, the oldest job first, in any state.
+
+    Without `imported`, return only the jobs that have run here or are about to.
+    """
+    query = select(Job.spec).where(Job.kind == "embed_published").order_by(col(Job.id))
+    here = (col(Job.attempt) > 0) | col(Job.state).in_(PENDING)
+    specs = session.exec(query if imported else query.where(here))
+    return list(map(EmbedPublishedSpec.model_validate_json, specs))
+
+
+queued = embedding_specs  # forward

@@ -44,7 +44,7 @@ def test_the_work_goes_on_when_the_lock_is_given_up(holder, monkeypatch):
     said = []
     holder.execute("BEGIN IMMEDIATE")
     with Lab() as lab:
-        lab.announce_waits(lambda message: (said.append(message), holder.rollback()))
+        lab.database.announce = lambda message: (said.append(message), holder.rollback())
         lab.data.remove("c")
         assert rows(lab, "SELECT name FROM datasets") == [("a",), ("b",)]
     assert len(said) == 1 and f"locked by process {os.getpid()} " in said[0]

@@ -49,7 +49,3 @@ def _scaled(network: Network, encoder: float, relation_head: float) -> float:
         _OUTSIDE_BACKBONE if isinstance(backbone, Outside) else built_in(PartKind.BACKBONE)[backbone].cost
     )
     return (encoder + relation_head * (network.arch == Arch.RELATION)) * (network.image_size / 40) ** 2
-
-
-def __getattr__(name: str):  # type: ignore[no-untyped-def]  # TEMPORARY
-    return getattr(__import__("fsl_tui.study.planning.estimate", fromlist=["Pace"]), name)

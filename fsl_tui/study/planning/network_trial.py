@@ -90,9 +90,6 @@ def _first_refusal(candidates: list[_Candidate], weights: Path, parts: Path) -> 
     return None
 
 
-_run_apart, _run = _try_in_child, _first_refusal  # forward
-
-
 def _refusal(candidate: _Candidate, weights: Path, parts: Path) -> str | None:
     import torch
     from PIL import Image

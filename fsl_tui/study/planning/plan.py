@@ -13,7 +13,6 @@ from fsl_tui.core.parts.snapshots import Snapshot
 from fsl_tui.core.specs.choices import DeviceChoice
 from fsl_tui.core.specs.runs import JOIN
 from fsl_tui.core.specs.study import Study
-from fsl_tui.storage import embeddings
 from fsl_tui.storage.database import Database
 from fsl_tui.storage.dataset_store import DatasetStore
 from fsl_tui.storage.db import queue
@@ -96,7 +95,7 @@ def plan_studies(
     notes = list(filter(None, map(parts.why_new, snapshots)))
 
     with database.read() as session:
-        published = PublishedRows(files, parts, embeddings.queued(session))
+        published = PublishedRows(files, parts, queue.embedding_specs(session))
     resolved = [
         ResolvedStudy(
             study,

@@ -126,6 +126,6 @@ def test_a_job_that_runs_out_of_memory_says_so(stocked, monkeypatch):
     stand_ins.fused_adam(monkeypatch, step)
     stocked.enqueue(STUDY)
     drain(stocked)
-    job = stocked.job(3)
+    job = stocked.queue.job(3)
     assert (job.attempt, job.error.partition(".")[0]) == (1, "The GPU ran out of memory")
     assert "2.00 GiB" in stocked.log(3)

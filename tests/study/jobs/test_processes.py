@@ -73,7 +73,7 @@ def test_work_outlives_the_command_and_equals_that_of_another_process_and_worksp
 def test_cancel_ends_the_running_process_and_the_rest_of_the_queue_goes_on(live):
     live.enqueue(ENDLESS)
     rest = live.enqueue(Study(targets="a", sources="c", **TINY))
-    until(lambda: live.job(3).progress > 0)
+    until(lambda: live.queue.job(3).progress > 0)
     (worker,) = supervisors(live)[0].children()
 
     with closing(sqlite3.connect(live.files.database, timeout=0)) as plain:
@@ -88,23 +88,23 @@ def test_cancel_ends_the_running_process_and_the_rest_of_the_queue_goes_on(live)
     assert [job.id for job in live.cancel([3])] == [3, 4]
     until(lambda: is_gone(worker))
     assert {job.state for job in live.wait(rest.job_ids).jobs} == {"done"}
-    assert live.job(3).state == "cancelled"
+    assert live.queue.job(3).state == "cancelled"
 
 
 @pytest.mark.slow
 def test_a_killed_worker_or_supervisor_is_replaced_and_leaves_no_orphan(live):
     live.enqueue(ENDLESS)
-    until(lambda: live.job(3).progress > 0)
+    until(lambda: live.queue.job(3).progress > 0)
     (supervisor,) = supervisors(live)
     supervisor.children()[0].kill()
-    until(lambda: live.job(3).attempt == 2)
+    until(lambda: live.queue.job(3).attempt == 2)
     assert "signal 9" in live.log(3)
 
     (worker,) = supervisor.children()
     supervisor.kill()
     until(lambda: is_gone(worker))
     run("status")
-    until(lambda: live.job(3).attempt == 3)
+    until(lambda: live.queue.job(3).attempt == 3)
 
 
 @pytest.mark.slow
@@ -116,10 +116,10 @@ def test_ctrl_c_while_waiting_leaves_the_work_running_and_says_so(live):
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background test run ignores it
     )
-    until(lambda: live.job(3).progress > 0)
+    until(lambda: live.queue.job(3).progress > 0)
     waiting.send_signal(signal.SIGINT)
     assert "continues in the background" in waiting.communicate()[1]
-    assert (waiting.returncode, live.job(3).state) == (130, "running")
+    assert (waiting.returncode, live.queue.job(3).state) == (130, "running")
 
 
 def at_once(commands):
@@ -173,7 +173,7 @@ def test_workers_that_cant_start_fail_the_jobs_with_the_cause(stocked, monkeypat
     stocked.enqueue(Study(targets="a", sources="b", **TINY))
     assert stocked.work(workers=1, announce=lambda _: None)
     assert {job.state for job in stocked.status().jobs} == {"failed"}
-    assert "No module named 'no_such_torch'" in stocked.job(1).error
+    assert "No module named 'no_such_torch'" in stocked.queue.job(1).error
 
 
 @pytest.mark.slow

@@ -25,7 +25,7 @@ def states(lab):
 
 def test_a_nan_loss_fails_its_job_and_dependents_and_stores_nothing_for_them(stocked, monkeypatch):
     stocked.enqueue(STUDY)
-    poisoned = stocked.job(3).spec
+    poisoned = stocked.queue.job(3).spec
 
     def run(task, emit):
         with monkeypatch.context() as patch:
@@ -35,7 +35,7 @@ def test_a_nan_loss_fails_its_job_and_dependents_and_stores_nothing_for_them(sto
 
     drain(stocked, run)
     assert states(stocked) == "done done failed failed done done"
-    assert "loss became nan" in stocked.job(3).error and "needs job 3" in stocked.job(4).error
+    assert "loss became nan" in stocked.queue.job(3).error and "needs job 3" in stocked.queue.job(4).error
     assert rows(stocked, "SELECT source FROM gains") == [("c",)]
     assert len(list((stocked.files.root / "checkpoints").iterdir())) == 1
 
@@ -48,7 +48,7 @@ def test_an_unexpected_error_keeps_its_cause_and_its_traceback(stocked, monkeypa
     monkeypatch.setattr("fsl_tui.core.engine.pretraining.pretrain", lambda *_: 1 / 0)
     stocked.enqueue(STUDY)
     drain(stocked)
-    assert stocked.job(3).error == "ZeroDivisionError: division by zero"
+    assert stocked.queue.job(3).error == "ZeroDivisionError: division by zero"
     assert "Traceback" in stocked.log(3)
 
 
@@ -57,7 +57,7 @@ def test_only_a_job_that_dies_six_times_in_one_place_fails(stocked, saves, state
     stocked.enqueue(STUDY)
 
     def run(task, emit):
-        job = stocked.job(1)
+        job = stocked.queue.job(1)
         if task.spec != job.spec or job.attempt == 10:
             return run_task(task, emit)
         if saves:
@@ -65,7 +65,7 @@ def test_only_a_job_that_dies_six_times_in_one_place_fails(stocked, saves, state
         return emit(Died(cause="it was ended by signal 9."))
 
     drain(stocked, run)
-    assert (stocked.job(1).state, stocked.job(1).attempt) == (state, attempts)
+    assert (stocked.queue.job(1).state, stocked.queue.job(1).attempt) == (state, attempts)
 
 
 def test_a_result_that_arrives_after_a_cancel_isnt_stored(stocked):
@@ -110,7 +110,7 @@ def test_an_interrupted_job_resumes_from_its_saved_progress(stocked, monkeypatch
 def test_a_lost_checkpoint_is_made_again(stocked, damage):
     stocked.enqueue(STUDY)
     drain(stocked)
-    path = stocked.files.checkpoint(parse_job(stocked.job(3).spec).key)
+    path = stocked.files.checkpoint(parse_job(stocked.queue.job(3).spec).key)
     before = path.read_bytes()
     damage(path)
     stocked.enqueue(Study(targets="c", sources="b", **TINY))
@@ -124,7 +124,7 @@ def test_missing_images_fail_a_job_with_the_remedy_which_works(stocked, tmp_path
     shutil.rmtree(stocked.files.dataset(stocked.data.get("b").info.content))
     drain(stocked)
     assert states(stocked) == "done done failed failed done done"
-    assert "Add the dataset again" in stocked.job(3).error
+    assert "Add the dataset again" in stocked.queue.job(3).error
     stocked.data.add(tmp_path / "b.npz", "b")
     stocked.retry()
     drain(stocked)
@@ -136,7 +136,7 @@ def test_a_job_for_a_device_that_no_worker_has_fails_instead_of_running_elsewher
     stocked.enqueue(STUDY.model_copy(update={"device": "cuda"}))
     drain(stocked)
     assert set(states(stocked).split()) == {"failed"}
-    assert "--device cuda" in stocked.job(1).error
+    assert "--device cuda" in stocked.queue.job(1).error
 
 
 def test_a_paused_queue_puts_its_running_job_back_and_runs_nothing_until_resumed(stocked, cli):

@@ -93,14 +93,14 @@ def test_two_workers_of_which_one_is_killed_midway_give_the_rows_of_a_local_run(
     dask.wait_for(2)
     stocked.enqueue(*studies)
     working, _ = work()
-    key = stocked.job(3).key
+    key = stocked.queue.job(3).key
     until(stocked.files.progress(key).exists)
     (victim,) = (worker for worker in workers if list(worker.folder.rglob(f"progress/{key}.pt")))
     (child,) = victim.children()
     victim.kill()
     until(lambda: is_gone(child))
     assert working.result(timeout=300)
-    assert "resuming from saved progress" in stocked.log(3) and stocked.job(3).attempt == 2
+    assert "resuming from saved progress" in stocked.log(3) and stocked.queue.job(3).attempt == 2
 
     with Lab(tmp_path / "local") as local:
         for name in "abc":
@@ -127,7 +127,7 @@ def test_cancel_stops_a_remote_job_and_so_does_the_supervisors_death(stocked, da
     command = [sys.executable, "-c", f"{impatient}Lab().work(stay=True, dask={dask.address!r})"]
     supervisor = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     try:
-        until(lambda: stocked.job(3).progress > 0)
+        until(lambda: stocked.queue.job(3).progress > 0)
         (first,) = worker.children()
         stocked.cancel([3])
         until(lambda: is_gone(first))
@@ -144,7 +144,7 @@ def test_cancel_stops_a_remote_job_and_so_does_the_supervisors_death(stocked, da
 def test_the_command_takes_over_from_the_background_and_reports_a_lost_scheduler(live, dask):  # noqa: F811
     dask.add_worker()
     live.enqueue(ENDLESS)
-    until(lambda: live.job(3).progress > 0)
+    until(lambda: live.queue.job(3).progress > 0)
     command = subprocess.Popen(
         [*COMMAND, "worker", "--dask", dask.address], stderr=subprocess.PIPE, text=True
     )
@@ -152,7 +152,7 @@ def test_the_command_takes_over_from_the_background_and_reports_a_lost_scheduler
     dask.scheduler.kill()
     said = command.communicate(timeout=180)[1]
     assert command.returncode == 1 and "scheduler is gone" in said and "Traceback" not in said
-    assert live.job(3).state == "queued"
+    assert live.queue.job(3).state == "queued"
 
 
 @pytest.mark.slow
@@ -163,8 +163,8 @@ def test_auto_takes_a_workers_gpu_resource_and_never_falls_back_to_the_cpu(stock
     stocked.enqueue(Study(targets="a", sources="b", **TINY | {"device": "auto"}))
     stocked.cancel([2, 3])
     assert work()[0].result(timeout=180)
-    assert (stocked.job(1).device, stocked.job(1).state) == ("cuda:0", "failed")
-    assert "PyTorch finds no cuda:0" in stocked.job(1).error
+    assert (stocked.queue.job(1).device, stocked.queue.job(1).state) == ("cuda:0", "failed")
+    assert "PyTorch finds no cuda:0" in stocked.queue.job(1).error
 
 
 @pytest.mark.slow

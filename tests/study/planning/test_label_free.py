@@ -74,7 +74,7 @@ def test_a_clustering_is_one_cached_job_for_every_network_and_its_k_is_recorded(
         ("b has 42 training images, too few for 15 clusters of 3. Use --clusters 14 or fewer.",),
         ("2 clusters of b can't make 3-way episodes. Use --clusters 3 or more.",),
     ]
-    assert len(stocked.grids()) == 6
+    assert len(stocked.reader.grids()) == 6
 
 
 def cluster_files(lab):
@@ -114,13 +114,13 @@ def test_relation_learns_from_contrastive_steps(lab):
 
 @pytest.mark.slow
 def test_a_pool_is_neither_the_best_source_nor_part_of_the_bias(finished, tmp_path):
-    (grid,) = [grid for grid in finished.grids() if not grid.ida]
-    before = finished.heatmap(grid).columns
+    (grid,) = [grid for grid in finished.reader.grids() if not grid.ida]
+    before = finished.reader.heatmap(grid).columns
     for seed, name in enumerate("de", 5):
         finished.data.add(write_pack(tmp_path / f"{name}.npz", seed=seed), name)
     finished.enqueue(Study(targets="a", sources=["b+c", "b+c+d+e"], **TINY))
     drain(finished)
-    heatmap = finished.heatmap(grid)
+    heatmap = finished.reader.heatmap(grid)
     (old,), (new,) = before.values(), heatmap.columns.values()
     assert old.bias and (new.best_source, new.bias) == (old.best_source, old.bias)
     assert [dataset_label(heatmap, source) for source in heatmap.sources] == [
@@ -161,4 +161,4 @@ def test_without_dinos_weights_the_job_fails_rather_than_using_pixels(stocked, m
     monkeypatch.setenv("FSL_TUI_DINO", str(tmp_path))
     stocked.enqueue(Study(targets="a", sources="b", strategies="uckm", cluster_features="dino", **TINY))
     drain(stocked)
-    assert "Can't load the weights of DINOv2" in stocked.job(3).error and stocked.gains().empty
+    assert "Can't load the weights of DINOv2" in stocked.queue.job(3).error and stocked.gains().empty

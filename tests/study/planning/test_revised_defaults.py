@@ -17,7 +17,7 @@ from fsl_tui.core.specs.revised import FIRST_DEFAULTS, revisions
 from fsl_tui.core.specs.study_files import read_studies
 from fsl_tui.storage.migrations.versions.r0007_revised_defaults import rename_runs
 from fsl_tui.study.jobs.kinds import parse_job
-from fsl_tui.study.results import repeating
+from fsl_tui.study.results import follow_up
 from tests.helpers import FLOAT32, TINY, drain, rows
 from tests.invented import invent
 from tests.released.conftest import RELEASES
@@ -112,15 +112,17 @@ def test_old_and_new_runs_are_two_learners(old):
 
 
 def test_an_old_runs_name_asks_for_that_very_run(old, tmp_path):
-    before = len(old.runs())
-    keys = [item.key for item in old.runs() if item.key.learner.tuning and item.key.source and item.score]
-    plan = old.enqueue(*repeating.studies(keys)).plan
-    assert plan.count("cached") == len(plan.jobs) > 10 and len(old.runs()) == before
-    old.studies.add("all", (item.run.id for item in old.runs()))
+    before = len(old.reader.runs())
+    keys = [
+        item.key for item in old.reader.runs() if item.key.learner.tuning and item.key.source and item.score
+    ]
+    plan = old.enqueue(*follow_up.studies(keys)).plan
+    assert plan.count("cached") == len(plan.jobs) > 10 and len(old.reader.runs()) == before
+    old.studies.add("all", (item.run.id for item in old.reader.runs()))
     old.studies.export("all", tmp_path / "again.zip")
     with Lab(tmp_path / "elsewhere") as other:
         other.studies.import_bundle(tmp_path / "again.zip")
-        assert set(keys) <= {item.key for item in other.runs()}
+        assert set(keys) <= {item.key for item in other.reader.runs()}
 
 
 @pytest.mark.parametrize(
@@ -144,11 +146,11 @@ def test_a_tuned_old_run_is_named_as_a_study_names_it(stocked, monkeypatch, fiel
     with monkeypatch.context() as patch:
         patch.setattr("fsl_tui.core.specs.revised.revisions", lambda *_: {})
         invent(stocked, study(**fields, sets=old_sets))
-    with stocked._database.write() as session:
+    with stocked.database.write() as session:
         rename_runs(session.connection())
-    assert {item.key.learner.tuning for item in stocked.runs()} == {now}
+    assert {item.key.learner.tuning for item in stocked.reader.runs()} == {now}
     plan = stocked.enqueue(study(**fields, sets=now.split(","))).plan
-    assert plan.count("cached") == len(plan.jobs) and len(stocked.runs()) == 3
+    assert plan.count("cached") == len(plan.jobs) and len(stocked.reader.runs()) == 3
     changed = set(now.split(",")) != set(old_sets)
     assert bool(stocked.plan(study(**fields, sets=old_sets)).count("new")) == changed
 

@@ -87,7 +87,7 @@ def test_the_arguments_of_a_users_parts_are_their_settings(stocked):
     assert len(errors(jobs)) == 1 and all(
         "[Tune.fail=true]" in job.label for job in jobs if job.state == "failed"
     )
-    again = [grid.study(["a"], ["b"]) for grid in stocked.grids()]
+    again = [grid.study(["a"], ["b"]) for grid in stocked.reader.grids()]
     assert len(again) == 6 and {job.id for job in jobs} == set(stocked.enqueue(*again).job_ids)
 
 
@@ -125,7 +125,7 @@ def test_named_seeds_are_those_of_seeds_and_are_repeated_as_they_were(stocked, c
     invent(stocked, Study(targets="a", sources="b", seed=[1, 2026], sets="lr=0.01", **TINY))
     assert sorted(set(stocked.results().seed)) == [1, 2026]
     assert stocked.plan(Study(targets="a", sources="b", seeds=2, sets="lr=1e-2", **TINY)).count("cached") == 4
-    (study,) = studies(own.key for own in stocked.runs() if own.key.source)
+    (study,) = studies(own.key for own in stocked.reader.runs() if own.key.source)
     assert "--set learning_rate=0.01 --seed 1 --seed 2026" in command(study)
     assert {
         row["state"]

@@ -17,7 +17,7 @@ from fsl_tui.storage.integrity import is_whole
 from fsl_tui.study.advice.target import Target
 from fsl_tui.study.jobs.kinds import parse_job
 from fsl_tui.study.report import gains
-from fsl_tui.study.results.budgets import SUPERVISED, Kind, by_budget
+from fsl_tui.study.results.budgets import FROZEN, by_budget
 from fsl_tui.study.results.complete_grids import select
 from fsl_tui.study.results.learner_table import MEAN, learner_table
 from tests.helpers import TINY, TINY_FLAGS, drain, records, refusal, rows
@@ -159,13 +159,13 @@ def test_old_and_new_runs_are_never_paired(stocked, tmp_path, as_before):
         return set(lab.table(**filters).query("target == 'export'").arch)
 
     assert tabled() == {"proto", "relation"} and tabled(setting_id=1) == {"proto", "matching"}
-    new = next(item.key for item in lab.runs() if item.key.setting.versions_apart)
-    assert all(item.key.setting.versions_apart for item in lab.runs(beside=new))
+    new = next(item.key for item in lab.reader.runs() if item.key.setting.versions_apart)
+    assert all(item.key.setting.versions_apart for item in lab.reader.runs(beside=new))
 
-    (main, older), _ = by_budget(lab.runs(), lab.accuracies)
-    draws = {(str(i.key.target), i.key.setting.versions_apart) for i in select(main, [Kind(SUPERVISED)]).runs}
+    (main, older), _ = by_budget(lab.reader.runs(), lab.reader.accuracies)
+    draws = {(str(i.key.target), i.key.setting.versions_apart) for i in select(main, [FROZEN]).runs}
     assert draws == {("a", None), ("export", True)} and older.setting_ids == {1}
-    assert all(grid.study(["export"], ["b"], [0]) for grid in lab.grids())
+    assert all(grid.study(["export"], ["b"], [0]) for grid in lab.reader.grids())
 
 
 def cells(cli, *options):
@@ -181,15 +181,15 @@ def test_targets_with_and_without_versions_share_a_heatmap(stocked, tmp_path, cl
     lab, fields = stocked, {"sources": "b", "archs": ("proto", "matching"), **TINY}
     add_export(lab, tmp_path / "export")
     invent(lab, *(Study(targets=targets, **fields) for targets in queued))
-    assert [lab.heatmap(grid).targets for grid in lab.grids()] == [["a", "export"]] * 2
-    assert set(lab.enqueue(Study(targets="a", **fields)).grids) == set(lab.grids())
+    assert [lab.reader.heatmap(grid).targets for grid in lab.reader.grids()] == [["a", "export"]] * 2
+    assert set(lab.enqueue(Study(targets="a", **fields)).grids) == set(lab.reader.grids())
     stored = sorted(rows(lab, "SELECT DISTINCT setting_id, target FROM results"))
     assert cells(cli) == cells(cli, "--setting", 1) == cells(cli, "--setting", 2) == stored
 
-    (runs,), _ = by_budget(lab.runs(), lab.accuracies)
+    (runs,), _ = by_budget(lab.reader.runs(), lab.reader.accuracies)
     assert [own.targets for own in runs.heatmaps()] == [["a", "export"]] * 2
     assert list(learner_table(runs).table.target) == ["a", "a", "export", "export", MEAN, MEAN]
-    bars = gains._regimes(runs, select(runs, [Kind(SUPERVISED)])).table
+    bars = gains._regimes(select(runs, [FROZEN])).table
     assert list(bars.regime) == ["No-PT", "OOD-PT"]
 
     options = ("--target", "a", "--target", "export", "--source", "b", *TINY_FLAGS)
@@ -206,10 +206,12 @@ def test_a_heatmap_shows_new_runs_and_the_old_ones_only_on_request(stocked, tmp_
     new, old = [(1, "a"), (1, "a"), (2, "export")], [(1, "a"), (1, "a"), (1, "export"), (1, "export")]
     assert cells(cli) == cells(cli, "--setting", 2) == new and cells(cli, "--setting", 1) == old
     assert cells(cli, "--all") == sorted(new + old)
-    for grid in lab.grids():
-        assert {i.run.setting_id for i in lab.heatmap(grid).columns["export"].baselines} == {grid.setting_id}
+    for grid in lab.reader.grids():
+        assert {i.run.setting_id for i in lab.reader.heatmap(grid).columns["export"].baselines} == {
+            grid.setting_id
+        }
     for setting, apart in ((None, ["export"]), (2, ["export"]), (1, [])):
-        (drawn,) = by_budget(lab.runs(), lab.accuracies, setting)[0][0].heatmaps()
+        (drawn,) = by_budget(lab.reader.runs(), lab.reader.accuracies, setting)[0][0].heatmaps()
         assert (drawn.targets, drawn.versions_apart) == (["a", "export"], apart)
 
 
@@ -237,10 +239,10 @@ def test_a_source_with_versions_keeps_its_runs_under_the_standard_protocol(
     add_export(lab, tmp_path / "export", classes=13, originals=4)
     study = Study(targets="a", sources="export", **fields)
     as_before(lambda: invent(lab, study))
-    before = [(item.run.id, item.run.job_id, item.state) for item in lab.runs()]
+    before = [(item.run.id, item.run.job_id, item.state) for item in lab.reader.runs()]
     assert lab.data.with_versions(lab.data.get("export")).info.versions_digest
     assert {job.fate for job in lab.enqueue(study).plan.jobs} == {"cached"}
-    assert [(item.run.id, item.run.job_id, item.state) for item in lab.runs()] == before
+    assert [(item.run.id, item.run.job_id, item.state) for item in lab.reader.runs()] == before
 
 
 @pytest.mark.slow

@@ -106,7 +106,7 @@ def test_changing_the_test_images_changes_no_checkpoint_and_no_ranking(tmp_path)
             jobs = run(lab, **STANDARD, heads="ridge", sets=sets, pretrain_episodes=60)
             assert not errors(jobs)
             ((sweep,), files) = (
-                lab.sweeps(),
+                lab.reader.sweeps(),
                 [lab.files.checkpoint(spec.key).read_bytes() for spec in trained(jobs)],
             )
             return (
