@@ -2,10 +2,10 @@ from contextlib import closing
 
 import pytest
 
-from fsl_tui.storage.database import Database
 from fsl_tui.storage.db import queue
+from fsl_tui.storage.db.database import Database
 from fsl_tui.storage.db.queue import NewJob
-from fsl_tui.storage.tables import Job, State
+from fsl_tui.storage.db.tables import Job, State
 
 # 1 <- 2 <- 3, 1 <- 4, and 5 alone.
 NEEDS = {"1": (), "2": ("1",), "3": ("2",), "4": ("1",), "5": ()}

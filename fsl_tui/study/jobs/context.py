@@ -13,9 +13,9 @@ from fsl_tui.core.datasets.dataset import ImageSet
 from fsl_tui.core.device_images import DeviceImages
 from fsl_tui.core.devices import Compute
 from fsl_tui.core.errors import JobError
-from fsl_tui.core.learners.heads.asking import Head
+from fsl_tui.core.learners.heads.calling import Head
 from fsl_tui.core.learners.learner import Learner, prepare
-from fsl_tui.core.learners.strategies.strategies import Source
+from fsl_tui.core.learners.strategies.sampling import Source
 from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.parts.watching import watched
 from fsl_tui.core.specs.jobs import Network, PretrainSpec

@@ -14,7 +14,7 @@ _TRAIN_IMAGE, _TRAIN_PAIR, _UPDATE = 1.7e-3, 1.2e-4, 6e-3
 _EMBED_IMAGE, _COMPARE_PAIR = 5.8e-4, 2.0e-5
 JOB, DINO_IMAGE = 0.05, 1.5e-2
 # The planner runs no user's code, so it guesses: a plain Conv-4, and a head of a few operations.
-_OUTSIDE_BACKBONE, _OUTSIDE_HEAD = 1.75, 1e-3
+_OUTSIDE_BACKBONE, _OUTSIDE_HEAD = 1.1, 1e-3
 
 
 def update(network: Network, images: int, pairs: int) -> float:

@@ -6,7 +6,7 @@ import numpy as np
 
 from fsl_tui.core.errors import InputError, JobError
 from fsl_tui.core.quantities import duration
-from fsl_tui.storage.database import Database
+from fsl_tui.storage.db.database import Database
 from fsl_tui.storage.db.outcomes import read_answers, store_answers
 from fsl_tui.storage.files import Files
 from fsl_tui.study.jobs.messages import Assignment, Event, Failed, Finished

@@ -5,17 +5,17 @@ from collections.abc import Callable
 
 from sqlmodel import Session
 
-from fsl_tui.core.engine.gpu_notes import unused_gpu
+from fsl_tui.core.device_errors import unused_gpu
 from fsl_tui.core.errors import JobError
 from fsl_tui.core.quantities import duration
 from fsl_tui.core.specs.choices import DeviceChoice
 from fsl_tui.core.specs.parts import outside_parts
-from fsl_tui.storage import allowances
-from fsl_tui.storage.database import Database
-from fsl_tui.storage.db import queue
+from fsl_tui.storage.db import queue, recording
+from fsl_tui.storage.db.database import Database
 from fsl_tui.storage.db.queue import Claim
+from fsl_tui.storage.db.tables import Job, State
 from fsl_tui.storage.files import Files
-from fsl_tui.storage.tables import Job, State
+from fsl_tui.storage.parts import why_not_allowed
 from fsl_tui.study.jobs import notices
 from fsl_tui.study.jobs.executor import CannotStart, Executor, Vacancy
 from fsl_tui.study.jobs.kinds import parse_job
@@ -29,7 +29,6 @@ from fsl_tui.study.jobs.messages import (
     Logged,
     ProgressSaved,
 )
-from fsl_tui.study.results import recording
 
 POLL_SECONDS = 0.2
 
@@ -164,4 +163,4 @@ def why_forbidden(job: Job) -> str | None:
         parts = outside_parts(parse_job(job.spec))
     except (JobError, ValueError) as error:
         return f"Its specification can't be read. {error}"
-    return next(filter(None, map(allowances.why_not_allowed, parts)), None)
+    return next(filter(None, map(why_not_allowed, parts)), None)

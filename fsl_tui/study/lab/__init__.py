@@ -39,9 +39,9 @@ from fsl_tui.study.queue_control import PAUSED as PAUSED  # forward
 from fsl_tui.study.queue_control import QueueControl
 from fsl_tui.study.queue_control import Status as Status  # forward
 from fsl_tui.study.queue_control import Wait as Wait  # forward
-from fsl_tui.study.results.contests.accuracy_table import AccuracyTable, accuracy_table
-from fsl_tui.study.results.contests.comparing import Comparison, compare
-from fsl_tui.study.results.contests.filters import Filters
+from fsl_tui.study.results.accuracy_table import AccuracyTable, accuracy_table
+from fsl_tui.study.results.comparison import Comparison, compare
+from fsl_tui.study.results.methods import Filters
 from fsl_tui.study.results.reader import ResultReader
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ if TYPE_CHECKING:
     from distributed import Security
     from distributed.deploy import Cluster
 
-    from fsl_tui.study.doctor import Finding
+    from fsl_tui.study.doctor.workspace_check import Diagnosis
     from fsl_tui.study.exchange.bundles.store import StudyStore
     from fsl_tui.study.exchange.episodes.episode_set import EpisodeSet
     from fsl_tui.study.exchange.episodes.exchange import Exchange
@@ -310,9 +310,9 @@ class Lab(OldSpellings):
 
     # Upkeep
 
-    def check_up(self, repair: bool = False) -> list["Finding"]:
+    def check_up(self, repair: bool = False) -> list["Diagnosis"]:
         """Check the devices, the database and the files. With `repair`, make again what can be."""
-        from fsl_tui.study.doctor import check_up
+        from fsl_tui.study.doctor.workspace_check import check_up
         from fsl_tui.study.repair import rebuild
 
         if repair:

@@ -7,16 +7,15 @@ from sqlmodel import Session
 from fsl_tui.core.errors import writing
 from fsl_tui.core.specs.choices import DeviceChoice
 from fsl_tui.storage import artifacts, weights
-from fsl_tui.storage.database import Database
-from fsl_tui.storage.db import datasets, queue, runs, studies
+from fsl_tui.storage.db import datasets, queue, recording, runs, studies
+from fsl_tui.storage.db.database import Database
+from fsl_tui.storage.db.tables import Job, State
 from fsl_tui.storage.files import Files
 from fsl_tui.storage.parts import PartStore
-from fsl_tui.storage.tables import Job, State
 from fsl_tui.study.jobs.kinds import kind_named
 from fsl_tui.study.planning.graph import JobGraph
 from fsl_tui.study.planning.network_trial import require_sound_networks
 from fsl_tui.study.planning.plan import Plan, Receipt
-from fsl_tui.study.results import recording
 
 
 def enqueue_plan(plan: Plan, files: Files, database: Database, parts: PartStore) -> Receipt:

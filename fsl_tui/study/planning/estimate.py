@@ -12,7 +12,7 @@ from sqlmodel import Session, col, select
 from fsl_tui.core.processes import call_in_child
 from fsl_tui.core.specs.choices import Arch, DeviceChoice
 from fsl_tui.core.specs.jobs import Network, Optimiser
-from fsl_tui.storage.tables import Job, State
+from fsl_tui.storage.db.tables import Job, State
 from fsl_tui.study.jobs import costs
 from fsl_tui.study.jobs.worker_process import WORKER_ENVIRONMENT, asked_workers, cpu_workers
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from fsl_tui.core.datasets import splits
 from fsl_tui.core.datasets.dataset import Dataset
-from fsl_tui.core.datasets.pool import Pool
+from fsl_tui.core.datasets.sources import Pool
 from fsl_tui.core.errors import InputError
-from fsl_tui.core.learners.adaptations.recipes import adaptation_spec
-from fsl_tui.core.learners.strategies import recipes
+from fsl_tui.core.learners import recipes
+from fsl_tui.core.learners.recipes import adaptation_spec
 from fsl_tui.core.specs.choices import OWN_HEAD, Recipe
 from fsl_tui.core.specs.jobs import AdaptSpec, EvaluateSpec, PretrainSpec, TargetEpisodes
 from fsl_tui.core.specs.published import PublishedNetwork

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from fsl_tui.core.datasets.dataset import Dataset, DatasetInfo
-from fsl_tui.core.datasets.pool import Pool
+from fsl_tui.core.datasets.sources import Pool
 from fsl_tui.core.hashing import short_hash
 from fsl_tui.core.specs.choices import Strategy
 from fsl_tui.core.specs.jobs import JobSpec, PretrainSpec

@@ -94,9 +94,9 @@ def _refusal(candidate: _Candidate, weights: Path, parts: Path) -> str | None:
     import torch
     from PIL import Image
 
-    from fsl_tui.core.engine.reading import why_unreadable
+    from fsl_tui.core.engine.features import why_unreadable
     from fsl_tui.core.networks.libraries import fetch, load_encoder
-    from fsl_tui.core.networks.plain import PlainBackbone
+    from fsl_tui.core.networks.module_backbone import PlainBackbone
     from fsl_tui.core.networks.soundness import trial_images, why_unsound
     from fsl_tui.core.parts.loading import load
 

@@ -15,8 +15,8 @@ from fsl_tui.core.specs.runs import Setting
 from fsl_tui.core.specs.study import DATA, PARTS, WEIGHTS, Pin, Preset, Study, flag_of
 from fsl_tui.core.specs.study_files import given_fields
 from fsl_tui.core.specs.tuning import Tuning, combinations
-from fsl_tui.storage.dataset_store import DatasetStore
-from fsl_tui.storage.tables import Job, State
+from fsl_tui.storage.db.dataset_store import DatasetStore
+from fsl_tui.storage.db.tables import Job, State
 from fsl_tui.study.planning.expansion import ResolvedStudy
 from fsl_tui.study.planning.learner_grid import ConfiguredPart
 from fsl_tui.study.planning.protocol import sized_for

@@ -6,21 +6,21 @@ from functools import cache
 from itertools import chain, pairwise
 
 from fsl_tui.core.datasets.dataset import Dataset
-from fsl_tui.core.datasets.pool import Pool
+from fsl_tui.core.datasets.sources import Pool
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.networks.finding import FoundNetwork
 from fsl_tui.core.parts.snapshots import Snapshot
 from fsl_tui.core.specs.choices import DeviceChoice
 from fsl_tui.core.specs.runs import JOIN
 from fsl_tui.core.specs.study import Study
-from fsl_tui.storage.database import Database
-from fsl_tui.storage.dataset_store import DatasetStore
 from fsl_tui.storage.db import queue
+from fsl_tui.storage.db.database import Database
+from fsl_tui.storage.db.dataset_store import DatasetStore
 from fsl_tui.storage.db.queue import NewJob
+from fsl_tui.storage.db.reading import Grid
+from fsl_tui.storage.db.tables import STOPPED, Job, State
 from fsl_tui.storage.files import Files
 from fsl_tui.storage.parts import PartStore
-from fsl_tui.storage.reading import Grid
-from fsl_tui.storage.tables import STOPPED, Job, State
 from fsl_tui.study.jobs import notices
 from fsl_tui.study.jobs.published_rows import PublishedRows
 from fsl_tui.study.planning.estimate import Pace, trial_pace

@@ -9,13 +9,13 @@ import torch
 
 from fsl_tui import Lab, Study
 from fsl_tui.core.datasets import splits
-from fsl_tui.core.engine.episodes import target_episodes
 from fsl_tui.core.engine.evaluation import evaluate
-from fsl_tui.core.engine.monitor import Monitor
 from fsl_tui.core.engine.pretraining import pretrain
+from fsl_tui.core.episodes import target_episodes
+from fsl_tui.core.monitor import Monitor
 from fsl_tui.study.jobs.context import JobContext
 from fsl_tui.study.jobs.kinds import parse_job
-from tests.core.engine.test_fast_path import Saving, same_weights
+from tests.core.engine.test_engine import Saving, same_weights
 from tests.helpers import FLOAT32, TINY, arrays, records, rows
 from tests.own_parts import errors, run
 

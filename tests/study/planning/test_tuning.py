@@ -10,7 +10,7 @@ from safetensors.numpy import load_file
 from fsl_tui import Study
 from fsl_tui.core.specs.study_files import command, read_studies, to_toml
 from fsl_tui.core.specs.tuning import TEST_TIME_KEYS, Tuning
-from fsl_tui.study.results.repeating import studies
+from fsl_tui.study.results.follow_up import studies
 from tests.helpers import TINY, TINY_FLAGS, dump, records, refusal, rows
 from tests.invented import invent
 from tests.own_parts import errors, run, scores, write

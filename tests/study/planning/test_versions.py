@@ -8,18 +8,18 @@ import pytest
 
 from fsl_tui import Lab, Study
 from fsl_tui.core.datasets.dataset import INFO_FILE
-from fsl_tui.core.engine.episodes import target_episodes
+from fsl_tui.core.episodes import target_episodes
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.specs.jobs import TargetEpisodes
-from fsl_tui.storage.database import Database
-from fsl_tui.storage.dataset_store import DatasetStore
+from fsl_tui.storage.db.database import Database
+from fsl_tui.storage.db.dataset_store import DatasetStore
 from fsl_tui.storage.integrity import is_whole
 from fsl_tui.study.advice.target import Target
 from fsl_tui.study.jobs.kinds import parse_job
 from fsl_tui.study.report import gains
 from fsl_tui.study.results.budgets import FROZEN, by_budget
 from fsl_tui.study.results.complete_grids import select
-from fsl_tui.study.results.learner_table import MEAN, learner_table
+from fsl_tui.study.results.paired_tables import MEAN, learner_table
 from tests.helpers import TINY, TINY_FLAGS, drain, records, refusal, rows
 from tests.invented import invent
 from tests.photos import export, photo

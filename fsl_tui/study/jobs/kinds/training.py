@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from fsl_tui.core.datasets.splits import count_training_images
-from fsl_tui.core.learners.strategies.recipes import VALIDATION_TRIALS
+from fsl_tui.core.learners.recipes import VALIDATION_TRIALS
 from fsl_tui.core.specs.choices import ClusterFeatures, Strategy
 from fsl_tui.core.specs.jobs import ClusterSpec, JobSpec, PretrainSpec
 from fsl_tui.core.specs.outcomes import Produced
@@ -66,7 +66,7 @@ class ClusterJob(JobKind[ClusterSpec]):
         return 1 + images * (features + spec.clusters * _IMAGE_AND_CLUSTER)
 
     def run(self, context: "JobContext") -> Produced:
-        from fsl_tui.core.learners.strategies.pseudo_labels import cluster_labels
+        from fsl_tui.core.learners.strategies.uckm import cluster_labels
 
         spec = self.spec
         labels = cluster_labels(context.dataset(spec.source), spec, context.compute, context.monitor)
