@@ -12,8 +12,7 @@ from rich.progress import Progress as Bars
 
 from fsl_tui.cli.common import INTERRUPTED
 from fsl_tui.cli.output import console, say
-from fsl_tui.core.datasets.importing import Progress
-from fsl_tui.storage.downloads import DOWNLOADING
+from fsl_tui.core.feedback import DOWNLOADING, Progress
 from fsl_tui.tables.escaping import printable
 
 
