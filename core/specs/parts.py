@@ -52,7 +52,7 @@ def _head(name: str, about: str, cost: float, transductive: bool = False) -> Bui
 BUILT_IN = (
     BuiltIn(PartKind.BACKBONE, CONV4, "networks.conv4:conv4", "four blocks of 64 filters"),
     BuiltIn(
-        PartKind.BACKBONE, "resnet12", "networks.resnet:ResNet12", "ResNet-12 (Lee et al. 2019)", cost=26
+        PartKind.BACKBONE, "resnet12", "networks.resnet12:ResNet12", "ResNet-12 (Lee et al. 2019)", cost=26
     ),
     BuiltIn(PartKind.BACKBONE, "resnet18", "networks.resnet:resnet18", "ResNet-18", cost=33),
     BuiltIn(PartKind.BACKBONE, "resnet34", "networks.resnet:resnet34", "ResNet-34", cost=83),

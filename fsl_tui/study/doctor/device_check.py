@@ -36,7 +36,7 @@ from fsl_tui.study.jobs.process import WorkerProcess
 SILENT_SECONDS = 300.0  # after so long without an event, a worker counts as hung
 
 # The largest differences that rounding explains. Adam takes a full step even on a gradient that is mere
-# rounding, so on a CPU bfloat16 changes the updates by up to 0.54. No update gives 1, and unrelated ones 1.4.
+# rounding, so on a CPU bfloat16 changes the updates by up to 0.66. No update gives 1, and unrelated ones 1.4.
 _UPDATE_LIMITS = {"float32": 0.3, "bfloat16": 0.8}
 _FEATURE_LIMITS = {"float32": 0.05, "bfloat16": 0.3}
 _ANSWER_LIMIT = 0.1  # guessing would change two answers in three

@@ -15,7 +15,7 @@ from fsl_tui.core.learners.learner import build
 from fsl_tui.core.learners.recipes import AUGMENTED_VIEWS
 from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.networks.folder import described
-from fsl_tui.core.networks.resnet import ResNet12
+from fsl_tui.core.networks.resnet12 import ResNet12
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 from fsl_tui.core.specs.choices import Arch, Recipe, Strategy

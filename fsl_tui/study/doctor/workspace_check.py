@@ -13,7 +13,7 @@ from fsl_tui.core.errors import InputError
 from fsl_tui.core.extras import why_no_cluster, why_no_dino, why_no_published
 from fsl_tui.core.quantities import count, size
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
-from fsl_tui.storage import artifacts, dataset_files, embeddings, queue, weights
+from fsl_tui.storage import artifacts, dataset_files, queue, weights
 from fsl_tui.storage.dataset_store import DatasetStore
 from fsl_tui.storage.db import datasets, integrity, migrations
 from fsl_tui.storage.db.database import DamagedDatabase, Database
@@ -143,7 +143,7 @@ def _way_back(dataset: Dataset) -> str:
 
 def _weights(files: Files, database: Database) -> Iterator[Diagnosis]:
     with database.read() as session:
-        networks = [job.embedding.network for job in embeddings.queued(session, imported=False)]
+        networks = [job.embedding.network for job in queue.embedding_specs(session, imported=False)]
     for name in weights.damaged(files, networks):
         remedy = "Queue its study again, naming the original. Its results stay."
         yield Diagnosis.of("weights", False, f"The copy of {name} is missing or damaged. {remedy}")
