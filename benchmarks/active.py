@@ -18,11 +18,9 @@ import torch
 from draws import DRAWS, Row, domain, drawn
 from sklearn.metrics import roc_auc_score
 
-from fsl_tui.classify.choosing import Chosen
-from fsl_tui.classify.embeddings import Embeddings
-from fsl_tui.classify.ensemble import MemberChoice
+from fsl_tui.classify.ensemble import MemberChoice, build_ensemble
 from fsl_tui.classify.examples import LabelledImage, LabelledImages
-from fsl_tui.classify.gathering import Gatherer
+from fsl_tui.classify.fit import Fitter
 from fsl_tui.classify.suggest import SAMPLE, picker_for
 from fsl_tui.core.classifier.active_learning import Sketches, sketch_features
 from fsl_tui.core.classifier.estimate import AccuracyEstimate
@@ -33,7 +31,7 @@ from fsl_tui.core.classifier.members import Ensemble
 from fsl_tui.core.classifier.model import Model
 from fsl_tui.core.feedback import Feedback
 from fsl_tui.core.images.imagefile import open_image
-from fsl_tui.study.lab import Lab
+from fsl_tui.storage.workspace import Files
 
 POOL, FIRST, STEP, LAST, RIVAL, ORDERS = 14, 10, 3, 31, 40, 4
 NO_MEMBERS = Ensemble([])
@@ -68,7 +66,7 @@ def suggestions(every: Examples, labels: np.ndarray) -> Iterator[Row]:
                 row[f"{len(known)} suggested"] = accuracy(every, known, asked)
         orders = [random.permutation(pool).tolist() for _ in range(ORDERS)]
         for size in (FIRST, 28, RIVAL):
-            row[f"{size} random"] = np.mean([accuracy(every, own[:size], asked) for own in orders])
+            row[f"{size} random"] = np.mean([accuracy(every, shuffled[:size], asked) for shuffled in orders])
         yield row
 
 
@@ -81,7 +79,7 @@ def verdicts(every: Examples, labels: np.ndarray, shot: int = 5) -> Iterator[Row
         model = Model.fit(NO_MEMBERS, examples)[0]
         row: Row = {}
         for precision in (0.9, 0.95):
-            probabilities, novelty, given, _ = zip(*model.answers_to([features], precision), strict=True)
+            probabilities, novelty, given, _ = zip(*model.predict_features([features], precision), strict=True)
             top = torch.stack(probabilities).max(1)
             right, sure = np.array(model.classes)[top.indices] == labels[asked], np.equal(given, "sure")
             row |= {f"sure {precision}": sure.mean(), f"right {precision}": (sure & right).mean()}
@@ -93,9 +91,9 @@ def verdicts(every: Examples, labels: np.ndarray, shot: int = 5) -> Iterator[Row
 
         others = ImagePool(list(range(shot)), rows(every.features, torch.tensor(order[0, :shot])))
         told = Model.fit(NO_MEMBERS, Examples(**vars(examples) | {"others": others}))[0]
-        _, novelty, given, _ = map(np.array, zip(*told.answers_to([features]), strict=True))
-        for name, own in (("shown", order[0]), ("unshown", order[1])):
-            which = ~strange | np.isin(asked, own)
+        _, novelty, given, _ = map(np.array, zip(*told.predict_features([features]), strict=True))
+        for name, numbers in (("shown", order[0]), ("unshown", order[1])):
+            which = ~strange | np.isin(asked, numbers)
             row[f"--other, {name}"] = roc_auc_score(strange[which], novelty[which])
         yield row | {"--other, caught": np.mean(given[np.isin(asked, order[0])] == "unknown")}
 
@@ -105,22 +103,18 @@ def main() -> None:
     parser.add_argument("domains", type=Path)
     parser.add_argument("--part", choices=["suggest", "verdicts"])
     parser.add_argument("--side", choices=["tuning", "held out"])
-    given, lab = parser.parse_args(), Lab()
-    feedback = Feedback(lab.wait)
-    gatherer = Gatherer(
-        Chosen(lab, MemberChoice(dino=True), feedback).ensemble, Embeddings(lab.files.embeddings), feedback
-    )
+    given, workspace = parser.parse_args(), Files.locate()
+    fitter = Fitter(workspace, build_ensemble(workspace, MemberChoice(dino=True), Feedback()), Feedback())
     for part, measure in (("suggest", suggestions), ("verdicts", verdicts)):
-        found = []
+        results = []
         for folder in sorted(given.domains.glob("*/")) if given.part in (None, part) else ():
             common, files, labels, _ = domain(folder)
             if given.side in (None, common["side"]):
                 named = map(LabelledImage, map(str, files), labels.tolist(), map(open_image, files))
-                found += [
-                    common | row for row in measure(gatherer.examples(LabelledImages(named, files)), labels)
-                ]
-        if found:
-            report(pd.DataFrame(found))
+                examples = fitter.embed_examples(LabelledImages(named, files))
+                results += [common | row for row in measure(examples, labels)]
+        if results:
+            report(pd.DataFrame(results))
 
 
 def report(draws: pd.DataFrame) -> None:

@@ -31,12 +31,12 @@ from draws import DRAWS, TUNING, Row, domain, drawn, record, splits
 from PIL import Image, ImageEnhance
 
 from fsl_tui import Lab
-from fsl_tui.classify.choosing import Chosen, class_names
 from fsl_tui.classify.embeddings import Embeddings
-from fsl_tui.classify.ensemble import MemberChoice
+from fsl_tui.classify.ensemble import MemberChoice, build_ensemble, embed_class_names
 from fsl_tui.core.classifier.examples import Example, Examples, ImagePool, thumbnail
 from fsl_tui.core.classifier.features import rows
 from fsl_tui.core.classifier.head import DEFAULT_SETTINGS, HeadSettings, fit_head
+from fsl_tui.core.classifier.members import Ensemble
 from fsl_tui.core.classifier.model import Model
 from fsl_tui.core.engine.devices import Compute
 from fsl_tui.core.engine.episodes import target_episodes
@@ -79,10 +79,10 @@ class Bench:
 
     def examples(self, method: str, numbers: np.ndarray, labels: np.ndarray | None = None) -> Examples:
         labels = self.labels[numbers] if labels is None else labels
-        records = [Example(name="", label=label, fingerprint=0) for label in labels.tolist()]
+        records = [Example(name=str(n), label=label, fingerprint=0) for n, label in enumerate(labels.tolist())]
         names = [self.names[label] for label in np.unique(labels)]
         vectors = (
-            class_names(self.lab, chosen(self.lab, BEST).ensemble, names, Feedback(self.lab.wait))
+            embed_class_names(self.lab.files, ensemble_for(self.lab, BEST), names, Feedback())
             if method == BEST
             else None
         )
@@ -96,7 +96,7 @@ class Bench:
         self, method: str, known: np.ndarray, asked: np.ndarray, labels: np.ndarray | None = None
     ) -> Row:
         examples = self.examples(method, known, labels)
-        model, suspects = Model.fit(chosen(self.lab, method).ensemble, examples, self.recipe)
+        model, suspects = Model.fit(ensemble_for(self.lab, method), examples, self.recipe)
         scores = model.head.scores(rows(self.features(method), asked))
         wrong = np.array([own.label for own in examples.records]) != self.labels[known]
         estimate = model.estimate
@@ -106,18 +106,18 @@ class Bench:
             "doubled": estimate.doubled,
             "swapped": wrong.sum(),
             "accused": len(suspects),
-            "rightly": sum(wrong[suspect.number] for suspect in suspects),
+            "rightly": sum(wrong[int(suspect.name)] for suspect in suspects),
         }
 
     def _features(self, method: str) -> dict:
-        ensemble = chosen(self.lab, BEST if method == NAMELESS else method).ensemble
+        ensemble = ensemble_for(self.lab, BEST if method == NAMELESS else method)
         batches = list(self.embeddings.batches(ensemble, map(ensemble.prepare, self.images)))
         return {key: torch.cat([batch[key] for batch in batches]) for key in batches[0]}
 
 
 @cache
-def chosen(lab: Lab, method: str) -> Chosen:
-    return Chosen(lab, CHOICES[method], Feedback(lab.wait, print))
+def ensemble_for(lab: Lab, method: str) -> Ensemble:
+    return build_ensemble(lab.files, CHOICES[method], Feedback(notify=print))
 
 
 def rival_features(lab: Lab, network: str, images: Sequence[Image.Image]) -> np.ndarray:

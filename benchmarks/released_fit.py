@@ -16,7 +16,7 @@ from PIL import Image
 from core.classifier.head import fit_head
 from core.classifier.members import DINO, joined
 from fsl_tui import Lab
-from fsl_tui.classify.fit import Choice, members_for
+from fsl_tui.classify.fitting import Choice, members_for
 
 with Lab() as lab:
     members = members_for(lab, [], Choice(dino=True), lab.wait, print)

@@ -15,35 +15,35 @@ from pathlib import Path
 import torch
 from measuring import fsl_tui
 
-from fsl_tui import FewShotClassifier, Lab
-from fsl_tui.classify.choosing import Chosen
+from fsl_tui import FewShotClassifier
 from fsl_tui.classify.embeddings import Embeddings
-from fsl_tui.classify.ensemble import MemberChoice
+from fsl_tui.classify.ensemble import MemberChoice, build_ensemble
 from fsl_tui.classify.image_index import ImageIndex
 from fsl_tui.core.datasets.items import Item
 from fsl_tui.core.feedback import Feedback
 from fsl_tui.core.images.survey import find_scale
+from fsl_tui.storage.workspace import Files
 
 IMAGES = 50_000
 
 
-def fill(lab: Lab, real: list[Path], folder: Path) -> None:
-    ensemble = Chosen(lab, MemberChoice(dino=True), Feedback(lab.wait)).ensemble
+def fill(workspace: Files, real: list[Path], folder: Path) -> None:
+    ensemble = build_ensemble(workspace, MemberChoice(dino=True), Feedback())
 
-    def book(files: list[Path]) -> ImageIndex:
+    def index(files: list[Path]) -> ImageIndex:
         items = [Item(str(file), None, str(file)) for file in files]
-        return ImageIndex(items, ensemble, find_scale(items)[0], Embeddings(lab.files.embeddings))
+        return ImageIndex(items, ensemble, find_scale(items)[0], Embeddings(workspace.embeddings))
 
-    list((few := book(real)).fill())
-    sketches = torch.cat(list(few.seen.features.values()), dim=1).float()
+    list((few := index(real)).fill())
+    sketches = torch.cat(list(few.sketches.features.values()), dim=1).float()
     blends, shares = torch.randint(len(real), (IMAGES, 3)), (2 * torch.rand(IMAGES, 3)).softmax(1)
-    files = [folder / f"{number}{real[own].suffix}" for number, own in enumerate(blends[:, 0].tolist())]
-    for file, own in zip(files, blends[:, 0].tolist(), strict=True):
-        shutil.copyfile(real[own], file)
-    many = book(files)
+    files = [folder / f"{number}{real[first].suffix}" for number, first in enumerate(blends[:, 0].tolist())]
+    for file, first in zip(files, blends[:, 0].tolist(), strict=True):
+        shutil.copyfile(real[first], file)
+    many = index(files)
     for number, (blend, share) in enumerate(zip(blends, shares, strict=True)):
-        small = (few.seen.thumbnails[blend] * share[:, None, None]).sum(0).byte()
-        many.keep(number, many.name(number), small, (share @ sketches[blend]).half())
+        small = (few.sketches.thumbnails[blend] * share[:, None, None]).sum(0).byte()
+        many.add(number, many.cache_name(number), (share @ sketches[blend]).half(), small)
 
 
 with tempfile.TemporaryDirectory() as scratch:
@@ -51,13 +51,12 @@ with tempfile.TemporaryDirectory() as scratch:
     os.environ["FSL_TUI_HOME"] = str(Path(scratch, "workspace"))
     pool, model, every = Path(scratch, "pool"), Path(scratch, "model"), sorted(Path(sys.argv[1]).glob("*/*"))
     pool.mkdir()
-    with Lab() as workspace:
-        fill(workspace, every, pool)
+    fill(Files.locate(), every, pool)
     FewShotClassifier(dino=True).fit(every[::4], [file.parent.name for file in every[::4]]).save(model)
     for options in (["--count", 10], ["--count", 1000], ["--count", 10, "--model", model]):
-        found = fsl_tui("suggest", pool, *options)
+        took = fsl_tui("suggest", pool, *options)
         title = " ".join(map(str, options[:3]))
         print(
-            f"{title:24}{found.seconds:7.1f} s {found.busy:7.1f} s busy {found.peak / 1e6:6.0f} MB",
+            f"{title:24}{took.seconds:7.1f} s {took.busy:7.1f} s busy {took.peak / 1e6:6.0f} MB",
             flush=True,
         )
