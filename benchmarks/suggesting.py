@@ -18,7 +18,7 @@ from measuring import fsl_tui
 from fsl_tui import FewShotClassifier
 from fsl_tui.classify.embeddings import Embeddings
 from fsl_tui.classify.ensemble import MemberChoice, build_ensemble
-from fsl_tui.classify.image_index import ImageIndex
+from fsl_tui.classify.sketch_index import SketchIndex
 from fsl_tui.core.datasets.items import Item
 from fsl_tui.core.feedback import Feedback
 from fsl_tui.core.images.survey import find_scale
@@ -30,9 +30,9 @@ IMAGES = 50_000
 def fill(workspace: Files, real: list[Path], folder: Path) -> None:
     ensemble = build_ensemble(workspace, MemberChoice(dino=True), Feedback())
 
-    def index(files: list[Path]) -> ImageIndex:
+    def index(files: list[Path]) -> SketchIndex:
         items = [Item(str(file), None, str(file)) for file in files]
-        return ImageIndex(items, ensemble, find_scale(items)[0], Embeddings(workspace.embeddings))
+        return SketchIndex(items, ensemble, find_scale(items)[0], Embeddings(workspace.embeddings))
 
     list((few := index(real)).fill())
     sketches = torch.cat(list(few.sketches.features.values()), dim=1).float()

@@ -10,7 +10,7 @@ from torch import Tensor
 from fsl_tui.classify.embeddings import Embeddings
 from fsl_tui.classify.ensemble import MemberChoice, build_ensemble
 from fsl_tui.classify.examples import choose_scale, report_left_out
-from fsl_tui.classify.image_index import ImageIndex, check_pool
+from fsl_tui.classify.sketch_index import SketchIndex, check_pool
 from fsl_tui.core.classifier.active_learning import Pick, Picker, Sketches, sketch_features
 from fsl_tui.core.classifier.examples import Label
 from fsl_tui.core.classifier.features import joined
@@ -61,7 +61,7 @@ def suggest(
         model, ensemble = None, build_ensemble(files, by, feedback)
         scale = choose_scale(items, pixels, feedback.notify)
     embeddings = Embeddings(files.embeddings)
-    index = ImageIndex(items, ensemble, scale, embeddings)
+    index = SketchIndex(items, ensemble, scale, embeddings)
     _fill(index, items, feedback)
 
     feedback.progress("Choosing", 0, None)
@@ -86,7 +86,7 @@ def suggest(
     ]
 
 
-def _fill(index: ImageIndex, items: Sequence[Item], feedback: Feedback) -> None:
+def _fill(index: SketchIndex, items: Sequence[Item], feedback: Feedback) -> None:
     for done in index.fill():
         feedback.progress("Looking at the images", done, len(items))
     unreadable = [f"{items[number].name} ({cause})" for number, cause in sorted(index.unreadable.items())]

@@ -34,7 +34,7 @@ def check_pool(images: int) -> None:
         raise InputError(f"There are {images:,} images, and the limit is {MAX_POOL:,}. Give a part of them.")
 
 
-class ImageIndex:
+class SketchIndex:
     """Images are known by their number among `items`. Other threads may read the index while it fills."""
 
     def __init__(
@@ -127,4 +127,4 @@ class ImageIndex:
         return self.sketches
 
 
-Sketchbook = ImageIndex  # forward
+Sketchbook = SketchIndex  # forward
