@@ -3,5 +3,3 @@
 All SQL is in the package `db`. `workspace`, `files`, `artifacts` and `dataset_files` load no SQLAlchemy, so
 jobs and the classifier can use them without a database.
 """
-
-from fsl_tui.storage.db import migrations as migrations  # forward  # isort: skip

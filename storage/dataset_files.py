@@ -9,7 +9,7 @@ from fsl_tui.core.datasets import larger
 from fsl_tui.core.datasets.assemble import Assembled, Sample, assemble, content_of
 from fsl_tui.core.datasets.catalogue import folded
 from fsl_tui.core.datasets.dataset import Dataset, ImageSet
-from fsl_tui.core.datasets.importing import Report
+from fsl_tui.core.datasets.importing import ImportReport
 from fsl_tui.core.errors import FileError, InputError
 from fsl_tui.core.hashing import short_hash
 from fsl_tui.storage.files import scratch, sync
@@ -89,10 +89,10 @@ def report_path(files: Files, dataset: Dataset) -> Path:
     return files.dataset(dataset.info.content) / report_name(dataset.name)
 
 
-def read_report(files: Files, dataset: Dataset) -> Report | None:
+def read_report(files: Files, dataset: Dataset) -> ImportReport | None:
     path = report_path(files, dataset)
     try:
-        return Report.model_validate_json(path.read_bytes()) if path.is_file() else None
+        return ImportReport.model_validate_json(path.read_bytes()) if path.is_file() else None
     except ValidationError:
         raise InputError(
             f"{path}, which tells how {dataset.name} was read, is cut off or damaged. Repeat its "

@@ -15,8 +15,7 @@ from fsl_tui.core.datasets.dataset import ImageSet
 from fsl_tui.core.errors import FileError, InputError, JobError
 from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.jobs import TargetEpisodes
-from fsl_tui.storage import queue
-from fsl_tui.storage.db import datasets, outcomes
+from fsl_tui.storage.db import datasets, outcomes, queue, recording
 from fsl_tui.storage.db.database import Database
 from fsl_tui.storage.db.integrity import drop_orphans, salvage
 from fsl_tui.storage.db.tables import (
@@ -37,18 +36,17 @@ from fsl_tui.storage.files import scratch, sync
 from fsl_tui.storage.workspace import DAMAGED, Files
 from fsl_tui.study.jobs.kinds import kind_of, parse_job
 from fsl_tui.study.jobs.service import LOCK_SECONDS
-from fsl_tui.study.results import recording
 
 _LOST = "Its results were lost when the database was damaged."
-# Beside their scores, jobs of these kinds can't do without their rows in this table.
+# For these kinds of job, a table besides the scores in which a finished job must have rows.
 _NEEDED_ROWS = {"adapt": "stage_episodes"} | dict.fromkeys(
     ("describe", "describe_dino", "profile"), "descriptor_values"
 )
 
 
 def rebuild(files: Files, database: Database) -> str:
-    """The damaged files are kept. Gives what was saved, and how to get the rest back."""
-    with database.lease.held(), scratch(files) as folder, _no_supervisor(files):
+    """Replace the database, keeping the old files. Return what was saved, and how to get the rest back."""
+    with database.lease.held(), scratch(files) as folder, _supervisor_lock(files):
         database.close()
         originals = [path for end in ("", "-wal") if (path := Path(f"{files.database}{end}")).exists()]
         for copy in ("kept", "read"):
@@ -57,11 +55,11 @@ def rebuild(files: Files, database: Database) -> str:
                 shutil.copyfile(path, folder / copy / path.name)
                 sync(folder / copy / path.name)
         new = folder / files.database.name
-        torn = salvage(folder / "read" / new.name, new)
+        incomplete = salvage(folder / "read" / new.name, new)
         with closing(sqlite3.connect(new)) as connection:
             connection.execute("PRAGMA journal_mode = WAL")
         with closing(Database(new)) as fresh, fresh.write() as session:
-            saved = _mend(session, torn) + _nameless(session, files)
+            saved = _mend(session, incomplete) + _advice_on_nameless_images(session, files)
         sync(new)
         kept = files.root / time.strftime(f"{DAMAGED}%Y-%m-%d-%H%M%S")
         while kept.exists():
@@ -74,7 +72,8 @@ def rebuild(files: Files, database: Database) -> str:
     return f"The database is rebuilt, and the damaged one is kept in {kept}. {saved}"
 
 
-def _no_supervisor(files: Files) -> FileLock:
+def _supervisor_lock(files: Files) -> FileLock:
+    """Return the supervisor's lock, or raise an error if a supervisor holds it."""
     lock = FileLock(files.supervisor_lock, timeout=LOCK_SECONDS)
     try:
         with lock:
@@ -86,11 +85,14 @@ def _no_supervisor(files: Files) -> FileLock:
         ) from None
 
 
-def _mend(session: Session, torn: Collection[str]) -> str:
+def _mend(session: Session, incomplete: Collection[str]) -> str:
+    """Make the salvaged rows agree with each other, and return advice. `incomplete` tables may lack rows."""
     connection = session.connection()
     connection.exec_driver_sql("PRAGMA defer_foreign_keys = ON")
     dropped = _drop_jobs_that_cant_run(session)
-    lost = [job for job in queue.in_state(session, [State.DONE]) if not _restore(session, job, torn)]
+    lost = [
+        job for job in queue.in_state(session, [State.DONE]) if not _restore_results(session, job, incomplete)
+    ]
     for job in lost:
         queue.fail(session, job, _LOST)
         job.progress = 0.0
@@ -103,9 +105,9 @@ def _mend(session: Session, torn: Collection[str]) -> str:
     gone = col(Run.validation_job_id).not_in(select(Job.id))
     session.execute(update(Run).where(gone).values(validation_job_id=None))
     session.execute(delete(Comparison))
-    plain = connection.connection.driver_connection
-    assert plain
-    drop_orphans(plain)
+    driver_connection = connection.connection.driver_connection
+    assert driver_connection
+    drop_orphans(driver_connection)
     datasets.record_splits(connection)
     recording.refresh(session, session.exec(select(Run.id)).all())
 
@@ -113,40 +115,40 @@ def _mend(session: Session, torn: Collection[str]) -> str:
     advice = [
         f"It has {count(len(datasets.registered(session)), 'dataset')} and {count(results.one(), 'result')}."
     ]
-    if "datasets" in torn:
+    if "datasets" in incomplete:
         advice.append("Repeat `fsl-tui data add` for the datasets that `fsl-tui data list` lacks.")
-    if dropped or {"jobs", "runs", "settings", "filings"}.intersection(torn):
+    if dropped or {"jobs", "runs", "settings", "filings"}.intersection(incomplete):
         advice.append(
             "Runs may be missing: repeat the commands that made them, and only what is lost will run."
         )
     if lost:
         advice.append(f"`fsl-tui retry --failed` runs {count(len(lost), 'job')} whose results were lost.")
-    if "answers" in torn:
+    if "answers" in incomplete:
         advice.append("`fsl-tui confusion RUN --rescore` gets a run's lost answers back.")
     return " ".join(advice)
 
 
-def _nameless(session: Session, files: Files) -> str:
-    """Built-in datasets have no report, and are made again when they are needed."""
-    found = []
+def _advice_on_nameless_images(session: Session, files: Files) -> str:
+    """Tell of images whose dataset was lost. Built-in ones have no report, and are made again when needed."""
+    nameless = []
     for folder in sorted({report.parent for report in files.datasets.glob("*/report-*.json")}):
         with suppress(FileError):
             if not datasets.is_held(session, folder.name):
                 info = ImageSet.open(folder).info
-                some = ", ".join(info.class_names[:3]) + ", ..." * (len(info.class_names) > 3)
-                found.append(f"{folder.name} ({count(info.n_images, 'image')}; {some or 'no labels'})")
-    if not found:
+                classes = ", ".join(info.class_names[:3]) + ", ..." * (len(info.class_names) > 3)
+                nameless.append(f"{folder.name} ({count(info.n_images, 'image')}; {classes or 'no labels'})")
+    if not nameless:
         return ""
     return (
-        f" The images of {count(len(found), 'dataset')} whose names were lost are still in {files.datasets}: "
-        f"{', '.join(found)}. To get one back, run `fsl-tui data add` on its original files. If those are "
-        "gone, see Troubleshooting in the manual. `fsl-tui gc` leaves these images, and the checkpoints, "
-        "until you delete the damaged database's folder."
+        f" The images of {count(len(nameless), 'dataset')} whose names were lost are still in "
+        f"{files.datasets}: {', '.join(nameless)}. To get one back, run `fsl-tui data add` on its original "
+        "files. If those are gone, see Troubleshooting in the manual. `fsl-tui gc` leaves these images, and "
+        "the checkpoints, until you delete the damaged database's folder."
     )
 
 
 def _drop_jobs_that_cant_run(session: Session) -> int:
-    """Those that are garbled, or need a job that is gone. What the others need is written anew."""
+    """Delete and count the jobs that are garbled or need a lost job. The table `needs` is written anew."""
     ids, needs = dict(session.exec(select(Job.key, Job.id)).all()), {}
     for key, state, text in session.exec(select(Job.key, Job.state, Job.spec)):
         try:
@@ -163,9 +165,9 @@ def _drop_jobs_that_cant_run(session: Session) -> int:
     return len(ids) - len(needs)
 
 
-def _restore(session: Session, job: Job, torn: Collection[str]) -> bool:
-    """Whether the finished job has its results. Its episodes are stored twice, so their rows can be lost."""
-    if (name := _NEEDED_ROWS.get(job.kind)) and name in torn:
+def _restore_results(session: Session, job: Job, incomplete: Collection[str]) -> bool:
+    """Return whether a finished job still has its results, and rebuild its `episodes` from its details."""
+    if (name := _NEEDED_ROWS.get(job.kind)) and name in incomplete:
         table = TABLES[name]
         if session.execute(table.select().where(table.c.job_id == job.id).limit(1)).first() is None:
             return False

@@ -25,8 +25,8 @@ from fsl_tui.core.datasets.catalogue import folded
 from fsl_tui.core.datasets.dataset import INFO_FILE, Dataset, DatasetInfo, Provenance
 from fsl_tui.core.datasets.splits import class_split, validation_classes, why_no_validation
 from fsl_tui.core.specs.runs import JOIN, DataName, RunKey
-from fsl_tui.storage import queue
 from fsl_tui.storage.dataset_files import report_path
+from fsl_tui.storage.db import queue
 from fsl_tui.storage.db.tables import PENDING, DatasetRow, Job, Run
 from fsl_tui.storage.files import atomic
 from fsl_tui.storage.workspace import Files
@@ -198,8 +198,14 @@ def as_queued(run: RunKey) -> RunKey:
     return replace(run, target=plain(run.target), source=run.source and plain(run.source))
 
 
+def used_by(runs: Iterable[RunKey]) -> list[tuple[str, str]]:
+    """Return the name and hash of each dataset that these runs use, alone or in a pool."""
+    pools = {data for run in runs for data in (run.target, run.source) if data}
+    return sorted({member for data in pools for member in zip(data.names, data.contents, strict=True)})
+
+
 def names_in_runs(session: Session) -> set[tuple[str, str]]:
-    """Return the name and hash of each dataset that runs use, alone or in a pool."""
+    """Return the name and hash of each dataset that any stored run uses."""
     return {
         member
         for columns in _NAME_AND_HASH_COLUMNS

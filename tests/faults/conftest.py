@@ -9,8 +9,8 @@ from tests.invented import invent_with_weights
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
     """Built-in datasets take seconds to make, and a device to check."""
-    monkeypatch.setattr("fsl_tui.storage.dataset_store.BUILTINS", {"digits": BUILTINS["digits"]})
-    monkeypatch.setattr("fsl_tui.study.doctor._devices", lambda: ())
+    monkeypatch.setattr("fsl_tui.storage.db.dataset_store.BUILTINS", {"digits": BUILTINS["digits"]})
+    monkeypatch.setattr("fsl_tui.study.doctor.workspace_check._devices", lambda: ())
 
 
 @pytest.fixture

@@ -101,7 +101,7 @@ def small_report(monkeypatch):
         path.write_bytes({".png": b"\x89PNG", ".pdf": b"%PDF"}[path.suffix] + b"Matplotlib" * 30)
 
     write_files = writing._write_files
-    monkeypatch.setattr(gains, "exhibits", lambda _: ())
+    monkeypatch.setattr(gains, "items", lambda _: ())
     monkeypatch.setattr(Figure, "savefig", save)
     monkeypatch.setattr(
         writing,
@@ -132,7 +132,7 @@ def test_study_import(studied, cli, tmp_path, tmp_path_factory):
 
 @pytest.mark.slow
 def test_a_report_that_fails_as_it_draws_leaves_no_report_in_the_way(studied, cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(gains, "exhibits", lambda _: ())
+    monkeypatch.setattr(gains, "items", lambda _: ())
     with ExitStack() as full:
 
         def step(what):

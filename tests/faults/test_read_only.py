@@ -65,7 +65,7 @@ def outputs(cli):
 def test_browsing_sql_and_reports_give_the_same_and_write_nothing(
     studied, cli, protect, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(gains, "exhibits", lambda _: ())  # a second for each figure
+    monkeypatch.setattr(gains, "items", lambda _: ())  # a second for each figure
     expected = outputs(cli)
     shutil.rmtree(studied.files.dataset(studied.data.get("digits").info.content))
     studied.close()

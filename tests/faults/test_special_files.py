@@ -55,7 +55,7 @@ def no_hanging(tmp_path, monkeypatch):
 
 @pytest.fixture
 def named(stocked, examples, monkeypatch):
-    monkeypatch.setattr(gains, "exhibits", lambda _: ())  # a second for each figure
+    monkeypatch.setattr(gains, "items", lambda _: ())  # a second for each figure
     invent_with_weights(stocked, Study(name="mine", targets="a", sources="b", **TINY))
 
 

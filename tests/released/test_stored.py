@@ -8,13 +8,13 @@ import pytest
 from pytest import approx
 
 from fsl_tui import FewShotClassifier
-from fsl_tui.core.engine.episodes import target_episodes
 from fsl_tui.core.engine.evaluation import evaluate
-from fsl_tui.core.engine.monitor import Monitor
+from fsl_tui.core.episodes import target_episodes
 from fsl_tui.core.learners.learner import build
+from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.specs.study_files import read_studies
+from fsl_tui.study.jobs.context import JobContext
 from fsl_tui.study.jobs.kinds import parse_job
-from fsl_tui.study.jobs.workbench import Workbench
 from tests.helpers import FLOAT32, drain, records, rows
 from tests.released.conftest import RELEASES, WITH_BUNDLE, releases
 from tests.released.make import answers, finish_queue, score, stored
@@ -63,7 +63,7 @@ def test_every_row_dataset_and_calibration_is_as_it_was(old, release):
 def test_its_checkpoints_give_the_stored_accuracies(old):
     frozen = rows(old, "SELECT run_id, job_id FROM gains WHERE NOT ida AND arch NOT LIKE '%/%'")
     assert len(frozen) >= 3
-    bench = Workbench(old.files, FLOAT32)
+    bench = JobContext(old.files, FLOAT32)
     for run_id, job_id in frozen:
         spec = parse_job(old.job(job_id).spec)
         (maker,) = rows(old, "SELECT DISTINCT job_id FROM training_curves WHERE run_id = ?", run_id)

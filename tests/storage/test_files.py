@@ -4,6 +4,8 @@ import errno
 import os
 import pickle
 import stat
+import subprocess
+import sys
 from contextlib import contextmanager
 
 import numpy as np
@@ -111,3 +113,11 @@ def test_a_fault_of_the_writer_is_not_blamed_on_the_disk(tmp_path):
 def test_checking_a_place_makes_nothing(tmp_path):
     check_writable(tmp_path / "new/folder/out")
     assert not list(tmp_path.iterdir())
+
+
+def test_the_files_of_a_workspace_are_used_without_sqlalchemy():
+    modules = ", ".join(
+        f"fsl_tui.storage.{name}" for name in ("workspace", "files", "artifacts", "dataset_files")
+    )
+    script = f"import sys, {modules}; sys.exit(bool({{'sqlalchemy', 'sqlite3'}} & sys.modules.keys()))"
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

@@ -11,7 +11,7 @@ from fsl_tui.cli.study.common import (
     RunNumber,
     with_lab,
 )
-from fsl_tui.study.exchange.episodes.checkpoints import export_checkpoint
+from fsl_tui.study.exchange.checkpoints import export_checkpoint
 from fsl_tui.study.lab import Lab
 
 app = typer.Typer(help="Export pre-trained weights, to use them in other code.", no_args_is_help=True)

@@ -32,14 +32,12 @@ from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.choices import Protocol
 from fsl_tui.core.specs.published import ImageView
 from fsl_tui.core.specs.runs import RunKey
-from fsl_tui.study.exchange.episodes import folders
+from fsl_tui.study.exchange.episodes.answer_files import read_embeddings, read_predictions
 from fsl_tui.study.exchange.episodes.draws import Draw
-from fsl_tui.study.exchange.episodes.embeddings import read_embeddings
-from fsl_tui.study.exchange.episodes.exchange import DEFAULT_HEAD
-from fsl_tui.study.exchange.episodes.predictions import read_predictions
-from fsl_tui.study.exchange.episodes.storing import Change, Scored
-from fsl_tui.study.jobs.idle_options import idle_settings
+from fsl_tui.study.exchange.episodes.folder import EPISODES, TRAINING, is_edited, read_manifest
+from fsl_tui.study.exchange.episodes.submission import DEFAULT_HEAD, Change, Scored
 from fsl_tui.study.lab import Lab
+from fsl_tui.study.planning.notes import idle_settings
 
 app = typer.Typer(help="Test a model from other code on the same episodes.", no_args_is_help=True)
 
@@ -106,11 +104,11 @@ def export(
         written = lab.outside.export(selection, out.expanduser(), sources or (), say, progress)
     say(
         f"Wrote {count(written.episodes, 'episode')} of {selection.target}, with "
-        f"{count(written.images, 'image')}, to {written.folder / folders.EPISODES}."
+        f"{count(written.images, 'image')}, to {written.folder / EPISODES}."
     )
     if sources:
         images = count(written.training_images, "image")
-        say(f"{written.folder / folders.TRAINING} lists {images} to train on.")
+        say(f"{written.folder / TRAINING} lists {images} to train on.")
     else:
         say("--source NAME adds the images that our own runs pre-train on.", "dim")
     if len(selection.seeds) > 1 and _splits_differ(lab.outside.draw(selection)):
@@ -173,23 +171,24 @@ def score(
         raise InputError("Give either --predictions FILE.csv or --embeddings FILE.npz.")
     if predictions and (heads or sets):
         raise InputError("--head and --set go with --embeddings. Predictions need no head.")
-    entry, folder = lab.outside.entry(arch, name, transductive, replace), folder.expanduser()
-    manifest = folders.read(folder)
+    submission, folder = lab.outside.submission(arch, name, transductive, replace), folder.expanduser()
+    manifest = read_manifest(folder)
     if absent := set(seed or ()) - set(manifest.selection.seeds):
         seeds = ", ".join(map(str, manifest.selection.seeds))
         raise InputError(f"{folder} has no episodes of seed {min(absent)}. Its seeds are {seeds}.")
     all_draws = lab.outside.draw(manifest.selection)
     draws = [draw for draw in all_draws if not seed or draw.seed in seed]
     if predictions:
-        stored = lab.outside.store(entry, draws, read_predictions(predictions.expanduser(), all_draws, draws))
+        predicted = read_predictions(predictions.expanduser(), all_draws, draws)
+        stored = submission.store_predictions(draws, predicted)
     else:
         assert embeddings
-        features = read_embeddings(embeddings.expanduser(), all_draws, draws)
-        chosen = lab.outside.heads(heads or (), sets or ())
+        features = read_embeddings(embeddings.expanduser(), draws)
+        chosen = submission.find_heads(heads or (), sets or ())
         for note in idle_settings(chosen, {draw.setting.k_shot for draw in draws}):
             say(note, "yellow")
         with showing_progress() as progress:
-            stored = lab.outside.store_by_heads(entry, draws, features, chosen, progress)
+            stored = submission.store_embeddings(draws, features, chosen, progress)
         if _splits_differ(draws):
             say(
                 "One seed's test classes are another's training classes. If the network was trained on "
@@ -199,9 +198,9 @@ def score(
     records = [lab.record(scored.run_id) for scored in stored]
     print_runs(lab, {"job_id": [record.run.job_id for record in records]}, form)
     _warn_if_too_few_episodes(lab, records[0].key)
-    if folders.is_edited(folder, manifest):
+    if is_edited(folder, manifest):
         say(
-            f"{folders.EPISODES} has been changed. The answers were scored on the episodes as exported.",
+            f"{EPISODES} has been changed. The answers were scored on the episodes as exported.",
             "yellow",
         )
     if predictions and all(scored.accuracy == 1 for scored in stored):

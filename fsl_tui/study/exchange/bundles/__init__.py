@@ -1,1 +1,5 @@
-"""Named studies: listing them, removing them, and handing them to another workspace."""
+"""Bundles: one study's results in a ZIP file, which another workspace can import.
+
+`archive` writes and reads the file, `checking` judges the rows that were read, and `merging` adds them to a
+workspace.
+"""

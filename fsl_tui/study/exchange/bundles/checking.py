@@ -1,6 +1,6 @@
-"""Whether an unpacked bundle's rows are ones that fsl-tui could have written.
+"""Check that an unpacked bundle's rows are ones that fsl-tui could have written.
 
-It can't tell whether the accuracies are true. It makes sure that a key stands for its own specification, so
+This can't tell whether the accuracies are true. It makes sure that each key belongs to its specification, so
 that no later `enqueue` runs something else under it, and that every command can read the rows.
 """
 
@@ -20,12 +20,11 @@ from fsl_tui.core.datasets.dataset import DatasetInfo
 from fsl_tui.core.errors import JobError
 from fsl_tui.core.specs.base import ALGORITHM_VERSION
 from fsl_tui.core.specs.choices import REFERENCES
-from fsl_tui.core.specs.jobs import JobSpec, TargetEpisodes
-from fsl_tui.core.specs.part_names import Stored, parse_part
-from fsl_tui.core.specs.parts import BuiltIn, PartKind
+from fsl_tui.core.specs.jobs import TargetEpisodes
+from fsl_tui.core.specs.parts import BuiltIn, PartKind, Stored, parse_part
 from fsl_tui.core.specs.runs import RunKey, Setting, split_tuning
 from fsl_tui.storage.db import outcomes
-from fsl_tui.storage.db.datasets import as_queued
+from fsl_tui.storage.db.datasets import as_queued, used_by
 from fsl_tui.storage.db.outcomes import unpack
 from fsl_tui.storage.db.runs import NewRun, run_key, setting_of
 from fsl_tui.storage.db.tables import (
@@ -41,56 +40,59 @@ from fsl_tui.storage.db.tables import (
     State,
     jobs_behind,
 )
-from fsl_tui.study.exchange.bundles.overview import data_of
-from fsl_tui.study.jobs.graph import infeasible_key
 from fsl_tui.study.jobs.kinds import kind_of, parse_job
+from fsl_tui.study.planning.graph import infeasible_key
 
 _WORST = TypeAdapter(dict[int, list[list[int]]])
 _MOST_SECONDS, _LONGEST_TEXT = 1e11, 10_000
 
 
-class Damage(Exception):
-    """What is wrong with a bundle, as a clause."""
+class DamagedBundle(Exception):
+    """A fault in a bundle. The message is a clause, which follows "FILE is damaged:"."""
 
 
-def fault_in(error: ValidationError) -> str:
+def damage_in(thing: str, error: ValidationError) -> DamagedBundle:
+    """Return the error for pydantic's first complaint about `thing`."""
     first = error.errors()[0]
-    return ": ".join([*(str(place)[:100] for place in first["loc"][:3]), first["msg"].lower()])
+    location = (str(part)[:100] for part in first["loc"][:3])
+    return DamagedBundle(f"in {thing}, {': '.join([*location, first['msg'].lower()])}")
 
 
-def check(session: Session) -> None:
-    settings = {row.id: _setting(row) for row in session.exec(select(SettingRow))}
-    infos = {row.content: _info(row) for row in session.exec(select(AbsentDataset))}
+def check_rows(session: Session) -> None:
+    """Raise DamagedBundle at the first fault. The types and foreign keys were checked on loading."""
+    settings = {row.id: _check_setting(row) for row in session.exec(select(SettingRow))}
+    infos = {row.content: _check_info(row) for row in session.exec(select(AbsentDataset))}
     jobs = {job.id: job for job in session.exec(select(Job))}
-    episodes = {job.id: _job(session, job, jobs, infos) for job in jobs.values()}
-    runs = [_run(run, settings[run.setting_id], jobs, episodes) for run in session.exec(select(Run))]
-    with _about("the study"):
+    episodes = {job.id: _check_job(session, job, jobs, infos) for job in jobs.values()}
+    runs = [_check_run(run, settings[run.setting_id], jobs, episodes) for run in session.exec(select(Run))]
+    with _checking("the study"):
         _require(runs, "it has no runs")
         _require(jobs_behind(session, true()) == jobs.keys(), "it has jobs that belong to no run")
         _require(
             {run.setting for run in runs} == set(settings.values()), "it has settings that belong to no run"
         )
-        data = {(folded(name), content) for name, content in data_of(runs)}
+        data = {(folded(name), content) for name, content in used_by(runs)}
         _require(len(data) == len(dict(data)), "two datasets have one name")
 
 
 @contextmanager
-def _about(thing: str) -> Iterator[None]:
+def _checking(thing: str) -> Iterator[None]:
+    """Report any error that bad values cause inside as damage in `thing`."""
     try:
         yield
     except ValidationError as error:
-        raise Damage(f"in {thing}, {fault_in(error)}") from None
+        raise damage_in(thing, error) from None
     except (ValueError, LookupError, TypeError, JobError, RecursionError) as error:
-        raise Damage(f"in {thing}, {str(error)[:300].rstrip('.')}") from None
+        raise DamagedBundle(f"in {thing}, {str(error)[:300].rstrip('.')}") from None
 
 
-def _require(holds: object, otherwise: str) -> None:
-    if not holds:
-        raise ValueError(otherwise)
+def _require(condition: object, fault: str) -> None:
+    if not condition:
+        raise ValueError(fault)
 
 
-def _setting(row: SettingRow) -> Setting:
-    with _about(f"setting {row.id}"):
+def _check_setting(row: SettingRow) -> Setting:
+    with _checking(f"setting {row.id}"):
         setting = setting_of(row)
         _require(
             (setting.key, ALGORITHM_VERSION) == (row.key, row.algorithm_version), "the key doesn't match"
@@ -98,8 +100,8 @@ def _setting(row: SettingRow) -> Setting:
         return setting
 
 
-def _info(row: AbsentDataset) -> DatasetInfo:
-    with _about("a dataset's description"):
+def _check_info(row: AbsentDataset) -> DatasetInfo:
+    with _checking("a dataset's description"):
         info = DatasetInfo.model_validate_json(row.info)
         numbers = range(len(info.class_names))
         _require(info.content == row.content, "the hash doesn't match")
@@ -111,19 +113,21 @@ def _info(row: AbsentDataset) -> DatasetInfo:
         return info
 
 
-def _job(
+def _check_job(
     session: Session, job: Job, jobs: Mapping[int, Job], infos: Mapping[str, DatasetInfo]
 ) -> TargetEpisodes | None:
-    """Gives the episodes that it scores, if any."""
-    with _about(f"job {job.id}"):
+    """Check a job with its results, and return the episodes that it scores, if any."""
+    with _checking(f"job {job.id}"):
         spec, infeasible = parse_job(job.spec), job.state == State.INFEASIBLE
         _require(job.state in (State.DONE, State.CANCELLED, State.INFEASIBLE), "the job hasn't ended")
         key = infeasible_key(spec, job.error or "") if infeasible else spec.key
         _require((job.key, job.kind) == (key, spec.kind), "the key isn't that of the specification")
-        needs = {jobs[own].key for own in session.exec(select(Need.needed_id).where(Need.job_id == job.id))}
-        _require(needs == (set() if infeasible else _needs(spec)), "the jobs that it needs don't match")
+        needed_ids = session.exec(select(Need.needed_id).where(Need.job_id == job.id))
+        needs = {jobs[needed_id].key for needed_id in needed_ids}
+        expected = set() if infeasible else {needed.key for needed in kind_of(spec).needs()}
+        _require(needs == expected, "the jobs that it needs don't match")
         times = (job.work, job.progress, job.started_at, job.finished_at, job.seconds)
-        _require(all(0 <= (own or 0) <= _MOST_SECONDS for own in times), "a time is impossible")
+        _require(all(0 <= (time or 0) <= _MOST_SECONDS for time in times), "a time is impossible")
 
         episodes = getattr(spec, "episodes", None)
         episodes = episodes if isinstance(episodes, TargetEpisodes) else None
@@ -133,21 +137,17 @@ def _job(
         if episodes and episodes.versions:
             _require(infos[episodes.target].versions_digest == episodes.versions, "the versions don't match")
         if episodes and score and detail:
-            _results(session, episodes, score, detail)
-            _answers(session, job.id, episodes, infos.get(episodes.target))
+            _check_scores(session, episodes, score, detail)
+            _check_answers(session, job.id, episodes, infos.get(episodes.target))
         return episodes
 
 
-def _needs(spec: JobSpec) -> set[str]:
-    return {needed.key for needed in kind_of(spec).needs()}
-
-
-def _results(session: Session, episodes: TargetEpisodes, score: Score, detail: Detail) -> None:
+def _check_scores(session: Session, episodes: TargetEpisodes, score: Score, detail: Detail) -> None:
     accuracies = unpack(detail.accuracies)
     _require(len(accuracies) == episodes.count == score.n_episodes, "the number of episodes is wrong")
     staged = select(func.min(StageEpisode.accuracy), func.max(StageEpisode.accuracy))
     extremes = session.exec(staged.where(StageEpisode.job_id == score.job_id)).one()
-    shares = np.append(accuracies, [own or 0 for own in extremes])
+    shares = np.append(accuracies, [extreme or 0 for extreme in extremes])
     _require(((shares >= 0) & (shares <= 1)).all(), "an accuracy isn't between 0 and 1")
     _require(math.isclose(score.accuracy, accuracies.mean()), "the accuracy isn't the mean of the episodes")
     _require(0 <= (score.ci95 or 0) <= 10, "the interval is impossible")  # 6.4 is the widest, of two episodes
@@ -157,7 +157,7 @@ def _results(session: Session, episodes: TargetEpisodes, score: Score, detail: D
         _require(0 <= number < episodes.count and possible, "a hardest episode is impossible")
 
 
-def _answers(session: Session, job_id: int, episodes: TargetEpisodes, info: DatasetInfo | None) -> None:
+def _check_answers(session: Session, job_id: int, episodes: TargetEpisodes, info: DatasetInfo | None) -> None:
     first, impossible = 0, "the answers are impossible"
     for block in session.exec(select(AnswerRow).filter_by(job_id=job_id).order_by(col(AnswerRow.episode))):
         shape = (block.episode, block.way, block.given_bits)
@@ -165,43 +165,37 @@ def _answers(session: Session, job_id: int, episodes: TargetEpisodes, info: Data
         _require(0 < block.class_bits < 32 and 0 <= block.extra_bits < 32 and block.episodes > 0, impossible)
         first += block.episodes
     _require(first in (0, episodes.count), impossible)
-    if found := outcomes.read_answers(session, job_id):
-        _require(found.counts.min() >= 0 and found.given.max() < episodes.way, impossible)
-        _require(info is None or found.classes.max() < len(info.class_names), impossible)
+    if answers := outcomes.read_answers(session, job_id):
+        _require(answers.counts.min() >= 0 and answers.given.max() < episodes.way, impossible)
+        _require(info is None or answers.classes.max() < len(info.class_names), impossible)
 
 
-def _run(
+def _check_run(
     run: Run, setting: Setting, jobs: Mapping[int, Job], episodes: Mapping[int, TargetEpisodes | None]
 ) -> RunKey:
-    with _about(f"run {run.id}"):
+    with _checking(f"run {run.id}"):
         texts = [value for value in run.model_dump().values() if isinstance(value, str)]
         _require(
-            all(len(own) <= _LONGEST_TEXT and own.isprintable() for own in texts), "a name isn't one line"
+            all(len(text) <= _LONGEST_TEXT and text.isprintable() for text in texts), "a name isn't one line"
         )
         key = run_key(run, setting)
-        _require(all(re.fullmatch("[0-9a-f]{32}", own) for _, own in data_of([key])), "a hash is invalid")
-        _parts(key)
+        for _, content in used_by([key]):
+            _require(re.fullmatch("[0-9a-f]{32}", content), "a hash is invalid")
+        _check_parts(key)
         new = NewRun.of(as_queued(key), jobs[run.job_id].key, run.clusters)
-        spelt = new.model_dump(exclude={"job_key", "setting", "target", "source"})
-        _require(new.key == run.key and spelt.items() <= run.model_dump().items(), "the key doesn't match")
+        columns = new.model_dump(exclude={"job_key", "setting", "target", "source"})
+        _require(new.key == run.key and columns.items() <= run.model_dump().items(), "the key doesn't match")
 
-        own = episodes[run.job_id]
-        task = own and (
-            own.target,
-            own.seed,
-            own.way,
-            own.shot,
-            own.queries,
-            own.imbalance,
-            bool(own.versions),
-        )
-        _require(task == (run.target_hash, run.seed, *setting.task), "the job scores other episodes")
+        scored = episodes[run.job_id]
+        task = scored and (scored.way, scored.shot, scored.queries, scored.imbalance, bool(scored.versions))
+        same_target = scored and (scored.target, scored.seed) == (run.target_hash, run.seed)
+        _require(same_target and task == setting.task, "the job scores other episodes")
         _require(run.validation_job_id is None or episodes.get(run.validation_job_id), "a job is missing")
         return key
 
 
-def _parts(run: RunKey) -> None:
-    """None is a path, which a study that is made from the run would open."""
+def _check_parts(run: RunKey) -> None:
+    """Refuse a part that is named by a path, since a study that repeats the run would open that file."""
     named = {PartKind.HEAD: run.learner.head}
     if run.regime not in REFERENCES:
         named |= {PartKind.METHOD: run.learner.method, PartKind.BACKBONE: run.learner.backbone}

@@ -1,29 +1,36 @@
-"""Which test episodes go out, in a form that any workspace with the same dataset can draw again."""
+"""The episodes and images that go out, in a form that any workspace with the same dataset can draw again."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import product
+from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
+from PIL import Image
 from pydantic import Field
 
-from fsl_tui.core.datasets import splits
+from fsl_tui.core.datasets import larger, splits
 from fsl_tui.core.datasets.dataset import Dataset, ImageSet
-from fsl_tui.core.engine.episodes import Episodes, target_episodes
+from fsl_tui.core.episodes import Episodes, target_episodes
 from fsl_tui.core.errors import InputError
+from fsl_tui.core.images.pixels import from_array, resized
 from fsl_tui.core.randomness import Indices, Stream
 from fsl_tui.core.specs.base import ALGORITHM_VERSION, Spec
+from fsl_tui.core.specs.jobs import TargetEpisodes
 from fsl_tui.core.specs.published import ImageView
 from fsl_tui.core.specs.runs import Setting
-from fsl_tui.study.jobs import protocol
+from fsl_tui.storage.workspace import Files
+from fsl_tui.study.planning import protocol
 
-MAX_ROWS = 10_000_000  # of episodes.csv: one for each image of each episode
+MAX_ROWS = 10_000_000  # of episodes.csv, which has one for each image of each episode
 
 
-class Selection(Spec):
-    """Every setting with every seed. Their episodes are numbered through, from 0."""
+class EpisodeSelection(Spec):
+    """A target's test episodes in every setting with every seed. They are numbered through, from 0."""
 
     format: Literal[1] = 1
     algorithm_version: int = ALGORITHM_VERSION
@@ -37,8 +44,9 @@ class Selection(Spec):
     versions: str | None = None  # the digest of the target's sets of versions, if they are kept apart
 
     def draw(self, target: Dataset, data: ImageSet) -> list["Draw"]:
-        each = sum(s.test_episodes * s.n_way * (s.k_shot + s.test_queries) for s in self.settings)
-        if (rows := each * len(self.seeds)) > MAX_ROWS:
+        """Draw the episodes of each setting and seed, exactly as a job does."""
+        per_seed = sum(s.test_episodes * s.n_way * (s.k_shot + s.test_queries) for s in self.settings)
+        if (rows := per_seed * len(self.seeds)) > MAX_ROWS:
             raise InputError(
                 f"These episodes have {rows:,} images between them, and the limit is {MAX_ROWS:,}. "
                 "Take fewer seeds, shots or episodes at a time."
@@ -49,15 +57,13 @@ class Selection(Spec):
                 "workspace that exported them, or a new one with the same files under the same file names."
             )
         data = replace(data, info=target.info if self.versions else target.info.without_versions)
-        draws, first = [], 0
+        as_drawn, draws, first = replace(target, info=data.info), [], 0
         for setting, seed in product(self.settings, self.seeds):
-            if reason := splits.why_no_test_episodes(
-                replace(target, info=data.info), seed, setting.n_way, setting.k_shot
-            ):
+            if reason := splits.why_no_test_episodes(as_drawn, seed, setting.n_way, setting.k_shot):
                 raise InputError(reason)
-            episodes = target_episodes(data, protocol.test_episodes(target, seed, setting))
-            draws.append(Draw(target, data, setting, seed, episodes, first, self.view))
-            first += len(episodes)
+            spec = protocol.test_episodes(target, seed, setting)
+            draws.append(Draw(target, data, setting, spec, target_episodes(data, spec), first, self.view))
+            first += spec.count
         return draws
 
 
@@ -68,31 +74,118 @@ class Draw:
     target: Dataset
     data: ImageSet
     setting: Setting
-    seed: int
+    spec: TargetEpisodes
     episodes: Episodes
     first: int  # the number of its first episode in the selection
     view: ImageView
 
     @property
+    def seed(self) -> int:
+        return self.spec.seed
+
+    @property
     def numbers(self) -> range:
+        """The numbers of its episodes in the selection."""
         return range(self.first, self.first + len(self.episodes))
 
     def slots(self, episode: int) -> Indices:
-        """Its real queries' places in its flattened `query`, shuffled so as to give no class away."""
-        return np.asarray(self._order[episode, : self.episodes.counts[episode].sum()])
+        """Return the places of an episode's real queries in its flattened `query`.
+
+        They are shuffled, so that their order gives no class away.
+        """
+        return np.asarray(self._shuffled_slots[episode, : self.episodes.counts[episode].sum()])
 
     def queries(self, episode: int) -> Indices:
+        """Return the image numbers of an episode's queries, in the order of `slots`."""
         return self.episodes.query[episode : episode + 1].take(self.slots(episode))
 
     @cached_property
-    def _order(self) -> Indices:
+    def _shuffled_slots(self) -> Indices:
         real = self.episodes.real.reshape(len(self.episodes), -1)
-        *task, _ = self.setting.task  # exported folders have this order, whatever the kind of draw
+        *task, _ = self.setting.task  # exported folders have this order, whether or not versions are apart
         stream = Stream.named("outside", self.target.info.content, self.seed, *map(str, task))
         return np.lexsort((stream.bits(np.arange(len(real)), real.shape[1:]), ~real))
 
 
 def images_of(draws: Sequence[Draw]) -> Indices:
-    """Each once, in order."""
-    parts = [part.ravel() for draw in draws for part in (draw.episodes.support, draw.episodes.query)]
-    return np.flatnonzero(np.bincount(np.concatenate(parts)))
+    """Return the sorted numbers of the images that these episodes use."""
+    used = [images.ravel() for draw in draws for images in (draw.episodes.support, draw.episodes.query)]
+    return np.flatnonzero(np.bincount(np.concatenate(used)))
+
+
+def file_name(data: ImageSet, number: int) -> str:
+    """Return the name of an exported image: its number, and a piece of its pixels' hash.
+
+    The number tells nothing of the class, since a dataset's images are in the order of those hashes. The hash
+    keeps another dataset's image from being taken for this one.
+    """
+    return f"{number:06}-{data.fingerprints[number] & np.uint64(0xFFFFFF):06x}.png"
+
+
+@dataclass(frozen=True)
+class ImageLoader:
+    """Loads a dataset's images by number. It holds no open file, so a DataLoader's workers can take it."""
+
+    folder: Path
+    size: int
+    larger: str | None = None  # the second view's hash, if the images come from there
+
+    @classmethod
+    def of(cls, files: Files, dataset: Dataset, selection: EpisodeSelection) -> "ImageLoader":
+        """Load what our networks get or, if the selection asks for it, what published networks get."""
+        folder, stored_size = files.dataset(dataset.info.content), dataset.info.image_size
+        if not selection.larger:
+            size = selection.settings[0].image_size
+            if reason := dataset.why_not_at_size(size):
+                raise InputError(f"{reason} --larger gives the images at up to 256 pixels.")
+            return cls(folder, size)
+        if dataset.original_size <= stored_size:
+            return cls(folder, stored_size)
+        if view := larger.view_hash(folder):
+            return cls(folder, stored_size, view)
+        raise InputError(
+            f"This workspace has {dataset.name} only at {stored_size} pixels. For larger images, repeat its "
+            "`fsl-tui data add` command, or `data get` with --replace. Its results stay."
+        )
+
+    def __call__(self, number: int) -> Image.Image:
+        """Return an image in mode L if the whole dataset is grey, and else in RGB."""
+        data, load_larger, _ = _open_once(self.folder, self.larger, os.getpid())
+        image = from_array(data.images[number])
+        if load_larger:
+            return load_larger(number).convert(image.mode)
+        if self.size == data.info.image_size:
+            return image
+        return from_array(resized(image, self.size)).convert(image.mode)
+
+
+@lru_cache(maxsize=4)
+def _open_once(
+    folder: Path, view: str | None, process: int
+) -> tuple[ImageSet, Callable[[int], Image.Image] | None, ExitStack]:
+    """Open a dataset once in each process. Forked workers mustn't share their position in its archive."""
+    stack = ExitStack()
+    return ImageSet.open(folder), stack.enter_context(larger.open_view(folder, view)) if view else None, stack
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingSource:
+    """A dataset that another model may be trained on, if it is to be compared with ours."""
+
+    dataset: Dataset
+    data: ImageSet
+    loader: ImageLoader
+    splits: dict[int, dict[str, Indices]]  # by seed, the image numbers of "train" and of "validation"
+
+
+def training_split(source: Dataset, data: ImageSet, draw: Draw) -> dict[str, Indices]:
+    """Return the images that our runs train and validate on. Only the standard protocol validates."""
+    setting, held_out = draw.setting, tuple[int, ...]()
+    if setting.protocol:
+        if reason := splits.why_no_validation(source, draw.seed, setting.n_way, setting.k_shot):
+            raise InputError(reason)
+        held_out = splits.validation_classes(source, draw.seed)
+    return {
+        "train": splits.training_images(data, draw.seed, held_out),
+        "validation": np.flatnonzero(np.isin(data.labels, held_out)),
+    }

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from alembic import op
 
 from fsl_tui.core.datasets.dataset import DatasetInfo
-from fsl_tui.core.engine.episodes import episodes_among
+from fsl_tui.core.episodes import episodes_among
 from fsl_tui.core.specs.jobs import TargetEpisodes
 from fsl_tui.storage.db.migrations.versions import r0003_published
 

@@ -7,10 +7,10 @@ from zipfile import ZIP_BZIP2, ZIP_DEFLATED, ZipFile
 import pytest
 
 from fsl_tui import InputError
-from fsl_tui.study.exchange.bundles import bundle
+from fsl_tui.study.exchange.bundles import archive as bundle
 from tests.helpers import dump, refusal
 from tests.released.conftest import BUNDLES
-from tests.study.exchange.bundles.conftest import views
+from tests.study.views import views
 
 GOOD = BUNDLES[0]
 
@@ -33,10 +33,10 @@ def pack(path, found, packing=ZIP_DEFLATED, **fields):
 def edited(table, change):
     """In its first row."""
     found = members()
-    first, rest = found[bundle.table_member(table)].split(b"\n", 1)
+    first, rest = found[f"tables/{table}.jsonl"].split(b"\n", 1)
     row = json.loads(first)
     row |= change(row) if callable(change) else change
-    return found | {bundle.table_member(table): json.dumps(row).encode() + b"\n" + rest}
+    return found | {f"tables/{table}.jsonl": json.dumps(row).encode() + b"\n" + rest}
 
 
 @pytest.fixture

@@ -9,12 +9,12 @@ from fsl_tui import InputError, Lab, Study
 from fsl_tui.storage import artifacts
 from fsl_tui.storage.db import integrity, tables
 from fsl_tui.storage.db.tables import State
-from fsl_tui.study.exchange.bundles import bundle
+from fsl_tui.study.exchange.bundles import archive as bundle
 from tests.helpers import TINY, drain, dump, refusal, rows, write_pack
 from tests.invented import invent
 from tests.learners import write_parts
 from tests.released.conftest import RELEASES
-from tests.study.exchange.bundles.conftest import views
+from tests.study.views import views
 from tests.study.exchange.episodes.answers import store_outside
 
 SMALL = Study(name="small", targets="a", sources="b", **TINY)
@@ -32,7 +32,7 @@ def stock(lab, folder, **packs):
 
 
 def test_every_table_is_carried_or_known_not_to_be():
-    assert sorted([*bundle.CARRIED, *bundle.DERIVED, *bundle.LEFT_BEHIND]) == sorted(tables.TABLES)
+    assert sorted([*bundle.CARRIED, *bundle.DERIVED, "datasets"]) == sorted(tables.TABLES)
 
 
 def test_a_round_trip_gives_identical_tables_without_the_data_or_the_parts(stocked, other, cli, tmp_path):
@@ -183,7 +183,7 @@ def test_unfinished_jobs_arrive_as_cancelled(stocked, other, tmp_path):
 
 @pytest.mark.slow
 def test_checkpoints_come_on_request_and_spare_the_training(stocked, other, tmp_path, monkeypatch):
-    monkeypatch.setattr("fsl_tui.study.doctor._devices", lambda: ())
+    monkeypatch.setattr("fsl_tui.study.doctor.workspace_check._devices", lambda: ())
     stocked.enqueue(SMALL)
     drain(stocked)
     other.studies.import_bundle(stocked.studies.export("small", tmp_path / "small.zip").path)

@@ -12,4 +12,4 @@ def store_outside(
     (draw,) = lab.outside.draw(lab.outside.select(target, None, False, print, seed=seed, **TINY | fields))
     wrong = np.random.default_rng(seed).random(draw.episodes.query.shape) >= right
     predicted = (np.arange(draw.setting.n_way)[:, None] + wrong) % draw.setting.n_way
-    return lab.outside.store(lab.outside.entry(arch, name, transductive, replace), [draw], [predicted])[0]
+    return lab.outside.submission(arch, name, transductive, replace).store_predictions([draw], [predicted])[0]

@@ -9,7 +9,7 @@ from PIL import Image
 from scipy.stats import chisquare
 
 from fsl_tui import Lab, Study
-from fsl_tui.study.exchange.episodes.labels import Labels
+from fsl_tui.study.exchange.episodes.folder import CsvLabels
 from tests.helpers import TINY, arrays, drain, dump, records, refusal, rows, write_pack
 from tests.study.exchange.episodes.folders import FLAGS, nearest_mean, pixels, table
 
@@ -246,7 +246,7 @@ def test_a_label_that_may_be_either_of_two_is_refused(stocked, export, score, tm
 
 @given(st.lists(st.text("07.e-=' aA", max_size=4), unique=True))
 def test_a_name_is_never_read_as_another_class(names):
-    labels = Labels(names)
+    labels = CsvLabels(names)
     for number, name in enumerate(names):
         assert labels.number(labels.written[number].strip()) == number
         assert name.strip().startswith("'") or labels.number(name.strip()) in (number, None)

@@ -1,14 +1,4 @@
-import pytest
-
-from fsl_tui import Lab
 from tests.helpers import rows
-
-
-@pytest.fixture
-def other(tmp_path):
-    """A co-author's workspace, with no datasets and no parts."""
-    with Lab(tmp_path / "other") as opened:
-        yield opened
 
 
 def views(lab, without=("job_status",)):

@@ -6,8 +6,8 @@ import torch
 
 from fsl_tui import Study
 from fsl_tui.core.specs.parts import PartKind, built_in
+from fsl_tui.study.jobs.context import JobContext
 from fsl_tui.study.jobs.kinds import parse_job
-from fsl_tui.study.jobs.workbench import Workbench
 from tests.helpers import FLOAT32, TINY, refusal
 from tests.invented import invent
 
@@ -25,7 +25,7 @@ IMAGES = torch.rand(4, 24, 24, 3, generator=torch.Generator().manual_seed(0))
 def trained(lab, **fields):
     """The last run of a study, and its learner, with a checkpoint that differs from its initial weights."""
     invent(lab, Study(targets="a", sources="b", image_size=24, **TINY | fields))
-    record, bench = lab.record(lab.runs()[-1].run.id), Workbench(lab.files, FLOAT32)
+    record, bench = lab.record(lab.runs()[-1].run.id), JobContext(lab.files, FLOAT32)
     pretrain = parse_job(record.job.spec).pretrain
     learner = bench.learner(pretrain.network)
     with torch.no_grad():

@@ -25,7 +25,7 @@ def test_outside_scores_are_a_regime_of_their_own_under_the_users_name(stocked, 
 
 
 def test_their_job_is_done_and_no_upkeep_touches_it(stocked, monkeypatch):
-    monkeypatch.setattr("fsl_tui.study.doctor._devices", lambda: ())
+    monkeypatch.setattr("fsl_tui.study.doctor.workspace_check._devices", lambda: ())
     store_outside(stocked, "theirs")
     before, (job,) = dump(stocked), stocked.status().jobs
     assert job.state == "done"

@@ -2,13 +2,12 @@ import pytest
 
 from fsl_tui import Study
 from fsl_tui.core.specs.choices import DeviceChoice
-from fsl_tui.storage import queue
-from fsl_tui.storage.db import garbage, tables
+from fsl_tui.storage.db import garbage, queue, tables
 from fsl_tui.study.jobs.kinds import parse_job
 from fsl_tui.study.jobs.messages import Finished
 from tests.helpers import TINY, TINY_FLAGS, drain, dump, records, refusal, rows
 from tests.invented import invent, outcome
-from tests.study.exchange.bundles.conftest import views
+from tests.study.views import views
 
 KEEP = Study(name="keep", targets="a", sources=["a", "b"], ida=True, **TINY)
 JUNK = Study(name="junk", targets=["a", "b"], sources=["b", "c"], **TINY | {"shots": [2, 1]})
@@ -84,7 +83,7 @@ def test_waiting_ends_when_the_study_is_removed(stocked, cli, monkeypatch):
         stocked.studies.remove("junk")
         stocked.enqueue(KEEP)
 
-    monkeypatch.setattr("fsl_tui.study.lab.queue_control.time.sleep", meanwhile)
+    monkeypatch.setattr("fsl_tui.study.queue_control.time.sleep", meanwhile)
     result = cli("enqueue", "--name", "junk", "--target", "b", "--source", "c", *TINY_FLAGS, "--wait")
     assert result.exit_code == 1 and "was removed" in result.stderr
 

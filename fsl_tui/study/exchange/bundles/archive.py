@@ -1,0 +1,394 @@
+"""Write and read a bundle's file (docs/store.md): a ZIP of a manifest, tables as JSON lines, and checkpoints.
+
+The same study always gives the same bytes. A bundle that is read may be hostile, so it goes into a scratch
+workspace and is checked there. No name in it is used as a path, and no code runs.
+"""
+
+import base64
+import errno
+import hashlib
+import json
+import shutil
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Any
+from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+from sqlalchemy import ColumnElement, insert, select
+from sqlalchemy.exc import IntegrityError
+from sqlmodel import Session, col
+
+from fsl_tui.core.errors import FileError, InputError, is_out_of_room, special_kind, why_unwritten
+from fsl_tui.core.quantities import count, size
+from fsl_tui.core.specs.base import ALGORITHM_VERSION
+from fsl_tui.core.specs.study_names import study_name
+from fsl_tui.storage import artifacts
+from fsl_tui.storage.db import datasets, migrations, queue, reading, studies
+from fsl_tui.storage.db.database import Database
+from fsl_tui.storage.db.migrations.versions import r0007_revised_defaults
+from fsl_tui.storage.db.reading import RunState
+from fsl_tui.storage.db.tables import (
+    MODELS,
+    OF_A_DATASET,
+    OF_A_JOB,
+    OF_A_RUN,
+    TABLES,
+    Job,
+    Run,
+    SettingRow,
+    State,
+    among,
+    jobs_behind,
+)
+from fsl_tui.storage.files import OutputKind, check_output, output, scratch, sync
+from fsl_tui.storage.workspace import RESERVE_BYTES, Files
+from fsl_tui.study.exchange.bundles.checking import DamagedBundle, check_rows, damage_in
+from fsl_tui.study.jobs.kinds import kind_named
+
+# Raise it when an older release would misread a bundle. New tables and columns need only a migration.
+FORMAT = 1
+MANIFEST = "fsl-tui-study.json"
+
+MAX_TABLE_BYTES = 4 * 10**9  # of all tables together, unpacked
+MAX_CHECKPOINT_BYTES = 2 * 10**9
+MAX_LINE_BYTES = 32 * 10**6  # a job's million accuracies take a third of it
+MAX_ID = 10**8
+
+# The importing workspace derives these tables from the others, so that they can't disagree.
+DERIVED = {"episodes", "filings"}
+# The tables in a bundle, in an order in which they can be inserted. `datasets` isn't one, since a bundle has
+# no images. The class names travel as `absent_datasets`.
+CARRIED = [
+    *("settings", "jobs", "runs"),
+    *(table.name for table in (*OF_A_JOB, *OF_A_RUN, *OF_A_DATASET) if table.name not in DERIVED),
+]
+# These columns of `jobs` are left out, and get these values on import. Attempt 0 marks a job as imported.
+_QUEUE_COLUMNS = {"wanted_device": "auto", "position": 0, "attempt": 0, "deaths": 0}
+
+_ENDED = (State.DONE, State.INFEASIBLE)
+_STRICT = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False, val_json_bytes="base64")
+_CHUNK_BYTES = 10**6
+_ASK_AGAIN = "Nothing was imported. Ask for it again."
+
+_Row = Mapping[Any, Any]
+
+
+class _Version(BaseModel):
+    """The part of the manifest that every later format keeps."""
+
+    model_config = ConfigDict(strict=True)
+
+    format: Annotated[int, Field(ge=1)]
+    made_by: Annotated[str, Field(max_length=100)]  # the release of fsl-tui
+
+
+class _Manifest(_Version):
+    store: str  # the revision of the tables
+    algorithm_version: int
+    name: str
+    datasets: dict[str, str]  # their hashes, by name
+    files: dict[str, str]  # the SHA-256 of every other member
+
+
+def _table_member(table: str) -> str:
+    return f"tables/{table}.jsonl"
+
+
+def _checkpoint_member(key: str) -> str:
+    return f"checkpoints/{key}.safetensors"
+
+
+def _columns(table: str) -> list[str]:
+    return [name for name in MODELS[table].model_fields if not (table == "jobs" and name in _QUEUE_COLUMNS)]
+
+
+def _checkpoint_keys(jobs: Iterable[Job]) -> list[str]:
+    """Return the keys of the jobs that have made a checkpoint."""
+    return [
+        job.key for job in jobs if job.state == State.DONE and kind_named(job.kind).makes is Files.checkpoint
+    ]
+
+
+# Writing
+
+
+@dataclass(frozen=True)
+class ExportedBundle:
+    path: Path
+    runs: int
+    checkpoints: int
+    notes: list[str]
+
+
+def write_bundle(session: Session, files: Files, study: str, path: Path, checkpoints: bool) -> ExportedBundle:
+    check_output(path, kind := OutputKind("a bundle", _is_bundle))
+    runs, job_ids = reading.runs(session, studies.has(study)), jobs_behind(session, studies.has(study))
+    tables = _study_tables(session, study, runs, job_ids)
+    trained = _checkpoint_keys(queue.by_id(session, job_ids)) if checkpoints else []
+    intact = [key for key in trained if artifacts.read(files.checkpoint(key)) is not None]
+
+    with output(path, kind) as unfinished_file, ZipFile(unfinished_file, "w", ZIP_DEFLATED) as archive:
+        hashes = {}
+        for table in CARRIED:
+            member = _table_member(table)
+            hashes[member] = _write_member(archive, member, map(_json_line, tables[table]))
+        _require_importable(archive, study)
+        for key in intact:
+            member = _checkpoint_member(key)
+            hashes[member] = _write_member(archive, member, [files.checkpoint(key).read_bytes()])
+        manifest = _Manifest(
+            format=FORMAT,
+            made_by=version("fsl-tui"),
+            store=migrations.REVISIONS[-1],
+            algorithm_version=ALGORITHM_VERSION,
+            name=study,
+            datasets=dict(datasets.used_by(item.key for item in runs)),
+            files=hashes,
+        )
+        _write_member(archive, MANIFEST, [manifest.model_dump_json(indent=2).encode()])
+
+    notes = []
+    if unfinished := sum(item.state not in _ENDED for item in runs):
+        notes.append(
+            f"Without a result so far: {count(unfinished, 'run')}. The bundle has them as cancelled."
+        )
+    if lost := len(trained) - len(intact):
+        notes.append(f"Left out, as missing or damaged in this workspace: {count(lost, 'checkpoint')}.")
+    return ExportedBundle(path, len(runs), len(intact), notes)
+
+
+def _study_tables(
+    session: Session, study: str, runs: Sequence[RunState], job_ids: set[int]
+) -> dict[str, Iterable[_Row]]:
+    """Return the study's rows of each table. They are read from the database as they are used."""
+
+    def rows(name: str, condition: ColumnElement[bool]) -> Iterator[_Row]:
+        table = TABLES[name]
+        query = select(*(table.c[column] for column in _columns(name))).where(condition)
+        yield from session.connection().execute(query.order_by(*table.primary_key)).mappings()
+
+    splits = {(content, item.run.seed) for item in runs for _, content in datasets.used_by([item.key])}
+    contents = sorted({content for content, _ in splits})
+    run_ids = select(col(Run.id)).where(studies.has(study))
+    tables: dict[str, Iterable[_Row]] = {
+        "settings": rows("settings", among(SettingRow.id, {item.run.setting_id for item in runs})),
+        "jobs": map(_cancel_if_unfinished, rows("jobs", among(Job.id, job_ids))),
+        "runs": rows("runs", studies.has(study)),
+        **{table.name: rows(table.name, among(table.c.job_id, job_ids)) for table in OF_A_JOB},
+        **{table.name: rows(table.name, table.c.run_id.in_(run_ids)) for table in OF_A_RUN},
+        **{table.name: rows(table.name, among(table.c.content, contents)) for table in OF_A_DATASET},
+    }
+    tables["splits"] = (row for row in tables["splits"] if (row["content"], row["seed"]) in splits)
+    tables["absent_datasets"] = (
+        {"content": content, "info": info.model_dump_json()}
+        for content, info in datasets.infos(session.connection(), contents).items()
+    )
+    return tables
+
+
+def _cancel_if_unfinished(job: _Row) -> _Row:
+    """Mark an unfinished job as cancelled, which neither a worker nor `retry --failed` takes up."""
+    return job if job["state"] in _ENDED else {**job, "state": State.CANCELLED, "progress": 0.0}
+
+
+def _json_line(row: _Row) -> bytes:
+    text = json.dumps(dict(row), separators=(",", ":"), default=lambda raw: base64.b64encode(raw).decode())
+    return f"{text}\n".encode()
+
+
+def _write_member(archive: ZipFile, member: str, chunks: Iterable[bytes]) -> str:
+    """Add a file to the archive, and return its SHA-256."""
+    digest = hashlib.sha256()
+    with archive.open(member, "w", force_zip64=True) as file:
+        for chunk in chunks:
+            digest.update(chunk)
+            file.write(chunk)
+    return digest.hexdigest()
+
+
+def _is_bundle(path: Path) -> bool:
+    try:
+        with ZipFile(path) as archive:
+            return MANIFEST in archive.namelist()
+    except BadZipFile:
+        return False
+
+
+def _require_importable(archive: ZipFile, study: str) -> None:
+    if (total := sum(member.file_size for member in archive.infolist())) > MAX_TABLE_BYTES:
+        raise InputError(
+            f"The results of {study} take {size(total)}, and a bundle's limit is "
+            f"{size(MAX_TABLE_BYTES)}. Name its parts with `fsl-tui enqueue --name`, and export each."
+        )
+
+
+# Reading
+
+
+@dataclass(frozen=True)
+class UnpackedBundle:
+    name: str
+    session: Session  # on a scratch database with the bundle's rows
+    checkpoints: dict[str, Path]  # by their jobs' keys
+
+
+@contextmanager
+def read_bundle(path: Path, workspace: Files) -> Iterator[UnpackedBundle]:
+    """Unpack a bundle in a scratch folder of the workspace. All of it is checked before it is yielded."""
+    if not path.is_file():
+        cause = f"it is {kind}" if (kind := special_kind(path)) else "there is no such file"
+        raise InputError(f"Can't import {path}: {cause}. Name a file that `fsl-tui study export` made.")
+    with scratch(workspace) as folder:
+        files = Files(folder)
+        with _explaining_errors(path), ZipFile(path) as archive:
+            manifest = _read_manifest(archive)
+            _check_sizes(archive, manifest, folder)
+            with closing(Database(files.database)) as database, database.write() as session:
+                for table in CARRIED:
+                    _load_table(archive, manifest, table, session)
+                check_rows(session)
+                if manifest.store < r0007_revised_defaults.revision:
+                    r0007_revised_defaults.rename_runs(session.connection())
+                checkpoints = _extract_checkpoints(archive, manifest, session, files)
+        with closing(Database(files.database)) as database, database.read() as session:
+            yield UnpackedBundle(manifest.name, session, checkpoints)
+
+
+@contextmanager
+def _explaining_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except DamagedBundle as error:
+        raise InputError(f"{path} is damaged: {error}. {_ASK_AGAIN}") from None
+    except FileError:
+        raise
+    except InputError as error:
+        raise InputError(f"Can't import {path}: {error}") from None
+    except (BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError) as error:
+        # zipfile raises all of these for a bad file. An OSError with an error number comes from a disk.
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            if is_out_of_room(error) or error.filename not in (None, str(path)):
+                raise
+            raise FileError.of(f"import {path}", why_unwritten(error), error.errno) from None
+        raise InputError(
+            f"{path} isn't a bundle, or it is cut off or damaged ({error}). {_ASK_AGAIN}"
+        ) from None
+
+
+def _read_manifest(archive: ZipFile) -> _Manifest:
+    if any(member.compress_type not in (ZIP_STORED, ZIP_DEFLATED) for member in archive.infolist()):
+        raise InputError("it is packed in a way that `fsl-tui study export` doesn't use.")
+    if MANIFEST not in archive.namelist():
+        raise InputError(f"it has no {MANIFEST}, so it isn't a bundle from `fsl-tui study export`.")
+    with archive.open(MANIFEST) as file:
+        text = file.read(MAX_LINE_BYTES)
+    try:
+        stated = _Version.model_validate_json(text)
+        manifest = _Manifest.model_validate_json(text) if stated.format <= FORMAT else None
+    except ValidationError as error:
+        raise damage_in(MANIFEST, error) from None
+    if (
+        not manifest
+        or manifest.store not in migrations.REVISIONS
+        or manifest.algorithm_version > ALGORITHM_VERSION
+    ):
+        raise InputError(f"a newer fsl-tui ({stated.made_by}) wrote it. Upgrade fsl-tui.")
+    return manifest.model_copy(update={"name": study_name(manifest.name)})
+
+
+def _check_sizes(archive: ZipFile, manifest: _Manifest, folder: Path) -> None:
+    """Check the members' names and stated sizes. zipfile reads no more of a member than its stated size."""
+    sizes = {member.filename: member.file_size for member in archive.infolist() if not member.is_dir()}
+    if mismatched := sizes.keys() ^ {*manifest.files, MANIFEST}:
+        member = min(mismatched)
+        raise DamagedBundle(f"{member[:100]!r} {'is unexpected' if member in sizes else 'is missing'}")
+    table_bytes = sum(sizes.get(_table_member(table), 0) for table in CARRIED)
+    for what, stated, limit in (
+        ("its tables unpack", table_bytes, MAX_TABLE_BYTES),
+        ("one of its files unpacks", max(sizes.values()), max(table_bytes, MAX_CHECKPOINT_BYTES)),
+    ):
+        if stated > limit:
+            raise InputError(f"{what} to {size(stated)}, and the limit is {size(limit)}.")
+    needed, free = sum(sizes.values()) + 2 * table_bytes + RESERVE_BYTES, shutil.disk_usage(folder).free
+    if needed > free:
+        raise InputError(
+            f"it needs {size(needed)} on the workspace's disk, which has {size(free)} free. Make room, "
+            "then run this again."
+        )
+
+
+def _read_member(archive: ZipFile, manifest: _Manifest, member: str, by_line: bool) -> Iterator[bytes]:
+    """Yield a member's lines or chunks, and compare its checksum after the last."""
+    digest = hashlib.sha256()
+    with archive.open(member) as file:
+        read = partial(file.readline, MAX_LINE_BYTES) if by_line else partial(file.read, _CHUNK_BYTES)
+        for chunk in iter(read, b""):
+            digest.update(chunk)
+            yield chunk
+    if digest.hexdigest() != manifest.files[member]:
+        raise DamagedBundle(f"{member} doesn't match its checksum")
+
+
+@cache
+def _row_model(table: str) -> type[BaseModel]:
+    """Return the strict model of a table's lines. A column that an older bundle lacks takes its default."""
+    fields: dict[str, Any] = {}
+    for name in _columns(table):
+        field = MODELS[table].model_fields[name]
+        required = field.is_required() or TABLES[table].c[name].primary_key
+        limits = Field(ge=1, le=MAX_ID) if name == "id" else Field()
+        fields[name] = (Annotated[field.annotation, limits], ... if required else field.default)
+    return create_model(table, __config__=_STRICT, **fields)
+
+
+def _load_table(archive: ZipFile, manifest: _Manifest, table: str, session: Session) -> None:
+    member = _table_member(table)
+    if member not in manifest.files:  # the bundle is older than this table
+        return
+    added_columns = _QUEUE_COLUMNS if table == "jobs" else {}
+    batch: list[_Row] = []
+    batch_bytes = 0
+
+    def insert_batch() -> None:
+        try:
+            if batch:
+                session.connection().execute(insert(TABLES[table]), batch)
+        except (IntegrityError, OverflowError) as error:
+            cause = getattr(error, "orig", error)
+            raise DamagedBundle(f"a row of {member} can't be stored: {cause}") from None
+
+    for number, line in enumerate(_read_member(archive, manifest, member, by_line=True), 1):
+        try:
+            batch.append(vars(_row_model(table).model_validate_json(line)) | added_columns)
+        except ValidationError as error:
+            raise damage_in(f"line {number:,} of {member}", error) from None
+        batch_bytes += len(line)
+        if batch_bytes > _CHUNK_BYTES:
+            insert_batch()
+            batch, batch_bytes = [], 0
+    insert_batch()
+
+
+def _extract_checkpoints(
+    archive: ZipFile, manifest: _Manifest, session: Session, files: Files
+) -> dict[str, Path]:
+    """Extract every member that isn't a table. Each must be the checkpoint of one of the bundle's jobs."""
+    keys = {_checkpoint_member(key): key for key in _checkpoint_keys(queue.in_state(session, [State.DONE]))}
+    paths = {}
+    for member in sorted(manifest.files.keys() - set(map(_table_member, CARRIED))):
+        if member not in keys:
+            raise DamagedBundle(f"{member[:100]!r} is unexpected")
+        path = paths[keys[member]] = files.checkpoint(keys[member])
+        path.parent.mkdir(exist_ok=True)
+        with path.open("wb") as file:
+            file.writelines(_read_member(archive, manifest, member, by_line=False))
+        if artifacts.read(path) is None:
+            raise DamagedBundle(f"{member} isn't a checkpoint")
+        sync(path)
+    return paths

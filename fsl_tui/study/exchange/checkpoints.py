@@ -1,0 +1,179 @@
+"""Export a run's pre-trained weights as a safetensors file, with Python that loads it without fsl-tui."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path, PurePosixPath
+
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from fsl_tui.core.errors import InputError
+from fsl_tui.core.parts.snapshots import CODE, Snapshot
+from fsl_tui.core.specs.choices import Arch
+from fsl_tui.core.specs.jobs import AdaptSpec, EvaluateSpec, Network, PretrainSpec
+from fsl_tui.core.specs.parts import Outside
+from fsl_tui.storage import artifacts
+from fsl_tui.storage.db.reading import RunRecord
+from fsl_tui.storage.db.tables import State
+from fsl_tui.storage.files import OutputKind, output
+from fsl_tui.storage.workspace import Files
+from fsl_tui.study.jobs.kinds import parse_job
+
+_BLOCK = """\
+from collections import OrderedDict
+from torch import nn
+
+def block(channels=64, padding=1, pool=True):
+    conv = nn.Conv2d(channels, 64, 3, padding=padding, bias=False)
+    pooling = nn.MaxPool2d(2) if pool else nn.Identity()
+    return nn.Sequential(OrderedDict(conv=conv, norm=nn.BatchNorm2d(64), relu=nn.ReLU(), pool=pooling))
+"""
+_CONV4 = "backbone = nn.Sequential(block(3), block(), block(), block(), nn.Flatten())"
+_RELATION_CONV4 = (
+    "backbone = nn.Sequential(block(3, 0), block(padding=0), block(pool=False), block(pool=False))"
+)
+_RELATION_MODULE = """\
+# It scores a pair: the sum of a class's support maps, then a query's map, joined along the channels.
+judge = nn.Sequential(nn.Linear(method_weights["judge.0.weight"].shape[1], 8), nn.ReLU(), nn.Linear(8, 1))
+relation = nn.Sequential(OrderedDict(join=block(128), refine=block(), flatten=nn.Flatten(), judge=judge))
+relation.load_state_dict(method_weights)
+relation.eval()"""
+_SMALL_STEM = "backbone.conv1, backbone.maxpool = nn.Conv2d(3, 64, 3, padding=1, bias=False), nn.Identity()"
+_ENCODER, _METHOD = "encoder.", "fewshot_method."  # prefixes of tensors' names
+
+
+@dataclass(frozen=True)
+class ExportedCheckpoint:
+    lines: str  # Python that loads the file
+    notes: list[str]
+
+
+def export_checkpoint(record: RunRecord, files: Files, out: Path) -> ExportedCheckpoint:
+    pretrain = _pretraining(record)
+    if (arrays := artifacts.read(files.checkpoint(pretrain.key))) is None:
+        raise InputError(_why_absent(record))
+    network, run = pretrain.network, record.run
+    plain = _plain_backbone(network, files.parts)
+    tensors = {
+        plain.rename(name.removeprefix(_ENCODER)) if name.startswith(_ENCODER) else _METHOD + name: array
+        for name, array in arrays.items()
+    }
+    lines = [
+        "from safetensors.torch import load_file",
+        plain.lines,
+        f"weights = load_file({str(out.absolute())!r})",
+    ]
+    if any(name.startswith(_METHOD) for name in tensors):
+        lines += [
+            f"names = [name for name in weights if name.startswith({_METHOD!r})]",
+            f"method_weights = {{name.removeprefix({_METHOD!r}): weights.pop(name) for name in names}}",
+        ]
+    size = network.image_size
+    lines += [
+        "backbone.load_state_dict(weights)",
+        f"backbone.eval()  # it takes (N, 3, {size}, {size}): RGB in [0, 1], with no other normalisation",
+    ]
+    if network.arch == Arch.RELATION and network.backbone is None:
+        lines.append(_RELATION_MODULE)
+    facts = {
+        "arch": run.arch,
+        "source": str(run.source),
+        "strategy": str(run.strategy),
+        "seed": str(run.seed),
+    }
+    with output(out, OutputKind("a checkpoint that this command wrote", _is_exported)) as partial:
+        partial.write_bytes(save(tensors, facts | {"format": "pt", "pretraining": pretrain.to_json()}))
+    notes = ["These are the weights before IDA, which adapts them anew in each episode."] * run.ida
+    return ExportedCheckpoint("\n".join(lines), notes)
+
+
+def _is_exported(path: Path) -> bool:
+    try:
+        with safe_open(path, "numpy") as file:
+            return "pretraining" in (file.metadata() or {})
+    except SafetensorError:
+        return False
+
+
+def _pretraining(record: RunRecord) -> PretrainSpec:
+    spec = parse_job(record.job.spec)
+    if isinstance(spec, EvaluateSpec | AdaptSpec) and spec.pretrain:
+        return spec.pretrain
+    raise InputError(
+        f"Run {record.run.id} ({record.run.regime}) wasn't pre-trained here, so it has no checkpoint. "
+        "Choose a run that has a source in `fsl-tui results`."
+    )
+
+
+def _why_absent(record: RunRecord) -> str:
+    if record.job.state != State.DONE:
+        cause = f" {record.job.error}" if record.job.error else ""
+        return f"Run {record.run.id} is {record.job.state}, and has no checkpoint.{cause}"
+    if not record.job.attempt:
+        return (
+            f"Run {record.run.id} was imported without its checkpoint. Import a bundle that "
+            "`fsl-tui study export --checkpoints` wrote."
+        )
+    return (
+        f"The checkpoint of run {record.run.id} isn't in this workspace, or is damaged. "
+        "`fsl-tui doctor --repair` trains it again."
+    )
+
+
+@dataclass(frozen=True)
+class _PlainBackbone:
+    """A backbone in plain PyTorch, and its name for each of our tensors."""
+
+    lines: str  # they define `backbone`
+    rename: Callable[[str], str] = lambda name: name.removeprefix("module.")
+
+
+def _plain_backbone(network: Network, parts: Path) -> _PlainBackbone:
+    """Describe a network's backbone without running any code, torch's or a user's."""
+    backbone, settings = network.backbone, dict(network.backbone_settings or ())
+    if backbone is None:
+        return _PlainBackbone(f"{_BLOCK}\n{_RELATION_CONV4 if network.arch == Arch.RELATION else _CONV4}")
+    if isinstance(backbone, Outside):
+        return _PlainBackbone(_users_backbone(backbone, parts, f"**{settings!r}" if settings else ""))
+    if backbone == "resnet12":  # torchvision has none, and ours needs nothing but torch
+        source = resources.files("fsl_tui.core.networks") / "resnet12.py"
+        return _PlainBackbone(
+            source.read_text(encoding="utf-8").partition("\n\n")[2] + "\n\nbackbone = ResNet12()"
+        )
+    if backbone not in ("resnet18", "resnet34", "resnet50"):
+        raise InputError(f"This release of fsl-tui has no backbone {backbone!r}. Upgrade it.")
+    lines = [
+        "from torch import nn\nfrom torchvision import models\n",
+        f"backbone = models.{backbone}()\nbackbone.fc = nn.Identity()",
+        *[_SMALL_STEM] * bool(settings.get("small_stem", True)),
+    ]
+    return _PlainBackbone("\n".join(lines), _torchvision_name)
+
+
+def _torchvision_name(name: str) -> str:
+    name = name.replace("module.stem.0.", "conv1.").replace("module.stem.1.", "bn1.")
+    return re.sub(r"^module\.blocks\.(\d)", lambda match: f"layer{int(match[1]) + 1}", name)
+
+
+def _users_backbone(part: Outside, parts: Path, arguments: str) -> str:
+    """Return Python that builds a user's backbone, from its package or from the workspace's copy."""
+    snapshot = Snapshot.read(parts / part.digest)
+    if snapshot is None or not all(map(str.isidentifier, snapshot.manifest.attribute.split("."))):
+        raise InputError(
+            f"This workspace has no whole copy of the backbone {part}. Queue its study again, naming the "
+            "part's file."
+        )
+    manifest, root = snapshot.manifest, parts / part.digest / CODE
+    entry = PurePosixPath(manifest.entry)
+    module = ".".join(entry.with_suffix("").parts).removesuffix(".__init__")
+    if manifest.package:
+        where = f"\n# It was trained with {manifest.package!r}."
+    else:
+        folders = [str(folder) for folder in dict.fromkeys([root, root / entry.parent])]
+        where = (
+            f"import sys\n\nsys.path[:0] = {folders!r}  # the workspace's copy of the code that was trained"
+        )
+    build = f"backbone = import_module({module!r}).{manifest.attribute}({arguments})"
+    return f"from importlib import import_module\n{where}\n{build}"

@@ -1,0 +1,268 @@
+"""Named studies: list and describe them, add and remove their runs, and export and import them.
+
+Where a name may be None, it means the runs that were queued without a name.
+"""
+
+import os
+from collections import Counter
+from collections.abc import Collection, Iterable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from sqlalchemy import delete, distinct, func
+from sqlmodel import Session, col, select
+
+from fsl_tui.core.datasets.builtin import BUILTINS
+from fsl_tui.core.datasets.catalogue import folded
+from fsl_tui.core.errors import InputError, suggestion
+from fsl_tui.core.specs.study_names import study_name
+from fsl_tui.storage.db import datasets, queue, reading, recording, studies
+from fsl_tui.storage.db.database import Database
+from fsl_tui.storage.db.dataset_store import DatasetStore
+from fsl_tui.storage.db.reading import RunState
+from fsl_tui.storage.db.tables import (
+    NO_NAME,
+    OF_A_JOB,
+    OF_A_RUN,
+    PENDING,
+    Filing,
+    Job,
+    Run,
+    Score,
+    SettingRow,
+    State,
+    among,
+    jobs_behind,
+    with_needs,
+)
+from fsl_tui.storage.parts import PartStore
+from fsl_tui.storage.workspace import Files
+from fsl_tui.study import pinning
+from fsl_tui.study.exchange.bundles.archive import ExportedBundle, read_bundle, write_bundle
+from fsl_tui.study.exchange.bundles.merging import ImportedBundle, merge
+
+
+@dataclass(frozen=True)
+class StudyListing:
+    """A row of `study list`."""
+
+    name: str | None
+    runs: int
+    done: int
+    pending: int
+    targets: int
+    learners: int
+    last_finished: datetime | None
+
+
+@dataclass(frozen=True)
+class StudyContents:
+    name: str | None
+    runs: list[RunState]
+    shared_with: dict[str | None, int]  # how many of the runs each other study has
+    datasets: list[tuple[str, str, bool]]  # the name, the hash, and whether the images are here
+    seconds: float
+    machines: list[str]  # the hardware, precision and software of each machine that computed some of it
+
+
+@dataclass(frozen=True)
+class Removal:
+    """What happens when runs are taken out of a study."""
+
+    run_ids: list[int]  # the runs that leave the study
+    deleted: list[int]  # those of them that no other study has
+    finished: int  # how many of the deleted runs have a result
+    kept_by: dict[str | None, int]  # how many of the other runs each other study has
+    job_ids: list[int]  # the jobs that are deleted too
+    pending: int  # how many of those jobs are queued or running
+    seconds: float  # how long those jobs have computed for
+    file_bytes: int  # the size of their files, which `gc` then removes
+
+
+class StudyStore:
+    """The studies of one workspace. This is `lab.studies`."""
+
+    def __init__(self, files: Files, database: Database, data: DatasetStore, parts: PartStore) -> None:
+        self._files, self._database, self._data, self._parts = files, database, data, parts
+
+    def names(self) -> list[str]:
+        """Return the names of the studies. The one with the latest run comes first."""
+        with self._database.read() as session:
+            return studies.names(session)
+
+    def resolve(self, typed: str) -> str:
+        """Return a study's name as it is stored, or raise an error if there is no such study."""
+        with self._database.read() as session:
+            return _stored_name(session, typed)
+
+    def listing(self) -> list[StudyListing]:
+        with self._database.read() as session:
+            listings = (_listing(session, study) for study in (*studies.names(session), NO_NAME))
+            return [listing for listing in listings if listing.runs]
+
+    def contents(self, name: str | None) -> StudyContents:
+        with self._database.read() as session:
+            study = _stored_name(session, name)
+            runs = reading.runs(session, studies.has(study))
+            jobs = queue.by_id(session, jobs_behind(session, studies.has(study)))
+            elsewhere = _filings_elsewhere(session, study, (item.run.id for item in runs))
+            held = {dataset.info.content for dataset in datasets.registered(session).values()}
+            used = datasets.used_by(item.key for item in runs)
+            return StudyContents(
+                study or None,
+                runs,
+                _count_by_study(elsewhere),
+                [(dataset, content, content in held) for dataset, content in used],
+                sum(job.seconds or 0 for job in jobs),
+                sorted({_machine(job) for job in jobs if job.hardware}),
+            )
+
+    def study_file(self, name: str | None) -> str:
+        """Return the TOML that repeats the study, with the hashes of its data, parts and weights."""
+        contents = self.contents(name)
+        return pinning.study_file(contents.runs, self._parts, contents.name)
+
+    def add(self, name: str | None, run_ids: Iterable[int], session: Session | None = None) -> None:
+        """Add stored runs and their baselines to the study `name`, in `session` if a transaction is open.
+
+        The name None keeps them without a name, so that they outlive any study that has them too.
+        """
+        name, wanted = name if name is None else study_name(name), set(map(int, run_ids))
+        with nullcontext(session) if session else self._database.write() as writing:
+            runs = reading.runs(writing, among(Run.id, wanted))
+            if unknown := wanted - {item.run.id for item in runs}:
+                raise InputError(f"There is no run {min(unknown)}.")
+            pretrained = [item.key for item in runs if item.key.source]
+            baselines = {other for key in pretrained for other in (key.untrained, key.no_pt, key.frozen)}
+            candidates = reading.runs(writing, among(Run.setting_id, {item.run.setting_id for item in runs}))
+            studies.add(writing, name, wanted | {item.run.id for item in candidates if item.key in baselines})
+
+    def remove(
+        self, name: str | None, run_ids: Collection[int] | None = None, *, dry_run: bool = False
+    ) -> Removal:
+        """Take all its runs, or these, out of the study. Runs in no other study are deleted, with their jobs.
+
+        It doesn't ask first. The name None means the runs that were queued without a name.
+        """
+        with self._database.read() if dry_run else self._database.write() as session:
+            study = _stored_name(session, name)
+            removal = _plan_removal(session, self._files, study, run_ids)
+            if not dry_run:
+                _remove(session, self._files, study, removal)
+        return removal
+
+    def export(self, name: str, path: str | Path, checkpoints: bool = False) -> ExportedBundle:
+        """Write a bundle. It has no images and no code."""
+        study = self.resolve(name)
+        with self._database.read(study) as session:
+            return write_bundle(session, self._files, study, _expanded(path), checkpoints)
+
+    def import_bundle(
+        self, path: str | Path, name: str | None = None, keep_mine: bool = False
+    ) -> ImportedBundle:
+        """Merge a bundle, whole or not at all. A clash is refused, unless `keep_mine` keeps what is here."""
+        name = name if name is None else study_name(name)
+        with read_bundle(_expanded(path), self._files) as bundle:
+            named = {folded(dataset) for dataset, _ in datasets.names_in_runs(bundle.session)}
+            built_in = {dataset: self._data.get(dataset).info.content for dataset in named & BUILTINS.keys()}
+            with self._database.write() as session:
+                return merge(session, self._files, bundle, name or bundle.name, built_in, keep_mine)
+
+
+def _stored_name(session: Session, typed: str | None) -> str:
+    if typed is None:
+        return NO_NAME
+    if stored := studies.spelling(session, typed):
+        return stored
+    known = studies.names(session)
+    way_out = "`fsl-tui study list` lists them." if known else "`fsl-tui enqueue --name NAME` makes one."
+    raise InputError(f"There is no study named {typed!r}.{suggestion(typed, known)} {way_out}")
+
+
+def _expanded(typed: str | Path) -> Path:
+    return Path(os.path.expanduser(typed))  # noqa: PTH111 (Path's raises on an unknown ~user)
+
+
+def _listing(session: Session, study: str) -> StudyListing:
+    query = select(func.count()).select_from(Run).join(Job, col(Job.id) == Run.job_id)
+    figures = query.add_columns(
+        func.count().filter(col(Job.state) == State.DONE),
+        func.count().filter(col(Job.state).in_(PENDING)),
+        func.count(distinct(col(Run.target))),
+        func.count(distinct(col(Run.arch))),
+        func.max(Job.finished_at),
+    )
+    runs, done, pending, targets, learners, last = session.execute(figures.where(studies.has(study))).one()
+    last_finished = last and datetime.fromtimestamp(int(last)).astimezone()
+    return StudyListing(study or None, runs, done, pending, targets, learners, last_finished)
+
+
+def _machine(job: Job) -> str:
+    versions = (f"{package} {version}" for package, version in (job.versions or {}).items())
+    return ", ".join([str(job.hardware), str(job.precision), *versions])
+
+
+def _filings_elsewhere(session: Session, study: str, run_ids: Iterable[int]) -> list[Filing]:
+    """Return the rows that put these runs in other studies than `study`."""
+    return list(session.exec(select(Filing).where(among(Filing.run_id, run_ids), Filing.study != study)))
+
+
+def _count_by_study(filings: Iterable[Filing]) -> dict[str | None, int]:
+    return dict(Counter(filing.study or None for filing in filings).most_common())
+
+
+def _plan_removal(session: Session, files: Files, study: str, only: Collection[int] | None) -> Removal:
+    members = set(session.exec(select(Run.id).where(studies.has(study))))
+    leaving = members if only is None else set(map(int, only))
+    if not leaving <= members:
+        raise _not_in_study(session, study, min(leaving - members))
+    elsewhere = _filings_elsewhere(session, study, leaving)
+    deleted = sorted(leaving - {filing.run_id for filing in elsewhere})
+    is_deleted = among(Run.id, deleted)
+
+    # A job that no run leads to belongs to a recommendation, and may need the same checkpoints.
+    candidates = jobs_behind(session, is_deleted)
+    other_jobs = set(session.exec(select(Job.id))) - candidates
+    still_needed = with_needs(session, other_jobs) | jobs_behind(session, ~is_deleted)
+    jobs = queue.by_id(session, candidates - still_needed)
+    paths = (path for job in jobs for path in files.of_job(job.key))
+    scored = select(func.count()).select_from(Run).join(Score, col(Score.job_id) == Run.job_id)
+    return Removal(
+        sorted(leaving),
+        deleted,
+        finished=session.exec(scored.where(is_deleted)).one(),
+        kept_by=_count_by_study(elsewhere),
+        job_ids=[job.id for job in jobs],
+        pending=sum(job.state in PENDING for job in jobs),
+        seconds=sum(job.seconds or 0 for job in jobs),
+        file_bytes=sum(path.stat().st_size for path in paths if path.exists()),
+    )
+
+
+def _remove(session: Session, files: Files, study: str, removal: Removal) -> None:
+    """Carry out a planned removal. The supervisor stops a running job when it finds the job gone."""
+    execute = session.connection().execute
+    compared = recording.runs_beside(session, among(Run.id, removal.deleted))
+    execute(delete(Filing).where(col(Filing.study) == study, among(Filing.run_id, removal.run_ids)))
+    for table in OF_A_RUN:
+        execute(delete(table).where(among(table.c.run_id, removal.deleted)))
+    execute(delete(Run).where(among(Run.id, removal.deleted)))
+    for table in OF_A_JOB:
+        execute(delete(table).where(among(table.c.job_id, removal.job_ids)))
+    execute(delete(Job).where(among(Job.id, removal.job_ids)))
+    execute(delete(SettingRow).where(col(SettingRow.id).not_in(select(Run.setting_id))))
+    datasets.forget_unused(session.connection())
+    recording.refresh(session, compared)
+    for job_id in removal.job_ids:  # not left to `gc`, since a later job may get the same number
+        files.log(job_id).unlink(missing_ok=True)
+
+
+def _not_in_study(session: Session, study: str, run_id: int) -> InputError:
+    if session.exec(select(Run.id).where(among(Run.id, [run_id]))).first() is None:
+        return InputError(f"There is no run {run_id}. `fsl-tui results` lists the finished ones.")
+    other = session.exec(select(Filing.study).where(Filing.run_id == run_id, Filing.study != NO_NAME)).first()
+    if other is None:
+        return InputError(f"Run {run_id} isn't in the study {study}. It has no name, so give none.")
+    return InputError(f"Run {run_id} is in the study {other}. Give that name to remove it.")
