@@ -8,5 +8,3 @@ def other(tmp_path):
     """A co-author's workspace, with no datasets and no parts."""
     with Lab(tmp_path / "other") as opened:
         yield opened
-
-

@@ -83,7 +83,7 @@ def test_waiting_ends_when_the_study_is_removed(stocked, cli, monkeypatch):
         stocked.studies.remove("junk")
         stocked.enqueue(KEEP)
 
-    monkeypatch.setattr("fsl_tui.study.queue_control.time.sleep", meanwhile)
+    monkeypatch.setattr("time.sleep", meanwhile)
     result = cli("enqueue", "--name", "junk", "--target", "b", "--source", "c", *TINY_FLAGS, "--wait")
     assert result.exit_code == 1 and "was removed" in result.stderr
 

@@ -14,8 +14,8 @@ from tests.helpers import TINY, drain, dump, refusal, rows, write_pack
 from tests.invented import invent
 from tests.learners import write_parts
 from tests.released.conftest import RELEASES
-from tests.study.views import views
 from tests.study.exchange.episodes.answers import store_outside
+from tests.study.views import views
 
 SMALL = Study(name="small", targets="a", sources="b", **TINY)
 
