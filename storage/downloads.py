@@ -11,11 +11,10 @@ from urllib.request import Request, urlopen
 
 from fsl_tui.core.datasets import limits
 from fsl_tui.core.datasets.catalogue import Download
-from fsl_tui.core.datasets.importing import Progress
 from fsl_tui.core.errors import InputError, JobError
 from fsl_tui.core.extras import OFFLINE_VARIABLE, is_offline
+from fsl_tui.core.feedback import DOWNLOADING, Progress
 
-DOWNLOADING = "Downloading"
 _SILENT_SECONDS = 60
 _BY_HAND = "Try again, or fetch it yourself and use `fsl-tui data add`."
 
@@ -59,3 +58,8 @@ def _copy(download: Download, path: Path, progress: Progress) -> str | None:
     if download.md5 and digest.hexdigest() != download.md5:
         return f"its MD5 checksum is {digest.hexdigest()}, and the publisher's is {download.md5}"
     return None
+
+
+from fsl_tui.core.feedback import DOWNLOADING as DOWNLOADING  # forward  # noqa  # isort: skip
+
+__all__ = ["DOWNLOADING"]  # forward

@@ -20,7 +20,7 @@ a hidden folder, which the next import clears.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -35,6 +35,7 @@ from fsl_tui.core.datasets.decoding import Decoded, decode
 from fsl_tui.core.datasets.items import UNREADABLE, ImageListing, Item, Layout, LeftOut, as_text, find_scale
 from fsl_tui.core.datasets.versions import info_with_versions
 from fsl_tui.core.errors import InputError
+from fsl_tui.core.feedback import Progress
 from fsl_tui.core.images.imagefile import UnreadableImage
 from fsl_tui.core.images.scale import DETECT_SCALE, PixelScale, ScaleOptions
 from fsl_tui.core.images.scale_warnings import ScaleWarnings
@@ -43,12 +44,6 @@ from fsl_tui.core.specs.base import MAX_IMAGE_SIZE, MIN_IMAGE_SIZE, Spec
 
 _NARROW_RANGE = 16  # of 255
 _SAMPLED_IMAGES = 500
-
-Progress = Callable[[str, int, int | None], None]  # what is going on, how much is done, and of how much
-
-
-def unwatched(step: str, done: int, total: int | None) -> None:
-    """Ignore the progress, for a caller that shows none."""
 
 
 class ImportReport(Spec):
@@ -201,3 +196,11 @@ Report = ImportReport  # forward
 
 
 import_found = import_listing  # forward
+
+
+from fsl_tui.core.feedback import Progress as Progress  # forward  # noqa  # isort: skip
+
+
+from fsl_tui.core.feedback import unwatched as unwatched  # forward  # noqa  # isort: skip
+
+__all__ = ["Progress", "unwatched"]  # forward

@@ -13,8 +13,8 @@ from typer import Argument, Option
 
 from fsl_tui.cli.image_options import LayoutOptions, PixelOptions
 from fsl_tui.cli.output import Format, FormatOption, console, print_rows, say
+from fsl_tui.cli.progress import importing
 from fsl_tui.cli.study.common import with_lab
-from fsl_tui.cli.study.fetching import importing
 from fsl_tui.cli.study.waiting import follow
 from fsl_tui.core.datasets import catalogue
 from fsl_tui.core.datasets.walk import spread

@@ -14,19 +14,13 @@ from fsl_tui.core.datasets import catalogue
 from fsl_tui.core.datasets.builtin import BUILTINS, Builtin
 from fsl_tui.core.datasets.catalogue import CatalogueEntry, find_entry, folded
 from fsl_tui.core.datasets.dataset import Dataset, ImageSet, Provenance
-from fsl_tui.core.datasets.importing import (
-    ImportReport,
-    Progress,
-    check_image_size,
-    import_listing,
-    provenance_of,
-    unwatched,
-)
+from fsl_tui.core.datasets.importing import ImportReport, check_image_size, import_listing, provenance_of
 from fsl_tui.core.datasets.items import Layout
 from fsl_tui.core.datasets.readers.options import ReadOptions, as_globs
 from fsl_tui.core.datasets.sources import overlap
 from fsl_tui.core.datasets.versions import info_with_versions
 from fsl_tui.core.errors import InputError, JobError, suggestion
+from fsl_tui.core.feedback import Progress, unwatched
 from fsl_tui.core.images.scale import ScaleOptions
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 from fsl_tui.core.specs.runs import JOIN

@@ -179,7 +179,7 @@ ENQUEUE = ("enqueue", "--target", "oMNIST", *TINY_FLAGS)
 
 @pytest.fixture
 def terminal(monkeypatch):
-    monkeypatch.setattr("fsl_tui.cli.study.fetching.has_terminal", lambda: True)
+    monkeypatch.setattr("fsl_tui.cli.study.enqueue.has_terminal", lambda: True)
 
 
 def test_download_agrees_in_advance_to_all_four(lab, cli, server):
