@@ -186,6 +186,17 @@ def across_targets_and_seeds(by_target: Accuracies, by_seed: Accuracies) -> Esti
     return replace(over_targets, ci95=max(over_targets.ci95, t_quantile(degrees) * total**0.5))
 
 
+def clopper_pearson(share: float, trials: float) -> tuple[float, float]:
+    """Return Clopper and Pearson's 95% interval for a share of successes. `trials` may be fractional."""
+    from scipy.special import betaincinv
+
+    right, wrong = share * trials, (1 - share) * trials
+    return (
+        float(betaincinv(right, wrong + 1, 0.025)) if right > 0 else 0.0,
+        float(betaincinv(right + 1, wrong, 0.975)) if wrong > 0 else 1.0,
+    )
+
+
 def holm(p_values: Sequence[float]) -> list[float]:
     """Correct p-values, so that the level bounds the chance of any false finding among them (Holm 1979)."""
     order, corrected = np.argsort(p_values), np.empty(len(p_values))
