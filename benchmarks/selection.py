@@ -32,14 +32,15 @@ from fsl_tui.core.engine.episodes import ClassPool
 from fsl_tui.core.engine.monitor import Monitor
 from fsl_tui.core.images.imagefile import open_image
 from fsl_tui.core.images.pixels import resized
-from fsl_tui.core.networks.embedding import embed_all
+from fsl_tui.core.networks import dinov2, siglip2
+from fsl_tui.core.networks.features import OutputExtractor, embed_all
 from fsl_tui.core.networks.finding import find
-from fsl_tui.core.networks.libraries import fetch, load_encoder
+from fsl_tui.core.networks.hub import fetch
 from fsl_tui.core.randomness import Indices, Stream
 from fsl_tui.core.selection.probe import probe
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 from fsl_tui.core.specs.choices import Strategy
-from fsl_tui.core.specs.published_names import REPOSITORIES, OnHub
+from fsl_tui.core.specs.published import REPOSITORIES, OnHub
 from fsl_tui.study.advice.ranking import Advice
 from fsl_tui.study.jobs.workbench import Workbench
 
@@ -85,9 +86,10 @@ def published_features(lab: Lab, name: str, domain: Domain) -> Tensor:
     used = np.flatnonzero(np.isin(domain.labels, [draw.classes for draw in domain.draws()]))
     kept = lab.files.root / "selection-benchmark" / f"{network.digest}-{domain.name}-{DRAWS}.npy"
     if not kept.exists():
-        encode = load_encoder(network, fetch(network, lab.files.weights), CPU.device)
-        with torch.autocast("cpu", torch.bfloat16, enabled=Compute.on("cpu") != CPU):
-            values = embed_all(encode, lambda number: open_image(domain.files[number]), used, 8, Monitor())
+        folder, compute = fetch(network, lab.files.weights), Compute.on("cpu")  # in bfloat16, if it can
+        module, kind = (dinov2, dinov2.Dinov2) if name == "dinov2-small" else (siglip2, siglip2.Siglip2)
+        extractor = OutputExtractor(kind(module.load_weights(224, folder), compute), name, compute)
+        values = embed_all(extractor, lambda number: open_image(domain.files[number]), used, Monitor())
         kept.parent.mkdir(exist_ok=True)
         np.save(kept, values.flatten(1).numpy())
     values = torch.from_numpy(np.load(kept))

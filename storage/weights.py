@@ -5,24 +5,25 @@ from collections.abc import Iterable
 
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.networks.finding import FoundNetwork
-from fsl_tui.core.networks.folder import described, is_whole
+from fsl_tui.core.networks.hub import describe_file, is_whole
 from fsl_tui.core.specs.published import PublishedNetwork
 from fsl_tui.storage.files import Files, atomic
 
 
 def keep(files: Files, networks: Iterable[FoundNetwork]) -> None:
-    """Jobs read the copy, whatever happens to the original. A damaged copy is written again."""
+    """Copy the networks' files, so that jobs don't need the originals. A damaged copy is written again."""
     for found in networks:
         folder = files.weights / found.network.digest
         for file in () if found.network.repository else found.network.files:
             if not is_whole(folder, file):
                 with atomic(folder / file.name) as partial:
                     shutil.copyfile(found.paths[file.name], partial)
-                    if described(partial) != file:
+                    if describe_file(partial) != file:
                         raise InputError(f"{found.paths[file.name]} changed while it was read. Try again.")
 
 
 def damaged(files: Files, networks: Iterable[PublishedNetwork]) -> list[str]:
+    """Return the names of the networks whose copies are missing or damaged."""
     return [
         network.name
         for network in dict.fromkeys(networks)

@@ -17,6 +17,13 @@ _VISION = {
 }
 
 
+ONE_WHOLE_HEAD = {
+    "hidden_size": 64,
+    "num_attention_heads": 1,
+    "num_hidden_layers": 2,
+}  # as our transformer has
+
+
 def pictures(count=5):
     """Of several sizes and shapes, grey and in colour."""
     random = np.random.RandomState(0)
@@ -24,22 +31,22 @@ def pictures(count=5):
     return [Image.fromarray(random.randint(0, 256, shape, np.uint8)) for shape in shapes]
 
 
-def save_dinov2(folder, seed=0, **saving):
+def save_dinov2(folder, seed=0, max_shard_size="1GB", **sizes):
     from transformers import BitImageProcessor, Dinov2Config, Dinov2Model
 
     torch.manual_seed(seed)
-    Dinov2Model(Dinov2Config(**_VISION)).save_pretrained(folder, **saving)
+    Dinov2Model(Dinov2Config(**_VISION | sizes)).save_pretrained(folder, max_shard_size=max_shard_size)
     BitImageProcessor(size={"shortest_edge": 36}, crop_size=32, image_mean=[0.1, 0.5, 0.7]).save_pretrained(
         folder
     )
     return folder
 
 
-def save_siglip(folder):
+def save_siglip(folder, **sizes):
     from transformers import SiglipConfig, SiglipImageProcessor, SiglipModel
 
     text = {name: _VISION[name] for name in list(_VISION)[:4]}
-    SiglipModel(SiglipConfig(text_config=text, vision_config=_VISION)).save_pretrained(folder)
+    SiglipModel(SiglipConfig(text_config=text, vision_config=_VISION | sizes)).save_pretrained(folder)
     SiglipImageProcessor(size={"height": 32, "width": 32}).save_pretrained(folder)
     return folder
 

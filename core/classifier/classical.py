@@ -1,6 +1,6 @@
 """Features that need no training: colours, edges, rings around the centre, and random filters.
 
-Model files rely on these very values. Other values need a new kind of member (members.py).
+Model files rely on exactly these values. Other values need a new kind of member (members.py).
 """
 
 import math
@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fsl_tui.core.classifier.pooling import pooled
+from fsl_tui.core.classifier.features import pooled, unit_vectors
 
 SIDE = 112
 _SHADES, _DIRECTIONS, _FILTERS, _RINGS, _SPOKES, _HARMONICS = 8, 12, 16, 16, 48, 8
@@ -22,7 +22,7 @@ _OPPONENTS = ((1 / 3, 1 / 3, 1 / 3), (0.7, -0.7, 0.0), (0.4, 0.4, -0.8))
 
 
 def classical_features(pixels: Tensor) -> dict[str, Tensor]:
-    """pixels: (images, 3, SIDE, SIDE), from 0 to 1."""
+    """Return each set of features by its name. pixels: (images, 3, SIDE, SIDE), from 0 to 1."""
     image = F.conv2d(pixels - 0.5, pixels.new_tensor(_OPPONENTS)[..., None, None])
     sized = {side: F.avg_pool2d(image, SIDE // side) for side in _STRIDES}
     return (
@@ -35,15 +35,15 @@ def classical_features(pixels: Tensor) -> dict[str, Tensor]:
 
 
 def _colours(pixels: Tensor) -> dict[str, Tensor]:
-    """Soft histograms. The square root makes a dot product Hellinger's kernel."""
+    """Return soft histograms of colours. The square root makes a dot product Hellinger's kernel."""
     shades = torch.arange(_SHADES, device=pixels.device)
     red, green, blue = (1 - (pixels[..., None] * (_SHADES - 1) - shades).abs()).relu().unbind(1)
     counts = (red[..., :, None, None] * green[..., None, :, None] * blue[..., None, None, :]).flatten(3)
-    return {f"colours, {name}": v.sqrt() for name, v in pooled(counts, ("whole", "middle")).items()}
+    return {f"colours, {name}": values.sqrt() for name, values in pooled(counts, ("whole", "middle")).items()}
 
 
 def _edges(grey: Tensor) -> dict[str, Tensor]:
-    """Histograms of gradients (Dalal and Triggs 2005). Lines ignore which side of an edge is the darker."""
+    """Return histograms of gradients (Dalal and Triggs 2005). Lines ignore which side of an edge is dark."""
     padded = F.pad(_blurred(grey, 0.7), [1] * 4, mode="replicate")[:, 0, ..., None]
     across, down = padded[:, 1:-1, 2:] - padded[:, 1:-1, :-2], padded[:, 2:, 1:-1] - padded[:, :-2, 1:-1]
     strength = (across**2 + down**2 + 1e-8).sqrt()
@@ -51,11 +51,11 @@ def _edges(grey: Tensor) -> dict[str, Tensor]:
     votes = strength * ((across * angles.cos() + down * angles.sin()) / strength).relu() ** 5
     edges = pooled(votes, ["fine grid"])["fine grid"]
     lines = edges.unflatten(2, (2, -1)).sum(2)
-    return {"edges": _unit(edges.sqrt()), "lines": _unit(lines.sqrt())}
+    return {"edges": unit_vectors(edges.sqrt()), "lines": unit_vectors(lines.sqrt())}
 
 
 def _rings(image: Tensor, radius: float, name: str) -> dict[str, Tensor]:
-    """What a turn about the centre leaves as it is: each ring's mean, harmonics and quantiles."""
+    """Return each ring's mean, harmonics and quantiles, which a turn about the centre doesn't change."""
     radii = (torch.arange(_RINGS, device=image.device)[:, None] + 0.5) * radius / _RINGS
     angles = torch.arange(_SPOKES, device=image.device) * 2 * math.pi / _SPOKES
     places = torch.stack([radii * angles.cos(), radii * angles.sin()], dim=2)
@@ -69,34 +69,36 @@ def _rings(image: Tensor, radius: float, name: str) -> dict[str, Tensor]:
 
 
 def _textures(sized: dict[int, Tensor]) -> dict[str, Tensor]:
-    """How often each filter answers strongly, after contrast normalisation (Coates et al. 2011).
+    """Return how often each filter responds strongly, after contrast normalisation (Coates et al. 2011).
 
     The filters come in all eight flips and quarter turns, so their mean is the same for a turned image.
     """
-    found, energies = {}, []
+    sets, energies = {}, []
     for side, image in sized.items():
         padded = F.pad(image, [2] * 4, mode="replicate").contiguous(memory_format=torch.channels_last)
-        answers = F.conv2d(padded, _filters().to(image.device), stride=_STRIDES[side]).permute(0, 2, 3, 1)
-        energies.append(pooled(answers.abs(), ["whole"])["whole"])
-        answers = answers / (answers.norm(dim=3, keepdim=True) / answers.shape[3] ** 0.5 + 0.02)
+        responses = F.conv2d(padded, _filters().to(image.device), stride=_STRIDES[side]).permute(0, 2, 3, 1)
+        energies.append(pooled(responses.abs(), ["whole"])["whole"])
+        responses = responses / (responses.norm(dim=3, keepdim=True) / responses.shape[3] ** 0.5 + 0.02)
         names = ("whole", "middle", "centre", *["grid"] * (side in _WITH_GRID))
-        above, below = (pooled(own.relu_(), names) for own in (answers - 1, -1 - answers))
+        above, below = (pooled(excess.relu_(), names) for excess in (responses - 1, -1 - responses))
         windows = {name: torch.cat([above[name], below[name]], dim=2) for name in names}
-        found[f"texture at {side}, middle"] = _unit(windows["middle"].sqrt())
+        sets[f"texture at {side}, middle"] = unit_vectors(windows["middle"].sqrt())
         if side in _WITH_GRID:
-            found[f"texture at {side}, grid"] = _unit(windows.pop("grid").sqrt())
+            sets[f"texture at {side}, grid"] = unit_vectors(windows.pop("grid").sqrt())
         for name, values in windows.items():
-            found[f"turned texture at {side}, {name}"] = _unit(values.unflatten(2, (-1, 8)).mean(3).sqrt())
-    return found | {"contrasts": (torch.cat(energies, dim=1) + 0.002).log()}
+            sets[f"turned texture at {side}, {name}"] = unit_vectors(
+                values.unflatten(2, (-1, 8)).mean(3).sqrt()
+            )
+    return sets | {"contrasts": (torch.cat(energies, dim=1) + 0.002).log()}
 
 
 @cache
 def _filters() -> Tensor:
-    """(filters x 8, 3, 5, 5). numpy promises that RandomState's numbers never change."""
+    """Return (filters x 8, 3, 5, 5). numpy promises that RandomState's numbers never change."""
     filters = _blurred(torch.from_numpy(np.random.RandomState(0).randn(_FILTERS, 3, 5, 5)).float(), 0.6)
     filters = filters - 0.9 * filters.mean((2, 3), keepdim=True)
-    filters = _unit(filters).view_as(filters) * torch.tensor([1, 2, 2])[:, None, None]
-    turned = [own.rot90(turn, (2, 3)) for own in (filters, filters.flip(3)) for turn in range(4)]
+    filters = unit_vectors(filters).view_as(filters) * torch.tensor([1, 2, 2])[:, None, None]
+    turned = [bank.rot90(turn, (2, 3)) for bank in (filters, filters.flip(3)) for turn in range(4)]
     return torch.stack(turned, dim=1).flatten(0, 1)
 
 
@@ -104,7 +106,3 @@ def _blurred(image: Tensor, deviation: float) -> Tensor:
     row = (-((torch.arange(-2, 3, device=image.device) / deviation) ** 2) / 2).softmax(0)
     kernel = torch.outer(row, row).expand(image.shape[1], 1, -1, -1)
     return F.conv2d(F.pad(image, [2] * 4, mode="replicate"), kernel, groups=image.shape[1])
-
-
-def _unit(values: Tensor) -> Tensor:
-    return F.normalize(values.flatten(1), dim=1)

@@ -11,23 +11,22 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from PIL import Image
 from pydantic import BaseModel
-from torch import Tensor
 
 from fsl_tui.core.classifier.estimate import Accuracy
 from fsl_tui.core.classifier.examples import Label
-from fsl_tui.core.classifier.features import DINO, PIXELS, Features, FeatureSet
-from fsl_tui.core.classifier.networks import Encoder
-from fsl_tui.core.engine.devices import Compute
-from fsl_tui.core.engine.memory import memory_reported
+from fsl_tui.core.classifier.features import DINO, PIXELS, Features, FeatureSet, unit_vectors
+from fsl_tui.core.classifier.members import encoder_features, load_encoder
+from fsl_tui.core.device_errors import memory_reported
+from fsl_tui.core.devices import Compute
 from fsl_tui.core.images.pixels import resized
-from fsl_tui.core.networks.dinov2 import Dino, square
-from fsl_tui.core.networks.transformer import Weights
+from fsl_tui.core.networks.base import Weights
+from fsl_tui.core.networks.dinov2 import Dinov2, stretch
 
 _SIDE, _DINO_LAYERS, _DINO_GRID, _IMAGES_PER_CALL = 40, (6, 9, 12), 4, 16
 
 
 class Header(BaseModel):
-    """The checksum covers a dump of these very fields, in this order."""
+    """A file's header. The checksum covers a dump of exactly these fields, in this order."""
 
     format: int
     classes: list[Label]
@@ -42,8 +41,8 @@ class Header(BaseModel):
 
 
 class _Resized(NamedTuple):
-    small: NDArray[np.uint8]
-    large: NDArray[np.uint8] | None
+    small: NDArray[np.uint8]  # for the pixels and the encoders
+    large: NDArray[np.uint8] | None  # for DINOv2
 
 
 class Members:
@@ -53,16 +52,16 @@ class Members:
         self, header: Header, groups: Mapping[str, Weights], device: torch.device, file: tuple[str, Weights]
     ) -> None:
         self.file, self._compute = file, Compute(device, torch.float32)
-        self._encoders = {
-            name: Encoder(
-                {k.removeprefix("encoder."): v for k, v in groups[f"encoder{n}"].items()}, torch.device("cpu")
-            )
-            for n, name in enumerate(header.encoders)
-        }
-        self._dino = Dino(self._compute, groups["dino"]) if "dino" in groups else None
+        self._encoders = {}
+        for number, name in enumerate(header.encoders):
+            weights = {
+                key.removeprefix("encoder."): values for key, values in groups[f"encoder{number}"].items()
+            }
+            self._encoders[name] = load_encoder(weights)
+        self._dino = Dinov2(groups["dino"], self._compute) if "dino" in groups else None
 
     def prepare(self, image: Image.Image) -> _Resized:
-        return _Resized(resized(image, _SIDE), square(image) if self._dino else None)
+        return _Resized(resized(image, _SIDE), stretch(image, self._dino.image_size) if self._dino else None)
 
     def batches(self, images: Iterable[_Resized]) -> Iterator[Features]:
         remaining = iter(images)
@@ -74,16 +73,17 @@ class Members:
     @torch.no_grad()
     def _features(self, batch: Sequence[_Resized]) -> Features:
         small = torch.from_numpy(np.stack(np.broadcast_arrays(*(image.small for image in batch)))) / 255
-        found: dict[FeatureSet, Tensor] = {FeatureSet(PIXELS, ""): small.expand(-1, -1, -1, 3) - 0.5}
-        for name, blocks in self._encoders.items():
-            found |= {
-                FeatureSet(name, layer): own for layer, own in blocks(small.permute(0, 3, 1, 2)).items()
-            }
+        features = {FeatureSet(PIXELS, ""): small.expand(-1, -1, -1, 3) - 0.5}
+        for name, encoder in self._encoders.items():
+            blocks = encoder_features(encoder, small)
+            features |= {FeatureSet(name, layer): values for layer, values in blocks.items()}
         if self._dino:
-            token, maps = self._dino.layers(
-                [own.large for own in batch if own.large is not None], _DINO_LAYERS
+            large = (
+                torch.from_numpy(np.array([image.large for image in batch])).to(self._compute.device) / 255
             )
-            found[FeatureSet(DINO, "class token")] = token
-            for layer, patches in zip(_DINO_LAYERS, maps, strict=True):
-                found[FeatureSet(DINO, f"layer {layer}")] = F.adaptive_avg_pool2d(patches, _DINO_GRID)
-        return {key: F.normalize(values.flatten(1), dim=1) for key, values in found.items()}
+            token, layers = self._dino.embed_layers(large, _DINO_LAYERS)
+            features[FeatureSet(DINO, "class token")] = token.cpu()
+            for number, maps in layers.items():
+                normalised = self._dino.norm(maps).movedim(-1, 1).cpu()
+                features[FeatureSet(DINO, f"layer {number}")] = F.adaptive_avg_pool2d(normalised, _DINO_GRID)
+        return {key: unit_vectors(values) for key, values in features.items()}

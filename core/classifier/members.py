@@ -1,53 +1,67 @@
 """The members of the classifier's ensemble. Each turns a batch of pixels into several sets of features.
 
-A member is its specification and its tensors, which is what a model file holds of it. From those, `Member`
-makes a function of tensors alone, so that all members and the head can be traced into one graph.
+A member is its specification and its tensors, which is what a model file holds of it. It makes its network
+from those when it first runs. It then computes with tensors alone, so that all members and the head can be
+traced into one graph.
 """
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
-from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from PIL import Image
 from pydantic import BaseModel, Field
 from torch import Tensor
 
 from fsl_tui.core.classifier.classical import classical_features
-from fsl_tui.core.classifier.features import Features, FeatureSet
-from fsl_tui.core.classifier.networks import Encoder, Library, Patches
-from fsl_tui.core.classifier.pooling import rescaled
-from fsl_tui.core.engine.devices import Compute
-from fsl_tui.core.engine.memory import memory_reported
-from fsl_tui.core.errors import JobError
-from fsl_tui.core.networks import dinov2, siglip2
-from fsl_tui.core.networks.transformer import Weights
+from fsl_tui.core.classifier.features import OUTPUT, Features, FeatureSet, pooled, rescaled, unit_vectors
+from fsl_tui.core.device_errors import memory_reported
+from fsl_tui.core.devices import Compute
+from fsl_tui.core.errors import InputError, JobError
+from fsl_tui.core.networks.base import Backbone, Layers, Weights
+from fsl_tui.core.networks.conv4 import conv4
+from fsl_tui.core.networks.dinov2 import Dinov2
+from fsl_tui.core.networks.feature_cache import FeatureCache, cache_name
+from fsl_tui.core.networks.features import cached_features, in_batches
+from fsl_tui.core.networks.libraries import TransformersBackbone, explained
+from fsl_tui.core.networks.loading import load_with_library
+from fsl_tui.core.networks.siglip2 import Siglip2
+from fsl_tui.core.networks.soundness import trial_images, why_unsound
 from fsl_tui.core.parts.snapshots import Snapshot
+from fsl_tui.core.specs.parts import Outside
 from fsl_tui.core.specs.published import Colours, PublishedNetwork
 
 LEAST_SIZE, MOST_SIZE = 28, 1024
-_IMAGES_PER_CALL = {"cpu": 8, "cuda": 32, "mps": 16}  # a CPU is fastest on what fits its cache
 
 Square = NDArray[np.uint8]  # (side, side, 3)
 
 
-class Kind(StrEnum):
+class MemberKind(StrEnum):
     CLASSICAL = "classical"
     PIXELS = "pixels"
     CONV4 = "conv4"
     DINOV2 = "dinov2"
     SIGLIP2 = "siglip2"
-    LIBRARY = "library"  # its tensors are the bytes of its files, and its own library runs it
+    LIBRARY = "library"  # its tensors are the bytes of its files, and the library that saved them runs it
+
+
+# The inner layers that are read. They transfer better than a transformer's output.
+_LAYERS = {MemberKind.CONV4: (3, 4), MemberKind.DINOV2: (6, 8, 12), MemberKind.SIGLIP2: (6, 8, 10)}
 
 
 class MemberSpec(BaseModel, frozen=True):
+    """What a model file's header says of a member."""
+
     name: str
-    kind: Kind
+    kind: MemberKind
     size: int = Field(ge=1, le=4 * MOST_SIZE)  # the side at which it sees an image
     network: PublishedNetwork | None = None  # where the weights came from
     colours: Colours | None = None  # its image processor's, when it was fitted
@@ -58,50 +72,72 @@ class Member:
     spec: MemberSpec
     tensors: Weights
     compute: Compute
-    code: Snapshot | None = None  # of a user's own backbone, which a model file never holds
+    code: Snapshot | None = None  # of a user's backbone, which a model file never holds
 
     @cached_property
     def key(self) -> str:
-        """Members with the same key give the same features."""
-        return checksum(
-            f"{self.spec.kind} {self.spec.size} {self._code} {self.compute.precision}", self.tensors
-        )
-
-    def __call__(self, pixels: Tensor) -> Features:
-        """pixels: (images, 3, side, side), from 0 to 1."""
-        layers = self._forward(rescaled(pixels, self.spec.size))
-        return {FeatureSet(self.spec.name, name): values.flatten(1) for name, values in layers.items()}
-
-    def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "_forward"}
-
-    @property
-    def _code(self) -> str:
+        """A hash for the cache. Members with the same key give the same features."""
         spec = self.spec
-        digest = spec.network.digest if spec.network and spec.kind is Kind.LIBRARY else ""
-        return digest + (spec.colours.to_json() if spec.colours else "")
+        code = spec.network.digest if spec.network and spec.kind is MemberKind.LIBRARY else ""
+        colours = spec.colours.to_json() if spec.colours else ""
+        return checksum(f"{spec.kind} {spec.size} {code}{colours} {self.compute.precision}", self.tensors)
 
     @cached_property
-    def _forward(self) -> Callable[[Tensor], dict[str, Tensor]]:
-        match self.spec.kind:
-            case Kind.CLASSICAL:
-                return classical_features
-            case Kind.PIXELS:
-                return lambda pixels: {"": pixels - 0.5}
-            case Kind.CONV4:
-                return Encoder(self.tensors, self.compute.device)
-            case Kind.DINOV2:
-                return Patches(dinov2.Tower(self.tensors, self.compute), (6, 8, 12))
-            case Kind.SIGLIP2:
-                return Patches(siglip2.ImageTower(self.tensors, self.compute), (6, 8, 10))
-            case Kind.LIBRARY:
-                network, size, colours = self.spec.network, self.spec.size, self.spec.colours
-                assert network
-                return Library(network, self.tensors, self.compute, size, self.code, lambda _: colours)
+    def network(self) -> Backbone:
+        """The network that the tensors describe. The classical features and the pixels have none."""
+        spec, device = self.spec, self.compute.device
+        match spec.kind:
+            case MemberKind.CONV4:
+                return load_encoder(self.tensors).to(device)
+            case MemberKind.DINOV2:
+                return Dinov2(self.tensors, self.compute)
+            case MemberKind.SIGLIP2:
+                return Siglip2(self.tensors, self.compute)
+        assert spec.network
+        network = _load_from_bytes(spec.network, self.tensors, spec.size, self.code, self._scratch.name)
+        if isinstance(network, TransformersBackbone):
+            network.colours = spec.colours
+        return network.to(device)
+
+    def __call__(self, pixels: Tensor) -> dict[str, Tensor]:
+        """Return the sets of features of (images, 3, side, side) from 0 to 1, by their layers' names."""
+        pixels, kind = rescaled(pixels, self.spec.size), self.spec.kind
+        match kind:
+            case MemberKind.CLASSICAL:
+                sets = classical_features(pixels)
+            case MemberKind.PIXELS:
+                sets = {"": pixels - 0.5}
+            case MemberKind.CONV4:
+                sets = encoder_features(self.network, pixels.movedim(1, -1))
+            case MemberKind.LIBRARY:
+                sets = _summarise(*_library_layers(self.network, pixels.movedim(1, -1)))
+            case _:
+                sets = _summarise(*self.network.embed_layers(pixels.movedim(1, -1), _LAYERS[kind]))
+        return {layer: values.flatten(1) for layer, values in sets.items()}
+
+    @torch.no_grad()
+    def extract(self, squares: Sequence[Square]) -> dict[str, Tensor]:
+        """Return the sets of features of some squares, as float16 on the CPU."""
+        with self.compute.in_force(), memory_reported(f"running {self.spec.name}"):
+            pixels = torch.from_numpy(np.stack(squares)).to(self.compute.device).permute(0, 3, 1, 2) / 255
+            sets = {layer: values.half().cpu() for layer, values in sorted(self(pixels).items())}
+        if not all(values.isfinite().all() for values in sets.values()):
+            raise JobError(f"{self.spec.name} gave features that aren't finite numbers.")
+        return sets
+
+    @cached_property
+    def _scratch(self) -> TemporaryDirectory[str]:
+        """The folder that a library loads the network from. The network may read it as long as it lives."""
+        return TemporaryDirectory(ignore_cleanup_errors=True)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name not in ("network", "_scratch")}
 
 
 @dataclass(frozen=True)
 class Ensemble:
+    """All the members of a model."""
+
     members: Sequence[Member]
 
     @property
@@ -109,34 +145,115 @@ class Ensemble:
         return self.members[0].compute
 
     def prepare(self, image: Image.Image) -> Square:
-        """The whole image, stretched to the one square that every member starts from."""
+        """Stretch the whole image to the one square that every member starts from."""
         side = max(member.spec.size for member in self.members)
         return np.asarray(image.resize((side, side), Image.Resampling.BICUBIC).convert("RGB"))
 
-    def in_batches(self, squares: Iterable[Square]) -> Iterator[list[Square]]:
-        remaining = iter(squares)
-        while batch := list(islice(remaining, _IMAGES_PER_CALL[self.compute.device.type])):
-            yield batch
+    def batches(
+        self, squares: Iterable[Square], cache: FeatureCache | None = None, keep: bool = True
+    ) -> Iterator[Features]:
+        """Yield the features of a few squares at a time. Without `keep`, nothing is added to the cache."""
+        for batch in in_batches(squares, self.compute.device):
+            names = [cache_name(square.tobytes()) for square in batch] if cache else []
+            features: Features = {}
+            for member in self.members:
+                sets = cached_features(member, batch, names, cache, keep) if cache else member.extract(batch)
+                features |= {FeatureSet(member.spec.name, layer): values for layer, values in sets.items()}
+            yield features
+        if cache:
+            cache.trim()  # only now, so that it spares all that these images need
 
-    def batches(self, squares: Iterable[Square]) -> Iterator[Features]:
-        for batch in self.in_batches(squares):
-            yield {key: v for member in self.members for key, v in embedded(member, batch).items()}
+
+def library_member(
+    published: PublishedNetwork, files: Weights, compute: Compute, size: int | None, code: Snapshot | None
+) -> Member:
+    """Return a member for the bytes of a network's files. Without `size`, it sees images at its own size.
+
+    Raise InputError unless an image alone decides its features.
+    """
+
+    def embed(images: list[Tensor]) -> Tensor:
+        output, layers = _library_layers(network, torch.stack(images).to(compute.device))
+        with explained("The network's layers can't be read"):
+            return torch.cat([output.flatten(1), *_summarise(output, layers).values()], dim=1)
+
+    with TemporaryDirectory(ignore_cleanup_errors=True) as scratch, compute.in_force():
+        network = _load_from_bytes(published, files, size, code, scratch).to(compute.device)
+        colours = network.colours if isinstance(network, TransformersBackbone) else None
+        if fault := why_unsound(embed, list(trial_images(network.image_size))):
+            raise InputError(f"The network {published.name} {fault}.")
+    spec = MemberSpec(
+        name=published.name,
+        kind=MemberKind.LIBRARY,
+        size=network.image_size,
+        network=published,
+        colours=colours,
+    )
+    return Member(spec, files, compute, code)
 
 
-@torch.no_grad()
-def embedded(member: Member, squares: Sequence[Square]) -> Features:
-    """As float16, on the CPU."""
-    with member.compute.in_force(), memory_reported(f"running {member.spec.name}"):
-        pixels = torch.from_numpy(np.stack(squares)).to(member.compute.device).permute(0, 3, 1, 2) / 255
-        features = {key: values.half().cpu() for key, values in sorted(member(pixels).items())}
-    if not all(values.isfinite().all() for values in features.values()):
-        raise JobError(f"{member.spec.name} gave features that aren't finite numbers.")
-    return features
+def load_encoder(weights: Weights) -> Backbone:
+    """Return a Conv-4 with these weights, in evaluation mode."""
+    encoder = conv4().eval()
+    encoder.load_state_dict(weights)
+    return encoder
+
+
+def encoder_features(encoder: Backbone, images: Tensor) -> dict[str, Tensor]:
+    """Return a Conv-4's last two blocks. The last is the most abstract, and the third transfers as well."""
+    _, layers = encoder.embed_layers(images, _LAYERS[MemberKind.CONV4])
+    return {f"block {number}": unit_vectors(maps.movedim(-1, 1)) for number, maps in layers.items()}
 
 
 def checksum(text: str, tensors: Mapping[str, Tensor]) -> str:
+    """Return the SHA-256 of a text together with some tensors and their names."""
     digest = hashlib.sha256(text.encode())
     for name in sorted(tensors):
         digest.update(name.encode())
         digest.update(tensors[name].flatten().view(torch.uint8).numpy().data)
     return digest.hexdigest()
+
+
+def _load_from_bytes(
+    published: PublishedNetwork, files: Weights, size: int | None, code: Snapshot | None, scratch: str
+) -> Backbone:
+    """Write a network's files and code into a scratch folder, and load it from there."""
+    folder = Path(scratch)
+    if isinstance(backbone := published.backbone, Outside):
+        if code is None or code.manifest.part.digest != backbone.digest:
+            raise InputError(
+                f"it needs the code of the backbone {backbone}, as it was when the model was fitted, and "
+                f"code runs only when you name it. Give --backbone FILE.py:{backbone.name}"
+            )
+        code.write(folder)
+    for file in published.files:
+        files[file.name].numpy().tofile(folder / file.name)
+    return load_with_library(published, folder, size, parts=folder)
+
+
+def _library_layers(network: Backbone, images: Tensor) -> tuple[Tensor, Layers]:
+    """Return the output of a network of any depth, and the layers to read.
+
+    Of a deep network, those are at a half, at two thirds and at the end. Of a shallow one, they are the last
+    three. Of a user's backbone, only the maps that it returns are read.
+    """
+    if network.part:
+        maps = network.embed(images)
+        return maps.mean((1, 2)), {1: maps} if maps.shape[1] > 1 else {}
+    output, layers = network.embed_layers(images)
+    depth = len(layers)
+    wanted = (depth // 2, depth * 2 // 3, depth) if depth > 6 else list(layers)[-3:]
+    return output, {number: layers[number] for number in wanted}
+
+
+def _summarise(output: Tensor, layers: Layers) -> dict[str, Tensor]:
+    """Return the output, each layer in three windows about its centre, and the middle layer in a grid too."""
+    sets = {OUTPUT: unit_vectors(output)}
+    for place, (number, maps) in enumerate(layers.items()):
+        windows = ["whole", "middle", "centre"] + ["grid"] * (place == len(layers) // 2)
+        for window, values in pooled(F.layer_norm(maps, maps.shape[-1:]), windows).items():
+            sets[f"layer {number}, {window}"] = unit_vectors(values)
+    return sets
+
+
+Kind = MemberKind  # forward

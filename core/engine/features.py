@@ -1,7 +1,11 @@
-"""The features of test episodes. Each image is embedded once, however many episodes it is in."""
+"""Compute the features of test episodes. Each image is embedded once, however many episodes it is in.
+
+A backbone is usually read at its last layer, under BatchNorm's running statistics. `--set blocks` reads inner
+layers instead, and `--set batchnorm=support` uses the statistics of each episode's support set.
+"""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,66 +14,137 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from fsl_tui.core.engine.device_images import DeviceImages
-from fsl_tui.core.engine.devices import Compute
-from fsl_tui.core.engine.episodes import Episodes
-from fsl_tui.core.engine.monitor import Monitor
-from fsl_tui.core.engine.training import pick
+from fsl_tui.core.device_images import DeviceImages
+from fsl_tui.core.devices import Compute
+from fsl_tui.core.episodes import Episodes
 from fsl_tui.core.errors import JobError
+from fsl_tui.core.learners.batches import pick
 from fsl_tui.core.learners.learner import Learner
-from fsl_tui.core.networks.conv4 import Conv4
-from fsl_tui.core.networks.module_backbone import ModuleBackbone
+from fsl_tui.core.monitor import Monitor
+from fsl_tui.core.networks.base import Backbone
 from fsl_tui.core.quantities import count
 from fsl_tui.core.randomness import Indices, Stream
 from fsl_tui.core.specs.jobs import Reading
 
-# A CPU is fastest on what fits its cache, and a GPU on what keeps it busy.
-
-
 LARGEST_GRID = 5  # a block's maps are averaged down to this side, which Conv-4's third block has at 40 pixels
+# A CPU is fastest on what fits its cache, and a GPU on what keeps it busy.
+_IMAGES_PER_CALL = {"cpu": 25, "cuda": 1024, "mps": 256}
 
 
-def why_unreadable(encoder: Conv4 | ModuleBackbone, reading: Reading) -> str | None:
+@dataclass(frozen=True)
+class EpisodeFeatures:
+    """The features of the images that some episodes use."""
+
+    episodes: Episodes
+    values: Tensor  # (images, height, width, channels)
+    support: Tensor  # places in `values`, shaped like `episodes.support`
+    query: Tensor  # likewise
+
+    @classmethod
+    @torch.no_grad()
+    def embed(
+        cls,
+        model: Learner,
+        images: DeviceImages,
+        episodes: Episodes,
+        compute: Compute,
+        monitor: Monitor,
+        blocks: Sequence[int] | None = None,
+    ) -> "EpisodeFeatures":
+        """Embed the episodes' images in evaluation mode, so that no image affects another's features."""
+        model.eval().seed(Stream.named("embed"))
+        used = np.zeros(len(images.pixels), dtype=bool)
+        used[episodes.support] = used[episodes.query] = True
+        values = embed(model, images, np.flatnonzero(used), compute, monitor, blocks)
+        places = np.cumsum(used) - 1
+        support, query = compute.indices(places[episodes.support]), compute.indices(places[episodes.query])
+        return cls(episodes, values, support, query)
+
+    def by_slot(self) -> Tensor:
+        """Return (episodes, way, shot + queries, height, width, channels), in float32 on the CPU."""
+        return pick(self.values, torch.cat([self.support, self.query], dim=2)).float().cpu()
+
+    @classmethod
+    def from_slots(cls, episodes: Episodes, slots: Tensor) -> "EpisodeFeatures":
+        """Undo `by_slot`."""
+        places = torch.arange(slots.shape[:3].numel(), device=slots.device).view(slots.shape[:3])
+        shot = episodes.support.shape[2]
+        return cls(episodes, slots.flatten(0, 2), places[..., :shot], places[..., shot:])
+
+
+def read(
+    model: Learner,
+    images: DeviceImages,
+    episodes: Episodes,
+    compute: Compute,
+    monitor: Monitor,
+    reading: Reading | None,
+) -> Iterator[EpisodeFeatures]:
+    """Yield the features of all episodes at once, or one by one if each has its own BatchNorm statistics."""
+    reading = reading or Reading()
+    if reason := why_unreadable(model.encoder, reading):
+        raise JobError(reason)
+    if reading.batchnorm == "running":
+        yield EpisodeFeatures.embed(model, images, episodes, compute, monitor, reading.blocks)
+        return
+    for number in range(len(episodes)):
+        episode = episodes[number : number + 1]
+        with _statistics_of(images.take(compute.indices(episode.support.ravel()), compute.dtype), model):
+            features = EpisodeFeatures.embed(model, images, episode, compute, Monitor(), reading.blocks)
+        yield features
+        monitor.advance(number + 1, len(episodes))
+
+
+def why_unreadable(backbone: Backbone, reading: Reading) -> str | None:
     """Say why the backbone can't be read in this way, if it can't."""
-    if reading.blocks and (last := max(reading.blocks)) > (blocks := len(encoder.blocks)):
+    if reading.blocks and (last := max(reading.blocks)) > (blocks := len(backbone.blocks)):
         return (
             f"--set blocks names block {last}, and the backbone has {count(blocks, 'block')}. "
             "They are the modules in its attribute `blocks` or, in an nn.Sequential, its layers."
         )
-    if reading.batchnorm == "support" and not _batch_norms(encoder):
+    if reading.batchnorm == "support" and not _batch_norms(backbone):
         return "--set batchnorm=support would change nothing, since the backbone has no BatchNorm."
     return None
 
 
-def _batch_norms(encoder: nn.Module) -> list[_BatchNorm]:
-    return [layer for layer in encoder.modules() if isinstance(layer, _BatchNorm)]
+def embed(
+    model: Learner,
+    images: DeviceImages,
+    numbers: Indices,
+    compute: Compute,
+    monitor: Monitor,
+    blocks: Sequence[int] | None = None,
+) -> Tensor:
+    """Return the features of the images with these numbers: the last layer, or else those `blocks`.
+
+    Every batch has the same size, since the size chooses the kernel, and with it how sums are rounded.
+    """
+    size = _IMAGES_PER_CALL[compute.device.type]
+    padded = compute.indices(np.pad(numbers, (0, -len(numbers) % size), mode="edge"))
+    parts = []
+    for indices in padded.split(size):
+        batch = images.take(indices, compute.dtype)
+        parts.append(_embed_blocks(model.encoder, batch, blocks) if blocks else model.embed(batch))
+        monitor.advance(len(parts) * size, 2 * len(padded))
+    return torch.cat(parts)[: len(numbers)]
 
 
-def embed_blocks(model: Learner, images: Tensor, numbers: Sequence[int] | None) -> Tensor:
-    """As `Learner.embed`. With block numbers, from 1: their outputs side by side, each of length 1."""
-    if numbers is None:
-        return model.embed(images)
-    blocks, outputs = model.encoder.blocks, {}
-    if reason := why_unreadable(model.encoder, Reading(blocks=tuple(numbers))):
-        raise JobError(reason)
-
-    def keep(block: nn.Module, _: object, output: Tensor) -> None:
-        if output.ndim == 4 and max(output.shape[2:]) > LARGEST_GRID:
-            output = F.adaptive_avg_pool2d(output, LARGEST_GRID)
-        outputs[block] = F.normalize(output.flatten(1).float())
-
-    with ExitStack() as hooks:
-        for number in numbers:
-            hooks.enter_context(blocks[number - 1].register_forward_hook(keep))
-        model.embed(images)
-    return torch.cat([outputs[blocks[number - 1]] for number in numbers], dim=1)[:, None, None]
+def _embed_blocks(backbone: Backbone, images: Tensor, numbers: Sequence[int]) -> Tensor:
+    """Return the outputs of these blocks side by side, each flattened to length 1."""
+    _, layers = backbone.embed_layers(images, numbers)
+    vectors = []
+    for number in numbers:
+        maps = layers[number].movedim(-1, 1)
+        if max(maps.shape[2:]) > LARGEST_GRID:
+            # MPS refuses adaptive pooling between sizes that don't divide (pytorch issue 143864).
+            maps = F.adaptive_avg_pool2d(maps.cpu() if maps.is_mps else maps, LARGEST_GRID).to(images.device)
+        vectors.append(F.normalize(maps.flatten(1).float()))
+    return torch.cat(vectors, dim=1)[:, None, None]
 
 
 @contextmanager
-def statistics_of(support: Tensor, model: Learner) -> Iterator[None]:
-    """Meanwhile the backbone's BatchNorm layers have the mean and variance of these images alone."""
-    if reason := why_unreadable(model.encoder, Reading(batchnorm="support")):
-        raise JobError(reason)
+def _statistics_of(support: Tensor, model: Learner) -> Iterator[None]:
+    """Give the backbone's BatchNorm layers the mean and variance of these images alone, for a while."""
     norms = _batch_norms(model.eval().encoder)
     before = [(norm.momentum, [buffer.clone() for buffer in norm.buffers()]) for norm in norms]
     try:
@@ -86,84 +161,5 @@ def statistics_of(support: Tensor, model: Learner) -> Iterator[None]:
                 buffer.copy_(value)
 
 
-_IMAGES_PER_CALL = {"cpu": 25, "cuda": 1024, "mps": 256}
-
-
-def embed(
-    model: Learner,
-    images: DeviceImages,
-    numbers: Indices,
-    compute: Compute,
-    monitor: Monitor,
-    blocks: Sequence[int] | None = None,
-) -> Tensor:
-    """Every call has one size: the size chooses the kernel, and with it how sums are rounded."""
-    size = _IMAGES_PER_CALL[compute.device.type]
-    padded = compute.indices(np.pad(numbers, (0, -len(numbers) % size), mode="edge"))
-    parts = []
-    for part in padded.split(size):
-        parts.append(embed_blocks(model, images.take(part, compute.dtype), blocks))
-        monitor.advance(len(parts) * size, 2 * len(padded))
-    return torch.cat(parts)[: len(numbers)]
-
-
-@dataclass(frozen=True)
-class EpisodeFeatures:
-    episodes: Episodes
-    values: Tensor  # (images, height, width, channels)
-    support: Tensor  # places in `values`, shaped like the episodes' own
-    query: Tensor
-
-    @classmethod
-    @torch.no_grad()
-    def embed(
-        cls,
-        model: Learner,
-        images: DeviceImages,
-        episodes: Episodes,
-        compute: Compute,
-        monitor: Monitor,
-        blocks: Sequence[int] | None = None,
-    ) -> "EpisodeFeatures":
-        """BatchNorm uses its running statistics, so that an image's features depend on no other image."""
-        model.eval().seed(Stream.named("embed"))
-        used = np.zeros(len(images.pixels), dtype=bool)
-        used[episodes.support] = used[episodes.query] = True
-        values, places = (
-            embed(model, images, np.flatnonzero(used), compute, monitor, blocks),
-            np.cumsum(used) - 1,
-        )
-        return cls(
-            episodes, values, *(compute.indices(places[own]) for own in (episodes.support, episodes.query))
-        )
-
-    def by_slot(self) -> Tensor:
-        """(episodes, way, shot + queries, height, width, channels), in float32 on the CPU."""
-        return pick(self.values, torch.cat([self.support, self.query], dim=2)).float().cpu()
-
-    @classmethod
-    def from_slots(cls, episodes: Episodes, slots: Tensor) -> "EpisodeFeatures":
-        places = torch.arange(slots.shape[:3].numel(), device=slots.device).view(slots.shape[:3])
-        shot = episodes.support.shape[2]
-        return cls(episodes, slots.flatten(0, 2), places[..., :shot], places[..., shot:])
-
-
-def read(
-    model: Learner,
-    images: DeviceImages,
-    episodes: Episodes,
-    compute: Compute,
-    monitor: Monitor,
-    reading: Reading | None,
-) -> Iterator[EpisodeFeatures]:
-    """All the episodes at once or, where each has BatchNorm statistics of its own, one at a time."""
-    reading = reading or Reading()
-    if reading.batchnorm == "running":
-        yield EpisodeFeatures.embed(model, images, episodes, compute, monitor, reading.blocks)
-        return
-    for number in range(len(episodes)):
-        own = episodes[number : number + 1]
-        with statistics_of(images.take(compute.indices(own.support.ravel()), compute.dtype), model):
-            found = EpisodeFeatures.embed(model, images, own, compute, Monitor(), reading.blocks)
-        yield found
-        monitor.advance(number + 1, len(episodes))
+def _batch_norms(backbone: nn.Module) -> list[_BatchNorm]:
+    return [layer for layer in backbone.modules() if isinstance(layer, _BatchNorm)]

@@ -11,7 +11,7 @@ The built-in ones start from random weights, and take images of 16 pixels or mor
   small image's side by 4, so they start with one 3 x 3 convolution and no pooling, unless `small_stem` is
   false.
 
-The ResNets end in a global average. On a CPU, they train 60 to 280 times as slowly as `conv4`.
+The ResNets end in a global average. On a CPU, they train 25 to 120 times as slowly as `conv4`.
 """
 
 from abc import ABC, abstractmethod
@@ -55,10 +55,9 @@ class Backbone(nn.Module, ABC):
     def blocks(self) -> Sequence[nn.Module]:
         """The modules that give the inner layers, in order."""
 
-    @property
-    def copies(self) -> int:
-        """The number of networks that run as one stack. Only Conv-4 can have more than one."""
-        return 1
+    def embed_for_update(self, images: Tensor) -> Tensor:
+        """Return what `embed` does, for one backward pass. A network may have a faster way for that."""
+        return self.embed(images)
 
     def prepare(self, pictures: Sequence[Image.Image]) -> Tensor:
         """Resize pictures of any size into a batch of images for `embed`, in float32 on the CPU."""
@@ -97,10 +96,13 @@ class Backbone(nn.Module, ABC):
         """Return whether the network works in this precision."""
         return True
 
-    def why_unsound(self, device: torch.device) -> str | None:
-        """Return why an image alone doesn't decide its features, or None. It sets evaluation mode."""
+    def why_unsound(self, device: torch.device, pictures: Sequence[Image.Image] = ()) -> str | None:
+        """Return why an image alone doesn't decide its features, or None. It sets evaluation mode.
+
+        The network is tried on five pictures, which are noise unless they are given.
+        """
         embed = partial(self.eval().embed_pictures, device=device)
-        return soundness.why_unsound(embed, soundness.trial_pictures(self.image_size))
+        return soundness.why_unsound(embed, pictures or soundness.trial_pictures(self.image_size))
 
 
 def as_maps(output: Tensor) -> Tensor:

@@ -65,6 +65,7 @@ class Conv4(Backbone, nn.Sequential):
 
     @property
     def copies(self) -> int:
+        """The number of copies in the stack. An ordinary network has one."""
         first = self[0]
         assert isinstance(first, Block)
         return first.copies

@@ -1,9 +1,8 @@
-"""Frozen DINOv2-small (Oquab et al. 2024). The dino extra fetches its weights."""
+"""DINOv2-small (Oquab et al. 2024). The dino extra fetches its weights."""
 
 import os
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -13,50 +12,100 @@ from numpy.typing import NDArray
 from PIL import Image
 from safetensors import SafetensorError
 from safetensors.torch import load_file
-from torch import Tensor
+from torch import Tensor, nn
 
-from fsl_tui.core.engine.devices import Compute
-from fsl_tui.core.engine.memory import raise_if_out_of_memory
+from fsl_tui.core.device_errors import raise_if_out_of_memory
+from fsl_tui.core.devices import Compute
 from fsl_tui.core.errors import InputError, JobError
 from fsl_tui.core.extras import DINO_MODEL, DINO_VARIABLE, is_offline, why_no_dino
 from fsl_tui.core.networks import hub
-from fsl_tui.core.networks.pinned import PINNED
-from fsl_tui.core.networks.transformer import DEPTH, KINDS, Transformer, Weights, positions_for, renamed
+from fsl_tui.core.networks.base import Weights, normalise
+from fsl_tui.core.networks.transformer import (
+    WEIGHT_AND_BIAS,
+    VisionTransformer,
+    assign_weights,
+    rename_layers,
+    resize_picture,
+    resize_positions,
+)
 
-SIZE = 112  # for descriptors and clusters: half the usual side, for a quarter of the work
-_WEIGHTS = "model.safetensors"
-DOWNLOAD_BYTES = PINNED[DINO_MODEL].file(_WEIGHTS).size
-PATCH, _WIDTH, _TRAINED_SIDE = 14, 384, 37
+PATCH = 14
+SMALL_SIZE = 112  # half the usual side, for a quarter of the work
+_WIDTH, _TRAINED_SIDE = 384, 37
 _POSITIONS = "embeddings.position_embeddings"
-_IMAGES_PER_CALL = 16
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-def load_weights(size: int = SIZE) -> Weights:
-    """From the folder that FSL_TUI_DINO names, else from the model hub or its cache on this machine."""
-    if reason := why_no_dino():
+class Dinov2(VisionTransformer):
+    """Its features are the class token. `published` has the weights under their published names."""
+
+    def __init__(self, published: Weights, compute: Compute) -> None:
+        weights = _convert(published)
+        super().__init__(weights, gelu="none")
+        self.class_token = nn.Parameter(torch.empty_like(weights["class_token"]))
+        assign_weights(self, weights, compute)
+
+    def prepare(self, pictures: Sequence[Image.Image]) -> Tensor:
+        """Resize each picture's shorter side to 8/7 of `image_size`, and crop the middle."""
+        size, squares = self.image_size, []
+        for picture in pictures:
+            height, width = (side * (size * 8 // 7) // min(picture.size) for side in picture.size[::-1])
+            top, left = (height - size) // 2, (width - size) // 2
+            pixels = resize_picture(picture, height, width, "bicubic")
+            squares.append(pixels[top : top + size, left : left + size])
+        return torch.stack(squares)
+
+    def tokenise(self, pixels: Tensor) -> Tensor:
+        patches = self.patch_tokens(normalise(pixels, _MEAN, _DEVIATION))
+        return torch.cat([self.class_token.expand(pixels.shape[0], -1, -1), patches], dim=1)
+
+    def summarise(self, tokens: Tensor) -> Tensor:
+        class_token: Tensor = self.norm(tokens[:, 0])
+        return class_token
+
+
+class StretchedDinov2(Dinov2):
+    """DINOv2 for descriptors and clusters: it sees the whole image, and gives features of length 1."""
+
+    def prepare(self, pictures: Sequence[Image.Image]) -> Tensor:
+        return torch.from_numpy(np.stack([stretch(picture, self.image_size) for picture in pictures])) / 255
+
+    def embed(self, images: Tensor) -> Tensor:
+        return F.normalize(super().embed(images), dim=-1)
+
+
+def stretch(picture: Image.Image, size: int) -> NDArray[np.uint8]:
+    """Stretch a whole picture to (size, size, 3)."""
+    return np.asarray(picture.convert("RGB").resize((size, size), Image.Resampling.BICUBIC))
+
+
+def load_weights(size: int = SMALL_SIZE, folder: Path | None = None) -> Weights:
+    """Return the published weights, with position embeddings for images of `size`.
+
+    They come from `folder`, else from the folder that FSL_TUI_DINO names, else from the hub or its cache.
+    """
+    if not folder and (reason := why_no_dino()):
         raise JobError(reason)
-    published = _load(os.environ.get(DINO_VARIABLE))
+    published = _read(folder or os.environ.get(DINO_VARIABLE))
     first, grid = published[_POSITIONS][0].float().split([1, _TRAINED_SIDE**2])
-    return published | {_POSITIONS: torch.cat([first, positions_for(grid, size // PATCH)])[None]}
+    return published | {_POSITIONS: torch.cat([first, resize_positions(grid, size // PATCH)])[None]}
 
 
-def must_download() -> bool:
-    """Whether `load_weights` would."""
-    if why_no_dino() or is_offline() or os.environ.get(DINO_VARIABLE):
-        return False
-    return not hub.cached(DINO_MODEL, _WEIGHTS)
+def bytes_to_download() -> int:
+    """Return how much `load_weights` would download."""
+    if why_no_dino() or is_offline() or os.environ.get(DINO_VARIABLE) or hub.cached(DINO_MODEL, hub.WEIGHTS):
+        return 0
+    return hub.PINNED[DINO_MODEL].file(hub.WEIGHTS).size
 
 
-@lru_cache(maxsize=1)
-def _load(folder: str | None) -> Weights:
+def _read(folder: Path | str | None) -> Weights:
     remedy = f"set {DINO_VARIABLE} to a folder with a copy of {DINO_MODEL}"
-    if not folder and is_offline() and not hub.cached(DINO_MODEL, _WEIGHTS):
+    if not folder and is_offline() and not hub.cached(DINO_MODEL, hub.WEIGHTS):
         raise JobError(
             f"Can't load the weights of DINOv2 (downloads are switched off). Allow the download, or {remedy}."
         )
     try:
-        weights = load_file(Path(folder, _WEIGHTS) if folder else hub.download_whole(DINO_MODEL, _WEIGHTS))
+        weights = load_file(Path(folder, hub.WEIGHTS) if folder else _checked_download())
     except (InputError, OSError, SafetensorError) as error:
         raise_if_out_of_memory(error, "loading DINOv2")
         cause = str(error).removesuffix(".")
@@ -66,66 +115,49 @@ def _load(folder: str | None) -> Weights:
     return weights
 
 
-def square(picture: Image.Image) -> NDArray[np.uint8]:
-    return np.asarray(picture.convert("RGB").resize((SIZE, SIZE), Image.Resampling.BICUBIC))
+@lru_cache(maxsize=1)  # the file is hashed once. Its tensors aren't cached, since training changes them
+def _checked_download() -> Path:
+    return hub.download_whole(DINO_MODEL, hub.WEIGHTS)
 
 
-class Tower(Transformer):
-    """`weights` have their published names."""
-
-    def __init__(self, weights: Weights, compute: Compute) -> None:
-        published = {name: values.float() for name, values in weights.items()}
-        ours = renamed(published, {"patches": "embeddings.patch_embeddings.projection", "norm": "layernorm"})
-        ours["first"] = published["embeddings.cls_token"] + published[_POSITIONS][:, :1]
-        ours["positions"] = published[_POSITIONS][:, 1:]
-        for number in range(DEPTH):
-            ours |= _block(published, number)
-        super().__init__(ours, compute)
-
-    def __call__(self, pixels: Tensor, wanted: Sequence[int]) -> tuple[Tensor, list[Tensor]]:
-        """From pixels of 0 to 1: the class token, and each wanted layer's patches."""
-        mean, deviation = (pixels.new_tensor(values)[:, None, None] for values in (_MEAN, _DEVIATION))
-        first, patches = self.weights["first"].expand(pixels.shape[0], -1, -1), []
-        given = torch.cat([first, self.patches((pixels - mean) / deviation)], dim=1)
-        for number, tokens in enumerate(self.blocks(given), 1):
-            if number in wanted:
-                patches.append(tokens[:, 1:])
-        return self.norm(tokens[:, 0], "norm"), patches
+def _convert(published: Weights) -> Weights:
+    """Return the weights under our names. Each LayerScale is folded into the projection before it."""
+    published = {name: values.float() for name, values in published.items()}
+    ours = rename_layers(
+        published, {"patches": "embeddings.patch_embeddings.projection", "norm": "layernorm"}
+    )
+    ours["class_token"] = published["embeddings.cls_token"] + published[_POSITIONS][:, :1]
+    ours["positions"] = published[_POSITIONS][:, 1:]
+    for number in range(sum(name.endswith(".norm1.weight") for name in published)):
+        block = _convert_block(published, f"encoder.layer.{number}")
+        ours |= {f"{number}.{name}": values for name, values in block.items()}
+    return ours
 
 
-class Dino:
-    """It sees images at SIZE."""
-
-    def __init__(self, compute: Compute, weights: Weights | None = None) -> None:
-        self._tower, self._device = Tower(weights or load_weights(), compute), compute.device
-
-    def embed(self, pictures: Iterable[Image.Image]) -> NDArray[np.float32]:
-        """(pictures, 384): the class token, at unit length."""
-        squares, parts = map(square, pictures), []
-        while batch := list(islice(squares, _IMAGES_PER_CALL)):
-            parts.append(F.normalize(self.layers(batch, ())[0], dim=1).numpy())
-        return np.concatenate(parts)
-
-    @torch.no_grad()
-    def layers(
-        self, squares: Sequence[NDArray[np.uint8]], wanted: Sequence[int]
-    ) -> tuple[Tensor, list[Tensor]]:
-        """The class tokens, and for each wanted layer its patches: (images, 384, 8, 8). All on the CPU."""
-        pixels = torch.from_numpy(np.stack(squares)).to(self._device).permute(0, 3, 1, 2) / 255
-        token, patches = self._tower(pixels, wanted)
-        maps = [self._tower.norm(own, "norm").mT.unflatten(-1, (SIZE // PATCH, -1)) for own in patches]
-        return token.cpu(), [own.cpu() for own in maps]
-
-
-def _block(published: Weights, number: int) -> Weights:
-    """Each LayerScale is folded into the projection before it."""
-    layer = f"encoder.layer.{number}"
-    same = {"norm1": "norm1", "norm2": "norm2", "fc1": "mlp.fc1"}
-    block = renamed(published, {ours: f"{layer}.{theirs}" for ours, theirs in same.items()})
-    for kind in KINDS:
+def _convert_block(published: Weights, layer: str) -> Weights:
+    unchanged = {"norm1": "norm1", "norm2": "norm2", "fc1": "mlp.fc1"}
+    block = rename_layers(published, {ours: f"{layer}.{theirs}" for ours, theirs in unchanged.items()})
+    for kind in WEIGHT_AND_BIAS:
         roles = (f"{layer}.attention.attention.{role}.{kind}" for role in ("query", "key", "value"))
         block[f"qkv.{kind}"] = torch.cat([published[role] for role in roles])
         for ours, theirs, scale in (("out", "attention.output.dense", 1), ("fc2", "mlp.fc2", 2)):
             factors = published[f"{layer}.layer_scale{scale}.lambda1"]
             block[f"{ours}.{kind}"] = (published[f"{layer}.{theirs}.{kind}"].t() * factors).t()
-    return {f"{number}.{name}": values for name, values in block.items()}
+    return block
+
+
+class Dino:  # TEMPORARY
+    def __init__(self, compute: Compute) -> None:
+        self._network, self._device = StretchedDinov2(load_weights(), compute), compute.device
+
+    @torch.no_grad()
+    def embed(self, pictures: "Iterable[Image.Image]") -> NDArray[np.float32]:
+        from fsl_tui.core.networks.features import in_batches
+
+        batches = in_batches(pictures, self._device)
+        return (
+            torch.cat([self._network.embed_pictures(b, self._device) for b in batches])
+            .flatten(1)
+            .cpu()
+            .numpy()
+        )

@@ -1,4 +1,4 @@
-"""From what a user typed to the very files of a network. It runs no code, and downloads no weights.
+"""Find the exact files of the network that a user named. This runs no code, and downloads no weights.
 
 `dinov2-small` and `siglip2-base` each stand for one exact set of files. Every other network's name ends in
 eight digits of a hash of its weights, configuration and code, as in `timm:resnet18.a1_in1k-6a88e537`. So
@@ -12,7 +12,6 @@ there to a cluster's workers.
 """
 
 import ast
-import hashlib
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -20,32 +19,51 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fsl_tui.core.datasets.dataset import Dataset
 from fsl_tui.core.errors import InputError, suggestion
 from fsl_tui.core.extras import why_no_published
-from fsl_tui.core.networks.folder import CONFIG, Folder, described
-from fsl_tui.core.networks.hub import Repository
+from fsl_tui.core.hashing import short_hash
+from fsl_tui.core.networks.hub import (
+    CONFIG,
+    WEIGHTS,
+    WEIGHTS_INDEX,
+    HubRepository,
+    ModelFolder,
+    describe_file,
+)
 from fsl_tui.core.parts.snapshots import Snapshot
 from fsl_tui.core.specs.parts import SHOWN_DIGITS, Outside, Part
-from fsl_tui.core.specs.published import FILE_NAME, Library, ModelFile, PublishedNetwork
-from fsl_tui.core.specs.published_names import (
+from fsl_tui.core.specs.published import (
     DINOV2,
+    FILE_NAME,
     FORMS,
     PIXELS,
     REPOSITORIES,
     SIGLIP2,
     InFolder,
+    Library,
+    ModelFile,
     OnHub,
+    PublishedNetwork,
     WithWeights,
 )
 
-# Only these very files go by the short names. Any others get a part of their digest in their name.
+# Only the files with these digests get the short names. Any others get a part of their digest in their name.
 _SHORT_NAMES = {"db024f7a07bea230204e292ebfc0937f": DINOV2, "83bcae4e5f70c1f11a55ea65ae7d7704": SIGLIP2}
-_WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _PROCESSORS = ("preprocessor_config.json", "processor_config.json")
+
+# Words in a repository's name, as timm's tags and the publishers use them.
+_IMAGENET = re.compile(r"[_.-]in(1|12|21|22)k|imagenet")
+_WEB_SCALE = re.compile(
+    r"dinov[23]|lvd\d|siglip|webli|clip|laion|openai|datacomp|dfn|jft|_ig1b|swag|s[w]?sl_"
+)
+_HOLDS_IMAGENET = re.compile(r"dinov2|lvd142m")
 
 
 @dataclass(frozen=True)
 class FoundNetwork:
+    """A published network, with the places of its files."""
+
     network: PublishedNetwork
     paths: Mapping[str, Path]  # where each of its files is now, or will be once it is downloaded
 
@@ -57,19 +75,21 @@ class FoundNetwork:
 def find(
     named: OnHub | InFolder | WithWeights, backbone_of: Callable[[str], Part | Snapshot]
 ) -> FoundNetwork:
+    """Find the network that `parse_published` read. `backbone_of` finds the backbone of BACKBONE=FILE."""
     match named:
         case OnHub():
             _require("huggingface_hub")
-            hub = Repository(named.repository)
+            hub = HubRepository(named.repository)
             return _in_folder(named.name, hub, repository=hub.name, revision=hub.revision)
         case InFolder():
             if not (path := _expanded(named.path)).is_dir():
                 near = suggestion(str(named.path), [PIXELS, *REPOSITORIES])
                 raise InputError(f"There is no published network or folder {str(path)!r}.{near} Use {FORMS}.")
-            return _in_folder(re.sub(r"[^\w.-]+", "_", path.resolve().name), Folder(path))
+            return _in_folder(re.sub(r"[^\w.-]+", "_", path.resolve().name), ModelFolder(path))
         case WithWeights():
             backbone, path = backbone_of(named.backbone), _expanded(named.weights)
-            file = described(path, "weights.safetensors" if _is_safetensors(path) else "weights.pt")
+            is_safetensors = path.suffix.lower() == ".safetensors"
+            file = describe_file(path, "weights.safetensors" if is_safetensors else "weights.pt")
             sized = isinstance(backbone, Snapshot) and _sizes_its_module(backbone)
             backbone = backbone.manifest.part if isinstance(backbone, Snapshot) else backbone
             name = backbone.name if isinstance(backbone, Outside) else backbone
@@ -78,13 +98,15 @@ def find(
 
 
 def _sizes_its_module(code: Snapshot) -> bool:
-    """Whether the code sets an `image_size` on anything but the part's own class or function."""
+    """Return whether the code sets an `image_size` on anything but the part's class or function."""
     for path, content in code.contents.items():
         for node in ast.walk(ast.parse(content)) if path.endswith(".py") and b"image_size" in content else ():
             match node:
                 case ast.Attribute(attr="image_size", ctx=ast.Store()):
                     owner = ast.unparse(node.value)
-                case ast.ClassDef() if any(re.match(r"image_size\b", ast.unparse(own)) for own in node.body):
+                case ast.ClassDef() if any(
+                    re.match(r"image_size\b", ast.unparse(statement)) for statement in node.body
+                ):
                     owner = node.name
                 case _:
                     continue
@@ -93,7 +115,7 @@ def _sizes_its_module(code: Snapshot) -> bool:
     return False
 
 
-def _in_folder(name: str, folder: Folder, **origin: Any) -> FoundNetwork:
+def _in_folder(name: str, folder: ModelFolder, **origin: Any) -> FoundNetwork:
     config = folder.file(CONFIG)
     settings = folder.settings(config) if config else {}
     if not config or not settings.keys() & {"model_type", "architecture"}:
@@ -116,43 +138,41 @@ def _in_folder(name: str, folder: Folder, **origin: Any) -> FoundNetwork:
             f"{folder} needs code of its own (auto_map), and such code is never run. Read the code, then "
             "give it as a backbone with its weights: FILE.py:Name=WEIGHTS."
         )
-    files += _weights(folder)
+    files += _weights_files(folder)
     network = _network(name, library, files, **origin)
     return FoundNetwork(network, {file.name: folder.path / file.name for file in files})
 
 
-def _weights(folder: Folder) -> list[ModelFile]:
-    if not (first := folder.file(_WEIGHTS, _INDEX)):
+def _weights_files(folder: ModelFolder) -> list[ModelFile]:
+    """Return the one file of weights, or the index with the files that it lists."""
+    if not (first := folder.file(WEIGHTS, WEIGHTS_INDEX)):
         raise InputError(
-            f"{folder} has no {_WEIGHTS}. Weights in a pickle, such as pytorch_model.bin, can run code and "
+            f"{folder} has no {WEIGHTS}. Weights in a pickle, such as pytorch_model.bin, can run code and "
             "aren't loaded. Save them as safetensors."
         )
-    if first.name == _WEIGHTS:
+    if first.name == WEIGHTS:
         return [first]
     listed = folder.settings(first).get("weight_map")
     names = sorted(set(map(str, listed.values()))) if isinstance(listed, dict) else []
     usable = [name for name in names if re.fullmatch(FILE_NAME, name) and name.endswith(".safetensors")]
     shards = list(filter(None, map(folder.file, usable)))
     if not shards or len(shards) < len(names):
-        raise InputError(f"The {_INDEX} of {folder} must list safetensors files that lie beside it.")
+        raise InputError(f"The {WEIGHTS_INDEX} of {folder} must list safetensors files that lie beside it.")
     return [first, *shards]
 
 
 def _network(
     name: str, library: Library, files: Sequence[ModelFile], backbone: Part | None = None, **origin: Any
 ) -> PublishedNetwork:
+    """Describe a network, and name it by a hash of its files and its code."""
     code = backbone.digest if isinstance(backbone, Outside) else backbone or ""
     code += " sized by its module" * bool(origin.get("sized_by_module"))
     covered = " ".join([library, code, *(f"{file.name}:{file.sha256}" for file in files)])
-    digest = hashlib.sha256(covered.encode()).hexdigest()[:32]
+    digest = short_hash(covered)
     name = _SHORT_NAMES.get(digest, f"{name}-{digest[:SHOWN_DIGITS]}")
     return PublishedNetwork(
         name=name, digest=digest, library=library, files=tuple(files), backbone=backbone, **origin
     )
-
-
-def _is_safetensors(path: Path) -> bool:
-    return path.suffix.lower() == ".safetensors"
 
 
 def _expanded(path: Path) -> Path:
@@ -162,3 +182,28 @@ def _expanded(path: Path) -> Path:
 def _require(package: str) -> None:
     if reason := why_no_published(package):
         raise InputError(reason)
+
+
+def training_overlap(network: PublishedNetwork, target: Dataset) -> str | None:
+    """Say whether the network may have been trained on the target, which would flatter it.
+
+    It judges by names alone. It returns None for a target whose images are generated here.
+    """
+    if target.provenance.generated:
+        return None
+    known = REPOSITORIES[network.name] if network.name in (DINOV2, SIGLIP2) else network.repository
+    words, origin = (known or "").lower(), (target.provenance.origin or target.name).lower()
+    imagenet, name = _IMAGENET.search(words) or _HOLDS_IMAGENET.search(words), network.name
+    if imagenet and "imagenet" in origin:
+        return f"{name} was trained on ImageNet, which holds the images and classes of {target.name}."
+    if _WEB_SCALE.search(words):
+        return f"{name} was trained on images from the web, which may include those of a public dataset."
+    if imagenet and "cifar" in origin:
+        return f"{name} was trained on ImageNet, which has many of the classes of {target.name}."
+    if imagenet:
+        return (
+            f"{name} was trained on ImageNet, which may hold a target's classes if they are everyday things."
+        )
+    if "imagenet" in origin:
+        return f"The training data of {name} is unknown here. It is often ImageNet, which holds the target."
+    return f"The training data of {name} is unknown here, and may include the target."

@@ -1,170 +1,216 @@
-"""Load a published network with its own library, as a function from pictures to features.
+"""The models of timm and transformers as backbones. No code from a model's folder is ever run."""
 
-No code from the network's folder is run, and no pickle is read with more than tensors in it.
-
-A model that needs its own code (`auto_map`) is refused. Folders and models from the hub must have safetensors
-weights.
-
-Each library prepares the images itself, so a network gets its own size, crop and normalisation. It runs in
-float32. The features of a transformers model are its pooled output, or that of its vision tower if it also
-reads text. If the weights have no pooler, they are the class token. If the model has none, they are the mean
-of its last layer.
-
-A user's backbone gets square images from 0 to 1, and normalises them itself. Their side is the
-attribute `image_size` of its class or module, or else the study's. Its output is stored as it is, so it
-should pool large maps. Its weights may have been saved from `DataParallel` or `torch.compile`.
-"""
-
-from collections.abc import Callable, Iterator, Sequence
+import inspect
+import math
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 
-from fsl_tui.core.engine.memory import raise_if_out_of_memory
-from fsl_tui.core.errors import InputError, JobError
-from fsl_tui.core.extras import why_no_published
-from fsl_tui.core.images.pixels import resized
-from fsl_tui.core.networks import hub
-from fsl_tui.core.networks.base import Backbone
-from fsl_tui.core.networks.folder import is_whole
-from fsl_tui.core.networks.module_backbone import load_with_weights
-from fsl_tui.core.parts.loading import load
-from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
-from fsl_tui.core.specs.parts import PartKind
-from fsl_tui.core.specs.published import Library, PublishedNetwork
+from fsl_tui.core.device_errors import raise_if_out_of_memory
+from fsl_tui.core.errors import JobError
+from fsl_tui.core.networks.base import Backbone, Layers, as_maps, autocast_for, normalise
+from fsl_tui.core.specs.published import USUAL_SIZE, Colours
 
-# Gives float32 features of (pictures, height, width, channels), on the CPU. A vector is a map of 1 x 1.
-Encoder = Callable[[Sequence[Image.Image]], Tensor]
-_WRAPPERS = ("module", "_orig_mod")  # what DataParallel and torch.compile put in the names of weights
+_TRIAL_COLOURS = (0, 0, 0), (255, 0, 0), (0, 255, 0), (0, 0, 255), (60, 200, 130)  # the last is a check
 
 
-def fetch(network: PublishedNetwork, copies: Path) -> Path:
-    """Return the folder that has the network's very files: below `copies`, or else in the hub's cache."""
-    folder = copies / network.digest
-    if network.repository and not folder.exists():
-        try:
-            paths = [
-                hub.download_whole(network.repository, f.name, network.revision, f) for f in network.files
-            ]
-        except InputError as error:
-            raise JobError(str(error)) from None
-        except ImportError:
-            raise JobError(why_no_published("huggingface_hub")) from None
-        return paths[0].parent
-    for file in network.files:
-        if not is_whole(folder, file):
-            raise JobError(
-                f"The file {folder / file.name} of {network.name} is missing or damaged. Queue the study "
-                "again, naming the original."
+class TimmBackbone(Backbone):
+    """A model of timm, without its classifier. Without `size`, it sees images at its own size."""
+
+    def __init__(self, name: str, folder: Path, size: int | None, trained: bool) -> None:
+        import timm
+
+        super().__init__()
+        self.model: Any = timm.create_model(f"local-dir:{folder}", pretrained=trained, num_classes=0)
+        config = timm.data.resolve_model_data_config(self.model)
+        if size:
+            config["input_size"] = (3, size, size)
+            if hasattr(self.model, "set_input_size"):
+                self.model.set_input_size(img_size=(size, size))
+        self._name, self.image_size = name, config["input_size"][-1]
+        self._mean, self._deviation = config["mean"], config["std"]
+        # `embed` normalises the images, so the transform only resizes and crops them.
+        self._transform = timm.data.create_transform(**config | {"mean": (0, 0, 0), "std": (1, 1, 1)})
+
+    @property
+    def blocks(self) -> Sequence[nn.Module]:
+        return [
+            self.model.get_submodule(stage["module"]) for stage in getattr(self.model, "feature_info", ())
+        ]
+
+    def prepare(self, pictures: Sequence[Image.Image]) -> Tensor:
+        return torch.stack([self._transform(picture.convert("RGB")) for picture in pictures]).movedim(1, -1)
+
+    def embed(self, images: Tensor) -> Tensor:
+        with _running(self._name, images):
+            return as_maps(self.model(self._normalised(images))).to(images.dtype)
+
+    def embed_layers(self, images: Tensor, numbers: Collection[int] | None = None) -> tuple[Tensor, Layers]:
+        if not hasattr(self.model, "forward_intermediates"):
+            return self.embed(images), {}
+        with _running(self._name, images):
+            last, inner = self.model.forward_intermediates(self._normalised(images))
+            return as_maps(self.model.forward_head(last)).to(images.dtype), _numbered(inner, numbers)
+
+    def _normalised(self, images: Tensor) -> Tensor:
+        return normalise(images.expand(-1, -1, -1, 3).permute(0, 3, 1, 2), self._mean, self._deviation)
+
+
+class TransformersBackbone(Backbone):
+    """A model of transformers, or its vision tower. Without `size`, it sees images at its own size."""
+
+    def __init__(self, name: str, folder: Path, size: int | None, trained: bool) -> None:
+        from transformers import AutoImageProcessor
+
+        super().__init__()
+        self.model, self._lacks_pooler = _load_transformers_model(folder, trained)
+        self._processor = AutoImageProcessor.from_pretrained(folder, **_LOCAL)
+        self._name, self._settings = name, self._processor.to_dict()
+        usual_size = _processor_size(self._settings)
+        self.image_size = size or usual_size
+        self._resized = self.image_size != usual_size
+        can_stretch = "interpolate_pos_encoding" in inspect.signature(self.model.forward).parameters
+        self._options = {"interpolate_pos_encoding": True} if self._resized and can_stretch else {}
+
+    @cached_property
+    def colours(self) -> Colours | None:
+        """What the image processor does to colours, which `embed` repeats.
+
+        A model file sets the colours that it was fitted with. Old files have None, which only normalises.
+        """
+        with explained(f"transformers can't load {self._name}"):
+            return _measure_colours(self._processor)
+
+    @property
+    def blocks(self) -> Sequence[nn.Module]:
+        """The model's longest list of modules, by weights. transformers has no common name for it."""
+        lists = (module for module in self.model.modules() if isinstance(module, nn.ModuleList))
+        return tuple(max(lists, key=lambda blocks: sum(map(Tensor.numel, blocks.parameters())), default=()))
+
+    def prepare(self, pictures: Sequence[Image.Image]) -> Tensor:
+        """Resize and crop as the image processor does, and undo its change of colours."""
+        if self._resized or not self.colours:
+            return super().prepare(pictures)
+        pixels = self._process(pictures)["pixel_values"].movedim(1, -1) - torch.tensor(self.colours.offset)
+        images: Tensor = pixels @ torch.tensor(self.colours.matrix).pinverse()
+        return images.clamp(0, 1)
+
+    def embed_pictures(self, pictures: Sequence[Image.Image], device: torch.device) -> Tensor:
+        """Give the processor's output straight to the model, which works for any kind of processor."""
+        if self._resized:
+            return super().embed_pictures(pictures, device)
+        with explained(f"{self._name} can't turn images into features"):
+            return self._features(self.model(**self._process(pictures).to(device)))
+
+    def embed(self, images: Tensor) -> Tensor:
+        return self.embed_layers(images, ())[0]
+
+    def embed_layers(self, images: Tensor, numbers: Collection[int] | None = None) -> tuple[Tensor, Layers]:
+        pixels = self._recoloured(images.expand(-1, -1, -1, 3))
+        with _running(self._name, images):
+            output = self.model(pixel_values=pixels, output_hidden_states=True, **self._options)
+            inner = (output.get("hidden_states") or ())[1:]  # the first is the input of the first block
+            return self._features(output).to(images.dtype), _numbered(inner, numbers)
+
+    def _process(self, pictures: Sequence[Image.Image]) -> Any:
+        return self._processor(images=[picture.convert("RGB") for picture in pictures], return_tensors="pt")
+
+    def _recoloured(self, images: Tensor) -> Tensor:
+        if colours := self.colours:
+            return (images @ images.new_tensor(colours.matrix) + images.new_tensor(colours.offset)).movedim(
+                -1, 1
             )
-    return folder
+        pixels, settings = images.movedim(-1, 1), self._settings
+        if settings.get("do_normalize"):
+            return normalise(pixels, settings["image_mean"], settings["image_std"])
+        return pixels
+
+    def _features(self, output: Any) -> Tensor:
+        pooled = output.get("pooler_output")
+        if pooled is not None and not self._lacks_pooler:
+            return as_maps(pooled.flatten(1))
+        last = output.last_hidden_state
+        if last.ndim == 4:
+            return as_maps(last.mean((2, 3)))
+        return as_maps(last[:, 0] if self._lacks_pooler else last.mean(1))
 
 
-def load_encoder(
-    network: PublishedNetwork,
-    folder: Path,
-    device: torch.device,
-    parts: Path | None = None,
-    image_size: int | None = None,
-    trained: bool = True,
-) -> Encoder:
-    """`parts` and `image_size` are for a backbone: where its code is, and its size if it names none.
-
-    Without `trained`, a library's network gets random weights, so it can be tried before they are downloaded.
-    """
-    if network.library is Library.TORCH:
-        return _backbone(network, folder, device, parts, image_size or DEFAULT_IMAGE_SIZE)
-    if reason := why_no_published(network.library):
-        raise JobError(reason)
-    with explained(f"{network.library} can't load {network.name}"):
-        forward = (_timm if network.library is Library.TIMM else _transformers)(folder, device, trained)
-
-    @torch.no_grad()
-    def encode(pictures: Sequence[Image.Image]) -> Tensor:
-        with explained(f"{network.name} can't turn images into features"):
-            return forward([picture.convert("RGB") for picture in pictures]).cpu()[:, None, None]
-
-    return encode
+_LOCAL = {"trust_remote_code": False, "local_files_only": True}
 
 
-def transformers_model(
-    folder: Path, device: torch.device, trained: bool = True
-) -> tuple[Any, Any, Callable[[Any], Tensor]]:
-    """The model, its image processor, and what reads the features from its output."""
-    from transformers import AutoConfig, AutoImageProcessor, AutoModel
+def _load_transformers_model(folder: Path, trained: bool) -> tuple[Any, bool]:
+    """Return the model in float32, and whether its weights lack the pooler, as a classifier's may."""
+    from transformers import AutoConfig, AutoModel
     from transformers.utils import logging
 
     logging.set_verbosity_error()  # it lists the weights that aren't used, such as a classifier's
     logging.disable_progress_bar()
-    local = {"trust_remote_code": False, "local_files_only": True}
-    config = AutoConfig.from_pretrained(folder, **local)
-    processor = AutoImageProcessor.from_pretrained(folder, **local)
+    config = AutoConfig.from_pretrained(folder, **_LOCAL)
     config = getattr(config, "vision_config", config)  # of a model for images and text, its vision tower
     eager = {"attn_implementation": "eager"}  # a configuration could name a kernel on the hub, which is code
-    if trained:
-        model, loading = AutoModel.from_pretrained(
-            folder, config=config, use_safetensors=True, output_loading_info=True, **eager, **local
-        )
-    else:
-        model, loading = AutoModel.from_config(config, trust_remote_code=False, **eager), {"missing_keys": ()}
-    # A classifier's checkpoint may have no pooler, and the library then makes a random one.
-    missing = sorted(loading["missing_keys"])
+    if not trained:
+        return AutoModel.from_config(config, trust_remote_code=False, **eager).float(), False
+    model, report = AutoModel.from_pretrained(
+        folder, config=config, use_safetensors=True, output_loading_info=True, **eager, **_LOCAL
+    )
+    missing = sorted(report["missing_keys"])  # the library has filled these with random values
     if needed := [name for name in missing if not name.startswith("pooler.")]:
         raise ValueError(f"its weights lack {needed[0]}")
-
-    def features(output: Any) -> Tensor:
-        pooled: Tensor | None = output.get("pooler_output")
-        if pooled is not None and not missing:
-            return pooled.flatten(1)
-        last: Tensor = output.last_hidden_state
-        return last.mean((2, 3)) if last.ndim == 4 else last[:, 0] if missing else last.mean(1)
-
-    return model.to(device, torch.float32).eval(), processor, features
+    return model.to(torch.float32), bool(missing)
 
 
-def _transformers(folder: Path, device: torch.device, trained: bool) -> Encoder:
-    model, processor, features = transformers_model(folder, device, trained)
-    return lambda pictures: features(model(**processor(images=pictures, return_tensors="pt").to(device)))
+def _processor_size(settings: dict[str, Any]) -> int:
+    """Return the side of the images that a processor with these settings makes."""
+    size = (settings.get("do_center_crop") and settings.get("crop_size")) or settings.get("size") or {}
+    sides = {"height": size} if isinstance(size, int) else dict(size)
+    return int(sides.get("height") or sides.get("shortest_edge") or USUAL_SIZE)
 
 
-def _timm(folder: Path, device: torch.device, trained: bool) -> Encoder:
-    import timm
-
-    model = timm.create_model(f"local-dir:{folder}", pretrained=trained, num_classes=0).to(device).eval()
-    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-    return lambda pictures: model(torch.stack([transform(picture) for picture in pictures]).to(device))
-
-
-def load_backbone(
-    network: PublishedNetwork, folder: Path, device: torch.device, parts: Path | None, default_size: int
-) -> tuple[Backbone, int]:
-    assert network.backbone
-    backbone = load_with_weights(
-        load(PartKind.BACKBONE, network.backbone, parts), network, folder, default_size
-    )
-    return backbone.to(device).eval(), backbone.image_size
+def _measure_colours(processor: Any) -> Colours:
+    """Measure what an image processor does to colours, by giving it images of one colour each."""
+    flat = [Image.new("RGB", (USUAL_SIZE, USUAL_SIZE), colour) for colour in _TRIAL_COLOURS]
+    pixels = processor(images=flat, return_tensors="pt")["pixel_values"].double()
+    if pixels.ndim == 4:
+        black, *primaries, mixed = pixels[:, :, pixels.shape[2] // 2, pixels.shape[3] // 2]
+        matrix = torch.stack(primaries) - black
+        expected = matrix.new_tensor(_TRIAL_COLOURS[-1]) / 255 @ matrix + black
+        if (mixed - expected).abs().max() < matrix.abs().max() / 100:
+            return Colours(matrix=matrix.tolist(), offset=black.tolist())
+    raise ValueError("its image processor does more to pixels than scale and reorder them, which `fit` can't")
 
 
-def _backbone(
-    network: PublishedNetwork, folder: Path, device: torch.device, parts: Path | None, default_size: int
-) -> Encoder:
-    backbone, size = load_backbone(network, folder, device, parts, default_size)
+def _numbered(outputs: Sequence[Tensor], numbers: Collection[int] | None) -> Layers:
+    """Return the wanted outputs of a model's layers as maps. Tokens that aren't patches come first."""
+    layers = {}
+    for number, output in enumerate(outputs, 1):
+        if numbers is not None and number not in numbers:
+            continue
+        if output.ndim == 3:
+            side = math.isqrt(output.shape[1])
+            layers[number] = torch.unflatten(output[:, -(side**2) :], 1, (side, side))
+        else:
+            layers[number] = as_maps(output)
+    return layers
 
-    @torch.no_grad()
-    def encode(pictures: Sequence[Image.Image]) -> Tensor:
-        squares = [np.broadcast_to(resized(picture, size), (size, size, 3)) for picture in pictures]
-        return backbone.embed(torch.from_numpy(np.stack(squares)).to(device) / 255).cpu()
 
-    return encode
+@contextmanager
+def _running(name: str, images: Tensor) -> Iterator[None]:
+    with (
+        explained(f"{name} can't turn images of {images.shape[2]} pixels into features"),
+        autocast_for(images),
+    ):
+        yield
 
 
 @contextmanager
 def explained(what: str) -> Iterator[None]:
+    """Turn any error of a library into a JobError that starts with `what`."""
     try:
         yield
     except JobError:
@@ -173,3 +219,20 @@ def explained(what: str) -> Iterator[None]:
         raise_if_out_of_memory(error)
         cause = str(error).strip().partition("\n")[0].removesuffix(".")
         raise JobError(f"{what}: {cause or type(error).__name__}.") from error
+
+
+def load_encoder(
+    network: Any,
+    folder: Path,
+    device: torch.device,
+    parts: Any = None,
+    image_size: Any = None,
+    trained: bool = True,
+) -> Any:  # TEMPORARY
+    from fsl_tui.core.networks.loading import load_network
+
+    backbone = load_network(network, folder, device, image_size if network.backbone else None, parts, trained)
+    return torch.no_grad()(lambda pictures: backbone.embed_pictures(pictures, device))
+
+
+from fsl_tui.core.networks.hub import fetch as fetch  # noqa: E402  # forward

@@ -1,23 +1,109 @@
-"""Frozen SigLIP 2, base size (Tschannen et al. 2025): its tower for images, and its tower for text."""
+"""SigLIP 2, base size (Tschannen et al. 2025): its network for images, and its network for text."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 import torch.nn.functional as F
+from PIL import Image
 from safetensors import safe_open
-from torch import Tensor
+from torch import Tensor, nn
 
-from fsl_tui.core.engine.devices import Compute
-from fsl_tui.core.networks.transformer import DEPTH, KINDS, Transformer, Weights, positions_for, renamed
+from fsl_tui.core.devices import Compute
+from fsl_tui.core.networks import hub
+from fsl_tui.core.networks.base import Weights
+from fsl_tui.core.networks.transformer import (
+    EPSILON,
+    HEAD_WIDTH,
+    WEIGHT_AND_BIAS,
+    VisionTransformer,
+    assign_weights,
+    make_blocks,
+    rename_layers,
+    resize_picture,
+    resize_positions,
+)
 
 PATCH, TOKENIZER = 16, "tokenizer.json"
-_HEADS, _TEXT_TOKENS = 12, 64
+_TEXT_TOKENS = 64
 _VOCABULARY = "text_model.embeddings.token_embedding.weight"
+_POSITIONS = "embeddings.position_embedding.weight"
 
 
-def image_weights(folder: Path, size: int) -> Weights:
-    published = _tower(folder, "vision_model.")
+class Siglip2(VisionTransformer):
+    """The network for images. `weights` are those of `load_weights`, which is what a model file holds."""
+
+    def __init__(self, weights: Weights, compute: Compute) -> None:
+        super().__init__(weights, gelu="tanh")
+        with torch.device("meta"):
+            self.pool = _AttentionPool(*weights["pool.fc2.weight"].shape)
+        assign_weights(self, weights, compute)
+
+    def prepare(self, pictures: Sequence[Image.Image]) -> Tensor:
+        size = self.image_size
+        return torch.stack([resize_picture(picture, size, size, "bilinear") for picture in pictures])
+
+    def tokenise(self, pixels: Tensor) -> Tensor:
+        return self.patch_tokens(2 * pixels - 1)
+
+    def summarise(self, tokens: Tensor) -> Tensor:
+        pooled: Tensor = self.pool(self.norm(tokens))
+        return pooled
+
+
+class _AttentionPool(nn.Module):
+    """One learnt query attends to all tokens. `keys` is its product with the weights of the keys."""
+
+    def __init__(self, width: int, hidden: int) -> None:
+        super().__init__()
+        heads = width // HEAD_WIDTH
+        self.keys = nn.Parameter(torch.empty(width, heads))
+        self.values = nn.Parameter(torch.empty(heads, HEAD_WIDTH, width))
+        self.bias = nn.Parameter(torch.empty(width))
+        self.out, self.norm = nn.Linear(width, width), nn.LayerNorm(width, EPSILON)
+        self.fc1, self.fc2 = nn.Linear(width, hidden), nn.Linear(hidden, width)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        attended = (tokens @ self.keys).softmax(1).mT @ tokens
+        pooled: Tensor = self.out(torch.einsum("ihw,hdw->ihd", attended, self.values).flatten(1) + self.bias)
+        change: Tensor = self.fc2(F.gelu(self.fc1(self.norm(pooled)), approximate="tanh"))
+        return pooled + change
+
+
+class Siglip2Text(nn.Module):
+    """The network for text. Its vocabulary is half of the file, so only the words in use are read."""
+
+    def __init__(self, folder: Path, tokenizer: Path, compute: Compute) -> None:
+        from tokenizers import Tokenizer
+
+        super().__init__()
+        published = _read_tower(folder, "text_model.")
+        weights = _convert_blocks(published) | {"positions": published[_POSITIONS]}
+        weights |= rename_layers(published, {"norm": "final_layer_norm", "head": "head"})
+        outputs, width = weights["head.weight"].shape
+        with torch.device("meta"):
+            self.positions = nn.Parameter(torch.empty(_TEXT_TOKENS, width))
+            self.norm, self.head = nn.LayerNorm(width, EPSILON), nn.Linear(width, outputs)
+        self.layers = make_blocks(weights, gelu="tanh")
+        assign_weights(self, weights, compute)
+        self._folder, self._tokenizer = folder, Tokenizer.from_file(str(tokenizer))
+        self._tokenizer.enable_padding(length=_TEXT_TOKENS)
+        self._tokenizer.enable_truncation(_TEXT_TOKENS)
+
+    def forward(self, text: str) -> Tensor:
+        """Return a vector of length 1, which lies near the features of the images that the text describes."""
+        with safe_open(self._folder / hub.WEIGHTS, "pt") as file:
+            vocabulary = file.get_slice(_VOCABULARY)
+            words = torch.stack([vocabulary[number] for number in self._tokenizer.encode(text.lower()).ids])
+        tokens = words[None].to(self.positions.device) + self.positions
+        for block in self.layers:
+            tokens = block(tokens)
+        return F.normalize(self.head(self.norm(tokens[0, -1])), dim=0)
+
+
+def load_weights(size: int, folder: Path) -> Weights:
+    """Return the weights of the network for images under our names, for images of `size`."""
+    published = _read_tower(folder, "vision_model.")
     names = {
         "patches": "embeddings.patch_embedding",
         "norm": "post_layernorm",
@@ -26,67 +112,27 @@ def image_weights(folder: Path, size: int) -> Weights:
         "pool.fc1": "head.mlp.fc1",
         "pool.fc2": "head.mlp.fc2",
     }
-    # One fixed query pools the patches, so its product with the keys' weights is fixed too.
-    (query, key, value), biases = (published[f"head.attention.in_proj_{kind}"].chunk(3) for kind in KINDS)
-    probe = F.linear(published["head.probe"].flatten(), query, biases[0]).view(_HEADS, -1)
-    keys = torch.einsum("hd,hdw->wh", probe, key.unflatten(0, (_HEADS, -1))) / probe.shape[1] ** 0.5
-    return (_blocks(published) | renamed(published, names)) | {
-        "positions": positions_for(published["embeddings.position_embedding.weight"], size // PATCH),
+    query, key, value = published["head.attention.in_proj_weight"].chunk(3)
+    query_bias, _, value_bias = published["head.attention.in_proj_bias"].chunk(3)
+    probe = F.linear(published["head.probe"].flatten(), query, query_bias).view(-1, HEAD_WIDTH)
+    keys = torch.einsum("hd,hdw->wh", probe, key.unflatten(0, (-1, HEAD_WIDTH))) / HEAD_WIDTH**0.5
+    return (_convert_blocks(published) | rename_layers(published, names)) | {
+        "positions": resize_positions(published[_POSITIONS], size // PATCH),
         "pool.keys": keys,
-        "pool.values": value.unflatten(0, (_HEADS, -1)),
-        "pool.bias": biases[2],
+        "pool.values": value.unflatten(0, (-1, HEAD_WIDTH)),
+        "pool.bias": value_bias,
     }
 
 
-class ImageTower(Transformer):
-    def __init__(self, weights: Weights, compute: Compute) -> None:
-        super().__init__(weights, compute, gelu="tanh")
-
-    def __call__(self, pixels: Tensor, wanted: Sequence[int]) -> tuple[Tensor, list[Tensor]]:
-        """From pixels of 0 to 1: the pooled output, and each wanted layer's patches."""
-        patches = []
-        for number, tokens in enumerate(self.blocks(self.patches(2 * pixels - 1)), 1):
-            if number in wanted:
-                patches.append(tokens)
-        tokens = self.norm(tokens, "norm")
-        attended = (tokens @ self.weights["pool.keys"]).softmax(1).mT @ tokens
-        values = torch.einsum("ihw,hdw->ihd", attended, self.weights["pool.values"]).flatten(1)
-        pooled = self.linear(values + self.weights["pool.bias"], "pool.out")
-        return pooled + self.perceptron(self.norm(pooled, "pool.norm"), "pool"), patches
-
-
-class TextTower(Transformer):
-    def __init__(self, folder: Path, tokenizer: Path, compute: Compute) -> None:
-        from tokenizers import Tokenizer
-
-        published = _tower(folder, "text_model.")
-        weights = _blocks(published) | renamed(published, {"norm": "final_layer_norm", "head": "head"})
-        weights["positions"] = published["embeddings.position_embedding.weight"]
-        super().__init__(weights, compute, gelu="tanh")
-        self._folder, self._tokenizer = folder, Tokenizer.from_file(str(tokenizer))
-        self._tokenizer.enable_padding(length=_TEXT_TOKENS)
-        self._tokenizer.enable_truncation(_TEXT_TOKENS)
-
-    @torch.no_grad()
-    def __call__(self, text: str) -> Tensor:
-        """A unit vector, near the output for images that the text describes."""
-        with safe_open(self._folder / "model.safetensors", "pt") as file:
-            table = file.get_slice(_VOCABULARY)
-            words = torch.stack([table[number] for number in self._tokenizer.encode(text.lower()).ids])
-        positions = self.weights["positions"]
-        *_, tokens = self.blocks(words[None].to(positions.device) + positions)
-        return F.normalize(self.linear(self.norm(tokens[0, -1], "norm"), "head"), dim=0).cpu()
-
-
-def _tower(folder: Path, prefix: str) -> Weights:
-    """Without the vocabulary, which is half of the file."""
-    with safe_open(folder / "model.safetensors", "pt") as file:
+def _read_tower(folder: Path, prefix: str) -> Weights:
+    """Read the published weights for images or for text, without the vocabulary."""
+    with safe_open(folder / hub.WEIGHTS, "pt") as file:
         names = [name for name in file.keys() if name.startswith(prefix) and name != _VOCABULARY]  # noqa: SIM118
         return {name.removeprefix(prefix): file.get_tensor(name) for name in names}
 
 
-def _blocks(published: Weights) -> Weights:
-    parts = {
+def _convert_blocks(published: Weights) -> Weights:
+    names = {
         "norm1": "layer_norm1",
         "out": "self_attn.out_proj",
         "norm2": "layer_norm2",
@@ -94,10 +140,11 @@ def _blocks(published: Weights) -> Weights:
         "fc2": "mlp.fc2",
     }
     weights: Weights = {}
-    for number in range(DEPTH):
+    for number in range(sum(name.endswith(".layer_norm1.weight") for name in published)):
         layer = f"encoder.layers.{number}"
-        weights |= renamed(published, {f"{number}.{ours}": f"{layer}.{own}" for ours, own in parts.items()})
-        for kind in KINDS:
+        in_block = {f"{number}.{ours}": f"{layer}.{theirs}" for ours, theirs in names.items()}
+        weights |= rename_layers(published, in_block)
+        for kind in WEIGHT_AND_BIAS:
             roles = [published[f"{layer}.self_attn.{role}_proj.{kind}"] for role in "qkv"]
             weights[f"{number}.qkv.{kind}"] = torch.cat(roles)
     return weights

@@ -1,75 +1,135 @@
-"""The transformer of DINOv2 and SigLIP 2, from plain tensors.
+"""The transformer that DINOv2 and SigLIP 2 share.
 
-A model file must open without the libraries that these were published for, which also take seconds to import.
+It is our own, so that a model file opens without transformers, which also takes seconds to import. Each
+network is made on the meta device and then given its weights, since drawing random ones would take a second.
 """
 
-from collections.abc import Iterator, Mapping
+import math
+from abc import abstractmethod
+from collections.abc import Collection, Mapping, Sequence
 
+import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from PIL import Image
+from torch import Tensor, nn
 
-from fsl_tui.core.engine.devices import Compute
+from fsl_tui.core.devices import Compute
+from fsl_tui.core.networks.base import Backbone, Layers, autocast_for
+from fsl_tui.core.networks.base import Weights as Weights  # forward
 
-Weights = dict[str, Tensor]
-DEPTH, _HEAD_WIDTH, _EPSILON = 12, 64, 1e-6
-KINDS = ("weight", "bias")
+HEAD_WIDTH, EPSILON = 64, 1e-6
+WEIGHT_AND_BIAS = ("weight", "bias")
 
 
-class Transformer:
-    """Block n has the weights n.norm1, n.qkv, n.out, n.norm2, n.fc1 and n.fc2.
+class TransformerBlock(nn.Module):
+    """Self-attention and a perceptron, each after a LayerNorm. Tokens are (sequences, tokens, width).
 
-    Only their matrix products are in `compute.dtype`. The tokens, and all other weights, stay float32.
+    The matrix products run in the precision of their weights, while the tokens stay in float32.
     """
 
-    def __init__(self, weights: Mapping[str, Tensor], compute: Compute, gelu: str = "none") -> None:
-        self.weights = {
-            name: values.to(
-                compute.device, compute.dtype if name[0].isdigit() and "norm" not in name else torch.float32
-            )
-            for name, values in weights.items()
-        }
-        self._gelu = gelu
+    def __init__(self, width: int, hidden: int, gelu: str) -> None:
+        super().__init__()
+        self.norm1, self.norm2 = nn.LayerNorm(width, EPSILON), nn.LayerNorm(width, EPSILON)
+        self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.fc1, self.gelu, self.fc2 = nn.Linear(width, hidden), nn.GELU(gelu), nn.Linear(hidden, width)
 
-    def blocks(self, tokens: Tensor) -> Iterator[Tensor]:
-        """The tokens after each: (sequences, tokens, width)."""
-        for number in range(DEPTH):
-            roles = self.linear(self.norm(tokens, f"{number}.norm1"), f"{number}.qkv")
-            mixed = F.scaled_dot_product_attention(
-                *roles.unflatten(2, (3, -1, _HEAD_WIDTH)).permute(2, 0, 3, 1, 4)
-            )
-            tokens = tokens + self.linear(mixed.transpose(1, 2).flatten(2), f"{number}.out")
-            tokens = tokens + self.perceptron(self.norm(tokens, f"{number}.norm2"), str(number))
-            yield tokens
-
-    def patches(self, pixels: Tensor) -> Tensor:
-        """Normalised pixels of (images, 3, side, side), as tokens that know their places."""
-        weight, bias = self._pair("patches")
-        tokens = F.conv2d(pixels, weight, bias, stride=weight.shape[-1]).flatten(2).mT
-        return tokens + self.weights["positions"]
-
-    def perceptron(self, tokens: Tensor, name: str) -> Tensor:
-        return self.linear(F.gelu(self.linear(tokens, f"{name}.fc1"), approximate=self._gelu), f"{name}.fc2")
-
-    def linear(self, tokens: Tensor, name: str) -> Tensor:
-        weight, bias = self._pair(name)
-        return F.linear(tokens.to(weight.dtype), weight, bias)
-
-    def norm(self, tokens: Tensor, name: str) -> Tensor:
-        return F.layer_norm(tokens, tokens.shape[-1:], *self._pair(name), eps=_EPSILON)
-
-    def _pair(self, name: str) -> tuple[Tensor, Tensor]:
-        return self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
+    def forward(self, tokens: Tensor) -> Tensor:
+        dtype = self.qkv.weight.dtype
+        query_key_value = self.qkv(self.norm1(tokens).to(dtype)).unflatten(2, (3, -1, HEAD_WIDTH))
+        attended = F.scaled_dot_product_attention(*query_key_value.permute(2, 0, 3, 1, 4))
+        tokens = tokens + self.out(attended.transpose(1, 2).flatten(2))
+        return torch.add(tokens, self.fc2(self.gelu(self.fc1(self.norm2(tokens).to(dtype)))))
 
 
-def positions_for(trained: Tensor, side: int) -> Tensor:
-    """The position embeddings of a square, (patches, width), stretched to `side` patches a side."""
-    grid = trained.float().T.unflatten(1, (round(len(trained) ** 0.5), -1))
+class VisionTransformer(Backbone):
+    """A vision transformer (Dosovitskiy et al. 2021), whose sizes are those of its weights.
+
+    It takes images of `image_size` alone, which its position embeddings decide. A subclass adds its own
+    layers, and then calls `assign_weights`.
+    """
+
+    def __init__(self, weights: Weights, gelu: str) -> None:
+        super().__init__()
+        width, _, patch, _ = weights["patches.weight"].shape
+        self._side = math.isqrt(weights["positions"].shape[-2])  # in patches
+        self.image_size = self._side * patch
+        with torch.device("meta"):
+            self.patches = nn.Conv2d(3, width, patch, stride=patch)
+            self.positions = nn.Parameter(torch.empty(weights["positions"].shape))
+            self.norm = nn.LayerNorm(width, EPSILON)
+        self.layers = make_blocks(weights, gelu)
+
+    @abstractmethod
+    def tokenise(self, pixels: Tensor) -> Tensor:
+        """Turn (N, 3, side, side) from 0 to 1 into the first block's tokens. The patches' come last."""
+
+    @abstractmethod
+    def summarise(self, tokens: Tensor) -> Tensor:
+        """Turn the last block's tokens into (N, width)."""
+
+    @property
+    def blocks(self) -> Sequence[nn.Module]:
+        return tuple(self.layers)
+
+    def embed(self, images: Tensor) -> Tensor:
+        return self.embed_layers(images, ())[0]
+
+    def embed_layers(self, images: Tensor, numbers: Collection[int] | None = None) -> tuple[Tensor, Layers]:
+        layers = {}
+        with autocast_for(images):
+            tokens = self.tokenise(images.expand(-1, -1, -1, 3).permute(0, 3, 1, 2))
+            for number, block in enumerate(self.layers, 1):
+                tokens = block(tokens)
+                if numbers is None or number in numbers:
+                    layers[number] = tokens[:, -(self._side**2) :].unflatten(1, (self._side, self._side))
+            return self.summarise(tokens)[:, None, None].to(images.dtype), layers
+
+    def patch_tokens(self, normalised: Tensor) -> Tensor:
+        """Embed each patch of normalised pixels, together with its position."""
+        tokens: Tensor = self.patches(normalised).flatten(2).mT
+        return tokens + self.positions
+
+
+def make_blocks(weights: Weights, gelu: str) -> nn.ModuleList:
+    """Return empty blocks that fit these weights. Block n has the weights n.norm1, n.qkv, n.out and so on."""
+    hidden, width = weights["0.fc1.weight"].shape
+    depth = sum(name.endswith(".qkv.weight") for name in weights)
+    with torch.device("meta"):
+        return nn.ModuleList(TransformerBlock(width, hidden, gelu) for _ in range(depth))
+
+
+def assign_weights(network: nn.Module, weights: Weights, compute: Compute) -> None:
+    """Make `weights` the parameters of a network whose blocks are its `layers`, and set evaluation mode.
+
+    The blocks' matrices are kept in `compute.dtype`, which saves a frozen network converting them at each
+    call. So a network that will be trained must be given float32.
+    """
+    state = {}
+    for name, values in weights.items():
+        in_block = name[0].isdigit()
+        dtype = compute.dtype if in_block and "norm" not in name else torch.float32
+        state[f"layers.{name}" if in_block else name] = values.to(compute.device, dtype)
+    network.load_state_dict(state, assign=True)
+    network.eval()
+
+
+def resize_positions(trained: Tensor, side: int) -> Tensor:
+    """Stretch the position embeddings of a square, (patches, width), to `side` patches a side."""
+    grid = trained.float().T.unflatten(1, (math.isqrt(len(trained)), -1))
     return F.interpolate(grid[None], side, mode="bicubic")[0].flatten(1).T
 
 
-def renamed(published: Mapping[str, Tensor], names: Mapping[str, str]) -> Weights:
-    """The weights and biases of the layers that `names` maps ours to."""
+def resize_picture(picture: Image.Image, height: int, width: int, mode: str) -> Tensor:
+    """Return (height, width, 3) from 0 to 1, resized as transformers does it. Pillow rounds differently."""
+    pixels = torch.from_numpy(np.array(picture.convert("RGB"))).permute(2, 0, 1).contiguous()
+    return F.interpolate(pixels[None], (height, width), mode=mode, antialias=True)[0].permute(1, 2, 0) / 255
+
+
+def rename_layers(published: Mapping[str, Tensor], names: Mapping[str, str]) -> Weights:
+    """Return the weight and bias of some layers under our names. `names` maps ours to the published ones."""
     return {
-        f"{ours}.{kind}": published[f"{theirs}.{kind}"] for ours, theirs in names.items() for kind in KINDS
+        f"{ours}.{kind}": published[f"{theirs}.{kind}"]
+        for ours, theirs in names.items()
+        for kind in WEIGHT_AND_BIAS
     }

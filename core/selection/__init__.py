@@ -1,1 +1,1 @@
-"""Choosing a source before training on it (section 3.5 and appendix A): a descriptor family a file."""
+"""Choosing a source before training on it (section 3.5 and appendix A)."""

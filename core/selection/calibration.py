@@ -26,7 +26,9 @@ FACTOR, PROBE, RANDOM, USUAL = "factor", "probe", "random", "best_on_average"
 FAMILY = "family"
 
 
-class Term(BaseModel):
+class FactorTerm(BaseModel):
+    """How one descriptor is standardised, and how much it counts in a factor."""
+
     mean: float
     deviation: float
     weight: float
@@ -34,20 +36,24 @@ class Term(BaseModel):
 
 
 class Factor(BaseModel):
-    terms: dict[str, Term]
+    """The factor that scores a source: a weighted sum of standardised descriptors."""
+
+    terms: dict[str, FactorTerm]
     rotation: str
     correlations: tuple[float, ...]  # of each factor of that rotation with the gain, the chosen one first
     others: tuple[tuple[float, ...], ...]  # the weights of the other factors, in that order and the terms'
     dropped: dict[str, str]  # the reason, by descriptor
 
     def contributions(self, values: Mapping[str, float]) -> dict[str, float]:
-        """They add up to the score."""
-        return {name: t.weight * (values[name] - t.mean) / t.deviation for name, t in self.terms.items()}
+        """Return what each descriptor adds to the score."""
+        terms = self.terms.items()
+        return {name: term.weight * (values[name] - term.mean) / term.deviation for name, term in terms}
 
     def score(self, values: Mapping[str, float]) -> float:
         return sum(self.contributions(values).values())
 
     def other(self, number: int) -> "Factor":
+        """Return one of the weaker factors of the same rotation."""
         weights = zip(self.terms.items(), self.others[number], strict=True)
         terms = {name: term.model_copy(update={"weight": weight}) for (name, term), weight in weights}
         return self.model_copy(update={"terms": terms})
@@ -61,7 +67,7 @@ class Gaps(BaseModel):
 
 
 class Calibration(BaseModel):
-    """It is valid for targets of `target_images` images, with the descriptors that it was fitted on."""
+    """A fit for targets of `target_images` images. It holds only for the descriptors that it used."""
 
     format: Literal[1] = 1
     target_images: int
@@ -80,6 +86,7 @@ class Calibration(BaseModel):
 
     @property
     def case(self) -> str:
+        """What it was fitted on, in words."""
         task = (
             f"{self.arch}, {self.setting.n_way}-way {self.setting.k_shot}-shot, {' + '.join(self.strategies)}"
         )

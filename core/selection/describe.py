@@ -12,52 +12,67 @@ source is represented by 400 images of its training classes, drawn by seed.
 - Reconstruction: the error on the source of an autoencoder that is trained on the support set (Eq. 16).
 """
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from statistics import fmean
 
 import numpy as np
 import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from fsl_tui.core.datasets.dataset import ImageSet
+from fsl_tui.core.datasets.dataset import DatasetInfo, ImageSet
 from fsl_tui.core.datasets.splits import training_images
+from fsl_tui.core.device_images import DeviceImages
+from fsl_tui.core.devices import Compute
 from fsl_tui.core.engine.adaptation import recipe_for
-from fsl_tui.core.engine.device_images import DeviceImages
-from fsl_tui.core.engine.devices import Compute
 from fsl_tui.core.engine.features import embed
-from fsl_tui.core.engine.monitor import Monitor
-from fsl_tui.core.learners.learner import build
+from fsl_tui.core.learners.batches import Batch, pick
+from fsl_tui.core.learners.learner import Learner, build
 from fsl_tui.core.learners.strategies.strategies import TrainingEpisodes
+from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.randomness import Indices, Stream
-from fsl_tui.core.selection import reconstruction, statistics
-from fsl_tui.core.selection.compactness import compactness
 from fsl_tui.core.selection.descriptors import CATEGORY
 from fsl_tui.core.selection.overlap import Points, overlap
-from fsl_tui.core.selection.support import Support
+from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 from fsl_tui.core.specs.jobs import DescribeSpec, ImageSample, ProfileSpec
 
+_LUMA = (0.299, 0.587, 0.114)
+_CHANNELS, _CODE = (1, 16, 32, 64, 128), 512  # of the autoencoder
 
-class Profile(nn.Module):
+
+class TargetProfile(nn.Module):
     """The two models that are trained on the target's support set, and then look at each source."""
 
     def __init__(self, spec: ProfileSpec, device: torch.device) -> None:
         super().__init__()
         self.network = build(spec.network, device)
-        self.autoencoder = reconstruction.Autoencoder(spec.network.seed).to(device)
+        self.autoencoder = Autoencoder(spec.network.seed).to(device)
 
 
-def train_profile(spec: ProfileSpec, target: DeviceImages, compute: Compute, monitor: Monitor) -> Profile:
-    profile, support = Profile(spec, compute.device), Support.of(target)
+def train_profile(
+    spec: ProfileSpec, target: DeviceImages, compute: Compute, monitor: Monitor
+) -> TargetProfile:
+    """Train the encoder and the autoencoder on all images of `target`, which is a support set."""
+    profile, images = TargetProfile(spec, compute.device), target.pixels / 255
+    support = images[compute.indices(by_class(target.data.labels))]
     stream = Stream.named("profile", spec.network.seed)
     *_, (profile.network,) = recipe_for(spec.adaptation).adapt(
-        profile.network, support.by_class()[None], [stream], compute, monitor
+        profile.network, support[None], [stream], compute, monitor
     )
-    reconstruction.train(profile.autoencoder, support.images, spec.autoencoder_steps)
+    profile.autoencoder.fit(images, spec.autoencoder_steps)
     return profile
 
 
+def by_class(labels: NDArray[np.integer]) -> Indices:
+    """Return the images' numbers as (way, shot). A class smaller than the largest repeats its images."""
+    sizes = np.bincount(labels)
+    return np.stack([np.resize(np.flatnonzero(labels == label), sizes.max()) for label in range(len(sizes))])
+
+
 def sampled(data: ImageSet, sample: ImageSample) -> Indices:
-    """Images of the training side, which is all that pre-training would see."""
+    """Return the numbers of a sample's images. A source's are among those that pre-training would see."""
     if sample.whole:
         return np.arange(len(data.labels))
     numbers = training_images(data, sample.seed)
@@ -68,17 +83,17 @@ def sampled(data: ImageSet, sample: ImageSample) -> Indices:
 @torch.no_grad()
 def describe(
     spec: DescribeSpec,
-    profile: Profile,
+    profile: TargetProfile,
     source: DeviceImages,
     target: DeviceImages,
-    episodes: Sequence[TrainingEpisodes],
+    strategies: Sequence[TrainingEpisodes],
     compute: Compute,
 ) -> dict[str, float]:
-    """Every family but DINOv2's. Compactness is the mean over `episodes`, one a strategy."""
+    """Return every descriptor but DINOv2's. Compactness is the mean over the strategies."""
     numbers = sampled(source.data, spec.source)
-    theirs, ours = source.take(compute.indices(numbers), torch.float32), Support.of(target).images
-    values = statistics.differences(
-        statistics.properties(theirs, source.data.info), statistics.properties(ours, target.data.info)
+    source_images, target_images = source.take(compute.indices(numbers), torch.float32), target.pixels / 255
+    values = differences(
+        statistics(source_images, source.data.info), statistics(target_images, target.data.info)
     )
     if spec.same_domain is not None:
         values[CATEGORY] = float(not spec.same_domain)
@@ -86,16 +101,126 @@ def describe(
     network = profile.network.eval()
     values |= overlap(
         _points(embed(network, source, numbers, compute, Monitor())),
-        _points(embed(network, target, np.arange(len(ours)), compute, Monitor())),
+        _points(embed(network, target, np.arange(len(target_images)), compute, Monitor())),
     )
-    each = [compactness(network, found.batches(range(spec.episodes))) for found in episodes]
-    values |= {name: fmean(one[name] for one in each) for name in each[0]}
-    return values | {"reconstruction": profile.autoencoder.error(theirs).item()}
-
-
-def describe_with_dino(source: Points, target: Points) -> dict[str, float]:
-    return {f"dino_{name}": value for name, value in overlap(source, target).items()}
+    by_strategy = [compactness(network, episodes.batches(range(spec.episodes))) for episodes in strategies]
+    values |= {name: fmean(figures[name] for figures in by_strategy) for name in by_strategy[0]}
+    return values | {"reconstruction": profile.autoencoder.error(source_images).item()}
 
 
 def _points(features: Tensor) -> Points:
     return features.flatten(1).cpu().double().numpy()
+
+
+# Appendix A.1: statistics of a dataset. Images are (images, size, size, 1 or 3), from 0 to 1.
+
+
+def statistics(images: Tensor, info: DatasetInfo) -> dict[str, float]:
+    """Return a dataset's statistics. Without labels, each image counts as a class, as it does for UIAug."""
+    classes = len(info.class_names) or info.n_images
+    return {
+        "brightness": brightness(images),
+        "sharpness": sharpness(images),
+        "colourfulness": colourfulness(images),
+        "classes": classes,
+        "images": info.n_images,
+        "images_per_class": info.n_images / classes,
+    }
+
+
+def differences(source: dict[str, float], target: dict[str, float]) -> dict[str, float]:
+    """Eq. 13: the absolute difference of each statistic between source and target."""
+    return {name: abs(source[name] - target[name]) for name in source}
+
+
+def brightness(images: Tensor) -> float:
+    """Return the mean perceived brightness: the root of a weighted mean of the squared channels."""
+    return _grey(images**2).sqrt().mean().item()
+
+
+def colourfulness(images: Tensor) -> float:
+    """Return the colourfulness of Hasler and Süsstrunk 2003, averaged over the images."""
+    red, green, blue = images.expand(-1, -1, -1, 3).flatten(1, 2).unbind(-1)
+    opponents = torch.stack([red - green, (red + green) / 2 - blue], dim=-1)
+    spread, mean = opponents.std(1, correction=0).norm(dim=-1), opponents.mean(1).norm(dim=-1)
+    return float((spread + 0.3 * mean).mean())
+
+
+def sharpness(images: Tensor) -> float:
+    """Return the mean Sobel magnitude, away from the edge."""
+    across = images.new_tensor([[-1, 0, 1], [-2, 0, 2], [-1, 0, 1]])
+    gradients = F.conv2d(_grey(images), torch.stack([across, across.T]).unsqueeze(1))
+    return gradients.square().sum(1).sqrt().mean().item()
+
+
+def _grey(images: Tensor) -> Tensor:
+    """Return (images, 1, size, size)."""
+    return (images * images.new_tensor(_LUMA)).sum(-1).unsqueeze(1)
+
+
+# Appendix A.3: how a source's episodes look to a network that was trained on the target.
+
+
+def compactness(model: Learner, episodes: Iterable[Batch]) -> dict[str, float]:
+    """Eq. 14: the target's model on each of a source's training episodes."""
+    distances, labels = [], []
+    for batch in episodes:
+        features = model.embed(batch.images)
+        scores = model.method.scores(pick(features, batch.support), pick(features, batch.query.flatten(1)))
+        distances.append(model.method.dissimilarities(scores).flatten(0, 1))
+        labels.append(batch.labels)
+    return summarise_distances(torch.cat(distances), torch.cat(labels))
+
+
+def summarise_distances(distances: Tensor, labels: Tensor) -> dict[str, float]:
+    """Return the three descriptors of compactness. distances: (queries, classes), none negative."""
+    nearest = distances.min(-1)
+    return {
+        "near_far_ratio": near_far_ratio(distances).mean().item(),
+        "min_distance": nearest.values.mean().item(),
+        "source_accuracy": (nearest.indices == labels).float().mean().item(),
+    }
+
+
+def near_far_ratio(distances: Tensor, eps: float = 1e-8) -> Tensor:
+    """Eq. 15: the near-to-far ratio of each query. distances: (queries, classes), none negative."""
+    ordered = distances.sort(-1).values
+    near = ordered <= ordered.quantile(0.5, dim=-1, keepdim=True)
+    # Were all classes equally far, the upper half would be empty. That flattest profile counts as 1.
+    return torch.where(near.all(-1), 1, (ordered * near).sum(-1) / ((ordered * ~near).sum(-1) + eps))
+
+
+# Appendix A.4: how badly an autoencoder that knows only the target redraws a source.
+
+
+class Autoencoder(nn.Module):
+    """An autoencoder for grey images of 40 pixels, which four poolings take to 20, 10, 5 and 2."""
+
+    def __init__(self, seed: int) -> None:
+        super().__init__()
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(Stream.named("autoencoder", seed).seed)
+            layers: list[nn.Module] = []
+            for narrow, wide in itertools.pairwise(_CHANNELS):
+                layers += [nn.Conv2d(narrow, wide, 3, padding=1), nn.LeakyReLU(), nn.MaxPool2d(2)]
+            shape = (_CHANNELS[-1], DEFAULT_IMAGE_SIZE // 16, DEFAULT_IMAGE_SIZE // 16)
+            flat = torch.Size(shape).numel()
+            layers += [nn.Flatten(), nn.Linear(flat, _CODE), nn.Linear(_CODE, flat), nn.Unflatten(1, shape)]
+            for step, (wide, narrow) in enumerate(itertools.pairwise(_CHANNELS[::-1])):
+                # The first goes from 2 to 5, and each of the others doubles the side.
+                layers += [nn.ConvTranspose2d(wide, narrow, 4 if step else 3, 2, padding=1 if step else 0)]
+                layers += [nn.LeakyReLU() if narrow > 1 else nn.Sigmoid()]
+        self.layers = nn.Sequential(*layers)
+
+    def error(self, images: Tensor) -> Tensor:
+        """Eq. 16: the reconstruction error. images: (images, 40, 40, 1 or 3) in [0, 1]."""
+        pixels = _grey(images)
+        return F.mse_loss(self.layers(pixels), pixels)
+
+    def fit(self, images: Tensor, steps: int) -> None:
+        """Train on all the images at each step."""
+        optimiser = torch.optim.Adam(self.parameters(), lr=1e-3, fused=True)
+        for _ in range(steps):
+            optimiser.zero_grad()
+            self.error(images).backward()
+            optimiser.step()

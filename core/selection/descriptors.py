@@ -1,7 +1,9 @@
-"""The descriptors by name: each one's family, and what a high and a low value mean in plain words."""
+"""The descriptors by name: their families, what their values mean, and the reasons that they give."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from statistics import fmean
 
 
 class Family(StrEnum):
@@ -76,3 +78,36 @@ DESCRIPTORS = {
         "the target's autoencoder redraws it well",
     ),
 }
+
+
+Values = Mapping[str, float]  # by descriptor
+
+_MOST_REASONS = 2
+
+
+def reasons(parts: Sequence[Values], values: Sequence[Values]) -> list[str]:
+    """Say why each candidate got its score. Its `parts` add up to that, and `values` are its descriptors."""
+    return list(map(_in_words, _from_the_mean(parts), _from_the_mean(values)))
+
+
+def _from_the_mean(candidates: Sequence[Values]) -> list[Values]:
+    means = {name: fmean(values[name] for values in candidates) for name in candidates[0]}
+    return [{name: values[name] - mean for name, mean in means.items()} for values in candidates]
+
+
+def _in_words(pulls: Values, values: Values) -> str:
+    """Name what moves a score most. Only a good trait is given as "for", and only a bad one as "against".
+
+    A calibration can weigh a descriptor the other way, often to offset a similar one. That explains little,
+    so it is mentioned only where nothing moves the score more.
+    """
+    moving = sorted((name for name in pulls if abs(pulls[name]) > 1e-12), key=lambda name: -abs(pulls[name]))
+    words = []
+    for name in moving:
+        descriptor, up, high = DESCRIPTORS[name], pulls[name] > 0, values[name] > 0
+        meaning = descriptor.high if high else descriptor.low
+        if up == (high == descriptor.high_is_good):
+            words.append(f"{'for' if up else 'against'}: {meaning}")
+        elif name == moving[0]:
+            words.append(f"marked {'up' if up else 'down'} although {meaning}")
+    return "; ".join(words[:_MOST_REASONS]) or "nothing sets it apart from the other candidates"

@@ -17,7 +17,7 @@ from scipy.linalg import orthogonal_procrustes
 from sklearn.decomposition import FactorAnalysis
 
 from fsl_tui.core.errors import InputError
-from fsl_tui.core.selection.calibration import Factor, Term
+from fsl_tui.core.selection.calibration import Factor, FactorTerm
 
 Matrix = NDArray[np.float64]
 
@@ -26,14 +26,14 @@ ROTATIONS = ("varimax", "quartimax", "promax", "oblimin")
 
 
 def varies(values: Matrix) -> NDArray[np.bool_]:
-    """For each column."""
+    """Return whether each column varies."""
     return np.asarray(np.ptp(values, axis=0) > 1e-9 * np.abs(values).max(0))
 
 
 def correlations(values: Matrix, gains: Matrix) -> Matrix:
     """Eq. 9: the correlation with the gain, for each column of (pairs, columns).
 
-    What doesn't vary correlates with nothing.
+    A constant column gets 0.
     """
     centred, gains = values - values.mean(0), gains - gains.mean()
     spread = np.linalg.norm(centred, axis=0) * np.linalg.norm(gains)
@@ -65,7 +65,7 @@ def fit_factor(names: Sequence[str], values: Matrix, gains: Matrix) -> Factor:
     order, signs = np.argsort(-np.abs(strengths), kind="stable"), np.where(strengths < 0, -1, 1)
     weights, loadings = (weights * signs).T[order], (loadings * signs).T[order]
     terms = {
-        names[column]: Term(
+        names[column]: FactorTerm(
             mean=mean[n], deviation=deviation[n], weight=weights[0, n], loading=loadings[0, n]
         )
         for n, column in enumerate(kept)
@@ -80,7 +80,7 @@ def fit_factor(names: Sequence[str], values: Matrix, gains: Matrix) -> Factor:
 
 
 def _adequate(names: Sequence[str], values: Matrix) -> tuple[list[int], dict[str, str]]:
-    """The columns to analyse, and why each of the others is left out."""
+    """Return the columns to analyse, and why each of the others is left out."""
     dropped = {name: "constant" for name, varying in zip(names, varies(values), strict=True) if not varying}
     independent: list[int] = []
     standard = (values - values.mean(0)) / np.where(varies(values), values.std(0), 1)
@@ -104,7 +104,7 @@ def _adequate(names: Sequence[str], values: Matrix) -> tuple[list[int], dict[str
 
 
 def _rotations(loadings: Matrix, aim: Matrix) -> Iterator[tuple[str, Matrix]]:
-    """Each as the matrix that turns `loadings`. `aim` has each descriptor's correlation with the gain."""
+    """Yield each rotation's name and matrix. `aim` has each descriptor's correlation with the gain."""
     count = loadings.shape[1]
     yield "none", np.eye(count)
     if count > 1:

@@ -1,4 +1,4 @@
-"""Ours: how well an encoder that is already trained separates the target's support images.
+"""The probe, which is not in the paper: how well a trained encoder separates the target's support images.
 
 For each image, take the distance to the nearest other class mean, minus the distance to its own class's mean
 without it, and divide by its mean distance. The score is the mean sigmoid of 10 times that. An image that is
@@ -13,11 +13,25 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fsl_tui.core.learners.augmentation import augment
+from fsl_tui.core.learners.recipes import AUGMENTED_VIEWS
+from fsl_tui.core.randomness import Stream
+
 SLOPE = 10.0
+_VIEWS_OF_A_LONE_IMAGE = 4
+
+
+def with_views_of_lone_images(images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """Add augmented views of each image that is alone in its class, so that one can be left out."""
+    alone = (labels.bincount()[labels] == 1).nonzero()[:, 0].repeat(_VIEWS_OF_A_LONE_IMAGE)
+    if len(alone) == 0:
+        return images, labels
+    views = augment(images[alone], AUGMENTED_VIEWS, Stream.named("company"))
+    return torch.cat([images, views]), torch.cat([labels, labels[alone]])
 
 
 def held_out_distances(features: Tensor, labels: Tensor) -> Tensor:
-    """(images, classes): from each image to each class mean, its own class's taken without it.
+    """Return the distance from each image to each class mean. Its class's mean is taken without it.
 
     features: (images, dimensions). Every class from 0 up has at least two images.
     """
@@ -30,13 +44,18 @@ def held_out_distances(features: Tensor, labels: Tensor) -> Tensor:
     return distances * (1 + member / (sizes - 1))
 
 
+def held_out_accuracy(features: Tensor, labels: Tensor) -> float:
+    """Return the leave-one-out accuracy of the nearest class mean."""
+    return (held_out_distances(features, labels).argmin(1) == labels).float().mean().item()
+
+
 def margins(distances: Tensor, labels: Tensor) -> Tensor:
-    """For each image: (to the nearest other class - to its own) / its mean distance."""
-    own = distances.gather(1, labels[:, None])[:, 0]
-    other = distances.scatter(1, labels[:, None], torch.inf).amin(1)
-    return (other - own) / distances.mean(1).clamp(min=1e-12)
+    """Return how much nearer each image is to its class than to any other, divided by its mean distance."""
+    to_class = distances.gather(1, labels[:, None])[:, 0]
+    to_other = distances.scatter(1, labels[:, None], torch.inf).amin(1)
+    return (to_other - to_class) / distances.mean(1).clamp(min=1e-12)
 
 
 def probe(features: Tensor, labels: Tensor) -> float:
-    """A soft leave-one-out accuracy, from 0 to 1. Unlike a count of right answers, it rarely ties."""
+    """Return a soft leave-one-out accuracy, from 0 to 1. Unlike a count of right answers, it rarely ties."""
     return torch.sigmoid(SLOPE * margins(held_out_distances(features, labels), labels)).mean().item()

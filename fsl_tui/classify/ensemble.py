@@ -7,30 +7,33 @@ from numbers import Integral
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from fsl_tui.classify.class_names import NameReader
-from fsl_tui.classify.embeddings import Embeddings
+from fsl_tui.classify.class_names import embed_class_names as embed_class_names  # forward
 from fsl_tui.core.classifier import classical
 from fsl_tui.core.classifier.features import CLASSICAL, DINO, PIXELS, SIGLIP
-from fsl_tui.core.classifier.members import LEAST_SIZE, MOST_SIZE, Ensemble, Kind, Member, MemberSpec
-from fsl_tui.core.classifier.networks import Library
+from fsl_tui.core.classifier.members import (
+    LEAST_SIZE,
+    MOST_SIZE,
+    Ensemble,
+    Member,
+    MemberKind,
+    MemberSpec,
+    library_member,
+)
 from fsl_tui.core.devices import Compute, compute_for
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.extras import DINO_MODEL
 from fsl_tui.core.feedback import DOWNLOADING, Feedback
 from fsl_tui.core.networks import dinov2, hub, siglip2
+from fsl_tui.core.networks.base import Weights
 from fsl_tui.core.networks.finding import FoundNetwork, find
-from fsl_tui.core.networks.layers import USUAL_SIZE
-from fsl_tui.core.networks.libraries import fetch
 from fsl_tui.core.networks.loading import use_dino
-from fsl_tui.core.networks.transformer import Weights
 from fsl_tui.core.parts.snapshots import Snapshot
 from fsl_tui.core.quantities import size as in_bytes
-from fsl_tui.core.specs import published_names
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 from fsl_tui.core.specs.choices import Arch, DeviceChoice, Quality
 from fsl_tui.core.specs.parts import Part, PartKind
+from fsl_tui.core.specs.published import DINOV2, SIGLIP2, USUAL_SIZE, parse_published
 from fsl_tui.core.specs.study import Study
 from fsl_tui.storage.parts import PartStore, as_part
 from fsl_tui.storage.workspace import Files
@@ -61,16 +64,16 @@ def build_ensemble(files: Files, choice: MemberChoice, feedback: Feedback) -> En
     compute = compute_for(choice.device, feedback.notify)
     encoder_members = _plan_encoders(files, choice, feedback)
     builder = _MemberBuilder(files, compute, choice.size and int(choice.size), feedback)
-    typed = [*choice.published, *[published_names.SIGLIP2] * (choice.quality is Quality.BEST)]
-    names = dict.fromkeys(map(published_names.parse_published, typed))  # None stands for `pixels`
-    dino = published_names.parse_published(published_names.DINOV2)
+    typed = [*choice.published, *[SIGLIP2] * (choice.quality is Quality.BEST)]
+    names = dict.fromkeys(map(parse_published, typed))  # None stands for `pixels`
+    dino = parse_published(DINOV2)
     if dino in names and choice.dino is False:
-        raise InputError(f"--published {published_names.DINOV2} and --no-dino disagree. Drop one.")
+        raise InputError(f"--published {DINOV2} and --no-dino disagree. Drop one.")
     networks = [find(name, builder.find_backbone) for name in names if name and name != dino]
 
-    untrained = [MemberSpec(name=CLASSICAL, kind=Kind.CLASSICAL, size=classical.SIDE)]
+    untrained = [MemberSpec(name=CLASSICAL, kind=MemberKind.CLASSICAL, size=classical.SIDE)]
     if None in names:
-        untrained.append(MemberSpec(name=PIXELS, kind=Kind.PIXELS, size=DEFAULT_IMAGE_SIZE))
+        untrained.append(MemberSpec(name=PIXELS, kind=MemberKind.PIXELS, size=DEFAULT_IMAGE_SIZE))
     published = builder.dino(dino in names or choice.dino)
     published += map(builder.published, {found.network.digest: found for found in networks}.values())
     if choice.size and not published:
@@ -100,18 +103,9 @@ def _plan_encoders(
     ).members
 
 
-def embed_class_names(
-    files: Files, ensemble: Ensemble, classes: Sequence[object], feedback: Feedback
-) -> Tensor | None:
-    """Return the classes' names as SigLIP 2 reads them, or None if it is no member."""
-    member = next((member for member in ensemble.members if member.spec.kind is Kind.SIGLIP2), None)
-    if member is None or (network := member.spec.network) is None:
-        return None
-    reader = NameReader(member, lambda: fetch(network, files.weights))
-    return reader.read(classes, Embeddings(files.embeddings), feedback.notify)
-
-
 class _MemberBuilder:
+    """Makes the members that are published networks. `size` is the side at which they see an image."""
+
     def __init__(self, files: Files, compute: Compute, size: int | None, feedback: Feedback) -> None:
         self._files, self._compute, self._size, self._feedback = files, compute, size, feedback
         self._code: dict[Part | None, Snapshot] = {}
@@ -124,39 +118,38 @@ class _MemberBuilder:
         return backbone.name
 
     def dino(self, wanted: bool | None) -> list[Member]:
-        missing = dinov2.DOWNLOAD_BYTES if wanted is not False and dinov2.must_download() else 0
+        """Return DINOv2, or nothing if it is declined, or is optional and can't be had."""
+        missing = 0 if wanted is False else dinov2.bytes_to_download()
         with _downloading(DINO_MODEL, missing, self._feedback):
             if not use_dino(wanted, self._feedback.notify):
                 return []
-        spec = MemberSpec(name=DINO, kind=Kind.DINOV2, size=self._whole_patches(dinov2.PATCH))
+        spec = MemberSpec(name=DINO, kind=MemberKind.DINOV2, size=self._whole_patches(dinov2.PATCH))
         return [Member(spec, _halved(dinov2.load_weights(spec.size)), self._compute)]
 
     def published(self, found: FoundNetwork) -> Member:
+        """Return any other published network, after downloading it if need be."""
         network, paths = found.network, found.paths
         if network.repository:
             with _downloading(network.repository, found.bytes_to_download, self._feedback):
-                home = fetch(network, self._files.weights)
+                home = hub.fetch(network, self._files.weights)
             paths = {name: home / name for name in paths}
-        if network.name == published_names.SIGLIP2:
+        if network.name == SIGLIP2:
             size, folder = self._whole_patches(siglip2.PATCH), paths[network.files[0].name].parent
-            spec = MemberSpec(name=SIGLIP, kind=Kind.SIGLIP2, size=size, network=network)
-            return Member(spec, _halved(siglip2.image_weights(folder, size)), self._compute)
+            spec = MemberSpec(name=SIGLIP, kind=MemberKind.SIGLIP2, size=size, network=network)
+            return Member(spec, _halved(siglip2.load_weights(size, folder)), self._compute)
         files = {name: torch.from_numpy(np.fromfile(path, np.uint8)) for name, path in paths.items()}
-        code = self._code.get(network.backbone)
-        loaded = Library(network, files, self._compute, self._size, code)
-        if fault := loaded.why_unsound():
-            raise InputError(f"The network {network.name} {fault}.")
-        size, colours = loaded.layers.size, loaded.layers.colours
-        if self._size not in (None, size):
+        member = library_member(network, files, self._compute, self._size, self._code.get(network.backbone))
+        if self._size not in (None, size := member.spec.size):
             self._feedback.notify(f"{network.name} sees images at its own image_size, {size}, not at --size.")
-        spec = MemberSpec(name=network.name, kind=Kind.LIBRARY, size=size, network=network, colours=colours)
-        return Member(spec, files, self._compute, code)
+        return member
 
     def _whole_patches(self, patch: int) -> int:
+        """Round the size to a whole number of patches."""
         return round((self._size or USUAL_SIZE) / patch) * patch
 
 
 def _downloading(repository: str, missing: int, feedback: Feedback) -> AbstractContextManager[None]:
+    """Announce a download of `missing` bytes, and show its progress."""
     if not missing:
         return nullcontext()
     feedback.notify(f"{repository} is a download of {in_bytes(missing)}, which is needed once.")

@@ -2,14 +2,15 @@ import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 from fsl_tui import FewShotClassifier
-from fsl_tui.classify import embeddings
 from fsl_tui.classify.examples import MAX_IMAGES, MAX_UNLABELLED
 from fsl_tui.classify.sketchbook import MAX_POOL
-from fsl_tui.storage import feature_cache
-from fsl_tui.storage.feature_cache import FeatureCache
+from fsl_tui.core.classifier.members import Member
+from fsl_tui.core.networks import feature_cache
+from fsl_tui.core.networks.feature_cache import FeatureCache
 from tests.helpers import arrays, records, write_folders
 
 
@@ -32,8 +33,10 @@ def held(home):
 @pytest.fixture
 def computed(monkeypatch):
     """The images whose features weren't cached."""
-    images, embedded = [], embeddings.embedded
-    monkeypatch.setattr(embeddings, "embedded", lambda m, own: images.extend(own) or embedded(m, own))
+    images, extract = [], Member.extract
+    monkeypatch.setattr(
+        Member, "extract", lambda member, batch: images.extend(batch) or extract(member, batch)
+    )
     return images
 
 
@@ -85,8 +88,9 @@ def test_commands_write_trim_and_clear_at_once(tmp_path, monkeypatch):
     def command(seed):
         cache = FeatureCache(tmp_path)
         for number in range(100):
-            cache.write(name := f"{number % 3:032}/{seed:016}{number:016}", b"x" * 1000)
-            assert cache.read(name) in (b"", b"x" * 1000)
+            place, values = (f"{number % 3:032}", f"{seed:016}{number:016}"), np.full(900, number, np.uint8)
+            cache.write(*place, {"values": values})
+            assert (entry := cache.read(*place)) is None or entry["values"].tolist() == values.tolist()
             cache.trim() if (seed, number % 10) != (0, 0) else cache.clear()
 
     with ThreadPoolExecutor(4) as pool:

@@ -10,15 +10,14 @@ import torch
 from PIL import Image
 
 from fsl_tui import FewShotClassifier, InputError
-from fsl_tui.classify.choice import Choice
-from fsl_tui.classify.choosing import Chosen
-from fsl_tui.core.classifier.features import OUTPUT, FeatureSet
-from fsl_tui.core.classifier.members import MemberSpec, embedded
+from fsl_tui.classify.ensemble import MemberChoice, build_ensemble
+from fsl_tui.core.classifier.features import OUTPUT
+from fsl_tui.core.classifier.members import MemberSpec
 from fsl_tui.core.feedback import Feedback
 from fsl_tui.core.networks import dinov2, hub, siglip2
 from fsl_tui.core.networks.finding import find
-from fsl_tui.core.networks.libraries import load_encoder
-from fsl_tui.core.specs.published_names import REPOSITORIES, SIGLIP2, parse_published
+from fsl_tui.core.networks.loading import load_network
+from fsl_tui.core.specs.published import REPOSITORIES, SIGLIP2, parse_published
 from tests import networks
 from tests.helpers import FLOAT32, arrays, records, refusal, write_folders
 
@@ -54,18 +53,17 @@ def siglip():
 def test_our_dino_is_that_of_transformers(dino):
     from transformers import Dinov2Config, Dinov2Model
 
-    squares = [dinov2.square(Image.fromarray(image)) for image in PACK["images"][:2]]
-    token, (patches,) = dinov2.Dino(FLOAT32).layers(squares, [12])
-    pixels = (torch.tensor(np.array(squares)) / 255 - torch.tensor(dinov2._MEAN)) / torch.tensor(
-        dinov2._DEVIATION
-    )
+    network = dinov2.Dinov2(dino, FLOAT32)
+    images = network.prepare([Image.fromarray(image) for image in PACK["images"][:2]])
+    token, layers = network.embed_layers(images, [12])
+    pixels = (images - torch.tensor(dinov2._MEAN)) / torch.tensor(dinov2._DEVIATION)
     folder = (
         os.environ.get(dinov2.DINO_VARIABLE) or hub.download(dinov2.DINO_MODEL, "model.safetensors").parent
     )
     config = Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)  # we fetch only the weights
     with torch.no_grad():
         theirs = Dinov2Model.from_pretrained(folder, config=config)(pixels.permute(0, 3, 1, 2))
-    ours = torch.cat([token[:, None], patches.flatten(2).mT], dim=1)
+    ours = torch.cat([token[:, 0], network.norm(layers[12]).flatten(1, 2)], dim=1)
     assert torch.allclose(ours, theirs.last_hidden_state, atol=2e-3)
 
 
@@ -73,7 +71,7 @@ def test_offline_dino_comes_only_from_the_hubs_cache(tmp_path, monkeypatch):
     constants = pytest.importorskip("huggingface_hub.constants")
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
     monkeypatch.delenv(dinov2.DINO_VARIABLE, raising=False)
-    dinov2._load.cache_clear()
+    dinov2._checked_download.cache_clear()
     with pytest.raises(InputError, match=r"downloads are switched off.* set FSL_TUI_DINO"):
         brief(dino=True).fit(PACK["images"], PACK["labels"])
 
@@ -104,9 +102,9 @@ def test_our_siglip_is_that_of_transformers(siglip):
     with torch.no_grad():
         image = theirs.vision_model(2 * pixels - 1, interpolate_pos_encoding=True).pooler_output
         text = theirs.text_model(torch.tensor([words])).pooler_output[0]
-    ours, _ = siglip2.ImageTower(siglip2.image_weights(siglip, 64), FLOAT32)(pixels, ())
-    assert torch.allclose(ours, image, atol=1e-3)
-    tower = siglip2.TextTower(siglip, siglip / siglip2.TOKENIZER, FLOAT32)
+    ours = siglip2.Siglip2(siglip2.load_weights(64, siglip), FLOAT32).embed(pixels.movedim(1, -1))
+    assert torch.allclose(ours.flatten(1), image, atol=1e-3)
+    tower = siglip2.Siglip2Text(siglip, siglip / siglip2.TOKENIZER, FLOAT32)
     assert torch.allclose(tower("A cat."), text / text.norm(), atol=1e-4)
 
 
@@ -131,14 +129,12 @@ def test_best_reads_the_names_of_the_classes(siglip, tmp_path):
 )
 def test_a_librarys_network_gives_its_own_output_and_travels_in_the_file(save, theirs, side, lab, tmp_path):
     folder, flat = save(tmp_path / "net"), Image.new("RGB", (side, side), (200, 30, 90))
-    ensemble = Chosen(lab, Choice(dino=False, published=[str(folder)]), Feedback(lab.wait)).ensemble
+    ensemble = build_ensemble(lab.files, MemberChoice(dino=False, published=[str(folder)]), Feedback())
     member = ensemble.members[1]
-    features = embedded(member, [ensemble.prepare(flat)])
+    features = member.extract([ensemble.prepare(flat)])
     expected = theirs(folder, [flat])
     assert member.spec.size == side and len(features) > 4
-    assert features[FeatureSet(member.spec.name, OUTPUT)].numpy() == pytest.approx(
-        expected / expected.norm(), abs=2e-3
-    )
+    assert features[OUTPUT].numpy() == pytest.approx(expected / expected.norm(), abs=2e-3)
 
     fitted = brief(published=[folder, "pixels"], size=64).fit(PACK["images"], PACK["labels"])
     fitted.save(tmp_path / "m")
@@ -176,8 +172,7 @@ PROCESSORS = [
 
 
 def output_of(ensemble, image):
-    member = ensemble.members[1]
-    return embedded(member, [ensemble.prepare(image)])[FeatureSet(member.spec.name, OUTPUT)].numpy()
+    return ensemble.members[1].extract([ensemble.prepare(image)])[OUTPUT].numpy()
 
 
 @pytest.mark.slow
@@ -187,7 +182,8 @@ def test_fit_and_studies_prepare_pixels_as_the_image_processor_does(tmp_path, pr
     image = Image.fromarray(np.random.RandomState(0).randint(0, [250, 120, 60], (112, 112, 3), np.uint8))
     expected = networks.by_transformers(folder, [image])
     network = find(parse_published(str(folder)), str).network
-    torch.testing.assert_close(load_encoder(network, folder, FLOAT32.device)([image]).flatten(1), expected)
+    in_a_study = load_network(network, folder, FLOAT32.device).embed_pictures([image], FLOAT32.device)
+    torch.testing.assert_close(in_a_study.flatten(1), expected)
 
     brief(published=[folder]).fit(PACK["images"], PACK["labels"]).save(tmp_path / "m")
     found = output_of(FewShotClassifier.load(tmp_path / "m").model_.members, image)
@@ -199,7 +195,9 @@ def test_a_model_that_records_no_colours_keeps_its_preparation_after_an_update(l
     folder = networks.save_with_processor(tmp_path / "net", "MobileViTImageProcessor", do_center_crop=False)
     image = Image.new("RGB", (112, 112), (200, 30, 90))
     with monkeypatch.context() as before:
-        before.setattr("fsl_tui.classify.choosing.MemberSpec", lambda colours=None, **own: MemberSpec(**own))
+        before.setattr(
+            "fsl_tui.core.classifier.members.MemberSpec", lambda colours, **rest: MemberSpec(**rest)
+        )
         brief(published=[folder]).fit(PACK["images"][1:], PACK["labels"][1:]).save(tmp_path / "old")
     old = FewShotClassifier.load(tmp_path / "old").update(PACK["images"][:1], PACK["labels"][:1])
     new = brief(published=[folder]).fit(PACK["images"], PACK["labels"])
@@ -215,6 +213,6 @@ def test_an_exported_model_prepares_pixels_as_the_model_does(tmp_path):
     folder = networks.save_with_processor(tmp_path / "net", "MobileViTImageProcessor", do_center_crop=False)
     fitted = brief(published=[folder]).fit(PACK["images"], PACK["labels"])
     fitted.export_onnx(tmp_path / "m.onnx")
-    pixels = np.stack([fitted.model_.members.prepare(Image.fromarray(own)) for own in PACK["images"]])
+    pixels = np.stack([fitted.model_.members.prepare(Image.fromarray(image)) for image in PACK["images"]])
     (found,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"pixels": pixels})
     assert np.log(found) == pytest.approx(np.log(fitted.predict_proba(PACK["images"])), abs=0.05)

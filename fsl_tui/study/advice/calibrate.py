@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from fsl_tui.core.errors import InputError
-from fsl_tui.core.feedback import Feedback, Notify
+from fsl_tui.core.feedback import Notify
 from fsl_tui.core.networks.loading import use_dino
 from fsl_tui.core.quantities import count
 from fsl_tui.core.selection.calibration import Calibration
@@ -17,13 +18,12 @@ from fsl_tui.core.selection.validation import Observation, validate, without
 from fsl_tui.core.specs.choices import Strategy
 from fsl_tui.core.specs.runs import DataName, LearnerName, Setting, Variant
 from fsl_tui.storage.folders import check_folder
-from fsl_tui.study.advice import calibrations
+from fsl_tui.study.advice import calibration_files as calibrations
 from fsl_tui.study.advice.describing import Describer
-from fsl_tui.study.advice.probing import Prober
+from fsl_tui.study.advice.probing import probe_encoders
 from fsl_tui.study.advice.target import Target
-from fsl_tui.study.advice.training import Training
-from fsl_tui.study.advice.wishes import Wishes
-from fsl_tui.study.lab import Lab
+from fsl_tui.study.advice.wishes import Pretraining, Wishes
+from fsl_tui.study.lab import Lab, Wait
 from fsl_tui.study.results.sources import is_single_other
 from fsl_tui.study.results.superseded import superseded_among
 
@@ -42,48 +42,53 @@ class Calibrated:
 def calibrate(
     lab: Lab,
     wishes: Wishes,
-    feedback: Feedback,
+    feedback: Any = None,  # TEMPORARY
     *,
     target_images: int | None = None,
     draws: int = 3,
     dino: bool | None = None,
     out: Path | None = None,
+    wait: Wait | None = None,
+    notify: Notify = lambda _: None,
 ) -> Calibrated:
     """Fit with and without DINOv2 and the category, as far as each can be had, and save every fit."""
+    if feedback:  # TEMPORARY
+        wait, notify = feedback.wait, feedback.notify
     if out:
         check_folder(out, calibrations.CALIBRATION_FILE)
-    training, gains = _measured(lab, wishes, feedback.notify)
+    training, gains = _measured_gains(lab, wishes, notify)
     setting = training.setting
-    target_images = target_images or setting.n_way * setting.k_shot
-    if not 2 <= target_images <= setting.n_way * setting.k_shot:
-        most = setting.n_way * setting.k_shot
+    most = setting.n_way * setting.k_shot
+    target_images = target_images or most
+    if not 2 <= target_images <= most:
         raise InputError(
             f"--target-images {target_images} is impossible: a support set here has 2 to {most}."
         )
     _check_enough(gains, training, draws)
-    dino = use_dino(dino, feedback.notify)
+    dino = use_dino(dino, notify)
 
     describer, observations = Describer(lab, training, target_images, dino), []
     for name, draw in itertools.product(dict.fromkeys(target for target, _ in gains), range(draws)):
-        own = {source: seeds for (target, source), seeds in gains.items() if target == name}
-        seeds = sorted(set[int]().union(*own.values()))
+        by_source = {source: by_seed for (target, source), by_seed in gains.items() if target == name}
+        seeds = sorted(set[int]().union(*by_source.values()))
         seed = seeds[draw % len(seeds)]
-        sources = [lab.data.get(source) for source in own if seed in own[source]]
+        sources = [lab.data.get(source) for source in by_source if seed in by_source[source]]
         shot = -(-target_images // setting.n_way)
         target = Target.of_dataset(lab, lab.data.get(name), setting.n_way, shot, seed, draw)
         describer.add(target, sources, seed, draw)
-        prober = Prober(lab.files, target)
         for source in sources:
-            probed = prober(training.specs(source, seed)).score
-            observations.append(Observation(name, source.name, draw, own[source.name][seed], {}, probed))
-    described = describer.run(wishes.device, feedback.wait)
-    observations = [replace(seen, descriptors=d) for seen, d in zip(observations, described, strict=True)]
+            probed = probe_encoders(lab.files, target, training.specs(source, seed)).score
+            observations.append(
+                Observation(name, source.name, draw, by_source[source.name][seed], {}, probed)
+            )
+    described = describer.run(wishes.device, wait or lab.wait)
+    observations = [
+        replace(pair, descriptors=values) for pair, values in zip(observations, described, strict=True)
+    ]
 
-    category = all(CATEGORY in seen.descriptors for seen in observations)
+    category = all(CATEGORY in pair.descriptors for pair in observations)
     if not category:
-        feedback.notify(
-            "The domain category is left out, since some datasets have none (`data add --domain`)."
-        )
+        notify("The domain category is left out, since some datasets have none (`data add --domain`).")
     fitted = [
         _fit(observations, training, target_images, draws, with_dino, with_category)
         for with_dino, with_category in itertools.product({dino: 0, False: 0}, {category: 0, False: 0})
@@ -94,14 +99,19 @@ def calibrate(
 
 
 def _fit(
-    observations: list[Observation], training: Training, images: int, draws: int, dino: bool, category: bool
+    observations: list[Observation],
+    training: Pretraining,
+    images: int,
+    draws: int,
+    dino: bool,
+    category: bool,
 ) -> Calibration:
     names = [
         name
         for name, descriptor in DESCRIPTORS.items()
         if (dino or descriptor.family is not Family.DINO_OVERLAP) and (category or name != CATEGORY)
     ]
-    found = validate(observations, names)
+    validated = validate(observations, names)
     return Calibration(
         target_images=images,
         dino=dino,
@@ -109,18 +119,21 @@ def _fit(
         arch=training.arch,
         setting=training.setting,
         strategies=training.strategies,
-        datasets=tuple(sorted({name for seen in observations for name in (seen.target, seen.source)})),
-        pairs=len({(seen.target, seen.source) for seen in observations}),
+        datasets=tuple(sorted({name for pair in observations for name in (pair.target, pair.source)})),
+        pairs=len({(pair.target, pair.source) for pair in observations}),
         draws=draws,
-        correlations=found.whole.correlations,
-        factor=found.whole.factor,
-        gaps=found.gaps,
-        picks=found.picks,
+        correlations=validated.whole.correlations,
+        factor=validated.whole.factor,
+        gaps=validated.gaps,
+        picks=validated.picks,
     )
 
 
-def _measured(lab: Lab, wishes: Wishes, notify: Notify) -> tuple[Training, Gains]:
-    """The allowed setting with the most pairs, then runs; and each pair's mean gain over the strategies."""
+def _measured_gains(lab: Lab, wishes: Wishes, notify: Notify) -> tuple[Pretraining, Gains]:
+    """Return the pre-training to calibrate for, and each pair's mean gain over its strategies.
+
+    Of the settings that the wishes allow, it takes the one with the most pairs, and then the most runs.
+    """
     wanted = (wishes.strategy,) if wishes.strategy else PAPERS_STRATEGIES
     variants = list(map(Variant.default, wanted))
     present = {item.name for item in lab.data.listing()} - {*lab.data.lost()}
@@ -130,7 +143,7 @@ def _measured(lab: Lab, wishes: Wishes, notify: Notify) -> tuple[Training, Gains
         return str(data) in present and (lab.data.get(str(data)).info.content,) == data.contents
 
     allowed = cache(wishes.allow)
-    found: dict[Setting, dict[tuple[str, str, int], dict[str, float]]] = defaultdict(
+    measured: dict[Setting, dict[tuple[str, str, int], dict[str, float]]] = defaultdict(
         lambda: defaultdict(dict)
     )
     runs = lab.runs()
@@ -143,25 +156,27 @@ def _measured(lab: Lab, wishes: Wishes, notify: Notify) -> tuple[Training, Gains
         asked = run.learner == LearnerName(wishes.arch) and run.variant in variants and allowed(run.setting)
         if asked and is_held(run.target) and is_held(run.source) and not is_superseded(run):
             shared = run.setting.shared
-            found[shared][str(run.target), str(run.source), run.seed][run.variant.strategy] = gain
+            measured[shared][str(run.target), str(run.source), run.seed][run.variant.strategy] = gain
 
     def size(setting: Setting) -> tuple[int, int]:
-        return len({pair[:2] for pair in found[setting]}), sum(map(len, found[setting].values()))
+        return len({pair[:2] for pair in measured[setting]}), sum(map(len, measured[setting].values()))
 
-    setting = max(found, key=size, default=wishes.setting())
-    strategies = tuple(s for s in wanted if any(s in own for own in found[setting].values())) or wanted
+    setting = max(measured, key=size, default=wishes.setting())
+    tried = set[str]().union(*measured[setting].values())
+    strategies = tuple(strategy for strategy in wanted if strategy in tried) or wanted
     if strategies != wanted:
         notify(f"The paper averages {', '.join(wanted)}. Only {', '.join(strategies)} is measured here.")
     gains: Gains = defaultdict(dict)
-    for (target, source, seed), own in sorted(found[setting].items()):
-        if len(own) == len(strategies):
-            gains[target, source][seed] = fmean(own.values())
-    return Training(wishes.arch, setting, strategies), gains
+    for (target, source, seed), by_strategy in sorted(measured[setting].items()):
+        if len(by_strategy) == len(strategies):
+            gains[target, source][seed] = fmean(by_strategy.values())
+    return Pretraining(wishes.arch, setting, strategies), gains
 
 
-def _check_enough(gains: Gains, training: Training, draws: int) -> None:
+def _check_enough(gains: Gains, training: Pretraining, draws: int) -> None:
+    """Raise InputError if holding a target out would leave too few pairs to fit on."""
     pairs = [Observation(target, source, 0, 0.0, {}) for target, source in gains]
-    fewest = min((len(without(pairs, seen.target)) for seen in pairs), default=0)
+    fewest = min((len(without(pairs, pair.target)) for pair in pairs), default=0)
     if fewest < FEWEST_PAIRS:
         raise InputError(
             f"The workspace has gains for {count(len(pairs), 'source-target pair')}, too few: "

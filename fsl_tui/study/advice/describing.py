@@ -1,4 +1,4 @@
-"""Get descriptors through the queue."""
+"""Compute descriptors through the queue."""
 
 from collections.abc import Sequence
 
@@ -15,10 +15,10 @@ from fsl_tui.core.specs.jobs import (
     Network,
     ProfileSpec,
 )
-from fsl_tui.storage import datasets
+from fsl_tui.storage import dataset_files
 from fsl_tui.storage.descriptors import NewDescription
 from fsl_tui.study.advice.target import Target
-from fsl_tui.study.advice.training import Training
+from fsl_tui.study.advice.wishes import Pretraining
 from fsl_tui.study.jobs.graph import Graph
 from fsl_tui.study.lab import Lab, Wait
 
@@ -26,17 +26,18 @@ EPISODES = 8  # of each strategy, for class compactness
 
 
 class Describer:
-    """Collects pairs, then describes them all in one go."""
+    """Collects pairs of a target and a source, and then runs the jobs that describe them all."""
 
-    def __init__(self, lab: Lab, training: Training, target_images: int, dino: bool) -> None:
+    def __init__(self, lab: Lab, training: Pretraining, target_images: int, dino: bool) -> None:
         self._lab, self._training, self._target_images, self._dino = lab, training, target_images, dino
         self._graph = Graph()
         self._keys: list[list[str]] = []  # of each pair's jobs
 
     def add(self, target: Target, sources: Sequence[Dataset], seed: int = 0, draw: int = 0) -> None:
+        """Add the jobs that describe each source against the target."""
         graph, name = self._graph, target.dataset.shown
         samples = target.samples(self._target_images, self._training.setting.n_way)
-        support = datasets.write_content(self._lab.files, samples, DEFAULT_IMAGE_SIZE, None).info
+        support = dataset_files.write_content(self._lab.files, samples, DEFAULT_IMAGE_SIZE, None).info
         profile = ProfileSpec(support=support.content, network=Network(arch=self._training.arch, seed=seed))
         graph.infos[support.content] = support
         graph.add_job(profile, f"models of {len(samples)} images of {name}")
@@ -46,9 +47,11 @@ class Describer:
             spec = DescribeSpec(
                 profile=profile,
                 source=sample,
-                same_domain=len({str(d).casefold() for d in domains}) == 1 if all(domains) else None,
+                same_domain=len({str(domain).casefold() for domain in domains}) == 1
+                if all(domains)
+                else None,
                 # The budget has no effect on the first episodes, so it is kept out of the cache key.
-                strategies=tuple(recipes.without_budget(s) for s in self._training.specs(source, seed)),
+                strategies=tuple(map(recipes.without_budget, self._training.specs(source, seed))),
                 episodes=EPISODES,
             )
             for strategy in spec.strategies:
@@ -56,8 +59,8 @@ class Describer:
             label = f"{source.shown} against {len(samples)} images of {name}"
             keys = [graph.add_job(spec, label)]
             if self._dino:
-                ours = self._embed(ImageSample(content=support.content, whole=True), name)
-                dino = DescribeDinoSpec(support=ours, source=self._embed(sample, source.shown))
+                embedded = self._embed(ImageSample(content=support.content, whole=True), name)
+                dino = DescribeDinoSpec(support=embedded, source=self._embed(sample, source.shown))
                 keys += [graph.add_job(dino, f"{label}, by DINOv2")]
             self._keys.append(keys)
             graph.descriptions += [
@@ -65,10 +68,12 @@ class Describer:
             ]
 
     def run(self, device: DeviceChoice, wait: Wait) -> list[dict[str, float]]:
-        """Each pair's descriptors, in the order in which they were added."""
+        """Run the jobs. Return each pair's descriptors, in the order in which the pairs were added."""
         ids = self._lab.run(self._graph, device, wait)
         values = self._lab.descriptors(ids[key] for keys in self._keys for key in keys)
-        return [{name: v for key in keys for name, v in values[ids[key]].items()} for keys in self._keys]
+        return [
+            {name: value for key in keys for name, value in values[ids[key]].items()} for keys in self._keys
+        ]
 
     def _embed(self, sample: ImageSample, name: str) -> EmbedSpec:
         spec = EmbedSpec(images=sample)

@@ -1,4 +1,4 @@
-"""Run the probe on cached encoders. It takes milliseconds an encoder, so it needs no job."""
+"""Run the probe on cached encoders and features. It takes milliseconds for each, so it needs no job."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,49 +9,47 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fsl_tui.core.engine.devices import Compute
-from fsl_tui.core.selection.probe import held_out_distances, probe
-from fsl_tui.core.selection.support import Support
+from fsl_tui.core.devices import CPU_FLOAT32
+from fsl_tui.core.selection.probe import held_out_accuracy, probe, with_views_of_lone_images
 from fsl_tui.core.specs.jobs import PretrainSpec
 from fsl_tui.storage.files import Files
 from fsl_tui.study.advice.target import Target
-from fsl_tui.study.jobs.workbench import Workbench
-
-_CPU = Compute(torch.device("cpu"), torch.float32)
+from fsl_tui.study.jobs.context import JobContext
 
 
 @dataclass(frozen=True)
-class Probed:
+class ProbeResult:
     score: float
     accuracy: float  # leave-one-out
 
     @classmethod
-    def of(cls, features: Tensor | NDArray[np.float32], labels: Tensor | NDArray[np.integer]) -> "Probed":
+    def of(
+        cls, features: Tensor | NDArray[np.float32], labels: Tensor | NDArray[np.integer]
+    ) -> "ProbeResult":
         features, labels = torch.as_tensor(features).flatten(1), torch.as_tensor(labels).long()
-        right = held_out_distances(features, labels).argmin(1) == labels
-        return cls(probe(features, labels), right.float().mean().item())
+        return cls(probe(features, labels), held_out_accuracy(features, labels))
 
-    def in_words(self, images: str = "the examples") -> str:
-        return f"gets {self.accuracy:.0%} of {images} right, each left out"
-
-
-def probe_kept(files: Files, key: str, content: str) -> Probed:
-    """On the features that a job made of all images of a dataset."""
-    bench = Workbench(files, _CPU)
-    return Probed.of(bench.array(key), np.array(bench.dataset(content).labels))
+    def in_words(self, images: str = "your examples") -> str:
+        return f"leave-one-out accuracy on {images}: {self.accuracy:.0%}"
 
 
-class Prober:
-    def __init__(self, files: Files, target: Target) -> None:
-        pictures = [sample.picture.pixels for own in target.support for sample in own]
-        labels = np.repeat(np.arange(len(target.support)), list(map(len, target.support)))
-        images = torch.from_numpy(np.stack(np.broadcast_arrays(*pictures))) / 255
-        self._support = Support(images, torch.from_numpy(labels)).with_company()
-        self._bench = Workbench(files, _CPU)
+def probe_features(files: Files, key: str, content: str) -> ProbeResult:
+    """Probe the features that the job with this key made of all images of a dataset."""
+    context = JobContext(files, CPU_FLOAT32)
+    return ProbeResult.of(context.array(key), np.array(context.dataset(content).labels))
 
-    @torch.no_grad()
-    def __call__(self, encoders: Sequence[PretrainSpec]) -> Probed:
-        """The mean over one source's encoders."""
-        models = (self._bench.learner(spec.network, spec).eval() for spec in encoders)
-        each = [Probed.of(model.embed(self._support.images), self._support.labels) for model in models]
-        return Probed(fmean(one.score for one in each), fmean(one.accuracy for one in each))
+
+@torch.no_grad()
+def probe_encoders(files: Files, target: Target, encoders: Sequence[PretrainSpec]) -> ProbeResult:
+    """Probe one source's pre-trained encoders on the target's support set, and return their mean."""
+    pixels = [sample.picture.pixels for samples in target.support for sample in samples]
+    images, labels = with_views_of_lone_images(
+        torch.from_numpy(np.stack(np.broadcast_arrays(*pixels))) / 255,
+        torch.from_numpy(np.repeat(np.arange(len(target.support)), list(map(len, target.support)))),
+    )
+    context = JobContext(files, CPU_FLOAT32)
+    models = (context.learner(spec.network, spec).eval() for spec in encoders)
+    results = [ProbeResult.of(model.embed(images), labels) for model in models]
+    return ProbeResult(
+        fmean(result.score for result in results), fmean(result.accuracy for result in results)
+    )

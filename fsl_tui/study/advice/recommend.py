@@ -9,21 +9,17 @@ from fsl_tui.core.datasets.dataset import Dataset
 from fsl_tui.core.datasets.pool import Pool
 from fsl_tui.core.datasets.readers import Hints
 from fsl_tui.core.errors import InputError, suggestion
-from fsl_tui.core.feedback import Feedback, Notify
-from fsl_tui.core.networks.loading import use_dino
+from fsl_tui.core.feedback import Notify
 from fsl_tui.core.selection.calibration import FACTOR, PROBE, Calibration
-from fsl_tui.core.selection.descriptors import CATEGORY, DESCRIPTORS, Family
-from fsl_tui.core.selection.reasons import reasons
+from fsl_tui.core.selection.descriptors import CATEGORY, DESCRIPTORS, Family, reasons
 from fsl_tui.core.specs.choices import Strategy
-from fsl_tui.core.specs.published_names import DINOV2
-from fsl_tui.study.advice import calibrations, next_step
-from fsl_tui.study.advice.candidates import Candidates
+from fsl_tui.core.specs.published import DINOV2
+from fsl_tui.study.advice import calibration_files
 from fsl_tui.study.advice.describing import Describer
-from fsl_tui.study.advice.networks import Networks, at_hand, has_dino
-from fsl_tui.study.advice.ranking import Advice, Ranked
-from fsl_tui.study.advice.target import Target
-from fsl_tui.study.advice.training import Training
-from fsl_tui.study.advice.wishes import Wishes, one_or_many
+from fsl_tui.study.advice.published import NetworkCandidates, has_dino, networks_on_this_machine
+from fsl_tui.study.advice.ranking import Advice, Ranked, command_line, enqueue_words, fit_words
+from fsl_tui.study.advice.target import SourceCandidates, Target
+from fsl_tui.study.advice.wishes import Pretraining, Wishes, one_or_many
 from fsl_tui.study.jobs.graph import Graph
 from fsl_tui.study.lab import Lab, Wait
 
@@ -68,16 +64,18 @@ def recommend(
     if all_published is None:
         all_published = method in (AUTO, PROBE) and not published and dino is not False
     if all_published:
-        published += tuple(name for name in at_hand(lab, notify) if (name, dino) != (DINOV2, False))
-    networks = Networks(lab, published)
-    found = _target(lab, target, wishes, hints, bool(networks), notify).in_domain(domain)
-    candidates = Candidates(lab, found, wishes.sources, notify)
-    advisor = _Advisor(lab, found, candidates, wishes, Feedback(wait or lab.wait, notify))
+        published += tuple(
+            name for name in networks_on_this_machine(lab, notify) if (name, dino) != (DINOV2, False)
+        )
+    networks = NetworkCandidates(lab, published)
+    support = _read_target(lab, target, wishes, hints, bool(networks), notify).in_domain(domain)
+    candidates = SourceCandidates(lab, support, wishes.sources, notify)
+    advisor = _Advisor(lab, support, candidates, wishes, wait or lab.wait, notify)
     advice = advisor.advise(method, dino)
     for option in ["--domain"] * bool(domain) + ["--dino"] * bool(dino) if advice.method == PROBE else ():
         notify(f"{option} has no effect on the probe. It is for --method {FACTOR}.")
     if networks:
-        advice = advisor.beside(networks, advice)
+        advice = advisor.add_networks(networks, advice)
     elif all_published:
         notify(
             "No published network is on this machine, though one often beats every dataset. --published "
@@ -88,10 +86,10 @@ def recommend(
     return replace(advice, command=advisor.next_command(advice, hints, dino))
 
 
-def _target(
+def _read_target(
     lab: Lab, typed: str | Path, wishes: Wishes, hints: Hints | None, larger: bool, notify: Notify
 ) -> Target:
-    """A bare word is a dataset if one has that name, so ./digits is the folder and digits the dataset."""
+    """Read a dataset or a path. A bare word is a dataset if one has that name: ./digits is the folder."""
     if isinstance(typed, str):
         try:
             dataset = lab.data.get(lab.data.resolve(typed, notify))
@@ -106,32 +104,36 @@ def _target(
 
 @dataclass
 class _Advisor:
+    """Ranks the candidates for one target, by the probe or by descriptors."""
+
     lab: Lab
     target: Target
-    candidates: Candidates
+    candidates: SourceCandidates
     wishes: Wishes
-    feedback: Feedback
+    wait: Wait
+    notify: Notify
 
     def advise(self, method: str, dino: bool | None) -> Advice:
+        """Rank the datasets. `auto` takes the probe if its encoders are cached, or no calibration suits."""
         if method in (AUTO, PROBE) and (cached := self._cached_training()):
             return self._by_probe(cached)
         if method == PROBE or (method == AUTO and not self._calibrations()):
             return self._by_probe(self._wished(Strategy.SUPERVISED))
         return self._by_descriptors(FACTOR if method == AUTO else method, dino)
 
-    def beside(self, networks: Networks, advice: Advice) -> Advice:
-        """Networks have no descriptors, so they meet the datasets in the probe, all on the same images.
+    def add_networks(self, networks: NetworkCandidates, advice: Advice) -> Advice:
+        """Add the networks to the advice. They have no descriptors, so the probe compares them with datasets.
 
-        Under another method, only its first choice is pre-trained for that.
+        All are probed on the same images. Under another method, only its first dataset is pre-trained.
         """
-        notify, target = self.feedback.notify, self.target.without_lone_images()
+        notify, target = self.notify, self.target.without_lone_images()
         if len(target.support) < 2:
             remedy = "Add images." if target.path or self.wishes.shot != 1 else "Use --shot 2."
             notify(f"Published networks aren't ranked: that needs two classes with two images each. {remedy}")
             return advice
         if target.size < self.target.size:
             notify("The probe leaves out the classes with one image, where networks can't be compared.")
-        published = networks.ranked(target, self.wishes.device, self.feedback)
+        published = networks.rank(target, self.wishes.device, self.wait, notify)
         training, (first, *others) = self._training_of(advice), advice.ranking
         if advice.method == PROBE:
             ranking = self._probed(target, training, self.candidates.sources)
@@ -142,88 +144,101 @@ class _Advisor:
         return replace(advice, ranking=[first, *others], published=published)
 
     def next_command(self, advice: Advice, hints: Hints | None, dino: bool | None) -> str | None:
+        """Return the command to run next: `fit` for a folder, and `enqueue` for a dataset."""
         target, training = self.target, self._training_of(advice)
         words = (
-            next_step.to_fit(target.path, hints, advice, training, dino)
+            fit_words(target.path, hints, advice, training, dino)
             if target.path
-            else next_step.to_enqueue(target.dataset, advice, training)
+            else enqueue_words(target.dataset, advice, training)
         )
-        return next_step.command(self.lab.files, self.wishes.device, *words) if words else None
+        return command_line(self.lab.files, self.wishes.device, *words) if words else None
 
-    def _wished(self, *otherwise: Strategy) -> Training:
+    def _wished(self, *otherwise: Strategy) -> Pretraining:
+        """Return the pre-training that the user asked for, with these strategies if they named none."""
         wishes = self.wishes
-        return Training(wishes.arch, wishes.setting(), (wishes.strategy,) if wishes.strategy else otherwise)
+        return Pretraining(
+            wishes.arch, wishes.setting(), (wishes.strategy,) if wishes.strategy else otherwise
+        )
 
-    def _training_of(self, advice: Advice) -> Training:
-        """Of the first dataset. A calibration's own may be for another task, and for several strategies."""
+    def _training_of(self, advice: Advice) -> Pretraining:
+        """Return the first dataset's pre-training. A calibration's may differ in task and strategies."""
         if advice.method == PROBE:
             return advice.training
         return self._wished(self._wished(*Strategy).specs(advice.ranking[0].source)[0].strategy)
 
-    def _cached_training(self) -> Training | None:
-        """The latest pre-training that the wishes allow and that every candidate has been through."""
+    def _cached_training(self) -> Pretraining | None:
+        """Return the latest pre-training that the wishes allow and that every candidate has been through."""
         wishes = self.wishes
         settings = [grid.setting for grid in self.lab.grids() if wishes.allow(grid.setting)]
         for setting in dict.fromkeys([wishes.setting(), *settings]):
             for strategy in [wishes.strategy] if wishes.strategy else Strategy:
-                training = Training(wishes.arch, setting, (strategy,))
+                training = Pretraining(wishes.arch, setting, (strategy,))
                 specs = [spec for source in self.candidates.sources for spec in training.specs(source)]
                 if specs and all(self.lab.files.checkpoint(spec.key).exists() for spec in specs):
                     return training
         return None
 
-    def _by_probe(self, training: Training) -> Advice:
+    def _by_probe(self, training: Pretraining) -> Advice:
         ranking = self._probed(self.target, training, self.candidates.keep_usable(training))
         calibration = next(iter(self._calibrations(training.strategies[0])), None)
         return Advice(ranking, PROBE, self.target.size, training, calibration)
 
-    def _probed(self, target: Target, training: Training, sources: Sequence[Dataset]) -> list[Ranked]:
+    def _probed(self, target: Target, training: Pretraining, sources: Sequence[Dataset]) -> list[Ranked]:
+        """Pre-train on each source unless that is cached, and rank the sources by the probe."""
         graph = Graph()
         for source in sources:
             for spec in training.specs(source):
                 graph.add_pretraining(spec, Pool((source,)))
-        self.lab.run(graph, self.wishes.device, self.feedback.wait)
+        self.lab.run(graph, self.wishes.device, self.wait)
 
-        from fsl_tui.study.advice.probing import Prober  # torch, which the other methods leave to the workers
+        from fsl_tui.study.advice.probing import probe_encoders  # other methods leave torch to the workers
 
-        prober, ranking = Prober(self.lab.files, target), []
-        alone = any(len(own) == 1 for own in target.support)
-        images = "the examples and their altered copies" if alone else "the examples"
+        alone = any(len(samples) == 1 for samples in target.support)
+        images = "your examples and their altered copies" if alone else "your examples"
+        ranking = []
         for source in sources:
-            found = prober(training.specs(source))
-            ranking.append(Ranked(source, found.score, f"its encoder {found.in_words(images)}", found.score))
+            result = probe_encoders(self.lab.files, target, training.specs(source))
+            ranking.append(Ranked(source, result.score, result.in_words(images), result.score))
         return _ordered(ranking)
 
     def _calibrations(self, strategy: Strategy | None = None) -> list[Calibration]:
-        """Those of the one case that suits best, the workspace's own before those that ship."""
+        """Return the calibrations of the one case that suits best. The workspace's beat those that ship."""
         wishes, setting = self.wishes, self.wishes.setting()
         strategy = strategy or wishes.strategy
-        own = calibrations.load(self.lab.files.calibrations)
+        local = calibration_files.load(self.lab.files.calibrations)
 
-        def fit(c: Calibration) -> tuple[object, ...]:
+        def suitability(c: Calibration) -> tuple[object, ...]:
             task = (c.setting.n_way, c.setting.k_shot) == (setting.n_way, setting.k_shot)
             alike = c.strategies == (strategy,) if strategy else len(c.strategies)
-            return c.target_images, c.arch is wishes.arch, task, c in own, alike, c.strategies, c.setting.key
+            return (
+                c.target_images,
+                c.arch is wishes.arch,
+                task,
+                c in local,
+                alike,
+                c.strategies,
+                c.setting.key,
+            )
 
-        valid = [c for c in own + calibrations.shipped() if c.target_images <= self.target.size]
-        best = max(map(fit, valid), default=None)
-        return [c for c in valid if fit(c) == best]
+        valid = [c for c in local + calibration_files.shipped() if c.target_images <= self.target.size]
+        best = max(map(suitability, valid), default=None)
+        return [c for c in valid if suitability(c) == best]
 
     def _by_descriptors(self, method: str, dino: bool | None) -> Advice:
         calibration, rivals = self._calibration_for(method, dino)
-        training = Training(calibration.arch, calibration.setting, calibration.strategies)
+        training = Pretraining(calibration.arch, calibration.setting, calibration.strategies)
         sources = self.candidates.keep_usable(self._wished(*Strategy), training)
         describer = Describer(self.lab, training, calibration.target_images, calibration.dino)
         describer.add(self.target, sources)
-        described = describer.run(self.wishes.device, self.feedback.wait)
+        described = describer.run(self.wishes.device, self.wait)
         if method == FACTOR:
             parts = [calibration.factor.contributions(values) for values in described]
         else:
             sign = -1 if calibration.correlations[method] < 0 else 1
             parts = [{method: sign * values[method]} for values in described]
         ranking = [
-            Ranked(source, sum(own.values()), why)
-            for source, own, why in zip(sources, parts, reasons(parts, described), strict=True)
+            Ranked(source, sum(contributions.values()), why)
+            for source, contributions, why in zip(sources, parts, reasons(parts, described), strict=True)
         ]
         return Advice(
             _ordered(ranking), method, calibration.target_images, training, calibration, rivals=rivals
@@ -257,9 +272,11 @@ class _Advisor:
 
     def _takes_dino(self, wanted: bool | None) -> bool:
         if wanted is None and not has_dino():
-            self.feedback.notify("The datasets are compared without DINOv2. --dino downloads it (88 MB).")
+            self.notify("The datasets are compared without DINOv2. --dino downloads it (88 MB).")
             return False
-        return use_dino(wanted, self.feedback.notify)
+        from fsl_tui.core.networks.loading import use_dino  # it imports torch
+
+        return use_dino(wanted, self.notify)
 
 
 def _ordered(ranking: list[Ranked]) -> list[Ranked]:

@@ -1,17 +1,23 @@
-"""The options that `recommend` and `calibrate` share."""
+"""The options that `recommend` and `calibrate` share, and the pre-training that they ask for."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 
+from fsl_tui.core.datasets.dataset import Dataset
+from fsl_tui.core.datasets.pool import Pool
+from fsl_tui.core.learners.strategies import recipes
 from fsl_tui.core.specs.choices import Arch, DeviceChoice, Strategy
-from fsl_tui.core.specs.runs import Setting
+from fsl_tui.core.specs.jobs import Network, PretrainSpec
+from fsl_tui.core.specs.runs import Setting, Variant
 from fsl_tui.core.specs.study import Preset, Study
+from fsl_tui.core.specs.study_files import options
 
 _BUDGETS = ("pretrain_episodes", "test_episodes", "adapt_episodes", "adapt_steps")
 
 
 def one_or_many(names: Sequence[str]) -> tuple[str, ...]:
+    """Return names as a tuple. A program may give one name or path in place of a list."""
     return (str(names),) if isinstance(names, str | PurePath) else tuple(map(str, names))
 
 
@@ -39,12 +45,14 @@ class Wishes:
         self.setting()  # refuses impossible values
 
     def setting(self) -> Setting:
+        """Return the setting that `enqueue` would use with these options."""
         given = {"ways": self.way, "shots": self.shot, "preset": self.preset, "strategies": self.strategy}
         given |= {name: getattr(self, name) for name in _BUDGETS}
         fields = {name: value for name, value in given.items() if value is not None}
         return Study(all_targets=True, all_sources=True, archs=self.arch, **fields).settings()[0]
 
     def allow(self, setting: Setting) -> bool:
+        """Return whether a stored setting agrees with every option that was given."""
         default = self.setting()
         fixed = [name for name in _BUDGETS if self.preset or getattr(self, name) is not None]
         return (
@@ -53,3 +61,32 @@ class Wishes:
             and (setting.image_size, setting.protocol, setting.imbalance) == (default.image_size, None, None)
             and all(getattr(setting, name) == getattr(default, name) for name in fixed)
         )
+
+
+@dataclass(frozen=True)
+class Pretraining:
+    """How each source would be pre-trained."""
+
+    arch: Arch
+    setting: Setting
+    strategies: tuple[Strategy, ...]
+
+    def specs(self, source: Dataset, seed: int = 0) -> tuple[PretrainSpec, ...]:
+        """Return a job for each of the strategies that `source` can serve."""
+        network, pool = Network(arch=self.arch, seed=seed), Pool((source,))
+        specs = (
+            recipes.pretraining(self.setting, network, Variant.default(strategy), pool)
+            for strategy in self.strategies
+        )
+        return tuple(spec for spec in specs if recipes.why_no_pretraining(spec, pool) is None)
+
+    @property
+    def flags(self) -> str:
+        """The options of `enqueue` that give this pre-training, without those at their defaults."""
+        study = Study.at(
+            self.setting, all_targets=True, all_sources=True, archs=self.arch, strategies=self.strategies
+        )
+        return "".join(f" {word}" for word in options(study) if not word.startswith("--all-"))
+
+
+Training = Pretraining  # forward

@@ -15,8 +15,9 @@ from fsl_tui.core.errors import InputError, JobError
 from fsl_tui.core.extras import DINO_MODEL
 from fsl_tui.core.networks import dinov2, hub
 from fsl_tui.core.networks.finding import find
-from fsl_tui.core.networks.libraries import fetch, load_encoder
-from fsl_tui.core.specs.published_names import parse_published
+from fsl_tui.core.networks.hub import fetch
+from fsl_tui.core.networks.loading import load_network
+from fsl_tui.core.specs.published import parse_published
 from tests import networks
 from tests.helpers import DAMAGES
 
@@ -130,7 +131,8 @@ def test_a_cached_network_of_transformers_runs_without_a_connection(server, tmp_
     monkeypatch.setattr(socket.socket, "connect", lambda _, address: connections.append(address))
     server.asked.clear()
     network, folder = used()
-    load_encoder(network, folder, torch.device("cpu"))(networks.pictures())
+    cpu = torch.device("cpu")
+    load_network(network, folder, cpu).embed_pictures(networks.pictures(), cpu)
     assert (network, folder) == first and not server.asked and not connections
 
 
@@ -180,7 +182,7 @@ def test_a_file_that_was_damaged_when_first_used_works_once_it_is_downloaded_aga
 
 
 def test_a_built_in_network_is_asked_for_at_its_commit_and_other_weights_are_refused(server):
-    dinov2._load.cache_clear()
+    dinov2._checked_download.cache_clear()
     with pytest.raises(JobError, match="is damaged"):
         dinov2.load_weights()
     asked = {path for path in server.asked if "/resolve/" in path}
@@ -203,7 +205,7 @@ def test_cached_dino_contacts_nobody(dino, server, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_CACHE", REAL_CACHE)
     if not hub.cached(DINO_MODEL, WEIGHTS):
         pytest.skip("DINOv2 is in a folder, and not in the hub's cache")
-    dinov2._load.cache_clear()
+    dinov2._checked_download.cache_clear()
     assert dinov2.load_weights().keys() == dino.keys() and not server.asked
 
 

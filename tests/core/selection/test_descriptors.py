@@ -10,11 +10,10 @@ from pytest import approx
 
 from fsl_tui.core.datasets.dataset import DatasetInfo
 from fsl_tui.core.learners.learner import build
-from fsl_tui.core.selection import reconstruction, statistics
-from fsl_tui.core.selection.compactness import near_far_ratio, summarise
+from fsl_tui.core.selection import describe
+from fsl_tui.core.selection.describe import Autoencoder, by_class, near_far_ratio, summarise_distances
 from fsl_tui.core.selection.overlap import log_likelihood, neighbourhoods, overlap
-from fsl_tui.core.selection.probe import held_out_distances, probe
-from fsl_tui.core.selection.support import Support
+from fsl_tui.core.selection.probe import held_out_distances, probe, with_views_of_lone_images
 from fsl_tui.core.specs.choices import Arch
 from fsl_tui.core.specs.jobs import Network
 
@@ -22,20 +21,20 @@ RED_AND_BLACK = torch.tensor([[1.0, 0, 0], [0, 0, 0]]).expand(1, 2, 2, 3)
 
 
 def test_brightness():
-    assert statistics.brightness(RED_AND_BLACK) == approx(sqrt(0.299) / 2)
-    assert statistics.brightness(torch.full((1, 2, 2, 1), 0.5)) == approx(0.5)
+    assert describe.brightness(RED_AND_BLACK) == approx(sqrt(0.299) / 2)
+    assert describe.brightness(torch.full((1, 2, 2, 1), 0.5)) == approx(0.5)
 
 
 def test_colourfulness():
     # Red-green is 1 or 0 and yellow-blue 0.5 or 0: means and deviations are both (0.5, 0.25).
-    assert statistics.colourfulness(RED_AND_BLACK) == approx(1.3 * hypot(0.5, 0.25))
-    assert statistics.colourfulness(torch.rand(2, 4, 4, 1)) == 0
+    assert describe.colourfulness(RED_AND_BLACK) == approx(1.3 * hypot(0.5, 0.25))
+    assert describe.colourfulness(torch.rand(2, 4, 4, 1)) == 0
 
 
 def test_sharpness():
     steps = torch.arange(5.0)
     slope = (0.03 * steps + 0.04 * steps[:, None])[None, ..., None]  # Sobel gives 8 times the gradient
-    assert statistics.sharpness(slope) == approx(8 * 0.05)
+    assert describe.sharpness(slope) == approx(8 * 0.05)
 
 
 def test_counts_and_their_differences():
@@ -43,9 +42,9 @@ def test_counts_and_their_differences():
         info = DatasetInfo(
             content="", n_images=images, image_size=4, class_names=names, class_sizes=(), test_classes=None
         )
-        return statistics.properties(torch.zeros(1, 4, 4, 1), info)
+        return describe.statistics(torch.zeros(1, 4, 4, 1), info)
 
-    found = statistics.differences(counts(("a", "b"), 100), counts(("a", "b", "c", "d", "e"), 25))
+    found = describe.differences(counts(("a", "b"), 100), counts(("a", "b", "c", "d", "e"), 25))
     assert (found["classes"], found["images"], found["images_per_class"], found["brightness"]) == (
         3,
         75,
@@ -99,7 +98,7 @@ def test_a_degenerate_target_gives_finite_overlap(target):
 
 def test_compactness():
     distances = torch.tensor([[1.0, 4, 2, 8, 5], [6, 3, 3, 9, 3]])
-    assert summarise(distances, torch.tensor([0, 3])) == approx(
+    assert summarise_distances(distances, torch.tensor([0, 3])) == approx(
         {"near_far_ratio": (7 / 13 + 9 / 15) / 2, "min_distance": 2, "source_accuracy": 0.5}
     )
     assert near_far_ratio(torch.full((1, 5), 2.0)).item() == 1
@@ -116,9 +115,9 @@ def test_every_networks_scores_become_distances(arch):
 
 
 def test_reconstruction_error_is_the_mean_square_and_is_lowest_on_what_was_learnt():
-    autoencoder = reconstruction.Autoencoder(seed=0)
+    autoencoder = Autoencoder(seed=0)
     dark, light = torch.full((2, 40, 40, 1), 0.1), torch.full((2, 40, 40, 3), 0.9)
-    reconstruction.train(autoencoder, dark, steps=25)
+    autoencoder.fit(dark, steps=25)
     assert autoencoder.error(dark) < 0.1 * autoencoder.error(light)
     for parameter in autoencoder.parameters():
         parameter.data.zero_()  # the sigmoid now draws 0.5 everywhere
@@ -134,6 +133,9 @@ def test_the_probe_leaves_each_image_out_of_its_own_prototype():
 
 
 def test_a_lone_image_is_joined_by_views_of_itself():
-    support = Support(torch.rand(3, 40, 40, 1), torch.tensor([0, 0, 1]))
-    assert support.with_company().labels.tolist() == [0, 0, 1, 1, 1, 1, 1]
-    assert torch.equal(support.by_class()[1], support.images[[2, 2]])
+    images, labels = with_views_of_lone_images(torch.rand(3, 40, 40, 1), torch.tensor([0, 0, 1]))
+    assert len(images) == 7 and labels.tolist() == [0, 0, 1, 1, 1, 1, 1]
+
+
+def test_a_small_class_repeats_its_images_to_fill_a_support_set():
+    assert by_class(np.array([0, 1, 0, 1, 0, 2])).tolist() == [[0, 2, 4], [1, 3, 1], [5, 5, 5]]

@@ -9,9 +9,8 @@ import pytest
 from PIL import Image
 
 from fsl_tui import InputError, Lab, Study, Wishes
-from fsl_tui.core.feedback import Feedback
 from fsl_tui.core.selection.descriptors import DESCRIPTORS
-from fsl_tui.study.advice import calibrations
+from fsl_tui.study.advice import calibration_files
 from fsl_tui.study.advice.calibrate import calibrate
 from tests.helpers import TINY, arrays, drain, records, refusal, rows, write_folders, write_pack
 from tests.invented import invent
@@ -75,7 +74,7 @@ def test_of_two_settings_with_the_same_pairs_calibrate_takes_that_with_more_runs
     invent(stocked, Study(**grid | {"adapt_episodes": 1}))
     invent(stocked, Study(strategies=["supervised", "uiaug"], **grid), Study(**grid | {"adapt_episodes": 2}))
     with pytest.raises(InputError, match=r"--strategy supervised --strategy uiaug .* --adapt-episodes 3"):
-        calibrate(stocked, Wishes(), Feedback(stocked.wait))
+        calibrate(stocked, Wishes())
 
 
 @pytest.mark.slow
@@ -156,5 +155,5 @@ def test_a_damaged_calibration_is_named(stocked, cli):
 
 
 def test_a_calibration_ships_for_every_case():
-    cases = {(c.target_images, c.dino, c.category) for c in calibrations.shipped()}
+    cases = {(c.target_images, c.dino, c.category) for c in calibration_files.shipped()}
     assert cases == {(n, d, c) for n in (5, 25) for d in (False, True) for c in (False, True)}

@@ -34,9 +34,9 @@ def follow(cli):
 @pytest.fixture
 def winner(monkeypatch):
     """A network that is sure to come first."""
-    from fsl_tui.study.advice.probing import Probed
+    from fsl_tui.study.advice.probing import ProbeResult
 
-    monkeypatch.setattr("fsl_tui.study.advice.probing.probe_kept", lambda *_: Probed(1.0, 1.0))
+    monkeypatch.setattr("fsl_tui.study.advice.probing.probe_features", lambda *_: ProbeResult(1.0, 1.0))
     return save_dinov2(Path("my network"))
 
 

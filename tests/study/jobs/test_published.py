@@ -16,11 +16,11 @@ from fsl_tui import InputError, Lab, Study
 from fsl_tui.core import extras
 from fsl_tui.core.datasets.larger import LARGER_FILE
 from fsl_tui.core.datasets.splits import class_split
+from fsl_tui.core.engine import baselines
 from fsl_tui.core.engine.episodes import target_episodes
-from fsl_tui.core.engine.raw_pixels import raw_pixel_accuracies
 from fsl_tui.core.images.pixels import fingerprint, resized
-from fsl_tui.core.networks import embedding, scoring
-from fsl_tui.core.specs.published_names import typed_as
+from fsl_tui.core.networks import features
+from fsl_tui.core.specs.published import typed_as
 from fsl_tui.core.specs.study_files import read_studies
 from fsl_tui.storage import garbage
 from fsl_tui.storage.database import Database
@@ -65,17 +65,27 @@ def run(lab, target, published, **fields):
     return receipt
 
 
+def nearest_mean_accuracies(points, episodes):
+    """The textbook rule, in float64."""
+    points = points.reshape(len(points), -1).astype(float)
+    answers = [
+        np.square(points[query][:, :, None] - points[support].mean(1)).sum(-1).argmin(-1)
+        for support, query in zip(episodes.support, episodes.query, strict=True)
+    ]
+    return episodes.accuracy(np.array(answers))
+
+
 def assert_is_nearest_mean(lab, points, item=None):
     record = lab.record((item or lab.runs()[-1]).run.id)
     data = lab.data.images(lab.data.get(record.run.target))
-    expected = raw_pixel_accuracies(points, target_episodes(data, parse_job(record.job.spec).episodes))
+    expected = nearest_mean_accuracies(points, target_episodes(data, parse_job(record.job.spec).episodes))
     assert len(set(expected)) > 1
     assert record.accuracies.tolist() == expected.tolist()
 
 
 @pytest.mark.parametrize("at_once", [2**25, 50_000], ids=["one block", "many blocks"])
 def test_pixels_are_the_nearest_mean_on_the_stored_images(stocked, monkeypatch, at_once):
-    monkeypatch.setattr(scoring, "_VALUES_AT_ONCE", at_once)
+    monkeypatch.setattr(baselines, "_VALUES_AT_ONCE", at_once)
     run(stocked, "a", "pixels", shots=1)
     assert_is_nearest_mean(stocked, stocked.data.images(stocked.data.get("a")).images)
     assert rows(stocked, "SELECT regime, arch, source, strategy, image_view FROM results") == [
@@ -156,13 +166,13 @@ def test_a_stored_name_leads_back_to_what_was_typed(stored, typed):
 
 
 def test_each_test_image_is_embedded_once_across_studies(stocked, tiny, monkeypatch):
-    embedded, embed_all = [], embedding.embed_all
+    embedded, embed_all = [], features.embed_all
 
-    def counting(encode, picture, numbers, *rest):
+    def counting(extractor, picture, numbers, *rest):
         embedded.extend(numbers)
-        return embed_all(encode, picture, numbers, *rest)
+        return embed_all(extractor, picture, numbers, *rest)
 
-    monkeypatch.setattr(embedding, "embed_all", counting)
+    monkeypatch.setattr(features, "embed_all", counting)
     run(stocked, "a", tiny)
     run(stocked, "a", tiny, seeds=3, heads=["own", "ridge"], ways=[2, 3], shots=[1, 2], image_size=32)
     data = stocked.data.images(stocked.data.get("a"))
@@ -193,7 +203,7 @@ def test_other_weights_in_the_same_folder_are_another_row(stocked, tmp_path):
 
 
 def test_a_job_reads_copies_that_doctor_gc_and_the_cluster_know(lab, originals, tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr("fsl_tui.study.doctor._devices", list)
+    monkeypatch.setattr("fsl_tui.study.doctor.workspace_check._devices", list)
     monkeypatch.setattr(garbage, "GRACE_SECONDS", 0)
     study = Study(targets="big", published=str(shutil.copytree(tiny, tmp_path / "net")), **TINY)
     job = lab.job(lab.enqueue(study).job_ids[0])
@@ -217,7 +227,7 @@ def test_a_job_reads_copies_that_doctor_gc_and_the_cluster_know(lab, originals, 
 
 
 def test_an_imported_row_needs_no_weights_until_it_gets_another_head(stocked, tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr("fsl_tui.study.doctor._devices", list)
+    monkeypatch.setattr("fsl_tui.study.doctor.workspace_check._devices", list)
     run(stocked, "a", [tiny], name="ours")
     with Lab(tmp_path / "other") as other:
         other.studies.import_bundle(stocked.studies.export("ours", tmp_path / "ours.zip").path)

@@ -1,8 +1,6 @@
 """The kinds of job. To add one, subclass `JobKind`, and list it in `KINDS`."""
 
 import json
-import pkgutil
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +10,24 @@ from fsl_tui.core.specs.jobs import JobSpec
 from fsl_tui.core.specs.parts import outside_parts
 from fsl_tui.storage.files import Files
 from fsl_tui.study.jobs.kinds.base import JobKind
+from fsl_tui.study.jobs.kinds.features import EmbedClassesJob, EmbedSampleJob, EvaluatePublishedJob
+from fsl_tui.study.jobs.kinds.scoring import AdaptJob, EvaluateJob, OutsideJob
+from fsl_tui.study.jobs.kinds.selection import DescribeByDinoJob, DescribeJob, ProfileJob
+from fsl_tui.study.jobs.kinds.training import ClusterJob, PretrainJob
 
-for _module in pkgutil.iter_modules(__path__):  # TEMPORARY, until KINDS is a plain list
-    import_module(f"{__name__}.{_module.name}")
-KINDS: list[type[JobKind[Any]]] = JobKind.__subclasses__()
+KINDS: list[type[JobKind[Any]]] = [
+    PretrainJob,
+    ClusterJob,
+    EvaluateJob,
+    AdaptJob,
+    OutsideJob,
+    EmbedClassesJob,
+    EmbedSampleJob,
+    EvaluatePublishedJob,
+    ProfileJob,
+    DescribeJob,
+    DescribeByDinoJob,
+]
 _BY_NAME = {kind.spec_type.model_fields["kind"].default: kind for kind in KINDS}
 
 

@@ -1,21 +1,18 @@
 import json
 import os
 import shutil
+from functools import partial
 
-import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
 from fsl_tui.core.datasets.dataset import Dataset, Provenance
-from fsl_tui.core.engine.monitor import Monitor
 from fsl_tui.core.errors import InputError, JobError
-from fsl_tui.core.networks.embedding import embed_all
-from fsl_tui.core.networks.finding import find
-from fsl_tui.core.networks.libraries import fetch, load_encoder
-from fsl_tui.core.networks.training_data import training_overlap
-from fsl_tui.core.specs.published import Library, PublishedNetwork
-from fsl_tui.core.specs.published_names import parse_published
+from fsl_tui.core.networks.finding import find, training_overlap
+from fsl_tui.core.networks.hub import fetch
+from fsl_tui.core.networks.loading import load_network
+from fsl_tui.core.specs.published import Library, PublishedNetwork, parse_published
 from tests import networks
 from tests.networks import by_timm, by_transformers, pictures
 
@@ -24,8 +21,14 @@ def found(typed):
     return find(parse_published(str(typed)), backbone_of=str).network
 
 
+@torch.no_grad()
 def features(network, folder):
-    return load_encoder(network, folder, torch.device("cpu"))(pictures()).flatten(1)
+    cpu = torch.device("cpu")
+    return load_network(network, folder, cpu).embed_pictures(pictures(), cpu).flatten(1)
+
+
+def vision_tower(model, inputs):
+    return model.vision_model(**inputs).pooler_output
 
 
 def assert_same(ours, theirs):
@@ -43,7 +46,7 @@ def folder(tmp_path):
     ("save", "read"),
     [
         (networks.save_dinov2, lambda model, inputs: model(**inputs).pooler_output),
-        (networks.save_siglip, lambda model, inputs: model.vision_model(**inputs).pooler_output),
+        (networks.save_siglip, vision_tower),
         (networks.save_vit_classifier, lambda model, inputs: model(**inputs).last_hidden_state[:, 0]),
     ],
     ids=["pooled", "vision tower", "no pooler"],
@@ -63,6 +66,7 @@ def test_features_are_those_of_timm(tmp_path):
     ("typed", "name", "library"),
     [
         ("hf:facebook/dinov2-small", "dinov2-small", by_transformers),
+        ("siglip2-base", "siglip2-base", partial(by_transformers, read=vision_tower)),
         ("timm:resnet18.a1_in1k", "timm:resnet18.a1_in1k-6a88e537", by_timm),
     ],
 )
@@ -124,45 +128,6 @@ def test_a_missing_weight_is_never_made_up(folder):
     (folder / "fewer").replace(folder / "model.safetensors")
     with pytest.raises(JobError, match=r"its weights lack layernorm\.bias"):
         features(found(folder), folder)
-
-
-class Killed(Exception):
-    pass
-
-
-class Saving(Monitor):
-    """It is killed once it has saved this many images."""
-
-    def __init__(self, last=None, saved=None):
-        self.last, self.saved = last, saved
-
-    def offer(self, state):
-        self.saved = state()
-        if len(self.saved["values"]) == self.last:
-            raise Killed
-
-    def resume(self):
-        return self.saved
-
-
-def test_embedding_resumes_where_it_was_killed():
-    asked, numbers = [], np.arange(100, 111)
-
-    def encode(batch):
-        asked.append(batch)
-        return torch.tensor(batch, dtype=torch.float32).view(-1, 1, 1, 1)
-
-    with pytest.raises(Killed):
-        embed_all(encode, int, numbers, 3, first := Saving(last=6))
-    asked.clear()
-    values = embed_all(encode, int, numbers, 3, Saving(saved=first.saved))
-    assert values.flatten().tolist() == numbers.tolist()
-    assert asked[4:] == [[106, 107, 108], [109, 110]]  # after the trials
-
-
-def test_a_network_that_answers_at_random_has_no_result():
-    with pytest.raises(JobError, match="other features each time"):
-        embed_all(lambda batch: torch.rand(len(batch), 1, 1, 8), int, np.arange(4), 2, Monitor())
 
 
 @pytest.mark.parametrize(

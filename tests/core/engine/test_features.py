@@ -8,7 +8,7 @@ from fsl_tui.core.engine.features import read
 from fsl_tui.core.engine.monitor import Monitor
 from fsl_tui.core.learners.learner import build
 from fsl_tui.core.specs.jobs import Network, Reading
-from tests.core.engine.test_fast_path import CPU, episodes_of, grey, same_weights  # noqa: F401
+from tests.core.engine.test_engine import CPU, episodes_of, grey, same_weights  # noqa: F401
 from tests.core.learners.reference import Reference
 from tests.helpers import FLOAT32
 

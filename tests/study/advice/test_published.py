@@ -7,9 +7,10 @@ from PIL import Image
 
 from fsl_tui import Study, Wishes, recommend
 from fsl_tui.core.datasets.larger import LARGER_FILE, view_hash
+from fsl_tui.core.networks.features import OutputExtractor
 from fsl_tui.core.selection.probe import probe
 from fsl_tui.study.advice.ranking import Advice, Ranked, RankedNetwork
-from tests.helpers import TINY, arrays, records, rows, write_folders
+from tests.helpers import TINY, arrays, drain, records, rows, write_folders
 from tests.networks import by_transformers, save_dinov2
 
 pytestmark = pytest.mark.usefixtures("hub")
@@ -43,8 +44,8 @@ def test_a_network_on_this_machine_is_probed_on_the_originals_and_ranked_among_t
     (network,) = advice.published
     assert network.name == "dinov2-small"
     assert network.probe == pytest.approx(probe(features, torch.arange(9) // 3), abs=1e-4)
-    assert sorted(own.source.name for own in advice.ranking) == ["a", "b", "c"]
-    scores = [own.probe for own in advice.candidates]
+    assert sorted(entry.source.name for entry in advice.ranking) == ["a", "b", "c"]
+    scores = [entry.probe for entry in advice.candidates]
     assert len(scores) == 4 and scores == sorted(scores, reverse=True)
 
     jobs = len(stocked.status().jobs)
@@ -80,7 +81,7 @@ def test_a_network_that_the_workspace_has_run_is_at_hand_and_others_in_the_cache
     for repository in ("someone/used", "someone/unused"):
         downloaded(hub, repository)
     stocked.enqueue(Study(targets="a", published="hf:someone/used", **TINY))
-    assert [own.name for own in recommend(stocked, "a", "probe", WISHES).published] == ["hf:someone/used"]
+    assert [entry.name for entry in recommend(stocked, "a", "probe", WISHES).published] == ["hf:someone/used"]
 
 
 @pytest.mark.slow
@@ -90,7 +91,7 @@ def test_under_the_factor_only_the_first_dataset_is_pretrained_to_meet_the_netwo
     assert rows(stocked, "SELECT count(*) FROM job_status WHERE kind = 'pretrain'") == [(1,)]
     direct = recommend(stocked, "a", "probe", WISHES, published=folder)
     first, second = advice.ranking
-    assert first.probe == next(own.score for own in direct.ranking if own.source == first.source)
+    assert first.probe == next(entry.score for entry in direct.ranking if entry.source == first.source)
     assert second.probe is None and advice.published == direct.published
 
 
@@ -99,7 +100,9 @@ def test_a_class_of_one_image_is_left_out_for_all_alike(stocked, hub, photos):
     before = recommend(stocked, photos, "probe", WISHES)
     write_folders(photos, arrays(seed=9, classes=1), 1, ["lone"])
     after = recommend(stocked, photos, "probe", WISHES)
-    assert [own.probe for own in after.candidates] == pytest.approx([own.probe for own in before.candidates])
+    assert [entry.probe for entry in after.candidates] == pytest.approx(
+        [entry.probe for entry in before.candidates]
+    )
     assert after.support_images == 9
 
 
@@ -118,6 +121,15 @@ def test_a_dataset_with_just_the_support_images_keeps_its_larger_view(stocked, h
     assert as_dataset.published == recommend(stocked, photos, "probe", WISHES).published
 
 
+def test_the_features_that_a_study_computed_are_not_computed_again(stocked, hub, photos, monkeypatch):
+    downloaded(hub)
+    stocked.data.add(photos, "photos")
+    stocked.enqueue(Study(targets="photos", published="dinov2-small", **TINY | {"ways": 2, "shots": 1}))
+    drain(stocked)
+    monkeypatch.setattr(OutputExtractor, "extract", lambda *_: pytest.fail("computed again"))
+    assert recommend(stocked, "photos", "probe", WISHES).published
+
+
 def test_it_says_when_a_network_sees_only_reduced_images(stocked, hub, photos):
     downloaded(hub)
     (stocked.files.dataset(stocked.data.add(photos, "photos").dataset.info.content) / LARGER_FILE).unlink()
@@ -131,7 +143,9 @@ def test_it_says_when_a_network_sees_only_reduced_images(stocked, hub, photos):
     [((0.7, 0.5, 0.1), "xaybcz"), ((0.7, None, None), "xabcyz"), ((0.6, None, None), "xabcyz")],
 )
 def test_a_network_goes_before_a_dataset_only_by_beating_it_in_the_probe(probes, expected):
-    ranking = [Ranked(None, 0.0, name, own) for name, own in zip("abc", probes, strict=True)]
-    published = [RankedNetwork(name, own, name) for name, own in zip("xyz", (0.9, 0.6, 0.05), strict=True)]
+    ranking = [Ranked(None, 0.0, name, entry) for name, entry in zip("abc", probes, strict=True)]
+    published = [
+        RankedNetwork(name, entry, name) for name, entry in zip("xyz", (0.9, 0.6, 0.05), strict=True)
+    ]
     advice = Advice(ranking, "probe", 6, None, None, published)
-    assert "".join(own.reasons for own in advice.candidates) == expected
+    assert "".join(entry.reasons for entry in advice.candidates) == expected
