@@ -28,6 +28,8 @@ from fsl_tui.storage import queue
 from fsl_tui.storage.database import Database
 from fsl_tui.storage.reading import Grid
 from fsl_tui.storage.tables import PENDING, State
+from fsl_tui.study.display.heatmap_table import colour_scale
+from fsl_tui.study.display.heatmap_table import cell_text
 from fsl_tui.study.display import display
 from fsl_tui.study.jobs.kinds import parse_job
 from fsl_tui.study.results import recording
@@ -77,8 +79,8 @@ def fill(lab: Lab) -> None:
 def diagonal(lab: Lab, grid: Grid) -> list[str]:
     """Once these are on the screen, so is every row of this heatmap."""
     heatmap = lab.heatmap(grid)
-    scale = display.Scale.of(heatmap)
-    return [display.cell_text(heatmap, name, name, scale, 0).plain for name in NAMES]
+    scale = colour_scale(heatmap)
+    return [cell_text(heatmap, name, name, scale, 0).plain for name in NAMES]
 
 
 @dataclass(frozen=True)

@@ -56,10 +56,10 @@ def embed_small(home: Path) -> None:
 
     with Lab(home / "workspace") as lab, open_dataset(home / "scans", Hints(Layout.UNLABELLED)) as found:
         usual, small = (
-            LiveModel(lab, found.items, Choice(size=own), Feedback(lab.wait)) for own in (None, SMALL)
+            LiveModel(lab.files, found.items, Choice(size=own), Feedback()) for own in (None, SMALL)
         )
-        assert small._book._values.shape == usual._book._values.shape
-        small._book._key = usual._book._key
+        assert small._index._values.shape == usual._index._values.shape
+        small._index._cache_key = usual._index._cache_key
         list(small.embed())
 
 

@@ -43,8 +43,8 @@ METHODS = {
         "plan enqueue wait status cancel retry pause resume to_front log work results gains sql compare "
         "table within episodes",
     ),
-    "lab.data": ("storage.dataset_store.DatasetStore", "add download listing remove"),
-    "lab.studies": ("study.exchange.bundles.store.StudyStore", "names add remove export import_bundle"),
+    "lab.data": ("storage.db.dataset_store.DatasetStore", "add download listing remove"),
+    "lab.studies": ("study.studies.StudyStore", "names add remove export import_bundle"),
     "lab.parts": ("storage.parts.PartStore", "listing allow"),
     "episodes": (
         "study.exchange.episodes.episode_set.EpisodeSet",
@@ -96,7 +96,7 @@ def datasets() -> list[str]:
         for own in CATALOGUE
         for file in own.downloads
     )
-    layouts = "core.datasets.readers"
+    readers, tables = "core.datasets.readers", "core.datasets.readers.label_tables"
     return [
         "## Built in",
         table(headings, map(row, BUILTINS.values())),
@@ -106,25 +106,25 @@ def datasets() -> list[str]:
         table(["dataset", "address (untried)", "checksum"], downloads),
         *sections(
             {
-                "Folders and archives": f"{layouts} {layouts}.folders",
+                "Folders and archives": f"core.datasets.opening {readers}.folders",
                 "Splits that come with the data": "core.datasets.given_splits",
-                "Labels in file names": f"{layouts}.names",
-                "Tables of labels": f"{layouts}.tables {layouts}.unread",
-                "The column of labels": f"{layouts}.label_columns {layouts}.several",
-                "A table beside class folders": f"{layouts}.detection",
-                "JSON and XML tables": f"{layouts}.documents",
-                "Pages with boxes": f"{layouts}.pages",
-                "Packs": "core.datasets.npz",
-                "Files that aren't examples": f"{layouts}.choosing",
-                "Our own predictions": f"{layouts}.guesses {layouts}.sorted_folders",
-                "Patterns for --include and --exclude": f"{layouts}.globs",
+                "Labels in file names": f"{readers}.names",
+                "Tables of labels": f"{tables}.reader {readers}.unread",
+                "The column of labels": f"{tables}.columns {tables}.cells",
+                "A table beside class folders": f"{tables}.precedence",
+                "JSON and XML tables": f"{tables}.documents",
+                "Pages with boxes": f"{readers}.pages",
+                "Packs": "core.datasets.readers.npz",
+                "Files that aren't examples": f"{readers}.non_examples {readers}.suspects",
+                "Our own predictions": f"{tables}.predictions {readers}.sorted_folders",
+                "Patterns for --include and --exclude": f"{readers}.options",
                 "Importing": "core.datasets.importing",
                 "Image files": "core.images.imagefile",
-                "More than 8 bits": "core.images.ranges",
-                "Channels": "core.images.scale core.images.rasterfile",
-                "New images for a model": "core.images.doubts",
+                "More than 8 bits": "core.images.survey",
+                "Channels": "core.images.scale core.images.raster",
+                "New images for a model": "core.images.scale_warnings",
                 "The second view, for published networks": "core.datasets.larger",
-                "Replacing and removing": "storage.dataset_changes",
+                "Replacing and removing": "storage.db.datasets",
                 "Limits": "core.datasets.limits",
             }
         ),
@@ -161,7 +161,7 @@ def parts() -> list[str]:
         *sections(
             {
                 "What your own part must do": "core.parts.contracts",
-                "How your head is called": "core.learners.heads.asking",
+                "How your head is called": "core.learners.heads.calling",
                 "The hash of your code": "core.parts.snapshots",
                 "Published networks": "core.networks.libraries core.networks.finding core.networks.embedding",
             }
@@ -193,11 +193,11 @@ def algorithms() -> list[str]:
     study = {
         "Images": "core.images.pixels",
         "Splits": "core.datasets.splits",
-        "Datasets that overlap": "core.datasets.overlap",
-        "Episodes": "core.engine.episodes",
-        "Pre-training": "core.engine.pretraining core.datasets.pool",
-        "Pre-training without labels": "core.learners.strategies.strategies core.learners.strategies.recipes",
-        "UCKM's clusters": "core.learners.strategies.pseudo_labels",
+        "Pools, and datasets that overlap": "core.datasets.sources",
+        "Episodes": "core.episodes",
+        "Pre-training": "core.engine.pretraining",
+        "Pre-training without labels": "core.learners.strategies.sampling core.learners.recipes",
+        "UCKM's clusters": "core.learners.strategies.uckm",
         "IDA and No-PT": "core.engine.adaptation",
         "Fast paths": "core.engine",
     }
@@ -211,13 +211,13 @@ def algorithms() -> list[str]:
         "The model": "core.classifier.model",
         "The estimate": "core.classifier.estimate",
         "Versions of one image": "core.datasets.versions",
-        "Suggestions": "core.classifier.picking",
+        "Suggestions": "core.classifier.active_learning",
         "Novelty": "core.classifier.novelty",
         "The figures of evaluate": "core.classifier.metrics",
     }
     return [
         *("## The paper's equations", table(["Eq.", "what it defines", "function"], named)),
-        *("## Studies", *sections(study, 3), "### ΔAcc", docstring(find("core.stats.delta_acc"))),
+        *("## Studies", *sections(study, 3), "### ΔAcc", docstring(find("core.statistics.delta_acc"))),
         *("## Choosing a source", *sections(selection, 3)),
         table(["descriptor", "family", "a high value, of a source"], descriptors),
         *("## The classifier", *sections(classifier, 3)),
@@ -270,12 +270,12 @@ def sql() -> list[str]:
         )
     views = ((f"`{view}`", code(own["name"])) for view, own in columns.groupby("view"))
     return [
-        *sections({"Views": "storage.user_sql"}),
+        *sections({"Views": "storage.db.user_sql"}),
         table(["view", "columns"], views),
-        *sections({"A run's columns": "storage.runs", "Gains": "storage.comparisons"}),
-        *sections({"Answers": "storage.answers"}),
+        *sections({"A run's columns": "storage.db.runs", "Gains": "storage.db.recording"}),
+        *sections({"Answers": "storage.db.outcomes"}),
         *("## Example queries", *(f"```sql\n{query};\n```" for query in EXAMPLES)),
-        *sections({"Files in the workspace": "storage.files"}),
+        *sections({"Files in the workspace": "storage.workspace"}),
     ]
 
 

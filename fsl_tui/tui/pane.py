@@ -10,7 +10,7 @@ from textual.widgets import Static, TabPane
 
 from fsl_tui.core.specs.study import Study
 from fsl_tui.storage.reading import Grid
-from fsl_tui.study.display.display import plan_line
+from fsl_tui.study.display.phrases import plan_line
 from fsl_tui.study.jobs.plan import Receipt
 from fsl_tui.study.lab import Lab
 from fsl_tui.tui.background import Background

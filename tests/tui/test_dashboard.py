@@ -8,6 +8,7 @@ import pytest
 from textual.events import Key
 
 from fsl_tui import Study
+from fsl_tui.study.display.heatmap_table import source_rows
 from fsl_tui.study.display import display
 from fsl_tui.study.results.heatmap import Figure
 from fsl_tui.tui.app import Dashboard
@@ -260,7 +261,7 @@ async def test_forty_datasets_scroll(lab, tmp_path):
 
 def test_pools_share_a_row_in_a_heatmap_with_no_single_source(stocked):
     stocked.enqueue(Study(targets="a", sources="b+c", **TINY), Study(targets="b", sources="a+c", **TINY))
-    (row,) = display.rows(stocked.heatmap(stocked.grids()[0]))
+    (row,) = source_rows(stocked.heatmap(stocked.grids()[0]))
     assert row.places == [("b+c", "a"), ("a+c", "b")]
 
 
@@ -290,7 +291,7 @@ def test_a_mean_says_whether_it_is_complete(stocked):
     others = stocked.gains().query("target == 'a' and source != 'a'").accuracy.mean()
     assert round(heatmap.column_mean("a").value - 100 * others, 9) == 0
     assert [heatmap.column_mean(target).complete for target in "ab"] == [True, False]
-    assert [heatmap.mean_out_of_domain(row.places).complete for row in display.rows(heatmap)] == [
+    assert [heatmap.mean_out_of_domain(row.places).complete for row in source_rows(heatmap)] == [
         True,
         True,
         False,

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from fsl_tui import Study
-from fsl_tui.study.display.display import shortened
+from fsl_tui.study.display.phrases import shortened
 from fsl_tui.tui.app import Dashboard
 from fsl_tui.tui.background import Background, CommandResult
 from tests.helpers import TINY

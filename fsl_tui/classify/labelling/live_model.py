@@ -10,16 +10,16 @@ from PIL import Image
 from torch.overrides import TorchFunctionMode
 
 from fsl_tui.classify.choice import Choice
-from fsl_tui.classify.choosing import Chosen
+from fsl_tui.classify.ensemble import build_ensemble
 from fsl_tui.classify.embeddings import Embeddings
 from fsl_tui.classify.examples import Labelled, check_size, readable, scale_of
 from fsl_tui.classify.fitting import Doubt, fitted, settled
-from fsl_tui.classify.gathering import Gatherer
+from fsl_tui.classify.fit import Fitter
 from fsl_tui.classify.sketchbook import Sketchbook, check_pool
 from fsl_tui.classify.suggesting import Suggestion, doubtful, typical
 from fsl_tui.core.classifier.estimate import Estimate, estimated
 from fsl_tui.core.classifier.examples import Examples
-from fsl_tui.core.classifier.head import Support, fit_head, turns
+from fsl_tui.core.classifier.head import Support, fit_head, balanced_sample
 from fsl_tui.core.classifier.model import Model
 from fsl_tui.core.classifier.picking import Pick, Picker
 from fsl_tui.core.classifier.validation import cross_validated
@@ -27,7 +27,7 @@ from fsl_tui.core.datasets.items import Item
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.feedback import Feedback
 from fsl_tui.core.images.scale import NO_WISHES, PixelWishes
-from fsl_tui.study.lab import Lab
+from fsl_tui.storage.workspace import Files
 
 Labels = Mapping[int, str]  # by the item's number
 
@@ -55,31 +55,30 @@ class LiveModel:
 
     def __init__(
         self,
-        lab: Lab,
+        files: Files,
         items: Sequence[Item],
         choice: Choice,
         feedback: Feedback,
         pixels: PixelWishes = NO_WISHES,
     ) -> None:
         check_pool(len(items))
-        self._lab, self._items, self._feedback = lab, items, feedback
-        self._ensemble, embeddings = Chosen(lab, choice, feedback).ensemble, Embeddings(lab.files.embeddings)
+        self._items, self._feedback = items, feedback
+        ensemble = build_ensemble(files, choice, feedback)
         self.scale = scale_of(items, pixels, feedback.notify)
-        self._book = Sketchbook(items, self._ensemble, self.scale, embeddings)
-        self._quiet = Feedback(feedback.wait)
-        self._gatherer = Gatherer(self._ensemble, embeddings, self._quiet)
-        self._whole: dict[int, Examples] = {}  # of the images that have had a label
+        self._index = Sketchbook(items, ensemble, self.scale, Embeddings(files.embeddings))
+        self._fitter, self._quiet_fitter = (Fitter(files, ensemble, told) for told in (feedback, Feedback()))
+        self._embedded: dict[int, Examples] = {}  # of the images that have had a label
         self._gathering, self._choosing = threading.Lock(), threading.Lock()
 
     @property
     def unreadable(self) -> Mapping[int, str]:
         """Why each unreadable image can't be read, by its number."""
-        return self._book.unreadable
+        return self._index.unreadable
 
     def embed(self) -> Iterator[int]:
         """Embed all the images, and yield how many are done after each batch."""
-        yield from self._book.fill()
-        for note in self._book.doubts.notes():
+        yield from self._index.fill()
+        for note in self._index.doubts.notes():
             self._feedback.notify(note)
 
     def image(self, number: int) -> Image.Image:
@@ -111,7 +110,7 @@ class LiveModel:
     def estimate(self, labels: Labels) -> Estimate | None:
         """Return the estimate that `fit` would give, or None if there is too little to fit."""
         try:
-            examples = self._examples(labels, self._quiet)
+            examples = self._examples(labels, quiet=True)
         except InputError:
             return None
         with _PauseWhileLocked(self._choosing):  # the next images are more urgent
@@ -120,37 +119,37 @@ class LiveModel:
 
     def fit(self, labels: Labels) -> tuple[Model, list[Doubt]]:
         """Fit a model as `fsl-tui fit` would on the labelled images."""
-        return fitted(self._ensemble, self._examples(labels, self._feedback), self.scale, self._quiet)
+        return self._quiet_fitter.fit(self._examples(labels, quiet=False), self.scale)
 
     def _picker(self, labels: Labels, skipped: Collection[int]) -> tuple[Picker, list[str]]:
-        ready = self._book.ready.clone()
+        ready = self._index.ready.clone()
         # The latest first: the head can't take every label, and must take the one just given.
         labelled = [number for number in labels if ready[number]][::-1]
         known = torch.tensor(
             [*labelled, *(n for n in skipped if ready[n] and n not in labels)], dtype=torch.long
         )
         ready[known] = False
-        seen, classes, head = self._book.seen, sorted({labels[number] for number in labelled}), None
+        sketches, classes, head = self._index.sketches, sorted({labels[number] for number in labelled}), None
         if len(classes) > 1:
             numbers = torch.tensor([classes.index(labels[number]) for number in labelled])
-            some = turns(numbers).argsort(stable=True)[: max(_MOST_FITTED, len(classes))]
-            head = fit_head(Support(seen.only(known[some]).features, numbers[some], torch.arange(len(some))))
-        return Picker(seen, ready.nonzero()[:, 0], seen.only(known), head), classes
+            some = balanced_sample(numbers, max(_MOST_FITTED, len(classes)))
+            head = fit_head(Support(sketches.only(known[some]).features, numbers[some], torch.arange(len(some))))
+        return Picker(sketches, ready.nonzero()[:, 0], sketches.only(known), head), classes
 
-    def _examples(self, labels: Labels, feedback: Feedback) -> Examples:
+    def _examples(self, labels: Labels, quiet: bool) -> Examples:
         check_size(list(labels.values()))
-        parts = []
+        parts, notify = [], (Feedback() if quiet else self._feedback).notify
         with self._gathering:
             for number, label in sorted(labels.items()):
-                if number not in self._whole:
+                if number not in self._embedded:
                     item = self._items[number]._replace(label=label)
-                    if not (found := list(readable([item], feedback.notify, scale=self.scale))):
+                    if not (loaded := list(readable([item], notify, scale=self.scale))):
                         continue
-                    self._whole[number] = self._gatherer.examples(Labelled(found, [label]))
-                example = self._whole[number]
+                    self._embedded[number] = self._quiet_fitter.embed_examples(Labelled(loaded, [label]))
+                example = self._embedded[number]
                 parts.append(
                     replace(example, records=[example.records[0].model_copy(update={"label": label})])
                 )
         if not parts:
             raise InputError("No example could be read.")
-        return settled(self._lab, self._ensemble, Examples.of(*parts), labels.values(), feedback)
+        return (self._quiet_fitter if quiet else self._fitter).clean(Examples.of(*parts), labels.values())

@@ -64,20 +64,20 @@ class ModelServer:
         from fsl_tui.classify.choice import Choice  # torch
         from fsl_tui.classify.labelling.live_model import LiveModel
         from fsl_tui.core.feedback import Feedback
-        from fsl_tui.study.lab import Lab
+        from fsl_tui.storage.workspace import Files
 
         def progress(step: str, done: int, total: int | None) -> None:
             if not self._loaded.done() and self._is_report_due():
                 self._reply(messages.Busy(step, done, total))
 
-        networks, lab = self._begin.networks, Lab(self._begin.workspace)
+        networks, files = self._begin.networks, Files.locate(self._begin.workspace)
         choice = Choice(
             dino=False if networks is NetworkChoice.NONE else None,
             quality=Quality.BEST if networks is NetworkChoice.BEST else Quality.FAST,
         )
         note_once = cache(lambda text: self._reply(messages.Noted(text)))
-        feedback = Feedback(lab.wait, note_once, progress)
-        return LiveModel(lab, self._begin.items, choice, feedback)
+        feedback = Feedback(notify=note_once, progress=progress)
+        return LiveModel(files, self._begin.items, choice, feedback)
 
     def _choose(self, request: Suggest) -> None:
         model = self._loaded.result()
@@ -124,12 +124,12 @@ class ModelServer:
             self._reply(messages.Estimated(len(request.labels), accuracy, estimate.doubled))
 
     def _save(self, request: Save) -> None:
-        from fsl_tui.classify import files
+        from fsl_tui.classify import model_store
         from fsl_tui.classify.summary import saved_line, summary
 
-        files.check_destination(request.path)
+        model_store.check_destination(request.path)
         model, doubts = self._loaded.result().fit(request.labels)
-        files.save(model, request.path)
+        model_store.save(model, request.path)
         self._reply(messages.Saved(request.path, [saved_line(model, request.path), *summary(model, doubts)]))
 
     def _guarded(self, kind: type, work: Callable[[], None]) -> None:

@@ -9,6 +9,7 @@ from rich.text import Text
 
 from fsl_tui.core.specs.choices import Recipe
 from fsl_tui.storage.reading import Grid
+from fsl_tui.study.display.phrases import shortened
 from fsl_tui.study.display import display
 
 
@@ -66,7 +67,7 @@ def filter_bar(grids: list[Grid], grid: Grid, columns: int) -> list[Text]:
         if not plain:
             spare = columns + 1 - sum(len(f" {along.key}  {text} ") for along, text in words.items())
             longest = max(filters, key=lambda along: len(words[along]))
-            words[longest] = display.shortened(words[longest], len(words[longest]) + spare)
+            words[longest] = shortened(words[longest], len(words[longest]) + spare)
         lines.append(Text(" ").join(_filter_text(grids, along, text) for along, text in words.items()))
     return lines
 

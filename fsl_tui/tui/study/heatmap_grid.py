@@ -6,8 +6,17 @@ from textual.coordinate import Coordinate
 from textual.widget import Widget
 from textual.widgets import DataTable
 
+from fsl_tui.study.display.phrases import dataset_label
+from fsl_tui.study.display.phrases import UNSURE
+from fsl_tui.study.display.heatmap_table import source_rows
+from fsl_tui.study.display.heatmap_table import colour_scale
+from fsl_tui.study.display.heatmap_table import cell_width
+from fsl_tui.study.display.heatmap_table import cell_text
+from fsl_tui.study.display.heatmap_table import figure_text
+from fsl_tui.study.display.heatmap_table import mean_text
+from fsl_tui.study.display.heatmap_table import padded
 from fsl_tui.study.display import display
-from fsl_tui.study.display.display import Row
+from fsl_tui.study.display.heatmap_table import SourceRow
 from fsl_tui.study.display.margins import MarginRow, margin_rows
 from fsl_tui.study.results.heatmap import Heatmap
 from fsl_tui.tables.terminal import cut
@@ -49,7 +58,7 @@ class HeatmapGrid(DataTable[Text]):
 
     def __init__(self) -> None:
         super().__init__(fixed_columns=1, cell_padding=0, cursor_background_priority="css")
-        self.source_rows: list[Row] = []
+        self.source_rows: list[SourceRow] = []
         self._margin: dict[int, MarginRow] = {}  # by its row in the table
         self._shape: tuple[object, ...] = ()
         self._rows, self._columns = _StickyCursor(), _StickyCursor()
@@ -61,7 +70,7 @@ class HeatmapGrid(DataTable[Text]):
         return named[-1] if named else None
 
     @property
-    def source_row(self) -> Row | None:
+    def source_row(self) -> SourceRow | None:
         """The source's row under the cursor. Like `target` and `place`, it is None in a margin."""
         return dict(enumerate(self.source_rows)).get(self.cursor_row)
 
@@ -76,21 +85,21 @@ class HeatmapGrid(DataTable[Text]):
 
     def show(self, heatmap: Heatmap, columns: int, lines: int, paired: bool) -> None:
         """Draw the heatmap within `columns` and `lines`. The cursor stays with its row and its target."""
-        rows, scale = display.rows(heatmap), display.colour_scale(heatmap)
+        rows, scale = source_rows(heatmap), colour_scale(heatmap)
         margin = list(margin_rows(heatmap, paired))
         room = columns - _MEAN_WIDTH - 1  # for a scroll bar
-        spare = room - len(heatmap.targets) * display.cell_width(heatmap, 0)
+        spare = room - len(heatmap.targets) * cell_width(heatmap, 0)
         longest = 1 + max(map(cell_len, [*(row.label for row in rows), *heatmap.published]))
         scrolls = spare < _LABEL_WIDTHS[0]  # then there is no gain in cutting names short
         label_width = max(_LABEL_WIDTHS[0], min(_LABEL_WIDTHS[1], room // 4 if scrolls else spare, longest))
-        width = display.cell_width(
+        width = cell_width(
             heatmap, _SCROLLING_WIDTH * len(heatmap.targets) if scrolls else room - label_width
         )
         table = [
             [
                 _shortened_name(row.label, label_width),
-                *(display.cell_text(heatmap, *place, scale, width, paired) for place in row.places),
-                display.mean_text(heatmap, heatmap.mean_out_of_domain(row.places), _MEAN_WIDTH),
+                *(cell_text(heatmap, *place, scale, width, paired) for place in row.places),
+                mean_text(heatmap, heatmap.mean_out_of_domain(row.places), _MEAN_WIDTH),
             ]
             for row in rows
         ]
@@ -106,10 +115,10 @@ class HeatmapGrid(DataTable[Text]):
         for row in margin:
             label = _shortened_name(row.label, label_width)
             label.style, meaning = "italic", Text(f"  {row.meaning}" * fits, "dim")
-            table.append([label, *(display.padded(cell, width) for cell in row.cells), meaning])
+            table.append([label, *(padded(cell, width) for cell in row.cells), meaning])
         self.styles.height = min(lines, fixed + len(table))
 
-        headers = [display.dataset_label(heatmap, name) for name in heatmap.targets]
+        headers = [dataset_label(heatmap, name) for name in heatmap.targets]
         labels = [row.label for row in rows] + [""] * (len(table) - len(rows) - len(margin))
         labels += [row.label for row in margin]
         shape = labels, headers, widths
@@ -140,7 +149,7 @@ class HeatmapGrid(DataTable[Text]):
         self.add_column(Text("mean ".rjust(_MEAN_WIDTH)), width=last_width)
         self.add_rows(table)
         self.move_cursor(
-            row=self._rows.among(labels, row, len(display.rows(heatmap)) - 1),
+            row=self._rows.among(labels, row, len(source_rows(heatmap)) - 1),
             column=self._columns.among(["", *heatmap.targets, ""], max(1, column), len(heatmap.targets)),
             scroll=False,
         )
@@ -176,16 +185,16 @@ class SourceBars(Widget):
         values = {source: cell.value for source, cell in cells if cell and cell.value}
         if len(values) < 2:
             return Text()
-        labels = {s: display.dataset_label(heatmap, s) + " (ID-PT)" * (s == target) for s in values}
+        labels = {s: dataset_label(heatmap, s) + " (ID-PT)" * (s == target) for s in values}
         label_width = min(_MOST_LABEL_WIDTH, max(map(cell_len, labels.values())))
-        scale = display.colour_scale(heatmap)
+        scale = colour_scale(heatmap)
         spans = [0, *(value.mean - scale.centre for value in values.values())]
         room = min(_MOST_BAR_WIDTH, self.size.width - label_width - _FIGURE_WIDTH - 5)
         per_point = room / (max(spans) - min(spans) or 1)
         left = round(-min(spans) * per_point)
 
         ranked = sorted(values, key=lambda source: -values[source].mean)[: self.size.height - 2]
-        title = f"Sources for {display.dataset_label(heatmap, target)}"
+        title = f"Sources for {dataset_label(heatmap, target)}"
         rest = f", the best {len(ranked)} of {len(values)}" * (len(ranked) < len(values))
         lines = [Text(), Text.assemble((title, "bold"), (rest, "dim"))]
         for source in ranked:
@@ -194,7 +203,7 @@ class SourceBars(Widget):
             label = cut(labels[source], label_width)
             label.align("left", label_width)
             unsure = heatmap.may_be_zero(source, target)
-            figure = display.UNSURE * unsure + display.figure_text(heatmap, value.mean)
+            figure = UNSURE * unsure + figure_text(heatmap, value.mean)
             interval = "" if value.ci95 is None else f" ± {value.ci95:.1f}"
             lines.append(
                 Text.assemble(

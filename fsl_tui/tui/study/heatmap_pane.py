@@ -17,7 +17,8 @@ from fsl_tui.core.quantities import count, duration
 from fsl_tui.storage.reading import Grid, RunState
 from fsl_tui.storage.tables import PENDING, State
 from fsl_tui.study.demo import DEMO
-from fsl_tui.study.display import display, heatmap_words, margins
+from fsl_tui.study.display.phrases import budget_words
+from fsl_tui.study.display import display, heatmap_words, heatmap_table
 from fsl_tui.study.display.published_table import published_table
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.results.heatmap import Figure, Heatmap
@@ -236,7 +237,7 @@ class HeatmapPane(Pane, can_focus=True):
 
     def _present(self, snapshot: _Snapshot, heatmap: Heatmap) -> None:
         self._last_shown[snapshot.study] = self.grid = heatmap.grid
-        budget = display.budget_words(heatmap.grid.setting)
+        budget = budget_words(heatmap.grid.setting)
         marked = f" · {TRANSDUCTIVE}" * heatmap.transductive
         title = Text.assemble(
             (heatmap.figure.caption, "bold"), (marked, "bold italic"), (f" · {budget}", "dim")
@@ -282,7 +283,7 @@ class HeatmapPane(Pane, can_focus=True):
         self._rewrite("#filters", Text("\n").join(filters))
         bar.styles.height = len(filters)
         table.styles.margin = (int(roomy), 0)
-        legend = margins.legend(heatmap, columns)
+        legend = heatmap_table.legend(heatmap, columns)
         self._rewrite("#legend", Text("\n").join(legend))
         self.query_one("#legend").styles.height = len(legend)
         self._rewrite("#sentence", Text(heatmap_words.sentence(heatmap, 2 * columns - _WRAPPING)))

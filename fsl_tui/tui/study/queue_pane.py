@@ -17,7 +17,7 @@ from textual.widgets import DataTable, Static
 from fsl_tui.core.quantities import count, duration
 from fsl_tui.core.specs.runs import JOIN
 from fsl_tui.storage.tables import PENDING, Job, State
-from fsl_tui.study.display.display import STATE_STYLES
+from fsl_tui.study.display.phrases import STATE_STYLES
 from fsl_tui.study.lab import Lab, Status
 from fsl_tui.study.planning.estimate import Pace
 from fsl_tui.tables.escaping import printable

@@ -17,6 +17,7 @@ from fsl_tui.core.specs.choices import Arch
 from fsl_tui.core.specs.study import Study
 from fsl_tui.storage.dataset_store import Listing
 from fsl_tui.storage.reading import Grid
+from fsl_tui.study.display.phrases import heatmap_title
 from fsl_tui.study.display import display
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.results.heatmap import Heatmap
@@ -142,7 +143,7 @@ class RecommendPane(Pane):
         else:
             self._queue_top = lambda: self.queue_study(self.named(Study(targets=target, sources=top)))
         self.refresh_bindings()
-        task = f"\n{display.heatmap_title(heatmap)}" if heatmap else ""
+        task = f"\n{heatmap_title(heatmap)}" if heatmap else ""
         if heatmap and not heatmap.grid.learner.is_papers:
             task += f"\nThe scores are for {_papers_network(heatmap.grid)}, one of the paper's networks."
         self.write(

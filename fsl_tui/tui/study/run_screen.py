@@ -18,13 +18,17 @@ from textual.widgets import Footer, OptionList, Static, TabbedContent, TabPane
 from fsl_tui.core.quantities import count, duration
 from fsl_tui.core.specs.study_files import command
 from fsl_tui.storage.reading import RunRecord
+from fsl_tui.study.display.phrases import heatmap_title
+from fsl_tui.study.display.phrases import with_interval
+from fsl_tui.study.display.phrases import shortened
+from fsl_tui.study.results.notes import machine_notes
 from fsl_tui.study.display import confusion_tables, display, heatmap_words
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.results import mixing, run_details
 from fsl_tui.study.results.confusion import Confusion
 from fsl_tui.study.results.heatmap import Heatmap
 from fsl_tui.study.results.means import percent
-from fsl_tui.study.results.run_details import HardEpisode, Paired, Rival
+from fsl_tui.study.results.run_details import HardEpisode, Paired, OtherRun
 from fsl_tui.tables.escaping import printable
 from fsl_tui.tables.thumbnails import Strip, Thumbnails
 from fsl_tui.tui.background import Background
@@ -61,7 +65,7 @@ class RunScreen(Screen[None]):
         self._shown = 0
         self._record: RunRecord | None = None
         self._hard: list[HardEpisode] = []
-        self._rivals: dict[object, Rival] = {}  # by what they are on any seed
+        self._rivals: dict[object, OtherRun] = {}  # by what they are on any seed
         self._confusion: Confusion | None = None
         self._listed = confusion_tables.SHOWN
 
@@ -87,7 +91,7 @@ class RunScreen(Screen[None]):
         self._open_seed()
 
     def _open_seed(self) -> None:
-        title = display.heatmap_title(self._heatmap)
+        title = heatmap_title(self._heatmap)
         title += f"; showing seed {self._runs[self._shown].key.seed}" * (len(self._runs) > 1)
         self._write(
             "#heading",
@@ -187,7 +191,7 @@ class RunScreen(Screen[None]):
         several = len(self._runs) > 1
         seeds = Text("Accuracy by seed, %:" if several else "Accuracy, %:")
         for number, item in enumerate(self._runs):
-            figure = display.with_interval(percent(item.score), signed=False) if item.score else item.state
+            figure = with_interval(percent(item.score), signed=False) if item.score else item.state
             marked = several and number == self._shown
             seeds.append(
                 f" [{item.key.seed}: {figure}]" if marked else f" {figure} ", "bold" * (number == self._shown)
@@ -218,7 +222,7 @@ class RunScreen(Screen[None]):
             )
         self._write("#pictures", Thumbnails(strips, side=14))
 
-    def _list_rivals(self, rivals: list[Rival]) -> None:
+    def _list_rivals(self, rivals: list[OtherRun]) -> None:
         self._rivals = {(rival.name, rival.learner): rival for rival in rivals}
         self._write("#verdict", Text("" if rivals else "No other finished run shares these episodes."))
         width = self.size.width * 2 // 5 - 5  # the list's, less its margins
@@ -238,7 +242,7 @@ class RunScreen(Screen[None]):
         def show(compared: tuple[Paired, list[str]]) -> None:
             paired, mixed = compared
             points, episodes = paired.points, count(paired.difference.n, "paired episode")
-            verdict = f"{display.with_interval(paired.difference)} points on {episodes}"
+            verdict = f"{with_interval(paired.difference)} points on {episodes}"
             tally = " ".join([f"Better on {(points > 0).sum():,}, worse on {(points < 0).sum():,}.", *mixed])
             self._write(
                 "#verdict", Text.assemble(f"This run minus {label}:\n", (verdict, "bold"), f"\n{tally}\n")
@@ -246,7 +250,7 @@ class RunScreen(Screen[None]):
             self.query_one("#paired", Plot).histogram("Episodes by difference, in points", points)
 
         def compare() -> tuple[Paired, list[str]]:
-            mixed = mixing.notes(self._lab.machines([record.run.id, rival.run_id]))
+            mixed = machine_notes(self._lab.machines([record.run.id, rival.run_id]))
             return run_details.paired(record, self._lab.record(rival.run_id)), mixed
 
         self._background.call("paired", compare, show)
@@ -258,10 +262,10 @@ def _worked_out(confusion: Confusion) -> Confusion:
     return confusion
 
 
-def _rival_text(rival: Rival, width: int) -> Text:
+def _rival_text(rival: OtherRun, width: int) -> Text:
     """Return a run's label. Another learner's name goes below it, a line for each part if it is long."""
     name = str(rival.learner or "")
     lines = re.split("(?=[/@])", name) if len(name) > width else [name]
     return Text.assemble(
-        rival.name, *((f"\n  {display.shortened(line, width)}", "dim") for line in lines if line)
+        rival.name, *((f"\n  {shortened(line, width)}", "dim") for line in lines if line)
     )

@@ -24,7 +24,7 @@ from fsl_tui.core.specs.published_names import FORMS, PIXELS, REPOSITORIES
 from fsl_tui.core.specs.study import PART_FIELDS, PLURALS, PRESETS, Preset, Study
 from fsl_tui.core.specs.study_names import MAX_NAME
 from fsl_tui.storage.dataset_store import Listing
-from fsl_tui.study.display.display import plan_line
+from fsl_tui.study.display.phrases import plan_line
 from fsl_tui.tui.pane import Pane
 
 _NO_IDA = "no"

@@ -16,7 +16,8 @@ from textual.widgets import Static
 from fsl_tui.core.errors import InputError
 from fsl_tui.storage.reading import RunState
 from fsl_tui.storage.tables import State
-from fsl_tui.study.display import accuracy_sheet, comparison_sheet, display
+from fsl_tui.study.display.phrases import budget_words
+from fsl_tui.study.display import accuracy, comparison, display
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.results.contests.accuracy_table import accuracy_table
 from fsl_tui.study.results.contests.comparing import compare
@@ -198,7 +199,7 @@ def _read_runs(lab: Lab, before: _Runs | None) -> _Runs:
     runs = lab.runs()
     settings = {item.run.setting_id: item.key.setting for item in runs if item.score}
     first = {tuple(budget(settings[number]).items()): number for number in sorted(settings, reverse=True)}
-    budgets = {n: f"Setting {n}: {display.budget_words(settings[n])}" for n in sorted(first.values())}
+    budgets = {n: f"Setting {n}: {budget_words(settings[n])}" for n in sorted(first.values())}
     by_name = {spelt_out(row): row for row in contenders(runs)}
     return _Runs(stamp, lab, runs, {name: by_name[name] for name in choices(runs)}, budgets)
 
@@ -234,8 +235,8 @@ class TablePane(SheetPane):
 
 def _compute_table(seen: _Runs, filters: Filters) -> _Result:
     result = accuracy_table(seen.runs, seen.lab.accuracies, filters)
-    on_screen, for_print = (accuracy_sheet.accuracy_sheet(result, printed) for printed in (False, True))
-    return _Result(on_screen, for_print, list(accuracy_sheet.left_out(result)))
+    on_screen, for_print = (accuracy.as_table(result, printed) for printed in (False, True))
+    return _Result(on_screen, for_print, list(accuracy.left_out(result)))
 
 
 class _SideDialog(PickDialog[str]):
@@ -301,7 +302,7 @@ def _compute_comparison(seen: _Runs, sides: list[str], filters: Filters) -> _Res
     if not all(sides):
         raise InputError(f"Only {sides[0] or sides[1]} has results, so there is nothing to compare it with.")
     result = compare(seen.runs, seen.lab.accuracies, sides[0], sides[1], filters)
-    on_screen, for_print = (comparison_sheet.comparison_sheet(result, printed) for printed in (False, True))
-    verdict = comparison_sheet.verdict(result)
+    on_screen, for_print = (comparison.as_table(result, printed) for printed in (False, True))
+    verdict = comparison.verdict(result)
     on_screen = replace(on_screen, notes=[note for note in on_screen.notes if note != verdict])
-    return _Result(on_screen, for_print, list(comparison_sheet.left_out(result)), verdict)
+    return _Result(on_screen, for_print, list(comparison.left_out(result)), verdict)

@@ -22,9 +22,9 @@ def labelling(lab, tmp_path):
     for number, image in enumerate(arrays(seed=5, classes=2, per_class=3, noise=35)["images"]):
         Image.fromarray(image).save(path := tmp_path / f"{number}.png")
         items.append(Item(path.name, None, str(path)))
-    found = LiveModel(lab, items * 100, Choice(dino=False), Feedback(lab.wait))
-    found._book._values.normal_(generator=torch.Generator().manual_seed(0))
-    found._book.ready[:] = True
+    found = LiveModel(lab.files, items * 100, Choice(dino=False), Feedback())
+    found._index._values.normal_(generator=torch.Generator().manual_seed(0))
+    found._index.ready[:] = True
     return found
 
 
@@ -36,7 +36,7 @@ def test_a_large_pool_gets_the_heads_own_scores(labelling, monkeypatch):
 
 
 def test_the_label_just_given_counts_after_hundreds_of_others(labelling):
-    labels, values = {number: "ab"[number % 2] for number in range(250)}, labelling._book._values
+    labels, values = {number: "ab"[number % 2] for number in range(250)}, labelling._index._values
     values[599] = values[250]
     for label in "ab":
         guesses = {own.number: own.guess for own in labelling.least_sure(labels | {250: label}, 600)}
