@@ -28,9 +28,7 @@ from fsl_tui.storage import queue
 from fsl_tui.storage.database import Database
 from fsl_tui.storage.reading import Grid
 from fsl_tui.storage.tables import PENDING, State
-from fsl_tui.study.display.heatmap_table import colour_scale
-from fsl_tui.study.display.heatmap_table import cell_text
-from fsl_tui.study.display import display
+from fsl_tui.study.display.heatmap_table import cell_text, colour_scale
 from fsl_tui.study.jobs.kinds import parse_job
 from fsl_tui.study.results import recording
 from fsl_tui.tui.study.heatmap_filters import FILTERS, next_grid

@@ -9,7 +9,6 @@ from textual.events import Key
 
 from fsl_tui import Study
 from fsl_tui.study.display.heatmap_table import source_rows
-from fsl_tui.study.display import display
 from fsl_tui.study.results.heatmap import Figure
 from fsl_tui.tui.app import Dashboard
 from fsl_tui.tui.study.sql_pane import EXAMPLES

@@ -10,16 +10,16 @@ from PIL import Image
 from torch.overrides import TorchFunctionMode
 
 from fsl_tui.classify.choice import Choice
-from fsl_tui.classify.ensemble import build_ensemble
 from fsl_tui.classify.embeddings import Embeddings
+from fsl_tui.classify.ensemble import build_ensemble
 from fsl_tui.classify.examples import Labelled, check_size, readable, scale_of
-from fsl_tui.classify.fitting import Doubt, fitted, settled
 from fsl_tui.classify.fit import Fitter
-from fsl_tui.classify.sketchbook import Sketchbook, check_pool
+from fsl_tui.classify.fitting import Doubt
+from fsl_tui.classify.sketch_index import SketchIndex, check_pool
 from fsl_tui.classify.suggesting import Suggestion, doubtful, typical
 from fsl_tui.core.classifier.estimate import Estimate, estimated
 from fsl_tui.core.classifier.examples import Examples
-from fsl_tui.core.classifier.head import Support, fit_head, balanced_sample
+from fsl_tui.core.classifier.head import Support, balanced_sample, fit_head
 from fsl_tui.core.classifier.model import Model
 from fsl_tui.core.classifier.picking import Pick, Picker
 from fsl_tui.core.classifier.validation import cross_validated
@@ -65,7 +65,7 @@ class LiveModel:
         self._items, self._feedback = items, feedback
         ensemble = build_ensemble(files, choice, feedback)
         self.scale = scale_of(items, pixels, feedback.notify)
-        self._index = Sketchbook(items, ensemble, self.scale, Embeddings(files.embeddings))
+        self._index = SketchIndex(items, ensemble, self.scale, Embeddings(files.embeddings))
         self._fitter, self._quiet_fitter = (Fitter(files, ensemble, told) for told in (feedback, Feedback()))
         self._embedded: dict[int, Examples] = {}  # of the images that have had a label
         self._gathering, self._choosing = threading.Lock(), threading.Lock()
@@ -133,7 +133,9 @@ class LiveModel:
         if len(classes) > 1:
             numbers = torch.tensor([classes.index(labels[number]) for number in labelled])
             some = balanced_sample(numbers, max(_MOST_FITTED, len(classes)))
-            head = fit_head(Support(sketches.only(known[some]).features, numbers[some], torch.arange(len(some))))
+            head = fit_head(
+                Support(sketches.only(known[some]).features, numbers[some], torch.arange(len(some)))
+            )
         return Picker(sketches, ready.nonzero()[:, 0], sketches.only(known), head), classes
 
     def _examples(self, labels: Labels, quiet: bool) -> Examples:

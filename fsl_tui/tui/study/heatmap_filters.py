@@ -10,7 +10,6 @@ from rich.text import Text
 from fsl_tui.core.specs.choices import Recipe
 from fsl_tui.storage.reading import Grid
 from fsl_tui.study.display.phrases import shortened
-from fsl_tui.study.display import display
 
 
 @dataclass(frozen=True)

@@ -6,18 +6,18 @@ from textual.coordinate import Coordinate
 from textual.widget import Widget
 from textual.widgets import DataTable
 
-from fsl_tui.study.display.phrases import dataset_label
-from fsl_tui.study.display.phrases import UNSURE
-from fsl_tui.study.display.heatmap_table import source_rows
-from fsl_tui.study.display.heatmap_table import colour_scale
-from fsl_tui.study.display.heatmap_table import cell_width
-from fsl_tui.study.display.heatmap_table import cell_text
-from fsl_tui.study.display.heatmap_table import figure_text
-from fsl_tui.study.display.heatmap_table import mean_text
-from fsl_tui.study.display.heatmap_table import padded
-from fsl_tui.study.display import display
-from fsl_tui.study.display.heatmap_table import SourceRow
+from fsl_tui.study.display.heatmap_table import (
+    SourceRow,
+    cell_text,
+    cell_width,
+    colour_scale,
+    figure_text,
+    mean_text,
+    padded,
+    source_rows,
+)
 from fsl_tui.study.display.margins import MarginRow, margin_rows
+from fsl_tui.study.display.phrases import UNSURE, dataset_label
 from fsl_tui.study.results.heatmap import Heatmap
 from fsl_tui.tables.terminal import cut
 

@@ -17,8 +17,8 @@ from fsl_tui.core.quantities import count, duration
 from fsl_tui.storage.reading import Grid, RunState
 from fsl_tui.storage.tables import PENDING, State
 from fsl_tui.study.demo import DEMO
+from fsl_tui.study.display import heatmap_table, heatmap_words
 from fsl_tui.study.display.phrases import budget_words
-from fsl_tui.study.display import display, heatmap_words, heatmap_table
 from fsl_tui.study.display.published_table import published_table
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.results.heatmap import Figure, Heatmap

@@ -18,7 +18,6 @@ from fsl_tui.core.specs.study import Study
 from fsl_tui.storage.dataset_store import Listing
 from fsl_tui.storage.reading import Grid
 from fsl_tui.study.display.phrases import heatmap_title
-from fsl_tui.study.display import display
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.results.heatmap import Heatmap
 from fsl_tui.study.results.labels import GENERATED

@@ -18,17 +18,15 @@ from textual.widgets import Footer, OptionList, Static, TabbedContent, TabPane
 from fsl_tui.core.quantities import count, duration
 from fsl_tui.core.specs.study_files import command
 from fsl_tui.storage.reading import RunRecord
-from fsl_tui.study.display.phrases import heatmap_title
-from fsl_tui.study.display.phrases import with_interval
-from fsl_tui.study.display.phrases import shortened
-from fsl_tui.study.results.notes import machine_notes
-from fsl_tui.study.display import confusion_tables, display, heatmap_words
+from fsl_tui.study.display import confusion_tables, heatmap_words
+from fsl_tui.study.display.phrases import heatmap_title, shortened, with_interval
 from fsl_tui.study.lab import Lab
-from fsl_tui.study.results import mixing, run_details
+from fsl_tui.study.results import run_details
 from fsl_tui.study.results.confusion import Confusion
 from fsl_tui.study.results.heatmap import Heatmap
 from fsl_tui.study.results.means import percent
-from fsl_tui.study.results.run_details import HardEpisode, Paired, OtherRun
+from fsl_tui.study.results.notes import machine_notes
+from fsl_tui.study.results.run_details import HardEpisode, OtherRun, Paired
 from fsl_tui.tables.escaping import printable
 from fsl_tui.tables.thumbnails import Strip, Thumbnails
 from fsl_tui.tui.background import Background
@@ -266,6 +264,4 @@ def _rival_text(rival: OtherRun, width: int) -> Text:
     """Return a run's label. Another learner's name goes below it, a line for each part if it is long."""
     name = str(rival.learner or "")
     lines = re.split("(?=[/@])", name) if len(name) > width else [name]
-    return Text.assemble(
-        rival.name, *((f"\n  {shortened(line, width)}", "dim") for line in lines if line)
-    )
+    return Text.assemble(rival.name, *((f"\n  {shortened(line, width)}", "dim") for line in lines if line))

@@ -16,8 +16,8 @@ from textual.widgets import Static
 from fsl_tui.core.errors import InputError
 from fsl_tui.storage.reading import RunState
 from fsl_tui.storage.tables import State
+from fsl_tui.study.display import accuracy, comparison
 from fsl_tui.study.display.phrases import budget_words
-from fsl_tui.study.display import accuracy, comparison, display
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.results.contests.accuracy_table import accuracy_table
 from fsl_tui.study.results.contests.comparing import compare
