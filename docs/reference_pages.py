@@ -163,7 +163,7 @@ def parts() -> list[str]:
                 "What your own part must do": "core.parts.contracts",
                 "How your head is called": "core.learners.heads.calling",
                 "The hash of your code": "core.parts.snapshots",
-                "Published networks": "core.networks.libraries core.networks.finding core.networks.embedding",
+                "Published networks": "core.networks.loading core.networks.finding core.networks.features",
             }
         ),
     ]

@@ -65,7 +65,7 @@ def desk(tmp_path, monkeypatch, inline):
     )
     monkeypatch.setattr("fsl_tui.study.advice.describing.EPISODES", 1)
     monkeypatch.setattr(
-        "fsl_tui.study.advice.networks.REPOSITORIES", {}
+        "fsl_tui.study.advice.published.REPOSITORIES", {}
     )  # whatever this machine has downloaded
     monkeypatch.setenv("FSL_TUI_HOME", str(tmp_path / ".local/share/fsl-tui"))
     monkeypatch.chdir(tmp_path)

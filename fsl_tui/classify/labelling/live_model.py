@@ -10,7 +10,6 @@ from PIL import Image
 from torch.overrides import TorchFunctionMode
 
 from fsl_tui.classify.choice import Choice
-from fsl_tui.classify.embeddings import Embeddings
 from fsl_tui.classify.ensemble import build_ensemble
 from fsl_tui.classify.examples import Labelled, check_size, readable, scale_of
 from fsl_tui.classify.fit import Fitter
@@ -27,6 +26,7 @@ from fsl_tui.core.datasets.items import Item
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.feedback import Feedback
 from fsl_tui.core.images.scale import NO_WISHES, PixelWishes
+from fsl_tui.core.networks.feature_cache import FeatureCache
 from fsl_tui.storage.workspace import Files
 
 Labels = Mapping[int, str]  # by the item's number
@@ -65,7 +65,7 @@ class LiveModel:
         self._items, self._feedback = items, feedback
         ensemble = build_ensemble(files, choice, feedback)
         self.scale = scale_of(items, pixels, feedback.notify)
-        self._index = SketchIndex(items, ensemble, self.scale, Embeddings(files.embeddings))
+        self._index = SketchIndex(items, ensemble, self.scale, FeatureCache(files.embeddings))
         self._fitter, self._quiet_fitter = (Fitter(files, ensemble, told) for told in (feedback, Feedback()))
         self._embedded: dict[int, Examples] = {}  # of the images that have had a label
         self._gathering, self._choosing = threading.Lock(), threading.Lock()

@@ -29,7 +29,7 @@ def labelling(lab, tmp_path):
 
 
 def test_a_large_pool_gets_the_heads_own_scores(labelling, monkeypatch):
-    monkeypatch.setattr(picking, "_AT_ONCE", 250)
+    monkeypatch.setattr(picking, "_SCORED_AT_ONCE", 250)
     picker, _ = labelling._picker({number: "abc"[number % 3] for number in range(0, 600, 7)}, {1})
     scores = picker.head.scores(rows(picker.images.features, picker.pool))
     assert torch.allclose(picker.probabilities, (picking.USUAL_SHARPNESS * scores).softmax(1), atol=1e-5)
