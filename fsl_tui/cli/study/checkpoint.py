@@ -7,10 +7,7 @@ import typer
 from typer import Option
 
 from fsl_tui.cli.output import say
-from fsl_tui.cli.study.common import (
-    RunNumber,
-    with_lab,
-)
+from fsl_tui.cli.study.common import RunNumber, with_lab
 from fsl_tui.study.exchange.checkpoints import export_checkpoint
 from fsl_tui.study.lab import Lab
 

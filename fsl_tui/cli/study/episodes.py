@@ -12,9 +12,7 @@ from typer import Argument, Option
 from fsl_tui.cli.common import Options
 from fsl_tui.cli.output import Format, FormatOption, say
 from fsl_tui.cli.progress import showing_progress
-from fsl_tui.cli.study.common import (
-    with_lab,
-)
+from fsl_tui.cli.study.common import with_lab
 from fsl_tui.cli.study.results import print_runs
 from fsl_tui.cli.study.study_options import (
     ImageSize,

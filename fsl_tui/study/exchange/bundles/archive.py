@@ -108,11 +108,10 @@ def _columns(table: str) -> list[str]:
     return [name for name in MODELS[table].model_fields if not (table == "jobs" and name in _QUEUE_COLUMNS)]
 
 
-def _checkpoint_keys(jobs: Iterable[Job]) -> list[str]:
+def _checkpoint_keys(session: Session) -> list[str]:
     """Return the keys of the jobs that have made a checkpoint."""
-    return [
-        job.key for job in jobs if job.state == State.DONE and kind_named(job.kind).makes is Files.checkpoint
-    ]
+    done = select(col(Job.key), col(Job.kind)).filter_by(state=State.DONE).order_by(col(Job.id))
+    return [key for key, kind in session.execute(done) if kind_named(kind).makes is Files.checkpoint]
 
 
 # Writing
@@ -127,10 +126,11 @@ class ExportedBundle:
 
 
 def write_bundle(session: Session, files: Files, study: str, path: Path, checkpoints: bool) -> ExportedBundle:
+    """Write all runs and jobs that the session sees. It must come from `Database.read(study)`."""
     check_output(path, kind := OutputKind("a bundle", _is_bundle))
-    runs, job_ids = reading.runs(session, studies.has(study)), jobs_behind(session, studies.has(study))
-    tables = _study_tables(session, study, runs, job_ids)
-    trained = _checkpoint_keys(queue.by_id(session, job_ids)) if checkpoints else []
+    runs = reading.runs(session)
+    tables = _study_tables(session, runs)
+    trained = _checkpoint_keys(session) if checkpoints else []
     intact = [key for key in trained if artifacts.read(files.checkpoint(key)) is not None]
 
     with output(path, kind) as unfinished_file, ZipFile(unfinished_file, "w", ZIP_DEFLATED) as archive:
@@ -163,25 +163,22 @@ def write_bundle(session: Session, files: Files, study: str, path: Path, checkpo
     return ExportedBundle(path, len(runs), len(intact), notes)
 
 
-def _study_tables(
-    session: Session, study: str, runs: Sequence[RunState], job_ids: set[int]
-) -> dict[str, Iterable[_Row]]:
+def _study_tables(session: Session, runs: Sequence[RunState]) -> dict[str, Iterable[_Row]]:
     """Return the study's rows of each table. They are read from the database as they are used."""
 
-    def rows(name: str, condition: ColumnElement[bool]) -> Iterator[_Row]:
+    def rows(name: str, *conditions: ColumnElement[bool]) -> Iterator[_Row]:
         table = TABLES[name]
-        query = select(*(table.c[column] for column in _columns(name))).where(condition)
+        query = select(*(table.c[column] for column in _columns(name))).where(*conditions)
         yield from session.connection().execute(query.order_by(*table.primary_key)).mappings()
 
     splits = {(content, item.run.seed) for item in runs for _, content in datasets.used_by([item.key])}
     contents = sorted({content for content, _ in splits})
-    run_ids = select(col(Run.id)).where(studies.has(study))
     tables: dict[str, Iterable[_Row]] = {
         "settings": rows("settings", among(SettingRow.id, {item.run.setting_id for item in runs})),
-        "jobs": map(_cancel_if_unfinished, rows("jobs", among(Job.id, job_ids))),
-        "runs": rows("runs", studies.has(study)),
-        **{table.name: rows(table.name, among(table.c.job_id, job_ids)) for table in OF_A_JOB},
-        **{table.name: rows(table.name, table.c.run_id.in_(run_ids)) for table in OF_A_RUN},
+        "jobs": map(_cancel_if_unfinished, rows("jobs")),
+        "runs": rows("runs"),
+        **{table.name: rows(table.name, table.c.job_id.in_(select(col(Job.id)))) for table in OF_A_JOB},
+        **{table.name: rows(table.name, table.c.run_id.in_(select(col(Run.id)))) for table in OF_A_RUN},
         **{table.name: rows(table.name, among(table.c.content, contents)) for table in OF_A_DATASET},
     }
     tables["splits"] = (row for row in tables["splits"] if (row["content"], row["seed"]) in splits)
@@ -379,7 +376,7 @@ def _extract_checkpoints(
     archive: ZipFile, manifest: _Manifest, session: Session, files: Files
 ) -> dict[str, Path]:
     """Extract every member that isn't a table. Each must be the checkpoint of one of the bundle's jobs."""
-    keys = {_checkpoint_member(key): key for key in _checkpoint_keys(queue.in_state(session, [State.DONE]))}
+    keys = {_checkpoint_member(key): key for key in _checkpoint_keys(session)}
     paths = {}
     for member in sorted(manifest.files.keys() - set(map(_table_member, CARRIED))):
         if member not in keys:
