@@ -7,9 +7,8 @@ from typing import Any
 from fsl_tui.core.parts.snapshots import PartManifest
 from fsl_tui.core.specs.choices import Regime
 from fsl_tui.core.specs.parts import Stored, parse_part
-from fsl_tui.core.specs.pins import DATA, PARTS, WEIGHTS, Pin
-from fsl_tui.core.specs.published_names import typed_as
-from fsl_tui.core.specs.study import PART_FIELDS, Study
+from fsl_tui.core.specs.published import typed_as
+from fsl_tui.core.specs.study import DATA, PART_FIELDS, PARTS, WEIGHTS, Pin, Study
 from fsl_tui.core.specs.study_files import to_toml
 from fsl_tui.storage.db.datasets import used_by
 from fsl_tui.storage.db.reading import RunState

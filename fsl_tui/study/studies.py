@@ -17,7 +17,7 @@ from sqlmodel import Session, col, select
 from fsl_tui.core.datasets.builtin import BUILTINS
 from fsl_tui.core.datasets.catalogue import folded
 from fsl_tui.core.errors import InputError, suggestion
-from fsl_tui.core.specs.study_names import study_name
+from fsl_tui.core.specs.study import study_name
 from fsl_tui.storage.db import datasets, queue, reading, recording, studies
 from fsl_tui.storage.db.database import Database
 from fsl_tui.storage.db.dataset_store import DatasetStore

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from sqlmodel import Session, select
 
+from fsl_tui.core.networks.feature_cache import FeatureCache
 from fsl_tui.storage.db.tables import DatasetRow, Job, State
-from fsl_tui.storage.feature_cache import FeatureCache
 from fsl_tui.storage.files import abandoned_scratch
 from fsl_tui.storage.workspace import DAMAGED, PARTIAL, Files
 

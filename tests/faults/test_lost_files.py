@@ -6,8 +6,7 @@ import pytest
 
 from fsl_tui import InputError
 from fsl_tui.storage.dataset_files import report_path
-from fsl_tui.study.advice.candidates import Candidates
-from fsl_tui.study.advice.target import Target
+from fsl_tui.study.advice.target import SourceCandidates, Target
 from tests.helpers import TINY_FLAGS, refusal, write_pack
 
 LOSSES = {
@@ -63,10 +62,10 @@ def test_commands_that_dont_name_a_lost_dataset_go_on(studied, cli, tmp_path, lo
         assert (result := cli(*command)).exit_code == 0, result.output
 
     said, target = [], Target.of_dataset(studied, studied.data.get("a"), 3, 2)
-    assert [own.name for own in Candidates(studied, target, (), said.append).sources] == ["c", "d", "e"]
+    assert [own.name for own in SourceCandidates(studied, target, (), said.append).sources] == ["c", "d", "e"]
     assert len(said) == 1 and said[0].startswith("b isn't a candidate: its images are missing")
     with pytest.raises(InputError, match="images of b"):
-        Candidates(studied, target, ["b", "c"], said.append)
+        SourceCandidates(studied, target, ["b", "c"], said.append)
     queued = cli("enqueue", "--target", "c", "--all-sources", *TINY_FLAGS)
     assert "b is left out" in queued.stderr
     sources = {str(item.key.source) for item in studied.runs() if str(item.key.target) == "c"}

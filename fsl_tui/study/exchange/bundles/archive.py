@@ -27,9 +27,9 @@ from sqlmodel import Session, col
 from fsl_tui.core.errors import FileError, InputError, is_out_of_room, special_kind, why_unwritten
 from fsl_tui.core.quantities import count, size
 from fsl_tui.core.specs.base import ALGORITHM_VERSION
-from fsl_tui.core.specs.study_names import study_name
+from fsl_tui.core.specs.study import study_name
 from fsl_tui.storage import artifacts
-from fsl_tui.storage.db import datasets, migrations, queue, reading, studies
+from fsl_tui.storage.db import datasets, migrations, reading
 from fsl_tui.storage.db.database import Database
 from fsl_tui.storage.db.migrations.versions import r0007_revised_defaults
 from fsl_tui.storage.db.reading import RunState
@@ -44,7 +44,6 @@ from fsl_tui.storage.db.tables import (
     SettingRow,
     State,
     among,
-    jobs_behind,
 )
 from fsl_tui.storage.files import OutputKind, check_output, output, scratch, sync
 from fsl_tui.storage.workspace import RESERVE_BYTES, Files

@@ -7,10 +7,9 @@ from typing import Any
 
 from fsl_tui.core.datasets import splits
 from fsl_tui.core.datasets.dataset import Dataset
-from fsl_tui.core.datasets.importing import Progress, unwatched
 from fsl_tui.core.errors import InputError
-from fsl_tui.core.specs.published import ImageView
-from fsl_tui.core.specs.published_names import PIXELS
+from fsl_tui.core.feedback import Progress, unwatched
+from fsl_tui.core.specs.published import PIXELS, ImageView
 from fsl_tui.core.specs.study import Study
 from fsl_tui.core.specs.tuning import combinations, general
 from fsl_tui.storage.dataset_files import open_images

@@ -11,9 +11,9 @@ import numpy as np
 from pydantic import ValidationError
 
 from fsl_tui.core.datasets.dataset import NO_LABEL, ImageSet
-from fsl_tui.core.datasets.importing import Progress
 from fsl_tui.core.datasets.items import as_label
 from fsl_tui.core.errors import InputError, require_regular
+from fsl_tui.core.feedback import Progress
 from fsl_tui.core.hashing import file_sha256
 from fsl_tui.core.randomness import Indices
 from fsl_tui.core.specs.base import ALGORITHM_VERSION, Spec

@@ -15,20 +15,19 @@ from sqlalchemy import delete
 from sqlmodel import Session, col, select
 
 from fsl_tui.core.answers import score
-from fsl_tui.core.datasets.importing import Progress, unwatched
 from fsl_tui.core.datasets.sources import SourcePool
 from fsl_tui.core.errors import InputError
+from fsl_tui.core.feedback import Progress, unwatched
 from fsl_tui.core.hashing import short_hash
 from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.parts.snapshots import Snapshot
 from fsl_tui.core.randomness import Indices
 from fsl_tui.core.specs.choices import OWN_HEAD, REFERENCES, Regime
-from fsl_tui.core.specs.outside import OutsideSpec, checked_name
-from fsl_tui.core.specs.published import PublishedFacts
-from fsl_tui.core.specs.published_names import PIXELS
+from fsl_tui.core.specs.jobs import OutsideSpec
+from fsl_tui.core.specs.outside import checked_name
+from fsl_tui.core.specs.published import PIXELS, PublishedFacts
 from fsl_tui.core.specs.runs import LearnerName, RunKey
-from fsl_tui.core.specs.study import Study
-from fsl_tui.core.specs.study_names import study_name
+from fsl_tui.core.specs.study import Study, study_name
 from fsl_tui.core.statistics import Accuracies
 from fsl_tui.storage.db import datasets, outcomes, queue, reading, recording, studies
 from fsl_tui.storage.db.database import Database
@@ -156,8 +155,8 @@ class Submission:
         import torch
 
         from fsl_tui.core.devices import THREADS, Compute
+        from fsl_tui.core.engine.baselines import answers
         from fsl_tui.core.learners.heads.calling import Head
-        from fsl_tui.core.networks.scoring import answers
         from fsl_tui.core.parts.contracts import globals_kept, set_apart
 
         def features(numbers: Indices) -> torch.Tensor:

@@ -10,7 +10,7 @@ from alembic import op
 from sqlalchemy import Connection
 
 from fsl_tui.core.specs.choices import Regime
-from fsl_tui.core.specs.outside import OutsideSpec
+from fsl_tui.core.specs.jobs import OutsideSpec
 from fsl_tui.core.specs.revised import BY_SHOT, FIRST_DEFAULTS, revisions
 from fsl_tui.core.specs.runs import LearnerName, Setting
 from fsl_tui.core.specs.tuning import as_text
