@@ -9,7 +9,6 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
-from pkgutil import resolve_name
 from typing import Annotated, Any, ClassVar
 
 import typer
@@ -66,8 +65,6 @@ def as_callback(function: Callable[..., None]) -> Callable[..., None]:
     - A parameter whose type is a subclass of Options becomes one option for each of its fields.
     - --workspace may stand before or after the command's name. A parameter named `workspace` receives it.
     """
-    if "lab" in inspect.signature(function).parameters:  # temporary: until all have @with_lab
-        function = resolve_name("fsl_tui.cli.study.common:with_lab")(function)
     declared = inspect.signature(function).parameters
     option_classes = {
         name: parameter.annotation
@@ -156,7 +153,3 @@ def _message(error: Exception) -> str | None:
     if is_out_of_room(error):
         return f"Can't write {error.filename2 or error.filename or 'the output'}: {why_unwritten(error)}."
     return f"Can't use {error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
-
-
-def command(function: Callable[..., None]) -> Callable[..., None]:  # temporary: delete `@command`
-    return function

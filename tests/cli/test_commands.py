@@ -93,7 +93,8 @@ def test_a_dry_run_gives_the_time_that_each_part_of_a_study_adds(stocked, cli, t
     parts = (f'[[study]]\ntargets = "a"\nsources = "{source}"\n' for source in "bbc")
     (tmp_path / "study.toml").write_text("".join(parts))
     said = cli("enqueue", "--study", tmp_path / "study.toml", "--dry-run").stderr
-    first, repeated, third = map(int, re.findall(r"\[\[study\]\] \d adds (\d+) s", said))
+    times = re.findall(r"\[\[study\]\] \d adds (?:(\d+) min )?(\d+) s", said)
+    first, repeated, third = (60 * int(minutes or 0) + int(seconds) for minutes, seconds in times)
     assert first > third > repeated == 0
 
 
@@ -119,7 +120,7 @@ def test_failed_work_exits_with_1_and_its_cause_until_it_is_retried(stocked, cli
 
 def test_waiting_for_work_that_is_cancelled_exits_with_1(stocked, cli, monkeypatch):
     stocked.enqueue(Study(targets="a", sources="b", **TINY))
-    monkeypatch.setattr("fsl_tui.study.lab.queue_control.time.sleep", lambda _: stocked.cancel())
+    monkeypatch.setattr("fsl_tui.study.lab.time.sleep", lambda _: stocked.cancel())
     assert cli("status", "--wait").exit_code == 1
     assert cli("status", "--wait").exit_code == 0
 

@@ -74,7 +74,7 @@ def test_no_list_of_options_is_long(cli):
         ("enqueue", "Options", "--wait"),
         ("enqueue", "Datasets", "--target"),
         ("enqueue", "Training", "--ida"),
-        ("recommend", "How you will pre-train", "--device"),
+        ("recommend", "Training", "--device"),
         ("heatmap", "Filters", "--arch"),
         ("compare", "Filters", "--regime"),
         ("compare", "Arguments", "A"),

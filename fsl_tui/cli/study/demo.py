@@ -56,7 +56,7 @@ def demo(
 
 def _print_ending(lab: Lab, receipt: Receipt) -> None:
     keys = {new.run for new in receipt.plan.graph.runs}
-    runs, out = [item for item in lab.runs() if item.key in keys and item.score], console()
+    runs, out = [run for run in lab.runs() if run.key in keys and run.score], console()
     if len(runs) == len(keys):
         paragraphs = [*_findings(headline(runs, lab.accuracies)), _caution(runs)]
     else:
@@ -104,12 +104,13 @@ def _compared(difference: MeanDifference, other: str) -> str:
 
 
 def _caution(runs: Sequence[RunState]) -> str:
-    setting, targets = runs[0].key.setting, {item.key.target for item in runs}
+    setting = runs[0].key.setting
+    targets, seeds = {run.key.target for run in runs}, {run.key.seed for run in runs}
     return (
         f"Take these as a first look, not as results to quote. They are means over {len(targets)} small "
         f"datasets, {sum(target.generated for target in targets)} of them drawn by a program. Pre-training "
         f"had only {count(setting.pretrain_episodes, 'episode')}, and No-PT was tested on only "
-        f"{setting.adapt_episodes} per dataset. There was {count(len({i.key.seed for i in runs}), 'seed')}, "
+        f"{setting.adapt_episodes} per dataset. There was {count(len(seeds), 'seed')}, "
         "so the intervals cover only the choice of test episodes: another seed or dataset may give results "
         "outside them."
     )

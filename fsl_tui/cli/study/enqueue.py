@@ -124,7 +124,7 @@ def _print_outcome(lab: Lab, receipt: Receipt) -> None:
     """Print the study's heatmaps. Those of different learners aren't comparable, so they get a table."""
     grids, keys = receipt.grids, {new.run for new in receipt.plan.graph.runs}
     if not grids:
-        console().print(published_table(item for item in lab.published_runs() if item.key in keys))
+        console().print(published_table(run for run in lab.published_runs() if run.key in keys))
         return
     several = len({grid.learner for grid in grids}) > 1
     drawn = print_heatmaps(lab, grids[: 1 if several else _MOST_HEATMAPS])
@@ -158,20 +158,11 @@ def _print_notes(plan: Plan) -> None:
 
 def _print_plan(plan: Plan, form: Format) -> None:
     _print_notes(plan)
-    print_rows(
-        ["kind", "state", "seconds", "job", "reason"],
-        (
-            [
-                planned.job.kind,
-                planned.fate,
-                round(planned.seconds),
-                planned.job.label,
-                planned.job.infeasible,
-            ]
-            for planned in plan.jobs
-        ),
-        form,
+    rows = (
+        [planned.job.kind, planned.fate, round(planned.seconds), planned.job.label, planned.job.infeasible]
+        for planned in plan.jobs
     )
+    print_rows(["kind", "state", "seconds", "job", "reason"], rows, form)
     if len(plan.studies) > 1:
         for number, seconds in enumerate(plan.seconds_by_study, 1):
             say(f"[[study]] {number} adds {duration(seconds)}.")

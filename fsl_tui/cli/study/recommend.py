@@ -37,7 +37,7 @@ Budget = Annotated[int | None, Option(metavar="N", help="The same as for `enqueu
 class TrainingOptions(Options):
     """The fields of Wishes that `recommend` and `calibrate` share."""
 
-    heading = "How you will pre-train"
+    heading = "Training"
 
     arch: ArchOption = Arch.PROTO
     way: Way = None
@@ -84,7 +84,7 @@ def recommend(
     ] = None,
     strategy: Annotated[
         Strategy | None,
-        Option(case_sensitive=False, help="The strategy.", rich_help_panel=TrainingOptions.heading),
+        Option(case_sensitive=False, help="How you will pre-train.", rich_help_panel=TrainingOptions.heading),
     ] = None,
     source: Annotated[
         list[str] | None,
@@ -127,8 +127,12 @@ def recommend(
     rows = list(_ranked_rows(advice))
     columns = list(rows[0])
     if form is Format.TABLE:
-        compared = ["probe"] * bool(advice.published and advice.method != PROBE)
-        columns = ["rank", "source", *["kind"] * bool(advice.published), "score", *compared, "reasons"]
+        if not advice.published:
+            columns = ["rank", "source", "score", "reasons"]
+        elif advice.method == PROBE:
+            columns = ["rank", "source", "kind", "score", "reasons"]
+        else:
+            columns = ["rank", "source", "kind", "score", "probe", "reasons"]
         for row, candidate in zip(rows, advice.candidates, strict=True):
             row["source"] = candidate.source.shown if isinstance(candidate, Ranked) else candidate.name
     print_rows(columns, ([row[name] for name in columns] for row in rows), form)
