@@ -14,7 +14,7 @@ def open_dashboard(lab: Lab) -> None:
 
     dashboard = Dashboard(lab)
     dashboard.run()
-    counts = lab.counts()
+    counts = lab.queue.counts()
     if pending := sum(counts[state] for state in PENDING):
         say(f"The work continues in the background: {count(pending, 'job')} left. `fsl-tui status` shows it.")
     if dashboard.return_code:

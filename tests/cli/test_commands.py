@@ -163,7 +163,7 @@ def test_heatmap_shows_the_frozen_grid_unless_asked_for_another(finished, cli):
 def test_a_narrow_terminal_cuts_no_number(stocked):
     stocked.enqueue(Study(all_targets=True, sources="a", **TINY))
     drain(stocked)
-    heatmap, out = stocked.heatmap(stocked.grids()[0], Figure.ACCURACY), console()
+    heatmap, out = stocked.reader.heatmap(stocked.reader.grids()[0], Figure.ACCURACY), console()
     out.width = 33
     with out.capture() as captured:
         out.print(heatmap_table(heatmap, out.width))

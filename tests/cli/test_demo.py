@@ -63,7 +63,7 @@ def test_the_findings_follow_the_stored_results(lab, cli, percents, verdicts, le
 
 def test_the_range_of_the_datasets_stands_beside_each_mean(lab, cli):
     invent(lab, DEMO)
-    biases = [column.bias.mean for column in lab.heatmap(lab.grids()[0]).columns.values()]
+    biases = [column.bias.mean for column in lab.reader.heatmap(lab.reader.grids()[0]).columns.values()]
     first = ending(cli("demo", "--no-ui")).split(" 2. ")[0]
     assert min(biases) < max(biases) and f"datasets {min(biases):+.1f} to {max(biases):+.1f}" in first
 

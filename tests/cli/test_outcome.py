@@ -22,7 +22,9 @@ def test_several_heads_end_with_one_heatmap_and_a_comparison_by_accuracy(stocked
     assert heatmap.count("source \\ target") == 1 and "logistic" not in printed
     assert max(len(line.rstrip()) for line in heatmap.splitlines()) <= 80
     means = 100 * stocked.results().groupby(["head", "regime"]).accuracy.mean()
-    table = learner_table(by_budget(stocked.runs(), stocked.accuracies)[0][0]).table.set_index("learner")
+    table = learner_table(by_budget(stocked.reader.runs(), stocked.reader.accuracies)[0][0]).table.set_index(
+        "learner"
+    )
     for head in heads:
         (row,) = (line.split() for line in comparison.splitlines() if line.startswith(f"proto/{head}"))
         shown = [f"{means[head, regime]:.1f}" for regime in ("untrained", "id_pt", "ood_pt", "published")]

@@ -71,7 +71,7 @@ def run(stocked, cli, tmp_path, monkeypatch):
     invent_with_weights(
         stocked, Study(name="mine", targets="a", sources="b", archs=["proto", "matching"], **TINY)
     )
-    trained = next(item.run.id for item in stocked.runs() if item.key.source)
+    trained = next(item.run.id for item in stocked.reader.runs() if item.key.source)
     return lambda command, out: cli(*command.format(out, run=trained).split())
 
 
@@ -108,7 +108,7 @@ def test_no_output_lands_on_the_workspaces_own_files(run, model, stocked, home):
                 assert (
                     "belongs to the workspace" in said or "isn't a folder" in said or "is a file" in said
                 ), (option, name)
-    assert stocked.runs() and not (home / "checkpoints/new").exists()
+    assert stocked.reader.runs() and not (home / "checkpoints/new").exists()
 
 
 @pytest.mark.slow

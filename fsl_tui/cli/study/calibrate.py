@@ -13,13 +13,13 @@ from fsl_tui.cli.output import Format, FormatOption, print_rows, say
 from fsl_tui.cli.study.common import with_lab
 from fsl_tui.cli.study.recommend import TrainingOptions
 from fsl_tui.cli.study.waiting import follow
-from fsl_tui.core.feedback import Feedback
 from fsl_tui.core.quantities import count
 from fsl_tui.core.selection.calibration import FACTOR, PROBE, RANDOM, USUAL, Calibration
 from fsl_tui.core.selection.descriptors import DESCRIPTORS
 from fsl_tui.core.specs.choices import Strategy
 from fsl_tui.study.advice.wishes import Wishes
 from fsl_tui.study.lab import Lab
+from fsl_tui.study.planning.plan import check_device
 
 
 @with_lab
@@ -49,18 +49,19 @@ def calibrate(
 ) -> None:
     """Fit `recommend` to your own results. It also measures how good the choices are."""
     wishes = Wishes(strategy=strategy, **vars(training))
-    lab.check_device(wishes.device)
+    check_device(wishes.device)
 
     from fsl_tui.study.advice import calibrate as calibrating  # torch and scikit-learn
 
     fullest, *others = calibrating.calibrate(
         lab,
         wishes,
-        Feedback(partial(follow, lab), say),
         target_images=target_images,
         draws=draws,
         dino=dino,
         out=out,
+        wait=partial(follow, lab),
+        notify=say,
     ).calibrations
     factor = fullest.factor
     say(f"Fitted on {fullest.case}.")

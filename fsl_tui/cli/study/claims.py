@@ -48,7 +48,7 @@ def claims(
 
     Without --setting, each claim uses the budget that has the most results for it.
     """
-    lab.wake()
+    lab.queue.wake()
     lab = lab.within(name)
     stand_ins = dict(_parse_stand_in(lab, typed) for typed in stand_in or ())
     from fsl_tui.study.claims import tables  # pandas and torch
@@ -73,7 +73,7 @@ def claims(
     if form is Format.TABLE:
         _print_heads(tested.heads)
     warn_if_mixed(tested.machines)
-    if len(budgets := {grid.setting.budget for grid in lab.grids()}) > 1 and setting is None:
+    if len(budgets := {grid.setting.budget for grid in lab.reader.grids()}) > 1 and setting is None:
         say(
             f"There are runs at {len(budgets)} budgets. Each claim used the one with the most results. "
             "--setting chooses one for all."

@@ -77,7 +77,7 @@ def with_lab(function: Callable[..., None]) -> Callable[..., None]:
 
 def dataset_in_results(lab: Lab, typed: str) -> str:
     """Return the name under which results list a dataset or a pool. Results may outlive their dataset."""
-    with lab.query(
+    with lab.reader.query(
         "SELECT target FROM results UNION SELECT source FROM results WHERE source NOTNULL"
     ) as query:
         names = [name for (name,) in query.rows]

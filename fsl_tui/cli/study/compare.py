@@ -29,7 +29,7 @@ def compare(
 ) -> None:
     """Test whether A beats B, on the same test episodes."""
     runs, filters = chosen.read(lab)
-    result = compare_methods(runs, lab.accuracies, a, b, filters)
+    result = compare_methods(runs, lab.reader.accuracies, a, b, filters)
     output.write(partial(comparison.as_table, result), result.records(), result.mixed)
     if output.out or output.form in (TableFormat.CSV, TableFormat.JSON):
         say(comparison.verdict(result))

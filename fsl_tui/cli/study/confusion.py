@@ -14,6 +14,7 @@ from fsl_tui.cli.study.common import (
     with_lab,
 )
 from fsl_tui.study.display import confusion as confusion_tables
+from fsl_tui.study.jobs.rescoring import rescore as rescore_run
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.results.confusion import Confusion
 from fsl_tui.tables.escaping import printable
@@ -58,10 +59,10 @@ def confusion(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show a run's mistakes. It lists accuracy by class, confused classes and the hardest episodes."""
-    lab.wake()
+    lab.queue.wake()
     if rescore:
-        lab.rescore(run, lambda message: say(message, "dim"))
-    result = lab.confusion(run)
+        rescore_run(lab.files, lab.database, run, lambda message: say(message, "dim"))
+    result = lab.reader.confusion(run)
     if form is not Format.TABLE:
         columns, rows = _rows(result, by or ConfusionList.PAIR, worst_first=top is not None)
         print_rows(columns, islice(rows, top), form)

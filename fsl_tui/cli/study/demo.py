@@ -56,9 +56,9 @@ def demo(
 
 def _print_ending(lab: Lab, receipt: Receipt) -> None:
     keys = {new.run for new in receipt.plan.graph.runs}
-    runs, out = [run for run in lab.runs() if run.key in keys and run.score], console()
+    runs, out = [run for run in lab.reader.runs() if run.key in keys and run.score], console()
     if len(runs) == len(keys):
-        paragraphs = [*_findings(headline(runs, lab.accuracies)), _caution(runs)]
+        paragraphs = [*_findings(headline(runs, lab.reader.accuracies)), _caution(runs)]
     else:
         paragraphs = [
             f"Nothing yet: {len(runs)} of its {len(keys)} runs have finished. `fsl-tui demo --no-ui` waits "

@@ -30,6 +30,7 @@ from fsl_tui.study.display.phrases import plan_line
 from fsl_tui.study.display.published import published_table
 from fsl_tui.study.jobs.plan import Plan, Receipt
 from fsl_tui.study.lab import Lab
+from fsl_tui.study.planning.plan import check_device
 from fsl_tui.study.results.notes import chance_warning
 from fsl_tui.tables.dataset_summary import headline
 
@@ -73,7 +74,7 @@ def enqueue(
     studies = (
         read_studies(study, options.given(), allow or (), copies) if study else [Study(**options.given())]
     )
-    lab.check_device(studies[0].device)
+    check_device(studies[0].device)
     _offer_downloads(lab, studies, agreed=download, dry_run=dry_run)
     if dry_run:
         _print_plan(lab.plan(*studies, trial=True), form)
@@ -89,7 +90,7 @@ def enqueue(
         command = "heatmap" if receipt.grids else "results"
         command += f" --name {shlex.quote(lab.study)}" if lab.study else ""
         say(f"Nothing is left to compute. `fsl-tui {command}` shows the results.")
-    elif hindrance := lab.hindrance:
+    elif hindrance := lab.queue.hindrance:
         say(hindrance, "yellow")
     else:
         say("Follow it with `fsl-tui status --wait`, or in the dashboard: `fsl-tui`.")
@@ -115,7 +116,7 @@ def wait_and_print(lab: Lab, receipt: Receipt, form: Format) -> None:
     else:  # published rows alone make no heatmap
         print_runs(lab, {"job_id": receipt.job_ids}, form)
     job_ids = set(receipt.job_ids)
-    if stuck := chance_warning(item for item in lab.runs() if item.run.job_id in job_ids):
+    if stuck := chance_warning(item for item in lab.reader.runs() if item.run.job_id in job_ids):
         say(stuck, "yellow")
     exit_if_stopped(status)
 
@@ -124,7 +125,7 @@ def _print_outcome(lab: Lab, receipt: Receipt) -> None:
     """Print the study's heatmaps. Those of different learners aren't comparable, so they get a table."""
     grids, keys = receipt.grids, {new.run for new in receipt.plan.graph.runs}
     if not grids:
-        console().print(published_table(run for run in lab.published_runs() if run.key in keys))
+        console().print(published_table(run for run in lab.reader.published_runs() if run.key in keys))
         return
     several = len({grid.learner for grid in grids}) > 1
     drawn = print_heatmaps(lab, grids[: 1 if several else _MOST_HEATMAPS])
@@ -132,15 +133,15 @@ def _print_outcome(lab: Lab, receipt: Receipt) -> None:
     alike = (grid for grid in grids[len(drawn) :] if grid.setting.shared == first and not grid.ida)
     offer_narrower_intervals(lab, [*drawn, *map(lab.heatmap, alike)])
     settings = {number for grid in grids for number in grid.setting_ids}
-    if swept := [sweep for sweep in lab.sweeps() if sweep.setting_id in settings]:
+    if swept := [sweep for sweep in lab.reader.sweeps() if sweep.setting_id in settings]:
         print()
         print_sweeps(swept, Format.TABLE)
     # A table of test accuracies would invite choosing a sweep's value by them.
     if several and not (swept and any(grid.learner.tuning for grid in grids)):
         from fsl_tui.study.display.learners import learner_summary  # pandas
 
-        out, runs = console(), [run for run in lab.runs() if run.key in keys]
-        for part in learner_summary(runs, lab.accuracies, out.width):
+        out, runs = console(), [run for run in lab.reader.runs() if run.key in keys]
+        for part in learner_summary(runs, lab.reader.accuracies, out.width):
             out.print()
             out.print(part)
     if len(drawn) < len(grids):

@@ -66,7 +66,7 @@ class GridFilters(Options):
 
     def select(self, grids: Sequence[Grid], lab: Lab) -> list[Grid]:
         """Return the grids that pass every filter."""
-        known = [*(grid.learner for grid in grids), *(run.key.learner for run in lab.published_runs())]
+        known = [*(grid.learner for grid in grids), *(run.key.learner for run in lab.reader.published_runs())]
         learners = find_learners(known, self.arch, self.head, self.backbone)
         stored_recipes = (grid.ida_recipe for grid in grids if grid.ida_recipe)
         recipes = None if self.ida_recipe is None else find_recipes(stored_recipes, self.ida_recipe)
@@ -108,11 +108,11 @@ def heatmap(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Print a heatmap of sources by targets. It is the latest one that matches the options."""
-    lab.wake()
+    lab.queue.wake()
     lab = lab.within(name)
     if figure is Figure.IDA and filters.ida is False:
         raise InputError("--figure ida compares adapted runs with frozen ones, so it can't go with --no-ida.")
-    grids = lab.grids()
+    grids = lab.reader.grids()
     matching = (replace(filters, ida=True) if figure is Figure.IDA else filters).select(grids, lab)
     # ΔAcc without IDA is the headline figure, so a frozen grid goes before the adapted ones.
     shown = matching if everything else sorted(matching, key=lambda grid: grid.ida)[:1]
@@ -120,7 +120,7 @@ def heatmap(
         offer_narrower_intervals(lab, print_heatmaps(lab, shown, figure, intervals))
     else:
         print_cells(lab, shown, form, figure)
-    if not grids and (published := lab.published_runs()):
+    if not grids and (published := lab.reader.published_runs()):
         if form is Format.TABLE:
             console().print(published_table(published))
         else:
@@ -141,7 +141,7 @@ def print_heatmaps(
     """Print and return the grids' heatmaps. The first with IDA and the first without explain the terms."""
     out, printed = console(), list[Heatmap]()
     for grid in grids:
-        drawn = lab.heatmap(grid, figure)
+        drawn = lab.reader.heatmap(grid, figure)
         explained = any(earlier.grid.ida == drawn.grid.ida for earlier in printed)
         out.print()
         out.print(heatmap_table(drawn, out.width, intervals, explain=not explained))
@@ -155,7 +155,7 @@ def print_cells(lab: Lab, grids: Iterable[Grid], form: Format, figure: Figure = 
 
     def rows() -> Iterator[list[Any]]:
         for grid in grids:
-            drawn = lab.heatmap(grid, figure)
+            drawn = lab.reader.heatmap(grid, figure)
             machines.update(drawn.machines)
             yield from _cell_rows(drawn)
 
@@ -210,7 +210,9 @@ def offer_narrower_intervals(lab: Lab, heatmaps: Sequence[Heatmap]) -> None:
         return
     longer = grid.setting.model_copy(update={"adapt_episodes": episodes})
     stored = [
-        other for other in lab.grids() if other == replace(grid, setting=longer, setting_id=other.setting_id)
+        other
+        for other in lab.reader.grids()
+        if other == replace(grid, setting=longer, setting_id=other.setting_id)
     ]
     if stored and not plan.seconds:
         say(f"{problem} --setting {stored[0].setting_id} has No-PT on {episodes} episodes.", "dim")

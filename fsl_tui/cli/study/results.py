@@ -54,7 +54,7 @@ def results(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """List finished runs. CSV and JSON have every column of the `results` view."""
-    lab.wake()
+    lab.queue.wake()
     lab = lab.within(name)
     values = {
         "target": target and dataset_in_results(lab, target),
@@ -69,8 +69,11 @@ def results(
         column: [value] for column, value in values.items() if value is not None
     }
     if (arch, head, backbone) != (None, None, None):
-        with lab.query("SELECT DISTINCT method, head, backbone FROM results") as query:
-            stored = [*(LearnerName(*row) for row in query.rows), *(grid.learner for grid in lab.grids())]
+        with lab.reader.query("SELECT DISTINCT method, head, backbone FROM results") as query:
+            stored = [
+                *(LearnerName(*row) for row in query.rows),
+                *(grid.learner for grid in lab.reader.grids()),
+            ]
         allowed["arch"] = [str(learner) for learner in find_learners(stored, arch, head, backbone)]
     rows = print_runs(lab, allowed, form)
     if not rows:
@@ -84,9 +87,11 @@ def print_runs(lab: Lab, allowed: Mapping[str, Sequence[object]], form: Format) 
     columns = _TABLE_COLUMNS if form is Format.TABLE else "*"
     where = " AND ".join(["1", *(f"results.{name} IN (SELECT value FROM json_each(?))" for name in allowed)])
     parameters = [json.dumps(list(values)) for values in allowed.values()]
-    with lab.query(f"SELECT {columns} FROM results WHERE {where} ORDER BY run_id", parameters) as query:
+    with lab.reader.query(
+        f"SELECT {columns} FROM results WHERE {where} ORDER BY run_id", parameters
+    ) as query:
         rows: list[Sequence[Any]] = list(query.rows)
     if rows or form is not Format.TABLE:
         print_rows(query.columns, rows, form)
-        warn_if_mixed(lab.machines(row[0] for row in rows))
+        warn_if_mixed(lab.reader.machines(row[0] for row in rows))
     return rows

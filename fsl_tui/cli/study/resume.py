@@ -8,5 +8,5 @@ from fsl_tui.study.lab import Lab
 @with_lab
 def resume(lab: Lab) -> None:
     """Continue a paused queue."""
-    say("The queue is running again." if lab.paused else "The queue wasn't paused.")
+    say("The queue is running again." if lab.queue.paused else "The queue wasn't paused.")
     lab.resume()

@@ -17,6 +17,6 @@ def sql(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Run a read-only SQL query on the results."""
-    lab.wake()
-    with lab.within(name).query(query) as result:
+    lab.queue.wake()
+    with lab.within(name).reader.query(query) as result:
         print_rows(result.columns, result.rows, form)

@@ -26,7 +26,7 @@ def status(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show what is running, queued and failed."""
-    lab.wake()
+    lab.queue.wake()
     lab = lab.within(name)
     awaited = follow(lab).jobs if wait else []
     now = lab.status()
@@ -35,16 +35,16 @@ def status(
         brief = [job for state in states for job in now.in_state(state)[:_MOST_OF_A_STATE]]
         _print_jobs(now.jobs if everything else brief)
         totals = ", ".join(f"{n:,} {state}" for state in State if (n := len(now.in_state(state))))
-        left = f" About {duration(now.seconds_left)} left." if now.pending and not lab.hindrance else ""
+        left = f" About {duration(now.seconds_left)} left." if now.pending and not lab.queue.hindrance else ""
         print(f"Jobs: {totals}.{left}" if totals else "No jobs yet. Try `fsl-tui demo` or `fsl-tui enqueue`.")
     else:
         rows = ([job.id, *(getattr(job, field) for field in _FIELDS)] for job in now.jobs)
         print_rows(["job_id", *_FIELDS], rows, form)
     for note in [] if wait else notices.read(lab.files):
         say(note, "yellow")
-    if hindrance := lab.hindrance:
+    if hindrance := lab.queue.hindrance:
         say(hindrance, "yellow")
-    elif now.pending and lab.unattended:
+    elif now.pending and lab.queue.unattended:
         say("FSL_TUI_WORKERS is 0, so these jobs wait for `fsl-tui worker`.", "yellow")
     if wait:  # a job may have failed before this command began, and a script must not miss that
         exit_if_stopped(lab.status({job.id for job in (*awaited, *now.in_state(State.FAILED))}))

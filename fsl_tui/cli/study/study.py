@@ -73,7 +73,7 @@ class RemovalFilters(Options):
 @with_lab
 def list_studies(lab: Lab, form: FormatOption = Format.TABLE) -> None:
     """List the studies, the latest first."""
-    lab.wake()
+    lab.queue.wake()
     studies = lab.studies.listing()
     rows = (
         [
@@ -104,7 +104,7 @@ def show(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show a study's runs, data and machines. CSV and JSON have a row for each run."""
-    lab.wake()
+    lab.queue.wake()
     _require_one(name, unnamed)
     if toml:
         print(lab.studies.study_file(name), end="")

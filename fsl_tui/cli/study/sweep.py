@@ -29,12 +29,12 @@ def sweep(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Rank the values of --set on validation classes. Only the winner's test accuracy is shown."""
-    lab.wake()
+    lab.queue.wake()
     lab = lab.within(name)
     target = target and dataset_in_results(lab, target)
     matching = [
         stored
-        for stored in lab.sweeps()
+        for stored in lab.reader.sweeps()
         if target in (None, str(stored.run.target)) and setting in (None, stored.setting_id)
     ]
     if matching or form is not Format.TABLE:

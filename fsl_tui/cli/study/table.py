@@ -41,7 +41,7 @@ def table(
     if head is not None or backbone is not None:
         learners = find_learners({run.key.learner for run in runs}, None, head, backbone)
         runs = [run for run in runs if run.key.learner in learners]
-    result = accuracy_table(runs, lab.accuracies, filters, [*(rows or ()), *(archs or ())])
+    result = accuracy_table(runs, lab.reader.accuracies, filters, [*(rows or ()), *(archs or ())])
     is_json = output.chosen_form is TableFormat.JSON
     if labels and is_json:
         say("--label has no effect on JSON, which gives each row's own name.", "yellow")

@@ -57,9 +57,12 @@ class RunOptions(Options):
 
     def read(self, lab: Lab) -> tuple[list[RunState], Filters]:
         """Return the study's runs, and the filters with every typed name resolved."""
-        lab.wake()
+        lab.queue.wake()
         lab = lab.within(self.name)
-        runs, fields = lab.runs(), {name: value for name, value in vars(self).items() if name != "name"}
+        runs, fields = (
+            lab.reader.runs(),
+            {name: value for name, value in vars(self).items() if name != "name"},
+        )
         for field in ("targets", "sources"):
             fields[field] = [dataset_in_results(lab, typed) for typed in fields[field] or ()]
         stored = {run.key.recipe for run in runs if run.key.recipe}

@@ -98,7 +98,7 @@ class _LineReporter:
         self._total, self._hindered = 0, False
 
     def __call__(self, status: Status) -> None:
-        if (hindrance := self._lab.hindrance) and not self._hindered:
+        if (hindrance := self._lab.queue.hindrance) and not self._hindered:
             say(hindrance, "yellow")
         self._hindered = bool(hindrance)
         if self._awaited is None:
@@ -115,7 +115,7 @@ class _LineReporter:
         """Return the accuracy and the gain of a job that tests a learner, and nothing for any other."""
         columns = "r.accuracy, r.n_episodes, r.test_episodes, g.delta_acc"
         sql = f"SELECT {columns} FROM results r LEFT JOIN gains g USING (run_id)"
-        with self._lab.query(f"{sql} WHERE r.job_id = ? ORDER BY run_id DESC", [job.id]) as query:
+        with self._lab.reader.query(f"{sql} WHERE r.job_id = ? ORDER BY run_id DESC", [job.id]) as query:
             for accuracy, episodes, planned, delta in query.rows:
                 few = f" on {count(episodes, 'episode')}" if episodes < planned else ""
                 return f": {accuracy:.1%}{few}" + ("" if delta is None else f", ΔAcc {delta:+.1f}")
@@ -134,12 +134,12 @@ class _BarReporter:
     def __call__(self, status: Status) -> None:
         if self._awaited is None:
             self._awaited = {job.id: job.work for job in status.pending}
-        notes = [Text(printable(hindrance), "yellow")] if (hindrance := self._lab.hindrance) else []
+        notes = [Text(printable(hindrance), "yellow")] if (hindrance := self._lab.queue.hindrance) else []
         bars = Group(*notes, self._bars(status, self._awaited))
         states, screen = [job.state for job in status.jobs], self._live.console
         if self._grid and states != self._states and not status.removed:
             self._states = states
-            self._heatmap = Group(brief_table(self._lab.heatmap(self._grid), screen.width), Text())
+            self._heatmap = Group(brief_table(self._lab.reader.heatmap(self._grid), screen.width), Text())
         both = Group(self._heatmap, bars)
         self._live.update(both if len(screen.render_lines(both)) < screen.height else bars, refresh=True)
 

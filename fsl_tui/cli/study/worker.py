@@ -37,5 +37,5 @@ def worker(
     except KeyboardInterrupt:
         say("Stopped. Unfinished jobs stay queued, and resume from their saved progress.")
         raise typer.Exit(INTERRUPTED) from None
-    say(PAUSED if lab.paused else "The queue is empty.")
+    say(PAUSED if lab.queue.paused else "The queue is empty.")
     exit_if_stopped(lab.status(pending))

@@ -32,7 +32,7 @@ def draw(stocked):
         seeds = max(map(len, levels.values()))
         study = Study(targets="a", sources=list(levels), seeds=seeds, **TINY)
         invent(stocked, study, accuracies=accuracies)
-        return stocked.heatmap(stocked.grids()[0], figure)
+        return stocked.reader.heatmap(stocked.reader.grids()[0], figure)
 
     return heatmap
 
@@ -91,16 +91,18 @@ def test_the_sentence_says_what_the_cells_show(draw, levels, figure, words):
 
 def test_the_sentence_says_when_work_is_unfinished(draw, stocked):
     stocked.enqueue(Study(targets="a", sources="b", **TINY))
-    (grid,) = stocked.grids()
-    assert heatmap_words.sentence(stocked.heatmap(grid)) == "No cell has a result yet."
+    (grid,) = stocked.reader.grids()
+    assert heatmap_words.sentence(stocked.reader.heatmap(grid)) == "No cell has a result yet."
     draw({"b": [0.7]})
     stocked.enqueue(Study(targets="a", sources="c", **TINY))
-    assert heatmap_words.sentence(stocked.heatmap(grid)).startswith("So far, pre-training on b beats No-PT")
+    assert heatmap_words.sentence(stocked.reader.heatmap(grid)).startswith(
+        "So far, pre-training on b beats No-PT"
+    )
 
 
 def test_a_cells_figures_add_up_as_they_are_printed(stocked):
     invent(stocked, Study(targets="a", all_sources=True, seeds=2, **TINY))
-    heatmap, stored = stocked.heatmap(stocked.grids()[0]), stocked.results()
+    heatmap, stored = stocked.reader.heatmap(stocked.reader.grids()[0]), stocked.results()
     for source in "abc":
         words = heatmap_words.cell_sum(heatmap, source, "a", in_full=True).replace("− ", "-")
         accuracy, less, gain, measured, there, untrained, lead = map(float, re.findall(r"-?\d+\.\d+", words))
@@ -118,12 +120,14 @@ def test_published_rows_need_the_same_head_and_episodes_but_not_the_same_trainin
         Study(**pixels, heads="ridge", **TINY),
         Study(**pixels, **TINY | {"shots": 1}),
     )
-    adapted, frozen = stocked.grids()
-    assert stocked.heatmap(frozen).published == []
+    adapted, frozen = stocked.reader.grids()
+    assert stocked.reader.heatmap(frozen).published == []
     invent(stocked, Study(**pixels, **TINY | {"pretrain_episodes": 9}))
-    episodes = 100 * stocked.accuracies([job := stocked.published_runs()[-1].run.job_id])[job]
+    episodes = 100 * stocked.reader.accuracies([job := stocked.reader.published_runs()[-1].run.job_id])[job]
     for grid, mean in ((frozen, episodes.mean()), (adapted, episodes[:3].mean())):
-        (row,) = (row for row in heatmap_table.margin_rows(stocked.heatmap(grid)) if row.label == "pixels")
+        (row,) = (
+            row for row in heatmap_table.margin_rows(stocked.reader.heatmap(grid)) if row.label == "pixels"
+        )
         assert [text.plain for text in row.cells] == [f"{mean:.1f}~", "· "]  # it lacks a seed, and b
 
 
@@ -138,4 +142,4 @@ def test_the_legend_fits_and_loses_no_mark(draw):
 def test_a_published_row_has_the_settings_of_the_heatmaps_head(stocked):
     ridge = {"targets": "a", "sources": "b", "heads": "ridge", **TINY}
     invent(stocked, Study(published="pixels", **ridge), Study(sets="ridge.penalty=7", **ridge))
-    assert [stocked.heatmap(grid).published for grid in stocked.grids()] == [[], ["pixels"]]
+    assert [stocked.reader.heatmap(grid).published for grid in stocked.reader.grids()] == [[], ["pixels"]]
