@@ -79,7 +79,9 @@ def verdicts(every: Examples, labels: np.ndarray, shot: int = 5) -> Iterator[Row
         model = Model.fit(NO_MEMBERS, examples)[0]
         row: Row = {}
         for precision in (0.9, 0.95):
-            probabilities, novelty, given, _ = zip(*model.predict_features([features], precision), strict=True)
+            probabilities, novelty, given, _ = zip(
+                *model.predict_features([features], precision), strict=True
+            )
             top = torch.stack(probabilities).max(1)
             right, sure = np.array(model.classes)[top.indices] == labels[asked], np.equal(given, "sure")
             row |= {f"sure {precision}": sure.mean(), f"right {precision}": (sure & right).mean()}

@@ -31,8 +31,8 @@ from draws import DRAWS, TUNING, Row, domain, drawn, record, splits
 from PIL import Image, ImageEnhance
 
 from fsl_tui import Lab
-from fsl_tui.classify.embeddings import Embeddings
-from fsl_tui.classify.ensemble import MemberChoice, build_ensemble, embed_class_names
+from fsl_tui.classify.class_names import embed_class_names
+from fsl_tui.classify.ensemble import MemberChoice, build_ensemble
 from fsl_tui.core.classifier.examples import Example, Examples, ImagePool, thumbnail
 from fsl_tui.core.classifier.features import rows
 from fsl_tui.core.classifier.head import DEFAULT_SETTINGS, HeadSettings, fit_head
@@ -43,6 +43,7 @@ from fsl_tui.core.engine.episodes import target_episodes
 from fsl_tui.core.feedback import Feedback
 from fsl_tui.core.images.imagefile import open_image
 from fsl_tui.core.images.pixels import from_array
+from fsl_tui.core.networks.feature_cache import FeatureCache
 from fsl_tui.core.specs.choices import Quality
 from fsl_tui.core.specs.jobs import TargetEpisodes
 
@@ -74,12 +75,14 @@ class Bench:
     recipe: HeadSettings
 
     def __post_init__(self) -> None:
-        self.embeddings, self.features = Embeddings(self.lab.files.embeddings), cache(self._features)
+        self.cache, self.features = FeatureCache(self.lab.files.embeddings), cache(self._features)
         self.thumbnails = torch.stack([thumbnail(image) for image in self.images])
 
     def examples(self, method: str, numbers: np.ndarray, labels: np.ndarray | None = None) -> Examples:
         labels = self.labels[numbers] if labels is None else labels
-        records = [Example(name=str(n), label=label, fingerprint=0) for n, label in enumerate(labels.tolist())]
+        records = [
+            Example(name=str(n), label=label, fingerprint=0) for n, label in enumerate(labels.tolist())
+        ]
         names = [self.names[label] for label in np.unique(labels)]
         vectors = (
             embed_class_names(self.lab.files, ensemble_for(self.lab, BEST), names, Feedback())
@@ -111,7 +114,7 @@ class Bench:
 
     def _features(self, method: str) -> dict:
         ensemble = ensemble_for(self.lab, BEST if method == NAMELESS else method)
-        batches = list(self.embeddings.batches(ensemble, map(ensemble.prepare, self.images)))
+        batches = list(ensemble.batches(map(ensemble.prepare, self.images), self.cache))
         return {key: torch.cat([batch[key] for batch in batches]) for key in batches[0]}
 
 

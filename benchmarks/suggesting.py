@@ -16,12 +16,12 @@ import torch
 from measuring import fsl_tui
 
 from fsl_tui import FewShotClassifier
-from fsl_tui.classify.embeddings import Embeddings
 from fsl_tui.classify.ensemble import MemberChoice, build_ensemble
 from fsl_tui.classify.sketch_index import SketchIndex
 from fsl_tui.core.datasets.items import Item
 from fsl_tui.core.feedback import Feedback
 from fsl_tui.core.images.survey import find_scale
+from fsl_tui.core.networks.feature_cache import FeatureCache
 from fsl_tui.storage.workspace import Files
 
 IMAGES = 50_000
@@ -32,7 +32,7 @@ def fill(workspace: Files, real: list[Path], folder: Path) -> None:
 
     def index(files: list[Path]) -> SketchIndex:
         items = [Item(str(file), None, str(file)) for file in files]
-        return SketchIndex(items, ensemble, find_scale(items)[0], Embeddings(workspace.embeddings))
+        return SketchIndex(items, ensemble, find_scale(items)[0], FeatureCache(workspace.embeddings))
 
     list((few := index(real)).fill())
     sketches = torch.cat(list(few.sketches.features.values()), dim=1).float()
@@ -43,7 +43,7 @@ def fill(workspace: Files, real: list[Path], folder: Path) -> None:
     many = index(files)
     for number, (blend, share) in enumerate(zip(blends, shares, strict=True)):
         small = (few.sketches.thumbnails[blend] * share[:, None, None]).sum(0).byte()
-        many.add(number, many.cache_name(number), (share @ sketches[blend]).half(), small)
+        many.add(number, many.entry_name(number), (share @ sketches[blend]).half(), small)
 
 
 with tempfile.TemporaryDirectory() as scratch:

@@ -28,6 +28,7 @@ from torch import Tensor
 
 from fsl_tui.core.classifier.validation import HeldOut
 from fsl_tui.core.specs.base import Spec
+from fsl_tui.core.statistics import clopper_pearson
 
 # Scores times this are logits. It suited the tuning sets, and a few held-out images move it little.
 USUAL_SHARPNESS = 9.0
@@ -94,23 +95,12 @@ def estimate_accuracy(held: HeldOut) -> tuple[AccuracyEstimate, list[Suspect]]:
     return estimate, _suspects(held) if estimate.judges_labels else []
 
 
-def interval(mean: float, images: float) -> tuple[float, float]:
-    """Return Clopper and Pearson's 95% interval for an accuracy."""
-    from scipy.special import betaincinv  # `predict` needn't pay for the import
-
-    right, wrong = mean * images, (1 - mean) * images
-    return (
-        float(betaincinv(right, wrong + 1, 0.025)) if right > 0 else 0.0,
-        float(betaincinv(right + 1, wrong, 0.975)) if wrong > 0 else 1.0,
-    )
-
-
 def effective_images(clusters: Tensor, counts: Tensor, right: Tensor, mean: float) -> float:
     """Return how many independent images would say as much as these (Korn and Graubard 1998).
 
     Each cluster is worth at least one.
     """
-    from scipy.special import stdtrit
+    from scipy.special import stdtrit  # `predict` needn't pay for the import
 
     clusters, images = clusters.unique(return_inverse=True)[1], float(counts.sum())
     sizes, surplus = clusters.bincount(counts), clusters.bincount(counts * (right.double() - mean))
@@ -129,7 +119,7 @@ def _accuracy(held: HeldOut, right: Tensor) -> Accuracy:
     """
     counts = held.counts.double()
     mean = float(counts[right].sum() / (counts[right].sum() + counts[~right].sum()))
-    low, high = interval(mean, _HELD_OUT_WORTH * effective_images(held.clusters, counts, right, mean))
+    low, high = clopper_pearson(mean, _HELD_OUT_WORTH * effective_images(held.clusters, counts, right, mean))
     low, high = math.floor(100 * low) / 100, math.ceil(100 - 100 * (1 - high) * held.share) / 100
     return Accuracy(mean=mean, low=low, high=high, images=len(right))
 

@@ -16,8 +16,9 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor
 
-from fsl_tui.core.classifier.estimate import effective_images, interval
+from fsl_tui.core.classifier.estimate import effective_images
 from fsl_tui.core.classifier.examples import Label
+from fsl_tui.core.statistics import clopper_pearson
 
 _BINS = 10
 
@@ -79,7 +80,9 @@ def share(right: Tensor, clusters: Tensor) -> Share | None:
         return None
     mean = int(right.sum()) / len(right)
     images = effective_images(clusters, torch.ones(len(right), dtype=torch.float64), right, mean)
-    return Share(images=len(right), right=int(right.sum()), accuracy=mean, interval=interval(mean, images))
+    return Share(
+        images=len(right), right=int(right.sum()), accuracy=mean, interval=clopper_pearson(mean, images)
+    )
 
 
 def confusion(scored: ScoredImages) -> Tensor:

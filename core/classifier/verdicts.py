@@ -14,9 +14,9 @@ import torch.nn.functional as F
 from pydantic import BaseModel
 from torch import Tensor
 
-from fsl_tui.core.classifier.estimate import interval
 from fsl_tui.core.classifier.validation import HeldOut, HeldOutClasses
 from fsl_tui.core.errors import InputError
+from fsl_tui.core.statistics import clopper_pearson
 
 USUAL_PRECISION = 0.95
 _STRANGER_SHARE = 0.25  # of the images that the model is expected to see
@@ -80,7 +80,7 @@ class VerdictRule(BaseModel, frozen=True):
             least = math.inf if self.one_sided else self._least_chance(precision, chances, right, counts)
         sure = chances >= least
         images, correct = float(counts[sure].sum()), float((counts * right)[sure].sum())
-        proven = interval(min(1.0, correct / images), images)[0] if images else 0.0
+        proven = clopper_pearson(min(1.0, correct / images), images)[0] if images else 0.0
         return SureThreshold(least, int(sure.sum()), int(right[sure].sum()), proven)
 
     def _least_chance(self, precision: float, chances: Tensor, right: Tensor, counts: Tensor) -> float:

@@ -138,9 +138,8 @@ def _run_model(
     def answers() -> Iterator[tuple[Tensor, str | None]]:
         if precision is None:
             return ((row, None) for row in model.probabilities(recorded_images()))
-        predictions = model.predict_features(
-            map(record_signatures, model.embed(recorded_images())), precision
-        )
+        batches = map(record_signatures, model.embed(recorded_images()))
+        predictions = model.predict_features(batches, precision)
         return ((prediction.probabilities, prediction.verdict.value) for prediction in predictions)
 
     def record_signatures(features: Features) -> Features:
@@ -209,15 +208,14 @@ def _find_near_copies(run: _Run, model: Model) -> tuple[Tensor, Tensor]:
     comparable = examples.records if examples and not examples.why_unnamed else []  # they have thumbnails
     class_numbers = {label: number for number, label in enumerate(model.classes)}
     unknown_numbers: dict[Label, int] = {}
-    labels = [class_numbers[record.label] for record in comparable] + [
-        unknown_numbers.setdefault(record.label, -1 - len(unknown_numbers))
-        if number == _UNKNOWN_CLASS
-        else number
-        for record, number in zip(run.records, run.classes.tolist(), strict=True)
-    ]
-    thumbnails = (
-        torch.cat([examples.thumbnails, run.thumbnails]) if examples and comparable else run.thumbnails
-    )
+    labels = [class_numbers[record.label] for record in comparable]
+    for record, number in zip(run.records, run.classes.tolist(), strict=True):
+        if number == _UNKNOWN_CLASS:  # each unknown class gets a negative number
+            number = unknown_numbers.setdefault(record.label, -1 - len(unknown_numbers))
+        labels.append(number)
+    thumbnails = run.thumbnails
+    if examples and comparable:
+        thumbnails = torch.cat([examples.thumbnails, thumbnails])
     names = [record.name for record in (*comparable, *run.records)]
     all_bursts = find_bursts(thumbnails, torch.tensor(labels), names, settled=len(comparable))
     example_bursts, bursts = all_bursts[: len(comparable)], all_bursts[len(comparable) :]
@@ -245,13 +243,9 @@ def _copies_by_signature(
         neighbours = in_class if len(support.bursts[in_class].unique()) > 1 else torch.ones_like(in_class)
         same_burst = support.bursts[in_class, None] == support.bursts[neighbours]
         points = of_examples[in_class]
-        radii = _COPY_DISTANCE * torch.cdist(points, of_examples[neighbours]).masked_fill(
-            same_burst, torch.inf
-        ).amin(1)
-        chunks = signatures[classes == number].split(_COMPARED_AT_ONCE)
-        copies[classes == number] = torch.cat(
-            [(torch.cdist(chunk, points) < radii).any(1) for chunk in chunks]
-        )
+        spacing = torch.cdist(points, of_examples[neighbours]).masked_fill(same_burst, torch.inf).amin(1)
+        for chunk in (classes == number).nonzero()[:, 0].split(_COMPARED_AT_ONCE):
+            copies[chunk] = (torch.cdist(signatures[chunk], points) < _COPY_DISTANCE * spacing).any(1)
     return copies
 
 

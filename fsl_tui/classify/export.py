@@ -25,7 +25,7 @@ def check_destination(path: Path) -> None:
 def export_onnx(model: Model, path: Path) -> str:
     """Write the file, and return the example program."""
     check_destination(path)
-    from fsl_tui.core.classifier.graph import as_graph, exportable  # needs the extra
+    from fsl_tui.core.classifier.onnx_export import as_graph, exportable  # needs the extra
 
     graph = as_graph(exportable(model))
     side = graph.graph.input[0].type.tensor_type.shape.dim[1].dim_value

@@ -9,8 +9,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from fsl_tui.classify.embeddings import Embeddings
-from fsl_tui.classify.ensemble import MemberChoice, build_ensemble, embed_class_names
+from fsl_tui.classify.class_names import embed_class_names
+from fsl_tui.classify.ensemble import MemberChoice, build_ensemble
 from fsl_tui.classify.examples import LabelledImages, UnlabelledImages, check_size, report_left_out
 from fsl_tui.core.classifier.examples import (
     USER_ORIGINS,
@@ -29,6 +29,7 @@ from fsl_tui.core.device_errors import memory_reported
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.feedback import Feedback, Notify
 from fsl_tui.core.images.scale import Scale
+from fsl_tui.core.networks.feature_cache import FeatureCache
 from fsl_tui.storage.workspace import Files
 
 
@@ -57,7 +58,7 @@ class Fitter:
 
     def __init__(self, files: Files, ensemble: Ensemble, feedback: Feedback) -> None:
         self._files, self._ensemble, self._feedback = files, ensemble, feedback
-        self._embeddings = Embeddings(files.embeddings)
+        self._cache = FeatureCache(files.embeddings)
 
     def embed_examples(self, labelled: LabelledImages) -> Examples:
         """Embed every image that can be read, in the given order."""
@@ -119,7 +120,7 @@ class Fitter:
         """Embed up to `most` images into tensors that are allocated once, since joining would copy them."""
         features: Features = {}
         done = 0
-        for batch in self._embeddings.batches(self._ensemble, map(self._ensemble.prepare, images)):
+        for batch in self._ensemble.batches(map(self._ensemble.prepare, images), self._cache):
             features = features or {key: rows.new_empty(most, rows.shape[1]) for key, rows in batch.items()}
             for key, rows in batch.items():
                 features[key][done : done + len(rows)] = rows

@@ -8,5 +8,5 @@ from fsl_tui.storage.workspace import Files
 class Gatherer:
     def __init__(self, ensemble: Any, embeddings: Any, feedback: Any) -> None:
         fitter = Fitter(Files.locate(), ensemble, feedback)
-        fitter._embeddings = embeddings
+        fitter._cache = embeddings
         self.examples = fitter.embed_examples

@@ -13,7 +13,6 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from fsl_tui.classify.embeddings import Embeddings
 from fsl_tui.classify.examples import MAX_IMAGES
 from fsl_tui.core.classifier.active_learning import SKETCH_LENGTH, Sketches, sketch_features
 from fsl_tui.core.classifier.examples import THUMBNAIL, thumbnail
@@ -23,6 +22,7 @@ from fsl_tui.core.errors import InputError
 from fsl_tui.core.images.doubts import Doubts
 from fsl_tui.core.images.imagefile import UnreadableImage
 from fsl_tui.core.images.scale import Scale
+from fsl_tui.core.networks.feature_cache import FeatureCache, cache_name
 
 MAX_POOL = 100_000
 _LOOKUPS_PER_REPORT = 200
@@ -37,16 +37,12 @@ def check_pool(images: int) -> None:
 class SketchIndex:
     """Images are known by their number among `items`. Other threads may read the index while it fills."""
 
-    def __init__(
-        self, items: Sequence[Item], ensemble: Ensemble, scale: Scale, embeddings: Embeddings
-    ) -> None:
+    def __init__(self, items: Sequence[Item], ensemble: Ensemble, scale: Scale, cache: FeatureCache) -> None:
         check_pool(len(items))
-        self._items, self._ensemble, self._scale, self._embeddings = items, ensemble, scale, embeddings
+        self._items, self._ensemble, self._scale, self._cache = items, ensemble, scale, cache
         member_keys = [member.key for member in ensemble.members]
         self._cache_key = checksum(f"sketch {SKETCH_LENGTH} {member_keys} {scale.model_dump_json()}", {})
-        blank = sketch_features(
-            next(embeddings.batches(ensemble, [ensemble.prepare(Image.new("L", (1, 1)))]))
-        )
+        blank = sketch_features(next(ensemble.batches([ensemble.prepare(Image.new("L", (1, 1)))], cache)))
         lengths = [values.shape[1] for values in blank.values()]
         self._values = torch.zeros(len(items), sum(lengths), dtype=torch.half)
         self.sketches = Sketches(
@@ -61,9 +57,9 @@ class SketchIndex:
         """Look up or embed every image. Now and then, yield how many are done."""
         missing = []
         for number in range(len(self._items)):
-            name = self.cache_name(number)
-            if name and (cached := self._embeddings.stored(self._cache_key, name)):
-                self._hold(number, cached["sketch"], cached["thumbnail"])
+            name = self.entry_name(number)
+            if name and (cached := self._cache.read(self._cache_key, name)):
+                self._hold(number, torch.from_numpy(cached["sketch"]), torch.from_numpy(cached["thumbnail"]))
             else:
                 missing.append(number)
             if number % _LOOKUPS_PER_REPORT == 0:
@@ -81,16 +77,16 @@ class SketchIndex:
         """Hold an image's sketch and thumbnail, and cache them under `name`, if it has one."""
         self._hold(number, sketch, small)
         if name:
-            self._embeddings.store(self._cache_key, name, {"sketch": sketch, "thumbnail": small})
+            self._cache.write(self._cache_key, name, {"sketch": sketch.numpy(), "thumbnail": small.numpy()})
 
-    def cache_name(self, number: int) -> str | None:
-        """Return a name that changes whenever the image's file does, or None if the image is no file."""
+    def entry_name(self, number: int) -> str | None:
+        """Return an image's name in the cache, which changes with its file. None if it is no file."""
         item = self._items[number]
         if isinstance(item.content, str):
             with suppress(OSError):
                 stat = os.stat(item.content)  # noqa: PTH116 (a Path costs more than the call)
                 path = os.path.abspath(item.content)  # noqa: PTH100
-                return f"{path!a} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {item.box}"
+                return cache_name(f"{path!a} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {item.box}")
         return None
 
     def _embed(self, numbers: Sequence[int]) -> Iterator[int]:
@@ -98,7 +94,7 @@ class SketchIndex:
         waiting: deque[tuple[int, str | None, Tensor]] = deque()  # decoded, and not yet embedded
 
         def squares() -> Iterator[Square]:
-            names = [self.cache_name(number) for number in numbers]  # first, since a file may change
+            names = [self.entry_name(number) for number in numbers]  # first, since a file may change
             images = load_each((self._items[number] for number in numbers), self._scale)
             for number, name, image in zip(numbers, names, images, strict=True):
                 if isinstance(image, UnreadableImage):
@@ -110,7 +106,7 @@ class SketchIndex:
 
         # Whole features are five times as large, so they are cached only for as many images as `fit` can use.
         keep, done = len(self._items) <= MAX_IMAGES, 0
-        for batch in self._embeddings.batches(self._ensemble, squares(), keep=keep):
+        for batch in self._ensemble.batches(squares(), self._cache, keep):
             sketched = sketch_features(batch)
             for sketch in torch.cat([sketched[key] for key in self.sketches.features], dim=1):
                 number, name, small = waiting.popleft()

@@ -7,7 +7,6 @@ from numbers import Integral
 import torch
 from torch import Tensor
 
-from fsl_tui.classify.embeddings import Embeddings
 from fsl_tui.classify.ensemble import MemberChoice, build_ensemble
 from fsl_tui.classify.examples import choose_scale, report_left_out
 from fsl_tui.classify.sketch_index import SketchIndex, check_pool
@@ -20,6 +19,7 @@ from fsl_tui.core.datasets.items import Item, load_each
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.feedback import Feedback
 from fsl_tui.core.images.scale import PixelWishes
+from fsl_tui.core.networks.feature_cache import FeatureCache
 from fsl_tui.core.quantities import count
 from fsl_tui.storage.workspace import Files
 
@@ -60,8 +60,8 @@ def suggest(
     else:
         model, ensemble = None, build_ensemble(files, by, feedback)
         scale = choose_scale(items, pixels, feedback.notify)
-    embeddings = Embeddings(files.embeddings)
-    index = SketchIndex(items, ensemble, scale, embeddings)
+    cache = FeatureCache(files.embeddings)
+    index = SketchIndex(items, ensemble, scale, cache)
     _fill(index, items, feedback)
 
     feedback.progress("Choosing", 0, None)
@@ -77,7 +77,7 @@ def suggest(
     # The guesses must be those of `predict`, so they come from whole features and not from sketches.
     images = load_each((items[pick.number] for pick in picks), scale)
     squares = (ensemble.prepare(image) for image in images if not isinstance(image, Exception))
-    predictions = list(model.predict_features(embeddings.batches(ensemble, squares)))
+    predictions = list(model.predict_features(ensemble.batches(squares, cache)))
     if len(predictions) < len(picks):
         raise InputError("Some images have changed meanwhile, and can't be read now. Run this again.")
     return [

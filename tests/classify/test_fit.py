@@ -21,9 +21,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import cross_val_score
 
 from fsl_tui import FewShotClassifier, InputError
-from fsl_tui.classify import embeddings
 from fsl_tui.core.classifier import model_file
-from fsl_tui.core.classifier.members import checksum
+from fsl_tui.core.classifier.members import Member, checksum
 from fsl_tui.core.classifier.model import Model
 from tests.helpers import arrays, records, refusal, rows, write_folders
 
@@ -78,8 +77,10 @@ def test_without_the_extras_it_says_what_is_absent(cli, examples, tmp_path, monk
 
 
 def test_a_second_fit_embeds_only_what_is_new_or_damaged(examples, everything, home, monkeypatch):
-    sizes, embedded = [], embeddings.embedded
-    monkeypatch.setattr(embeddings, "embedded", lambda m, own: sizes.append(len(own)) or embedded(m, own))
+    sizes, extract = [], Member.extract
+    monkeypatch.setattr(
+        Member, "extract", lambda member, batch: sizes.append(len(batch)) or extract(member, batch)
+    )
     first = brief().fit(examples).predict_proba(everything)
     (examples / "007/0.png").rename(examples / "007/renamed.png")
     damaged = next((home / "embeddings").glob("*/*"))

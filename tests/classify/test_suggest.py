@@ -10,7 +10,7 @@ from PIL import Image
 from fsl_tui import FewShotClassifier
 from fsl_tui.classify import sketch_index
 from fsl_tui.classify.ensemble import MemberChoice
-from fsl_tui.classify.labelling import Labelling
+from fsl_tui.classify.labelling.live_model import LiveModel
 from fsl_tui.core.datasets.items import Item
 from fsl_tui.core.feedback import Feedback
 from tests.helpers import arrays, records, refusal
@@ -99,7 +99,7 @@ def test_bad_input(cli, folder, tmp_path, monkeypatch):
 def test_labelling_what_is_suggested_finds_every_class_and_ends_in_the_model_of_fit(lab, folder):
     files = sorted(folder.iterdir())
     items = [Item(file.name, None, str(file)) for file in files]
-    labelling, labels = Labelling(lab, items, MemberChoice(dino=False), Feedback(lab.wait)), {}
+    labelling, labels = LiveModel(lab, items, MemberChoice(dino=False), Feedback(lab.wait)), {}
     assert labelling.suggest(labels, 3) == [] and labelling.estimate(labels) is None
     assert list(labelling.embed())[-1] == 40
     for _ in range(12):

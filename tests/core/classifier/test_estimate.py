@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from fsl_tui.core.classifier import validation
-from fsl_tui.core.classifier.estimate import estimate_accuracy, interval
+from fsl_tui.core.classifier.estimate import estimate_accuracy
 from fsl_tui.core.classifier.features import FeatureSet
 from fsl_tui.core.classifier.head import fit_head
 from fsl_tui.core.classifier.validation import NEVER, assign_folds, hold_out
+from fsl_tui.core.statistics import clopper_pearson
 from tests.core.classifier.toy import GOOD, NOISE, toy
 
 
@@ -94,4 +95,4 @@ def test_classes_that_look_alike_are_named_and_more_of_them_promise_little():
 
 @pytest.mark.parametrize("right", [0, 7, 25])
 def test_the_interval_is_clopper_and_pearsons(right):
-    assert interval(right / 25, 25) == pytest.approx(tuple(binomtest(right, 25).proportion_ci()))
+    assert clopper_pearson(right / 25, 25) == pytest.approx(tuple(binomtest(right, 25).proportion_ci()))
