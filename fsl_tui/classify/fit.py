@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 import torch
 from PIL import Image
@@ -154,16 +153,4 @@ def _distinct_examples(records: Sequence[Example], labels: Collection[Label], no
     return kept
 
 
-Doubt = SuspectLabel  # forward
-
-
-def settled(
-    lab: "Any", ensemble: Ensemble, gathered: Examples, labels: Iterable[Label], feedback: Feedback
-) -> Examples:  # temporary
-    return Fitter(lab.files, ensemble, feedback).clean(gathered, labels)
-
-
-def fitted(
-    ensemble: Ensemble, examples: Examples, scale: Scale, feedback: Feedback
-) -> tuple[Model, list[SuspectLabel]]:  # temporary
-    return Fitter(Files.locate(), ensemble, feedback).fit(examples, scale)
+from fsl_tui.core.classifier.model import SuspectLabel as _Doubt_; Doubt = _Doubt_  # forward  # noqa  # fmt: skip

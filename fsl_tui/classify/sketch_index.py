@@ -118,9 +118,5 @@ class SketchIndex:
         self._values[number], self.sketches.thumbnails[number] = sketch, small
         self.ready[number] = True
 
-    @property
-    def seen(self) -> Sketches:  # temporary
-        return self.sketches
-
 
 Sketchbook = SketchIndex  # forward

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+import torch
 
 from fsl_tui import Study
 from fsl_tui.classify import encoders
@@ -93,6 +94,16 @@ def test_ctrl_c_keeps_the_finished_encoders_and_nothing_of_the_next(fit, stocked
     assert [path.stem for path in stocked.files.checkpoint("").parent.iterdir()] == [trainings[0].key]
     assert [state for _, state, _ in rows(stocked, PRETRAININGS)] == ["done"]
     assert sorted(encoders_of(fit("--source", "a+b"))) == ["a", "b"] and len(trainings) == 3
+
+
+def test_training_leaves_the_programs_threads_and_random_numbers_alone(fit):
+    torch.set_num_threads(2)
+    try:
+        before = torch.get_rng_state()
+        assert encoders_of(fit("--source", "a")) == ["a"]
+        assert torch.get_num_threads() == 2 and torch.get_rng_state().equal(before)
+    finally:
+        torch.set_num_threads(1)
 
 
 def test_a_source_is_refused_beside_a_damaged_database(fit, stocked):

@@ -13,6 +13,7 @@ from fsl_tui.classify.ensemble import MemberChoice
 from fsl_tui.classify.labelling.live_model import LiveModel
 from fsl_tui.core.datasets.items import Item
 from fsl_tui.core.feedback import Feedback
+from fsl_tui.storage.workspace import Files
 from tests.helpers import arrays, records, refusal
 
 PACK = arrays(seed=5, classes=5, per_class=8, noise=35, colour=True)
@@ -96,10 +97,10 @@ def test_bad_input(cli, folder, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_labelling_what_is_suggested_finds_every_class_and_ends_in_the_model_of_fit(lab, folder):
+def test_labelling_what_is_suggested_finds_every_class_and_ends_in_the_model_of_fit(folder):
     files = sorted(folder.iterdir())
     items = [Item(file.name, None, str(file)) for file in files]
-    labelling, labels = LiveModel(lab, items, MemberChoice(dino=False), Feedback(lab.wait)), {}
+    labelling, labels = LiveModel(Files.locate(), items, MemberChoice(dino=False), Feedback()), {}
     assert labelling.suggest(labels, 3) == [] and labelling.estimate(labels) is None
     assert list(labelling.embed())[-1] == 40
     for _ in range(12):
