@@ -3,7 +3,7 @@
 import warnings
 
 import pytest
-from tests.study.results.test_mixing import move, words
+from tests.study.results.test_notes import move, words
 
 from fsl_tui import Study
 from fsl_tui.core.errors import InputError
