@@ -158,7 +158,7 @@ class Adaptation(Spec):
 
 
 class Reading(Spec):
-    """How the backbone is read at test time: which of its blocks, and with which BatchNorm statistics."""
+    """Which blocks and BatchNorm statistics are used at test time. See core/engine/features.py."""
 
     blocks: tuple[int, ...] | None = None
     batchnorm: Literal["running", "support"] = "running"

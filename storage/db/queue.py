@@ -232,6 +232,3 @@ def embedding_specs(session: Session, imported: bool = True) -> list[EmbedPublis
     here = (col(Job.attempt) > 0) | col(Job.state).in_(PENDING)
     specs = session.exec(query if imported else query.where(here))
     return list(map(EmbedPublishedSpec.model_validate_json, specs))
-
-
-queued = embedding_specs  # forward

@@ -13,7 +13,6 @@ from queue import SimpleQueue
 import torch
 
 from fsl_tui.core.device_errors import memory_reported, raise_if_out_of_memory
-from fsl_tui.core.devices import THREADS as THREADS  # forward
 from fsl_tui.core.devices import Compute, available_devices, device_troubles, reproducibly
 from fsl_tui.core.errors import JobError, OutOfMemory
 from fsl_tui.core.monitor import Monitor, State

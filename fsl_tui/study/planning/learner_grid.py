@@ -130,6 +130,3 @@ def _name(part: BuiltIn | Snapshot) -> str:
 
 
 Chosen = ConfiguredPart  # forward
-
-
-lineups = learner_choices  # forward

@@ -13,8 +13,6 @@ from tempfile import TemporaryDirectory
 
 from fsl_tui.core.errors import InputError, JobError, writing
 from fsl_tui.core.networks import hub
-from fsl_tui.core.networks.folder import CONFIG
-from fsl_tui.core.networks.pinned import PINNED
 from fsl_tui.core.processes import call_in_child
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE, Spec
 from fsl_tui.core.specs.jobs import Reading
@@ -57,7 +55,7 @@ def _candidates(plan: Plan) -> Iterator[_Candidate]:
     for spec in (parse_job(planned.job.spec) for planned in plan.jobs if planned.fate == "new"):
         if isinstance(spec, EmbedPublishedSpec):
             network, size = spec.embedding.network, spec.embedding.image_size or DEFAULT_IMAGE_SIZE
-            if network.repository not in PINNED:
+            if network.repository not in hub.PINNED:
                 yield _Candidate(network=network, image_size=size, trained=network.digest not in absent)
         elif (ours := getattr(spec, "network", None)) and isinstance(ours.backbone, Outside):
             yield _Candidate(
@@ -92,12 +90,10 @@ def _first_refusal(candidates: list[_Candidate], weights: Path, parts: Path) -> 
 
 def _refusal(candidate: _Candidate, weights: Path, parts: Path) -> str | None:
     import torch
-    from PIL import Image
 
     from fsl_tui.core.engine.features import why_unreadable
-    from fsl_tui.core.networks.libraries import fetch, load_encoder
+    from fsl_tui.core.networks.loading import load_network
     from fsl_tui.core.networks.module_backbone import PlainBackbone
-    from fsl_tui.core.networks.soundness import trial_images, why_unsound
     from fsl_tui.core.parts.loading import load
 
     network, size, cpu = candidate.network, candidate.image_size, torch.device("cpu")
@@ -109,10 +105,9 @@ def _refusal(candidate: _Candidate, weights: Path, parts: Path) -> str | None:
         fault = backbone.why_unsound(cpu)
         return fault and str(part.fault(fault))
     if candidate.trained:
-        folder = fetch(network, weights)
+        folder = hub.fetch(network, weights)
     else:
-        folder = hub.download(str(network.repository), CONFIG, network.revision).parent
-    encode = load_encoder(network, folder, cpu, parts, size, candidate.trained)
-    images = [Image.fromarray(pixels.numpy()) for pixels in (255 * trial_images(size)).byte()]
-    fault = why_unsound(encode, images)
+        folder = hub.download(str(network.repository), hub.CONFIG, network.revision).parent
+    loaded = load_network(network, folder, cpu, size if network.backbone else None, parts, candidate.trained)
+    fault = loaded.why_unsound(cpu)
     return fault and f"The network {network.name} {fault}."

@@ -45,9 +45,3 @@ def on_validation_classes(
     return episodes.model_copy(
         update={"validation_classes": splits.validation_classes(target, episodes.seed)}
     )
-
-
-def notes(study: Study, targets: list[Dataset], sources: list[Dataset]) -> list[str]:  # TEMPORARY
-    from fsl_tui.study.planning.notes import protocol_notes
-
-    return list(protocol_notes(study, targets, sources))

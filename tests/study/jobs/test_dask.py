@@ -17,6 +17,7 @@ import torch
 
 from fsl_tui import Lab, Study, recommend
 from fsl_tui.core.errors import InputError, JobError
+from fsl_tui.core.hashing import file_sha256
 from fsl_tui.study.jobs.kinds import files_read, kind_of, parse_job
 from fsl_tui.study.jobs.worker import run_task
 from tests.helpers import TINY, arrays, drain, refusal, rows, until
@@ -113,7 +114,7 @@ def test_two_workers_of_which_one_is_killed_midway_give_the_rows_of_a_local_run(
     assert not any("adapting again" in stocked.log(job.id) for job in stocked.status().jobs)
     (survivor,) = set(workers) - {victim}
     images = stocked.files.dataset(stocked.data.get("b").info.content) / "images.npy"
-    assert len(list(survivor.folder.rglob(dask_worker.digest_of(images)))) == 1
+    assert len(list(survivor.folder.rglob(file_sha256(images)))) == 1
     assert not list(dask._folder.rglob("results.db"))
 
 
@@ -122,7 +123,7 @@ def test_cancel_stops_a_remote_job_and_so_does_the_supervisors_death(stocked, da
     worker = dask.add_worker()
     stocked.enqueue(ENDLESS)
     impatient = (
-        "from fsl_tui.study.jobs import cluster as c; c.PATIENCE_SECONDS = 5; from fsl_tui import Lab; "
+        "from fsl_tui.study.jobs import dask_executor as c; c.PATIENCE_SECONDS = 5; from fsl_tui import Lab; "
     )
     command = [sys.executable, "-c", f"{impatient}Lab().work(stay=True, dask={dask.address!r})"]
     supervisor = subprocess.Popen(command, stdout=subprocess.DEVNULL)

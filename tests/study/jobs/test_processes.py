@@ -196,6 +196,18 @@ def test_commands_import_nothing_heavy(stocked, project, arguments):
 
 
 @pytest.mark.slow
+def test_a_worker_imports_no_database_and_its_supervisor_no_torch(stocked):
+    def imported_by(script):
+        command = [sys.executable, "-P", "-c", f"import sys; {script}; print(*sys.modules)"]
+        return set(subprocess.check_output(command, text=True).splitlines()[-1].split())
+
+    stocked.enqueue(Study(targets="a", sources="b", **TINY))
+    assert "sqlalchemy" not in imported_by("import fsl_tui.study.jobs.worker")
+    assert "torch" not in imported_by("from fsl_tui import Lab; Lab().work(workers=1)")
+    assert len(stocked.gains()) == 1
+
+
+@pytest.mark.slow
 def test_predict_imports_no_database_and_no_other_command(project, cli):
     write_folders(project / "examples", arrays(classes=2), 2)
     assert cli("fit", "examples", "--no-dino", "--out", "mine.model").exit_code == 0

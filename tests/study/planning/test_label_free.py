@@ -5,7 +5,7 @@ import pytest
 
 from fsl_tui import InputError, Study
 from fsl_tui.core.datasets.splits import class_split
-from fsl_tui.study.display.display import dataset_label
+from fsl_tui.study.display.phrases import dataset_label
 from fsl_tui.study.jobs.kinds import parse_job
 from tests.helpers import TINY, arrays, drain, rows, write_pack
 

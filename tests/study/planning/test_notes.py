@@ -3,7 +3,6 @@
 import warnings
 
 import pytest
-from tests.study.results.test_notes import move, words
 
 from fsl_tui import Study
 from fsl_tui.core.errors import InputError
@@ -16,6 +15,7 @@ from fsl_tui.core.specs.tuning import Tuning
 from tests.helpers import FLOAT32, TINY, TINY_FLAGS, refusal
 from tests.invented import invent
 from tests.own_parts import SMALL, write
+from tests.study.results.test_notes import move, words
 
 BASE = {"targets": "a", "ways": 3, "shots": 2, "test_queries": 3}
 STUDIES = {
