@@ -30,10 +30,10 @@ from fsl_tui.core.engine.evaluation import evaluate
 from fsl_tui.core.engine.features import EpisodeFeatures
 from fsl_tui.core.engine.monitor import Monitor
 from fsl_tui.core.engine.pretraining import pretrain
+from fsl_tui.core.learners import recipes
 from fsl_tui.core.learners.adaptations.recipes import adaptation_spec
 from fsl_tui.core.learners.heads.asking import Head, as_given
 from fsl_tui.core.learners.learner import Learner, build
-from fsl_tui.core.learners.strategies import recipes
 from fsl_tui.core.learners.strategies.strategies import Source
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.base import Spec

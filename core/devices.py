@@ -112,12 +112,12 @@ def layout(device: torch.device) -> torch.memory_format:
 
 
 def has_onednn(device: torch.device) -> bool:
-    """Return whether the device is an x86 CPU for which oneDNN has fast kernels to train with."""
+    """Return whether the device is a CPU with bfloat16 instructions, and PyTorch uses oneDNN on it."""
     return (
         device.type == "cpu"
         and torch.backends.mkldnn.is_available()
         and bool(torch.backends.mkldnn.enabled)
-        and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+        and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
     )
 
 
@@ -154,11 +154,7 @@ def _has_bf16(device: torch.device) -> bool:
     """Return whether the hardware has bfloat16. Emulating it is several times slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
-    return (
-        device.type == "cpu"
-        and torch.backends.mkldnn.is_available()
-        and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-    )
+    return has_onednn(device)
 
 
 # Choosing a device

@@ -12,7 +12,6 @@ from fsl_tui.core.learners.batches import Batch, pick
 from fsl_tui.core.learners.learner import Learner
 from fsl_tui.core.learners.methods.classification import ClassLayer
 from fsl_tui.core.monitor import Monitor, State
-from fsl_tui.core.networks.conv4 import Conv4
 from fsl_tui.core.parts.watching import watched
 from fsl_tui.core.specs.jobs import Optimiser
 
@@ -85,8 +84,11 @@ class Trainer:
 
     def _loss(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """Return the batch's mean loss, with the scores and the labels that gave it."""
-        encoder = self.model.encoder
-        features = (encoder.embed_for_update if isinstance(encoder, Conv4) else encoder.embed)(batch.images)
+        encoder, images = self.model.encoder, batch.images
+        # In float32, `embed_for_update` would save only 3%.
+        features = (
+            encoder.embed_for_update(images) if images.dtype is torch.bfloat16 else encoder.embed(images)
+        )
         if self._class_layer is None:
             support, query = pick(features, batch.support), pick(features, batch.query.flatten(1))
             labels = batch.labels

@@ -113,7 +113,6 @@ def gradients(arch, backbone):
 @pytest.mark.slow
 @pytest.mark.parametrize(("arch", "backbone"), [("proto", None), ("relation", None), ("proto", "resnet12")])
 def test_gradients_are_right_where_batchnorm_is_known_to_be_wrong(monkeypatch, arch, backbone):
-    monkeypatch.setattr("fsl_tui.core.networks.conv4.has_onednn", lambda _: False)
     right = gradients(arch, backbone)
     stand_ins.wrong_batchnorm(monkeypatch)
     assert (gradients(arch, backbone) - right).norm() > 0.3 * right.norm()

@@ -14,9 +14,8 @@ from fsl_tui.core.datasets.dataset import NO_LABEL, ImageSet
 from fsl_tui.core.datasets.splits import training_images
 from fsl_tui.core.device_images import DeviceImages
 from fsl_tui.core.devices import Compute
-from fsl_tui.core.images.pixels import from_array
 from fsl_tui.core.monitor import Monitor
-from fsl_tui.core.networks.dinov2 import Dino
+from fsl_tui.core.networks.features import dino_features
 from fsl_tui.core.randomness import Indices, Stream
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 from fsl_tui.core.specs.choices import ClusterFeatures
@@ -35,15 +34,12 @@ def cluster_labels(
     """Return the cluster of each image on the training side, and NO_LABEL for the other images."""
     numbers = training_images(data, spec.seed, spec.held_out or ())
     if spec.features is ClusterFeatures.DINO:
-        pictures = (from_array(data.images[number]) for number in numbers)
-        points = _principal_components(
-            Dino(compute).embed(pictures), np.arange(len(numbers)), spec.dimensions
-        )
+        features = dino_features(data.images, numbers, compute)
+        points = _principal_components(features, np.arange(len(numbers)), spec.dimensions)
     else:
         size = min(data.info.image_size, DEFAULT_IMAGE_SIZE)
-        points = _principal_components(
-            DeviceImages.load(data, size, torch.device("cpu")).pixels.numpy(), numbers, spec.dimensions
-        )
+        pixels = DeviceImages.load(data, size, torch.device("cpu")).pixels.numpy()
+        points = _principal_components(pixels, numbers, spec.dimensions)
     stream = Stream.named("clusters", spec.seed)
     assigned = constrained_kmeans(points, spec.clusters, spec.min_size, spec.rounds, stream, monitor)
     sizes = np.bincount(assigned)

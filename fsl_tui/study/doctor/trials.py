@@ -14,7 +14,7 @@ from fsl_tui.core.errors import JobError
 from fsl_tui.core.learners.learner import build
 from fsl_tui.core.learners.recipes import AUGMENTED_VIEWS
 from fsl_tui.core.monitor import Monitor
-from fsl_tui.core.networks.folder import described
+from fsl_tui.core.networks.hub import describe_file
 from fsl_tui.core.networks.resnet12 import ResNet12
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
@@ -186,7 +186,7 @@ def _published(files: Files, episodes: TargetEpisodes) -> list[DeviceTrial]:
         name=_RESNET,
         digest=path.parent.name,
         library=Library.TORCH,
-        files=(described(path),),
+        files=(describe_file(path),),
         backbone=_RESNET,
     )
     embedding = Embedding(network=network, dataset=episodes.target, image_size=_RESNET_SIZE)

@@ -25,7 +25,6 @@ from fsl_tui.core.specs.jobs import Adaptation, Network, Optimiser
 from tests.core.engine.test_engine import Saving, episodes_of, pretraining, same_weights, trained
 from tests.helpers import FLOAT32, arrays, image_set
 
-pytestmark = pytest.mark.usefixtures("as_on_a_gpu")
 CPU = FLOAT32.device
 STREAMS = [Stream(number) for number in range(3)]
 RECIPES = {
@@ -33,12 +32,6 @@ RECIPES = {
     "augmented": Adaptation(recipe="augmented", steps=3, views=recipes.AUGMENTED_VIEWS),
 }
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
-
-
-@pytest.fixture
-def as_on_a_gpu(monkeypatch):
-    """Conv-4 trains on ordinary tensors."""
-    monkeypatch.setattr("fsl_tui.core.networks.conv4.has_onednn", lambda _: False)
 
 
 @pytest.fixture(scope="module")

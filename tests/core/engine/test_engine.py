@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from fsl_tui.core.device_images import DeviceImages
-from fsl_tui.core.devices import Compute, available_devices
+from fsl_tui.core.devices import Compute, available_devices, has_onednn
 from fsl_tui.core.engine.adaptation import evaluate_adapted, recipe_for
 from fsl_tui.core.engine.evaluation import evaluate, predict
 from fsl_tui.core.engine.pretraining import pretrain
@@ -87,12 +87,7 @@ def test_batched_evaluation_gives_the_references_answers(model_of, target, reque
 
 @pytest.mark.parametrize("arch", Arch)
 @pytest.mark.parametrize("channels", [1, 3])
-@pytest.mark.parametrize("onednn", [True, False])
-def test_an_update_has_the_references_loss_gradients_and_statistics(
-    arch, channels, onednn, tmp_path, monkeypatch
-):
-    if not onednn:
-        monkeypatch.setattr("fsl_tui.core.networks.conv4.has_onednn", lambda _: False)
+def test_an_update_has_the_references_loss_gradients_and_statistics(arch, channels, tmp_path):
     # Noise, because in a flat patch rounding decides which pixel a max-pool sends the gradient to.
     noise = np.random.RandomState(0).randint(256, size=(12, 40, 40, channels), dtype=np.uint8)
     images = DeviceImages.load(image_set(tmp_path, noise, np.arange(12) % WAY), 40, CPU)
@@ -128,6 +123,23 @@ def test_an_update_in_bfloat16_has_about_the_gradients_and_statistics_of_float32
         assert torch.cosine_similarity(ours.grad.flatten(), plain.grad.flatten(), dim=0) > 0.8
     for ours, plain in zip(rounded.buffers(), exact.buffers(), strict=True):
         torch.testing.assert_close(ours, plain, rtol=0.02, atol=0.005)
+
+
+@pytest.mark.skipif(not has_onednn(CPU), reason="needs a CPU with bfloat16")
+@pytest.mark.parametrize("arch", [Arch.PROTO, Arch.RELATION])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_onednns_tensors_give_the_same_features_gradients_and_statistics(arch, channels):
+    """In float32, where rounding can hide no error."""
+
+    def run(name):
+        encoder = build(Network(arch=arch, seed=0), CPU).encoder
+        images = torch.rand(12, 40, 40, channels, generator=torch.Generator().manual_seed(0))
+        features = getattr(encoder, name)(images)
+        features.square().mean().backward()
+        return [features, *(weight.grad for weight in encoder.parameters()), *encoder.buffers()]
+
+    for ours, plain in zip(run("embed_for_update"), run("embed"), strict=True):
+        assert (ours - plain).float().norm() <= 0.01 * plain.float().norm() + 1e-6
 
 
 def test_conv4_has_second_derivatives_in_training_mode():
@@ -279,8 +291,9 @@ def test_adaptation_resumed_at_any_save_gives_the_same_scores_for_all_three_stag
 
 
 def test_a_loss_or_score_that_isnt_finite_is_an_error(grey):
-    with pytest.raises(JobError, match="loss became nan"):
-        trained(pretraining(optimiser=Optimiser(rate=1e30)), grey)
+    for compute in (FLOAT32, BF16):  # in bfloat16, oneDNN's ReLU hides NaN from the loss
+        with pytest.raises(JobError, match="loss became nan"):
+            trained(pretraining(optimiser=Optimiser(rate=1e30)), grey, compute)
     model = build(Network(arch=Arch.PROTO, seed=0), CPU)
     with pytest.raises(JobError, match=r"loss became nan|aren't finite"):
         adapted_scores(model, grey, episodes_of(grey, count=1), rate=1e30)

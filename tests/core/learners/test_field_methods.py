@@ -188,7 +188,6 @@ def test_adaptation_changes_the_backbone_and_resumes_exactly(method, images):
 
 
 def test_classification_alone_is_stacked_and_replayed(images, monkeypatch):
-    monkeypatch.setattr("fsl_tui.core.networks.conv4.has_onednn", lambda _: False)
     assert [learner(method).stackable for method in METHODS] == [True, False, False]
     assert_stack_equals_separate(CLASSIFICATION, RECIPES["paper"], 3, FLOAT32)
     model, _ = trained(CLASSIFICATION, images, 8)

@@ -44,8 +44,7 @@ def doctor(cli, monkeypatch, float32):
     return examine
 
 
-def as_on_a_gpu(patch):
-    patch.setattr("fsl_tui.core.networks.conv4.has_onednn", lambda _: False)
+def stacking(patch):
     patch.setitem(cuda.MOST_STACKED, "cpu", 32)
 
 
@@ -68,7 +67,7 @@ def test_every_kind_of_job_runs_in_a_worker_and_agrees_and_the_report_names_no_f
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
-        (lambda patch: as_on_a_gpu(patch) or stand_ins.wrong_batchnorm(patch), "the updates differ"),
+        (stand_ins.wrong_batchnorm, "the updates differ"),
         (lambda patch: stand_ins.fused_adam(patch, lambda *_, **__: None), "differ from the CPU's by 100"),
         (lambda patch: stand_ins.fused_adam(patch, stand_ins.no_kernel), "no kernel image"),
     ],
@@ -83,10 +82,10 @@ def test_wrong_training_is_a_fault_that_spoils_no_later_trial(doctor, fault, wor
 @pytest.mark.slow
 def test_a_stack_passes_unless_it_mixes_up_its_copies(doctor):
     def mixed_up(patch):
-        as_on_a_gpu(patch)
+        stacking(patch)
         patch.setattr(adaptation, "unstacked", lambda *given: cuda.unstacked(*given)[::-1])
 
-    assert doctor(ADAPT, fault=as_on_a_gpu)[1][ADAPT][0] == "ok"
+    assert doctor(ADAPT, fault=stacking)[1][ADAPT][0] == "ok"
     assert doctor(ADAPT, fault=mixed_up)[1][ADAPT][0] == "fault"
 
 
