@@ -26,7 +26,7 @@ from fsl_tui.study.results.methods import (
 )
 from fsl_tui.study.results.notes import machine_notes, machines_of
 from fsl_tui.study.results.pairing import over_draws, paired_differences
-from fsl_tui.study.results.run_table import ReadEpisodes, RunTable, TargetTask, grouped
+from fsl_tui.study.results.run_table import Draw, ReadEpisodes, RunTable, TargetTask, grouped
 
 MEAN = DataName(("mean",), ("",), generated=False)  # the target of a column that averages the others
 
@@ -96,12 +96,12 @@ def accuracy_table(
         if len(same_task) > 1:
             averaged[TargetTask(MEAN, way, shot)] = same_task
 
-    table, cells = RunTable.of(runs, read), dict[tuple[MethodRuns, TargetTask], AccuracyCell]()
+    estimates = _Estimates(RunTable.of(runs, read))
+    cells: dict[tuple[MethodRuns, TargetTask], AccuracyCell] = {}
     for column, column_tasks in averaged.items():
         if present := [method for method in kept if all(task in method.entries for task in column_tasks)]:
-            cells |= {
-                (row, column): cell for row, cell in _column_cells(present, column_tasks, table).items()
-            }
+            for row, cell in _column_cells(present, column_tasks, estimates).items():
+                cells[row, column] = cell
     left_out = {method.setting_id for method in methods if method not in kept}
     left_out |= {
         run.run.setting_id for row, task in product(kept, superseded) for run in row.finished_on(task)
@@ -172,39 +172,56 @@ def _of_one_budget(methods: Sequence[MethodRuns]) -> list[MethodRuns]:
     ]
 
 
+class _Estimates:
+    """Rows' accuracies and differences over some tasks. Each task is computed once, for all its columns."""
+
+    def __init__(self, table: RunTable) -> None:
+        self._table = table
+        self._accuracies, self._differences = cache(self._accuracies_on), cache(self._differences_on)
+
+    def accuracy(self, row: MethodRuns, tasks: Sequence[TargetTask]) -> Estimate:
+        return over_draws(dict(chain(*(self._accuracies(row, task).items() for task in tasks))))
+
+    def lead(self, row: MethodRuns, other: MethodRuns, tasks: Sequence[TargetTask]) -> Estimate | None:
+        """Return `row` minus `other` on the runs that they share, if there are any."""
+        differences = dict(chain(*(self._differences(row, other, task).items() for task in tasks)))
+        return over_draws(differences) if differences else None
+
+    def _accuracies_on(self, row: MethodRuns, task: TargetTask) -> dict[Draw, Estimate]:
+        sample = self._table.subset(row.finished_on(task)).sample()
+        return {draw: mean_interval(100 * accuracies) for draw, accuracies in sample.items()}
+
+    def _differences_on(self, row: MethodRuns, other: MethodRuns, task: TargetTask) -> dict[Draw, Estimate]:
+        samples = [self._table.subset(runs).sample() for runs in paired_runs(row, other, task)]
+        return paired_differences(*samples) if samples else {}
+
+
 def _column_cells(
-    rows: Sequence[MethodRuns], tasks: Sequence[TargetTask], table: RunTable
+    rows: Sequence[MethodRuns], tasks: Sequence[TargetTask], estimates: _Estimates
 ) -> dict[MethodRuns, AccuracyCell]:
     """Return the cells of a column that averages `tasks`, with its best row and that row's ties marked."""
-
-    def accuracy(row: MethodRuns) -> Estimate:
-        sample = table.subset(chain(*map(row.finished_on, tasks))).sample()
-        return over_draws({draw: mean_interval(100 * accuracies) for draw, accuracies in sample.items()})
-
-    @cache
-    def lead(row: MethodRuns, other: MethodRuns) -> Estimate | None:
-        """Return `row` minus `other` on the runs that they share, if there are any."""
-        pairs = [sides for task in tasks if (sides := paired_runs(row, other, task))]
-        samples = [table.subset(chain(*side)).sample() for side in zip(*pairs, strict=True)]
-        return over_draws(paired_differences(*samples)) if pairs else None
-
     cells = {
-        row: AccuracyCell(accuracy(row), all(_is_complete(row, rows, task) for task in tasks)) for row in rows
+        row: AccuracyCell(
+            estimates.accuracy(row, tasks), all(_is_complete(row, rows, task) for task in tasks)
+        )
+        for row in rows
     }
     if len(rows) == 1:
         return cells
     # Rows may differ in their seeds or episodes, so the best is found on the runs that they share.
     best, *rest = sorted(rows, key=lambda row: (cells[row].complete, cells[row].accuracy.mean), reverse=True)
     for row in rest:
-        if (gap := lead(row, best)) and gap.mean > 0:
+        if (gap := estimates.lead(row, best, tasks)) and gap.mean > 0:
             best = row
 
     def is_beaten(row: MethodRuns) -> bool:
         """Whether the best row beats it, or another does at the level divided by the number of other rows."""
-        if (gap := lead(row, best)) is None or (gap.mean < 0 and not gap.holds_zero):
+        if (gap := estimates.lead(row, best, tasks)) is None or (gap.mean < 0 and not gap.holds_zero):
             return True
         higher = (r for r in rows if r is not best and cells[r].accuracy.mean > cells[row].accuracy.mean)
-        p_values = (gap.p_value for other in higher if (gap := lead(row, other)) and gap.mean < 0)
+        p_values = (
+            gap.p_value for other in higher if (gap := estimates.lead(row, other, tasks)) and gap.mean < 0
+        )
         return any(p is not None and p < LEVEL / (len(rows) - 1) for p in p_values)
 
     return {

@@ -8,7 +8,7 @@ from typing import TypeVar
 from fsl_tui.core.specs.runs import RunKey
 from fsl_tui.core.statistics import Estimate, across_seeds, across_targets, paired_gain
 from fsl_tui.storage.db.reading import RunState
-from fsl_tui.study.results.run_table import Draw, FigureOf, Sample, draw_of, grouped
+from fsl_tui.study.results.run_table import Draw, FigureOf, Sample, TargetTask, draw_of, grouped
 
 K = TypeVar("K")
 
@@ -48,8 +48,10 @@ def over_seeds(estimates: Iterable[Estimate | None]) -> Estimate | None:
 
 def over_draws(estimates: Mapping[Draw, Estimate]) -> Estimate:
     """Return the mean over seeds and then over targets and tasks. There must be at least one estimate."""
-    tasks = grouped(estimates, lambda draw: draw[0]).values()
-    return across_targets({seed: estimates[task, seed] for task, seed in draws} for draws in tasks)
+    by_task: dict[TargetTask, dict[int, Estimate]] = {}
+    for (task, seed), estimate in estimates.items():
+        by_task.setdefault(task, {})[seed] = estimate
+    return across_targets(by_task.values())
 
 
 def error_bar(runs: Iterable[RunState], figure: FigureOf) -> float:

@@ -71,7 +71,7 @@ class ResultReader:
             return reading.record(session, run_id)
 
     def confusion(self, run_id: int) -> Confusion:
-        """Return a finished run's accuracy by class, its confused pairs of classes and its hardest episodes."""
+        """Return a finished run's accuracy by class, its confused classes and its hardest episodes."""
         with self.database.read(self.study) as session:
             return confusion.read(session, run_id)
 

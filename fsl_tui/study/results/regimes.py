@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass
 from functools import partial
 from statistics import fmean
 
@@ -11,7 +11,7 @@ from fsl_tui.core.specs.runs import DataName
 from fsl_tui.core.statistics import Estimate, in_quadrature
 from fsl_tui.storage.db.reading import RunState
 from fsl_tui.study.results.pairing import shared_runs
-from fsl_tui.study.results.run_table import Figure, RunTable, is_single_other, percent
+from fsl_tui.study.results.run_table import Figure, RunTable, TargetTask, is_single_other, percent
 
 
 def source_rankings(runs: RunTable) -> Iterator[list[RunTable]]:
@@ -20,8 +20,8 @@ def source_rankings(runs: RunTable) -> Iterator[list[RunTable]]:
     Sources are ranked by their mean over the seeds that all of them have. Choosing again in each seed would
     pick the lucky trainings, and give an accuracy that no source has.
     """
-    columns = runs.finished.where(is_single_other).by(lambda key: replace(key, source=None, seed=0))
-    for column in columns.values():
+    others = runs.finished.where(is_single_other)
+    for column in others.by(lambda key: (key.learner, TargetTask.of(key), key.variant, key.recipe)).values():
         sources = column.by("source")
         shared = shared_runs(sources, lambda key: key.seed)
         if len(shared) == len(sources):

@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
 from statistics import fmean
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -72,8 +71,7 @@ class Figure(StrEnum):
         return None if mean is None or n is None else Estimate(mean, ci95, n)
 
 
-@dataclass(frozen=True, order=True)
-class TargetTask:
+class TargetTask(NamedTuple):
     """One target at one way and shot."""
 
     target: DataName
@@ -94,7 +92,7 @@ class TargetTask:
 
     def is_superseded(self, tasks: Collection["TargetTask"]) -> bool:
         """Whether `tasks` has the same target and task on newer episodes, which keep versions apart."""
-        return not self.versions_apart and replace(self, versions_apart=True) in tasks
+        return not self.versions_apart and self._replace(versions_apart=True) in tasks
 
 
 Draw = tuple[TargetTask, int]  # with a seed. At one budget, runs of one draw have the same test episodes
@@ -134,15 +132,14 @@ class _Store:
 
     def __init__(self, runs: list[RunState], read: ReadEpisodes) -> None:
         self._runs, self._read = runs, read
-        self._means: dict[tuple[int, ...], Accuracies] = {}
+        self._means: dict[tuple[int, ...], Accuracies] = {}  # by the jobs that were averaged
 
     @cached_property
     def by_key(self) -> dict[RunKey, RunState]:
         return {run.key: run for run in self._runs}
 
-    def means(self, groups: Iterable[Iterable[RunState]]) -> list[Accuracies]:
-        """Return each group's mean accuracy in each episode that all of its runs have. It reads only once."""
-        job_groups = [tuple(run.run.job_id for run in group) for group in groups]
+    def means(self, job_groups: list[tuple[int, ...]]) -> list[Accuracies]:
+        """Return each group's mean accuracy in each episode that all of its jobs have, with one query."""
         new = [jobs for jobs in job_groups if jobs not in self._means]
         unread = {job for jobs in new for job in jobs if (job,) not in self._means}
         read = self._read(unread) if unread else {}
@@ -229,7 +226,7 @@ class RunTable:
 
     def episodes(self) -> list[Accuracies]:
         """Return each run's accuracy in each episode. The runs must be finished."""
-        return self._store.means([run] for run in self)
+        return self._store.means([(run.run.job_id,) for run in self])
 
     def sample(self, limit: int | None = None) -> Sample:
         """Return the mean accuracy in each draw's first `limit` episodes. The runs must be finished.
@@ -237,7 +234,7 @@ class RunTable:
         Runs on the same episodes are averaged, so that a draw counts once however many sources it has.
         """
         draws = grouped(self, draw_of)
-        means = self._store.means(draws.values())
+        means = self._store.means([tuple(run.run.job_id for run in runs) for runs in draws.values()])
         return {draw: accuracies[:limit] for draw, accuracies in zip(draws, means, strict=True)}
 
     def frame(self, figure: FigureOf, *fields: str) -> "pd.DataFrame":
