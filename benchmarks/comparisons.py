@@ -35,7 +35,7 @@ def seconds(workspace: Path, command: str) -> float:
 
 def main(workspace: Path) -> None:
     with Lab(workspace) as lab:
-        if not lab.grids():
+        if not lab.reader.grids():
             fill(lab)
         print(f"{lab.sql('SELECT count(*) AS n FROM episodes').n[0]:,} episodes")
     for command in COMMANDS:

@@ -45,7 +45,7 @@ def read(name: str) -> pd.DataFrame:
 
 
 def repeated(row: pd.Series, again: pd.Series) -> str:
-    """The repeat's figure, with its verdict where that is another."""
+    """Return the repeat's figure, with its verdict if that differs."""
     return with_interval(again) + f": **{again.verdict}**" * (again.verdict != row.verdict)
 
 
@@ -68,17 +68,19 @@ def verdicts(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def levels(table: pd.DataFrame) -> pd.DataFrame:
-    """A row a claim, with the figures that it compares."""
+    """Return a row for each claim, with the figures that it compares."""
     rows = []
-    for claim, own in table.groupby("claim"):
-        theirs = [f" [{number(paper, '.2f')}]" * pd.notna(paper) for paper in own.paper]
-        ours = (f"{level} {number(value)}" for level, value in zip(own.level, own.ours, strict=True))
+    for claim, compared in table.groupby("claim"):
+        theirs = [f" [{number(paper, '.2f')}]" * pd.notna(paper) for paper in compared.paper]
+        ours = (
+            f"{level} {number(value)}" for level, value in zip(compared.level, compared.ours, strict=True)
+        )
         rows.append({"": claim, "ours [paper]": "; ".join(map(str.__add__, ours, theirs))})
     return pd.DataFrame(rows)
 
 
 def joined(table: pd.DataFrame) -> pd.DataFrame:
-    """A column such as "± bias" goes into the cells of "bias"."""
+    """Move each column such as "± bias" into the cells of its figure."""
     table = table.copy()
     for name in [name for name in table.columns if name.startswith("± ")]:
         pairs = zip(table[name[2:]], table.pop(name), strict=True)
@@ -88,7 +90,10 @@ def joined(table: pd.DataFrame) -> pd.DataFrame:
 
 def heads(table: pd.DataFrame) -> pd.DataFrame:
     names = table.learner.str.partition("/")[2].replace("", "own")
-    marked = [f"`{name}`" + " (t)" * own for name, own in zip(names, table.transductive, strict=True)]
+    marked = [
+        f"`{name}`" + " (t)" * transductive
+        for name, transductive in zip(names, table.transductive, strict=True)
+    ]
     shown = table[[*ACCURACIES, *DIFFERENCES, *(f"± {name}" for name in DIFFERENCES)]]
     return joined(shown).assign(head=marked)[["head", *ACCURACIES, *DIFFERENCES]]
 
@@ -103,7 +108,7 @@ def recipes(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def gaps(table: pd.DataFrame) -> pd.DataFrame:
-    """Of the descriptors, only the best."""
+    """Return the gaps of the selection methods, with only the best of the descriptors."""
     shown = table.set_index("method").loc[:"brightness"].filter(regex="^(median|mean)_")
     cells = shown.map(lambda gap: number(gap, ".2f")).reset_index()
     return cells.rename(columns=lambda name: name.replace("_", " "))
@@ -114,12 +119,12 @@ def classifiers(table: pd.DataFrame) -> pd.DataFrame:
     by_set = 100 * clean.pivot_table("accuracy", ["shot", "side", "set"], "method")[list(CLASSIFIERS)]
     rows = {}
     for side in ("tuning", "held out"):
-        rows |= {DOMAINS[name]: own for name, own in by_set.loc[5, side].iterrows()}
+        rows |= {DOMAINS[name]: row for name, row in by_set.loc[5, side].iterrows()}
         rows[f"**{side} domains**".replace("held out", "held-out")] = by_set.loc[5, side].mean()
     domains, packs = by_set.drop("packs", level="side"), by_set.xs("packs", level="side")
     rows["**all nine**"] = domains.loc[5].mean()
     rows |= {f"all nine, {shot}-shot": domains.loc[shot].mean() for shot in (1, 10)}
-    rows |= {f"{len(own)} packs, {shot}-shot": own.mean() for shot, own in packs.groupby("shot")}
+    rows |= {f"{len(sets)} packs, {shot}-shot": sets.mean() for shot, sets in packs.groupby("shot")}
     return pd.DataFrame(rows).T.rename(columns=CLASSIFIERS).reset_index(names="domain")
 
 

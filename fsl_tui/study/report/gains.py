@@ -233,6 +233,3 @@ def _draw_strategies(sources: pd.DataFrame, targets: pd.DataFrame, canvas: Canva
     axes.legend(
         shapes, map(dataset_name, markers), title="source", loc="center left", bbox_to_anchor=(1, 0.5)
     )
-
-
-exhibits = items  # forward

@@ -61,8 +61,6 @@ class WrittenReport:
     items: list[ReportItem]
     notes: list[str]  # for the reader
 
-    exhibits = property(lambda self: self.items)  # forward
-
 
 def write_report(
     lab: Lab,

@@ -39,8 +39,6 @@ class Side:
             raise InputError(f"{self.typed} has no finished run that matches. {hint}")
         return methods
 
-    contenders = methods  # forward
-
 
 def parse_side(typed: str, runs: Sequence[RunState], filters: Filters) -> Side:
     """Parse a typed name. For this side, its words override `filters`."""

@@ -60,8 +60,3 @@ def _is_always_at_chance(run: RunState) -> bool:
     if score is None or score.n_episodes < _FEWEST_EPISODES:
         return False
     return isclose(score.accuracy, 1 / run.key.setting.n_way) and isclose(score.ci95 or 0, 0, abs_tol=1e-9)
-
-
-notes = machine_notes  # forward
-names = machine_names  # forward
-warning = chance_warning  # forward
