@@ -7,7 +7,7 @@ Only the command that is run is imported, because importing all of them takes mo
 from collections.abc import Iterator, Mapping
 from functools import cache
 from importlib import import_module
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import typer
 from typer.core import TyperGroup
@@ -15,23 +15,81 @@ from typer.core import TyperGroup
 from fsl_tui.cli.common import CommandWithHeadings, Workspace, as_callback, failures_as_messages, has_terminal
 from fsl_tui.core.errors import InputError
 
-# The sections of the help: a heading, the package of its commands, and their names, the most used first.
+
+class _Section(NamedTuple):
+    heading: str
+    package: str
+    summaries: dict[str, str]  # by command
+
+
+# The help's sections, the most used commands first. Each summary repeats the first sentence of the command's
+# docstring, so that the list is printed without importing any command.
 _SECTIONS = (
-    ("Commands to sort images with few labels", "fsl_tui.cli.classify", "fit predict evaluate suggest model"),
-    (
+    _Section(
+        "Commands to sort images with few labels",
+        "fsl_tui.cli.classify",
+        {
+            "fit": "Make a classifier from a few labelled images per class.",
+            "predict": "Label images with a model.",
+            "evaluate": "Test a model on labelled images.",
+            "suggest": "Name the images that are most worth labelling.",
+            "model": "Inspect, update and export a model that `fit` made.",
+        },
+    ),
+    _Section(
         "Commands to run studies",
         "fsl_tui.cli.study",
-        "demo enqueue status recommend study episodes checkpoint calibrate",
+        {
+            "demo": "Run a small study on the built-in datasets.",
+            "enqueue": "Queue a study, which runs in the background.",
+            "status": "Show what is running, queued and failed.",
+            "recommend": "Rank datasets and published networks to start from.",
+            "study": "List, show, remove, export and import named studies.",
+            "episodes": "Test a model from other code on the same episodes.",
+            "checkpoint": "Export pre-trained weights, to use them in other code.",
+            "calibrate": "Fit `recommend` to your own results.",
+        },
     ),
-    (
+    _Section(
         "Commands to read a study's results",
         "fsl_tui.cli.study",
-        "heatmap table compare results report confusion sweep claims sql",
+        {
+            "heatmap": "Print a heatmap of sources by targets.",
+            "table": "Print accuracies by method, dataset and shot.",
+            "compare": "Test whether A beats B, on the same test episodes.",
+            "results": "List finished runs.",
+            "report": "Write a report as an HTML page.",
+            "confusion": "Show a run's mistakes.",
+            "sweep": "Rank the values of --set on validation classes.",
+            "claims": "Test the paper's claims against the finished runs.",
+            "sql": "Run a read-only SQL query on the results.",
+        },
     ),
-    ("Commands to steer a study's jobs", "fsl_tui.cli.study", "logs cancel retry pause resume front worker"),
-    ("Commands for both", "fsl_tui.cli", "data parts doctor gc"),
+    _Section(
+        "Commands to steer a study's jobs",
+        "fsl_tui.cli.study",
+        {
+            "logs": "Print a job's log.",
+            "cancel": "Stop jobs, and those that depend on them.",
+            "retry": "Queue failed or cancelled jobs again.",
+            "pause": "Stop all jobs until `fsl-tui resume`.",
+            "resume": "Continue a paused queue.",
+            "front": "Move jobs to the front of the queue.",
+            "worker": "Run the queue in the foreground.",
+        },
+    ),
+    _Section(
+        "Commands for both",
+        "fsl_tui.cli",
+        {
+            "data": "List, show, download, add and remove datasets.",
+            "parts": "List the parts of a learner, or write your own.",
+            "doctor": "Check the devices, the database and the files.",
+            "gc": "Free disk space.",
+        },
+    ),
 )
-_PACKAGES = {name: package for _, package, names in _SECTIONS for name in names.split()}
+_PACKAGES = {name: section.package for section in _SECTIONS for name in section.summaries}
 
 # Words that people try first, and the commands that they want.
 _HINTS = {
@@ -100,11 +158,10 @@ class _RootGroup(TyperGroup):
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         name_width = max(map(len, _PACKAGES))
-        room = formatter.width - 6 - name_width
-        for heading, _, names in _SECTIONS:
-            with formatter.section(heading):
+        for section in _SECTIONS:
+            with formatter.section(section.heading):
                 formatter.write_dl(
-                    [(name.ljust(name_width), _load(name).get_short_help_str(room)) for name in names.split()]
+                    [(name.ljust(name_width), text) for name, text in section.summaries.items()]
                 )
 
 

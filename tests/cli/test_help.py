@@ -36,11 +36,12 @@ def test_commands_are_grouped_by_user_with_the_most_used_first(cli):
     ]
 
 
-def test_the_list_is_plain_text_and_cuts_no_summary(cli):
+def test_the_list_is_plain_text_with_each_commands_first_sentence_on_one_line(cli):
     text = cli("--help", env={"COLUMNS": "80"}).stdout
-    summaries = re.findall(r"^  \w+ +(.*)", text.partition("\nCommands")[2], re.M)
     assert text.isascii() and "\x1b" not in text
-    assert all(summary.endswith(".") and not summary.endswith("...") for summary in summaries)
+    for name, summary in re.findall(r"^  (\w+) +(.*)", text.partition("\nCommands")[2], re.M):
+        description = " ".join(cli(name, "--help").stdout.split("\n\n")[1].split())
+        assert summary.endswith(".") and description.startswith(summary)
 
 
 def test_every_file_that_is_named_after_a_command_is_listed(cli):
@@ -109,8 +110,11 @@ def test_a_misspelt_command_still_gets_the_nearest_name(cli):
     assert result.exit_code == 2 and "Did you mean 'heatmap'?" in result.stderr
 
 
-def test_what_every_command_shares_imports_no_wing_and_no_database():
-    script = "import sys, fsl_tui.cli.progress; print(*sys.modules)"
+def test_the_list_of_commands_and_what_they_share_import_no_wing_and_no_database():
+    script = (
+        "import sys, fsl_tui.cli.progress; fsl_tui.cli.app(['--help'], standalone_mode=False); "
+        "print(*sys.modules)"
+    )
     printed = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     ).stdout

@@ -122,6 +122,3 @@ def wide_records(result: AccuracyTable, labels: Mapping[int, str]) -> Iterator[d
             names = (f"{column}{ending}" for ending in ("", " ci95", " bold", " complete"))
             record |= zip(names, values, strict=True)
         yield record
-
-
-accuracy_sheet = as_table  # forward

@@ -162,6 +162,3 @@ def _p(value: float | None) -> str:
     if value is None:
         return ""
     return "<0.001" if value < 0.001 else f"{value:.{4 if round(value, 3) == LEVEL else 3}f}"
-
-
-comparison_sheet = as_table  # forward
