@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.quantities import count
 from fsl_tui.storage.db.reading import Machine
-from fsl_tui.study.display.display import budget_words
+from fsl_tui.study.display.phrases import budget_words
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.results.budgets import FROZEN, BudgetRuns, Scheme, by_budget, with_baselines
 from fsl_tui.study.results.complete_grids import CompleteGrid, select

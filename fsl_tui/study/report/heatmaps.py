@@ -18,7 +18,8 @@ from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.study_files import command
 from fsl_tui.storage.db.reading import Grid
 from fsl_tui.storage.db.tables import State
-from fsl_tui.study.display import display, heatmap_words, margins
+from fsl_tui.study.display import heatmap_table, heatmap_words
+from fsl_tui.study.display.phrases import dataset_label, heatmap_title, state_text
 from fsl_tui.study.report.items import ReportItem
 from fsl_tui.study.results.heatmap import Heatmap
 from fsl_tui.study.results.labels import dataset_name, network_name
@@ -67,7 +68,7 @@ def _item(heatmap: Heatmap, name: str) -> ReportItem:
     sources, targets = (list(dict.fromkeys(place[n] for place in lacking)) for n in (0, 1))
     seed_numbers = {run.key.seed for cell in heatmap.cells.values() for run in cell.runs}
     commands = [command(grid.study(targets, sources, seed_numbers))] if lacking else []
-    title, draw = display.heatmap_title(heatmap), partial(_draw, heatmap)
+    title, draw = heatmap_title(heatmap), partial(_draw, heatmap)
     return ReportItem(name, title, caption, _table(heatmap), draw, commands, _latex_grid(heatmap))
 
 
@@ -77,8 +78,8 @@ def _latex_grid(heatmap: Heatmap) -> Table:
     def latex_cell(source: str, target: str) -> Cell:
         cell, column = heatmap.cells.get((source, target)), heatmap.columns[target]
         if cell is None or cell.value is None:
-            return Cell("" if cell is None else display.state_text(cell.state, 20).plain.strip())
-        text = display.figure_text(heatmap, cell.value.mean).replace("-", "−")
+            return Cell("" if cell is None else state_text(cell.state, 20).plain.strip())
+        text = heatmap_table.figure_text(heatmap, cell.value.mean).replace("-", "−")
         text += "" if cell.value.ci95 is None else f" ± {cell.value.ci95:.1f}"
         text = "~" * heatmap.lacks_seeds(source, target) + (f"[{text}]" if cell.in_domain else text)
         return Cell(text, bold=source in (column.best_source, *column.tied))
@@ -86,11 +87,11 @@ def _latex_grid(heatmap: Heatmap) -> Table:
     targets = heatmap.targets
     rows = [
         [Cell(dataset_name(row.label)), *(latex_cell(row.sources[target], target) for target in targets)]
-        for row in display.rows(heatmap)
+        for row in heatmap_table.source_rows(heatmap)
     ]
     below = [
         [Cell(network_name(row.label.strip())), *(Cell(_plain(cell.plain)) for cell in row.cells)]
-        for row in margins.margin_rows(heatmap)
+        for row in heatmap_table.margin_rows(heatmap)
     ]
     return Table(
         [Column("Source"), *figure_columns(*_target_names(heatmap))], rows + below, rules=[len(rows)]
@@ -98,7 +99,7 @@ def _latex_grid(heatmap: Heatmap) -> Table:
 
 
 def _target_names(heatmap: Heatmap) -> list[str]:
-    return [dataset_name(display.dataset_label(heatmap, target)) for target in heatmap.targets]
+    return [dataset_name(dataset_label(heatmap, target)) for target in heatmap.targets]
 
 
 def _plain(figure: str) -> str:
@@ -113,8 +114,8 @@ def _table(heatmap: Heatmap) -> pd.DataFrame:
         rank = "best" if source == column.best_source else "tied" if source in column.tied else None
         rows.append(
             {
-                "source": display.dataset_label(heatmap, source),
-                "target": display.dataset_label(heatmap, target),
+                "source": dataset_label(heatmap, source),
+                "target": dataset_label(heatmap, target),
                 "state": str(cell.state),
                 "ΔAcc": value and value.mean,
                 "± 95%": value and value.ci95,
@@ -128,9 +129,9 @@ def _table(heatmap: Heatmap) -> pd.DataFrame:
 
 
 def _draw(heatmap: Heatmap, canvas: Canvas) -> None:
-    rows, margin = display.rows(heatmap), list(margins.margin_rows(heatmap))
+    rows, margin = heatmap_table.source_rows(heatmap), list(heatmap_table.margin_rows(heatmap))
     width = max(4.4, 2.6 + 0.62 * len(heatmap.targets))
-    marks = "   ".join(mark.replace(" ", "\N{NO-BREAK SPACE}") for mark in margins.marks(heatmap))
+    marks = "   ".join(mark.replace(" ", "\N{NO-BREAK SPACE}") for mark in heatmap_table.marks(heatmap))
     footnote = [
         line
         for words in (marks, heatmap_words.sentence(heatmap))
@@ -153,14 +154,18 @@ def _draw(heatmap: Heatmap, canvas: Canvas) -> None:
 
 def _draw_cells(heatmap: Heatmap, axes: Axes) -> None:
     """Draw the coloured cells with their labels, and a colour bar unless all of them are neutral."""
-    rows, targets, scale = display.rows(heatmap), heatmap.targets, display.colour_scale(heatmap)
+    rows, targets, scale = (
+        heatmap_table.source_rows(heatmap),
+        heatmap.targets,
+        heatmap_table.colour_scale(heatmap),
+    )
     shades = np.full((len(rows), len(targets)), np.nan)
     row_of = {place: number for number, row in enumerate(rows) for place in row.places}
     for (source, target), cell in heatmap.cells.items():
         row, column = row_of[source, target], targets.index(target)
         if cell.value:
             shades[row, column] = 0 if heatmap.may_be_zero(source, target) else scale.shade(cell.value.mean)
-        words = display.cell_text(heatmap, source, target, scale, 9).plain
+        words = heatmap_table.cell_text(heatmap, source, target, scale, 9).plain
         _write(axes, column, row, words, "white" if abs(shades[row, column]) > 0.75 else "black")
         if cell.in_domain and cell.value:
             axes.add_patch(Rectangle((column - 0.47, row - 0.45), 0.94, 0.9, fill=False, linewidth=1.1))

@@ -20,7 +20,7 @@ from matplotlib.figure import Figure as Canvas
 from fsl_tui.core.datasets.importing import Progress, unwatched
 from fsl_tui.storage.files import OutputKind, check_folder, output_folder, staged_files
 from fsl_tui.study.advice import calibrations
-from fsl_tui.study.display import display
+from fsl_tui.study.display.phrases import budget_words
 from fsl_tui.study.exchange.bundles.pinning import study_file
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.report import drawing, gains, heatmaps, selection, summaries
@@ -94,7 +94,7 @@ def write_report(
         ]
         if other_settings:
             notes.append(
-                f"This report covers one budget: {display.budget_words(budget.setting)}. For the other "
+                f"This report covers one budget: {budget_words(budget.setting)}. For the other "
                 f"budgets, give --setting {' or '.join(map(str, other_settings))}."
             )
         study = study_file([*budget.pretrained, *budget.published_shown], lab.parts, lab.study)
@@ -211,7 +211,7 @@ def _page(
     template = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(source)
     return template.render(
         version=version("fsl-tui"),
-        budget=display.budget_words(budget.setting),
+        budget=budget_words(budget.setting),
         sections=sections,
         pictures=pictures,
         html_table=lambda frame: writers.html(Table.from_frame(frame)),
