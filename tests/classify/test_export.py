@@ -72,7 +72,7 @@ def test_the_printed_program_answers_as_predict_does_without_torch(cli, project)
 
     metadata = onnxruntime.InferenceSession(file).get_modelmeta().custom_metadata_map
     assert json.loads(metadata["labels"]) == classifier.classes_.tolist()
-    assert metadata["example_program"] == result.stdout.replace(ascii(str(file)), ascii(file.name))
+    assert metadata["example"] == result.stdout.replace(ascii(str(file)), ascii(file.name))
     assert not any(str(folder).encode() in file.read_bytes() for folder in (project, Path(sys.prefix)))
     check_destination(file)  # so an earlier export is replaced
 
@@ -117,7 +117,7 @@ def test_what_cannot_be_done_is_refused(cli, project, monkeypatch):
 
 @pytest.fixture
 def program(tmp_path, monkeypatch):
-    """The example_program's functions, for a model with this scale."""
+    """The example's functions, for a model with this scale."""
 
     def load(scale):
         metadata = SimpleNamespace(custom_metadata_map={"labels": "[]", "scale": scale.model_dump_json()})

@@ -78,16 +78,19 @@ def test_without_the_extras_it_says_what_is_absent(cli, examples, tmp_path, monk
 
 def test_a_second_fit_embeds_only_what_is_new_or_damaged(examples, everything, home, monkeypatch):
     sizes, extract = [], Member.extract
-    monkeypatch.setattr(
-        Member, "extract", lambda member, batch: sizes.append(len(batch)) or extract(member, batch)
-    )
-    first = brief().fit(examples).predict_proba(everything)
+
+    def fit():
+        with monkeypatch.context() as patch:
+            patch.setattr(Member, "extract", lambda member, batch: sizes.append(len(batch)) or extract(member, batch))
+            return brief().fit(examples)
+
+    first = fit().predict_proba(everything)
     (examples / "007/0.png").rename(examples / "007/renamed.png")
     damaged = next((home / "embeddings").glob("*/*"))
     damaged.write_bytes(damaged.read_bytes()[:5000] + bytes(100) + damaged.read_bytes()[5100:])
-    assert (brief().fit(examples).predict_proba(everything) == first).all()
+    assert (fit().predict_proba(everything) == first).all()
     shutil.copy(everything / "007/9.png", examples / "007")
-    brief().fit(examples)
+    fit()
     assert sizes == [8, 4, 1, 1]
 
 
