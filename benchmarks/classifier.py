@@ -120,7 +120,7 @@ class Bench:
 
 @cache
 def ensemble_for(lab: Lab, method: str) -> Ensemble:
-    return build_ensemble(lab.files, CHOICES[method], Feedback(notify=print))
+    return build_ensemble(lab.files, CHOICES[method], Feedback(print))
 
 
 def rival_features(lab: Lab, network: str, images: Sequence[Image.Image]) -> np.ndarray:

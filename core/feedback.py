@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 Notify = Callable[[str], None]  # takes a note, which a command prints on standard error
 Progress = Callable[[str, int, int | None], None]  # takes the step's name, how much is done, and the total
@@ -19,7 +18,6 @@ def unwatched(step: str, done: int, total: int | None) -> None:
 
 @dataclass(frozen=True)
 class Feedback:
-    wait: Any = None  # temporary
     notify: Notify = unheard
     progress: Progress = unwatched
 

@@ -104,7 +104,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """
         by = getattr(self, "model_", None) or self._member_choice()
         with inputs.open_items(X, self._hints, warn) as items:
-            suggestions = suggest(self._files, items, count, by, self._pixels, Feedback(notify=warn))
+            suggestions = suggest(self._files, items, count, by, self._pixels, Feedback(warn))
         columns, rows = suggestion_rows(suggestions, items, with_guesses=isinstance(by, Model))
         return pd.DataFrame(rows, [suggestion.number for suggestion in suggestions], columns)
 
@@ -122,7 +122,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             inputs.open_unlabelled(unlabelled, labelled.scale, notes) as pool,
             inputs.open_unlabelled(other, labelled.scale, notes) as others,
         ):
-            model, suspects = fit(self._files, labelled, choice, Feedback(notify=notes), pool, others)
+            model, suspects = fit(self._files, labelled, choice, Feedback(notes), pool, others)
         return self._set_fitted(model, suspects, notes)
 
     def update(self, X: Any = None, y: Any = None, groups: Any = None, other: Any = None) -> Self:
@@ -132,7 +132,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             nullcontext() if X is None else self._open_labelled(X, y, groups, scale, notes, skip=[other])
         )
         with reading as labelled, inputs.open_unlabelled(other, scale, notes) as others:
-            model, suspects = update(self._files, self.model_, labelled, Feedback(notify=notes), others)
+            model, suspects = update(self._files, self.model_, labelled, Feedback(notes), others)
         return self._set_fitted(model, suspects, notes)
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:

@@ -81,7 +81,9 @@ def test_a_second_fit_embeds_only_what_is_new_or_damaged(examples, everything, h
 
     def fit():
         with monkeypatch.context() as patch:
-            patch.setattr(Member, "extract", lambda member, batch: sizes.append(len(batch)) or extract(member, batch))
+            patch.setattr(
+                Member, "extract", lambda member, batch: sizes.append(len(batch)) or extract(member, batch)
+            )
             return brief().fit(examples)
 
     first = fit().predict_proba(everything)

@@ -45,7 +45,7 @@ def fit(
         open_unlabelled(other, note, labelled.scale) as others,
         showing_progress() as progress,
     ):
-        feedback = Feedback(notify=note, progress=progress)
+        feedback = Feedback(note, progress)
         model, suspects = fit_model(Files.locate(workspace), labelled, choice, feedback, pool, others)
     model_store.save(model, out)
 

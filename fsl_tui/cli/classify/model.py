@@ -97,7 +97,7 @@ def update(
             open_unlabelled(other, note, scale) as others,
             showing_progress() as progress,
         ):
-            feedback = Feedback(notify=note, progress=progress)
+            feedback = Feedback(note, progress)
             new, suspects = update_model(Files.locate(workspace), old, labelled, feedback, others)
         model_store.save(new, out)
     for line in (

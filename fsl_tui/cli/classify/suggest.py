@@ -55,7 +55,7 @@ def suggest(
     hints = Hints(include=as_globs(include), exclude=as_globs(exclude), keep_all=keep_all)
     with open_items(folder, hints, note) as items, showing_progress() as progress:
         by = model_store.load(model, device, backbone, note) if model else members.choice(device)
-        feedback = Feedback(notify=note, progress=progress)
+        feedback = Feedback(note, progress)
         suggestions = suggest_images(Files.locate(workspace), items, count, by, pixels.pixels, feedback)
     columns, rows = suggestion_rows(suggestions, items, with_guesses=model is not None)
     if (
