@@ -45,9 +45,9 @@ def load_network(
     backbone. Without `trained`, a library's model gets random weights, so it can be tried before a download.
     """
     compute = Compute(device, torch.float32)
-    if network.name == DINOV2:
+    if trained and network.name == DINOV2:
         return dinov2.Dinov2(dinov2.load_weights(size or USUAL_SIZE, folder), compute)
-    if network.name == SIGLIP2:
+    if trained and network.name == SIGLIP2:
         return siglip2.Siglip2(siglip2.load_weights(size or USUAL_SIZE, folder), compute)
     return load_with_library(network, folder, size, parts, trained).to(device)
 
