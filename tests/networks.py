@@ -82,14 +82,18 @@ def save_with_processor(folder, processor, **options):
     return folder
 
 
-def save_timm(folder):
+def save_timm(folder, **preparation):
     import timm
 
     folder.mkdir()
     model = timm.create_model("test_resnet", num_classes=7)
     save_file(model.state_dict(), folder / "model.safetensors")
-    own = model.pretrained_cfg | {"input_size": [3, 48, 48], "mean": [0.1, 0.5, 0.7], "num_classes": 7}
-    config = {"architecture": "test_resnet", "num_classes": 7, "pretrained_cfg": own}
+    changes = {"input_size": [3, 48, 48], "mean": [0.1, 0.5, 0.7], "num_classes": 7} | preparation
+    config = {
+        "architecture": "test_resnet",
+        "num_classes": 7,
+        "pretrained_cfg": model.pretrained_cfg | changes,
+    }
     (folder / "config.json").write_text(json.dumps(config))
     return folder
 

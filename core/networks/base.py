@@ -84,8 +84,8 @@ class Backbone(nn.Module, ABC):
             return self.embed(images), layers
 
     def shape(self, image_size: int) -> tuple[int, int, int]:
-        """Return the height, width and channels of the features of an image of this size."""
-        device = next(self.parameters()).device
+        """Return the height, width and channels of an image's features. It may set evaluation mode."""
+        device = next(self.eval().parameters()).device
         with torch.no_grad():
             _, height, width, channels = self.embed(
                 torch.zeros(2, image_size, image_size, 3).to(device)

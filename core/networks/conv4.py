@@ -80,9 +80,9 @@ class Conv4(Backbone, nn.Sequential):
     def embed_for_update(self, images: Tensor) -> Tensor:
         """Return what `embed` does, for one backward pass in training mode.
 
-        On an x86 CPU, the same layers run on tensors in oneDNN's layout. Its BatchNorm and pooling save a
-        quarter of an update in bfloat16. Such tensors have no second derivatives, and few operations work on
-        them, so a user's code never meets one. oneDNN's ReLU turns NaN into 0.
+        On a CPU with bfloat16, the same layers run on tensors in oneDNN's layout. Its BatchNorm and pooling
+        save a quarter of an update. Such tensors have no second derivatives, and few operations work on them,
+        so a user's code never meets one. oneDNN's ReLU turns NaN into 0.
         """
         if not (has_onednn(images.device) and all(layer.training for layer in self.modules())):
             return self.embed(images)

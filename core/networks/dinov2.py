@@ -1,7 +1,7 @@
 """DINOv2-small (Oquab et al. 2024). The dino extra fetches its weights."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -144,20 +144,3 @@ def _convert_block(published: Weights, layer: str) -> Weights:
             factors = published[f"{layer}.layer_scale{scale}.lambda1"]
             block[f"{ours}.{kind}"] = (published[f"{layer}.{theirs}.{kind}"].t() * factors).t()
     return block
-
-
-class Dino:  # TEMPORARY
-    def __init__(self, compute: Compute) -> None:
-        self._network, self._device = StretchedDinov2(load_weights(), compute), compute.device
-
-    @torch.no_grad()
-    def embed(self, pictures: "Iterable[Image.Image]") -> NDArray[np.float32]:
-        from fsl_tui.core.networks.features import in_batches
-
-        batches = in_batches(pictures, self._device)
-        return (
-            torch.cat([self._network.embed_pictures(b, self._device) for b in batches])
-            .flatten(1)
-            .cpu()
-            .numpy()
-        )

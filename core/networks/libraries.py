@@ -17,6 +17,7 @@ from fsl_tui.core.errors import JobError
 from fsl_tui.core.networks.base import Backbone, Layers, as_maps, autocast_for, normalise
 from fsl_tui.core.specs.published import USUAL_SIZE, Colours
 
+_LOCAL = {"trust_remote_code": False, "local_files_only": True}
 _TRIAL_COLOURS = (0, 0, 0), (255, 0, 0), (0, 255, 0), (0, 0, 255), (60, 200, 130)  # the last is a check
 
 
@@ -35,8 +36,7 @@ class TimmBackbone(Backbone):
                 self.model.set_input_size(img_size=(size, size))
         self._name, self.image_size = name, config["input_size"][-1]
         self._mean, self._deviation = config["mean"], config["std"]
-        # `embed` normalises the images, so the transform only resizes and crops them.
-        self._transform = timm.data.create_transform(**config | {"mean": (0, 0, 0), "std": (1, 1, 1)})
+        self._transform = timm.data.create_transform(**config, normalize=False)  # `embed` normalises
 
     @property
     def blocks(self) -> Sequence[nn.Module]:
@@ -45,7 +45,8 @@ class TimmBackbone(Backbone):
         ]
 
     def prepare(self, pictures: Sequence[Image.Image]) -> Tensor:
-        return torch.stack([self._transform(picture.convert("RGB")) for picture in pictures]).movedim(1, -1)
+        pixels = torch.stack([self._transform(picture.convert("RGB")) for picture in pictures])
+        return pixels.movedim(1, -1) / 255
 
     def embed(self, images: Tensor) -> Tensor:
         with _running(self._name, images):
@@ -141,9 +142,6 @@ class TransformersBackbone(Backbone):
         return as_maps(last[:, 0] if self._lacks_pooler else last.mean(1))
 
 
-_LOCAL = {"trust_remote_code": False, "local_files_only": True}
-
-
 def _load_transformers_model(folder: Path, trained: bool) -> tuple[Any, bool]:
     """Return the model in float32, and whether its weights lack the pooler, as a classifier's may."""
     from transformers import AutoConfig, AutoModel
@@ -219,20 +217,3 @@ def explained(what: str) -> Iterator[None]:
         raise_if_out_of_memory(error)
         cause = str(error).strip().partition("\n")[0].removesuffix(".")
         raise JobError(f"{what}: {cause or type(error).__name__}.") from error
-
-
-def load_encoder(
-    network: Any,
-    folder: Path,
-    device: torch.device,
-    parts: Any = None,
-    image_size: Any = None,
-    trained: bool = True,
-) -> Any:  # TEMPORARY
-    from fsl_tui.core.networks.loading import load_network
-
-    backbone = load_network(network, folder, device, image_size if network.backbone else None, parts, trained)
-    return torch.no_grad()(lambda pictures: backbone.embed_pictures(pictures, device))
-
-
-from fsl_tui.core.networks.hub import fetch as fetch  # noqa: E402  # forward

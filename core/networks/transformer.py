@@ -45,7 +45,7 @@ class TransformerBlock(nn.Module):
 class VisionTransformer(Backbone):
     """A vision transformer (Dosovitskiy et al. 2021), whose sizes are those of its weights.
 
-    It takes images of `image_size` alone, which its position embeddings decide. A subclass adds its own
+    It takes only images of `image_size`, which its position embeddings decide. A subclass adds its own
     layers, and then calls `assign_weights`.
     """
 

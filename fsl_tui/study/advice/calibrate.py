@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.feedback import Notify
@@ -42,7 +41,6 @@ class Calibrated:
 def calibrate(
     lab: Lab,
     wishes: Wishes,
-    feedback: Any = None,  # TEMPORARY
     *,
     target_images: int | None = None,
     draws: int = 3,
@@ -52,8 +50,6 @@ def calibrate(
     notify: Notify = lambda _: None,
 ) -> Calibrated:
     """Fit with and without DINOv2 and the category, as far as each can be had, and save every fit."""
-    if feedback:  # TEMPORARY
-        wait, notify = feedback.wait, feedback.notify
     if out:
         check_folder(out, calibrations.CALIBRATION_FILE)
     training, gains = _measured_gains(lab, wishes, notify)

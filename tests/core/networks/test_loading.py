@@ -8,7 +8,9 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from fsl_tui.core.datasets.dataset import Dataset, Provenance
+from fsl_tui.core.devices import CPU_FLOAT32
 from fsl_tui.core.errors import InputError, JobError
+from fsl_tui.core.networks import dinov2
 from fsl_tui.core.networks.finding import find, training_overlap
 from fsl_tui.core.networks.hub import fetch
 from fsl_tui.core.networks.loading import load_network
@@ -56,8 +58,9 @@ def test_features_are_those_of_transformers(tmp_path, save, read):
     assert_same(features(found(folder), folder), by_transformers(folder, pictures(), read))
 
 
-def test_features_are_those_of_timm(tmp_path):
-    folder = networks.save_timm(tmp_path / "tiny")
+@pytest.mark.parametrize("crop_mode", ["center", "squash", "border"])
+def test_features_are_those_of_timm(tmp_path, crop_mode):
+    folder = networks.save_timm(tmp_path / "tiny", crop_mode=crop_mode)
     assert_same(features(found(folder), folder), by_timm(folder, pictures()))
 
 
@@ -81,6 +84,15 @@ def test_real_weights_give_their_librarys_features(tmp_path, typed, name, librar
     folder = fetch(network, tmp_path)
     assert (network.name, network.revision) == (name, folder.name)
     assert_same(features(network, folder), library(folder, pictures()))
+
+
+@torch.no_grad()
+def test_training_dinov2_changes_neither_its_file_nor_the_next_copy(dino, tmp_path):
+    positions = torch.zeros(1, 1 + 37**2, 384)
+    save_file(dino | {"embeddings.position_embeddings": positions}, tmp_path / "model.safetensors")
+    for weight in dinov2.Dinov2(dinov2.load_weights(folder=tmp_path), CPU_FLOAT32).parameters():
+        weight.add_(1)
+    assert torch.equal(dinov2.load_weights(folder=tmp_path)["layernorm.bias"], dino["layernorm.bias"])
 
 
 def test_weights_in_several_files_are_all_covered(tmp_path, folder):
