@@ -282,3 +282,14 @@ def test_a_folder_without_its_manifest_is_refused(export, score, text, words):
     manifest = export() / "episodes.json"
     manifest.write_text(text) if text else manifest.unlink()
     assert words in refusal(score(""))
+
+
+def test_predictions_may_be_utf16_but_no_older_encoding(stocked, export, cli, tmp_path):
+    np.savez(tmp_path / "odd.npz", **arrays(classes=3), class_names=["é", "è", "ê"])
+    stocked.data.add(tmp_path / "odd.npz", "odd")
+    folder, file = export(target="odd"), tmp_path / "answers.csv"
+    command = ("episodes", "score", folder, "--predictions", file, "--as", "mine", "--format", "json")
+    truth(folder).to_csv(file, index=False, encoding="cp1252")
+    assert "isn't UTF-8 text" in refusal(cli(*command))
+    truth(folder).to_csv(file, index=False, encoding="utf-16")
+    assert records(cli(*command))[0]["accuracy"] == 1
