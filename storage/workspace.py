@@ -8,9 +8,10 @@
 - `arrays/KEY.safetensors`: clusters, and the features of published networks and of adapted episodes. These
   too are made again.
 - `calibrations/`: the fits of `fsl-tui calibrate`, as JSON.
-- `embeddings/`: the features that `fsl-tui fit` has made of images. An image takes 48 kB and 13 kB more for
-  `suggest`, or 89 and 17 kB with `--quality best`. Near 3 GB the least recently used go, but never those of
-  the running command. `gc` clears it, and it can be deleted at any time.
+- `embeddings/`: the features of single images, for `fit`, `suggest`, `recommend` and published networks in
+  studies. An image takes 48 kB for `fit` and 13 kB more for `suggest`, or 89 and 17 kB with `--quality best`.
+  A study adds 2 to 4 kB. Near 3 GB the least recently used go, but never those of the running command. `gc`
+  clears it, and it can be deleted at any time.
 - `progress/`, `logs/`: the saved state of unfinished jobs, and a log for each job. A job saves every two
   seconds, or less often where saving would take over 1% of its time.
 

@@ -39,7 +39,7 @@ class _CachedFeatures(Garbage):
 
 
 def cached(files: Files) -> list[Garbage]:
-    """Find the classifier's cache. It needs no transaction, and a running command doesn't depend on it."""
+    """Find the cache of features. It needs no transaction, and a running command doesn't depend on it."""
     size = FeatureCache(files.embeddings).size()
     what = "cached features of images, which are computed again when needed"
     return [_CachedFeatures(files.embeddings, size, what)] if size else []

@@ -3,8 +3,10 @@
 Such a run has no source, and its job is done from the start.
 """
 
+import re
 import time
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from importlib.metadata import version
@@ -22,10 +24,10 @@ from fsl_tui.core.hashing import short_hash
 from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.parts.snapshots import Snapshot
 from fsl_tui.core.randomness import Indices
-from fsl_tui.core.specs.choices import OWN_HEAD, REFERENCES, Regime
+from fsl_tui.core.specs.choices import CONV4, OWN_HEAD, REFERENCES, Regime
 from fsl_tui.core.specs.jobs import OutsideSpec
-from fsl_tui.core.specs.outside import checked_name
-from fsl_tui.core.specs.published import PIXELS, PublishedFacts
+from fsl_tui.core.specs.parts import SHOWN_DIGITS, PartKind, built_in
+from fsl_tui.core.specs.published import PIXELS, REPOSITORIES, PublishedFacts
 from fsl_tui.core.specs.runs import LearnerName, RunKey
 from fsl_tui.core.specs.study import Study, study_name
 from fsl_tui.core.statistics import Accuracies
@@ -42,6 +44,20 @@ from fsl_tui.study.planning.learner_grid import ConfiguredPart, learner_choices
 from fsl_tui.study.results.labels import task_label
 
 DEFAULT_HEAD = "nearest-mean"
+_MAX_NAME_LENGTH = 48
+# What tables and figures call our rows, where that isn't the name that is typed.
+_SHOWN_NAMES = (
+    "ProtoNet",
+    "MatchingNet",
+    "RelationNet",
+    "Classifier",
+    "DINOv2-S",
+    "SigLIP2-B",
+    "Mean-OOD-PT",
+)
+_REGIMES = [regime for regime in Regime if regime is not Regime.OUTSIDE]
+_RESERVED_NAMES = (*built_in(PartKind.METHOD), CONV4, *_REGIMES, PIXELS, *REPOSITORIES, *_SHOWN_NAMES)
+_HASHED = re.compile(rf"-[0-9a-f]{{{SHOWN_DIGITS}}}\b")
 
 
 class Change(StrEnum):
@@ -98,12 +114,12 @@ class Submission:
         replace: bool,
     ) -> None:
         self._files, self._database, self._parts = files, database, parts
-        self._arch = checked_name(arch)
+        self._arch = _checked_name(arch)
         query = select(Run.regime, Run.backbone).where(col(Run.regime).in_(REFERENCES)).distinct()
         with database.read() as session:
             stored = session.exec(query).all()
         taken = [name for regime, name in stored if (regime, name) != (Regime.OUTSIDE, self._arch)]
-        checked_name(self._arch, taken)
+        _require_distinct(self._arch, [*_RESERVED_NAMES, *taken])
         self._study = study if study is None else study_name(study)
         self._transductive, self._replace = bool(transductive), replace
 
@@ -186,6 +202,36 @@ class _ProgressMonitor(Monitor):
 
     def advance(self, done: int, total: int) -> None:
         self.progress(self.step, done, total)
+
+
+def _checked_name(typed: str) -> str:
+    """Return a model's name in normal form, or raise an error if it can't be used."""
+    name = unicodedata.normalize("NFC", typed.strip())
+    if len(name) > _MAX_NAME_LENGTH or not re.fullmatch(r"[^\W_][\w.+-]*", name):
+        raise InputError(
+            f"{typed!r} can't name outside scores. Use up to {_MAX_NAME_LENGTH} letters, digits and the "
+            "signs . _ + -, with a letter or digit first, as in easyfsl-protonet."
+        )
+    if _HASHED.search(name):
+        raise InputError(
+            f"{name} can't name outside scores: a dash and {SHOWN_DIGITS} hex digits mark the version of a "
+            "part that ran here. Use _ in place of that dash."
+        )
+    return name
+
+
+def _require_distinct(name: str, taken: Iterable[str]) -> None:
+    """Refuse a name that differs from a taken one only in letter case and punctuation."""
+    for other in taken:
+        if _folded(other) == _folded(name):
+            raise InputError(
+                f"{name} can't name outside scores, since it would be taken for {other}. "
+                f"Say whose it is, as in my-{name}."
+            )
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[_.-]", "", name.casefold())
 
 
 def _spec(name: str, draw: Draw, answers: str) -> OutsideSpec:
