@@ -38,8 +38,8 @@ from fsl_tui.core.classifier.features import rows
 from fsl_tui.core.classifier.head import DEFAULT_SETTINGS, HeadSettings, fit_head
 from fsl_tui.core.classifier.members import Ensemble
 from fsl_tui.core.classifier.model import Model
-from fsl_tui.core.engine.devices import Compute
-from fsl_tui.core.engine.episodes import target_episodes
+from fsl_tui.core.devices import Compute
+from fsl_tui.core.episodes import target_episodes
 from fsl_tui.core.feedback import Feedback
 from fsl_tui.core.images.imagefile import open_image
 from fsl_tui.core.images.pixels import from_array

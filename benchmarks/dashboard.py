@@ -24,13 +24,12 @@ import psutil
 from fsl_tui import Lab, Study
 from fsl_tui.core.specs.jobs import AdaptSpec, EvaluateSpec
 from fsl_tui.core.specs.outcomes import Environment, Outcome, Scores
-from fsl_tui.storage import queue
-from fsl_tui.storage.database import Database
-from fsl_tui.storage.reading import Grid
-from fsl_tui.storage.tables import PENDING, State
+from fsl_tui.storage.db import queue, recording
+from fsl_tui.storage.db.database import Database
+from fsl_tui.storage.db.reading import Grid
+from fsl_tui.storage.db.tables import PENDING, State
 from fsl_tui.study.display.heatmap_table import cell_text, colour_scale
 from fsl_tui.study.jobs.kinds import parse_job
-from fsl_tui.study.results import recording
 from fsl_tui.tui.study.heatmap_filters import FILTERS, next_grid
 
 # Eight heatmaps of 8 x 8 cells and 5 seeds: 2,720 runs of 4,000 episodes, and their No-PT baselines.
@@ -76,7 +75,7 @@ def fill(lab: Lab) -> None:
 
 def diagonal(lab: Lab, grid: Grid) -> list[str]:
     """Once these are on the screen, so is every row of this heatmap."""
-    heatmap = lab.heatmap(grid)
+    heatmap = lab.reader.heatmap(grid)
     scale = colour_scale(heatmap)
     return [cell_text(heatmap, name, name, scale, 0).plain for name in NAMES]
 
@@ -137,7 +136,7 @@ class Terminal:
 
 
 def measure(lab: Lab) -> None:
-    grids, filters = lab.grids(), {along.key: along for along in FILTERS}
+    grids, filters = lab.reader.grids(), {along.key: along for along in FILTERS}
     tour = grids[:1]
     for keys in PRESSES:
         tour.append(reduce(lambda grid, key: next_grid(grids, grid, filters[key], grid), keys, tour[-1]))
@@ -171,7 +170,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, nargs="?")
     with tempfile.TemporaryDirectory() as scratch, Lab(parser.parse_args().folder or scratch) as lab:
-        if not any(lab.counts().values()):
+        if not any(lab.queue.counts().values()):
             print("Filling the store, which takes a minute or two.", file=sys.stderr)
             fill(lab)
         elif set(lab.results().target) != set(NAMES):

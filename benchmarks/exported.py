@@ -29,8 +29,8 @@ from onnxruntime.quantization import quantize_dynamic
 
 from fsl_tui import FewShotClassifier
 from fsl_tui.classify.export import export_onnx
-from fsl_tui.core.classifier.graph import exportable
 from fsl_tui.core.classifier.model import Model
+from fsl_tui.core.classifier.onnx_export import exportable
 from fsl_tui.core.images.imagefile import open_image
 
 SHOT, LEAST_QUANTISED = 5, 384

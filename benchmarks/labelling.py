@@ -23,7 +23,8 @@ from textual.events import Key
 from fsl_tui import Lab
 from fsl_tui.core.datasets.builtin import BUILTINS
 from fsl_tui.core.datasets.items import Layout
-from fsl_tui.core.datasets.readers import Hints, open_dataset
+from fsl_tui.core.datasets.opening import open_dataset
+from fsl_tui.core.datasets.readers.options import ReadOptions
 from fsl_tui.core.feedback import Feedback
 from fsl_tui.tui.app import Dashboard
 from fsl_tui.tui.base_app import now
@@ -51,12 +52,15 @@ def write_scans(folder: Path, count: int) -> dict[str, str]:
 
 def embed_small(home: Path) -> None:
     """The sketches are stored where the tab looks for those of the usual size."""
-    from fsl_tui.classify.choice import Choice  # torch, which the dashboard's own process never loads
+    from fsl_tui.classify.ensemble import MemberChoice  # torch, which the dashboard's own process never loads
     from fsl_tui.classify.labelling.live_model import LiveModel
 
-    with Lab(home / "workspace") as lab, open_dataset(home / "scans", Hints(Layout.UNLABELLED)) as found:
+    with (
+        Lab(home / "workspace") as lab,
+        open_dataset(home / "scans", ReadOptions(Layout.UNLABELLED)) as found,
+    ):
         usual, small = (
-            LiveModel(lab.files, found.items, Choice(size=own), Feedback()) for own in (None, SMALL)
+            LiveModel(lab.files, found.items, MemberChoice(size=own), Feedback()) for own in (None, SMALL)
         )
         assert small._index._values.shape == usual._index._values.shape
         small._index._cache_key = usual._index._cache_key
@@ -71,7 +75,7 @@ async def until(view: LabellingView, holds) -> None:
 
 
 def is_drawn(view: LabellingView) -> bool:
-    loaded = all(picture.number is not None for picture in view.query(Picture))
+    loaded = all(picture.number is not None for picture in view.reader.query(Picture))
     return not view.session.is_choosing and loaded and view.is_shown(view.session.queue.current, now())
 
 

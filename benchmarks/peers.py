@@ -16,7 +16,7 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from fsl_tui.core.datasets.dataset import ImageSet
-from fsl_tui.core.engine.episodes import Episodes
+from fsl_tui.core.episodes import Episodes
 from fsl_tui.core.learners.learner import Learner
 from fsl_tui.core.learners.methods.relation import RelationNetwork
 from fsl_tui.core.networks.resnet12 import ResNet12

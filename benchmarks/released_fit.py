@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 import torch
 from draws import domain, record, splits
+from fsl_tui.classify.fitting import Choice, members_for
 from PIL import Image
 
 from core.classifier.head import fit_head
 from core.classifier.members import DINO, joined
 from fsl_tui import Lab
-from fsl_tui.classify.fitting import Choice, members_for
 
 with Lab() as lab:
     members = members_for(lab, [], Choice(dino=True), lab.wait, print)

@@ -36,13 +36,13 @@ async def screen(lab: Lab) -> tuple[list[Strip], TerminalTheme]:
     """The fullest heatmap of supervised Prototypical Networks without IDA."""
     grids = [
         g
-        for g in lab.grids()
+        for g in lab.reader.grids()
         if (g.arch, g.variant.strategy, g.ida) == (Arch.PROTO, Strategy.SUPERVISED, False)
     ]
     app = Dashboard(lab)
     async with app.run_test(size=(COLUMNS, LINES)) as pilot:
         await pilot.pause(2)
-        app.query_one(HeatmapPane).grid = max(grids, key=lambda grid: len(lab.heatmap(grid).cells))
+        app.query_one(HeatmapPane).grid = max(grids, key=lambda grid: len(lab.reader.heatmap(grid).cells))
         await pilot.pause(3)
         await pilot.press("ctrl+home", "home", *["right"] * 4, "down", "down")
         await pilot.pause(1)

@@ -27,11 +27,11 @@ from scipy import stats
 from torch import Tensor
 
 from fsl_tui import Lab, Wishes, recommend
-from fsl_tui.core.engine.devices import Compute
-from fsl_tui.core.engine.episodes import ClassPool
-from fsl_tui.core.engine.monitor import Monitor
+from fsl_tui.core.devices import Compute
+from fsl_tui.core.episodes import ClassPool
 from fsl_tui.core.images.imagefile import open_image
 from fsl_tui.core.images.pixels import resized
+from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.networks import dinov2, siglip2
 from fsl_tui.core.networks.features import OutputExtractor, embed_all
 from fsl_tui.core.networks.finding import find
@@ -42,7 +42,7 @@ from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 from fsl_tui.core.specs.choices import Strategy
 from fsl_tui.core.specs.published import REPOSITORIES, OnHub
 from fsl_tui.study.advice.ranking import Advice
-from fsl_tui.study.jobs.workbench import Workbench
+from fsl_tui.study.jobs.context import JobContext
 
 WAY, SHOT, QUERIES, EPISODES, DRAWS = 5, 5, 10, 600, 3
 CPU = Compute(torch.device("cpu"), torch.float32)
@@ -103,7 +103,7 @@ def source_features(lab: Lab, advice: Advice, domain: Domain) -> dict[str, Tenso
     """Of the encoders that the probe looked at."""
     shape = (DEFAULT_IMAGE_SIZE, DEFAULT_IMAGE_SIZE, 3)
     pictures = [np.broadcast_to(resized(open_image(file), shape[0]), shape) for file in domain.files]
-    images, bench = torch.from_numpy(np.stack(pictures)) / 255, Workbench(lab.files, CPU)
+    images, bench = torch.from_numpy(np.stack(pictures)) / 255, JobContext(lab.files, CPU)
     specs = {own.source.name: advice.training.specs(own.source)[0] for own in advice.ranking}
     return {name: bench.learner(s.network, s).eval().embed(images).flatten(1) for name, s in specs.items()}
 

@@ -20,26 +20,26 @@ import numpy as np
 import torch
 
 from fsl_tui import Lab, Study
-from fsl_tui.core.datasets.pool import Pool
+from fsl_tui.core.datasets.sources import SourcePool
 from fsl_tui.core.datasets.splits import class_split
+from fsl_tui.core.device_images import DeviceImages
+from fsl_tui.core.devices import Compute
 from fsl_tui.core.engine.adaptation import evaluate_adapted, recipe_for
-from fsl_tui.core.engine.device_images import DeviceImages
-from fsl_tui.core.engine.devices import Compute
-from fsl_tui.core.engine.episodes import ClassPool, Episodes
 from fsl_tui.core.engine.evaluation import evaluate
 from fsl_tui.core.engine.features import EpisodeFeatures
-from fsl_tui.core.engine.monitor import Monitor
 from fsl_tui.core.engine.pretraining import pretrain
+from fsl_tui.core.episodes import ClassPool, Episodes
 from fsl_tui.core.learners import recipes
-from fsl_tui.core.learners.adaptations.recipes import adaptation_spec
-from fsl_tui.core.learners.heads.asking import Head, as_given
+from fsl_tui.core.learners.heads.calling import Head, as_given
 from fsl_tui.core.learners.learner import Learner, build
-from fsl_tui.core.learners.strategies.strategies import Source
+from fsl_tui.core.learners.recipes import adaptation_spec
+from fsl_tui.core.learners.strategies.sampling import Source
+from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.base import Spec
 from fsl_tui.core.specs.choices import Arch, Recipe, Strategy
 from fsl_tui.core.specs.jobs import Network, PretrainSpec
-from fsl_tui.study.jobs.workbench import Workbench
+from fsl_tui.study.jobs.context import JobContext
 
 DATASETS = ("omniglot", "cifar_fs", "egyptian", "organamnist")
 FROZEN_EPISODES, ADAPTED_EPISODES = 400, 4
@@ -68,7 +68,9 @@ def tuning_episodes(target: DeviceImages, count: int, shot: int = 5) -> Episodes
 
 
 def pretraining(lab: Lab, strategy: Strategy, source: str) -> PretrainSpec:
-    return recipes.pretraining(SETTING, NETWORK, recipes.Variant(strategy), Pool((lab.data.get(source),)))
+    return recipes.pretraining(
+        SETTING, NETWORK, recipes.Variant(strategy), SourcePool((lab.data.get(source),))
+    )
 
 
 def contrastive(lab: Lab, changes: dict[str, Any]) -> dict[str, list[float]]:
@@ -90,7 +92,7 @@ def contrastive(lab: Lab, changes: dict[str, Any]) -> dict[str, list[float]]:
 def augmented(lab: Lab, changes: dict[str, Any]) -> dict[str, list[float]]:
     spec, found = changed(adaptation_spec(SETTING, Recipe.AUGMENTED), changes), {}
     for name, source in zip(DATASETS, DATASETS[1:] + DATASETS[:1], strict=True):
-        model = Workbench(lab.files, COMPUTE).learner(NETWORK, pretraining(lab, Strategy.SUPERVISED, source))
+        model = JobContext(lab.files, COMPUTE).learner(NETWORK, pretraining(lab, Strategy.SUPERVISED, source))
         target = images(lab, name)
         episodes = tuning_episodes(target, ADAPTED_EPISODES)
         found[name] = evaluate_adapted(

@@ -19,7 +19,7 @@ from fsl_tui.core.parts.settings import defaults
 from fsl_tui.core.selection.descriptors import DESCRIPTORS
 from fsl_tui.core.specs.parts import PartKind, built_in
 from fsl_tui.core.specs.tuning import Tuning, as_text
-from fsl_tui.study.display.glossary import GLOSSARY
+from fsl_tui.tui.glossary import GLOSSARY
 from fsl_tui.tui.help import KEYS
 from fsl_tui.tui.study.sql_pane import EXAMPLES
 

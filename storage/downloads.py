@@ -58,8 +58,3 @@ def _copy(download: Download, path: Path, progress: Progress) -> str | None:
     if download.md5 and digest.hexdigest() != download.md5:
         return f"its MD5 checksum is {digest.hexdigest()}, and the publisher's is {download.md5}"
     return None
-
-
-from fsl_tui.core.feedback import DOWNLOADING as DOWNLOADING  # forward  # noqa  # isort: skip
-
-__all__ = ["DOWNLOADING"]  # forward

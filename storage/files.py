@@ -261,8 +261,3 @@ def is_locked(path: Path) -> bool:
             return False
     except Timeout:
         return True
-
-
-together = output_folder  # forward
-unfinished = staged_files  # forward
-__all__ = ["Files", "require_outside_workspaces", "together", "unfinished", "check_folder", "output_folder", "staged_files"]  # forward  # noqa  # fmt: skip

@@ -7,7 +7,8 @@ from fsl_tui.core.errors import InputError
 from fsl_tui.core.networks.finding import FoundNetwork
 from fsl_tui.core.networks.hub import describe_file, is_whole
 from fsl_tui.core.specs.published import PublishedNetwork
-from fsl_tui.storage.files import Files, atomic
+from fsl_tui.storage.files import atomic
+from fsl_tui.storage.workspace import Files
 
 
 def keep(files: Files, networks: Iterable[FoundNetwork]) -> None:

@@ -117,4 +117,4 @@ def project(tmp_path, monkeypatch):
 @pytest.fixture
 def float32(monkeypatch):
     """Jobs in this process compute in float32, whatever the processor has."""
-    monkeypatch.setattr("fsl_tui.core.engine.devices._has_bf16", lambda _: False)
+    monkeypatch.setattr("fsl_tui.core.devices._has_bf16", lambda _: False)

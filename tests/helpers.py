@@ -8,11 +8,10 @@ import numpy as np
 import torch
 from PIL import Image
 
-from fsl_tui.core.datasets.assemble import assemble
+from fsl_tui.core.datasets.assemble import Pack, assemble
 from fsl_tui.core.datasets.dataset import Dataset, ImageSet, Provenance
-from fsl_tui.core.datasets.npz import Pack
-from fsl_tui.core.engine.devices import Compute
-from fsl_tui.storage.database import Database
+from fsl_tui.core.devices import Compute
+from fsl_tui.storage.db.database import Database
 from fsl_tui.study.jobs.executor import Vacancy
 from fsl_tui.study.jobs.supervisor import Supervisor
 from fsl_tui.study.jobs.worker import run_task
@@ -123,7 +122,7 @@ def drain(lab, run=run_task):
 
 
 def rows(lab, sql, *parameters):
-    with lab.query(sql, parameters) as found:
+    with lab.reader.query(sql, parameters) as found:
         return list(found.rows)
 
 

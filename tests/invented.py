@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fsl_tui.core.engine.answers import Answers
+from fsl_tui.core.answers import Answers
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.selection.calibration import Calibration
 from fsl_tui.core.selection.descriptors import DESCRIPTORS
@@ -11,7 +11,7 @@ from fsl_tui.core.specs.jobs import AdaptSpec, EvaluateSpec, PretrainSpec
 from fsl_tui.core.specs.outcomes import CurvePoint, Environment, Outcome, Scores
 from fsl_tui.core.specs.published import EvaluatePublishedSpec
 from fsl_tui.storage import artifacts
-from fsl_tui.study.advice import calibrations
+from fsl_tui.study.advice import calibration_files
 from fsl_tui.study.jobs.kinds import parse_job
 from fsl_tui.study.jobs.messages import Failed, Finished
 from tests.helpers import drain
@@ -72,7 +72,7 @@ def invent_with_weights(lab, *studies):
 
 def invent_calibration(lab, grid, draws=3):
     """A true fit to the grid's gains, of descriptors that are those gains under noise."""
-    random, heatmap, seen = np.random.default_rng(0), lab.heatmap(grid), []
+    random, heatmap, seen = np.random.default_rng(0), lab.reader.heatmap(grid), []
     pairs = {(s, t): cell.value.mean for (s, t), cell in heatmap.cells.items() if s != t and "+" not in s}
     for (source, target), gain in pairs.items():
         for draw in range(draws):
@@ -95,5 +95,5 @@ def invent_calibration(lab, grid, draws=3):
         gaps=found.gaps,
         picks=found.picks,
     )
-    calibrations.save(calibration, lab.files.calibrations)
+    calibration_files.save(calibration, lab.files.calibrations)
     return calibration

@@ -29,4 +29,4 @@ def invent_learners(lab, folder):
         path = write_parts(folder, version)
         invent(lab, Study(heads=f"{path}:score", backbones=f"{path}:Net", **GRID))
     invent(lab, Study(heads=f"{path}:together", **GRID))
-    return [grid.arch for grid in lab.grids()[2::-1]]
+    return [grid.arch for grid in lab.reader.grids()[2::-1]]

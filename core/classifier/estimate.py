@@ -167,7 +167,3 @@ def _fit_sharpness(held: HeldOut, wrong_labels: float) -> float:
         return (step / 0.3) ** 2 / 2 - held.counts.double() @ likelihood.log()
 
     return USUAL_SHARPNESS * math.exp(min(steps, key=lambda step: float(loss(step))))
-
-
-Estimate = AccuracyEstimate  # forward
-estimated = estimate_accuracy  # forward

@@ -251,7 +251,3 @@ def _log_evidence(kernels: Tensor, targets: Tensor) -> Tensor:
     roots: Tensor = torch.linalg.cholesky(kernels)
     whitened: Tensor = torch.linalg.solve_triangular(roots, targets, upper=False)
     return -whitened.square().sum((1, 2)).log() - 2 * roots.diagonal(dim1=1, dim2=2).log().mean(1)
-
-
-Support = SupportSet  # forward
-turns = rank_within  # forward

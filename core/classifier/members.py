@@ -254,6 +254,3 @@ def _summarise(output: Tensor, layers: Layers) -> dict[str, Tensor]:
         for window, values in pooled(F.layer_norm(maps, maps.shape[-1:]), windows).items():
             sets[f"layer {number}, {window}"] = unit_vectors(values)
     return sets
-
-
-Kind = MemberKind  # forward

@@ -34,7 +34,7 @@ from fsl_tui.core.classifier.novelty import NoveltyScorer
 from fsl_tui.core.classifier.validation import cross_validate, hold_out_classes
 from fsl_tui.core.classifier.verdicts import Verdict, VerdictRule, checked_precision, fit_verdict_rule
 from fsl_tui.core.errors import InputError
-from fsl_tui.core.images.scale import Scale
+from fsl_tui.core.images.scale import PixelScale
 
 NEEDS_NEW_FIT = (
     "This model is of format 1, which kept nothing of its examples. It predicts as before, but verdicts, "
@@ -74,7 +74,7 @@ class Model:
     estimate: AccuracyEstimate
     examples: Examples | None  # a model of format 1 kept none
     written_by: Mapping[str, str] = field(default_factory=dict)  # versions, if it was read from a file
-    scale: Scale = field(default_factory=Scale)  # with which images must be read for it
+    scale: PixelScale = field(default_factory=PixelScale)  # with which images must be read for it
     verdict_rule: VerdictRule | None = None  # None if no example could be held out
     bursts: Tensor | None = None  # of the examples
     history: Sequence[str] = ()  # the version of the examples, after `fit` and after each update
@@ -86,7 +86,7 @@ class Model:
         members: Embedder,
         examples: Examples,
         settings: HeadSettings = DEFAULT_SETTINGS,
-        scale: Scale | None = None,
+        scale: PixelScale | None = None,
     ) -> tuple["Model", list[SuspectLabel]]:
         """Fit on examples that `members` have embedded. Also return the suspect ones, the likeliest first."""
         support, classes, records = examples.support(), examples.classes, examples.records
@@ -108,7 +108,7 @@ class Model:
             fit_head(support, settings),
             estimate.model_copy(update=facts),
             examples,
-            scale=scale or Scale(),
+            scale=scale or PixelScale(),
             verdict_rule=rule,
             bursts=support.bursts,
             history=[examples.version],

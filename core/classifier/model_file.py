@@ -26,11 +26,11 @@ from fsl_tui.core.classifier.head import HeadTerm, RidgeHead
 from fsl_tui.core.classifier.members import Ensemble, Member, MemberSpec, checksum
 from fsl_tui.core.classifier.model import Model
 from fsl_tui.core.classifier.verdicts import VerdictRule
-from fsl_tui.core.engine.devices import Compute
-from fsl_tui.core.engine.memory import memory_reported
+from fsl_tui.core.device_errors import memory_reported
+from fsl_tui.core.devices import Compute
 from fsl_tui.core.errors import InputError, JobError, OutOfMemory, special_kind
-from fsl_tui.core.images.scale import Scale
-from fsl_tui.core.networks.transformer import Weights
+from fsl_tui.core.images.scale import PixelScale
+from fsl_tui.core.networks.base import Weights
 from fsl_tui.core.parts.snapshots import Snapshot
 
 FORMAT = 3
@@ -49,7 +49,7 @@ class _Header(BaseModel):
     estimate: AccuracyEstimate
     examples: list[Example]
     pools: dict[str, list[int]]  # the fingerprints of the unlabelled images, and of the others
-    scale: Scale
+    scale: PixelScale
     judge: VerdictRule | None
     history: list[str] = []  # format 2 has none
 

@@ -141,6 +141,3 @@ def _first_half(support: SupportSet, numbers: Tensor) -> Tensor:
     first = rank_within(bursts) == 0
     kept = 2 * rank_within(labels[first]) < labels[first].bincount()[labels[first]]
     return numbers[torch.isin(bursts, bursts[first][kept])]
-
-
-cross_validated = cross_validate  # forward

@@ -230,6 +230,3 @@ def downloadable() -> list[CatalogueEntry]:
 
 def _bare(name: str) -> str:
     return re.sub(r"[-_. ]", "", folded(name))
-
-
-Entry = CatalogueEntry  # forward

@@ -190,17 +190,3 @@ def _samples(
         first = f" {failed[0].name}: {failed[0].detail}." if failed else ""
         raise InputError(f"Nothing to add: no image can be used.{first}")
     progress("Storing", 0, None)
-
-
-Report = ImportReport  # forward
-
-
-import_found = import_listing  # forward
-
-
-from fsl_tui.core.feedback import Progress as Progress  # forward  # noqa  # isort: skip
-
-
-from fsl_tui.core.feedback import unwatched as unwatched  # forward  # noqa  # isort: skip
-
-__all__ = ["Progress", "unwatched"]  # forward

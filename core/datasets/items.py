@@ -129,6 +129,3 @@ def _crop(page: Image.Image, box: Box, name: str) -> Image.Image | UnreadableIma
     if left >= right or top >= bottom:
         return UnreadableImage(name, f"the box lies outside its page of {page.width} × {page.height} pixels")
     return page.crop((left, top, right, bottom))
-
-
-Found = ImageListing  # forward

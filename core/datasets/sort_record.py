@@ -117,6 +117,3 @@ def passed_over(folder: str, record: SortRecord) -> str:
 def name_hash(name: str) -> str:
     """Hash a file's name without its extension, which an editor may change along with the content."""
     return short_hash(as_text(Path(name).stem), 16)
-
-
-from fsl_tui.core.hashing import file_sha256 as _digest_; digest = _digest_  # forward  # noqa  # fmt: skip

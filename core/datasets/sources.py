@@ -46,9 +46,6 @@ class SourcePool:
         return marked(self.name, self.generated)
 
 
-Pool = SourcePool  # forward
-
-
 def overlap(a: Dataset, b: Dataset, fingerprints: Callable[[Dataset], NDArray[np.uint64]]) -> str | None:
     """Return how two datasets overlap, in words, or None if they don't."""
     if a.provenance.origin is not None and a.provenance.origin == b.provenance.origin:

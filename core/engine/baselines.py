@@ -18,7 +18,7 @@ from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.randomness import Indices
 from fsl_tui.core.specs.outcomes import Scores
 from fsl_tui.core.specs.published import NEAREST_MEAN
-from fsl_tui.core.stats import Accuracies
+from fsl_tui.core.statistics import Accuracies
 
 _VALUES_AT_ONCE = 2**25  # all the pixels of a large dataset, as float32, wouldn't fit in memory
 

@@ -112,11 +112,3 @@ def _optimiser(
         return torch.optim.SGD(groups, rate, spec.momentum, weight_decay=spec.weight_decay, nesterov=True)
     rule = torch.optim.AdamW if spec.rule == "adamw" else torch.optim.Adam
     return rule(groups, rate, weight_decay=spec.weight_decay, fused=True, capturable=device.type == "cuda")
-
-
-from fsl_tui.core.learners.batches import Batch as Batch  # forward  # noqa  # isort: skip
-
-
-from fsl_tui.core.learners.batches import pick as pick  # forward  # noqa  # isort: skip
-
-__all__ = ["Batch", "Trainer", "pick"]  # forward

@@ -133,12 +133,3 @@ def _parse_range(given: Any) -> tuple[float, float]:
             "as in 0,4095."
         )
     return black, white
-
-
-Scale = PixelScale  # forward
-
-
-PixelWishes = ScaleOptions  # forward
-
-
-NO_WISHES = DETECT_SCALE  # forward

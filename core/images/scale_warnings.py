@@ -127,6 +127,3 @@ def find_warning(
 def _is_whole(window: Window) -> bool:
     """Tell whether the window runs from 0 to 1 or to the end of a bit depth, as 8-bit copies do."""
     return all(black == 0 and math.log2(white + 1).is_integer() for black, white in window.ranges)
-
-
-Doubts = ScaleWarnings  # forward

@@ -415,6 +415,3 @@ def _usual_range(low: float, high: float, kind: Values, white: int) -> Range:
         return (low, 0) if low < 0 else (0, high)
     digits = 2 - math.floor(math.log10(high / 2 - low / 2) + math.log10(2))  # for numbers that can be typed
     return round(low, digits), round(high, digits)
-
-
-def find_scale(images: Any, options: ScaleOptions = ScaleOptions()) -> tuple[PixelScale, list[str]]: return __import__("fsl_tui.core.datasets.items", fromlist=["_"]).find_scale(images, options)  # type: ignore[no-any-return]  # forward  # noqa  # fmt: skip

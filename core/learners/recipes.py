@@ -19,7 +19,7 @@ tries changes to the recipes on those classes.
 
 from fsl_tui.core.datasets import splits
 from fsl_tui.core.datasets.dataset import Dataset
-from fsl_tui.core.datasets.pool import Pool
+from fsl_tui.core.datasets.sources import SourcePool
 from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.choices import CLASSIFICATION, Arch, ClusterFeatures, Recipe, Strategy
 from fsl_tui.core.specs.jobs import (
@@ -59,7 +59,7 @@ AUGMENTED_QUERIES = 1
 
 
 def pretraining(
-    setting: Setting, network: Network, variant: Variant, pool: Pool, tuning: Tuning | None = None
+    setting: Setting, network: Network, variant: Variant, pool: SourcePool, tuning: Tuning | None = None
 ) -> PretrainSpec:
     """Return the pre-training on a pool. Its sources are sorted by content, so their names have no effect."""
     members = sorted(pool.members, key=lambda member: member.info.content)
@@ -181,7 +181,7 @@ def without_budget(spec: PretrainSpec) -> PretrainSpec:
     return spec.model_copy(update={"episodes": 0, "optimiser": Optimiser()})
 
 
-def why_no_pretraining(spec: PretrainSpec, pool: Pool) -> str | None:
+def why_no_pretraining(spec: PretrainSpec, pool: SourcePool) -> str | None:
     """Return why one of the specification's sources can't supply its episodes, or None."""
     if spec.network.arch == CLASSIFICATION and spec.views:
         return (

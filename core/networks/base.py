@@ -26,7 +26,7 @@ from torch import Tensor, nn
 
 from fsl_tui.core.images.pixels import resized
 from fsl_tui.core.networks import soundness
-from fsl_tui.core.parts.watching import Loaded
+from fsl_tui.core.parts.watching import LoadedPart
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 
 Weights = dict[str, Tensor]
@@ -44,7 +44,7 @@ class Backbone(nn.Module, ABC):
     """
 
     image_size: int = DEFAULT_IMAGE_SIZE  # the side of the images that `prepare` makes
-    part: Loaded | None = None  # the part that made its module, whose code is watched while it runs
+    part: LoadedPart | None = None  # the part that made its module, whose code is watched while it runs
 
     @abstractmethod
     def embed(self, images: Tensor) -> Tensor:

@@ -312,6 +312,3 @@ def _asking(repository: str, name: str) -> Iterator[None]:
 
 def _status(error: BaseException | None) -> int:
     return int(getattr(getattr(error, "response", None), "status_code", 0))
-
-
-described = describe_file  # forward

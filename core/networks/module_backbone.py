@@ -17,7 +17,7 @@ from fsl_tui.core.devices import layout
 from fsl_tui.core.errors import JobError
 from fsl_tui.core.networks.base import Backbone, as_maps, autocast_for
 from fsl_tui.core.parts.contracts import shape_of
-from fsl_tui.core.parts.watching import LOADING_TIME_LIMIT, Loaded, PartError, watched
+from fsl_tui.core.parts.watching import LOADING_TIME_LIMIT, LoadedPart, PartError, watched
 from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.published import PublishedNetwork
 
@@ -32,10 +32,10 @@ class ModuleBackbone(Backbone):
     The module runs channels-last and under autocast, if it can.
     """
 
-    part: Loaded
+    part: LoadedPart
 
     def __init__(
-        self, part: Loaded, image_size: int, device: torch.device = _CPU, module: nn.Module | None = None
+        self, part: LoadedPart, image_size: int, device: torch.device = _CPU, module: nn.Module | None = None
     ) -> None:
         """Make the backbone on the CPU, laid out for `device`. `module` is the part's, if already made."""
         super().__init__()
@@ -124,7 +124,7 @@ class _ViewsAsReshapes(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
 
-def _make_module(part: Loaded) -> nn.Module:
+def _make_module(part: LoadedPart) -> nn.Module:
     with watched(part, at_least=LOADING_TIME_LIMIT):
         module = part.make()
     if not isinstance(module, nn.Module):
@@ -134,7 +134,9 @@ def _make_module(part: Loaded) -> nn.Module:
     return module
 
 
-def load_with_weights(part: Loaded, network: PublishedNetwork, folder: Path, default_size: int) -> Backbone:
+def load_with_weights(
+    part: LoadedPart, network: PublishedNetwork, folder: Path, default_size: int
+) -> Backbone:
     """Make the backbone of `--published BACKBONE=WEIGHTS`, and load its weights from `folder`.
 
     Its image size is the `image_size` of the part or of its module, or else `default_size`.
@@ -183,7 +185,7 @@ def _read_state_dict(path: Path, name: str) -> Mapping[str, Any]:
     return state
 
 
-def _load_state_dict(part: Loaded, module: nn.Module, state: Mapping[str, Any]) -> None:
+def _load_state_dict(part: LoadedPart, module: nn.Module, state: Mapping[str, Any]) -> None:
     """Load a state dict, whether or not it or the module is wrapped by DataParallel or torch.compile."""
     wanted = module.state_dict()
     if unmatched := state.keys() - wanted.keys():
@@ -207,6 +209,3 @@ def _load_state_dict(part: Loaded, module: nn.Module, state: Mapping[str, Any]) 
 
 def _unwrapped(name: str) -> str:
     return ".".join(word for word in str(name).split(".") if word not in _WRAPPERS)
-
-
-PlainBackbone = ModuleBackbone  # forward

@@ -3,8 +3,6 @@
 from torch import Tensor, nn
 from torchvision import models
 
-from fsl_tui.core.networks.resnet12 import ResNet12 as ResNet12  # forward
-
 
 class ResNet(nn.Module):
     """Without its classifier.

@@ -15,8 +15,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from fsl_tui.core.devices import Compute
-from fsl_tui.core.networks.base import Backbone, Layers, autocast_for
-from fsl_tui.core.networks.base import Weights as Weights  # forward
+from fsl_tui.core.networks.base import Backbone, Layers, Weights, autocast_for
 
 HEAD_WIDTH, EPSILON = 64, 1e-6
 WEIGHT_AND_BIAS = ("weight", "bias")

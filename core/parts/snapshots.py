@@ -136,6 +136,3 @@ def hashes(contents: Mapping[str, bytes]) -> dict[str, str]:
 
 def _is_below(path: str) -> bool:
     return not Path(path).anchor and ".." not in Path(path).parts
-
-
-Manifest = PartManifest  # forward

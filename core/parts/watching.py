@@ -181,6 +181,3 @@ def _described(error: BaseException) -> str:
             "add an empty __init__.py beside the part's file."
         )
     return words
-
-
-Loaded = LoadedPart  # forward

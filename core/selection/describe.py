@@ -30,7 +30,7 @@ from fsl_tui.core.engine.adaptation import recipe_for
 from fsl_tui.core.engine.features import embed
 from fsl_tui.core.learners.batches import Batch, pick
 from fsl_tui.core.learners.learner import Learner, build
-from fsl_tui.core.learners.strategies.strategies import TrainingEpisodes
+from fsl_tui.core.learners.strategies.sampling import TrainingEpisodes
 from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.randomness import Indices, Stream
 from fsl_tui.core.selection.descriptors import CATEGORY

@@ -15,8 +15,7 @@ from fsl_tui.core.hashing import short_hash
 from fsl_tui.core.specs.base import ALGORITHM_VERSION, ImageSize, Spec
 from fsl_tui.core.specs.choices import CONV4
 from fsl_tui.core.specs.jobs import JobSpec, TargetEpisodes
-from fsl_tui.core.specs.part_names import parse_part
-from fsl_tui.core.specs.parts import Part, PartKind, PartSettings
+from fsl_tui.core.specs.parts import Part, PartKind, PartSettings, parse_part
 
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
 FILE_NAME = r"^\w[\w.-]*$"

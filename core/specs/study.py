@@ -36,7 +36,7 @@ from fsl_tui.core.specs.choices import (
     Strategy,
 )
 from fsl_tui.core.specs.parts import SHOWN_DIGITS, BuiltIn, PartKind, built_in, parse_part
-from fsl_tui.core.specs.published_names import parse_published
+from fsl_tui.core.specs.published import parse_published
 from fsl_tui.core.specs.runs import Setting, Variant
 from fsl_tui.core.specs.tuning import Tuning, as_text, canonical, combinations, general, spelt_out
 

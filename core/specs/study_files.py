@@ -13,7 +13,7 @@ from typing import Any
 from fsl_tui.core.errors import InputError, require_regular, suggestion
 from fsl_tui.core.specs.choices import Recipe
 from fsl_tui.core.specs.parts import BuiltIn, InFile, Outside, parse_part
-from fsl_tui.core.specs.published_names import InFolder, WithWeights, parse_published
+from fsl_tui.core.specs.published import InFolder, WithWeights, parse_published
 from fsl_tui.core.specs.study import (
     PART_FIELDS,
     PARTS,

@@ -14,26 +14,27 @@ import torch
 from torch import Tensor
 
 from fsl_tui.core.classifier.features import ENCODER
-from fsl_tui.core.classifier.members import Kind, Member, MemberSpec
+from fsl_tui.core.classifier.members import Member, MemberKind, MemberSpec
 from fsl_tui.core.datasets.dataset import Dataset
-from fsl_tui.core.datasets.pool import Pool
+from fsl_tui.core.datasets.sources import SourcePool
 from fsl_tui.core.device_errors import memory_reported
 from fsl_tui.core.devices import CPU_FLOAT32, Compute, reproducibly
 from fsl_tui.core.engine.pretraining import pretrained
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.feedback import Feedback, Progress
+from fsl_tui.core.learners import recipes
 from fsl_tui.core.learners.learner import prepare
-from fsl_tui.core.learners.strategies import recipes
-from fsl_tui.core.learners.strategies.strategies import Source
+from fsl_tui.core.learners.strategies.sampling import Source
 from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.specs.choices import Arch, DeviceChoice, Strategy
 from fsl_tui.core.specs.jobs import Network, PretrainSpec
 from fsl_tui.core.specs.outcomes import Outcome
 from fsl_tui.core.specs.runs import JOIN, Setting, Variant
-from fsl_tui.storage import artifacts, queue
+from fsl_tui.storage import artifacts
 from fsl_tui.storage.dataset_files import open_images
-from fsl_tui.storage.dataset_store import DatasetStore
+from fsl_tui.storage.db import queue
 from fsl_tui.storage.db.database import Database
+from fsl_tui.storage.db.dataset_store import DatasetStore
 from fsl_tui.storage.db.datasets import register
 from fsl_tui.storage.db.outcomes import store_outcome
 from fsl_tui.storage.db.tables import State
@@ -79,7 +80,7 @@ class SourceEncoders:
         for source, spec in self._specs.items():
             arrays = artifacts.read(self._files.checkpoint(spec.key)) or self._train(source, spec, compute)
             member = MemberSpec(
-                name=f"{ENCODER}{source.shown}", kind=Kind.CONV4, size=spec.network.image_size
+                name=f"{ENCODER}{source.shown}", kind=MemberKind.CONV4, size=spec.network.image_size
             )
             members.append(Member(member, _encoder_weights(spec, arrays), compute))
         return members
@@ -91,7 +92,7 @@ class SourceEncoders:
 
     def _spec_for(self, source: Dataset) -> PretrainSpec | None:
         """Return how an encoder is trained on the source, or None if the source can't serve."""
-        network, pool = Network(arch=Arch.PROTO, seed=0), Pool((source,))
+        network, pool = Network(arch=Arch.PROTO, seed=0), SourcePool((source,))
         spec = recipes.pretraining(self._setting, network, Variant.default(Strategy.CONTRASTIVE), pool)
         return None if recipes.why_no_pretraining(spec, pool) else spec
 

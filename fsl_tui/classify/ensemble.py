@@ -8,7 +8,6 @@ from numbers import Integral
 import numpy as np
 import torch
 
-from fsl_tui.classify.class_names import embed_class_names as embed_class_names  # forward
 from fsl_tui.core.classifier import classical
 from fsl_tui.core.classifier.features import CLASSICAL, DINO, PIXELS, SIGLIP
 from fsl_tui.core.classifier.members import (
@@ -160,6 +159,3 @@ def _downloading(repository: str, missing: int, feedback: Feedback) -> AbstractC
 def _halved(weights: Weights) -> Weights:
     """Convert to float16. It halves the model file, and is finer than the bfloat16 that they often run in."""
     return {name: values.half().contiguous() for name, values in weights.items()}
-
-
-Choice = MemberChoice  # forward

@@ -29,10 +29,10 @@ from fsl_tui.classify.summary import summary
 from fsl_tui.classify.update import update
 from fsl_tui.core.classifier.examples import Label
 from fsl_tui.core.classifier.model import Model, SuspectLabel
-from fsl_tui.core.datasets.readers.hints import Hints, as_globs
+from fsl_tui.core.datasets.readers.options import ReadOptions, as_globs
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.feedback import Feedback, Notify
-from fsl_tui.core.images.scale import PixelWishes, Scale
+from fsl_tui.core.images.scale import PixelScale, ScaleOptions
 from fsl_tui.core.specs.choices import DeviceChoice, Quality
 from fsl_tui.storage.workspace import Files
 
@@ -209,14 +209,16 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return Files.locate(self.workspace)
 
     @property
-    def _hints(self) -> Hints:
-        return Hints(include=as_globs(self.include), exclude=as_globs(self.exclude), keep_all=self.keep_all)
+    def _hints(self) -> ReadOptions:
+        return ReadOptions(
+            include=as_globs(self.include), exclude=as_globs(self.exclude), keep_all=self.keep_all
+        )
 
     @property
-    def _pixels(self) -> PixelWishes:
-        return PixelWishes.of(self.channels, self.pixel_range)
+    def _pixels(self) -> ScaleOptions:
+        return ScaleOptions.of(self.channels, self.pixel_range)
 
-    def _scale(self) -> Scale:
+    def _scale(self) -> PixelScale:
         """Return the scale with which the fitted model reads new images."""
         check_is_fitted(self)
         return self.model_.scale.overridden(self._pixels)
@@ -226,7 +228,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         X: Any,
         y: Any,
         groups: Any,
-        pixels: Scale | PixelWishes,
+        pixels: PixelScale | ScaleOptions,
         notify: Notify,
         skip: Sequence[Any] = (),
         for_testing: bool = False,

@@ -16,13 +16,13 @@ from fsl_tui.classify import examples
 from fsl_tui.classify.examples import Grouping, LabelledImage, LabelledImages, UnlabelledImages
 from fsl_tui.core.classifier.examples import Label
 from fsl_tui.core.datasets.items import Item, as_text
-from fsl_tui.core.datasets.readers import Hints
+from fsl_tui.core.datasets.readers.options import ReadOptions
 from fsl_tui.core.datasets.sort_record import unsorted_images
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.feedback import Notify
-from fsl_tui.core.images.doubts import Doubts
 from fsl_tui.core.images.imagefile import as_image
-from fsl_tui.core.images.scale import PixelWishes, Scale
+from fsl_tui.core.images.scale import PixelScale, ScaleOptions
+from fsl_tui.core.images.scale_warnings import ScaleWarnings
 
 _BYTES = bytes | bytearray | memoryview
 
@@ -53,9 +53,9 @@ def source_name(source: Any, number: int) -> str:
     return as_text(str(source)) if is_path(source) else f"image {number}"
 
 
-def decode(sources: Iterable[Any], scale: Scale, notify: Notify) -> Iterator[Image.Image]:
+def decode(sources: Iterable[Any], scale: PixelScale, notify: Notify) -> Iterator[Image.Image]:
     """Yield the images. An unreadable one raises an error, so that answers stay in step with the images."""
-    doubts = Doubts()
+    doubts = ScaleWarnings()
     for number, source in enumerate(sources):
         yield doubts.watch(source_name(source, number), as_image(source, scale))
     for note in doubts.notes():
@@ -63,7 +63,7 @@ def decode(sources: Iterable[Any], scale: Scale, notify: Notify) -> Iterator[Ima
 
 
 def labelled_images(
-    X: Any, y: Any, groups: Any, grouping: Grouping, pixels: Scale | PixelWishes, notify: Notify
+    X: Any, y: Any, groups: Any, grouping: Grouping, pixels: PixelScale | ScaleOptions, notify: Notify
 ) -> LabelledImages:
     """Pair the images with their labels and groups."""
     sources = list(image_sources(X))
@@ -91,14 +91,16 @@ def labelled_images(
     )
 
 
-def open_unlabelled(X: Any, scale: Scale, notify: Notify) -> AbstractContextManager[UnlabelledImages | None]:
+def open_unlabelled(
+    X: Any, scale: PixelScale, notify: Notify
+) -> AbstractContextManager[UnlabelledImages | None]:
     if X is None or is_path(X):
         return examples.open_unlabelled(X and Path(X), notify, scale)
     sources = examples.limit_unlabelled(list(image_sources(X)), notify)
     return nullcontext(UnlabelledImages(decode(sources, scale, notify), len(sources)))
 
 
-def open_items(X: Any, hints: Hints, notify: Notify) -> AbstractContextManager[list[Item]]:
+def open_items(X: Any, hints: ReadOptions, notify: Notify) -> AbstractContextManager[list[Item]]:
     if is_path(X):
         return examples.open_items(Path(X), hints, notify)
     sources = (str(source) if is_path(source) else source for source in image_sources(X))

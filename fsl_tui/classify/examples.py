@@ -12,16 +12,16 @@ from typing import Any, NamedTuple, TypeVar
 from PIL import Image
 
 from fsl_tui.core.classifier.examples import Example, Label, fingerprint
-from fsl_tui.core.datasets.items import Item, Layout, LeftOut, Origin, as_text, load_each
-from fsl_tui.core.datasets.readers import Hints, list_images, open_dataset
-from fsl_tui.core.datasets.readers.folder_words import means_unlabelled
+from fsl_tui.core.datasets.items import Item, Layout, LeftOut, Origin, as_text, find_scale, load_each
+from fsl_tui.core.datasets.opening import list_images, open_dataset
+from fsl_tui.core.datasets.readers.folder_names import means_unlabelled
 from fsl_tui.core.datasets.readers.names import found_in_name
+from fsl_tui.core.datasets.readers.options import ReadOptions
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.feedback import Notify, short_list
-from fsl_tui.core.images.doubts import Doubts
 from fsl_tui.core.images.imagefile import UNSCALED, UnreadableImage
-from fsl_tui.core.images.scale import NO_WISHES, PixelWishes, Scale
-from fsl_tui.core.images.survey import find_scale
+from fsl_tui.core.images.scale import DETECT_SCALE, PixelScale, ScaleOptions
+from fsl_tui.core.images.scale_warnings import ScaleWarnings
 from fsl_tui.core.quantities import count
 
 MAX_CLASSES, MAX_IMAGES, MAX_UNLABELLED = 100, 5000, 1000
@@ -59,7 +59,7 @@ class LabelledImages:
 
     images: Iterable[LabelledImage]
     labels: Sequence[Label]  # of all the images, including any that turn out to be unreadable
-    scale: Scale = UNSCALED  # with which they are read
+    scale: PixelScale = UNSCALED  # with which they are read
 
 
 @dataclass(frozen=True)
@@ -116,10 +116,10 @@ def _compile_group_pattern(pattern: str) -> re.Pattern[str]:
 @contextmanager
 def open_labelled(
     path: Path,
-    hints: Hints,
+    hints: ReadOptions,
     grouping: Grouping,
     notify: Notify,
-    pixels: Scale | PixelWishes = NO_WISHES,
+    pixels: PixelScale | ScaleOptions = DETECT_SCALE,
     skip: Sequence[Path] = (),
     for_testing: bool = False,
 ) -> Iterator[LabelledImages]:
@@ -129,7 +129,7 @@ def open_labelled(
     `for_testing` leaves out the images whose labels come from a model's predictions.
     """
     hints = replace(hints, group_column=grouping.column)
-    with labelled_items(path, hints, notify, skip, allow_one_class=isinstance(pixels, Scale)) as items:
+    with labelled_items(path, hints, notify, skip, allow_one_class=isinstance(pixels, PixelScale)) as items:
         if for_testing:
             items = _independently_labelled(items, path, notify)
         groups = grouping.groups(items, notify)
@@ -140,10 +140,14 @@ def open_labelled(
 
 @contextmanager
 def labelled_items(
-    path: Path, hints: Hints | None, notify: Notify, skip: Sequence[Path] = (), allow_one_class: bool = False
+    path: Path,
+    hints: ReadOptions | None,
+    notify: Notify,
+    skip: Sequence[Path] = (),
+    allow_one_class: bool = False,
 ) -> Iterator[list[Item]]:
     """List a dataset's items, and refuse one without labels. An archive stays open until the block ends."""
-    root, hints = path.resolve(), hints or Hints()
+    root, hints = path.resolve(), hints or ReadOptions()
     skipped = (folder.resolve().relative_to(root) for folder in skip if root in folder.resolve().parents)
     hints = replace(hints, exclude=(*hints.exclude, *(glob.escape(folder.as_posix()) for folder in skipped)))
     with ExitStack() as stack:
@@ -196,12 +200,14 @@ def check_size(labels: Sequence[Label], least_classes: int = 2) -> None:
 
 
 @contextmanager
-def open_unlabelled(path: Path | None, notify: Notify, scale: Scale) -> Iterator[UnlabelledImages | None]:
+def open_unlabelled(
+    path: Path | None, notify: Notify, scale: PixelScale
+) -> Iterator[UnlabelledImages | None]:
     """Open the images of `--unlabelled` or `--other`, if that option was given."""
     if path is None:
         yield None
         return
-    with open_dataset(path, Hints(Layout.UNLABELLED)) as dataset:
+    with open_dataset(path, ReadOptions(Layout.UNLABELLED)) as dataset:
         items = [item._replace(label="") for item in limit_unlabelled(dataset.items, notify)]
         yield UnlabelledImages(
             (loaded.image for loaded in load_images(items, notify, scale=scale)), len(items)
@@ -217,7 +223,7 @@ def limit_unlabelled(images: Sequence[T], notify: Notify) -> list[T]:
 
 
 @contextmanager
-def open_items(path: Path, hints: Hints, notify: Notify) -> Iterator[list[Item]]:
+def open_items(path: Path, hints: ReadOptions, notify: Notify) -> Iterator[list[Item]]:
     """List images to label. Those of a folder are named by their paths, and others by their places inside."""
     if path.is_dir() and (listing := list_images(path, hints)).paths:
         _report_reading(listing.notes, listing.left_out, notify)
@@ -231,9 +237,9 @@ def open_items(path: Path, hints: Hints, notify: Notify) -> Iterator[list[Item]]
 # Decoding
 
 
-def choose_scale(images: Iterable[Any], pixels: Scale | PixelWishes, notify: Notify) -> Scale:
+def choose_scale(images: Iterable[Any], pixels: PixelScale | ScaleOptions, notify: Notify) -> PixelScale:
     """Return `pixels` if it is a Scale already, and otherwise the Scale that suits these images."""
-    if isinstance(pixels, Scale):
+    if isinstance(pixels, PixelScale):
         return pixels
     scale, notes = find_scale(images, pixels)
     for note in notes:
@@ -242,10 +248,13 @@ def choose_scale(images: Iterable[Any], pixels: Scale | PixelWishes, notify: Not
 
 
 def load_images(
-    items: Sequence[Item], notify: Notify, groups: Mapping[str, str] | None = None, scale: Scale = UNSCALED
+    items: Sequence[Item],
+    notify: Notify,
+    groups: Mapping[str, str] | None = None,
+    scale: PixelScale = UNSCALED,
 ) -> Iterator[LabelledImage]:
     """Yield each item that has a label and can be read. The unreadable ones are reported at the end."""
-    unreadable, doubts, groups = [], Doubts(), groups or {}
+    unreadable, doubts, groups = [], ScaleWarnings(), groups or {}
     for item, image in zip(items, load_each(items, scale), strict=True):
         if isinstance(image, UnreadableImage):
             unreadable.append(f"{item.name} ({image.cause})")
@@ -272,8 +281,3 @@ def _report_reading(notes: Sequence[str], left_out: Sequence[LeftOut], notify: N
     for reason, (first, *rest) in by_reason.items():
         why = f"{reason}: {first.detail}" if first.detail else reason
         report_left_out([f"{first.name} ({why})", *(file.name for file in rest)], notify, most_named=3)
-
-
-Labelled = LabelledImages  # forward
-readable = load_images  # forward
-scale_of = choose_scale  # forward

@@ -9,7 +9,7 @@ from fsl_tui.core.classifier.model import Model
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.extras import why_no_onnx
 from fsl_tui.core.images import appearance
-from fsl_tui.core.images.scale import Scale
+from fsl_tui.core.images.scale import PixelScale
 from fsl_tui.storage.files import OutputKind, check_output, output
 
 _PRODUCER = "fsl-tui"
@@ -53,7 +53,7 @@ def _is_exported(path: Path) -> bool:
 _ONNX_FILE = OutputKind("an ONNX file that fsl-tui wrote", _is_exported)
 
 
-def example_program(file: str, side: int, scale: Scale) -> str:
+def example_program(file: str, side: int, scale: PixelScale) -> str:
     """Return a program that reads each image as `predict` does, or refuses it.
 
     The program is ASCII. It reads the labels from the ONNX file, so that they can never be taken for code.

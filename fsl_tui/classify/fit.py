@@ -27,7 +27,7 @@ from fsl_tui.core.classifier.model import Model, SuspectLabel
 from fsl_tui.core.device_errors import memory_reported
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.feedback import Feedback, Notify
-from fsl_tui.core.images.scale import Scale
+from fsl_tui.core.images.scale import PixelScale
 from fsl_tui.core.networks.feature_cache import FeatureCache
 from fsl_tui.storage.workspace import Files
 
@@ -109,7 +109,7 @@ class Fitter:
         names = embed_class_names(self._files, self._ensemble, examples.classes, self._feedback)
         return replace(examples, names=names, unlabelled=unlabelled, others=others)
 
-    def fit(self, examples: Examples, scale: Scale) -> tuple[Model, list[SuspectLabel]]:
+    def fit(self, examples: Examples, scale: PixelScale) -> tuple[Model, list[SuspectLabel]]:
         """Fit a model on cleaned examples, and return it with those that look mislabelled."""
         self._feedback.progress("Cross-validating", 0, None)
         with memory_reported("fitting"):
@@ -151,6 +151,3 @@ def _distinct_examples(records: Sequence[Example], labels: Collection[Label], no
         notify(f"No usable image is left for {', '.join(map(str, lost))}, so the classifier won't know it.")
     check_size(kept_labels)
     return kept
-
-
-from fsl_tui.core.classifier.model import SuspectLabel as _Doubt_; Doubt = _Doubt_  # forward  # noqa  # fmt: skip

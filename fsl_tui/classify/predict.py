@@ -16,9 +16,9 @@ from fsl_tui.core.classifier.verdicts import checked_precision
 from fsl_tui.core.datasets.items import as_text
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.feedback import Notify
-from fsl_tui.core.images.doubts import Doubts
 from fsl_tui.core.images.imagefile import UnreadableImage, open_image
-from fsl_tui.core.images.scale import Scale
+from fsl_tui.core.images.scale import PixelScale
+from fsl_tui.core.images.scale_warnings import ScaleWarnings
 from fsl_tui.core.quantities import count
 
 _NEAREST = 3  # examples that --explain names
@@ -117,9 +117,9 @@ class Predictor:
 class FilePredictor:
     """Labels files, and sorts them if there is a `sorter`. It goes on after a file that it can't read."""
 
-    def __init__(self, predictor: Predictor, scale: Scale, sorter: Sorter | None, warn: Notify) -> None:
+    def __init__(self, predictor: Predictor, scale: PixelScale, sorter: Sorter | None, warn: Notify) -> None:
         self._predictor, self._scale, self._sorter, self._warn = predictor, scale, sorter, warn
-        self._doubts = Doubts()
+        self._doubts = ScaleWarnings()
         self.columns = ["path", *predictor.columns]
         self.n_read = self.n_unreadable = 0
 

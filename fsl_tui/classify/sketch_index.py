@@ -19,9 +19,9 @@ from fsl_tui.core.classifier.examples import THUMBNAIL, thumbnail
 from fsl_tui.core.classifier.members import Ensemble, Square, checksum
 from fsl_tui.core.datasets.items import Item, load_each
 from fsl_tui.core.errors import InputError
-from fsl_tui.core.images.doubts import Doubts
 from fsl_tui.core.images.imagefile import UnreadableImage
-from fsl_tui.core.images.scale import Scale
+from fsl_tui.core.images.scale import PixelScale
+from fsl_tui.core.images.scale_warnings import ScaleWarnings
 from fsl_tui.core.networks.feature_cache import FeatureCache, cache_name
 
 MAX_POOL = 100_000
@@ -37,7 +37,9 @@ def check_pool(images: int) -> None:
 class SketchIndex:
     """Images are known by their number among `items`. Other threads may read the index while it fills."""
 
-    def __init__(self, items: Sequence[Item], ensemble: Ensemble, scale: Scale, cache: FeatureCache) -> None:
+    def __init__(
+        self, items: Sequence[Item], ensemble: Ensemble, scale: PixelScale, cache: FeatureCache
+    ) -> None:
         check_pool(len(items))
         self._items, self._ensemble, self._scale, self._cache = items, ensemble, scale, cache
         member_keys = [member.key for member in ensemble.members]
@@ -51,7 +53,7 @@ class SketchIndex:
         )
         self.ready = torch.zeros(len(items), dtype=torch.bool)
         self.unreadable: dict[int, str] = {}  # the cause, by the image's number
-        self.doubts = Doubts()
+        self.doubts = ScaleWarnings()
 
     def fill(self) -> Iterator[int]:
         """Look up or embed every image. Now and then, yield how many are done."""
@@ -117,6 +119,3 @@ class SketchIndex:
     def _hold(self, number: int, sketch: Tensor, small: Tensor) -> None:
         self._values[number], self.sketches.thumbnails[number] = sketch, small
         self.ready[number] = True
-
-
-Sketchbook = SketchIndex  # forward

@@ -19,13 +19,13 @@ from fsl_tui.core.datasets.sort_record import (
     UNSURE,
     Placed,
     add_to_record,
-    digest,
     read_record,
     unsorted_images,
 )
 from fsl_tui.core.datasets.walk import check_depth, image_files, is_ignored
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.feedback import Notify, indented_list, unheard
+from fsl_tui.core.hashing import file_sha256
 from fsl_tui.core.quantities import count
 from fsl_tui.storage.workspace import require_outside_workspaces
 
@@ -173,8 +173,8 @@ class _ContentIndex:
         while unread:
             with suppress(OSError):
                 path = unread.pop()
-                self._read[digest(path)].append(path)
-        return self._read.get(digest(file), [])
+                self._read[file_sha256(path)].append(path)
+        return self._read.get(file_sha256(file), [])
 
     def _index(self, path: Path) -> None:
         """Note a file's size. A partial copy that a killed run left behind is deleted instead."""
@@ -188,7 +188,7 @@ class _ContentIndex:
 def _candidate_names(file: Path) -> Iterator[str]:
     """Yield the file's name, and then names with its hash, so that a thousand namesakes need no search."""
     yield file.name
-    mark = digest(file)[:8]
+    mark = file_sha256(file)[:8]
     for number in itertools.count(1):
         ending = f"~{mark}{f'-{number}' if number > 1 else ''}{shortened(file.suffix, 16)}"
         yield shortened(file.stem, _NAME_BYTES - len(os.fsencode(ending))) + ending

@@ -18,7 +18,7 @@ from fsl_tui.core.classifier.model import Model
 from fsl_tui.core.datasets.items import Item, load_each
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.feedback import Feedback
-from fsl_tui.core.images.scale import PixelWishes
+from fsl_tui.core.images.scale import ScaleOptions
 from fsl_tui.core.networks.feature_cache import FeatureCache
 from fsl_tui.core.quantities import count
 from fsl_tui.storage.workspace import Files
@@ -46,7 +46,7 @@ def suggest(
     items: Sequence[Item],
     wanted: int,
     by: MemberChoice | Model,
-    pixels: PixelWishes,
+    pixels: ScaleOptions,
     feedback: Feedback,
 ) -> list[Suggestion]:
     """Return up to `wanted` suggestions, the most useful first.
@@ -141,7 +141,3 @@ def suggestion_rows(
         guess = [suggestion.guess, round(suggestion.probability or 0, 4)] if with_guesses else []
         rows.append([items[suggestion.number].name, *guess, suggestion.reason])
     return columns, rows
-
-
-typical = suggest_typical  # forward
-doubtful = suggest_doubtful  # forward

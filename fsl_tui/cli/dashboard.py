@@ -4,7 +4,7 @@ import typer
 
 from fsl_tui.cli.output import say
 from fsl_tui.core.quantities import count
-from fsl_tui.storage.tables import PENDING
+from fsl_tui.storage.db.tables import PENDING
 from fsl_tui.study.lab import Lab
 
 

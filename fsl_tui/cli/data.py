@@ -147,7 +147,7 @@ def get(
         _print_added(added)
 
 
-def _entry_to_get(lab: Lab, typed: str, replace: bool) -> catalogue.Entry:
+def _entry_to_get(lab: Lab, typed: str, replace: bool) -> catalogue.CatalogueEntry:
     """Return the catalogue's entry. A dataset that is already here needn't be public."""
     entry = catalogue.find_entry(typed)
     return entry if entry and lab.data.name_of(entry) and not replace else public_entry(typed)
@@ -240,7 +240,7 @@ def _list_catalogue(lab: Lab, form: Format) -> None:
         )
 
 
-def _state(lab: Lab, entry: catalogue.Entry) -> str:
+def _state(lab: Lab, entry: catalogue.CatalogueEntry) -> str:
     if (name := lab.data.name_of(entry)) is None:
         return f"download, {entry.size}" if entry.downloads else entry.access
     info = lab.data.get(name).info

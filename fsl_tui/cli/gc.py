@@ -7,7 +7,7 @@ from typer import Option
 from fsl_tui.cli.output import Format, FormatOption, print_rows, say
 from fsl_tui.cli.study.common import with_lab
 from fsl_tui.core.quantities import count, size
-from fsl_tui.storage.garbage import GRACE_SECONDS
+from fsl_tui.storage.db.garbage import GRACE_SECONDS
 from fsl_tui.study.lab import Lab
 
 

@@ -29,18 +29,14 @@ from fsl_tui.storage.workspace import Files
 from fsl_tui.study.jobs import service
 from fsl_tui.study.jobs.executor import LocalExecutor
 from fsl_tui.study.jobs.worker_process import asked_workers, cpu_workers
-from fsl_tui.study.old_lab import OldSpellings  # TEMPORARY
 from fsl_tui.study.planning.enqueuing import enqueue_first, enqueue_plan
 from fsl_tui.study.planning.estimate import Pace
 from fsl_tui.study.planning.graph import JobGraph
 from fsl_tui.study.planning.network_trial import require_sound_networks
 from fsl_tui.study.planning.plan import Plan, Receipt, check_device, plan_studies
-from fsl_tui.study.queue_control import PAUSED as PAUSED  # forward
-from fsl_tui.study.queue_control import QueueControl
-from fsl_tui.study.queue_control import Status as Status  # forward
-from fsl_tui.study.queue_control import Wait as Wait  # forward
+from fsl_tui.study.queue_control import QueueControl, Status, Wait
 from fsl_tui.study.results.accuracy_table import AccuracyTable, accuracy_table
-from fsl_tui.study.results.comparison import Comparison, compare
+from fsl_tui.study.results.comparison import MethodComparison, compare
 from fsl_tui.study.results.methods import Filters
 from fsl_tui.study.results.reader import ResultReader
 
@@ -50,9 +46,9 @@ if TYPE_CHECKING:
     from distributed.deploy import Cluster
 
     from fsl_tui.study.doctor.workspace_check import Diagnosis
-    from fsl_tui.study.exchange.bundles.store import StudyStore
     from fsl_tui.study.exchange.episodes.episode_set import EpisodeSet
     from fsl_tui.study.exchange.episodes.exchange import Exchange
+    from fsl_tui.study.studies import StudyStore
 
 _WAIT_SECONDS = 0.25
 
@@ -62,7 +58,7 @@ def _warn_of_idle(plan: Plan) -> None:
         warnings.warn(note, stacklevel=3)
 
 
-class Lab(OldSpellings):
+class Lab:
     """A workspace: `workspace`, else FSL_TUI_HOME, else the user's data folder. It is made if need be.
 
     Closing it leaves queued work running.
@@ -89,7 +85,7 @@ class Lab(OldSpellings):
 
     @cached_property
     def studies(self) -> "StudyStore":
-        from fsl_tui.study.exchange.bundles.store import StudyStore
+        from fsl_tui.study.studies import StudyStore
 
         return StudyStore(self.files, self.database, self.data, self.parts)
 
@@ -337,7 +333,7 @@ class Lab(OldSpellings):
         return unused + cached
 
 
-def _as_frame(result: AccuracyTable | Comparison) -> "pd.DataFrame":
+def _as_frame(result: AccuracyTable | MethodComparison) -> "pd.DataFrame":
     import pandas as pd
 
     for note in result.mixed:

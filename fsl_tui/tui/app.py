@@ -13,7 +13,7 @@ from textual.events import Resize
 from textual.screen import Screen
 from textual.widgets import Footer, Static, Tab, TabbedContent
 
-from fsl_tui.storage.reading import Grid
+from fsl_tui.storage.db.reading import Grid
 from fsl_tui.study.jobs import notices
 from fsl_tui.study.lab import Lab
 from fsl_tui.tables.escaping import printable
@@ -118,7 +118,7 @@ class Dashboard(BaseApp):
 
     def on_mount(self) -> None:
         self.set_interval(RELOAD_SECONDS, self.reload)
-        self.lab.announce_waits(self._warn)
+        self.lab.database.announce = self._warn
 
     def on_resize(self, event: Resize) -> None:
         if (tight := event.size.width < _TABS_WIDTH) != self._tabs.has_class("tight"):

@@ -14,8 +14,8 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.widgets import Input, Label, OptionList, Static
 
-from fsl_tui.core.datasets.catalogue import CATALOGUE, Entry
-from fsl_tui.storage.dataset_store import Listing
+from fsl_tui.core.datasets.catalogue import CATALOGUE, CatalogueEntry
+from fsl_tui.storage.db.dataset_store import Listing
 from fsl_tui.study.results.labels import GENERATED
 from fsl_tui.tables.dataset_summary import facts, headline
 from fsl_tui.tables.escaping import printable
@@ -63,7 +63,7 @@ class DataPane(Pane):
         Binding("a", "add", "Add", tooltip="Add a dataset"),
         Binding("g", "get", "Download", tooltip="Download the dataset"),
     ]
-    _items: tuple[Listing | Entry, ...] = ()
+    _items: tuple[Listing | CatalogueEntry, ...] = ()
     _importing = False
 
     def content(self) -> ComposeResult:
@@ -75,18 +75,18 @@ class DataPane(Pane):
         self._load()
 
     def _load(self, imported: bool = False) -> None:
-        def load() -> tuple[Listing | Entry, ...]:
+        def load() -> tuple[Listing | CatalogueEntry, ...]:
             return *self.lab.data.listing(), *(e for e in CATALOGUE if self.lab.data.name_of(e) is None)
 
         self.background.call("datasets", load, lambda items: self._list(items, imported), awaited=True)
 
     @property
-    def _selected(self) -> Listing | Entry | None:
+    def _selected(self) -> Listing | CatalogueEntry | None:
         number = self.query_one(OptionList).highlighted if self._items else None
         return None if number is None else self._items[number]
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        public = isinstance(item := self._selected, Entry) and bool(item.downloads)
+        public = isinstance(item := self._selected, CatalogueEntry) and bool(item.downloads)
         return {"get": public and not self._importing, "add": not self._importing}.get(action, True)
 
     def action_add(self) -> None:
@@ -111,14 +111,14 @@ class DataPane(Pane):
             "import", self.lab.files.root, ["data", *words], lambda line: self.write("#news", line), ended
         )
 
-    def _list(self, items: tuple[Listing | Entry, ...], imported: bool) -> None:
+    def _list(self, items: tuple[Listing | CatalogueEntry, ...], imported: bool) -> None:
         self.refresh_bindings()
         if items != self._items:
             new = [item.name for item in items if imported and item not in self._items]
             self._items = items
             labels = {
                 item.name: Text(f"{item.name} (absent)", "dim")
-                if isinstance(item, Entry)
+                if isinstance(item, CatalogueEntry)
                 else Text(item.name + GENERATED * item.provenance.generated)
                 for item in items
             }
@@ -130,9 +130,9 @@ class DataPane(Pane):
         if item := self._selected:
             self.background.call("about", lambda: self._about(item), self.query_one("#about", Static).update)
 
-    def _about(self, item: Listing | Entry) -> RenderableType:
+    def _about(self, item: Listing | CatalogueEntry) -> RenderableType:
         pictures: list[RenderableType] = []
-        if isinstance(item, Entry):
+        if isinstance(item, CatalogueEntry):
             about, title = item.provenance, f"{item.name} isn't in this workspace."
             lines = [("In Table 1", f"{item.n_classes:,} classes, {item.n_images:,} images")]
             lines += [

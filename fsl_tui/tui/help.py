@@ -9,7 +9,7 @@ from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
 from textual.widgets import Static
 
-from fsl_tui.study.display.glossary import BASICS, CLASSIFYING, GLOSSARY
+from fsl_tui.tui.glossary import BASICS, CLASSIFYING, GLOSSARY
 from fsl_tui.tui.widgets import Dialog
 
 _EVERYWHERE = "Everywhere"

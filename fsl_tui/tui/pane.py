@@ -9,10 +9,10 @@ from textual.message import Message
 from textual.widgets import Static, TabPane
 
 from fsl_tui.core.specs.study import Study
-from fsl_tui.storage.reading import Grid
+from fsl_tui.storage.db.reading import Grid
 from fsl_tui.study.display.phrases import plan_line
-from fsl_tui.study.jobs.plan import Receipt
 from fsl_tui.study.lab import Lab
+from fsl_tui.study.planning.plan import Receipt
 from fsl_tui.tui.background import Background
 from fsl_tui.tui.base_app import is_alive
 

@@ -57,7 +57,6 @@ class Database:
         self.path = path
         # It tells the user of a long wait. An interface may put another function here.
         self.announce: Callable[[str], object] = lambda message: print(message, file=sys.stderr, flush=True)
-        self.patience = self  # forward
         self._waiter = LockWaiter(path, lambda message: self.announce(message))
         self._files = Files(path.parent)
         self.read_only = self._files.is_read_only()

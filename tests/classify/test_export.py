@@ -15,11 +15,11 @@ from PIL import Image
 
 from fsl_tui import FewShotClassifier
 from fsl_tui.classify.export import check_destination, example_program, export_onnx
-from fsl_tui.core.classifier.graph import exportable
+from fsl_tui.core.classifier.onnx_export import exportable
+from fsl_tui.core.datasets.items import find_scale
 from fsl_tui.core.errors import JobError
 from fsl_tui.core.images.imagefile import open_image
-from fsl_tui.core.images.scale import PixelWishes
-from fsl_tui.core.images.survey import find_scale
+from fsl_tui.core.images.scale import ScaleOptions
 from tests.helpers import arrays, refusal, write_folders
 from tests.pictures import DISPLAY_P3, drawing
 
@@ -87,8 +87,8 @@ def test_dino_is_in_the_graph(dino, tmp_path):
 
 
 def test_a_graph_with_other_answers_is_not_written(tmp_path, monkeypatch):
-    monkeypatch.setattr("fsl_tui.core.classifier.graph._traced", lambda *_: None)
-    monkeypatch.setattr("fsl_tui.core.classifier.graph._run", lambda *_: np.full((4, 3), 1 / 3))
+    monkeypatch.setattr("fsl_tui.core.classifier.onnx_export._traced", lambda *_: None)
+    monkeypatch.setattr("fsl_tui.core.classifier.onnx_export._run", lambda *_: np.full((4, 3), 1 / 3))
     with pytest.raises(JobError, match="wasn't written"):
         export_onnx(fitted().model_, tmp_path / "m.onnx")
     assert not list(tmp_path.glob("*onnx*"))
@@ -168,7 +168,7 @@ def on_its_side():
 )
 def test_the_example_sees_the_pixels_that_predict_sees(program, tmp_path, name, write, channels):
     write(path := tmp_path / name)
-    scale, _ = find_scale([path], PixelWishes.of(channels))
+    scale, _ = find_scale([path], ScaleOptions.of(channels))
     with path.open("rb") as file:
         gaps = np.array(program(scale).picture(file), int) - open_image(path, scale).convert("RGB")
     assert abs(gaps).max() <= (name == "signed.tif")  # Pillow widens it, and so a half is rounded otherwise
@@ -204,7 +204,7 @@ def test_it_refuses_files_that_pillow_misreads_and_takes_their_arrays(
     program, tmp_path, name, write, channels, values
 ):
     write(path := tmp_path / name)
-    scale, _ = find_scale([path], PixelWishes.of(channels))
+    scale, _ = find_scale([path], ScaleOptions.of(channels))
     with path.open("rb") as file, pytest.raises((SystemExit, Image.UnidentifiedImageError), match=name):
         program(scale).picture(file)
     if values is not None:

@@ -14,8 +14,7 @@ from fsl_tui import FewShotClassifier, InputError
 from fsl_tui.classify import update as updating
 from fsl_tui.cli.classify import model as model_commands
 from fsl_tui.cli.classify.options import GroupOptions
-from fsl_tui.cli.layout_options import LayoutOptions
-from fsl_tui.cli.pixel_options import PixelOptions
+from fsl_tui.cli.image_options import LayoutOptions, PixelOptions
 from fsl_tui.core.classifier.examples import thumbnail
 from tests.helpers import arrays, records, refusal
 

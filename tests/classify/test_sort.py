@@ -13,7 +13,7 @@ from PIL import Image
 from fsl_tui.classify import sort
 from fsl_tui.classify.labels import folder_names
 from fsl_tui.classify.sort import Sorter
-from fsl_tui.core.datasets.readers import open_dataset
+from fsl_tui.core.datasets.opening import open_dataset
 from fsl_tui.core.datasets.sort_record import RECORD, UNKNOWN, UNSURE
 from fsl_tui.core.datasets.walk import image_files, is_ignored
 from fsl_tui.core.errors import InputError

@@ -9,7 +9,7 @@ import pytest
 from fsl_tui import Study
 from fsl_tui.cli.output import Format, console, print_promptly
 from fsl_tui.study.display.heatmap_table import heatmap_table
-from fsl_tui.study.results.heatmap import Figure
+from fsl_tui.study.results.run_table import Figure
 from tests.helpers import TINY, TINY_FLAGS, drain, dump, records, refusal, write_pack
 
 PAIR = ["enqueue", "--target", "a", "--source", "b"]
@@ -57,7 +57,7 @@ def test_bad_input_gets_one_message_and_changes_nothing(stocked, cli, arguments,
 
 
 def test_an_absent_device_is_refused(stocked, cli, monkeypatch):
-    monkeypatch.setattr("fsl_tui.core.engine.devices.available_devices", lambda: ["cpu"])
+    monkeypatch.setattr("fsl_tui.core.devices.available_devices", lambda: ["cpu"])
     assert "no CUDA device" in refusal(cli(*PAIR, "--device", "cuda"))
     assert not stocked.status().jobs
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fsl_tui import Study
-from fsl_tui.study.exchange.episodes.labels import Labels
+from fsl_tui.study.exchange.episodes.folder import CsvLabels
 from fsl_tui.tables.escaping import printable, spreadsheet_cell
 from tests.helpers import TINY, arrays, write_folders
 from tests.invented import invent
@@ -99,7 +99,7 @@ def test_in_an_option_that_doesnt_exist(cli):
 
 @given(st.lists(st.text("a\\x1b\x1b\x07\x9b\r\n\t=' ", min_size=1, max_size=6), min_size=1, unique=True))
 def test_any_names_stay_text_and_classes_stay_apart(names):
-    written = Labels(names).written
+    written = CsvLabels(names).written
     assert len(set(written)) == len(names)
     for text in (*written, *map(spreadsheet_cell, names), *map(printable, names)):
         assert not OBEYED.search(text.replace("\r\n", ""))

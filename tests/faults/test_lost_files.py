@@ -68,7 +68,7 @@ def test_commands_that_dont_name_a_lost_dataset_go_on(studied, cli, tmp_path, lo
         SourceCandidates(studied, target, ["b", "c"], said.append)
     queued = cli("enqueue", "--target", "c", "--all-sources", *TINY_FLAGS)
     assert "b is left out" in queued.stderr
-    sources = {str(item.key.source) for item in studied.runs() if str(item.key.target) == "c"}
+    sources = {str(item.key.source) for item in studied.reader.runs() if str(item.key.target) == "c"}
     assert sources == {"None", "a", "c", "d", "e"}
     assert cli("data", "remove", "b").exit_code == 0 and faults(cli) == []
 

@@ -11,7 +11,6 @@ from PIL import Image
 from fsl_tui import FewShotClassifier
 from fsl_tui.core.errors import JobError
 from fsl_tui.core.images.imagefile import open_image
-from fsl_tui.storage import integrity
 from tests.helpers import arrays, refusal, write_folders, write_pack
 from tests.own_parts import write
 
@@ -60,7 +59,7 @@ def test_a_header_that_claims_too_much_is_still_damage(cli, tmp_path):
 def test_a_dataset_that_cant_be_mapped_isnt_damaged(stocked, monkeypatch):
     monkeypatch.setattr("mmap.mmap", raising(OSError(errno.ENOMEM, "Cannot allocate memory")))
     with pytest.raises(JobError, match=f"{NO_MEMORY} reading"):
-        integrity.is_whole(stocked.files, stocked.data.get("a"))
+        dataset_files.is_whole(stocked.files, stocked.data.get("a"))
 
 
 def test_weights_that_dont_fit(project, monkeypatch):

@@ -22,7 +22,7 @@ from fsl_tui import FewShotClassifier, Lab, Study, recommend
 from fsl_tui.cli import app
 from fsl_tui.core.datasets.larger import open_view, view_hash
 from fsl_tui.core.specs.study_files import to_toml
-from fsl_tui.study.advice import calibrations
+from fsl_tui.study.advice import calibration_files
 from tests.helpers import TINY, arrays, drain, records, rows, write_pack
 from tests.pictures import drawing, tagged
 
@@ -62,7 +62,7 @@ def stored(lab):
     """All that the public views and the datasets hold."""
 
     def view(name):
-        with lab.query(f"SELECT * FROM {name}") as found:
+        with lab.reader.query(f"SELECT * FROM {name}") as found:
             ordered = sorted(found.rows, key=repr)
             return {column: [row[place] for row in ordered] for place, column in enumerate(found.columns)}
 
@@ -82,7 +82,7 @@ def stored(lab):
             name: view(name) for (name,) in rows(lab, "SELECT name FROM sqlite_master WHERE type = 'view'")
         },
         "datasets": {item.name: dataset(item.name) for item in lab.data.listing() if not item.builtin},
-        "factor": [list(c.factor.correlations) for c in calibrations.load(lab.files.calibrations)],
+        "factor": [list(c.factor.correlations) for c in calibration_files.load(lab.files.calibrations)],
     }
 
 
@@ -92,7 +92,7 @@ def finish_queue(lab):
     drain(lab)
     query = "SELECT accuracy FROM episode_results WHERE run_id = ? ORDER BY episode"
     return {
-        lab.job(job_id).key: [accuracy for (accuracy,) in rows(lab, query, run_id)]
+        lab.queue.job(job_id).key: [accuracy for (accuracy,) in rows(lab, query, run_id)]
         for run_id, job_id in rows(lab, "SELECT run_id, job_id FROM gains WHERE arch LIKE 'proto%'")
         if (job_id,) not in before
     }
@@ -158,8 +158,8 @@ def _workspace(folder, scratch):
             lab.data.add(Path("images", name), name, "patterns")
         lab.enqueue(*FINISHED, *DOUBTFUL)
         drain(lab)
-        calibrations.save(
-            min(calibrations.shipped(), key=lambda c: (c.dino, c.target_images)), lab.files.calibrations
+        calibration_files.save(
+            min(calibration_files.shipped(), key=lambda c: (c.dino, c.target_images)), lab.files.calibrations
         )
         with patch.object(lab.data, "candidates", lambda without: ["b"]):
             recommend(lab, "a", "brightness", dino=False)
@@ -221,7 +221,7 @@ if __name__ == "__main__":
         chdir(temporary),  # so that no path of this machine is stored
         patch.dict("os.environ", FSL_TUI_HOME=str(Path(temporary, "workspace"))),
         patch.object(Lab, "wait", _inline),
-        patch("fsl_tui.core.engine.devices._has_bf16", lambda _: False),
+        patch("fsl_tui.core.devices._has_bf16", lambda _: False),
     ):
         _images(Path("images"))
         expected = _workspace(release, Path()) | {"models": _models(release / "models")}

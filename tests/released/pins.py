@@ -19,7 +19,7 @@ from typer.testing import CliRunner
 
 from fsl_tui import FewShotClassifier, Lab, Study
 from fsl_tui.cli import app
-from fsl_tui.core.engine.episodes import target_episodes
+from fsl_tui.core.episodes import target_episodes
 from fsl_tui.core.specs.jobs import TargetEpisodes
 from tests.helpers import TINY, arrays, drain, rows, write_pack
 from tests.invented import invent
@@ -90,7 +90,7 @@ def episodes(lab):
 def training(lab):
     """In float32. Each tensor is summed up by its shape and its length."""
     lab.enqueue(*TRAINED)
-    with patch("fsl_tui.core.engine.devices._has_bf16", lambda _: False):
+    with patch("fsl_tui.core.devices._has_bf16", lambda _: False):
         drain(lab)
     return {
         "checkpoints": {

@@ -65,10 +65,10 @@ def test_its_checkpoints_give_the_stored_accuracies(old):
     assert len(frozen) >= 3
     bench = JobContext(old.files, FLOAT32)
     for run_id, job_id in frozen:
-        spec = parse_job(old.job(job_id).spec)
+        spec = parse_job(old.queue.job(job_id).spec)
         (maker,) = rows(old, "SELECT DISTINCT job_id FROM training_curves WHERE run_id = ?", run_id)
         model = build(spec.network, FLOAT32.device)
-        bench.load_weights(old.job(*maker).key, model)
+        bench.load_weights(old.queue.job(*maker).key, model)
         images = bench.images(spec.episodes.target, spec.network.image_size)
         (now,) = evaluate(
             model, images, target_episodes(images.data, spec.episodes), FLOAT32, Monitor()

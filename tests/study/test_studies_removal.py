@@ -24,7 +24,7 @@ def test_removing_a_study_leaves_the_store_as_it_was_before_it(stocked, name):
     invent(stocked, KEEP.model_copy(update={"name": name}))
     before = dump(stocked)
     invent(stocked, JUNK)
-    assert stocked.grids()[0].setting.k_shot == 1
+    assert stocked.reader.grids()[0].setting.k_shot == 1
     removal = stocked.studies.remove("junk")
     assert dump(stocked) == before and removal.kept_by == {name: 3} and len(removal.deleted) == 13
     assert sorted(int(log.stem) for log in stocked.files.log(0).parent.iterdir()) == [
@@ -68,11 +68,11 @@ def test_removing_a_study_during_its_jobs_leaves_the_others_whole(stocked, other
 
 def test_a_late_result_isnt_taken_for_the_job_that_got_its_number(stocked):
     stocked.enqueue(JUNK)
-    with stocked._database.write() as session:
+    with stocked.database.write() as session:
         late = queue.claim(queue.runnable(session), "cpu")
     stocked.studies.remove("junk")
     stocked.enqueue(Study(targets="c", sources="b", **TINY))
-    with stocked._database.write() as session:
+    with stocked.database.write() as session:
         now = queue.claim(queue.runnable(session), "cpu")
         assert (now.job_id, now.attempt) == (late.job_id, late.attempt)
         assert queue.held(session, now) and not queue.held(session, late)
@@ -95,7 +95,7 @@ def test_a_checkpoint_that_a_recommendation_needs_stays(stocked):
     stocked.run(graph, DeviceChoice.CPU, stocked.status)  # jobs of no run, as a probe's are
     stocked.studies.remove("junk")
     assert {job.key for job in stocked.status().jobs} == set(graph.jobs)
-    assert stocked.job(trained).kind == "pretrain"
+    assert stocked.queue.job(trained).kind == "pretrain"
 
 
 def test_gains_over_a_run_go_with_it(stocked, cli):

@@ -20,19 +20,21 @@ def two(stocked):
 def test_a_view_sees_only_its_own_study(two):
     view = two.within("IT'S")
     assert view.study == "it's" and two.study is None and two.studies.names() == ["it's", "Wide"]
-    assert [item.run.source for item in view.runs()] == [None, None, "b", "c"]
+    assert [item.run.source for item in view.reader.runs()] == [None, None, "b", "c"]
     assert list(view.gains().source) == ["b", "c"] and len(view.results()) == 4
-    (grid,) = view.grids()
-    assert set(view.heatmap(grid).cells) == {("b", "a"), ("c", "a")}
-    assert len(two.heatmap(grid).cells) == 3 and len(view.within(None).grids()) == 2
+    (grid,) = view.reader.grids()
+    assert set(view.reader.heatmap(grid).cells) == {("b", "a"), ("c", "a")}
+    assert len(two.reader.heatmap(grid).cells) == 3 and len(view.within(None).reader.grids()) == 2
     assert sorted(job.kind for job in view.status().jobs) == ["adapt", *["evaluate"] * 3, *["pretrain"] * 2]
-    assert sum(view.counts().values()) == len(rows(view, "SELECT * FROM job_status")) == 6
+    assert sum(view.queue.counts().values()) == len(rows(view, "SELECT * FROM job_status")) == 6
 
 
 def test_a_study_without_id_pt_has_no_optimistic_bias_of_anothers(two):
     def biased(lab):
         stored = [
-            i.run.source for i in lab.runs() if i.comparison and i.comparison.optimistic_bias is not None
+            i.run.source
+            for i in lab.reader.runs()
+            if i.comparison and i.comparison.optimistic_bias is not None
         ]
         assert stored == list(lab.gains().dropna(subset="optimistic_bias").source)
         return stored

@@ -9,7 +9,7 @@ from textual.events import Key
 
 from fsl_tui import Study
 from fsl_tui.study.display.heatmap_table import source_rows
-from fsl_tui.study.results.heatmap import Figure
+from fsl_tui.study.results.run_table import Figure
 from fsl_tui.tui.app import Dashboard
 from fsl_tui.tui.study.sql_pane import EXAMPLES
 from tests.helpers import TINY, drain, rows, write_pack
@@ -142,7 +142,7 @@ async def test_the_queue_cancels_retries_reorders_and_pauses(stocked):
         await shows(pilot, "device  what\n  3 ")
         await pilot.press("p")
         await shows(pilot, "Paused")
-        assert stocked.paused and stocked.status().jobs[0].id == 3
+        assert stocked.queue.paused and stocked.status().jobs[0].id == 3
 
 
 @pytest.mark.slow
@@ -260,7 +260,7 @@ async def test_forty_datasets_scroll(lab, tmp_path):
 
 def test_pools_share_a_row_in_a_heatmap_with_no_single_source(stocked):
     stocked.enqueue(Study(targets="a", sources="b+c", **TINY), Study(targets="b", sources="a+c", **TINY))
-    (row,) = source_rows(stocked.heatmap(stocked.grids()[0]))
+    (row,) = source_rows(stocked.reader.heatmap(stocked.reader.grids()[0]))
     assert row.places == [("b+c", "a"), ("a+c", "b")]
 
 
@@ -286,7 +286,7 @@ print(Dashboard(Lab()).run(headless=True, auto_pilot=look))
 
 def test_a_mean_says_whether_it_is_complete(stocked):
     invent(stocked, Study(targets="a", all_sources=True, **TINY), Study(targets="b", sources="a", **TINY))
-    heatmap = stocked.heatmap(stocked.grids()[0], Figure.ACCURACY)
+    heatmap = stocked.reader.heatmap(stocked.reader.grids()[0], Figure.ACCURACY)
     others = stocked.gains().query("target == 'a' and source != 'a'").accuracy.mean()
     assert round(heatmap.column_mean("a").value - 100 * others, 9) == 0
     assert [heatmap.column_mean(target).complete for target in "ab"] == [True, False]

@@ -50,7 +50,7 @@ async def test_a_stored_heatmap_runs_only_code_that_the_user_allowed(stocked, tm
     mine = {"archs": f"{write_parts(tmp_path)}:Mine", **TINY}
     invent(stocked, Study(targets="a", sources="a", **mine), Study(targets="b", sources="b", **mine))
     shutil.rmtree(tmp_path / "state")  # as if the workspace had come from someone else
-    learner = stocked.grids()[0].arch
+    learner = stocked.reader.grids()[0].arch
     async with Dashboard(stocked).run_test(notifications=True) as pilot:
         await shows(pilot, "a → a")
         await pilot.press("down")
@@ -66,7 +66,7 @@ async def test_a_stored_heatmap_runs_only_code_that_the_user_allowed(stocked, tm
         stocked.parts.allow(learner)
         await pilot.press(keys)
         await shows(pilot, "new job")
-        assert stocked.status().pending and [grid.arch for grid in stocked.grids()] == [learner]
+        assert stocked.status().pending and [grid.arch for grid in stocked.reader.grids()] == [learner]
 
 
 def test_a_long_name_is_shortened_and_keeps_its_versions():

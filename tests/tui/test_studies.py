@@ -7,8 +7,8 @@ import threading
 import pytest
 
 from fsl_tui import Study
-from fsl_tui.study.results.contests.accuracy_table import accuracy_table
-from fsl_tui.study.results.contests.comparing import compare
+from fsl_tui.study.results.accuracy_table import accuracy_table
+from fsl_tui.study.results.comparison import compare
 from fsl_tui.tui.app import Dashboard
 from tests.helpers import TINY, rows, until
 from tests.invented import invent

@@ -19,5 +19,5 @@ async def test_a_notice_about_a_device_is_shown_once_and_as_text(lab):
 
 async def test_a_wait_for_the_database_is_shown(lab):
     async with Dashboard(lab).run_test(notifications=True) as pilot:
-        await asyncio.to_thread(lab._database.patience.announce, "Waiting for a lock.")
+        await asyncio.to_thread(lab.database.announce, "Waiting for a lock.")
         await shows(pilot, "Waiting for a lock.")

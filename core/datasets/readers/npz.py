@@ -199,6 +199,3 @@ def _read_split(split: NDArray[Any], names: list[str]) -> tuple[set[str], set[st
 
 def _as_strings(values: NDArray[Any]) -> list[str]:
     return [v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in values.ravel().tolist()]
-
-
-from fsl_tui.core.datasets.assemble import Pack as Pack  # forward  # noqa  # isort: skip

@@ -104,6 +104,3 @@ def _check_label_pattern(pattern: str) -> None:
             return
         cause = "needs one group, or a group named label"
     raise InputError(f"--label-pattern '{pattern}' {cause}. {PATTERN_EXAMPLE}")
-
-
-Hints = ReadOptions  # forward

@@ -13,16 +13,16 @@ from fsl_tui.classify.labelling import recent
 from fsl_tui.classify.labelling.label_file import USUAL_NAME, LabelFile, can_name
 from fsl_tui.classify.labelling.messages import Candidate, Mode
 from fsl_tui.classify.labelling.recent import FolderSettings
-from fsl_tui.core.datasets.items import Item, Layout
+from fsl_tui.core.datasets.items import Item, Layout, find_scale
 from fsl_tui.core.datasets.label_history import Changes
-from fsl_tui.core.datasets.readers import Hints, open_dataset
+from fsl_tui.core.datasets.opening import open_dataset
+from fsl_tui.core.datasets.readers.options import ReadOptions
 from fsl_tui.core.datasets.readers.tree import KEEP_ALL
 from fsl_tui.core.errors import InputError, OutOfMemory
 from fsl_tui.core.hashing import short_hash
 from fsl_tui.core.images.imagefile import UnreadableImage
-from fsl_tui.core.images.survey import find_scale
 from fsl_tui.core.quantities import count
-from fsl_tui.storage.files import Files
+from fsl_tui.storage.workspace import Files
 
 _PICTURE_SIDE = 1024
 _LETTERS = ascii_lowercase.replace("q", "")  # q quits
@@ -187,7 +187,7 @@ def _images(settings: FolderSettings) -> tuple[list[Item], list[str]]:
     """Return the folder's images, and notes on the files that were left out, such as masks."""
     if not settings.folder.is_dir():
         raise InputError(f"There is no folder {settings.folder}.")
-    with open_dataset(settings.folder, Hints(Layout.UNLABELLED)) as listed:
+    with open_dataset(settings.folder, ReadOptions(Layout.UNLABELLED)) as listed:
         first = listed.items[0].content
         if not (isinstance(first, str) and first.startswith(str(settings.folder))):
             raise InputError(

@@ -9,23 +9,21 @@ import torch
 from PIL import Image
 from torch.overrides import TorchFunctionMode
 
-from fsl_tui.classify.choice import Choice
-from fsl_tui.classify.ensemble import build_ensemble
-from fsl_tui.classify.examples import Labelled, check_size, readable, scale_of
+from fsl_tui.classify.ensemble import MemberChoice, build_ensemble
+from fsl_tui.classify.examples import LabelledImages, check_size, choose_scale, load_images
 from fsl_tui.classify.fit import Fitter
-from fsl_tui.classify.fitting import Doubt
 from fsl_tui.classify.sketch_index import SketchIndex, check_pool
-from fsl_tui.classify.suggesting import Suggestion, doubtful, typical
-from fsl_tui.core.classifier.estimate import Estimate, estimated
+from fsl_tui.classify.suggest import Suggestion, suggest_doubtful, suggest_typical
+from fsl_tui.core.classifier.active_learning import Pick, Picker
+from fsl_tui.core.classifier.estimate import AccuracyEstimate, estimate_accuracy
 from fsl_tui.core.classifier.examples import Examples
-from fsl_tui.core.classifier.head import Support, balanced_sample, fit_head
-from fsl_tui.core.classifier.model import Model
-from fsl_tui.core.classifier.picking import Pick, Picker
-from fsl_tui.core.classifier.validation import cross_validated
+from fsl_tui.core.classifier.head import SupportSet, balanced_sample, fit_head
+from fsl_tui.core.classifier.model import Model, SuspectLabel
+from fsl_tui.core.classifier.validation import cross_validate
 from fsl_tui.core.datasets.items import Item
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.feedback import Feedback
-from fsl_tui.core.images.scale import NO_WISHES, PixelWishes
+from fsl_tui.core.images.scale import DETECT_SCALE, ScaleOptions
 from fsl_tui.core.networks.feature_cache import FeatureCache
 from fsl_tui.storage.workspace import Files
 
@@ -57,14 +55,14 @@ class LiveModel:
         self,
         files: Files,
         items: Sequence[Item],
-        choice: Choice,
+        choice: MemberChoice,
         feedback: Feedback,
-        pixels: PixelWishes = NO_WISHES,
+        pixels: ScaleOptions = DETECT_SCALE,
     ) -> None:
         check_pool(len(items))
         self._items, self._feedback = items, feedback
         ensemble = build_ensemble(files, choice, feedback)
-        self.scale = scale_of(items, pixels, feedback.notify)
+        self.scale = choose_scale(items, pixels, feedback.notify)
         self._index = SketchIndex(items, ensemble, self.scale, FeatureCache(files.embeddings))
         self._fitter, self._quiet_fitter = (Fitter(files, ensemble, told) for told in (feedback, Feedback()))
         self._embedded: dict[int, Examples] = {}  # of the images that have had a label
@@ -90,10 +88,10 @@ class LiveModel:
             picker, classes = self._picker(labels, skipped)
             if picker.head is None:  # a few clusters would each span several classes
                 picks = picker.picks(max(count, _LEAST_PLANNED - len(labels)), _SAMPLE)[:count]
-                return [typical(pick, len(picker.pool)) for pick in picks]
+                return [suggest_typical(pick, len(picker.pool)) for pick in picks]
             picks = picker.picks(count, _SAMPLE)
         places = {number: place for place, number in enumerate(picker.pool.tolist())}
-        return [doubtful(pick, picker.probabilities[places[pick.number]], classes) for pick in picks]
+        return [suggest_doubtful(pick, picker.probabilities[places[pick.number]], classes) for pick in picks]
 
     def least_sure(self, labels: Labels, count: int, skipped: Collection[int] = ()) -> list[Suggestion]:
         """Return the images whose class is least sure, or none until two classes have labels."""
@@ -103,21 +101,21 @@ class LiveModel:
                 return []
             places = picker.doubts.argsort(descending=True, stable=True)[:count]
         return [
-            doubtful(Pick(int(picker.pool[place]), 0.0, False), picker.probabilities[place], classes)
+            suggest_doubtful(Pick(int(picker.pool[place]), 0.0, False), picker.probabilities[place], classes)
             for place in places
         ]
 
-    def estimate(self, labels: Labels) -> Estimate | None:
+    def estimate(self, labels: Labels) -> AccuracyEstimate | None:
         """Return the estimate that `fit` would give, or None if there is too little to fit."""
         try:
             examples = self._examples(labels, quiet=True)
         except InputError:
             return None
         with _PauseWhileLocked(self._choosing):  # the next images are more urgent
-            held, _ = cross_validated(examples, examples.support())
-        return estimated(held)[0] if held else Estimate()
+            held, _ = cross_validate(examples, examples.support())
+        return estimate_accuracy(held)[0] if held else AccuracyEstimate()
 
-    def fit(self, labels: Labels) -> tuple[Model, list[Doubt]]:
+    def fit(self, labels: Labels) -> tuple[Model, list[SuspectLabel]]:
         """Fit a model as `fsl-tui fit` would on the labelled images."""
         return self._quiet_fitter.fit(self._examples(labels, quiet=False), self.scale)
 
@@ -134,7 +132,7 @@ class LiveModel:
             numbers = torch.tensor([classes.index(labels[number]) for number in labelled])
             some = balanced_sample(numbers, max(_MOST_FITTED, len(classes)))
             head = fit_head(
-                Support(sketches.only(known[some]).features, numbers[some], torch.arange(len(some)))
+                SupportSet(sketches.only(known[some]).features, numbers[some], torch.arange(len(some)))
             )
         return Picker(sketches, ready.nonzero()[:, 0], sketches.only(known), head), classes
 
@@ -145,9 +143,11 @@ class LiveModel:
             for number, label in sorted(labels.items()):
                 if number not in self._embedded:
                     item = self._items[number]._replace(label=label)
-                    if not (loaded := list(readable([item], notify, scale=self.scale))):
+                    if not (loaded := list(load_images([item], notify, scale=self.scale))):
                         continue
-                    self._embedded[number] = self._quiet_fitter.embed_examples(Labelled(loaded, [label]))
+                    self._embedded[number] = self._quiet_fitter.embed_examples(
+                        LabelledImages(loaded, [label])
+                    )
                 example = self._embedded[number]
                 parts.append(
                     replace(example, records=[example.records[0].model_copy(update={"label": label})])

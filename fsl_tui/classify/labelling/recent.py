@@ -6,7 +6,8 @@ from pathlib import Path
 from pydantic import BaseModel, TypeAdapter
 
 from fsl_tui.classify.labelling.messages import NetworkChoice
-from fsl_tui.storage.files import Files, atomic
+from fsl_tui.storage.files import atomic
+from fsl_tui.storage.workspace import Files
 
 _MOST = 50
 

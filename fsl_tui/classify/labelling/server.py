@@ -61,7 +61,7 @@ class ModelServer:
         self._reply(messages.Embedded(len(self._begin.items), dict(model.unreadable)))
 
     def _load(self) -> "LiveModel":
-        from fsl_tui.classify.choice import Choice  # torch
+        from fsl_tui.classify.ensemble import MemberChoice  # torch
         from fsl_tui.classify.labelling.live_model import LiveModel
         from fsl_tui.core.feedback import Feedback
         from fsl_tui.storage.workspace import Files
@@ -71,7 +71,7 @@ class ModelServer:
                 self._reply(messages.Busy(step, done, total))
 
         networks, files = self._begin.networks, Files.locate(self._begin.workspace)
-        choice = Choice(
+        choice = MemberChoice(
             dino=False if networks is NetworkChoice.NONE else None,
             quality=Quality.BEST if networks is NetworkChoice.BEST else Quality.FAST,
         )

@@ -7,8 +7,7 @@ from typer import Option
 
 from fsl_tui.cli.classify.options import BEST_DOWNLOAD, GroupOptions, LabelledPath, MemberOptions, Other
 from fsl_tui.cli.common import Device
-from fsl_tui.cli.layout_options import LayoutOptions
-from fsl_tui.cli.pixel_options import PixelOptions
+from fsl_tui.cli.image_options import LayoutOptions, PixelOptions
 from fsl_tui.cli.progress import note, showing_progress
 from fsl_tui.core.feedback import Feedback
 from fsl_tui.core.specs.choices import DeviceChoice, Quality

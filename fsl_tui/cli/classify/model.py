@@ -9,9 +9,8 @@ from typer import Argument, Option, Typer
 
 from fsl_tui.cli.classify.options import Backbone, GroupOptions, ModelPath, Other
 from fsl_tui.cli.common import Device
-from fsl_tui.cli.layout_options import LayoutOptions
+from fsl_tui.cli.image_options import LayoutOptions, PixelOptions
 from fsl_tui.cli.output import Format, FormatOption, print_rows, say
-from fsl_tui.cli.pixel_options import PixelOptions
 from fsl_tui.cli.progress import note, showing_progress
 from fsl_tui.core.datasets.items import as_text
 from fsl_tui.core.errors import InputError

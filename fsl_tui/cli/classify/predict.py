@@ -12,8 +12,8 @@ from typer import Argument, Option
 
 from fsl_tui.cli.classify.options import Backbone, ModelPath, Precision
 from fsl_tui.cli.common import Device, Options
+from fsl_tui.cli.image_options import PixelOptions
 from fsl_tui.cli.output import Format, FormatOption, print_promptly, print_rows, say
-from fsl_tui.cli.pixel_options import PixelOptions
 from fsl_tui.core.datasets.sort_record import unsorted_images
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.specs.choices import DeviceChoice

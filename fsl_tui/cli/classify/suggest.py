@@ -7,11 +7,10 @@ from typer import Argument, Option
 
 from fsl_tui.cli.classify.options import Backbone, MemberOptions
 from fsl_tui.cli.common import Device
-from fsl_tui.cli.layout_options import Exclude, Include, KeepAll
+from fsl_tui.cli.image_options import Exclude, Include, KeepAll, PixelOptions
 from fsl_tui.cli.output import Format, FormatOption, print_rows
-from fsl_tui.cli.pixel_options import PixelOptions
 from fsl_tui.cli.progress import note, showing_progress
-from fsl_tui.core.datasets.readers.hints import Hints, as_globs
+from fsl_tui.core.datasets.readers.options import ReadOptions, as_globs
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.feedback import Feedback
 from fsl_tui.core.specs.choices import DeviceChoice
@@ -52,7 +51,7 @@ def suggest(
         )
     if backbone and not model:
         note("--backbone has no effect without --model. To look with a network of yours, use --published.")
-    hints = Hints(include=as_globs(include), exclude=as_globs(exclude), keep_all=keep_all)
+    hints = ReadOptions(include=as_globs(include), exclude=as_globs(exclude), keep_all=keep_all)
     with open_items(folder, hints, note) as items, showing_progress() as progress:
         by = model_store.load(model, device, backbone, note) if model else members.choice(device)
         feedback = Feedback(note, progress)

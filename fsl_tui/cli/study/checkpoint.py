@@ -22,7 +22,7 @@ def export(
     out: Annotated[Path, Option(metavar="FILE", help="The file to write, such as weights.safetensors.")],
 ) -> None:
     """Write a run's pre-trained weights as a safetensors file. It prints the Python that loads them."""
-    record = lab.record(run)
+    record = lab.reader.record(run)
     exported = export_checkpoint(record, lab.files, out.expanduser())
     say(f"Wrote {record.run.arch}, pre-trained on {record.run.source} with seed {record.run.seed}, to {out}.")
     say(" ".join([*exported.notes, "These lines load it:"]))

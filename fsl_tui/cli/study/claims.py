@@ -16,7 +16,7 @@ from fsl_tui.cli.study.common import (
 )
 from fsl_tui.core.datasets.catalogue import CATALOGUE, find_entry
 from fsl_tui.core.errors import InputError
-from fsl_tui.storage.tables import PENDING
+from fsl_tui.storage.db.tables import PENDING
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.results.labels import learner_label
 from fsl_tui.tables.table import Table

@@ -12,7 +12,7 @@ from fsl_tui.cli.output import say
 from fsl_tui.core.errors import InputError, suggestion
 from fsl_tui.core.specs.choices import Arch, Strategy
 from fsl_tui.core.specs.runs import JOIN
-from fsl_tui.storage.reading import Machine
+from fsl_tui.storage.db.reading import Machine
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.results.notes import machine_notes
 

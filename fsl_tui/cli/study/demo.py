@@ -13,10 +13,10 @@ from fsl_tui.cli.study.common import with_lab
 from fsl_tui.cli.study.enqueue import submit, wait_and_print
 from fsl_tui.cli.study.heatmap import print_heatmaps
 from fsl_tui.core.quantities import count
-from fsl_tui.storage.reading import RunState
+from fsl_tui.storage.db.reading import RunState
 from fsl_tui.study.demo import DEMO
-from fsl_tui.study.jobs.plan import Receipt
 from fsl_tui.study.lab import Lab
+from fsl_tui.study.planning.plan import Receipt
 from fsl_tui.study.results.summaries import Headline, MeanDifference, headline
 from fsl_tui.tables.terminal import paragraph
 

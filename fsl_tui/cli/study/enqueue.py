@@ -17,7 +17,7 @@ from fsl_tui.cli.study.results import print_runs
 from fsl_tui.cli.study.study_options import StudyOptions
 from fsl_tui.cli.study.sweep import print_sweeps
 from fsl_tui.cli.study.waiting import exit_if_stopped, follow, print_reasons
-from fsl_tui.core.datasets.catalogue import Entry, find_entry
+from fsl_tui.core.datasets.catalogue import CatalogueEntry, find_entry
 from fsl_tui.core.errors import InputError, JobError
 from fsl_tui.core.extras import OFFLINE_VARIABLE, is_offline
 from fsl_tui.core.quantities import count, duration
@@ -25,12 +25,11 @@ from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 from fsl_tui.core.specs.runs import JOIN
 from fsl_tui.core.specs.study import Study
 from fsl_tui.core.specs.study_files import read_studies
-from fsl_tui.storage.tables import State
+from fsl_tui.storage.db.tables import State
 from fsl_tui.study.display.phrases import plan_line
 from fsl_tui.study.display.published import published_table
-from fsl_tui.study.jobs.plan import Plan, Receipt
 from fsl_tui.study.lab import Lab
-from fsl_tui.study.planning.plan import check_device
+from fsl_tui.study.planning.plan import Plan, Receipt, check_device
 from fsl_tui.study.results.notes import chance_warning
 from fsl_tui.tables.dataset_summary import headline
 
@@ -131,7 +130,7 @@ def _print_outcome(lab: Lab, receipt: Receipt) -> None:
     drawn = print_heatmaps(lab, grids[: 1 if several else _MOST_HEATMAPS])
     first = grids[0].setting.shared
     alike = (grid for grid in grids[len(drawn) :] if grid.setting.shared == first and not grid.ida)
-    offer_narrower_intervals(lab, [*drawn, *map(lab.heatmap, alike)])
+    offer_narrower_intervals(lab, [*drawn, *map(lab.reader.heatmap, alike)])
     settings = {number for grid in grids for number in grid.setting_ids}
     if swept := [sweep for sweep in lab.reader.sweeps() if sweep.setting_id in settings]:
         print()
@@ -198,7 +197,7 @@ def _check_names(lab: Lab, names: list[str]) -> None:
             lab.data.resolve(member)
 
 
-def _download(lab: Lab, entry: Entry, image_size: int) -> None:
+def _download(lab: Lab, entry: CatalogueEntry, image_size: int) -> None:
     with importing() as progress:
         dataset = lab.data.download(entry.name, image_size=image_size, progress=progress).dataset
     say(f"Added {dataset.name}: {headline(dataset.info)}. {entry.difference(dataset.info) or ''}".strip())

@@ -193,7 +193,7 @@ def score(
                 f"{draws[0].target.name}, give each seed its own embeddings, with --seed N.",
                 "yellow",
             )
-    records = [lab.record(scored.run_id) for scored in stored]
+    records = [lab.reader.record(scored.run_id) for scored in stored]
     print_runs(lab, {"job_id": [record.run.job_id for record in records]}, form)
     _warn_if_too_few_episodes(lab, records[0].key)
     if is_edited(folder, manifest):
@@ -210,7 +210,7 @@ def score(
 
 
 def _warn_if_too_few_episodes(lab: Lab, run: RunKey) -> None:
-    ours = [item.key.setting.test_episodes for item in lab.runs(beside=run) if item.key.source]
+    ours = [item.key.setting.test_episodes for item in lab.reader.runs(beside=run) if item.key.source]
     if ours and min(ours) > run.setting.test_episodes:
         say(
             f"Our runs on {run.target} have {min(ours):,} test episodes, so no heatmap shows these scores. "

@@ -28,14 +28,15 @@ from fsl_tui.core.errors import InputError
 from fsl_tui.core.quantities import count, duration
 from fsl_tui.core.specs.choices import Recipe
 from fsl_tui.core.specs.study_files import command
-from fsl_tui.storage.reading import Grid, Machine
+from fsl_tui.storage.db.reading import Grid, Machine
 from fsl_tui.study.display.heatmap_table import heatmap_table
 from fsl_tui.study.display.phrases import grid_title
 from fsl_tui.study.display.published import published_table
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.results.follow_up import narrowing
-from fsl_tui.study.results.heatmap import Figure, Heatmap
+from fsl_tui.study.results.heatmap import Heatmap
 from fsl_tui.study.results.learner_names import find_learners, find_recipes
+from fsl_tui.study.results.run_table import Figure
 from fsl_tui.tables.escaping import printable
 
 _MOST_SUGGESTED = 6

@@ -2,7 +2,8 @@
 
 from fsl_tui.cli.output import say
 from fsl_tui.cli.study.common import with_lab
-from fsl_tui.study.lab import PAUSED, Lab
+from fsl_tui.study.lab import Lab
+from fsl_tui.study.queue_control import PAUSED
 
 
 @with_lab

@@ -9,7 +9,7 @@ from fsl_tui.cli.output import Format, FormatOption, print_rows, say
 from fsl_tui.cli.study.common import NameFilter, with_lab
 from fsl_tui.cli.study.waiting import exit_if_stopped, follow
 from fsl_tui.core.quantities import duration
-from fsl_tui.storage.tables import Job, State
+from fsl_tui.storage.db.tables import Job, State
 from fsl_tui.study.jobs import notices
 from fsl_tui.study.lab import Lab
 

@@ -23,13 +23,12 @@ from fsl_tui.cli.study.common import (
 from fsl_tui.core.datasets.catalogue import folded
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.quantities import count, duration, size
-from fsl_tui.storage.reading import RunState
-from fsl_tui.storage.tables import State
-from fsl_tui.study.exchange.bundles.overview import Contents, StudyListing
-from fsl_tui.study.exchange.bundles.removal import Removal
+from fsl_tui.storage.db.reading import RunState
+from fsl_tui.storage.db.tables import State
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.results.learner_names import find_learners
-from fsl_tui.study.results.means import grouped
+from fsl_tui.study.results.run_table import grouped
+from fsl_tui.study.studies import Removal, StudyContents, StudyListing
 from fsl_tui.tables.escaping import printable
 
 app = typer.Typer(help="List, show, remove, export and import named studies.", no_args_is_help=True)
@@ -237,7 +236,7 @@ def _other_studies(studies: Mapping[str | None, int]) -> str:
     )
 
 
-def _print_contents(contents: Contents) -> None:
+def _print_contents(contents: StudyContents) -> None:
     states = Counter(item.state for item in contents.runs)
     facts = [
         f"{contents.name or _NO_NAME}: {count(len(contents.runs), 'run')}, "

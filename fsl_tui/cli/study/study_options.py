@@ -9,7 +9,7 @@ from fsl_tui.cli.common import Options
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 from fsl_tui.core.specs.choices import ClusterFeatures, DeviceChoice, Protocol, Strategy
 from fsl_tui.core.specs.parts import built_in
-from fsl_tui.core.specs.published_names import FORMS
+from fsl_tui.core.specs.published import FORMS
 from fsl_tui.core.specs.study import PART_FIELDS, Preset, flag_of
 from fsl_tui.core.specs.tuning import Tuning
 

@@ -11,7 +11,7 @@ from fsl_tui.cli.study.common import BackboneFilter, HeadFilter, with_lab
 from fsl_tui.cli.study.table_options import OutputOptions, RunOptions, TableFormat
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.specs.choices import OWN_HEAD
-from fsl_tui.storage.reading import RunState
+from fsl_tui.storage.db.reading import RunState
 from fsl_tui.study.display import accuracy
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.results.accuracy_table import AccuracyTable, accuracy_table

@@ -16,8 +16,8 @@ from fsl_tui.cli.output import Format, console, print_rows, say
 from fsl_tui.cli.study.common import BudgetFilter, IdaFilter, NameFilter, dataset_in_results, filter_option
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.specs.choices import Strategy
+from fsl_tui.storage.db.reading import RunState
 from fsl_tui.storage.files import OutputKind, check_output, output
-from fsl_tui.storage.reading import RunState
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.results.learner_names import find_recipes
 from fsl_tui.study.results.methods import Filters, Weights

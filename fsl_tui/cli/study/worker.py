@@ -10,8 +10,9 @@ from fsl_tui.cli.common import INTERRUPTED
 from fsl_tui.cli.output import say
 from fsl_tui.cli.study.common import with_lab
 from fsl_tui.cli.study.waiting import exit_if_stopped
-from fsl_tui.storage.tables import PENDING
-from fsl_tui.study.lab import PAUSED, Lab
+from fsl_tui.storage.db.tables import PENDING
+from fsl_tui.study.lab import Lab
+from fsl_tui.study.queue_control import PAUSED
 
 
 @with_lab

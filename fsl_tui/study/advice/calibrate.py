@@ -16,15 +16,16 @@ from fsl_tui.core.selection.descriptors import CATEGORY, DESCRIPTORS, Family
 from fsl_tui.core.selection.validation import Observation, validate, without
 from fsl_tui.core.specs.choices import Strategy
 from fsl_tui.core.specs.runs import DataName, LearnerName, Setting, Variant
-from fsl_tui.storage.folders import check_folder
+from fsl_tui.storage.files import check_folder
 from fsl_tui.study.advice import calibration_files as calibrations
 from fsl_tui.study.advice.describing import Describer
 from fsl_tui.study.advice.probing import probe_encoders
 from fsl_tui.study.advice.target import Target
 from fsl_tui.study.advice.wishes import Pretraining, Wishes
-from fsl_tui.study.lab import Lab, Wait
-from fsl_tui.study.results.sources import is_single_other
-from fsl_tui.study.results.superseded import superseded_among
+from fsl_tui.study.lab import Lab
+from fsl_tui.study.queue_control import Wait
+from fsl_tui.study.results.budgets import superseded_among
+from fsl_tui.study.results.run_table import is_single_other
 
 PAPERS_STRATEGIES = (Strategy.SUPERVISED, Strategy.UIAUG, Strategy.UCKM)
 FEWEST_PAIRS = 12  # left after any one dataset is held out: five datasets, each the source of the others
@@ -142,7 +143,7 @@ def _measured_gains(lab: Lab, wishes: Wishes, notify: Notify) -> tuple[Pretraini
     measured: dict[Setting, dict[tuple[str, str, int], dict[str, float]]] = defaultdict(
         lambda: defaultdict(dict)
     )
-    runs = lab.runs()
+    runs = lab.reader.runs()
     is_superseded = superseded_among(item.key for item in runs if item.comparison)
     for item in runs:
         # The gain over Untrained differs from ΔAcc by a constant a target, and lacks that constant's noise.

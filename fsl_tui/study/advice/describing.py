@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from fsl_tui.core.datasets.dataset import Dataset
-from fsl_tui.core.datasets.pool import Pool
-from fsl_tui.core.learners.strategies import recipes
+from fsl_tui.core.datasets.sources import SourcePool
+from fsl_tui.core.learners import recipes
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 from fsl_tui.core.specs.choices import DeviceChoice
 from fsl_tui.core.specs.jobs import (
@@ -16,11 +16,12 @@ from fsl_tui.core.specs.jobs import (
     ProfileSpec,
 )
 from fsl_tui.storage import dataset_files
-from fsl_tui.storage.descriptors import NewDescription
+from fsl_tui.storage.db.runs import NewDescription
 from fsl_tui.study.advice.target import Target
 from fsl_tui.study.advice.wishes import Pretraining
-from fsl_tui.study.jobs.graph import Graph
-from fsl_tui.study.lab import Lab, Wait
+from fsl_tui.study.lab import Lab
+from fsl_tui.study.planning.graph import JobGraph
+from fsl_tui.study.queue_control import Wait
 
 EPISODES = 8  # of each strategy, for class compactness
 
@@ -30,7 +31,7 @@ class Describer:
 
     def __init__(self, lab: Lab, training: Pretraining, target_images: int, dino: bool) -> None:
         self._lab, self._training, self._target_images, self._dino = lab, training, target_images, dino
-        self._graph = Graph()
+        self._graph = JobGraph()
         self._keys: list[list[str]] = []  # of each pair's jobs
 
     def add(self, target: Target, sources: Sequence[Dataset], seed: int = 0, draw: int = 0) -> None:
@@ -55,7 +56,7 @@ class Describer:
                 episodes=EPISODES,
             )
             for strategy in spec.strategies:
-                graph.add_clusterings(strategy, Pool((source,)))
+                graph.add_clusterings(strategy, SourcePool((source,)))
             label = f"{source.shown} against {len(samples)} images of {name}"
             keys = [graph.add_job(spec, label)]
             if self._dino:
@@ -70,7 +71,7 @@ class Describer:
     def run(self, device: DeviceChoice, wait: Wait) -> list[dict[str, float]]:
         """Run the jobs. Return each pair's descriptors, in the order in which the pairs were added."""
         ids = self._lab.run(self._graph, device, wait)
-        values = self._lab.descriptors(ids[key] for keys in self._keys for key in keys)
+        values = self._lab.reader.descriptors(ids[key] for keys in self._keys for key in keys)
         return [
             {name: value for key in keys for name, value in values[ids[key]].items()} for keys in self._keys
         ]

@@ -12,7 +12,7 @@ from torch import Tensor
 from fsl_tui.core.devices import CPU_FLOAT32
 from fsl_tui.core.selection.probe import held_out_accuracy, probe, with_views_of_lone_images
 from fsl_tui.core.specs.jobs import PretrainSpec
-from fsl_tui.storage.files import Files
+from fsl_tui.storage.workspace import Files
 from fsl_tui.study.advice.target import Target
 from fsl_tui.study.jobs.context import JobContext
 

@@ -28,9 +28,10 @@ from fsl_tui.core.specs.published import (
 from fsl_tui.storage import dataset_files, weights
 from fsl_tui.study.advice.ranking import RankedNetwork
 from fsl_tui.study.advice.target import Target
-from fsl_tui.study.jobs.graph import Graph
-from fsl_tui.study.lab import Lab, Wait
+from fsl_tui.study.lab import Lab
+from fsl_tui.study.planning.graph import JobGraph
 from fsl_tui.study.planning.published_rows import PublishedRows
+from fsl_tui.study.queue_control import Wait
 
 
 def has_dino() -> bool:
@@ -40,7 +41,7 @@ def has_dino() -> bool:
 
 def networks_on_this_machine(lab: Lab, notify: Notify) -> list[str]:
     """Return the networks that have a short name or have run in this workspace, and need no download."""
-    used = (typed_as(str(state.key.learner.backbone)) for state in lab.published_runs())
+    used = (typed_as(str(state.key.learner.backbone)) for state in lab.reader.published_runs())
     ready = []
     for typed in dict.fromkeys([*REPOSITORIES, *filter(None, used)]):
         try:
@@ -97,7 +98,7 @@ class NetworkCandidates:
 
     def _embed(self, target: Target, device: DeviceChoice, wait: Wait) -> tuple[str, dict[str, str]]:
         """Store the support set and embed it. Return its content hash, and the key of each network's job."""
-        lab, files, graph, keys = self._lab, self._lab.files, Graph(), {}
+        lab, files, graph, keys = self._lab, self._lab.files, JobGraph(), {}
         lab.parts.keep(self._rows.snapshots)
         weights.keep(files, self._rows.found.values())
         support = dataset_files.write_content(files, _samples(target), DEFAULT_IMAGE_SIZE, None).info

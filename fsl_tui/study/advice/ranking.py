@@ -9,12 +9,12 @@ import numpy as np
 
 from fsl_tui.core.datasets import splits
 from fsl_tui.core.datasets.dataset import Dataset
-from fsl_tui.core.datasets.readers import Hints
+from fsl_tui.core.datasets.readers.options import ReadOptions
 from fsl_tui.core.selection.calibration import RANDOM, Calibration, Gaps
 from fsl_tui.core.specs.choices import DeviceChoice
 from fsl_tui.core.specs.study import Study
 from fsl_tui.core.specs.study_files import options
-from fsl_tui.storage.files import Files
+from fsl_tui.storage.workspace import Files
 from fsl_tui.study.advice.wishes import Pretraining, Wishes
 
 
@@ -88,11 +88,11 @@ def command_line(files: Files, device: DeviceChoice, *words: str) -> str:
 
 
 def fit_words(
-    path: Path, hints: Hints | None, advice: Advice, training: Pretraining, dino: bool | None
+    path: Path, hints: ReadOptions | None, advice: Advice, training: Pretraining, dino: bool | None
 ) -> list[str]:
     """Return the `fit` command that uses the best candidate on a folder."""
     words = ["fit", f"./{path}" if str(path).startswith("-") else str(path), "--out", _free_name(path)]
-    words += (hints or Hints()).flags()
+    words += (hints or ReadOptions()).flags()
     if isinstance(first := advice.candidates[0], RankedNetwork):
         return [*words, "--published", first.name]
     episodes = training.setting.pretrain_episodes

@@ -6,8 +6,8 @@ from pathlib import Path
 from statistics import fmean
 
 from fsl_tui.core.datasets.dataset import Dataset
-from fsl_tui.core.datasets.pool import Pool
-from fsl_tui.core.datasets.readers import Hints
+from fsl_tui.core.datasets.readers.options import ReadOptions
+from fsl_tui.core.datasets.sources import SourcePool
 from fsl_tui.core.errors import InputError, suggestion
 from fsl_tui.core.feedback import Notify
 from fsl_tui.core.selection.calibration import FACTOR, PROBE, Calibration
@@ -20,8 +20,10 @@ from fsl_tui.study.advice.published import NetworkCandidates, has_dino, networks
 from fsl_tui.study.advice.ranking import Advice, Ranked, command_line, enqueue_words, fit_words
 from fsl_tui.study.advice.target import SourceCandidates, Target
 from fsl_tui.study.advice.wishes import Pretraining, Wishes, one_or_many
-from fsl_tui.study.jobs.graph import Graph
-from fsl_tui.study.lab import Lab, Wait
+from fsl_tui.study.lab import Lab
+from fsl_tui.study.planning.graph import JobGraph
+from fsl_tui.study.planning.plan import check_device
+from fsl_tui.study.queue_control import Wait
 
 AUTO = "auto"
 METHODS = (AUTO, FACTOR, PROBE, *DESCRIPTORS)
@@ -37,7 +39,7 @@ def recommend(
     dino: bool | None = None,
     published: Sequence[str] = (),
     all_published: bool | None = None,
-    hints: Hints | None = None,
+    hints: ReadOptions | None = None,
     wait: Wait | None = None,
     notify: Notify = lambda _: None,
 ) -> Advice:
@@ -60,7 +62,7 @@ def recommend(
             f"There is no method {method!r}.{suggestion(method, METHODS)} Use {', '.join(METHODS)}."
         )
     wishes, published = wishes or Wishes(), one_or_many(published)
-    lab.check_device(wishes.device)
+    check_device(wishes.device)
     if all_published is None:
         all_published = method in (AUTO, PROBE) and not published and dino is not False
     if all_published:
@@ -87,7 +89,7 @@ def recommend(
 
 
 def _read_target(
-    lab: Lab, typed: str | Path, wishes: Wishes, hints: Hints | None, larger: bool, notify: Notify
+    lab: Lab, typed: str | Path, wishes: Wishes, hints: ReadOptions | None, larger: bool, notify: Notify
 ) -> Target:
     """Read a dataset or a path. A bare word is a dataset if one has that name: ./digits is the folder."""
     if isinstance(typed, str):
@@ -143,7 +145,7 @@ class _Advisor:
         first = replace(first, probe=probed.score, reasons=f"{first.reasons}; {probed.reasons}")
         return replace(advice, ranking=[first, *others], published=published)
 
-    def next_command(self, advice: Advice, hints: Hints | None, dino: bool | None) -> str | None:
+    def next_command(self, advice: Advice, hints: ReadOptions | None, dino: bool | None) -> str | None:
         """Return the command to run next: `fit` for a folder, and `enqueue` for a dataset."""
         target, training = self.target, self._training_of(advice)
         words = (
@@ -169,7 +171,7 @@ class _Advisor:
     def _cached_training(self) -> Pretraining | None:
         """Return the latest pre-training that the wishes allow and that every candidate has been through."""
         wishes = self.wishes
-        settings = [grid.setting for grid in self.lab.grids() if wishes.allow(grid.setting)]
+        settings = [grid.setting for grid in self.lab.reader.grids() if wishes.allow(grid.setting)]
         for setting in dict.fromkeys([wishes.setting(), *settings]):
             for strategy in [wishes.strategy] if wishes.strategy else Strategy:
                 training = Pretraining(wishes.arch, setting, (strategy,))
@@ -185,10 +187,10 @@ class _Advisor:
 
     def _probed(self, target: Target, training: Pretraining, sources: Sequence[Dataset]) -> list[Ranked]:
         """Pre-train on each source unless that is cached, and rank the sources by the probe."""
-        graph = Graph()
+        graph = JobGraph()
         for source in sources:
             for spec in training.specs(source):
-                graph.add_pretraining(spec, Pool((source,)))
+                graph.add_pretraining(spec, SourcePool((source,)))
         self.lab.run(graph, self.wishes.device, self.wait)
 
         from fsl_tui.study.advice.probing import probe_encoders  # other methods leave torch to the workers

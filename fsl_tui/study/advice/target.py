@@ -12,13 +12,14 @@ from PIL import Image
 
 from fsl_tui.core.datasets.assemble import Sample
 from fsl_tui.core.datasets.dataset import Dataset, ImageSet, Provenance
-from fsl_tui.core.datasets.importing import import_found, unwatched
+from fsl_tui.core.datasets.importing import import_listing
 from fsl_tui.core.datasets.larger import open_view, view_hash
-from fsl_tui.core.datasets.overlap import overlap
-from fsl_tui.core.datasets.readers import Hints, open_dataset
+from fsl_tui.core.datasets.opening import open_dataset
+from fsl_tui.core.datasets.readers.options import ReadOptions
+from fsl_tui.core.datasets.sources import overlap
 from fsl_tui.core.datasets.splits import class_split
 from fsl_tui.core.errors import InputError
-from fsl_tui.core.feedback import Notify
+from fsl_tui.core.feedback import Notify, unwatched
 from fsl_tui.core.images.pixels import from_array, standardise
 from fsl_tui.core.randomness import Indices, Stream
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
@@ -61,7 +62,7 @@ class Target:
         return cls._draw(lab.data.with_versions(dataset), folder, classes, way, shot, draw, larger)
 
     @classmethod
-    def of_path(cls, path: Path, hints: Hints | None, larger: bool, notify: Notify) -> "Target":
+    def of_path(cls, path: Path, hints: ReadOptions | None, larger: bool, notify: Notify) -> "Target":
         """Read a folder or a file of labelled images, without adding it to the workspace."""
         with (
             tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
@@ -69,7 +70,7 @@ class Target:
         ):
             for note in listing.notes:
                 notify(note)
-            assembled, _ = import_found(listing, Path(folder), DEFAULT_IMAGE_SIZE, 1, None, unwatched)
+            assembled, _ = import_listing(listing, Path(folder), DEFAULT_IMAGE_SIZE, 1, None, unwatched)
             dataset = Dataset(str(path), assembled.info, Provenance(), assembled.original_size)
             classes = np.arange(len(dataset.info.class_names))
             drawn = cls._draw(dataset, Path(folder), classes, _MOST_CLASSES, _MOST_SHOTS, 0, larger)
@@ -203,6 +204,3 @@ class SourceCandidates:
                     self._notify(f"{source.name} isn't a candidate: it can't supply {what}.")
             sources = list(filter(training.specs, sources))
         return sources
-
-
-Candidates = SourceCandidates  # forward

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 from fsl_tui.core.datasets.dataset import Dataset
-from fsl_tui.core.datasets.pool import Pool
-from fsl_tui.core.learners.strategies import recipes
+from fsl_tui.core.datasets.sources import SourcePool
+from fsl_tui.core.learners import recipes
 from fsl_tui.core.specs.choices import Arch, DeviceChoice, Strategy
 from fsl_tui.core.specs.jobs import Network, PretrainSpec
 from fsl_tui.core.specs.runs import Setting, Variant
@@ -73,7 +73,7 @@ class Pretraining:
 
     def specs(self, source: Dataset, seed: int = 0) -> tuple[PretrainSpec, ...]:
         """Return a job for each of the strategies that `source` can serve."""
-        network, pool = Network(arch=self.arch, seed=seed), Pool((source,))
+        network, pool = Network(arch=self.arch, seed=seed), SourcePool((source,))
         specs = (
             recipes.pretraining(self.setting, network, Variant.default(strategy), pool)
             for strategy in self.strategies
@@ -87,6 +87,3 @@ class Pretraining:
             self.setting, all_targets=True, all_sources=True, archs=self.arch, strategies=self.strategies
         )
         return "".join(f" {word}" for word in options(study) if not word.startswith("--all-"))
-
-
-Training = Pretraining  # forward

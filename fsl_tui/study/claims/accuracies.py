@@ -5,7 +5,7 @@ from functools import cache
 
 import pandas as pd
 
-from fsl_tui.core.datasets.importing import Progress
+from fsl_tui.core.feedback import Progress
 from fsl_tui.core.specs.choices import CONV4, Arch, Regime
 from fsl_tui.core.specs.jobs import TargetEpisodes
 from fsl_tui.core.specs.parts import PartKind, built_in
@@ -56,9 +56,9 @@ def raw_pixels(lab: Lab, grid: CompleteGrid, progress: Progress) -> Level:
 def _pixel_accuracy(lab: Lab, target: str, setting: Setting, seed: int) -> Estimate:
     import torch
 
-    from fsl_tui.core.engine.device_images import DeviceImages
-    from fsl_tui.core.engine.episodes import target_episodes
-    from fsl_tui.core.engine.raw_pixels import raw_pixel_accuracies
+    from fsl_tui.core.device_images import DeviceImages
+    from fsl_tui.core.engine.baselines import raw_pixel_accuracies
+    from fsl_tui.core.episodes import target_episodes
 
     data = lab.data.images(lab.data.get(target))
     spec = TargetEpisodes(
@@ -175,6 +175,3 @@ def _baseline_accuracy(run: RunState, figure: Figure) -> Estimate | None:
     """Return a run's accuracy minus one of its gains."""
     accuracy, gain = Figure.ACCURACY.of(run), figure.of(run)
     return Estimate(accuracy.mean - gain.mean, None, gain.n) if accuracy and gain else None
-
-
-Heads = HeadTable  # forward

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from fsl_tui.core.datasets.importing import Progress, unwatched
+from fsl_tui.core.feedback import Progress, unwatched
 from fsl_tui.storage.db.reading import Machine
 from fsl_tui.storage.files import OutputKind, check_folder, output_folder
 from fsl_tui.study.claims import accuracies, gains, paper, sources

@@ -15,7 +15,7 @@ from rich.text import Text
 
 from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.choices import Regime
-from fsl_tui.core.specs.published_names import PIXELS
+from fsl_tui.core.specs.published import PIXELS
 from fsl_tui.core.specs.runs import JOIN
 from fsl_tui.core.statistics import Estimate
 from fsl_tui.storage.db.tables import State

@@ -7,7 +7,7 @@ import pandas as pd
 from rich.console import RenderableType
 from rich.text import Text
 
-from fsl_tui.storage.reading import RunState
+from fsl_tui.storage.db.reading import RunState
 from fsl_tui.study.display.phrases import SEEN, SEEN_MARK
 from fsl_tui.study.results.budgets import by_budget
 from fsl_tui.study.results.notes import interval_meaning, machine_notes, machines_of

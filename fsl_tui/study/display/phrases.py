@@ -11,9 +11,9 @@ from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 from fsl_tui.core.specs.parts import SHOWN_DIGITS
 from fsl_tui.core.specs.runs import Setting
 from fsl_tui.core.statistics import Estimate
+from fsl_tui.storage.db.reading import Grid
 from fsl_tui.storage.db.tables import State
-from fsl_tui.storage.reading import Grid
-from fsl_tui.study.jobs.plan import Plan
+from fsl_tui.study.planning.plan import Plan
 from fsl_tui.study.results.heatmap import Heatmap
 from fsl_tui.study.results.labels import GENERATED, learner_label, task_label
 

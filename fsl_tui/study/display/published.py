@@ -8,7 +8,7 @@ from rich.text import Text
 from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.choices import OWN_HEAD, Regime
 from fsl_tui.core.specs.runs import with_tuning
-from fsl_tui.storage.reading import RunState
+from fsl_tui.storage.db.reading import RunState
 from fsl_tui.study.display.phrases import SEEN, SEEN_MARK, state_text
 from fsl_tui.study.results.labels import GENERATED, data_label, learner_label, task_label
 from fsl_tui.study.results.notes import machine_notes, machines_of

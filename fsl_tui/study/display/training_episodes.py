@@ -3,17 +3,18 @@
 import torch
 
 from fsl_tui.core.datasets.dataset import Dataset
-from fsl_tui.core.datasets.pool import Pool
-from fsl_tui.core.engine.devices import Compute
+from fsl_tui.core.datasets.sources import SourcePool
+from fsl_tui.core.devices import Compute
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.learners import recipes
-from fsl_tui.core.learners.strategies.strategies import TrainingEpisodes
+from fsl_tui.core.learners.strategies.sampling import TrainingEpisodes
 from fsl_tui.core.specs.choices import Arch, Strategy
 from fsl_tui.core.specs.jobs import Network
 from fsl_tui.core.specs.study import Study
-from fsl_tui.study.jobs.graph import Graph
-from fsl_tui.study.jobs.workbench import Workbench
-from fsl_tui.study.lab import Lab, Wait
+from fsl_tui.study.jobs.context import JobContext
+from fsl_tui.study.lab import Lab
+from fsl_tui.study.planning.graph import JobGraph
+from fsl_tui.study.queue_control import Wait
 from fsl_tui.tables.thumbnails import Strip
 
 # What a row is, and the captions of its support and query images.
@@ -27,16 +28,16 @@ _WORDS = {
 
 def strips(lab: Lab, dataset: Dataset, study: Study, rows: int, wait: Wait) -> list[Strip]:
     """Return a row of images for each class of the first episodes that `study` would pre-train on."""
-    (variant,), pool = study.variants(), Pool((dataset,))
+    (variant,), pool = study.variants(), SourcePool((dataset,))
     spec = recipes.pretraining(study.settings()[0], Network(arch=Arch.PROTO, seed=0), variant, pool)
     if reason := recipes.why_no_pretraining(spec, pool):
         raise InputError(reason)
-    graph = Graph()
+    graph = JobGraph()
     graph.add_clusterings(spec, pool)
     lab.run(graph, study.device, wait)
 
     compute = Compute(torch.device("cpu"), torch.float32)
-    episodes = TrainingEpisodes(spec, Workbench(lab.files, compute).sources(spec), compute)
+    episodes = TrainingEpisodes(spec, JobContext(lab.files, compute).sources(spec), compute)
     noun, of_support, of_query = _WORDS[spec.strategy]
     drawn: list[Strip] = []
     for batch in episodes.batches(range(rows // spec.way + 1)):

@@ -31,7 +31,7 @@ from fsl_tui.study.doctor.trials import DeviceTrial, prepare_trials
 from fsl_tui.study.doctor.workspace_check import Diagnosis, Health
 from fsl_tui.study.jobs.kinds import kind_of
 from fsl_tui.study.jobs.messages import Assignment, Died, Event, Failed, Finished
-from fsl_tui.study.jobs.process import WorkerProcess
+from fsl_tui.study.jobs.worker_process import WorkerProcess
 
 SILENT_SECONDS = 300.0  # after so long without an event, a worker counts as hung
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from safetensors.torch import save_file
 
-from fsl_tui.core.datasets.npz import Pack
+from fsl_tui.core.datasets.assemble import Pack
 from fsl_tui.core.devices import CPU_FLOAT32, Compute
 from fsl_tui.core.engine.adaptation import recipe_for
 from fsl_tui.core.engine.cuda import WARM_UP_CALLS

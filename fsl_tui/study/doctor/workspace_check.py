@@ -13,10 +13,10 @@ from fsl_tui.core.errors import InputError
 from fsl_tui.core.extras import why_no_cluster, why_no_dino, why_no_published
 from fsl_tui.core.quantities import count, size
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
-from fsl_tui.storage import artifacts, dataset_files, queue, weights
-from fsl_tui.storage.dataset_store import DatasetStore
-from fsl_tui.storage.db import datasets, integrity, migrations
+from fsl_tui.storage import artifacts, dataset_files, weights
+from fsl_tui.storage.db import datasets, integrity, migrations, queue
 from fsl_tui.storage.db.database import DamagedDatabase, Database
+from fsl_tui.storage.db.dataset_store import DatasetStore
 from fsl_tui.storage.db.tables import State
 from fsl_tui.storage.parts import PartStore
 from fsl_tui.storage.workspace import Files

@@ -22,7 +22,7 @@ from fsl_tui.core.specs.jobs import Network, PretrainSpec
 from fsl_tui.core.specs.parts import Part, PartSettings
 from fsl_tui.core.specs.revised import from_spec
 from fsl_tui.storage import artifacts
-from fsl_tui.storage.files import Files
+from fsl_tui.storage.workspace import Files
 
 
 class LostFile(JobError):
@@ -117,6 +117,3 @@ def _read_output(key: str, path: Path) -> artifacts.Arrays:
     if (arrays := artifacts.read(path)) is None:
         raise LostFile(key, path)
     return arrays
-
-
-Workbench = JobContext  # forward

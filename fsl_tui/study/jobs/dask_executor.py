@@ -24,7 +24,8 @@ from fsl_tui.core.errors import InputError, JobError
 from fsl_tui.core.hashing import file_sha256
 from fsl_tui.core.specs.jobs import JobSpec
 from fsl_tui.storage.db.queue import Claim
-from fsl_tui.storage.files import Files, atomic
+from fsl_tui.storage.files import atomic
+from fsl_tui.storage.workspace import Files
 from fsl_tui.study.jobs import dask_worker
 from fsl_tui.study.jobs.executor import Vacancy, arrivals, serves
 from fsl_tui.study.jobs.kinds import files_read, kind_of, parse_job

@@ -22,7 +22,7 @@ from distributed import Worker, get_worker
 from fsl_tui.core.hashing import file_sha256
 from fsl_tui.core.specs.base import ALGORITHM_VERSION
 from fsl_tui.core.specs.jobs import JobSpec
-from fsl_tui.storage.files import Files
+from fsl_tui.storage.workspace import Files
 from fsl_tui.study.jobs.kinds import kind_of, parse_job
 from fsl_tui.study.jobs.messages import Assignment, Died, Event, Failed, Finished, ProgressSaved
 from fsl_tui.study.jobs.worker_process import WorkerProcess, survey

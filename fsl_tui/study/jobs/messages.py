@@ -63,9 +63,3 @@ class Died:
 
 Event = Ready | Advanced | ProgressSaved | Logged | Finished | Failed | Died
 Emit = Callable[[Event], object]
-
-
-Task = Assignment  # forward
-
-
-Saved = ProgressSaved  # forward

@@ -19,7 +19,8 @@ from fsl_tui.core.errors import JobError
 from fsl_tui.core.processes import detached, python_command
 from fsl_tui.storage.db import queue
 from fsl_tui.storage.db.database import Database
-from fsl_tui.storage.files import Files, is_locked
+from fsl_tui.storage.files import is_locked
+from fsl_tui.storage.workspace import Files
 from fsl_tui.study.jobs.executor import Executor, LocalExecutor
 from fsl_tui.study.jobs.supervisor import Announce, Supervisor
 from fsl_tui.study.jobs.worker_process import asked_workers, cpu_workers

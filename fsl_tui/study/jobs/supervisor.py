@@ -14,8 +14,8 @@ from fsl_tui.storage.db import queue, recording
 from fsl_tui.storage.db.database import Database
 from fsl_tui.storage.db.queue import Claim
 from fsl_tui.storage.db.tables import Job, State
-from fsl_tui.storage.files import Files
 from fsl_tui.storage.parts import why_not_allowed
+from fsl_tui.storage.workspace import Files
 from fsl_tui.study.jobs import notices
 from fsl_tui.study.jobs.executor import CannotStart, Executor, Vacancy
 from fsl_tui.study.jobs.kinds import parse_job

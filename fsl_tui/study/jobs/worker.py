@@ -21,7 +21,8 @@ from fsl_tui.core.parts.watching import PartError, watch_for_hangs
 from fsl_tui.core.processes import ParentLink
 from fsl_tui.core.specs.outcomes import Outcome
 from fsl_tui.core.specs.parts import outside_parts
-from fsl_tui.storage.files import Files, atomic
+from fsl_tui.storage.files import atomic
+from fsl_tui.storage.workspace import Files
 from fsl_tui.study.jobs.context import JobContext, LostFile
 from fsl_tui.study.jobs.kinds import kind_of, parse_job
 from fsl_tui.study.jobs.messages import (

@@ -10,8 +10,8 @@ from fsl_tui.storage import artifacts, weights
 from fsl_tui.storage.db import datasets, queue, recording, runs, studies
 from fsl_tui.storage.db.database import Database
 from fsl_tui.storage.db.tables import Job, State
-from fsl_tui.storage.files import Files
 from fsl_tui.storage.parts import PartStore
+from fsl_tui.storage.workspace import Files
 from fsl_tui.study.jobs.kinds import kind_named
 from fsl_tui.study.planning.graph import JobGraph
 from fsl_tui.study.planning.network_trial import require_sound_networks

@@ -93,7 +93,8 @@ def _time_training(device: DeviceChoice) -> float | None:
     import torch
 
     from fsl_tui.core.devices import Compute, devices_for
-    from fsl_tui.core.engine.training import Batch, Trainer
+    from fsl_tui.core.engine.training import Trainer
+    from fsl_tui.core.learners.batches import Batch
     from fsl_tui.core.learners.learner import build
 
     if devices_for(device) != ["cpu"]:

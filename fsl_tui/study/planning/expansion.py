@@ -7,7 +7,7 @@ from typing import Any
 
 from fsl_tui.core.datasets import splits
 from fsl_tui.core.datasets.dataset import Dataset
-from fsl_tui.core.datasets.sources import Pool
+from fsl_tui.core.datasets.sources import SourcePool
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.learners import recipes
 from fsl_tui.core.learners.recipes import adaptation_spec
@@ -17,11 +17,11 @@ from fsl_tui.core.specs.published import PublishedNetwork
 from fsl_tui.core.specs.runs import RunKey, Setting, Variant, no_pt_recipe
 from fsl_tui.core.specs.study import Study
 from fsl_tui.core.specs.tuning import TEST_TIME_KEYS
-from fsl_tui.storage.runs import NewRun
-from fsl_tui.study.jobs.published_rows import PublishedRows
+from fsl_tui.storage.db.runs import NewRun
 from fsl_tui.study.planning import protocol
 from fsl_tui.study.planning.graph import JobGraph
 from fsl_tui.study.planning.learner_grid import ConfiguredPart, LearnerChoice
+from fsl_tui.study.planning.published_rows import PublishedRows
 
 MAX_RUNS = 200_000
 
@@ -33,7 +33,7 @@ class ResolvedStudy:
     """A study, with what its names stand for."""
 
     study: Study
-    sources: Mapping[Dataset, Sequence[Pool]]  # by target
+    sources: Mapping[Dataset, Sequence[SourcePool]]  # by target
     learners: Sequence[LearnerChoice]
     adaptations: Sequence[ConfiguredPart | None]  # None is the frozen run
     published: Sequence[PublishedNetwork | None]  # None is the pixels
@@ -109,7 +109,7 @@ class _RunGroup:
     ) -> None:
         self.graph, self.target, self.setting, self.family = graph, target, setting, family
         self.network, self.tuning = family[0].network(seed, setting), family[0].tuning
-        self.untrained = RunKey(setting, family[0].name, seed, Pool((target,)).in_runs)
+        self.untrained = RunKey(setting, family[0].name, seed, SourcePool((target,)).in_runs)
         self.obstacle = target.why_not_at_size(setting.image_size) or splits.why_no_test_episodes(
             target, seed, setting.n_way, setting.k_shot
         )
@@ -123,7 +123,11 @@ class _RunGroup:
             self._add_runs(run, None, recipe, f"No-PT{_recipe_suffix(recipe)} {where}", self.obstacle)
 
     def add_source(
-        self, pool: Pool, variant: Variant, adaptations: Sequence[ConfiguredPart | None], overlap: Overlap
+        self,
+        pool: SourcePool,
+        variant: Variant,
+        adaptations: Sequence[ConfiguredPart | None],
+        overlap: Overlap,
     ) -> None:
         """Add the pre-training on one source, and its runs with each adaptation."""
         pretrain = recipes.pretraining(self.setting, self.network, variant, pool, self.tuning)
@@ -146,7 +150,7 @@ class _RunGroup:
                 run, pretrain, recipe, f"{pool.shown} → {self.target.shown}{adapted}, {variant}", obstacle
             )
 
-    def _why_not_from(self, pool: Pool, overlap: Overlap) -> str | None:
+    def _why_not_from(self, pool: SourcePool, overlap: Overlap) -> str | None:
         target = self.target
         if pool.members == (target,):
             return splits.why_no_in_domain(target)

@@ -3,14 +3,13 @@
 from dataclasses import dataclass, field
 
 from fsl_tui.core.datasets.dataset import Dataset, DatasetInfo
-from fsl_tui.core.datasets.sources import Pool
+from fsl_tui.core.datasets.sources import SourcePool
 from fsl_tui.core.hashing import short_hash
 from fsl_tui.core.specs.choices import Strategy
 from fsl_tui.core.specs.jobs import JobSpec, PretrainSpec
 from fsl_tui.core.specs.runs import LearnerName, Variant
 from fsl_tui.storage.db.queue import NewJob
-from fsl_tui.storage.descriptors import NewDescription
-from fsl_tui.storage.runs import NewRun
+from fsl_tui.storage.db.runs import NewDescription, NewRun
 from fsl_tui.study.jobs.kinds import kind_of
 
 
@@ -51,7 +50,11 @@ class JobGraph:
         return key
 
     def add_pretraining(
-        self, spec: PretrainSpec, pool: Pool, variant: Variant | None = None, name: LearnerName | None = None
+        self,
+        spec: PretrainSpec,
+        pool: SourcePool,
+        variant: Variant | None = None,
+        name: LearnerName | None = None,
     ) -> str:
         """Add a pre-training with the clusterings that it needs, and return its key."""
         self.add_clusterings(spec, pool)
@@ -59,7 +62,7 @@ class JobGraph:
         task = f"{name or spec.network.arch}{way} {spec.shot}-shot, seed {spec.seed}"
         return self.add_job(spec, f"{variant or spec.strategy} on {pool.shown}, {task}")
 
-    def add_clusterings(self, spec: PretrainSpec, pool: Pool) -> None:
+    def add_clusterings(self, spec: PretrainSpec, pool: SourcePool) -> None:
         self.add_datasets(*pool.members)
         members = {member.info.content: member for member in pool.members}
         for clustering in spec.clusterings or ():
@@ -68,6 +71,3 @@ class JobGraph:
                 f"{members[clustering.source].shown} into {clustering.clusters:,} clusters of "
                 f"{clustering.min_size} or more, by {clustering.features}, seed {clustering.seed}",
             )
-
-
-Graph = JobGraph  # forward

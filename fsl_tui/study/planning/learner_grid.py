@@ -127,6 +127,3 @@ def _check_part_names(study: Study, parts: PartsByName) -> None:
 
 def _name(part: BuiltIn | Snapshot) -> str:
     return part.name if isinstance(part, BuiltIn) else part.manifest.name
-
-
-Chosen = ConfiguredPart  # forward

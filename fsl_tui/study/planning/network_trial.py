@@ -18,7 +18,7 @@ from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE, Spec
 from fsl_tui.core.specs.jobs import Reading
 from fsl_tui.core.specs.parts import Outside, PartKind, PartSettings
 from fsl_tui.core.specs.published import EmbedPublishedSpec, PublishedNetwork
-from fsl_tui.storage.files import Files
+from fsl_tui.storage.workspace import Files
 from fsl_tui.study.jobs.kinds import parse_job
 from fsl_tui.study.jobs.worker_process import WORKER_ENVIRONMENT
 from fsl_tui.study.planning.plan import Plan
@@ -93,13 +93,13 @@ def _refusal(candidate: _Candidate, weights: Path, parts: Path) -> str | None:
 
     from fsl_tui.core.engine.features import why_unreadable
     from fsl_tui.core.networks.loading import load_network
-    from fsl_tui.core.networks.module_backbone import PlainBackbone
+    from fsl_tui.core.networks.module_backbone import ModuleBackbone
     from fsl_tui.core.parts.loading import load
 
     network, size, cpu = candidate.network, candidate.image_size, torch.device("cpu")
     if isinstance(network, Outside):
         part = load(PartKind.BACKBONE, network, parts, candidate.settings)
-        backbone = PlainBackbone(part, size)
+        backbone = ModuleBackbone(part, size)
         if reason := candidate.reading and why_unreadable(backbone, candidate.reading):
             return f"The backbone {network} can't be read in this way. {reason}"
         fault = backbone.why_unsound(cpu)

@@ -6,7 +6,7 @@ from functools import cache
 from itertools import chain, pairwise
 
 from fsl_tui.core.datasets.dataset import Dataset
-from fsl_tui.core.datasets.sources import Pool
+from fsl_tui.core.datasets.sources import SourcePool
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.networks.finding import FoundNetwork
 from fsl_tui.core.parts.snapshots import Snapshot
@@ -19,15 +19,15 @@ from fsl_tui.storage.db.dataset_store import DatasetStore
 from fsl_tui.storage.db.queue import NewJob
 from fsl_tui.storage.db.reading import Grid
 from fsl_tui.storage.db.tables import STOPPED, Job, State
-from fsl_tui.storage.files import Files
 from fsl_tui.storage.parts import PartStore
+from fsl_tui.storage.workspace import Files
 from fsl_tui.study.jobs import notices
-from fsl_tui.study.jobs.published_rows import PublishedRows
 from fsl_tui.study.planning.estimate import Pace, trial_pace
 from fsl_tui.study.planning.expansion import ResolvedStudy, expand
 from fsl_tui.study.planning.graph import JobGraph
 from fsl_tui.study.planning.learner_grid import adaptation_choices, learner_choices
 from fsl_tui.study.planning.notes import idle_device, idle_options, pin_notes, protocol_notes
+from fsl_tui.study.planning.published_rows import PublishedRows
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Plan:
     studies: Sequence[Study]
     device: DeviceChoice
     targets: list[Dataset]
-    sources: list[Pool]
+    sources: list[SourcePool]
     graph: JobGraph
     jobs: list[PlannedJob]
     seconds: float
@@ -159,7 +159,7 @@ def check_device(device: DeviceChoice) -> None:
 
 def _sources_by_target(
     study: Study, data: DatasetStore, notify: Callable[[str], None]
-) -> dict[Dataset, list[Pool]]:
+) -> dict[Dataset, list[SourcePool]]:
     """Look up the datasets that a study names. A single source is a pool of one."""
     targets = [data.resolve(name, notify) for name in study.targets]
     targets += data.candidates() if study.all_targets else []
@@ -168,14 +168,16 @@ def _sources_by_target(
     def dataset(name: str) -> Dataset:
         return data.with_versions(data.get(name)) if name in targets else data.get(name)
 
-    def pool(source: str) -> Pool:
+    def pool(source: str) -> SourcePool:
         if JOIN in source and not all(name.strip() for name in source.split(JOIN)):
             raise InputError(f"The pool {source!r} lacks a name beside a {JOIN}. Write it as a{JOIN}b.")
-        return Pool.of(dataset(data.resolve(name, notify)) for name in source.split(JOIN))
+        return SourcePool.of(dataset(data.resolve(name, notify)) for name in source.split(JOIN))
 
     named = list(map(pool, study.sources))
     sources = {}
     for target in targets:
         others = data.candidates(target) if study.all_sources else []
-        sources[dataset(target)] = list(dict.fromkeys(named + [Pool((dataset(name),)) for name in others]))
+        sources[dataset(target)] = list(
+            dict.fromkeys(named + [SourcePool((dataset(name),)) for name in others])
+        )
     return sources

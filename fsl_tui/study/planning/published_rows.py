@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from fsl_tui.core.datasets import larger, splits
 from fsl_tui.core.datasets.dataset import Dataset
-from fsl_tui.core.datasets.pool import Pool
+from fsl_tui.core.datasets.sources import SourcePool
 from fsl_tui.core.networks.finding import FoundNetwork, find, training_overlap
 from fsl_tui.core.parts.snapshots import Snapshot
 from fsl_tui.core.quantities import count, size
@@ -24,12 +24,12 @@ from fsl_tui.core.specs.published import (
     parse_published,
 )
 from fsl_tui.core.specs.runs import LearnerName, RunKey, Setting
-from fsl_tui.storage.files import Files
+from fsl_tui.storage.db.runs import NewRun
 from fsl_tui.storage.parts import PartStore
-from fsl_tui.storage.runs import NewRun
-from fsl_tui.study.jobs import protocol
-from fsl_tui.study.jobs.graph import Graph
-from fsl_tui.study.jobs.lineups import Chosen
+from fsl_tui.storage.workspace import Files
+from fsl_tui.study.planning import protocol
+from fsl_tui.study.planning.graph import JobGraph
+from fsl_tui.study.planning.learner_grid import ConfiguredPart
 
 
 class PublishedRows:
@@ -51,9 +51,9 @@ class PublishedRows:
 
     def add(
         self,
-        graph: Graph,
+        graph: JobGraph,
         network: PublishedNetwork | None,
-        head: Chosen,
+        head: ConfiguredPart,
         target: Dataset,
         seed: int,
         setting: Setting,
@@ -89,7 +89,7 @@ class PublishedRows:
         )
         if not obstacle and (validation := protocol.on_validation_classes(episodes, target, setting)):
             validation_key = graph.add_job(spec(validation), f"{label}{protocol.ON_VALIDATION}")
-        run = NewRun.of(RunKey(setting, learner, seed, Pool((target,)).in_runs), key)
+        run = NewRun.of(RunKey(setting, learner, seed, SourcePool((target,)).in_runs), key)
         graph.runs.append(run.model_copy(update={"published": facts, "validation_key": validation_key}))
         return obstacle
 
@@ -142,7 +142,7 @@ class PublishedRows:
         return name, facts, embedding
 
     def _cover(
-        self, graph: Graph, embedding: Embedding, target: Dataset, episodes: TargetEpisodes, name: str
+        self, graph: JobGraph, embedding: Embedding, target: Dataset, episodes: TargetEpisodes, name: str
     ) -> Iterator[tuple[int, ...]]:
         """Add the jobs that embed the episodes' classes, reusing earlier ones. Yield each job's classes."""
         wanted = set(splits.episode_classes(target.info, episodes).tolist())

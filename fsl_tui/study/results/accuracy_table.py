@@ -237,6 +237,3 @@ def _is_complete(row: MethodRuns, rows: Sequence[MethodRuns], task: TargetTask) 
     }
     by_seed = row.entries[task]
     return all(seed in by_seed and sources <= by_seed[seed].keys() for seed in seeds)
-
-
-Cell = AccuracyCell  # forward

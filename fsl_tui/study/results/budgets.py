@@ -226,6 +226,3 @@ def by_budget(
         reverse=True,
     )
     return allowed, sorted(chain(*(budget.setting_ids for budget in budgets if budget is not allowed[0])))
-
-
-Kind = Scheme  # forward

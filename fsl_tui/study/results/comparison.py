@@ -289,8 +289,3 @@ def _why_nothing_is_shared(match: Match, a: str, b: str) -> str:
 def _first_few(names: Collection[str]) -> str:
     more = len(names) - _MOST_LISTED
     return ", ".join(sorted(names)[:_MOST_LISTED]) + f" and {count(more, 'other')}" * (more > 0)
-
-
-Comparison = MethodComparison  # forward
-Difference = ComparisonRow  # forward
-Verdict = ComparisonVerdict  # forward

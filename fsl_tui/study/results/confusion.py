@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from sqlmodel import Session
 
-from fsl_tui.core.engine.answers import Answers
+from fsl_tui.core.answers import Answers
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.randomness import Indices
 from fsl_tui.storage.db import datasets, outcomes, reading
@@ -135,6 +135,3 @@ def finished(session: Session, run_id: int) -> RunRecord:
             f"Run {run_id} has no answers: its job, number {record.job.id}, is {record.job.state}."
         )
     return record
-
-
-Pair = ClassPair  # forward

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from fsl_tui.core.specs.choices import Regime
-from fsl_tui.core.specs.published_names import typed_as
+from fsl_tui.core.specs.published import typed_as
 from fsl_tui.core.specs.runs import RunKey
 from fsl_tui.core.specs.study import Study, seed_fields
 from fsl_tui.core.specs.study_files import merged

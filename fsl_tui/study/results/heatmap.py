@@ -15,8 +15,7 @@ from fsl_tui.study.results.notes import machines_of
 from fsl_tui.study.results.pairing import over_seeds, paired_differences
 from fsl_tui.study.results.published import Reference, accuracy_on_episodes_of, references
 from fsl_tui.study.results.regimes import clip_accuracy, no_pt_accuracy, source_rankings
-from fsl_tui.study.results.run_table import Figure as Figure  # forward
-from fsl_tui.study.results.run_table import ReadEpisodes, RunTable, Sample, is_single_other
+from fsl_tui.study.results.run_table import Figure, ReadEpisodes, RunTable, Sample, is_single_other
 
 # A cell shows the first of these that one of its runs is in.
 _STATE_PRIORITY = (State.RUNNING, State.FAILED, State.QUEUED, State.CANCELLED, State.DONE, State.INFEASIBLE)
@@ -230,6 +229,3 @@ def _column(pretrained: RunTable, baselines: RunTable, published: RunTable) -> H
         },
         ranked={str(runs[0].key.source): runs.sample() for runs in ranking},
     )
-
-
-Mean = CellMean  # forward

@@ -11,7 +11,6 @@ from fsl_tui.core.datasets.catalogue import CATALOGUE
 from fsl_tui.core.specs.choices import CONV4, OWN_HEAD, REFERENCES, Recipe, Regime
 from fsl_tui.core.specs.runs import DataName, LearnerName, Setting, Variant, with_tuning
 from fsl_tui.study.results.learner_names import VERSION
-from fsl_tui.study.results.notes import interval_meaning as interval_meaning  # forward
 
 GENERATED = "†"
 TRANSDUCTIVE = "transductive"

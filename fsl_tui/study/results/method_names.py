@@ -7,7 +7,7 @@ from typing import Any
 
 from fsl_tui.core.errors import InputError, suggestion
 from fsl_tui.core.specs.choices import Recipe, Strategy
-from fsl_tui.core.specs.published_names import typed_as
+from fsl_tui.core.specs.published import typed_as
 from fsl_tui.core.specs.runs import JOIN, LearnerName
 from fsl_tui.storage.db.reading import RunState
 from fsl_tui.study.results.labels import learner_names

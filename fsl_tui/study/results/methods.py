@@ -15,7 +15,7 @@ from fsl_tui.core.errors import InputError
 from fsl_tui.core.specs.choices import Recipe, Regime, Strategy
 from fsl_tui.core.specs.runs import DataName, LearnerName, RunKey, Setting, Variant
 from fsl_tui.storage.db.reading import RunState
-from fsl_tui.storage.tables import State
+from fsl_tui.storage.db.tables import State
 from fsl_tui.study.results.labels import data_label
 from fsl_tui.study.results.pairing import shared_runs
 from fsl_tui.study.results.run_table import TargetTask, draw_of, grouped
@@ -257,9 +257,3 @@ class Filters(BaseModel):
         if self.regimes and (weights := Weights.of(key)):
             checks.append((weights, self.regimes))
         return all(not allowed or value in allowed for value, allowed in checks)
-
-
-Column = TargetTask  # forward
-Contender = MethodRuns  # forward
-contenders = group_by_method  # forward
-budget = setting_conditions  # forward

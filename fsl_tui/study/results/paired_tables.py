@@ -9,7 +9,7 @@ import pandas as pd
 
 from fsl_tui.core.specs.choices import Arch, Regime
 from fsl_tui.core.specs.runs import DataName, LearnerName, RunKey
-from fsl_tui.storage.tables import State
+from fsl_tui.storage.db.tables import State
 from fsl_tui.study.results.budgets import BudgetRuns
 from fsl_tui.study.results.complete_grids import CompleteGrid
 from fsl_tui.study.results.labels import data_label, task_label

@@ -122,10 +122,3 @@ def _head(key: RunKey) -> tuple[str, str]:
 
 def _tested_alike(first: Setting, second: Setting) -> bool:
     return first == second or first.model_dump(exclude=_TRAINING) == second.model_dump(exclude=_TRAINING)
-
-
-def published_rows(session, setting_id, head, target):  # type: ignore  # forward: delete when no test uses it
-    from fsl_tui.storage.db import reading
-
-    runs = [run for run in reading.published_runs(session, head) if run.run.setting_id == setting_id]
-    return rows_of(run for run in runs if run.run.target == target)

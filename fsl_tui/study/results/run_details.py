@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from fsl_tui.core.datasets.dataset import ImageSet
-from fsl_tui.core.engine.episodes import target_episodes
+from fsl_tui.core.episodes import target_episodes
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.specs.choices import Regime
 from fsl_tui.core.specs.jobs import TargetEpisodes
 from fsl_tui.core.specs.runs import LearnerName
 from fsl_tui.core.statistics import Estimate, paired_gain
 from fsl_tui.storage.db.reading import RunRecord, RunState
-from fsl_tui.storage.files import Files
+from fsl_tui.storage.workspace import Files
 from fsl_tui.study.results.labels import TRANSDUCTIVE
 
 _WITHOUT_SOURCE = {
@@ -136,6 +136,3 @@ def paired(first: RunRecord, second: RunRecord) -> Paired:
 
 def _episodes(record: RunRecord) -> TargetEpisodes:
     return _Scoring.model_validate_json(record.job.spec).episodes
-
-
-Rival = OtherRun  # forward

@@ -13,7 +13,7 @@ from fsl_tui.core.specs.choices import Regime
 from fsl_tui.core.specs.runs import DataName, RunKey
 from fsl_tui.core.statistics import Accuracies, Estimate
 from fsl_tui.storage.db.reading import RunState
-from fsl_tui.storage.tables import Score
+from fsl_tui.storage.db.tables import Score
 from fsl_tui.study.results.labels import data_label
 
 if TYPE_CHECKING:

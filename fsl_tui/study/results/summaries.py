@@ -7,7 +7,7 @@ from statistics import fmean
 from fsl_tui.core.specs.choices import Regime
 from fsl_tui.core.statistics import Estimate, delta_acc
 from fsl_tui.storage.db.reading import RunState
-from fsl_tui.storage.tables import State
+from fsl_tui.storage.db.tables import State
 from fsl_tui.study.results.heatmap import Heatmap
 from fsl_tui.study.results.pairing import over_draws, paired_differences
 from fsl_tui.study.results.run_table import Draw, Figure, ReadEpisodes, RunTable, grouped, percent
@@ -144,7 +144,3 @@ def headline(runs: Sequence[RunState], read: ReadEpisodes) -> Headline:
         over_untrained=MeanDifference.of(paired_differences(others, untrained)),
         over_no_pt=MeanDifference.of(deltas),
     )
-
-
-Summary = HeatmapSummary  # forward
-Difference = MeanDifference  # forward

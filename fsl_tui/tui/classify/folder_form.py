@@ -21,7 +21,7 @@ from fsl_tui.classify.labelling.recent import FolderSettings
 from fsl_tui.core.datasets.items import as_text
 from fsl_tui.core.datasets.walk import is_ignored, is_image
 from fsl_tui.core.quantities import count
-from fsl_tui.storage.files import Files
+from fsl_tui.storage.workspace import Files
 from fsl_tui.tables.escaping import printable
 from fsl_tui.tui.background import Background
 from fsl_tui.tui.widgets import LIST_KEYS, Choices

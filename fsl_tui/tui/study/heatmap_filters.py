@@ -8,7 +8,7 @@ from rich.style import Style
 from rich.text import Text
 
 from fsl_tui.core.specs.choices import Recipe
-from fsl_tui.storage.reading import Grid
+from fsl_tui.storage.db.reading import Grid
 from fsl_tui.study.display.phrases import shortened
 
 

@@ -7,16 +7,17 @@ from textual.widget import Widget
 from textual.widgets import DataTable
 
 from fsl_tui.study.display.heatmap_table import (
+    MarginRow,
     SourceRow,
     cell_text,
     cell_width,
     colour_scale,
     figure_text,
+    margin_rows,
     mean_text,
     padded,
     source_rows,
 )
-from fsl_tui.study.display.margins import MarginRow, margin_rows
 from fsl_tui.study.display.phrases import UNSURE, dataset_label
 from fsl_tui.study.results.heatmap import Heatmap
 from fsl_tui.tables.terminal import cut

@@ -14,15 +14,16 @@ from textual.events import Resize
 from textual.widgets import DataTable, Static
 
 from fsl_tui.core.quantities import count, duration
-from fsl_tui.storage.reading import Grid, RunState
-from fsl_tui.storage.tables import PENDING, State
+from fsl_tui.storage.db.reading import Grid, RunState
+from fsl_tui.storage.db.tables import PENDING, State
 from fsl_tui.study.demo import DEMO
 from fsl_tui.study.display import heatmap_table, heatmap_words
 from fsl_tui.study.display.phrases import budget_words
-from fsl_tui.study.display.published_table import published_table
+from fsl_tui.study.display.published import published_table
 from fsl_tui.study.lab import Lab
-from fsl_tui.study.results.heatmap import Figure, Heatmap
+from fsl_tui.study.results.heatmap import Heatmap
 from fsl_tui.study.results.labels import TRANSDUCTIVE
+from fsl_tui.study.results.run_table import Figure
 from fsl_tui.tui.pane import Pane
 from fsl_tui.tui.study.heatmap_filters import (
     FILTERS,
@@ -62,7 +63,7 @@ class _Snapshot:
     published: list[RunState]  # only where there is no heatmap to show them
 
     def heatmap(self, lab: Lab, grid: Grid, figure: Figure) -> Heatmap:
-        heatmap = self.heatmaps.get((grid, figure)) or lab.heatmap(grid, figure)
+        heatmap = self.heatmaps.get((grid, figure)) or lab.reader.heatmap(grid, figure)
         self.heatmaps[grid, figure] = heatmap
         for key in list(self.heatmaps)[:-_MOST_KEPT]:
             self.heatmaps.pop(key, None)
@@ -335,19 +336,21 @@ def _without_heatmap(snapshot: _Snapshot) -> RenderableType:
 
 
 def _read_snapshot(lab: Lab, seen: _Snapshot | None) -> _Snapshot:
-    version = lab.version()
+    version = lab.database.version()
     if seen and seen.progress:
-        lab.wake()
+        lab.queue.wake()
     elif seen and seen.version == version:
         return seen
-    counts = lab.counts()
+    counts = lab.queue.counts()
     pending = sum(counts[state] for state in PENDING)
     progress = ""
     if pending:
-        held = "paused" if lab.paused else "disk full" if lab.hindrance else None
-        progress = f"{count(pending, 'job')}, {held or f'{duration(lab.seconds_left())} left'}"
+        held = "paused" if lab.queue.paused else "disk full" if lab.queue.hindrance else None
+        progress = f"{count(pending, 'job')}, {held or f'{duration(lab.queue.seconds_left())} left'}"
     # A running job changes the database all the time, but a heatmap only as jobs change their state.
     if seen and seen.counts == counts and (counts[State.RUNNING] or seen.version == version):
         return _Snapshot(lab.study, version, counts, seen.grids, seen.heatmaps, progress, seen.published)
-    grids = lab.grids()
-    return _Snapshot(lab.study, version, counts, grids, {}, progress, [] if grids else lab.published_runs())
+    grids = lab.reader.grids()
+    return _Snapshot(
+        lab.study, version, counts, grids, {}, progress, [] if grids else lab.reader.published_runs()
+    )

@@ -16,10 +16,11 @@ from textual.widgets import DataTable, Static
 
 from fsl_tui.core.quantities import count, duration
 from fsl_tui.core.specs.runs import JOIN
-from fsl_tui.storage.tables import PENDING, Job, State
+from fsl_tui.storage.db.tables import PENDING, Job, State
 from fsl_tui.study.display.phrases import STATE_STYLES
-from fsl_tui.study.lab import Lab, Status
+from fsl_tui.study.lab import Lab
 from fsl_tui.study.planning.estimate import Pace
+from fsl_tui.study.queue_control import Status
 from fsl_tui.tables.escaping import printable
 from fsl_tui.tables.terminal import cut
 from fsl_tui.tui.pane import Pane
@@ -87,7 +88,10 @@ class QueuePane(Pane):
     def action_pause(self) -> None:
         lab = self.lab
         self.background.call(
-            "pause", lambda: lab.resume() if lab.paused else lab.pause(), lambda _: self._load(), awaited=True
+            "pause",
+            lambda: lab.resume() if lab.queue.paused else lab.pause(),
+            lambda _: self._load(),
+            awaited=True,
         )
 
     @property
@@ -113,22 +117,22 @@ class QueuePane(Pane):
 
     def _read_queue(self, lab: Lab, selected: Job | None) -> _Queue:
         seen = self._queue
-        stamp = _, hindrance, _ = lab.version(), lab.hindrance, lab.study
+        stamp = _, hindrance, _ = lab.database.version(), lab.queue.hindrance, lab.study
         if seen is None or any(job.state in PENDING for job in seen.jobs):
-            lab.wake()
+            lab.queue.wake()
         if seen and seen.stamp == stamp:
             return seen
-        counts, head = lab.counts(), lab.head_of_queue(_MOST_OF_A_STATE)
+        counts, head = lab.queue.counts(), lab.queue.head(_MOST_OF_A_STATE)
         if seen and selected and seen.stamp[2] == lab.study and selected.id not in {j.id for j in head.jobs}:
             head = Status([*head.jobs, *lab.status([selected.id]).jobs], head.pace)  # the cursor is on it
         totals = ", ".join(f"{counts[state]:,} {state}" for state in _ORDER if counts[state])
         totals = f"{totals}." if totals else "No jobs yet. Press n to set up a study."
-        if lab.paused:
+        if lab.queue.paused:
             totals += " Paused: p resumes."
         elif hindrance:
             totals += f" {hindrance}"
         elif head.pending:
-            totals += f" About {duration(lab.seconds_left())} left."
+            totals += f" About {duration(lab.queue.seconds_left())} left."
         return _Queue(stamp, totals, [job for state in _ORDER for job in head.in_state(state)], head.pace)
 
     def _show(self, queue: _Queue) -> None:

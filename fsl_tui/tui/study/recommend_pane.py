@@ -15,8 +15,8 @@ from textual.widgets import OptionList, Static
 
 from fsl_tui.core.specs.choices import Arch
 from fsl_tui.core.specs.study import Study
-from fsl_tui.storage.dataset_store import Listing
-from fsl_tui.storage.reading import Grid
+from fsl_tui.storage.db.dataset_store import Listing
+from fsl_tui.storage.db.reading import Grid
 from fsl_tui.study.display.phrases import heatmap_title
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.results.heatmap import Heatmap
@@ -125,7 +125,7 @@ class RecommendPane(Pane):
                 rows = json.loads(end.output)
                 self.background.call(
                     "gains",
-                    lambda: self.lab.heatmap(grid) if grid else None,
+                    lambda: self.lab.reader.heatmap(grid) if grid else None,
                     lambda heatmap: self._show(target, rows, heatmap),
                 )
             else:

@@ -17,16 +17,17 @@ from textual.widgets import Footer, OptionList, Static, TabbedContent, TabPane
 
 from fsl_tui.core.quantities import count, duration
 from fsl_tui.core.specs.study_files import command
-from fsl_tui.storage.reading import RunRecord
-from fsl_tui.study.display import confusion_tables, heatmap_words
+from fsl_tui.storage.db.reading import RunRecord
+from fsl_tui.study.display import confusion as confusion_tables
+from fsl_tui.study.display import heatmap_words
 from fsl_tui.study.display.phrases import heatmap_title, shortened, with_interval
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.results import run_details
 from fsl_tui.study.results.confusion import Confusion
 from fsl_tui.study.results.heatmap import Heatmap
-from fsl_tui.study.results.means import percent
 from fsl_tui.study.results.notes import machine_notes
 from fsl_tui.study.results.run_details import HardEpisode, OtherRun, Paired
+from fsl_tui.study.results.run_table import percent
 from fsl_tui.tables.escaping import printable
 from fsl_tui.tables.thumbnails import Strip, Thumbnails
 from fsl_tui.tui.background import Background
@@ -130,7 +131,7 @@ class RunScreen(Screen[None]):
 
     def _load(self) -> None:
         run_id = self._runs[self._shown].run.id
-        self._background.call("record", lambda: self._lab.record(run_id), self._show, awaited=True)
+        self._background.call("record", lambda: self._lab.reader.record(run_id), self._show, awaited=True)
 
     def _show(self, record: RunRecord) -> None:
         self._record, job, curve = record, record.job, record.curve
@@ -164,14 +165,14 @@ class RunScreen(Screen[None]):
         )
         self._background.call(
             "rivals",
-            lambda: run_details.rivals(record, self._lab.runs(record.key)),
+            lambda: run_details.rivals(record, self._lab.reader.runs(record.key)),
             self._list_rivals,
             awaited=True,
         )
         self._draw_confusion(None)
         self._background.call(
             "confusion",
-            lambda: _worked_out(self._lab.confusion(record.run.id)),
+            lambda: _worked_out(self._lab.reader.confusion(record.run.id)),
             self._draw_confusion,
             lambda message: self._write("#classes", Text(message)),
         )
@@ -248,8 +249,8 @@ class RunScreen(Screen[None]):
             self.query_one("#paired", Plot).histogram("Episodes by difference, in points", points)
 
         def compare() -> tuple[Paired, list[str]]:
-            mixed = machine_notes(self._lab.machines([record.run.id, rival.run_id]))
-            return run_details.paired(record, self._lab.record(rival.run_id)), mixed
+            mixed = machine_notes(self._lab.reader.machines([record.run.id, rival.run_id]))
+            return run_details.paired(record, self._lab.reader.record(rival.run_id)), mixed
 
         self._background.call("paired", compare, show)
 

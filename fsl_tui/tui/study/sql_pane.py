@@ -88,7 +88,7 @@ class SqlPane(Pane):
         sql = self.query_one(TextArea).text
 
         def run() -> tuple[list[str], list[Any]]:
-            with self.lab.query(sql, cancelled=cancelled.is_set) as result:
+            with self.lab.reader.query(sql, cancelled=cancelled.is_set) as result:
                 return list(result.columns), list(islice(result.rows, _MOST_ROWS + 1))
 
         self.write("#outcome", "Running… Esc cancels.")

@@ -18,12 +18,10 @@ from textual.widgets import Button, Input, Label, Select, SelectionList, Static
 
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.specs.choices import CONV4, OWN_HEAD, Protocol, Recipe, Strategy
-from fsl_tui.core.specs.part_names import installed
-from fsl_tui.core.specs.parts import PartKind, built_in
-from fsl_tui.core.specs.published_names import FORMS, PIXELS, REPOSITORIES
-from fsl_tui.core.specs.study import PART_FIELDS, PLURALS, PRESETS, Preset, Study
-from fsl_tui.core.specs.study_names import MAX_NAME
-from fsl_tui.storage.dataset_store import Listing
+from fsl_tui.core.specs.parts import PartKind, built_in, installed
+from fsl_tui.core.specs.published import FORMS, PIXELS, REPOSITORIES
+from fsl_tui.core.specs.study import MAX_NAME, PART_FIELDS, PLURALS, PRESETS, Preset, Study
+from fsl_tui.storage.db.dataset_store import Listing
 from fsl_tui.study.display.phrases import plan_line
 from fsl_tui.tui.pane import Pane
 

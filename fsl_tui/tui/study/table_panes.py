@@ -14,16 +14,22 @@ from textual.containers import VerticalScroll
 from textual.widgets import Static
 
 from fsl_tui.core.errors import InputError
-from fsl_tui.storage.reading import RunState
-from fsl_tui.storage.tables import State
+from fsl_tui.storage.db.reading import RunState
+from fsl_tui.storage.db.tables import State
 from fsl_tui.study.display import accuracy, comparison
 from fsl_tui.study.display.phrases import budget_words
 from fsl_tui.study.lab import Lab
-from fsl_tui.study.results.contests.accuracy_table import accuracy_table
-from fsl_tui.study.results.contests.comparing import compare
-from fsl_tui.study.results.contests.contenders import Contender, Weights, budget, clashes, contenders
-from fsl_tui.study.results.contests.filters import Filters
-from fsl_tui.study.results.contests.sides import choices, spelt_out
+from fsl_tui.study.results.accuracy_table import accuracy_table
+from fsl_tui.study.results.comparison import compare
+from fsl_tui.study.results.method_names import choices, spelt_out
+from fsl_tui.study.results.methods import (
+    Filters,
+    MethodRuns,
+    Weights,
+    clashes,
+    group_by_method,
+    setting_conditions,
+)
 from fsl_tui.tables import terminal, writers
 from fsl_tui.tables.escaping import printable
 from fsl_tui.tables.table import Table
@@ -41,7 +47,7 @@ class _Runs:
     stamp: tuple[object, ...]
     lab: Lab
     runs: list[RunState]
-    names: dict[str, Contender]  # all that can be compared, the usual ones first
+    names: dict[str, MethodRuns]  # all that can be compared, the usual ones first
     budgets: dict[int, str]  # by the first setting that has each
 
 
@@ -189,18 +195,21 @@ class SheetPane(Pane):
 
 
 def _read_runs(lab: Lab, before: _Runs | None) -> _Runs:
-    version, counts = lab.version(), lab.counts()
+    version, counts = lab.database.version(), lab.queue.counts()
     if counts[State.QUEUED] or counts[State.RUNNING]:
-        lab.wake()
+        lab.queue.wake()
     # A running job changes the store all the time, but the results only as jobs change their state.
     stamp = lab.study, counts, None if counts[State.RUNNING] else version
     if before and before.stamp == stamp:
         return before
-    runs = lab.runs()
+    runs = lab.reader.runs()
     settings = {item.run.setting_id: item.key.setting for item in runs if item.score}
-    first = {tuple(budget(settings[number]).items()): number for number in sorted(settings, reverse=True)}
+    first = {
+        tuple(setting_conditions(settings[number]).items()): number
+        for number in sorted(settings, reverse=True)
+    }
     budgets = {n: f"Setting {n}: {budget_words(settings[n])}" for n in sorted(first.values())}
-    by_name = {spelt_out(row): row for row in contenders(runs)}
+    by_name = {spelt_out(row): row for row in group_by_method(runs)}
     return _Runs(stamp, lab, runs, {name: by_name[name] for name in choices(runs)}, budgets)
 
 
@@ -234,7 +243,7 @@ class TablePane(SheetPane):
 
 
 def _compute_table(seen: _Runs, filters: Filters) -> _Result:
-    result = accuracy_table(seen.runs, seen.lab.accuracies, filters)
+    result = accuracy_table(seen.runs, seen.lab.reader.accuracies, filters)
     on_screen, for_print = (accuracy.as_table(result, printed) for printed in (False, True))
     return _Result(on_screen, for_print, list(accuracy.left_out(result)))
 
@@ -301,7 +310,7 @@ class ComparePane(SheetPane):
 def _compute_comparison(seen: _Runs, sides: list[str], filters: Filters) -> _Result:
     if not all(sides):
         raise InputError(f"Only {sides[0] or sides[1]} has results, so there is nothing to compare it with.")
-    result = compare(seen.runs, seen.lab.accuracies, sides[0], sides[1], filters)
+    result = compare(seen.runs, seen.lab.reader.accuracies, sides[0], sides[1], filters)
     on_screen, for_print = (comparison.as_table(result, printed) for printed in (False, True))
     verdict = comparison.verdict(result)
     on_screen = replace(on_screen, notes=[note for note in on_screen.notes if note != verdict])

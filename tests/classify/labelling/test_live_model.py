@@ -6,9 +6,9 @@ import pytest
 import torch
 from PIL import Image
 
-from fsl_tui.classify.choice import Choice
+from fsl_tui.classify.ensemble import MemberChoice
 from fsl_tui.classify.labelling.live_model import LiveModel
-from fsl_tui.core.classifier import picking
+from fsl_tui.core.classifier import active_learning
 from fsl_tui.core.classifier.features import rows
 from fsl_tui.core.datasets.items import Item
 from fsl_tui.core.feedback import Feedback
@@ -22,17 +22,19 @@ def labelling(lab, tmp_path):
     for number, image in enumerate(arrays(seed=5, classes=2, per_class=3, noise=35)["images"]):
         Image.fromarray(image).save(path := tmp_path / f"{number}.png")
         items.append(Item(path.name, None, str(path)))
-    found = LiveModel(lab.files, items * 100, Choice(dino=False), Feedback())
+    found = LiveModel(lab.files, items * 100, MemberChoice(dino=False), Feedback())
     found._index._values.normal_(generator=torch.Generator().manual_seed(0))
     found._index.ready[:] = True
     return found
 
 
 def test_a_large_pool_gets_the_heads_own_scores(labelling, monkeypatch):
-    monkeypatch.setattr(picking, "_SCORED_AT_ONCE", 250)
+    monkeypatch.setattr(active_learning, "_SCORED_AT_ONCE", 250)
     picker, _ = labelling._picker({number: "abc"[number % 3] for number in range(0, 600, 7)}, {1})
     scores = picker.head.scores(rows(picker.images.features, picker.pool))
-    assert torch.allclose(picker.probabilities, (picking.USUAL_SHARPNESS * scores).softmax(1), atol=1e-5)
+    assert torch.allclose(
+        picker.probabilities, (active_learning.USUAL_SHARPNESS * scores).softmax(1), atol=1e-5
+    )
 
 
 def test_the_label_just_given_counts_after_hundreds_of_others(labelling):

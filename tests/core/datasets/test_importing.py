@@ -304,7 +304,7 @@ def test_removing_cancels_only_the_jobs_that_need_the_images(stocked):
     stocked.enqueue(Study(targets="a", sources=["b", "c"], **TINY))
     assert stocked.data.remove("b").cancelled == 2
     drain(stocked)
-    assert pairs(stocked) == {("c", "a")} and stocked.counts()["failed"] == 0
+    assert pairs(stocked) == {("c", "a")} and stocked.queue.counts()["failed"] == 0
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from easyfsl.modules import MultiHeadAttention
 from torch import nn
 
 from fsl_tui import Study
-from fsl_tui.core.datasets.pool import Pool
+from fsl_tui.core.datasets.sources import SourcePool
 from fsl_tui.core.datasets.splits import class_split
 from fsl_tui.core.device_images import DeviceImages
 from fsl_tui.core.engine import cuda
@@ -149,7 +149,7 @@ def test_clusters_take_the_place_of_classes(tmp_path):
 
 @pytest.mark.parametrize("strategy", [Strategy.UIAUG, Strategy.CONTRASTIVE])
 def test_classification_says_why_it_cant_use_a_strategy_without_classes(strategy, images):
-    pool = Pool.of([named(images.data)])
+    pool = SourcePool.of([named(images.data)])
     for method in METHODS:
         spec = recipes.pretraining(setting(), Network(arch=method, seed=0), Variant(strategy), pool)
         reason = recipes.why_no_pretraining(spec, pool)

@@ -90,7 +90,7 @@ def test_the_console_reads_with_json_and_recursion_and_can_be_cancelled(lab):
     assert rows(lab, "SELECT sum(value) FROM json_each('[1, 2]')") == [(3,)]
     assert len(rows(lab, "PRAGMA table_info(episode_results)")) == 3
     endless = "WITH RECURSIVE n(x) AS (SELECT 1 UNION ALL SELECT x + 1 FROM n) SELECT max(x) FROM n"
-    with pytest.raises(InputError, match="cancelled"), lab.query(endless, cancelled=lambda: True):
+    with pytest.raises(InputError, match="cancelled"), lab.reader.query(endless, cancelled=lambda: True):
         pass
 
 

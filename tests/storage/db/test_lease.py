@@ -103,7 +103,7 @@ def test_a_killed_holders_work_is_kept_for_all_that_waited(node, home, capsys):
     node.kill()
     with ThreadPoolExecutor(4) as pool, ExitStack() as stack:
         labs = [stack.enter_context(lab) for lab in pool.map(lambda _: Lab(), range(4))]
-        with labs[0]._database.write() as session:
+        with labs[0].database.write() as session:
             session.connection().exec_driver_sql("INSERT INTO notes VALUES ('here')")
         assert [notes(lab) for lab in labs] == [["node7", "here"]] * 4
     assert "node7 didn't close" in capsys.readouterr().err and not markers(home)
@@ -122,7 +122,7 @@ def test_a_holder_that_wakes_in_a_transaction_after_its_eviction_harms_nothing(n
     assert [ask(node, sql) for sql in ("BEGIN", "INSERT INTO notes VALUES ('late')")] == ["done"] * 2
     node.send_signal(signal.SIGSTOP)
     with Lab() as lab:
-        with lab._database.write() as session:
+        with lab.database.write() as session:
             session.connection().exec_driver_sql("INSERT INTO notes VALUES ('here')")
         node.send_signal(signal.SIGCONT)
         assert "Another machine has taken over" in ask(node, "COMMIT")
@@ -145,16 +145,16 @@ def test_a_laptop_may_change_its_name_while_the_workspace_is_open(lab, home, mon
     before = (home / "results.db").stat().st_ino
     monkeypatch.setattr(socket, "gethostname", lambda: "on/another@network")
     with Lab() as second:
-        assert second.counts() == lab.counts()
+        assert second.queue.counts() == lab.queue.counts()
     assert (home / "results.db").stat().st_ino == before
 
 
 def test_a_suspended_process_under_the_laptops_old_name_costs_the_others_nothing(lab, home):
     (stopped := home / "results.db-host@old-name+0@0").write_text("1")
     os.utime(stopped, (0, 0))
-    with Lab() as second, second._database.write() as session:
+    with Lab() as second, second.database.write() as session:
         session.connection().exec_driver_sql("CREATE TABLE notes AS SELECT 'new' AS note")
-    with lab._database.read() as session:
+    with lab.database.read() as session:
         assert session.connection().exec_driver_sql("SELECT * FROM notes").all() == [("new",)]
     assert not stopped.exists()
 
@@ -175,7 +175,7 @@ def test_this_machines_old_markers_stop_nothing_and_go_once_their_process_has_en
 def test_a_holder_whose_marker_is_gone_stops(lab, home):
     def stopped():
         with suppress(JobError):
-            return not lab.counts()
+            return not lab.queue.counts()
         return True
 
     markers(home)[0].unlink()

@@ -13,7 +13,7 @@ BRIEFLY = {"way": 3, "shot": 2, "pretrain_episodes": 1}
 @pytest.fixture(autouse=True)
 def one_built_in(monkeypatch):
     """Each takes seconds to make."""
-    monkeypatch.setattr("fsl_tui.storage.dataset_store.BUILTINS", {"digits": BUILTINS["digits"]})
+    monkeypatch.setattr("fsl_tui.storage.db.dataset_store.BUILTINS", {"digits": BUILTINS["digits"]})
 
 
 def ranked(lab, target, **wishes):

@@ -14,7 +14,7 @@ from scipy import stats
 from sklearn.neighbors import NearestCentroid
 
 from fsl_tui import Lab, Study
-from fsl_tui.core.engine.episodes import target_episodes
+from fsl_tui.core.episodes import target_episodes
 from fsl_tui.core.specs.jobs import TargetEpisodes
 from fsl_tui.study.claims import paper
 from fsl_tui.study.claims.verdicts import MATCHING, POSITIVE, ClaimResult, Interval
@@ -52,7 +52,7 @@ def replicated_once(tmp_path_factory):
             Study(shots=[1, 10], ida=True, **few | {"adapt_episodes": 2}),
             Study(seeds=2, ida=True, **whole | {"adapt_episodes": 2}),
         )
-        calibration = invent_calibration(lab, lab.grids()[-1])
+        calibration = invent_calibration(lab, lab.reader.grids()[-1])
     return folder / "workspace", calibration
 
 

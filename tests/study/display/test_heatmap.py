@@ -8,7 +8,7 @@ from pytest import approx
 
 from fsl_tui import Study
 from fsl_tui.study.display import heatmap_table, heatmap_words
-from fsl_tui.study.results.heatmap import Figure
+from fsl_tui.study.results.run_table import Figure
 from tests.helpers import TINY
 from tests.invented import invent
 

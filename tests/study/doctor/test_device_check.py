@@ -10,7 +10,7 @@ import pytest
 from fsl_tui.core.engine import adaptation, cuda
 from fsl_tui.study.doctor import device_check
 from fsl_tui.study.doctor.trials import prepare_trials
-from fsl_tui.study.jobs import kinds, process
+from fsl_tui.study.jobs import kinds, worker_process
 from fsl_tui.study.jobs.messages import Assignment, Died, Failed
 from tests import stand_ins
 from tests.helpers import records, refusal
@@ -121,7 +121,9 @@ def test_a_trial_that_cant_run_names_no_folder(doctor):
 
 
 def test_a_worker_that_hangs_is_stopped(monkeypatch):
-    monkeypatch.setattr(process, "WORKER_COMMAND", [sys.executable, "-c", "import sys; sys.stdin.read()"])
+    monkeypatch.setattr(
+        worker_process, "WORKER_COMMAND", [sys.executable, "-c", "import sys; sys.stdin.read()"]
+    )
     monkeypatch.setattr(device_check, "SILENT_SECONDS", 0.1)
     with closing(device_check._Workers()) as workers:
         assert "of silence" in workers.run(Assignment(spec="", device="cpu", root="")).cause

@@ -12,8 +12,8 @@ from fsl_tui.storage.files import scratch
 from fsl_tui.study.doctor import trials
 from fsl_tui.study.jobs import service
 from fsl_tui.study.jobs.kinds import kind_named
-from fsl_tui.study.jobs.launcher import Launcher
 from fsl_tui.study.jobs.messages import Failed
+from fsl_tui.study.jobs.service import Launcher
 from fsl_tui.study.jobs.worker import run_task
 from tests.helpers import DAMAGES, TINY, InlineExecutor, drain, dump, records, refusal
 
@@ -86,7 +86,7 @@ def test_gc_removes_what_nothing_refers_to_and_nothing_else(worked, cli):
     worked.enqueue(Study(targets="a", sources="c", **TINY))
     files, waiting = worked.files, worked.cancel()[0]
     worked.data.remove("b")
-    garbage = [files.checkpoint(STRAY), files.array(STRAY), files.progress(worked.job(4).key)]
+    garbage = [files.checkpoint(STRAY), files.array(STRAY), files.progress(worked.queue.job(4).key)]
     folders = [files.dataset(STRAY), files.root / ".partial-import-x", files.root / "progress/.partial-x"]
     users = [files.root / name for name in ("checkpoints/mine.safetensors", "datasets/mine/x", "notes.txt")]
     for path in [*garbage, *(folder / "x" for folder in folders), *users, files.progress(waiting.key)]:
@@ -134,7 +134,7 @@ def test_a_full_disk_fails_no_job_and_is_reported_until_there_is_room(stocked, c
         monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=free))
 
     def run(task, emit):
-        if task.spec == stocked.job(3).spec and not said:
+        if task.spec == stocked.queue.job(3).spec and not said:
             set_free(4096)
             return emit(Failed(cause="[Errno 28] No space left on device"))
         return run_task(task, emit)

@@ -25,7 +25,7 @@ IMAGES = torch.rand(4, 24, 24, 3, generator=torch.Generator().manual_seed(0))
 def trained(lab, **fields):
     """The last run of a study, and its learner, with a checkpoint that differs from its initial weights."""
     invent(lab, Study(targets="a", sources="b", image_size=24, **TINY | fields))
-    record, bench = lab.record(lab.runs()[-1].run.id), JobContext(lab.files, FLOAT32)
+    record, bench = lab.reader.record(lab.reader.runs()[-1].run.id), JobContext(lab.files, FLOAT32)
     pretrain = parse_job(record.job.spec).pretrain
     learner = bench.learner(pretrain.network)
     with torch.no_grad():

@@ -16,7 +16,7 @@ from fsl_tui.core.learners.learner import build
 from fsl_tui.core.parts import examples
 from fsl_tui.core.specs.jobs import Network
 from fsl_tui.core.specs.parts import PartKind, installed
-from fsl_tui.study.jobs.kinds import adapt
+from fsl_tui.study.jobs.kinds import scoring
 from tests.helpers import TINY, TINY_FLAGS, drain, rows
 from tests.own_parts import CONV4, NEAREST_MEAN, SMALL, errors, run, scores, write
 
@@ -80,7 +80,7 @@ def test_a_new_head_trains_nothing_again(stocked, monkeypatch):
 def test_features_too_large_to_keep_unasked_are_kept_for_a_waiting_head_and_else_made_again(
     stocked, monkeypatch
 ):
-    monkeypatch.setattr(adapt, "MOST_BYTES_UNASKED", 0)
+    monkeypatch.setattr(scoring, "MOST_BYTES_UNASKED", 0)
     run(stocked)
     assert not list(stocked.files.root.glob("arrays/*"))
     for target, again in (("a", True), ("c", False)):
@@ -333,7 +333,7 @@ def test_a_part_is_new_when_an_editable_package_that_it_imports_is_edited(stocke
 
 
 def test_gc_keeps_the_parts_of_jobs_and_doctor_names_a_damaged_one(stocked, monkeypatch):
-    monkeypatch.setattr("fsl_tui.storage.garbage.GRACE_SECONDS", 0)
+    monkeypatch.setattr("fsl_tui.storage.db.garbage.GRACE_SECONDS", 0)
     monkeypatch.setattr("fsl_tui.study.doctor.trials.require_right_training", lambda _: None)
     write("mine.py", NEAREST_MEAN)
     run(stocked, heads="mine.py:score")

@@ -17,15 +17,14 @@ from fsl_tui.core import extras
 from fsl_tui.core.datasets.larger import LARGER_FILE
 from fsl_tui.core.datasets.splits import class_split
 from fsl_tui.core.engine import baselines
-from fsl_tui.core.engine.episodes import target_episodes
+from fsl_tui.core.episodes import target_episodes
 from fsl_tui.core.images.pixels import fingerprint, resized
 from fsl_tui.core.networks import features
 from fsl_tui.core.specs.published import typed_as
 from fsl_tui.core.specs.study_files import read_studies
-from fsl_tui.storage import garbage
-from fsl_tui.storage.database import Database
-from fsl_tui.study.jobs.kinds import parse_job
-from fsl_tui.study.jobs.reads import files_read
+from fsl_tui.storage.db import garbage
+from fsl_tui.storage.db.database import Database
+from fsl_tui.study.jobs.kinds import files_read, parse_job
 from fsl_tui.study.results import run_details
 from fsl_tui.study.results.published import published_rows
 from tests import networks
@@ -76,7 +75,7 @@ def nearest_mean_accuracies(points, episodes):
 
 
 def assert_is_nearest_mean(lab, points, item=None):
-    record = lab.record((item or lab.runs()[-1]).run.id)
+    record = lab.reader.record((item or lab.reader.runs()[-1]).run.id)
     data = lab.data.images(lab.data.get(record.run.target))
     expected = nearest_mean_accuracies(points, target_episodes(data, parse_job(record.job.spec).episodes))
     assert len(set(expected)) > 1
@@ -95,7 +94,7 @@ def test_pixels_are_the_nearest_mean_on_the_stored_images(stocked, monkeypatch, 
 
 def test_a_row_is_the_librarys_forward_pass_on_the_originals(lab, originals, tiny):
     run(lab, "big", tiny, seeds=2)
-    for item in lab.runs():
+    for item in lab.reader.runs():
         assert_is_nearest_mean(lab, networks.by_transformers(tiny, originals).numpy(), item)
     weights = hashlib.sha256(Path(tiny, "model.safetensors").read_bytes()).hexdigest()
     assert set(rows(lab, "SELECT weights_hash, image_view FROM results")) == {(weights, "larger")}
@@ -104,11 +103,15 @@ def test_a_row_is_the_librarys_forward_pass_on_the_originals(lab, originals, tin
 def test_rows_meet_our_episodes_and_enter_no_heatmap_or_gain(stocked):
     fields = {"sources": ["b", "c"], "archs": ["proto", "matching"], "heads": ["own", "ridge"]}
     grid = run(stocked, "a", (), **fields).grids[0]
-    before = stocked.grids(), stocked.heatmap(grid).cells.keys(), rows(stocked, "SELECT * FROM gains")
+    before = (
+        stocked.reader.grids(),
+        stocked.reader.heatmap(grid).cells.keys(),
+        rows(stocked, "SELECT * FROM gains"),
+    )
     assert run(stocked, "a", "pixels", **fields).plan.count("new") == 2
     assert (
-        stocked.grids(),
-        stocked.heatmap(grid).cells.keys(),
+        stocked.reader.grids(),
+        stocked.reader.heatmap(grid).cells.keys(),
         rows(stocked, "SELECT * FROM gains"),
     ) == before
 
@@ -117,12 +120,12 @@ def test_rows_meet_our_episodes_and_enter_no_heatmap_or_gain(stocked):
         [row] = published_rows(session, grid.setting_id, "ridge", "a")
         assert published_rows(session, grid.setting_id, "ridge", "b") == []
     database.close()
-    theirs, ours = (stocked.record(item.run.id) for item in (row.runs[0], stocked.runs()[0]))
+    theirs, ours = (stocked.reader.record(item.run.id) for item in (row.runs[0], stocked.reader.runs()[0]))
     assert (row.name, theirs.run.arch) == ("pixels", "published/ridge@pixels")
     assert row.accuracy.mean == pytest.approx(100 * theirs.accuracies.mean())
     assert parse_job(theirs.job.spec).episodes == parse_job(ours.job.spec).episodes
     assert run_details.paired(ours, theirs).difference.n == TINY["test_episodes"]
-    rivals = run_details.rivals(ours, stocked.runs(ours.key))
+    rivals = run_details.rivals(ours, stocked.reader.runs(ours.key))
     assert run_details.Rival(theirs.run.id, "Published", theirs.key.learner) in rivals
 
 
@@ -147,7 +150,7 @@ def test_a_reports_study_file_repeats_the_published_rows_or_names_those_that_it_
     assert cli("report", "--out", tmp_path / "report").exit_code == 0
     studies = read_studies(file := tmp_path / "report/study.toml")
     repeated = {new.run for study in studies for new in stocked.plan(study).graph.runs}
-    lacking = {item.key for item in stocked.runs()} ^ repeated
+    lacking = {item.key for item in stocked.reader.runs()} ^ repeated
     (name,) = {key.learner.backbone for key in lacking}
     assert len(lacking) == 2 and name.startswith("tiny-") and f"network {name} came" in file.read_text()
 
@@ -206,7 +209,7 @@ def test_a_job_reads_copies_that_doctor_gc_and_the_cluster_know(lab, originals, 
     monkeypatch.setattr("fsl_tui.study.doctor.workspace_check._devices", list)
     monkeypatch.setattr(garbage, "GRACE_SECONDS", 0)
     study = Study(targets="big", published=str(shutil.copytree(tiny, tmp_path / "net")), **TINY)
-    job = lab.job(lab.enqueue(study).job_ids[0])
+    job = lab.queue.job(lab.enqueue(study).job_ids[0])
     assert {LARGER_FILE, "config.json", "model.safetensors", "preprocessor_config.json"} <= {
         path.name for path in files_read(parse_job(job.spec), lab.files)
     }
@@ -216,7 +219,7 @@ def test_a_job_reads_copies_that_doctor_gc_and_the_cluster_know(lab, originals, 
 
     DAMAGES["one bit flipped"](copy / "model.safetensors")
     drain(lab)
-    assert "is missing or damaged" in lab.job(job.id).error
+    assert "is missing or damaged" in lab.queue.job(job.id).error
     assert [finding.part for finding in lab.check_up() if not finding.ok] == ["weights"]
     lab.enqueue(study)
     shutil.rmtree(tmp_path / "net")
@@ -274,7 +277,7 @@ class MakesAFile:
 def test_unusable_weights_fail_their_job_and_run_nothing(stocked, mine, tmp_path, state, words):
     torch.save(state(tmp_path / "ran"), tmp_path / "w.pt")
     receipt = run(stocked, "a", f"{mine}={tmp_path / 'w.pt'}")
-    assert words in stocked.job(receipt.job_ids[0]).error
+    assert words in stocked.queue.job(receipt.job_ids[0]).error
     assert not (tmp_path / "ran").exists()
 
 

@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 from fsl_tui import FewShotClassifier, InputError, Study
 from fsl_tui.core.errors import JobError
 from fsl_tui.core.networks.finding import FoundNetwork, find
-from fsl_tui.core.specs.published_names import parse_published
+from fsl_tui.core.specs.published import parse_published
 from tests import networks
 from tests.helpers import TINY, TINY_FLAGS, arrays, refusal
 from tests.own_parts import errors, run, write

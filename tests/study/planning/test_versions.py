@@ -11,9 +11,9 @@ from fsl_tui.core.datasets.dataset import INFO_FILE
 from fsl_tui.core.episodes import target_episodes
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.specs.jobs import TargetEpisodes
+from fsl_tui.storage.dataset_files import is_whole
 from fsl_tui.storage.db.database import Database
 from fsl_tui.storage.db.dataset_store import DatasetStore
-from fsl_tui.storage.integrity import is_whole
 from fsl_tui.study.advice.target import Target
 from fsl_tui.study.jobs.kinds import parse_job
 from fsl_tui.study.report import gains

@@ -64,7 +64,7 @@ def test_without_the_papers_networks_the_figures_are_of_the_fullest_learner(stoc
         stocked, Study(archs=f"{path}:Mine", **GRID), Study(heads=f"{path}:score", **GRID | {"targets": "a"})
     )
     tables, page = report()
-    assert tables["figure-4"]["mean"].tolist() == figure_4(stocked, stocked.grids()[1].arch)
+    assert tables["figure-4"]["mean"].tolist() == figure_4(stocked, stocked.reader.grids()[1].arch)
     assert "--arch matching" not in page and "fsl-tui calibrate" not in page
     assert "none of them has been run" in refusal(cli("claims"))
 
@@ -90,7 +90,7 @@ def test_the_claims_ignore_users_learners_and_recipes(stocked, cli, tmp_path):
 def test_learners_are_compared_on_the_runs_that_they_share(stocked, tmp_path):
     path = write_parts(tmp_path)
     invent(stocked, Study(heads=f"{path}:score", **GRID), Study(**GRID | {"sources": ["a", "b"], "seeds": 2}))
-    mine = stocked.grids()[1].arch
+    mine = stocked.reader.grids()[1].arch
     table = learner_table(budget(stocked)).table.set_index(["target", "learner"])
     shared = stocked.gains().query("seed == 0 and source != 'c'")
     means = 100 * shared.groupby(["arch", "regime"]).accuracy.mean()

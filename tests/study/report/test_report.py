@@ -111,7 +111,7 @@ def test_figures_have_intervals_over_seeds_and_display_names(stocked):
 
 def test_a_heatmap_is_a_grid_in_latex(stocked):
     invent(stocked, Study(targets=["a", "b"], sources=["a", "b", "c"], **TINY))
-    heatmap = stocked.heatmap(stocked.grids()[0])
+    heatmap = stocked.reader.heatmap(stocked.reader.grids()[0])
     (item,) = heatmaps.items([heatmap])
     rows = {
         row[0]: row[1:]
@@ -173,7 +173,7 @@ def test_the_figures_of_selection_draw_the_calibration(stocked, tmp_path):
     for seed, name in enumerate("de", 3):
         stocked.data.add(write_pack(tmp_path / f"{name}.npz", seed=seed), name)
     invent(stocked, Study(all_targets=True, all_sources=True, strategies=PAPERS, ida=True, **TINY))
-    grid = next(grid for grid in stocked.grids() if grid.variant == SUPERVISED and not grid.ida)
+    grid = next(grid for grid in stocked.reader.grids() if grid.variant == SUPERVISED and not grid.ida)
     calibration = invent_calibration(stocked, grid)
     found = {item.name: item for item in selection.items(budget(stocked), [calibration])}
     assert len(found) == 7

@@ -14,12 +14,12 @@ import pytest
 from pytest import approx
 
 from fsl_tui import Study
+from fsl_tui.core.answers import Answers
 from fsl_tui.core.datasets import splits
-from fsl_tui.core.engine.answers import Answers
-from fsl_tui.core.engine.episodes import target_episodes
+from fsl_tui.core.episodes import target_episodes
 from fsl_tui.core.specs.outcomes import Scores
 from fsl_tui.storage.db import outcomes
-from fsl_tui.storage.migrations.versions.r0006_answers import VIEWS
+from fsl_tui.storage.db.migrations.versions.r0006_answers import VIEWS
 from fsl_tui.study.jobs.kinds import parse_job
 from tests.helpers import TINY, arrays, drain, dump, records, refusal, rows, write_pack
 from tests.invented import invent
@@ -47,7 +47,7 @@ def test_python_and_sql_read_back_any_answers(stocked, way, episodes, least, spr
     counts = least + random.integers(0, spread + 1, met.shape) + (np.arange(way) == 0) * (least == 0)
     stored = Answers(met, counts, random.integers(0, way, counts.sum()))
     sent = Scores.model_validate_json(Scores(stages=[], worst={}, answers=stored.blocks()).model_dump_json())
-    with stocked._database.write() as session:
+    with stocked.database.write() as session:
         outcomes.store_answers(session, 1, sent.answers)
 
     remaining, each, offered = iter(stored.given), [], Counter()
@@ -59,7 +59,7 @@ def test_python_and_sql_read_back_any_answers(stocked, way, episodes, least, spr
     pairs = sorted((*pair, taken[pair], n) for pair, n in offered.items())
     assert rows(stocked, "SELECT episode, class, query, predicted FROM query_results") == each
     assert sorted(rows(stocked, "SELECT class, predicted, queries, offered FROM confusion")) == pairs
-    found = stocked.confusion(1)
+    found = stocked.reader.confusion(1)
     assert sorted((p.true, p.predicted, p.queries, p.offered) for p in found.pairs) == pairs
     assert sorted(rows(stocked, "SELECT class, episodes, queries, correct, accuracy FROM class_results")) == (
         sorted((c.name, c.episodes, c.queries, c.correct, c.accuracy) for c in found.classes)
@@ -81,7 +81,10 @@ def test_each_answer_is_that_of_its_own_image(stocked):
     stocked.enqueue(Study(targets="a", **PIXELS, **TINY))
     drain(stocked)
     data = stocked.data.images(stocked.data.get("a"))
-    episodes, names = target_episodes(data, parse_job(stocked.job(1).spec).episodes), data.info.class_names
+    episodes, names = (
+        target_episodes(data, parse_job(stocked.queue.job(1).spec).episodes),
+        data.info.class_names,
+    )
     points, expected = data.images.reshape(len(data.images), -1).astype(float), []
     for support, query in zip(episodes.support, episodes.query, strict=True):
         for image in query.ravel():
@@ -100,7 +103,7 @@ def test_the_command_and_the_views_agree(finished, cli):
     for printed, viewed in (both("class", "class_results"), both("pair", "confusion")):
         assert len(printed) >= 5 and sorted(printed, key=str) == sorted(viewed, key=str)
     printed, viewed = both("episode", "hardest_episodes")
-    assert [own["accuracy"] for own in printed] == sorted(finished.record(3).accuracies)
+    assert [own["accuracy"] for own in printed] == sorted(finished.reader.record(3).accuracies)
     assert viewed == [
         {name: own[name] for name in ("run_id", "rank", "episode", "accuracy")} | {"class": own[f"class_{n}"]}
         for own in printed

@@ -27,7 +27,7 @@ def test_the_best_source_has_the_highest_mean_over_seeds(tables, stocked):
     assert tables["table-learners"]["best source"].iloc[-1] == best
     assert tables["figure-1c"]["best"].iloc[-1] == best
     assert tables["claims-regimes"]["best OOD-PT"].iloc[-1] == best
-    columns = stocked.heatmap(stocked.grids()[0]).columns
+    columns = stocked.reader.heatmap(stocked.reader.grids()[0]).columns
     assert [(t, own.best_source) for t, own in columns.items()] == list(by_source.groupby("target").idxmax())
 
 
@@ -40,12 +40,15 @@ def test_no_pt_lies_delta_acc_below_a_frozen_run(tables, stocked):
     assert tables["figure-1c"].set_index("regime").accuracy["No-PT"] == no_pt
     assert tables["table-learners"]["No-PT"].iloc[-1] == no_pt
     assert tables["claims-regimes"]["No-PT"].iloc[-1] == no_pt
-    assert sum(own.no_pt.mean for own in stocked.heatmap(stocked.grids()[0]).columns.values()) / 3 == no_pt
+    assert (
+        sum(own.no_pt.mean for own in stocked.reader.heatmap(stocked.reader.grids()[0]).columns.values()) / 3
+        == no_pt
+    )
 
 
 def test_no_pt_beside_an_adapted_run_is_as_it_was_measured(stocked):
     invent(stocked, Study(targets="a", sources="b", ida=True, **TINY))
-    column = stocked.heatmap(next(grid for grid in stocked.grids() if grid.ida)).columns["a"]
+    column = stocked.reader.heatmap(next(grid for grid in stocked.reader.grids() if grid.ida)).columns["a"]
     assert column.no_pt.mean == approx(100 * stocked.results().query("regime == 'no_pt'").accuracy.item())
 
 
@@ -55,4 +58,4 @@ def test_no_pt_is_never_shown_above_100(stocked):
         return [1.0 if spec.kind == "adapt" or n > 2 else 0.0 for n in range(spec.episodes.count)]
 
     invent(stocked, Study(targets="a", sources="b", **TINY), accuracies=accuracies)
-    assert stocked.heatmap(stocked.grids()[0]).columns["a"].no_pt.mean == 100
+    assert stocked.reader.heatmap(stocked.reader.grids()[0]).columns["a"].no_pt.mean == 100

@@ -87,7 +87,7 @@ def test_the_other_networks_run_one_shot_through_the_queue(stocked, arch):
 
 
 def frozen_heatmap(lab, figure=Figure.DELTA):
-    return lab.heatmap(next(grid for grid in lab.grids() if not grid.ida), figure)
+    return lab.reader.heatmap(next(grid for grid in lab.reader.grids() if not grid.ida), figure)
 
 
 def test_a_heatmap_marks_the_best_other_source_and_gives_the_bias(finished):

@@ -10,7 +10,7 @@ from fsl_tui.classify.labelling.label_file import LabelFile
 from fsl_tui.classify.labelling.messages import Candidate, Mode
 from fsl_tui.classify.labelling.recent import FolderSettings
 from fsl_tui.core.errors import InputError
-from fsl_tui.storage.files import Files
+from fsl_tui.storage.workspace import Files
 from fsl_tui.tui.app import Dashboard
 from tests.pictures import labels, read
 from tests.tui.classify.helpers import in_hand, label, opened, truth, write_labels, written

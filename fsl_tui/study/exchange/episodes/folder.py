@@ -215,6 +215,3 @@ def _after_type_guessing(text: str) -> str:
     with suppress(ValueError):
         return f"{float(text) + 0:.15g}"
     return text.lower() if text.lower() in ("true", "false") else text
-
-
-Labels = CsvLabels  # forward

@@ -8,7 +8,7 @@ from fsl_tui.core.datasets.dataset import FINGERPRINTS_FILE, IMAGES_FILE, INFO_F
 from fsl_tui.core.errors import JobError
 from fsl_tui.core.specs.jobs import JobSpec
 from fsl_tui.core.specs.parts import outside_parts
-from fsl_tui.storage.files import Files
+from fsl_tui.storage.workspace import Files
 from fsl_tui.study.jobs.kinds.base import JobKind
 from fsl_tui.study.jobs.kinds.features import EmbedClassesJob, EmbedSampleJob, EvaluatePublishedJob
 from fsl_tui.study.jobs.kinds.scoring import AdaptJob, EvaluateJob, OutsideJob

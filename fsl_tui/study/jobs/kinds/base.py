@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
 from fsl_tui.core.datasets.dataset import DatasetInfo
 from fsl_tui.core.specs.jobs import JobSpec
 from fsl_tui.core.specs.outcomes import Produced
-from fsl_tui.storage.files import Files
+from fsl_tui.storage.workspace import Files
 
 if TYPE_CHECKING:
     from fsl_tui.study.jobs.context import JobContext
@@ -56,6 +56,3 @@ class JobKind(ABC, Generic[S]):
     def required_output(cls, files: Files, key: str) -> Path | None:
         """Return the file that a finished job with this key must have left."""
         return cls.makes(files, key) if cls.makes else None
-
-
-Kind = JobKind  # forward

@@ -9,7 +9,7 @@ from fsl_tui.core.errors import JobError
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.jobs import AdaptSpec, EvaluateSpec, JobSpec, OutsideSpec
 from fsl_tui.core.specs.outcomes import Produced, Scores
-from fsl_tui.storage.files import Files
+from fsl_tui.storage.workspace import Files
 from fsl_tui.study.jobs import costs
 from fsl_tui.study.jobs.kinds.base import Infos, JobKind
 

@@ -57,7 +57,7 @@ class DescribeJob(JobKind[DescribeSpec]):
         return 0.6
 
     def run(self, context: "JobContext") -> Produced:
-        from fsl_tui.core.learners.strategies.strategies import TrainingEpisodes
+        from fsl_tui.core.learners.strategies.sampling import TrainingEpisodes
         from fsl_tui.core.selection.describe import TargetProfile, describe
 
         spec, compute = self.spec, context.compute

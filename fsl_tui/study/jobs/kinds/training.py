@@ -8,7 +8,7 @@ from fsl_tui.core.learners.recipes import VALIDATION_TRIALS
 from fsl_tui.core.specs.choices import ClusterFeatures, Strategy
 from fsl_tui.core.specs.jobs import ClusterSpec, JobSpec, PretrainSpec
 from fsl_tui.core.specs.outcomes import Produced
-from fsl_tui.storage.files import Files
+from fsl_tui.storage.workspace import Files
 from fsl_tui.study.jobs import costs
 from fsl_tui.study.jobs.kinds.base import Infos, JobKind
 

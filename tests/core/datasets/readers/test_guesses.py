@@ -14,12 +14,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fsl_tui.classify.sorting import Sorter
-from fsl_tui.cli.output import Format, print_rows
-from fsl_tui.cli.streaming import print_promptly
+from fsl_tui.classify.labelling.label_file import LabelFile
+from fsl_tui.classify.sort import Sorter
+from fsl_tui.cli.output import Format, print_promptly, print_rows
 from fsl_tui.core.datasets.opening import list_images
 from fsl_tui.core.errors import InputError
-from fsl_tui.tui.classify.label_file import LabelFile
 from tests.pictures import labels, png, read, write_tree
 
 CLASSES = ["cat", "red fox"]

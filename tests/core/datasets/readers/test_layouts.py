@@ -7,7 +7,8 @@ import pytest
 from PIL import Image
 
 from fsl_tui.core.datasets.items import Layout
-from fsl_tui.core.datasets.readers import npz, open_dataset
+from fsl_tui.core.datasets.opening import open_dataset
+from fsl_tui.core.datasets.readers import npz
 from fsl_tui.core.datasets.walk import image_files
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.images.imagefile import UnreadableImage

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from fsl_tui.core.datasets.pool import Pool
+from fsl_tui.core.datasets.sources import SourcePool
 from fsl_tui.core.datasets.splits import class_split
 from fsl_tui.core.device_images import DeviceImages
 from fsl_tui.core.learners import recipes
@@ -39,7 +39,7 @@ def shade_of(images):
 
 
 def episodes(strategy, *data, seed=0, count=150, keep_views=False):
-    pool = Pool.of(named(d, d.info.content) for d in data)
+    pool = SourcePool.of(named(d, d.info.content) for d in data)
     spec = recipes.pretraining(setting(), Network(arch=Arch.PROTO, seed=seed), Variant(strategy), pool)
     if spec.views and not keep_views:
         spec = spec.model_copy(update={"views": NOTHING})
@@ -100,7 +100,7 @@ def test_a_pool_draws_equally_from_a_small_and_a_large_dataset(tmp_path, strateg
 
 @pytest.mark.parametrize(("way", "shot"), [(5, 1), (5, 5), (20, 10)])
 def test_every_strategy_shows_the_network_as_many_images(data, way, shot):
-    network, pool = Network(arch=Arch.PROTO, seed=0), Pool((named(data),))
+    network, pool = Network(arch=Arch.PROTO, seed=0), SourcePool((named(data),))
     uiaug, contrastive = (
         recipes.pretraining(setting(way, shot), network, Variant(strategy), pool)
         for strategy in (Strategy.UIAUG, Strategy.CONTRASTIVE)

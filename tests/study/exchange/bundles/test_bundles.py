@@ -119,7 +119,7 @@ def test_it_merges_with_what_is_there_and_finishes_what_was_queued(stocked, othe
     sql = "SELECT source, accuracy, delta_acc, delta_acc_ci95 FROM gains"
     assert rows(other.within("queued"), sql) == rows(stocked, sql)
     assert rows(other, "SELECT count(optimistic_bias) FROM gains") == [(1,)]
-    with other._database.read() as session:
+    with other.database.read() as session:
         assert not list(integrity.database_faults(session))
 
 

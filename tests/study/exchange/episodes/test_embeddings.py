@@ -98,7 +98,7 @@ def test_scores_under_an_old_default_stay_beside_new_ones(stocked, embedded, sco
     arrays, head = dict(zip(*embedded, strict=True)), ["--head", "laplacianshot"]
     score(arrays, *head)
     score(arrays, *head, "--set", "laplacianshot.steps=1")
-    with stocked._database.write() as session:
+    with stocked.database.write() as session:
         rename_runs(session.connection())  # as if an older release had stored them
     assert "Stored 1 run" in score(arrays, *head).stderr
     assert rows(stocked, "SELECT arch FROM results ORDER BY run_id") == [
@@ -107,4 +107,4 @@ def test_scores_under_an_old_default_stay_beside_new_ones(stocked, embedded, sco
         ("mine/laplacianshot",),
     ]
     score(arrays, *head, "--set", "laplacianshot.neighbours=3", "--replace")
-    assert len(stocked.runs()) == 3
+    assert len(stocked.reader.runs()) == 3

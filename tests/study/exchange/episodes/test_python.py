@@ -47,10 +47,10 @@ def test_a_function_meets_the_episodes_of_our_own_runs(stocked, imbalance):
     sets = {"imbalance": imbalance} if imbalance else ()
     stocked.enqueue(Study(targets="c", seed=3, published="pixels", sets=sets, **TINY))
     drain(stocked)
-    ours = stocked.record(stocked.runs()[-1].run.id).accuracies
+    ours = stocked.reader.record(stocked.reader.runs()[-1].run.id).accuracies
     assert len(set(ours)) > 1
     for own in stored:
-        assert stocked.record(own.run_id).accuracies.tolist() == ours.tolist()
+        assert stocked.reader.record(own.run_id).accuracies.tolist() == ours.tolist()
         assert own.accuracy == pytest.approx(ours.mean())
 
 

@@ -49,21 +49,23 @@ def test_the_same_answers_change_nothing_and_others_need_replace(stocked):
 
 
 def test_they_stand_beside_every_heatmap_on_its_episodes_and_enter_no_mean(ours):
-    before = [ours.heatmap(grid).column_accuracy("a") for grid in ours.grids()]
+    before = [ours.reader.heatmap(grid).column_accuracy("a") for grid in ours.reader.grids()]
     stored = store_outside(ours, "theirs", pretrain_episodes=999, test_episodes=20, protocol="standard")
     store_outside(ours, "fewer", test_episodes=11)
     store_outside(ours, "other-task", shots=1)
-    accuracies = ours.record(stored.run_id).accuracies
-    for grid in ours.grids():
-        ((name, found),) = ours.heatmap(grid).columns["a"].published.items()
+    accuracies = ours.reader.record(stored.run_id).accuracies
+    for grid in ours.reader.grids():
+        ((name, found),) = ours.reader.heatmap(grid).columns["a"].published.items()
         assert name == "theirs"
         assert found.accuracy == pytest.approx(100 * accuracies[: 3 if grid.ida else 12].mean())
-    assert [ours.heatmap(grid).column_accuracy("a") for grid in ours.grids()] == before
+    assert [ours.reader.heatmap(grid).column_accuracy("a") for grid in ours.reader.grids()] == before
 
 
 def test_an_opened_run_is_paired_with_them(ours):
-    theirs, own = ours.record(store_outside(ours, "theirs").run_id), ours.record(1)
-    assert theirs.run.id in [rival.run_id for rival in run_details.rivals(own, ours.runs(beside=own.key))]
+    theirs, own = ours.reader.record(store_outside(ours, "theirs").run_id), ours.reader.record(1)
+    assert theirs.run.id in [
+        rival.run_id for rival in run_details.rivals(own, ours.reader.runs(beside=own.key))
+    ]
     assert run_details.paired(theirs, own).points == pytest.approx(100 * (theirs.accuracies - own.accuracies))
     assert run_details.hardest_episodes(theirs, ours.files)[0].accuracy == theirs.accuracies.min()
 

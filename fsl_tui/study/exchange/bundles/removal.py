@@ -1,2 +1,0 @@
-# ruff: noqa
-from fsl_tui.study.studies import Removal as Removal  # forward

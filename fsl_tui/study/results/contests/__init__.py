@@ -1,1 +1,0 @@
-"""Methods against each other on paired episodes: `compare` and `table`."""
