@@ -19,7 +19,6 @@ from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.choices import DeviceChoice
 from fsl_tui.core.specs.parts import Outside, PartKind
 from fsl_tui.storage.files import OutputKind, check_output, output
-from fsl_tui.storage.parts import PartStore
 from fsl_tui.storage.workspace import Files
 
 _MODEL = OutputKind("a model file", model_file.is_model_file)
@@ -71,13 +70,21 @@ def load(
     notify: Notify = unheard,
 ) -> Model:
     """Read a model. `backbone` names the code of the user's network, if the model has one."""
-    code = PartStore(Files.locate()).find(PartKind.BACKBONE, backbone) if backbone else None
-    model = model_file.load(path, compute_for(device, notify), code if isinstance(code, Snapshot) else None)
+    code = _backbone_code(backbone) if backbone else None
+    model = model_file.load(path, compute_for(device, notify), code)
     members = model.members.members if isinstance(model.members, Ensemble) else []
     networks = (member.spec.network for member in members)
     if backbone and not any(network and isinstance(network.backbone, Outside) for network in networks):
         notify("--backbone has no effect, since the model has no network of your target.")
     return model
+
+
+def _backbone_code(backbone: str) -> Snapshot | None:
+    """Return the code of the backbone that the user named, or None if it is built in."""
+    from fsl_tui.storage.parts import PartStore  # it loads the specifications of studies, which takes time
+
+    part = PartStore(Files.locate()).find(PartKind.BACKBONE, backbone)
+    return part if isinstance(part, Snapshot) else None
 
 
 def _require_nothing_lost(model: Model, path: Path) -> None:
