@@ -5,9 +5,11 @@ It is then recorded as that finished job, so studies and fits reuse each other's
 An interrupted training leaves nothing behind. Supervised encoders added nothing to these in tuning.
 """
 
+import ctypes
+import platform
 import time
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import replace
 
 import torch
@@ -40,6 +42,8 @@ from fsl_tui.storage.db.outcomes import store_outcome
 from fsl_tui.storage.db.tables import State
 from fsl_tui.storage.files import temporary_folder
 from fsl_tui.storage.workspace import Files
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # parameters of glibc's mallopt
 
 
 class SourceEncoders:
@@ -115,7 +119,7 @@ class SourceEncoders:
         monitor = _ProgressMonitor(f"Pre-training on {source.shown}", self._feedback.progress)
         monitor.advance(0, spec.episodes)
         start = time.monotonic()
-        with reproducibly(), memory_reported(f"pre-training on {source.shown}"):
+        with reproducibly(), _keeping_freed_memory(), memory_reported(f"pre-training on {source.shown}"):
             images = Source.load(open_images(self._files, source), spec, compute)
             result = pretrained(spec, [images], compute, monitor)
         seconds = time.monotonic() - start
@@ -144,6 +148,27 @@ class _ProgressMonitor(Monitor):
 
     def advance(self, done: int, total: int) -> None:
         self._progress(self._step, done, total)
+
+
+@contextmanager
+def _keeping_freed_memory() -> Iterator[None]:
+    """Keep glibc from returning each freed feature map to the kernel, which costs a third of the training.
+
+    Workers get the same from their environment. glibc can't report its thresholds, so afterwards they are set
+    to the highest that it would choose by itself.
+    """
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_THRESHOLD, 2**30)
+    libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
+    try:
+        yield
+    finally:
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**25)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**26)
+        libc.malloc_trim(0)
 
 
 def _encoder_weights(spec: PretrainSpec, checkpoint: artifacts.Arrays) -> dict[str, Tensor]:
