@@ -28,8 +28,8 @@ from fsl_tui.core.datasets.readers.options import ReadOptions
 from fsl_tui.core.feedback import Feedback
 from fsl_tui.tui.app import Dashboard
 from fsl_tui.tui.base_app import now
+from fsl_tui.tui.classify.image_panel import Picture
 from fsl_tui.tui.classify.labelling_view import LabellingView
-from fsl_tui.tui.classify.picture import Picture
 
 IMAGES, PRESSES, SIZE, TARGET = 2000, 40, (140, 40), 300
 LABELS_BEFORE = (0, 200)

@@ -19,8 +19,7 @@ from fsl_tui.core.parts.settings import defaults
 from fsl_tui.core.selection.descriptors import DESCRIPTORS
 from fsl_tui.core.specs.parts import PartKind, built_in
 from fsl_tui.core.specs.tuning import Tuning, as_text
-from fsl_tui.tui.glossary import GLOSSARY
-from fsl_tui.tui.help import KEYS
+from fsl_tui.tui.help import GLOSSARY, KEYS
 from fsl_tui.tui.study.sql_pane import EXAMPLES
 
 CONVENTIONS = """\
@@ -34,7 +33,7 @@ work failed or was cancelled, and 2 for bad input. With `--format json`, a table
 | `FSL_TUI_WORKERS` | the number of [CPU jobs](../studies.md#the-queue); 0 starts nothing in the background |
 | `FSL_TUI_OFFLINE=1` | forbids downloads |
 | `FSL_TUI_DINO` | a folder with [DINOv2's weights](../classifier.md#dinov2) |
-| `FSL_TUI_CUDA_GRAPHS=0` | runs CUDA updates [without graphs](algorithms.md#fast-paths) |"""
+| `FSL_TUI_CUDA_GRAPHS=0` | runs CUDA updates [without graphs](algorithms.md#shortcuts) |"""
 
 # The documented methods, by the name that a user's code has for the object.
 METHODS = {
@@ -199,7 +198,7 @@ def algorithms() -> list[str]:
         "Pre-training without labels": "core.learners.strategies.sampling core.learners.recipes",
         "UCKM's clusters": "core.learners.strategies.uckm",
         "IDA and No-PT": "core.engine.adaptation",
-        "Fast paths": "core.engine",
+        "Shortcuts": "core.engine",
     }
     selection = {
         "The probe": "core.selection.probe",

@@ -1,4 +1,4 @@
-"""Tables and paragraphs in a terminal.
+"""Tables, paragraphs and the colour scale of heatmaps, in a terminal.
 
 The three writers differ in what they do with a table that is too wide: `lines` leaves it to the terminal,
 `captioned` moves columns below, and `folded` continues long names on the next line.
@@ -6,13 +6,16 @@ The three writers differ in what they do with a table that is too wide: `lines` 
 Everything is built as Text, never as markup, so that brackets in a user's names stay brackets.
 """
 
+import math
 import textwrap
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from rich.cells import cell_len
+from rich.color import Color
 from rich.console import Group, RenderableType
+from rich.style import Style
 from rich.text import Text
 
 from fsl_tui.tables.escaping import printable
@@ -115,3 +118,34 @@ def cut(words: str, width: int) -> Text:
     text = Text(words)
     text.truncate(width, overflow="ellipsis")
     return text
+
+
+# Orange to blue through a light grey: the two ends stay apart under every common colour blindness.
+SCALE_COLOURS = _LOSS, _ZERO, _GAIN = (179, 88, 6), (236, 236, 236), (33, 102, 172)
+_FAINTEST = 0.15  # of the full colour, so that only the centre itself looks neutral
+
+
+@dataclass(frozen=True)
+class ColourScale:
+    """Grey at `centre`, fully blue at `reach` above it, and fully orange at `reach` below it."""
+
+    centre: float
+    reach: float
+
+    def shade(self, value: float) -> float:
+        """Return the strength of a value's colour, from -1 (orange) to 1 (blue)."""
+        share = max(-1.0, min(1.0, (value - self.centre) / self.reach))
+        return share and math.copysign(_FAINTEST, share) + (1 - _FAINTEST) * share
+
+    def style(self, value: float) -> Style:
+        share = abs(self.shade(value))
+        end = _GAIN if value >= self.centre else _LOSS
+        background = [zero + (full - zero) * share for zero, full in zip(_ZERO, end, strict=True)]
+        return Style(color="#ffffff" if share > 0.75 else "#000000", bgcolor=Color.from_rgb(*background))
+
+    def legend(self) -> Text:
+        """Return a strip of colours between the two ends. Only a scale around zero shows its lower half."""
+        steps = range(0 if self.centre else -4, 5)
+        values = [self.centre + self.reach * step / 4 for step in steps]
+        low, high = (f"{value:.0f}" if self.centre else f"{value:+.0f}" for value in (values[0], values[-1]))
+        return Text.assemble(f"{low} ", *((" ", self.style(value)) for value in values), f" {high}")

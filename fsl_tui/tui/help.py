@@ -9,8 +9,205 @@ from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
 from textual.widgets import Static
 
-from fsl_tui.tui.glossary import BASICS, CLASSIFYING, GLOSSARY
+from fsl_tui.core.specs.parts import PartKind, built_in
+from fsl_tui.study.display.phrases import BEST, INCOMPLETE, SEEN, SEES_QUERIES, TIED, UNSURE
+from fsl_tui.study.results.labels import GENERATED
 from fsl_tui.tui.widgets import Dialog
+
+# Every term of art and every mark, by topic. A key lists the forms in which a term is shown.
+# The dashboard's help and the manual both show this. The main words must fit on the smallest screen.
+BASICS, CLASSIFYING = "The main words", "Classifying"
+
+# What a built-in part does, where its own description is only a name.
+_DOES = {
+    "proto": "picks the class whose mean example is nearest",
+    "matching": "lets the examples vote, by how like the query they are",
+    "relation": "a second network scores how well a query fits a class",
+    "r2d2": "trains through a ridge regression in each episode",
+    "feat": "adjusts the class means to each other",
+    "simpleshot": "the nearest class mean, on normalised features",
+    "ridge": "a linear classifier, fitted by least squares with a penalty on large weights",
+    "logistic": "a linear classifier that gives probabilities",
+    "bd-cspn": "moves the class means towards the queries",
+    "laplacianshot": "gives similar queries the same answer",
+    "tim": "makes the answers confident and spread over the classes",
+    "alpha-tim": "TIM for classes with unequal numbers of queries",
+    "pt-map": "gives every class the same number of queries",
+    "conv4": "a small convolutional network",
+}
+
+
+def _parts(kind: PartKind) -> dict[str, str]:
+    return {
+        str(name): f"{part.about}: {_DOES[name]}" if name in _DOES else part.about
+        for name, part in built_in(kind).items()
+    }
+
+
+GLOSSARY = {
+    BASICS: {
+        "source, target": "the dataset to pre-train on, and the one to test on",
+        "episode": "a small task: learn a few classes from a few examples",
+        "OOD-PT": "out-of-domain pre-training: on another dataset",
+        "ID-PT": "in-domain pre-training: on the target's other classes",
+        "No-PT": "no pre-training: trained only on an episode's examples",
+        "Untrained": "a network with random weights, never trained",
+        "IDA": "in-domain adaptation: after pre-training, more training on an episode's examples",
+        "ΔAcc": "accuracy minus No-PT's; negative if No-PT is better",
+        "Optimistic bias": "ID-PT's accuracy minus the mean of OOD-PT: how much a test with ID-PT "
+        "overstates the accuracy on a new domain",
+    },
+    "Few-shot learning": {
+        "few-shot learning": "learning new classes from only a few labelled examples of each",
+        "the paper": "Are We Really Doing Few-Shot Learning? by Galan-Cuenca, Saval-Calvo and Gallego",
+        "pre-training": "training a network on other classes, before it sees the ones that it is tested on",
+        "domain": "a dataset's kind of images, such as medical imaging",
+        "oMNIST": "OrganAMNIST, a dataset of CT slices of organs",
+        "organamnist-sample": "the part of oMNIST that is built in",
+        "digits": "a built-in dataset of handwritten digits",
+        "glyphs, shapes": "built-in datasets of made-up letters and coloured shapes, drawn by a program",
+        "textures": "a built-in dataset of patterns, drawn by a program",
+        "way, shot": "the number of classes in an episode, and of labelled examples per class: 5-way 1-shot "
+        "is five classes with one example each",
+        "support set": "an episode's labelled examples",
+        "query": "an image to classify in an episode",
+        "split": "which of a dataset's classes are for training, for validation and for the test",
+        "validation": "testing on classes that are kept apart for choosing settings, so that the test "
+        "classes influence no choice",
+        "seed": "a number that decides everything random: the first weights, the split and the episodes",
+        "weights": "the numbers in a network that training changes",
+        "checkpoint": "a file with a network's trained weights",
+        "features, embedding": "the list of numbers that a network computes to describe an image",
+        "loss": "the measure of error that training tries to lower",
+        "update, step": "one change of the weights during training",
+        "augmentation": "random changes to training images, such as crops and turns",
+        "baseline": "a simple approach to compare with, such as No-PT or Untrained",
+    },
+    "Figures": {
+        "accuracy": "the share of images that get the right class",
+        "chance": "the accuracy of guessing: 20% with five classes",
+        "heatmap, cell": "a table with one row per source and one column per target, and one entry of it",
+        "gain": "one accuracy minus another, in points",
+        "points": "percentage points: from 70% to 75% is 5 points",
+        "±, interval": "a 95% confidence interval: the range that likely holds the true value. With one "
+        "seed it covers only the choice of episodes; with several, also the training and the split",
+        "SD": "standard deviation: how much the results of different seeds vary",
+        "paired": "compared episode by episode, on the same images",
+        "p": "how often two equally good methods would differ this much by chance",
+        "Holm": "a correction that raises p when several targets are tested at once",
+        "tied": "not clearly worse than the best, in a paired test",
+        "open": "the outcome of a comparison that shows no clear winner yet",
+        "confusion": "how often the images of one class were taken for another",
+        "held out": "kept out of the fitting, to be a fair test",
+        "in-sample": "measured on the data that was used for fitting, so probably too good",
+    },
+    "Marks": {
+        "^": "the Ctrl key: ^s is Ctrl-S",
+        "FILE.py:Name": "the function or class called Name in a Python file of yours",
+        UNSURE: "the gain may be zero: its 95% interval includes zero, so the cell has no colour",
+        f"{BEST}, {TIED}": "the best of a column, and those that are tied with it",
+        "[ ]": "an ID-PT cell: the source and the target are the same dataset",
+        INCOMPLETE: "incomplete: some seeds or sources have no result",
+        SEEN: "a published network that may have been trained on the target",
+        GENERATED: "generated data: images that a program drew",
+        SEES_QUERIES: "transductive: it sees all of an episode's queries at once",
+        "n/a, infeasible": "it can't be run, for example because there are too few classes or images",
+        "no pair": "the run has finished, but has no baseline result to compare with",
+        "·": "no result",
+    },
+    "Studies": {
+        "workspace": "the folder that holds your datasets, checkpoints and results",
+        "study": "runs that were queued together. Give it a name to find them later",
+        "run": "one test of one learner, with one source, target, setting and seed",
+        "job": "one piece of work, such as a pre-training. Several runs can share it",
+        "queue, worker": "the list of jobs, and the background process that runs them",
+        "attempt": "one try at a job. A job that was interrupted continues in a new attempt",
+        "device": "where a job computes: cpu, cuda (an NVIDIA GPU) or mps (an Apple GPU)",
+        "float32, bfloat16": "the number formats that a job computes in. bfloat16 is faster and less exact",
+        "cached": "computed before, so it isn't run again",
+        "budget": "how much a run trains and tests: its numbers of training, test and adapted episodes, and "
+        "of updates per adapted episode",
+        "adapted episodes": "the test episodes that No-PT and IDA run on (Adapt episodes). They are few, "
+        "because each needs its own training (Adapt steps)",
+        "setting": "a budget together with a way and a shot. Each setting has a number",
+        "preset": "a ready-made budget: quick, or paper for the paper's own",
+        "protocol": "the rules of training: paper follows the paper, and standard follows the field and "
+        "picks the checkpoint by validation",
+        "Set": "changes a value such as the learning rate, written as KEY=VALUE",
+        "sweep": "a study that tries several values of one key of Set",
+        "pool": "several sources that are pre-trained on together",
+        "regime": "how a network got its weights: OOD-PT, pools, ID-PT, No-PT or Untrained",
+        "hash": "a short code that is computed from data or code, and changes when they do",
+        "pin": "a hash in a study file, which says exactly which data or code the study used",
+        "bundle": "one file with a study's results, for import into another workspace",
+    },
+    "Learners": {
+        "learner, arch": "a method, a head and a backbone together, written METHOD/HEAD@BACKBONE",
+        "backbone, encoder": "the network that turns an image into features",
+        "method": "the way in which the backbone is trained, such as proto",
+        "head": "the rule that classifies queries from their features and the support set's",
+        "recipe, adaptation": "the way in which IDA trains on an episode's examples",
+        "stage": "a third of IDA's steps. The accuracy after the last stage is the result",
+        "part": "a backbone, method, head or adaptation. The names of your own end in a hash of their code",
+        "frozen": "not trained further after pre-training, so without IDA",
+        "transductive": "using all of an episode's queries at once, which is more than other heads get",
+        "published": "a network that others have trained, or the raw pixels, tested for comparison",
+        "DINOv2, SigLIP 2": "two published networks that were trained on very many photographs",
+        "outside": "a model that ran in other code, and whose answers were scored here",
+        "strategy": "how pre-training gets its classes: supervised, uiaug, uckm or contrastive",
+        "supervised": "pre-training with the source's labels",
+        "uiaug, UIAug": "pre-training without labels: altered copies of one image count as a class",
+        "uckm, UCKM": "pre-training without labels: each cluster counts as a class",
+        "cluster": "a set of similar images, found by the k-means algorithm",
+        "contrastive": "pre-training without labels: the network learns to match each image with an altered "
+        "copy of it",
+    },
+    "Choosing a source": {
+        "probe": "ranks sources by how well their encoders separate the classes of your examples",
+        "descriptor": "a number that says how a source relates to the target, such as how alike their "
+        "images are",
+        "factor": "the paper's score for a source, which combines descriptors and needs no pre-training",
+        "calibrate": "fit the factor to measured gains, and measure how well it chooses",
+        "gap": "how many points the chosen source is behind the best one",
+    },
+    CLASSIFYING: {
+        "Label": "shows the images that would teach the model most",
+        "Review": "shows the unlabelled images that the model is least sure of",
+        "Your labels": "shows your labels, first those that look wrong",
+        "Embedding": "computing each image's features; you can label meanwhile",
+        "estimate": "the expected accuracy, from cross-validation on your labels, with a 95% interval. "
+        "Suggested images are hard ones, so it is often too low",
+    },
+    "Your own classifier": {
+        "model": "the classifier that `fit` makes, saved as one file",
+        "member": "one of the networks or sets of features that a model combines",
+        "classical features": "colours, edges and textures, computed without a trained network",
+        "layout": "how a dataset gives its labels, such as one folder per class or a CSV table",
+        "cross-validation": "estimating accuracy by fitting on most examples and testing on the others, in "
+        "turn",
+        "fold": "one such turn of a cross-validation",
+        "near copies": "versions of one image, such as a burst or a flipped copy. They count as one",
+        "group": "images that belong together, such as one patient's. They are held out together",
+        "verdict": "how far to trust an answer: sure, unsure, unknown, or unreadable for a bad file",
+        "sure": "a verdict: such answers should be right as often as --precision asks, by default 95%",
+        "unsure": "a verdict: the image is probably of one of the classes, but check which",
+        "unknown": "a verdict: the image is unlike the examples, so probably of none of the classes",
+        "novelty": "how unlike the examples an image is: about 0 or below if known, and seldom above 2",
+        "precision": "of the answers that name a class, or of those called sure, the share that is right",
+        "recall": "of the images of a class, the share that the model finds",
+        "F1": "one score for precision and recall together: their harmonic mean",
+        "balanced accuracy": "the mean of the classes' recalls, so that each class counts equally",
+        "calibration": "how well probabilities match reality: answers given with 80% should be right 80% of "
+        "the time. For `fsl-tui calibrate`, see calibrate",
+        "ONNX": "a file format for running a model without PyTorch, also in other languages",
+        "safetensors": "a file format for weights. Loading it can't run code",
+    },
+    "Methods": _parts(PartKind.METHOD),
+    "Heads": _parts(PartKind.HEAD),
+    "Backbones": _parts(PartKind.BACKBONE),
+    "Recipes": _parts(PartKind.ADAPTATION),
+}
+
 
 _EVERYWHERE = "Everywhere"
 _COPYING = "copy the command, or the table as LaTeX or Markdown"

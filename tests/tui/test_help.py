@@ -6,7 +6,7 @@ import pytest
 from fsl_tui.core.specs.choices import Protocol, Regime, Strategy
 from fsl_tui.core.specs.study import Preset
 from fsl_tui.tui.app import Dashboard
-from fsl_tui.tui.glossary import GLOSSARY
+from fsl_tui.tui.help import GLOSSARY
 from tests.tui.screens import screen, shows
 
 TERMS = {form for topic in GLOSSARY.values() for forms in topic for form in forms.split(", ")}

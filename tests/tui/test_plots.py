@@ -1,6 +1,6 @@
 from textual.app import App
 
-from fsl_tui.tui.study.plots import Plot
+from fsl_tui.tui.study.run_screen import Plot
 from tests.tui.screens import screen, shows
 
 

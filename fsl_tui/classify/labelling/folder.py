@@ -1,18 +1,19 @@
-"""A folder that is being labelled: its images, labels and classes, and what can be undone."""
+"""A folder that is being labelled: its images, labels and classes, what can be undone, and its settings."""
 
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from string import ascii_lowercase, ascii_uppercase, digits
 
 from PIL import Image
+from pydantic import BaseModel, TypeAdapter
 
-from fsl_tui.classify.labelling import recent
 from fsl_tui.classify.labelling.label_file import USUAL_NAME, LabelFile, can_name
-from fsl_tui.classify.labelling.messages import Candidate, Mode
-from fsl_tui.classify.labelling.recent import FolderSettings
+from fsl_tui.classify.labelling.messages import Candidate, Mode, NetworkChoice
 from fsl_tui.core.datasets.items import Item, Layout, find_scale
 from fsl_tui.core.datasets.label_history import Changes
 from fsl_tui.core.datasets.opening import open_dataset
@@ -22,7 +23,43 @@ from fsl_tui.core.errors import InputError, OutOfMemory
 from fsl_tui.core.hashing import short_hash
 from fsl_tui.core.images.imagefile import UnreadableImage
 from fsl_tui.core.quantities import count
+from fsl_tui.storage.files import atomic
 from fsl_tui.storage.workspace import Files
+
+_MOST_RECENT = 50
+
+
+class FolderSettings(BaseModel):
+    """What a folder's label table doesn't hold. The workspace keeps this for the folders labelled last."""
+
+    folder: Path
+    labels: Path | None = None  # None for the usual place
+    networks: NetworkChoice = NetworkChoice.USUAL
+    keys: dict[str, str] = {}  # by class
+    model: Path | None = None
+
+
+_RECENT = TypeAdapter(list[FolderSettings])
+
+
+def _home(files: Files) -> Path:
+    """Return the folder of the list. It also takes the label tables of folders that can't be written."""
+    return files.root / "labelling"
+
+
+def recent_folders(files: Files) -> list[FolderSettings]:
+    """Return the recent folders, the latest first."""
+    with suppress(OSError, ValueError):
+        return _RECENT.validate_json((_home(files) / "recent.json").read_bytes())
+    return []
+
+
+def _remember(files: Files, settings: FolderSettings) -> None:
+    """Put the folder first in the list. The labels are safe without this, so a failure is ignored."""
+    others = [other for other in recent_folders(files) if other.folder != settings.folder]
+    with suppress(OSError, ValueError), atomic(_home(files) / "recent.json") as partial:
+        partial.write_bytes(_RECENT.dump_json([settings, *others][:_MOST_RECENT]))
+
 
 _PICTURE_SIDE = 1024
 _LETTERS = ascii_lowercase.replace("q", "")  # q quits
@@ -66,7 +103,7 @@ class LabelledFolder:
                 f"{images[0].name}."
             )
         self.scale, _ = find_scale(self.items)  # or 12-bit images would look black
-        spare = recent.home(files) / short_hash(bytes(folder), 12)
+        spare = _home(files) / short_hash(bytes(folder), 12)
         self.file = LabelFile.opened(folder, settings.labels or folder / USUAL_NAME, spare)
         self.notes = self.file.notes  # for the caller to show and clear
         self.notes[:0] = notes
@@ -148,7 +185,7 @@ class LabelledFolder:
         return self.labels != before
 
     def remember(self) -> None:
-        recent.remember(self._files, self.settings)
+        _remember(self._files, self.settings)
 
     def _do(
         self,

@@ -14,10 +14,9 @@ from textual.containers import Horizontal, Vertical
 from textual.message import Message
 from textual.widgets import Input, Label, OptionList, Select, Static
 
-from fsl_tui.classify.labelling import recent
+from fsl_tui.classify.labelling.folder import FolderSettings, recent_folders
 from fsl_tui.classify.labelling.label_file import USUAL_NAME
 from fsl_tui.classify.labelling.messages import NetworkChoice
-from fsl_tui.classify.labelling.recent import FolderSettings
 from fsl_tui.core.datasets.items import as_text
 from fsl_tui.core.datasets.walk import is_ignored, is_image
 from fsl_tui.core.quantities import count
@@ -118,7 +117,7 @@ class FolderForm(Vertical, can_focus=True):
 
         typed = self._folder.value
         self._background.call(
-            "browse", lambda: _places(typed, recent.folders(self._files)), offer, awaited=True
+            "browse", lambda: _places(typed, recent_folders(self._files)), offer, awaited=True
         )
 
     @on(Input.Submitted)
@@ -132,7 +131,7 @@ class FolderForm(Vertical, can_focus=True):
             self._folder.action_end()
             self._folder.focus()
             return
-        known = (earlier for earlier in recent.folders(self._files) if earlier.folder == place.path)
+        known = (earlier for earlier in recent_folders(self._files) if earlier.folder == place.path)
         settings = next(known, FolderSettings(folder=place.path))
         if self._labels.value.strip():
             named = typed_path(self._labels.value)

@@ -38,8 +38,7 @@ from fsl_tui.tables.escaping import printable
 from fsl_tui.tui.background import Background
 from fsl_tui.tui.base_app import BaseApp, is_alive, now
 from fsl_tui.tui.classify.folder_form import short, typed_path
-from fsl_tui.tui.classify.image_panel import ImagePanel
-from fsl_tui.tui.classify.picture import has_graphics, trusts_graphics
+from fsl_tui.tui.classify.image_panel import ImagePanel, has_graphics, trusts_graphics
 from fsl_tui.tui.classify.saving import SavedDialog, examples_in, next_commands
 from fsl_tui.tui.classify.widgets import ClassList, PromptLine, estimate_text, header
 from fsl_tui.tui.widgets import FitWidth

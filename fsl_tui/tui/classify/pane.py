@@ -42,8 +42,8 @@ class ClassifyPane(Pane):
         )
 
     def _begin(self, folder: "LabelledFolder") -> None:
+        from fsl_tui.tui.classify.image_panel import ask_terminal
         from fsl_tui.tui.classify.labelling_view import LabellingView
-        from fsl_tui.tui.classify.picture import ask_terminal
 
         ask_terminal(self.app)
         if self._view:

@@ -12,8 +12,8 @@ from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
 from textual.widgets import Static
 
+from fsl_tui.classify.labelling.folder import FolderSettings
 from fsl_tui.classify.labelling.messages import NetworkChoice, Saved
-from fsl_tui.classify.labelling.recent import FolderSettings
 from fsl_tui.tables.escaping import printable
 from fsl_tui.tui.classify.folder_form import short
 from fsl_tui.tui.widgets import Dialog

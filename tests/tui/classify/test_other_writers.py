@@ -5,10 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fsl_tui.classify.labelling.folder import LabelledFolder
+from fsl_tui.classify.labelling.folder import FolderSettings, LabelledFolder
 from fsl_tui.classify.labelling.label_file import LabelFile
 from fsl_tui.classify.labelling.messages import Candidate, Mode
-from fsl_tui.classify.labelling.recent import FolderSettings
 from fsl_tui.core.errors import InputError
 from fsl_tui.storage.workspace import Files
 from fsl_tui.tui.app import Dashboard
