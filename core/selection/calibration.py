@@ -49,15 +49,6 @@ class Factor(BaseModel):
         terms = self.terms.items()
         return {name: term.weight * (values[name] - term.mean) / term.deviation for name, term in terms}
 
-    def score(self, values: Mapping[str, float]) -> float:
-        return sum(self.contributions(values).values())
-
-    def other(self, number: int) -> "Factor":
-        """Return one of the weaker factors of the same rotation."""
-        weights = zip(self.terms.items(), self.others[number], strict=True)
-        terms = {name: term.model_copy(update={"weight": weight}) for (name, term), weight in weights}
-        return self.model_copy(update={"terms": terms})
-
 
 class Gaps(BaseModel):
     """Points lost against the best source: one figure for each target and draw of its support set."""

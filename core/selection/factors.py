@@ -4,11 +4,19 @@ Constant and redundant descriptors are dropped, and then those with a KMO (Kaise
 0.5. Kaiser's rule sets the number of factors. They are rotated by varimax, quartimax, promax, oblimin, and
 Procrustes towards the descriptors' correlations with the gain (Eq. 9). The factor that correlates most is the
 score (Eq. 10).
+
+Each way of choosing is scored by how far it falls short of the best source. The paper chooses and scores on
+the same pairs, which is in-sample. Held out, the whole fit is repeated without any pair in which the target
+takes part. The baselines are a random source, and the source that is best on average. The probe fits nothing,
+so its two figures agree.
 """
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from statistics import fmean
 
 import numpy as np
 from factor_analyzer import Rotator, calculate_kmo
@@ -17,7 +25,8 @@ from scipy.linalg import orthogonal_procrustes
 from sklearn.decomposition import FactorAnalysis
 
 from fsl_tui.core.errors import InputError
-from fsl_tui.core.selection.calibration import Factor, FactorTerm
+from fsl_tui.core.selection.calibration import FACTOR, FAMILY, PROBE, RANDOM, USUAL, Factor, FactorTerm, Gaps
+from fsl_tui.core.selection.descriptors import DESCRIPTORS
 
 Matrix = NDArray[np.float64]
 
@@ -114,3 +123,115 @@ def _rotations(loadings: Matrix, aim: Matrix) -> Iterator[tuple[str, Matrix]]:
                 if np.isfinite(turned).all():
                     yield name, np.linalg.lstsq(loadings, turned)[0]
         yield "procrustes", orthogonal_procrustes(loadings, np.outer(aim, np.eye(count)[0]))[0]
+
+
+@dataclass(frozen=True)
+class Observation:
+    """One source for one target, described from one draw of the target's support set."""
+
+    target: str
+    source: str
+    draw: int
+    gain: float
+    descriptors: Mapping[str, float]
+    probe: float | None = None
+
+
+Scorer = Callable[[Observation], float]
+
+
+@dataclass(frozen=True)
+class SelectionFit:
+    """Every way of scoring a source, fitted on some observations."""
+
+    factor: Factor
+    correlations: dict[str, float]
+    scorers: dict[str, Scorer]  # by method. None of them reads the gain of the observation that it scores
+
+
+def fit(observations: Sequence[Observation], names: Sequence[str]) -> SelectionFit:
+    """Fit the factor and its rivals on the descriptors with these names."""
+    values = np.array([[pair.descriptors[name] for name in names] for pair in observations])
+    gains = np.array([pair.gain for pair in observations])
+    factor = fit_factor(names, values, gains)
+    correlation = dict(zip(names, correlations(values, gains).tolist(), strict=True))
+    usual = _usual_advantage(observations)
+    scorers: dict[str, Scorer] = {
+        FACTOR: lambda pair: sum(factor.contributions(pair.descriptors).values()),
+        USUAL: lambda pair: usual.get(pair.source, 0.0),
+        RANDOM: lambda _: 0.0,
+    }
+    for number, weights in enumerate(factor.others, 2):
+        terms = zip(factor.terms.items(), weights, strict=True)
+        scorers[f"{FACTOR} {number}"] = _weighted({name: w / term.deviation for (name, term), w in terms})
+    # A family's descriptors count equally once standardised, each signed so that it rises with the gain.
+    families: dict[str, dict[str, float]] = defaultdict(dict)
+    for name, spread in zip(names, values.std(0), strict=True):
+        if name in DESCRIPTORS:
+            families[DESCRIPTORS[name].family][name] = np.sign(correlation[name]) / (spread or 1)
+    scorers |= {f"{FAMILY} {family}": _weighted(members) for family, members in families.items()}
+    if all(pair.probe is not None for pair in observations):
+        scorers[PROBE] = lambda pair: pair.probe or 0.0
+    scorers |= {name: _weighted({name: np.sign(correlation[name])}) for name in names}
+    return SelectionFit(factor, correlation, scorers)
+
+
+def _weighted(weights: Mapping[str, float]) -> Scorer:
+    return lambda pair: sum(weight * pair.descriptors[name] for name, weight in weights.items())
+
+
+def _usual_advantage(observations: Sequence[Observation]) -> dict[str, float]:
+    """Return each source's mean gain above its targets' means, since sources don't share all targets."""
+    by_target, by_source = _by(observations, "target"), _by(observations, "source")
+    level = {target: fmean(pair.gain for pair in pairs) for target, pairs in by_target.items()}
+    return {
+        source: fmean(pair.gain - level[pair.target] for pair in pairs) for source, pairs in by_source.items()
+    }
+
+
+def _by(observations: Sequence[Observation], field: str) -> dict[str, list[Observation]]:
+    groups = defaultdict(list)
+    for pair in observations:
+        groups[getattr(pair, field)].append(pair)
+    return groups
+
+
+def picks(scorer: Scorer, candidates: Sequence[Observation]) -> list[Observation]:
+    """Eq. 8: the top-scoring source, with any that tie."""
+    scores = [scorer(pair) for pair in candidates]
+    return [pair for pair, score in zip(candidates, scores, strict=True) if score == max(scores)]
+
+
+def gap(scorer: Scorer, candidates: Sequence[Observation]) -> float:
+    """Return the points lost against the best source. A tie counts as its mean, like a random choice."""
+    return max(pair.gain for pair in candidates) - fmean(pair.gain for pair in picks(scorer, candidates))
+
+
+@dataclass(frozen=True)
+class ValidatedFit:
+    whole: SelectionFit  # on all observations
+    gaps: dict[str, Gaps]  # by method
+    picks: dict[str, list[str]]  # by held-out target: the factor's first choice for each draw
+
+
+def validate(observations: Sequence[Observation], names: Sequence[str]) -> ValidatedFit:
+    """Fit on all observations, and again without each target. Measure every method's gaps both ways."""
+    whole, by_target = fit(observations, names), _by(observations, "target")
+    held_out = {
+        target: fit(
+            [pair for pair in observations if target not in (pair.target, pair.source)], names
+        ).scorers
+        for target in by_target
+    }
+    # A lesser factor counts only if every fit has one of its rank.
+    methods = [method for method in whole.scorers if all(method in scorers for scorers in held_out.values())]
+    result = ValidatedFit(whole, {method: Gaps(in_sample=[], held_out=[]) for method in methods}, {})
+    for target, pairs in by_target.items():
+        for candidates in _by(pairs, "draw").values():
+            if len(candidates) > 1:
+                for method, gaps in result.gaps.items():
+                    gaps.in_sample.append(round(gap(whole.scorers[method], candidates), 3))
+                    gaps.held_out.append(round(gap(held_out[target][method], candidates), 3))
+                chosen = max(candidates, key=held_out[target][FACTOR])
+                result.picks.setdefault(target, []).append(chosen.source)
+    return result

@@ -9,6 +9,9 @@ each at its own resolution, and without the classes that have one image. Under a
 dataset is pre-trained and probed for this, and the networks are ranked before it or last.
 """
 
+from collections.abc import Sequence
+from statistics import fmean
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -44,18 +47,17 @@ def held_out_distances(features: Tensor, labels: Tensor) -> Tensor:
     return distances * (1 + member / (sizes - 1))
 
 
-def held_out_accuracy(features: Tensor, labels: Tensor) -> float:
-    """Return the leave-one-out accuracy of the nearest class mean."""
-    return (held_out_distances(features, labels).argmin(1) == labels).float().mean().item()
-
-
-def margins(distances: Tensor, labels: Tensor) -> Tensor:
-    """Return how much nearer each image is to its class than to any other, divided by its mean distance."""
-    to_class = distances.gather(1, labels[:, None])[:, 0]
-    to_other = distances.scatter(1, labels[:, None], torch.inf).amin(1)
-    return (to_other - to_class) / distances.mean(1).clamp(min=1e-12)
-
-
 def probe(features: Tensor, labels: Tensor) -> float:
     """Return a soft leave-one-out accuracy, from 0 to 1. Unlike a count of right answers, it rarely ties."""
-    return torch.sigmoid(SLOPE * margins(held_out_distances(features, labels), labels)).mean().item()
+    distances = held_out_distances(features, labels)
+    to_class = distances.gather(1, labels[:, None])[:, 0]
+    to_other = distances.scatter(1, labels[:, None], torch.inf).amin(1)
+    margins = (to_other - to_class) / distances.mean(1).clamp(min=1e-12)
+    return torch.sigmoid(SLOPE * margins).mean().item()
+
+
+def explained_probe(encoded: Sequence[Tensor], labels: Tensor) -> tuple[float, str]:
+    """Return the mean probe of several encoders' features, and their leave-one-out accuracy as text."""
+    nearest = [held_out_distances(features, labels).argmin(1) for features in encoded]
+    accuracy = fmean((classes == labels).float().mean().item() for classes in nearest)
+    return fmean(probe(features, labels) for features in encoded), f"{accuracy:.0%}"

@@ -17,7 +17,8 @@ from fsl_tui.core.quantities import count
 from fsl_tui.core.selection.calibration import FACTOR, PROBE, RANDOM, USUAL, Calibration
 from fsl_tui.core.selection.descriptors import DESCRIPTORS
 from fsl_tui.core.specs.choices import Strategy
-from fsl_tui.study.advice.wishes import Wishes
+from fsl_tui.study.advice import calibrations
+from fsl_tui.study.advice.target import Wishes
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.planning.plan import check_device
 
@@ -50,10 +51,7 @@ def calibrate(
     """Fit `recommend` to your own results. It also measures how good the choices are."""
     wishes = Wishes(strategy=strategy, **vars(training))
     check_device(wishes.device)
-
-    from fsl_tui.study.advice import calibrate as calibrating  # torch and scikit-learn
-
-    fullest, *others = calibrating.calibrate(
+    fullest, *others = calibrations.calibrate(
         lab,
         wishes,
         target_images=target_images,
@@ -62,7 +60,7 @@ def calibrate(
         out=out,
         wait=partial(follow, lab),
         notify=say,
-    ).calibrations
+    )
     factor = fullest.factor
     say(f"Fitted on {fullest.case}.")
     say(
@@ -92,10 +90,5 @@ def _rows(fullest: Calibration, others: list[Calibration]) -> Iterator[list[obje
         yield [method, *gaps(fullest, method), None, None, None]
     for name in filter(fullest.correlations.__contains__, DESCRIPTORS):
         term, correlation = fullest.factor.terms.get(name), round(fullest.correlations[name], 3)
-        yield [
-            name,
-            *gaps(fullest, name),
-            correlation,
-            term and round(term.loading, 3),
-            fullest.factor.dropped.get(name),
-        ]
+        loading = term and round(term.loading, 3)
+        yield [name, *gaps(fullest, name), correlation, loading, fullest.factor.dropped.get(name)]

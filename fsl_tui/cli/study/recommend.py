@@ -13,23 +13,17 @@ from fsl_tui.cli.output import Format, FormatOption, print_rows, say
 from fsl_tui.cli.study.common import with_lab
 from fsl_tui.cli.study.waiting import follow
 from fsl_tui.core.quantities import count
-from fsl_tui.core.selection.calibration import PROBE
+from fsl_tui.core.selection.calibration import PROBE, RANDOM
 from fsl_tui.core.specs.choices import Arch, DeviceChoice, Strategy
 from fsl_tui.core.specs.study import Preset
 from fsl_tui.study.advice import recommend as recommending
-from fsl_tui.study.advice.ranking import Advice, Ranked
-from fsl_tui.study.advice.wishes import Wishes
+from fsl_tui.study.advice.recommend import Advice, Ranked
+from fsl_tui.study.advice.target import Wishes
 from fsl_tui.study.lab import Lab
 from fsl_tui.tables.escaping import printable
 
 _CANDIDATES = "What to rank"  # a heading of the help
 
-ArchOption = Annotated[Arch, Option(case_sensitive=False, help="The method that you will pre-train with.")]
-Way = Annotated[int | None, Option(metavar="N", help="Classes per episode.")]
-Shot = Annotated[int | None, Option(metavar="K", help="Support images (labelled examples) per class.")]
-PresetOption = Annotated[
-    Preset | None, Option(case_sensitive=False, help="How much to train and test, as for `enqueue`.")
-]
 Budget = Annotated[int | None, Option(metavar="N", help="The same as for `enqueue`.")]
 
 
@@ -39,10 +33,16 @@ class TrainingOptions(Options):
 
     heading = "Training"
 
-    arch: ArchOption = Arch.PROTO
-    way: Way = None
-    shot: Shot = None
-    preset: PresetOption = None
+    arch: Annotated[Arch, Option(case_sensitive=False, help="The method that you will pre-train with.")] = (
+        Arch.PROTO
+    )
+    way: Annotated[int | None, Option(metavar="N", help="Classes per episode.")] = None
+    shot: Annotated[int | None, Option(metavar="K", help="Support images (labelled examples) per class.")] = (
+        None
+    )
+    preset: Annotated[
+        Preset | None, Option(case_sensitive=False, help="How much to train and test, as for `enqueue`.")
+    ] = None
     pretrain_episodes: Budget = None
     test_episodes: Budget = None
     adapt_episodes: Budget = None
@@ -127,12 +127,9 @@ def recommend(
     rows = list(_ranked_rows(advice))
     columns = list(rows[0])
     if form is Format.TABLE:
-        if not advice.published:
-            columns = ["rank", "source", "score", "reasons"]
-        elif advice.method == PROBE:
-            columns = ["rank", "source", "kind", "score", "reasons"]
-        else:
-            columns = ["rank", "source", "kind", "score", "probe", "reasons"]
+        columns = ["rank", "source", "score", "reasons"]
+        if advice.published:
+            columns[2:3] = ["kind", "score"] if advice.method == PROBE else ["kind", "score", "probe"]
         for row, candidate in zip(rows, advice.candidates, strict=True):
             row["source"] = candidate.source.shown if isinstance(candidate, Ranked) else candidate.name
     print_rows(columns, ([row[name] for name in columns] for row in rows), form)
@@ -142,7 +139,7 @@ def recommend(
 
 
 def _ranked_rows(advice: Advice) -> Iterator[dict[str, object]]:
-    error = median(advice.error.held_out) if advice.error else None
+    error = median(advice.gaps) if advice.gaps else None
     for rank, candidate in enumerate(advice.candidates, 1):
         dataset = candidate if isinstance(candidate, Ranked) else None
         yield {
@@ -165,12 +162,12 @@ def _print_explanation(advice: Advice) -> None:
         say('"For" and "against" compare a dataset with the others. They explain only its score.')
     if advice.method == PROBE or advice.published:
         say("The probe also counts how clear each answer is, so it can rank a lower percentage higher.")
-    if advice.calibration and advice.error and advice.random_error:
-        gaps = advice.error.held_out
+    if advice.calibration and advice.gaps:
+        gaps, random = advice.gaps, advice.calibration.gaps[RANDOM].held_out
         say(
             "On held-out targets, the method's first choice was behind the best dataset by "
             f"{median(gaps):.1f} points (median; mean {fmean(gaps):.1f}), and a random choice by "
-            f"{median(advice.random_error.held_out):.1f}. Measured on {advice.calibration.case}. Expect a "
+            f"{median(random):.1f}. Measured on {advice.calibration.case}. Expect a "
             "larger gap on a new kind of image."
         )
     else:

@@ -1,10 +1,16 @@
 """Rank the sources for a target. Nothing here reads a measured gain or a query's label."""
 
+import itertools
+import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
+import numpy as np
+
+from fsl_tui.core.datasets import splits
 from fsl_tui.core.datasets.dataset import Dataset
 from fsl_tui.core.datasets.readers.options import ReadOptions
 from fsl_tui.core.datasets.sources import SourcePool
@@ -12,21 +18,63 @@ from fsl_tui.core.errors import InputError, suggestion
 from fsl_tui.core.feedback import Notify
 from fsl_tui.core.selection.calibration import FACTOR, PROBE, Calibration
 from fsl_tui.core.selection.descriptors import CATEGORY, DESCRIPTORS, Family, reasons
-from fsl_tui.core.specs.choices import Strategy
+from fsl_tui.core.specs.choices import DeviceChoice, Strategy
 from fsl_tui.core.specs.published import DINOV2
-from fsl_tui.study.advice import calibration_files
-from fsl_tui.study.advice.describing import Describer
-from fsl_tui.study.advice.published import NetworkCandidates, has_dino, networks_on_this_machine
-from fsl_tui.study.advice.ranking import Advice, Ranked, command_line, enqueue_words, fit_words
-from fsl_tui.study.advice.target import SourceCandidates, Target
-from fsl_tui.study.advice.wishes import Pretraining, Wishes, one_or_many
+from fsl_tui.core.specs.study import Study
+from fsl_tui.core.specs.study_files import options
+from fsl_tui.storage.workspace import Files
+from fsl_tui.study.advice import calibrations
+from fsl_tui.study.advice.describing import RunJobs, describe, probe_encoders
+from fsl_tui.study.advice.published import RankedNetwork as RankedNetwork
+from fsl_tui.study.advice.published import find_networks, has_dino, networks_on_this_machine, rank_networks
+from fsl_tui.study.advice.target import Pretraining, SourceCandidates, Target, Wishes, one_or_many
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.planning.graph import JobGraph
 from fsl_tui.study.planning.plan import check_device
+from fsl_tui.study.planning.published_rows import PublishedRows
 from fsl_tui.study.queue_control import Wait
 
 AUTO = "auto"
 METHODS = (AUTO, FACTOR, PROBE, *DESCRIPTORS)
+
+
+@dataclass(frozen=True)
+class Ranked:
+    """A dataset in a ranking."""
+
+    source: Dataset
+    score: float
+    reasons: str
+    probe: float | None = None  # the probe's score, where it was measured
+
+
+@dataclass(frozen=True)
+class Advice:
+    """The ranked sources for one target."""
+
+    ranking: list[Ranked]  # the datasets, the best first
+    method: str
+    support_images: int
+    training: Pretraining
+    calibration: Calibration | None  # where the method's error was measured
+    published: list[RankedNetwork] = field(default_factory=list)  # the best first
+    command: str | None = None  # to run next
+    # The method's held-out gaps in every usable calibration, since the chosen one's would flatter it.
+    gaps: list[float] = field(default_factory=list)
+
+    @property
+    def candidates(self) -> list[Ranked | RankedNetwork]:
+        """Datasets and networks in one order. A network stands before the first dataset that it beats.
+
+        Only the probe compares the two, so a network that beats no probed dataset comes last.
+        """
+        merged: list[Ranked | RankedNetwork] = []
+        waiting = list(self.published)
+        for ranked in self.ranking:
+            while waiting and ranked.probe is not None and waiting[0].probe > ranked.probe:
+                merged.append(waiting.pop(0))
+            merged.append(ranked)
+        return [*merged, *waiting]
 
 
 def recommend(
@@ -58,25 +106,28 @@ def recommend(
             print([(n.name, n.probe) for n in advice.published], advice.command)
     """
     if method not in METHODS:
-        raise InputError(
-            f"There is no method {method!r}.{suggestion(method, METHODS)} Use {', '.join(METHODS)}."
-        )
+        hint = suggestion(method, METHODS)
+        raise InputError(f"There is no method {method!r}.{hint} Use {', '.join(METHODS)}.")
     wishes, published = wishes or Wishes(), one_or_many(published)
     check_device(wishes.device)
     if all_published is None:
         all_published = method in (AUTO, PROBE) and not published and dino is not False
     if all_published:
-        published += tuple(
-            name for name in networks_on_this_machine(lab, notify) if (name, dino) != (DINOV2, False)
-        )
-    networks = NetworkCandidates(lab, published)
-    support = _read_target(lab, target, wishes, hints, bool(networks), notify).in_domain(domain)
+        at_hand = networks_on_this_machine(lab, notify)
+        published += tuple(name for name in at_hand if name != DINOV2 or dino is not False)
+    networks = find_networks(lab, published)
+    support = _read_target(lab, target, wishes, hints, bool(published), notify)
+    if domain:
+        provenance = support.dataset.provenance.model_copy(update={"domain": domain})
+        support = replace(support, dataset=replace(support.dataset, provenance=provenance))
     candidates = SourceCandidates(lab, support, wishes.sources, notify)
-    advisor = _Advisor(lab, support, candidates, wishes, wait or lab.wait, notify)
+    run = partial(lab.run, device=wishes.device, wait=wait or lab.wait)
+    advisor = _Advisor(lab, support, candidates, wishes, run, notify)
     advice = advisor.advise(method, dino)
-    for option in ["--domain"] * bool(domain) + ["--dino"] * bool(dino) if advice.method == PROBE else ():
-        notify(f"{option} has no effect on the probe. It is for --method {FACTOR}.")
-    if networks:
+    for option, given in (("--domain", domain), ("--dino", dino)):
+        if given and advice.method == PROBE:
+            notify(f"{option} has no effect on the probe. It is for --method {FACTOR}.")
+    if published:
         advice = advisor.add_networks(networks, advice)
     elif all_published:
         notify(
@@ -112,7 +163,7 @@ class _Advisor:
     target: Target
     candidates: SourceCandidates
     wishes: Wishes
-    wait: Wait
+    run: RunJobs
     notify: Notify
 
     def advise(self, method: str, dino: bool | None) -> Advice:
@@ -123,7 +174,7 @@ class _Advisor:
             return self._by_probe(self._wished(Strategy.SUPERVISED))
         return self._by_descriptors(FACTOR if method == AUTO else method, dino)
 
-    def add_networks(self, networks: NetworkCandidates, advice: Advice) -> Advice:
+    def add_networks(self, networks: PublishedRows, advice: Advice) -> Advice:
         """Add the networks to the advice. They have no descriptors, so the probe compares them with datasets.
 
         All are probed on the same images. Under another method, only its first dataset is pre-trained.
@@ -135,7 +186,7 @@ class _Advisor:
             return advice
         if target.size < self.target.size:
             notify("The probe leaves out the classes with one image, where networks can't be compared.")
-        published = networks.rank(target, self.wishes.device, self.wait, notify)
+        published = rank_networks(self.lab, networks, target, self.run, notify)
         training, (first, *others) = self._training_of(advice), advice.ranking
         if advice.method == PROBE:
             ranking = self._probed(target, training, self.candidates.sources)
@@ -148,19 +199,20 @@ class _Advisor:
     def next_command(self, advice: Advice, hints: ReadOptions | None, dino: bool | None) -> str | None:
         """Return the command to run next: `fit` for a folder, and `enqueue` for a dataset."""
         target, training = self.target, self._training_of(advice)
-        words = (
-            fit_words(target.path, hints, advice, training, dino)
-            if target.path
-            else enqueue_words(target.dataset, advice, training)
-        )
-        return command_line(self.lab.files, self.wishes.device, *words) if words else None
+        if target.path:
+            words = _fit_words(target.path, hints, advice, training, dino)
+        elif not (words := _enqueue_words(target.dataset, advice, training)):
+            return None
+        if self.wishes.device is not DeviceChoice.AUTO:
+            words += ["--device", self.wishes.device]
+        if self.lab.files != Files.locate():
+            words += ["--workspace", str(self.lab.files.root)]
+        return shlex.join(["fsl-tui", *words])
 
     def _wished(self, *otherwise: Strategy) -> Pretraining:
         """Return the pre-training that the user asked for, with these strategies if they named none."""
-        wishes = self.wishes
-        return Pretraining(
-            wishes.arch, wishes.setting(), (wishes.strategy,) if wishes.strategy else otherwise
-        )
+        strategies = (self.wishes.strategy,) if self.wishes.strategy else otherwise
+        return Pretraining(self.wishes.arch, self.wishes.setting(), strategies)
 
     def _training_of(self, advice: Advice) -> Pretraining:
         """Return the first dataset's pre-training. A calibration's may differ in task and strategies."""
@@ -183,7 +235,8 @@ class _Advisor:
     def _by_probe(self, training: Pretraining) -> Advice:
         ranking = self._probed(self.target, training, self.candidates.keep_usable(training))
         calibration = next(iter(self._calibrations(training.strategies[0])), None)
-        return Advice(ranking, PROBE, self.target.size, training, calibration)
+        gaps = calibration.gaps[PROBE].held_out if calibration and PROBE in calibration.gaps else []
+        return Advice(ranking, PROBE, self.target.size, training, calibration, gaps=gaps)
 
     def _probed(self, target: Target, training: Pretraining, sources: Sequence[Dataset]) -> list[Ranked]:
         """Pre-train on each source unless that is cached, and rank the sources by the probe."""
@@ -191,48 +244,38 @@ class _Advisor:
         for source in sources:
             for spec in training.specs(source):
                 graph.add_pretraining(spec, SourcePool((source,)))
-        self.lab.run(graph, self.wishes.device, self.wait)
-
-        from fsl_tui.study.advice.probing import probe_encoders  # other methods leave torch to the workers
-
+        self.run(graph)
         alone = any(len(samples) == 1 for samples in target.support)
         images = "your examples and their altered copies" if alone else "your examples"
         ranking = []
         for source in sources:
-            result = probe_encoders(self.lab.files, target, training.specs(source))
-            ranking.append(Ranked(source, result.score, result.in_words(images), result.score))
+            score, accuracy = probe_encoders(self.lab.files, target, training.specs(source))
+            ranking.append(Ranked(source, score, f"leave-one-out accuracy on {images}: {accuracy}", score))
         return _ordered(ranking)
 
     def _calibrations(self, strategy: Strategy | None = None) -> list[Calibration]:
         """Return the calibrations of the one case that suits best. The workspace's beat those that ship."""
         wishes, setting = self.wishes, self.wishes.setting()
         strategy = strategy or wishes.strategy
-        local = calibration_files.load(self.lab.files.calibrations)
+        local = calibrations.load(self.lab.files.calibrations)
 
         def suitability(c: Calibration) -> tuple[object, ...]:
             task = (c.setting.n_way, c.setting.k_shot) == (setting.n_way, setting.k_shot)
             alike = c.strategies == (strategy,) if strategy else len(c.strategies)
-            return (
-                c.target_images,
-                c.arch is wishes.arch,
-                task,
-                c in local,
-                alike,
-                c.strategies,
-                c.setting.key,
-            )
+            tie_break = c.strategies, c.setting.key
+            return c.target_images, c.arch is wishes.arch, task, c in local, alike, tie_break
 
-        valid = [c for c in local + calibration_files.shipped() if c.target_images <= self.target.size]
+        valid = [c for c in local + calibrations.shipped() if c.target_images <= self.target.size]
         best = max(map(suitability, valid), default=None)
         return [c for c in valid if suitability(c) == best]
 
     def _by_descriptors(self, method: str, dino: bool | None) -> Advice:
-        calibration, rivals = self._calibration_for(method, dino)
+        usable = self._usable_calibrations(method, dino)
+        calibration, images = usable[0], usable[0].target_images
         training = Pretraining(calibration.arch, calibration.setting, calibration.strategies)
         sources = self.candidates.keep_usable(self._wished(*Strategy), training)
-        describer = Describer(self.lab, training, calibration.target_images, calibration.dino)
-        describer.add(self.target, sources)
-        described = describer.run(self.wishes.device, self.wait)
+        draws = [(self.target, sources, 0, 0)]
+        described = describe(self.lab, draws, training, images, calibration.dino, self.run)
         if method == FACTOR:
             parts = [calibration.factor.contributions(values) for values in described]
         else:
@@ -242,21 +285,16 @@ class _Advisor:
             Ranked(source, sum(contributions.values()), why)
             for source, contributions, why in zip(sources, parts, reasons(parts, described), strict=True)
         ]
-        return Advice(
-            _ordered(ranking), method, calibration.target_images, training, calibration, rivals=rivals
-        )
+        gaps = [gap for rival in usable for gap in rival.gaps[method].held_out]
+        return Advice(_ordered(ranking), method, images, training, calibration, gaps=gaps)
 
-    def _calibration_for(self, method: str, dino: bool | None) -> tuple[Calibration, list[Calibration]]:
-        """Return the usable calibration that did best on held-out targets, and those that it beat."""
+    def _usable_calibrations(self, method: str, dino: bool | None) -> list[Calibration]:
+        """Return the calibrations that can be computed. The first did best on held-out targets."""
         if not (suitable := self._calibrations()):
-            raise InputError(
-                f"No calibration suits a target of {self.target.size} images. Use --method probe."
-            )
+            raise InputError(f"No calibration suits {self.target.size} target images. Use --method probe.")
         if not all(dataset.provenance.domain for dataset in (self.target.dataset, *self.candidates.sources)):
             if method == CATEGORY:
-                raise InputError(
-                    "--method domain needs a domain for the target (--domain) and for each source."
-                )
+                raise InputError("--method domain needs a domain for the target (--domain) and every source.")
             suitable = [c for c in suitable if not c.category]
         if method in DESCRIPTORS and DESCRIPTORS[method].family is Family.DINO_OVERLAP:
             if dino is False:
@@ -265,12 +303,12 @@ class _Advisor:
         suitable = [c for c in suitable if method in c.gaps and dino in (None, c.dino)]
         if not suitable:
             raise InputError(
-                f"No calibration has --method {method} with these options. Run `fsl-tui calibrate`."
+                f"No calibration has --method {method} and these options. Run `fsl-tui calibrate`."
             )
         suitable.sort(key=lambda c: (fmean(c.gaps[method].held_out), c.dino))
         if suitable[0].dino and not self._takes_dino(dino):
             suitable = [c for c in suitable if not c.dino]
-        return suitable[0], suitable[1:]
+        return suitable
 
     def _takes_dino(self, wanted: bool | None) -> bool:
         if wanted is None and not has_dino():
@@ -283,3 +321,42 @@ class _Advisor:
 
 def _ordered(ranking: list[Ranked]) -> list[Ranked]:
     return sorted(ranking, key=lambda ranked: (-ranked.score, ranked.source.name))
+
+
+def _fit_words(
+    path: Path, hints: ReadOptions | None, advice: Advice, training: Pretraining, dino: bool | None
+) -> list[str]:
+    """Return the `fit` command that uses the best candidate on a folder, and replaces no earlier model."""
+    stem = path.resolve().stem.lstrip("-") or "mine"
+    names = itertools.chain([f"{stem}.model"], (f"{stem}-{number}.model" for number in itertools.count(2)))
+    out = next(name for name in names if not Path(name).exists())
+    words = ["fit", f"./{path}" if str(path).startswith("-") else str(path), "--out", out]
+    words += (hints or ReadOptions()).flags()
+    if isinstance(first := advice.candidates[0], RankedNetwork):
+        return [*words, "--published", first.name]
+    episodes = training.setting.pretrain_episodes
+    words += ["--source", first.source.name, *["--no-dino"] * (dino is False)]
+    return words + ["--pretrain-episodes", str(episodes)] * (episodes != Wishes().setting().pretrain_episodes)
+
+
+def _enqueue_words(target: Dataset, advice: Advice, training: Pretraining) -> list[str]:
+    """Return the `enqueue` command that measures the best dataset, and a network that ranks above it.
+
+    The episodes are smaller than the user asked for where the target has too few classes or images. If no
+    episode can be drawn, there is no command.
+    """
+    setting = training.setting
+    sizes = -np.sort(-np.array(target.info.distinct_sizes)[splits.class_split(target.info, 0).test])
+    way = min(setting.n_way, int((sizes > 1).sum()))
+    if way < 2 or target.why_not_at_size(setting.image_size):
+        return []
+    first = advice.candidates[0]
+    study = Study.at(
+        setting.model_copy(update={"n_way": way, "k_shot": min(setting.k_shot, int(sizes[way - 1]) - 1)}),
+        targets=target.name,
+        sources=advice.ranking[0].source.name,
+        published=first.name if isinstance(first, RankedNetwork) else (),
+        archs=training.arch,
+        strategies=training.strategies,
+    )
+    return ["enqueue", *options(study), "--wait"]

@@ -1,10 +1,11 @@
-"""A target as source selection sees it, and the datasets that may be its source."""
+"""What source selection starts from: the target, how you will pre-train, and the candidate sources."""
 
 import tempfile
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import cache
+from pathlib import Path, PurePath
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,19 +17,88 @@ from fsl_tui.core.datasets.importing import import_listing
 from fsl_tui.core.datasets.larger import open_view, view_hash
 from fsl_tui.core.datasets.opening import open_dataset
 from fsl_tui.core.datasets.readers.options import ReadOptions
-from fsl_tui.core.datasets.sources import overlap
+from fsl_tui.core.datasets.sources import SourcePool, overlap
 from fsl_tui.core.datasets.splits import class_split
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.feedback import Notify, unwatched
 from fsl_tui.core.images.pixels import from_array, standardise
+from fsl_tui.core.learners import recipes
 from fsl_tui.core.randomness import Indices, Stream
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
-from fsl_tui.core.specs.runs import JOIN
-from fsl_tui.study.advice.wishes import Pretraining
+from fsl_tui.core.specs.choices import Arch, DeviceChoice, Strategy
+from fsl_tui.core.specs.jobs import Network, PretrainSpec
+from fsl_tui.core.specs.runs import JOIN, Setting, Variant
+from fsl_tui.core.specs.study import Preset, Study
 from fsl_tui.study.lab import Lab
 
+_BUDGETS = ("pretrain_episodes", "test_episodes", "adapt_episodes", "adapt_steps")
 # A folder is all support, but this much of it is enough to rank sources.
 _MOST_CLASSES, _MOST_SHOTS = 40, 10
+
+
+def one_or_many(names: Sequence[str]) -> tuple[str, ...]:
+    """Return names as a tuple. A program may give one name or path in place of a list."""
+    return (str(names),) if isinstance(names, str | PurePath) else tuple(map(str, names))
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """How you will pre-train, as the options of `fsl-tui recommend` say it.
+
+    What is left at None matches whatever the workspace holds, and is otherwise `enqueue`'s default.
+    """
+
+    arch: Arch = Arch.PROTO
+    strategy: Strategy | None = None
+    way: int | None = None
+    shot: int | None = None
+    preset: Preset | None = None
+    pretrain_episodes: int | None = None
+    test_episodes: int | None = None
+    adapt_episodes: int | None = None
+    adapt_steps: int | None = None
+    device: DeviceChoice = DeviceChoice.AUTO
+    sources: Sequence[str] = ()  # the datasets that `recommend` ranks. Default: those of --all-sources
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "sources", one_or_many(self.sources))
+        self.setting()  # refuses impossible values
+
+    def setting(self) -> Setting:
+        """Return the setting that `enqueue` would use with these options."""
+        given = {"ways": self.way, "shots": self.shot, "preset": self.preset, "strategies": self.strategy}
+        given |= {name: getattr(self, name) for name in _BUDGETS}
+        fields = {name: value for name, value in given.items() if value is not None}
+        return Study(all_targets=True, all_sources=True, archs=self.arch, **fields).settings()[0]
+
+    def allow(self, setting: Setting) -> bool:
+        """Return whether a stored setting agrees with every option that was given."""
+        default = self.setting()
+        fixed = [name for name in _BUDGETS if self.preset or getattr(self, name) is not None]
+        return (
+            self.way in (None, setting.n_way)
+            and self.shot in (None, setting.k_shot)
+            and (setting.image_size, setting.protocol, setting.imbalance) == (default.image_size, None, None)
+            and all(getattr(setting, name) == getattr(default, name) for name in fixed)
+        )
+
+
+@dataclass(frozen=True)
+class Pretraining:
+    """How each source would be pre-trained."""
+
+    arch: Arch
+    setting: Setting
+    strategies: tuple[Strategy, ...]
+
+    def specs(self, source: Dataset, seed: int = 0) -> tuple[PretrainSpec, ...]:
+        """Return a job for each of the strategies that `source` can serve."""
+        network, pool = Network(arch=self.arch, seed=seed), SourcePool((source,))
+        specs = (
+            recipes.pretraining(self.setting, network, Variant.default(strategy), pool)
+            for strategy in self.strategies
+        )
+        return tuple(spec for spec in specs if recipes.why_no_pretraining(spec, pool) is None)
 
 
 @dataclass(frozen=True)
@@ -82,19 +152,16 @@ class Target:
     ) -> "Target":
         """Draw `way` classes and `shot` images of each, or as many as there are."""
         if len(classes) < 2:
-            cause = "has only one class" if len(classes) else "has no labels"
-            raise InputError(
-                f"{dataset.name} {cause}. A target needs labelled images of two classes or more."
-            )
+            cause = "only one class" if len(classes) else "no labels"
+            raise InputError(f"{dataset.name} has {cause}. A target needs images of two classes or more.")
         data, stream = ImageSet.open(folder), Stream.named("support", draw)
 
         def stored(number: int) -> Image.Image:
             return from_array(data.images[number])
 
         def choose(numbers: Indices, count: int, name: int) -> Indices:
-            return numbers[
-                stream.child(name).distinct([0], (min(count, len(numbers)),), len(numbers)).ravel()
-            ]
+            drawn = stream.child(name).distinct([0], (min(count, len(numbers)),), len(numbers))
+            return numbers[drawn.ravel()]
 
         distinct = np.ones(len(data.labels), bool)  # the probe takes each image as a query for the others
         if versions := dataset.info.versions:
@@ -117,18 +184,11 @@ class Target:
         kept = [c for c, samples in enumerate(self.support) if len(samples) > 1]
         return replace(self, support=[self.support[c] for c in kept], larger=[self.larger[c] for c in kept])
 
-    def in_domain(self, domain: str | None) -> "Target":
-        """Return the target with this domain, if one is given."""
-        provenance = self.dataset.provenance.model_copy(update={"domain": domain})
-        return replace(self, dataset=replace(self.dataset, provenance=provenance)) if domain else self
-
     def samples(self, images: int, way: int) -> list[Sample]:
         """Return `images` support images, shared evenly among `way` classes, or among more if needed."""
         while sum(map(len, self.support[:way])) < min(images, self.size):
             way += 1
-        turns = sorted(
-            (turn, c) for c, samples in enumerate(self.support[:way]) for turn in range(len(samples))
-        )
+        turns = sorted((turn, c) for c, ours in enumerate(self.support[:way]) for turn in range(len(ours)))
         return [self.support[c][turn] for turn, c in turns[:images]]
 
 
@@ -140,10 +200,12 @@ class SourceCandidates:
 
     def __init__(self, lab: Lab, target: Target, named: Sequence[str], notify: Notify) -> None:
         self._lab, self._target, self._named, self._notify = lab, target, named, notify
-        self._independent_by_name: dict[str, bool] = {}
+        self._is_independent = cache(self._check_independent)  # so that the user is told only once
         self._lost = set() if named else set(lab.data.lost())  # one that is named is an error
+        if pool := next((typed for typed in named if JOIN in typed), None):
+            raise InputError(f"The pool {pool!r} can't be ranked. Give each of its datasets with --source.")
         if named:
-            names = list(dict.fromkeys(map(self._resolve, named)))
+            names = list(dict.fromkeys(lab.data.resolve(typed, notify) for typed in named))
         else:
             added = [item.name for item in lab.data.listing() if not item.builtin]
             names = lab.data.candidates(without=[name for name in added if not self._is_independent(name)])
@@ -153,47 +215,34 @@ class SourceCandidates:
         """Narrow `sources` to those that can supply each of these pre-trainings, and return them."""
         tried, self.sources = self.sources, self._usable(self.sources, trainings)
         if not (self.sources or self._named):
-            rest = (item.name for item in self._lab.data.listing() if item.builtin)
-            self.sources = self._usable(
-                [source for source in self._independent(rest) if source not in tried], trainings
-            )
+            rest = self._independent(item.name for item in self._lab.data.listing() if item.builtin)
+            self.sources = self._usable([source for source in rest if source not in tried], trainings)
         if not self.sources:
             remedy = "Name another with --source." if self._named else "Add one with `fsl-tui data add`."
             raise InputError(f"No dataset can be this target's source. {remedy}")
         return self.sources
 
-    def _resolve(self, typed: str) -> str:
-        if JOIN in typed:
-            raise InputError(f"The pool {typed!r} can't be ranked. Give each of its datasets with --source.")
-        return self._lab.data.resolve(typed, self._notify)
-
     def _independent(self, names: Iterable[str]) -> list[Dataset]:
         return [self._lab.data.get(name) for name in names if self._is_independent(name)]
 
-    def _is_independent(self, name: str) -> bool:
-        """Return whether a dataset is there and doesn't overlap the target. The user is told only once."""
+    def _check_independent(self, name: str) -> bool:
+        """Return whether a dataset is there and doesn't overlap the target."""
+        data, target = self._lab.data, self._target
 
         def fingerprints(dataset: Dataset) -> NDArray[np.uint64]:
-            return (
-                self._target.fingerprints
-                if dataset is target
-                else self._lab.data.images(dataset).fingerprints
-            )
+            return target.fingerprints if dataset is target.dataset else data.images(dataset).fingerprints
 
-        if name not in self._independent_by_name:
-            target = self._target.dataset
-            itself = name == target.name and self._target.path is None
-            obstacle: str | None
-            if itself:
-                obstacle = "it is the target"
-            elif name in self._lost:
-                obstacle = "its images are missing or damaged. `fsl-tui doctor` says what to do"
-            else:
-                obstacle = overlap(self._lab.data.get(name), target, fingerprints)
-            if obstacle and (self._named or not itself):
-                self._notify(f"{name} isn't a candidate: {obstacle}.")
-            self._independent_by_name[name] = obstacle is None
-        return self._independent_by_name[name]
+        itself = name == target.dataset.name and target.path is None
+        obstacle: str | None
+        if itself:
+            obstacle = "it is the target"
+        elif name in self._lost:
+            obstacle = "its images are missing or damaged. `fsl-tui doctor` says what to do"
+        else:
+            obstacle = overlap(data.get(name), target.dataset, fingerprints)
+        if obstacle and (self._named or not itself):
+            self._notify(f"{name} isn't a candidate: {obstacle}.")
+        return obstacle is None
 
     def _usable(self, sources: list[Dataset], trainings: Sequence[Pretraining]) -> list[Dataset]:
         for training in trainings:

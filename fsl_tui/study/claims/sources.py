@@ -12,7 +12,7 @@ from fsl_tui.core.quantities import count
 from fsl_tui.core.selection.calibration import FACTOR, Calibration
 from fsl_tui.core.specs.choices import Arch
 from fsl_tui.core.statistics import median_interval, rank_correlation
-from fsl_tui.study.advice import calibration_files
+from fsl_tui.study.advice import calibrations
 from fsl_tui.study.claims import paper
 from fsl_tui.study.claims.evidence import Evidence
 from fsl_tui.study.claims.verdicts import ClaimResult, Interval, Level
@@ -32,11 +32,11 @@ _STATEMENTS = {
 def source_selection(evidence: Evidence) -> Iterator[ClaimResult]:
     """Test claim 6 on the fullest calibration at one of the evidence's budgets."""
     budgets = {budget.setting.budget for budget in evidence.budgets}
-    saved = calibration_files.load(evidence.lab.files.calibrations)
+    saved = calibrations.load(evidence.lab.files.calibrations)
     if not (usable := [calibration for calibration in saved if calibration.setting.budget in budgets]):
         yield from (ClaimResult(claim, statement) for claim, statement in _STATEMENTS.items())
         return
-    calibration = calibration_files.fullest(usable)
+    calibration = calibrations.fullest(usable)
     covers = f"{calibration.case}, {count(calibration.draws, 'support set')} each"
 
     for claim, fit in (("6a", _IN_SAMPLE), ("6b", _HELD_OUT)):

@@ -11,7 +11,7 @@ from fsl_tui.core.quantities import count
 from fsl_tui.core.selection.calibration import FACTOR, FAMILY, PROBE, RANDOM, USUAL, Calibration
 from fsl_tui.core.selection.descriptors import DESCRIPTORS
 from fsl_tui.core.specs.choices import Arch
-from fsl_tui.study.advice import calibration_files
+from fsl_tui.study.advice import calibrations
 from fsl_tui.study.report import drawing
 from fsl_tui.study.report.gains import bar_table, baseline_bars
 from fsl_tui.study.report.items import ReportItem, commands, coverage, error_bars, figure_names
@@ -39,7 +39,7 @@ _SPELLINGS = {"dino": "DINOv2", "giqa": "GIQA", "qs": "QS", "ds": "DS"}
 def items(budget: BudgetRuns, saved: Sequence[Calibration]) -> Iterator[ReportItem]:
     archs = set(map(str, budget.learners))
     if usable := [c for c in saved if c.setting.budget == budget.setting.budget and c.arch in archs]:
-        yield from _figures(budget, calibration_files.fullest(usable))
+        yield from _figures(budget, calibrations.fullest(usable))
         return
     caption, needed = "Sources are selected only for the paper's three networks.", []
     if budget.learners[0].is_papers:

@@ -19,7 +19,7 @@ from matplotlib.figure import Figure as Canvas
 
 from fsl_tui.core.feedback import Progress, unwatched
 from fsl_tui.storage.files import OutputKind, check_folder, output_folder, staged_files
-from fsl_tui.study.advice import calibration_files
+from fsl_tui.study.advice import calibrations
 from fsl_tui.study.display.phrases import budget_words
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.pinning import study_file
@@ -117,7 +117,7 @@ def _sections(lab: Lab, budget: BudgetRuns, notes: Sequence[str]) -> dict[str, l
             item, commands=[command.replace("fsl-tui enqueue", named, 1) for command in item.commands]
         )
 
-    saved = calibration_files.load(lab.files.calibrations)
+    saved = calibrations.load(lab.files.calibrations)
     sections = {
         "Tables": map(with_notes, summaries.items(budget)),
         "Gains": map(with_notes, gains.items(budget)),

@@ -5,10 +5,9 @@ import numpy as np
 import pytest
 
 from fsl_tui.core.errors import InputError
-from fsl_tui.core.selection import validation
+from fsl_tui.core.selection import factors
 from fsl_tui.core.selection.calibration import FACTOR, RANDOM, USUAL
-from fsl_tui.core.selection.factors import correlations, fit_factor
-from fsl_tui.core.selection.validation import Observation, validate
+from fsl_tui.core.selection.factors import Observation, correlations, fit_factor, validate
 
 NAMES = [f"d{number}" for number in range(10)]
 
@@ -39,7 +38,7 @@ def test_equation_9_is_pearsons_r_and_zero_for_a_constant():
 def test_a_planted_factor_is_recovered_with_the_sign_of_the_gain(sign):
     values, truth, gains = planted(200)
     factor = fit_factor(NAMES, values, sign * gains)
-    scores = [factor.score(dict(zip(NAMES, row, strict=True))) for row in values]
+    scores = [sum(factor.contributions(dict(zip(NAMES, row, strict=True))).values()) for row in values]
     assert len(factor.correlations) == 2
     assert sign * np.corrcoef(scores, truth)[0, 1] > 0.93
     assert factor.correlations[0] > np.abs(correlations(values, gains)).max()
@@ -72,8 +71,8 @@ def test_nothing_to_analyse_is_a_message():
 
 def test_gaps_by_hand():
     candidates = [Observation("t", name, 0, gain, {}) for name, gain in (("a", 1), ("b", 4), ("c", 10))]
-    assert validation.gap(lambda seen: seen.source == "b", candidates) == 6
-    assert validation.gap(lambda seen: 0, candidates) == 5  # a random choice
+    assert factors.gap(lambda seen: seen.source == "b", candidates) == 6
+    assert factors.gap(lambda seen: 0, candidates) == 5  # a random choice
 
 
 def test_the_factor_beats_both_baselines_on_held_out_targets():
@@ -85,7 +84,7 @@ def test_the_factor_beats_both_baselines_on_held_out_targets():
 
 def test_a_held_out_datasets_gains_change_no_held_out_pick_for_it(monkeypatch):
     def picks_for_a(seen):
-        made, picks = [], validation.picks
+        made, picks = [], factors.picks
 
         def recording(scorer, candidates):
             found = picks(scorer, candidates)
@@ -93,7 +92,7 @@ def test_a_held_out_datasets_gains_change_no_held_out_pick_for_it(monkeypatch):
             return found
 
         with monkeypatch.context() as patch:
-            patch.setattr(validation, "picks", recording)
+            patch.setattr(factors, "picks", recording)
             validate(seen, NAMES)
         return made[0::2], made[1::2]  # in-sample, held out
 

@@ -11,8 +11,15 @@ from pytest import approx
 from fsl_tui.core.datasets.dataset import DatasetInfo
 from fsl_tui.core.learners.learner import build
 from fsl_tui.core.selection import describe
-from fsl_tui.core.selection.describe import Autoencoder, by_class, near_far_ratio, summarise_distances
-from fsl_tui.core.selection.overlap import log_likelihood, neighbourhoods, overlap
+from fsl_tui.core.selection.describe import (
+    Autoencoder,
+    by_class,
+    log_likelihood,
+    near_far_ratio,
+    neighbourhoods,
+    overlap,
+    summarise_distances,
+)
 from fsl_tui.core.selection.probe import held_out_distances, probe, with_views_of_lone_images
 from fsl_tui.core.specs.choices import Arch
 from fsl_tui.core.specs.jobs import Network

@@ -3,7 +3,7 @@ from random import Random
 import pytest
 
 from fsl_tui.core.selection.descriptors import DESCRIPTORS, reasons
-from fsl_tui.study.advice import calibration_files
+from fsl_tui.study.advice import calibrations
 
 VIRTUES = {own.high if own.high_is_good else own.low for own in DESCRIPTORS.values()}
 
@@ -34,7 +34,7 @@ def test_a_lone_candidate_has_nothing_to_be_compared_with():
     assert explained({"recall": 1}, {"recall": 0.4}) == ["nothing sets it apart from the other candidates"]
 
 
-@pytest.mark.parametrize("calibration", calibration_files.shipped(), ids=calibration_files.file_name)
+@pytest.mark.parametrize("calibration", calibrations.shipped(), ids=calibrations.file_name)
 def test_under_the_shipped_factors_only_virtues_count_for_a_source(calibration):
     terms, random = calibration.factor.terms, Random(0)
     values = [

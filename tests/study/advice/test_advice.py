@@ -10,8 +10,8 @@ from PIL import Image
 
 from fsl_tui import InputError, Lab, Study, Wishes
 from fsl_tui.core.selection.descriptors import DESCRIPTORS
-from fsl_tui.study.advice import calibration_files
-from fsl_tui.study.advice.calibrate import calibrate
+from fsl_tui.study.advice import calibrations
+from fsl_tui.study.advice.calibrations import calibrate
 from tests.helpers import TINY, arrays, drain, records, refusal, rows, write_folders, write_pack
 from tests.invented import invent
 
@@ -155,5 +155,5 @@ def test_a_damaged_calibration_is_named(stocked, cli):
 
 
 def test_a_calibration_ships_for_every_case():
-    cases = {(c.target_images, c.dino, c.category) for c in calibration_files.shipped()}
+    cases = {(c.target_images, c.dino, c.category) for c in calibrations.shipped()}
     assert cases == {(n, d, c) for n in (5, 25) for d in (False, True) for c in (False, True)}

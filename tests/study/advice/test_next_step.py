@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from fsl_tui import Lab
+from fsl_tui.study.advice.published import RankedNetwork
 from tests.helpers import arrays, records, rows, write_folders, write_pack
 from tests.networks import save_dinov2
 
@@ -34,9 +35,7 @@ def follow(cli):
 @pytest.fixture
 def winner(monkeypatch):
     """A network that is sure to come first."""
-    from fsl_tui.study.advice.probing import ProbeResult
-
-    monkeypatch.setattr("fsl_tui.study.advice.probing.probe_features", lambda *_: ProbeResult(1.0, 1.0))
+    monkeypatch.setattr("fsl_tui.study.advice.published._probed", lambda name, *_: RankedNetwork(name, 1, ""))
     return save_dinov2(Path("my network"))
 
 

@@ -82,7 +82,7 @@ class DescribeByDinoJob(JobKind[DescribeDinoSpec]):
         return 0.1
 
     def run(self, context: "JobContext") -> Produced:
-        from fsl_tui.core.selection.overlap import overlap
+        from fsl_tui.core.selection.describe import overlap
 
         support, source = (context.array(job.key).astype(np.float64) for job in self.needs())
         return Produced.describing(
