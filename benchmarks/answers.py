@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import Any
 
 from fsl_tui import InputError, Lab, Study
-from fsl_tui.storage.db.migrations.versions.r0006_answers import VIEWS
+from fsl_tui.storage.db.views import ANSWER_VIEWS
 
 TABLES = ("answers", "splits", "absent_datasets")
 PIXELS: dict[str, Any] = {"published": "pixels", "heads": ["nearest-mean", "ridge"], "device": "cpu"}
@@ -44,7 +44,7 @@ def added_bytes(database: Path) -> int:
             return int(copy.execute(f"PRAGMA {name}").fetchone()[0])
 
         before = pragma("freelist_count")
-        for kind, names in (("VIEW", VIEWS), ("TABLE", TABLES)):
+        for kind, names in (("VIEW", ANSWER_VIEWS), ("TABLE", TABLES)):
             for name in names:
                 copy.execute(f"DROP {kind} {name}")
         return (pragma("freelist_count") - before) * pragma("page_size")

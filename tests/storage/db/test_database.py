@@ -1,12 +1,10 @@
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from alembic.script import ScriptDirectory
 
 from fsl_tui import Lab
 from fsl_tui.core.errors import InputError
@@ -29,9 +27,8 @@ def test_the_migrations_build_exactly_the_tables_of_the_models(tmp_path):
         assert compare_metadata(MigrationContext.configure(session.connection()), Job.metadata) == []
 
 
-def test_the_listed_revisions_are_those_on_disk():
-    scripts = ScriptDirectory(str(Path(migrations.__file__).parent))
-    assert tuple(script.revision for script in scripts.walk_revisions())[::-1] == migrations.REVISIONS
+def test_released_revisions_keep_their_ids():
+    assert migrations.REVISIONS[:8] == tuple(f"000{number}" for number in range(1, 9))
 
 
 @pytest.mark.parametrize("view", VIEWS)

@@ -31,7 +31,6 @@ from fsl_tui.core.specs.study import study_name
 from fsl_tui.storage import artifacts
 from fsl_tui.storage.db import datasets, migrations, reading
 from fsl_tui.storage.db.database import Database
-from fsl_tui.storage.db.migrations.versions import r0007_revised_defaults
 from fsl_tui.storage.db.reading import RunState
 from fsl_tui.storage.db.tables import (
     MODELS,
@@ -249,8 +248,8 @@ def read_bundle(path: Path, workspace: Files) -> Iterator[UnpackedBundle]:
                 for table in CARRIED:
                     _load_table(archive, manifest, table, session)
                 check_rows(session)
-                if manifest.store < r0007_revised_defaults.revision:
-                    r0007_revised_defaults.rename_runs(session.connection())
+                if manifest.store < "0007":
+                    migrations.rename_runs(session.connection())
                 checkpoints = _extract_checkpoints(archive, manifest, session, files)
         with closing(Database(files.database)) as database, database.read() as session:
             yield UnpackedBundle(manifest.name, session, checkpoints)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fsl_tui import Study
-from fsl_tui.storage.db.migrations.versions.r0007_revised_defaults import rename_runs
+from fsl_tui.storage.db.migrations import rename_runs
 from tests.helpers import TINY, drain, dump, refusal, rows
 from tests.study.exchange.episodes.folders import FLAGS, pixels, table
 
