@@ -18,8 +18,22 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import IO, Any, TypeVar
 
+from fsl_tui.core.errors import InputError
+
 T = TypeVar("T")
 
+WORKERS_VARIABLE = "FSL_TUI_WORKERS"
+WORKER_ENVIRONMENT = {
+    # By default glibc returns each freed feature map to the kernel and faults it in again on the next
+    # update, which costs a third of a training step or more.
+    "MALLOC_MMAP_THRESHOLD_": str(2**30),
+    "MALLOC_TRIM_THRESHOLD_": str(2**30),
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "PYTHONFAULTHANDLER": "1",  # a crash in native code then names the line that called it
+    "PYTHONUTF8": "1",
+}
+_MOST_DEFAULT_WORKERS = 8  # each holds its own copy of torch
 # The child's messages follow this line. Before it, standard output is text, as from a sitecustomize.py.
 _START_OF_MESSAGES = b"fsl-tui: messages follow\n"
 _SIGKILL = 9  # Windows lacks the name
@@ -38,6 +52,19 @@ def usable_cores() -> int:
             if quota > 0 and period > 0:
                 return min(cores, math.ceil(quota / period))
     return cores
+
+
+def asked_workers() -> int | None:
+    """Return the value of FSL_TUI_WORKERS, if it is set. Zero means that nothing starts in the background."""
+    asked = os.environ.get(WORKERS_VARIABLE, "").strip()
+    if asked and not (asked.isdecimal() and int(asked) <= 256):
+        raise InputError(f"{WORKERS_VARIABLE} is {asked!r}. Set it to a number from 0 to 256, or unset it.")
+    return int(asked) if asked else None
+
+
+def cpu_workers() -> int:
+    """Return how many jobs run at once on this machine's CPU."""
+    return asked_workers() or min(usable_cores(), _MOST_DEFAULT_WORKERS)
 
 
 def python_command(module: str, *arguments: str) -> list[str]:

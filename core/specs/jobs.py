@@ -78,7 +78,7 @@ class Views(Spec):
 
 
 class JobSpec(Spec):
-    """The base of every job's specification. `kind` chooses the class in study/jobs/kinds that runs it."""
+    """The base of every job's specification. `kind` names its class in study/jobs/kinds.py."""
 
     kind: str
 
@@ -174,6 +174,11 @@ class EvaluateSpec(JobSpec):
     head: Part | None = None  # None for the method's own
     head_settings: PartSettings | None = None
     reading: Reading | None = None
+
+    @property
+    def embeds_once(self) -> bool:
+        """Whether an image has the same features in every episode."""
+        return not (self.reading and self.reading.batchnorm == "support")
 
 
 class AdaptSpec(JobSpec):

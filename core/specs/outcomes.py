@@ -1,10 +1,6 @@
 """What jobs return: plain values, which can cross processes and machines."""
 
-import math
-
 from pydantic import BaseModel, ConfigDict
-
-from fsl_tui.core.errors import JobError
 
 
 class CurvePoint(BaseModel):
@@ -63,13 +59,6 @@ class Produced(BaseModel):
     scores: Scores | None = None
     curve: list[CurvePoint] = []
     descriptors: dict[str, float] = {}
-
-    @classmethod
-    def describing(cls, values: dict[str, float]) -> "Produced":
-        """Return these descriptors as a job's result, or raise JobError if one isn't finite."""
-        if broken := [name for name, value in values.items() if not math.isfinite(value)]:
-            raise JobError(f"The descriptor {broken[0]} isn't a finite number, so there is no result.")
-        return cls(descriptors=values)
 
 
 class Outcome(Produced):

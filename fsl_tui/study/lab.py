@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, Self
 from fsl_tui.core.errors import InputError, JobError, writing
 from fsl_tui.core.extras import why_no_cluster
 from fsl_tui.core.parts.watching import inside_a_part
+from fsl_tui.core.processes import asked_workers
 from fsl_tui.core.specs.choices import DeviceChoice
 from fsl_tui.core.specs.study import Study
 from fsl_tui.storage.db import garbage, queue
@@ -26,9 +27,8 @@ from fsl_tui.storage.db.tables import PENDING, STOPPED, Job, State
 from fsl_tui.storage.files import temporary_folder
 from fsl_tui.storage.parts import PartStore
 from fsl_tui.storage.workspace import Files
-from fsl_tui.study.jobs import service
+from fsl_tui.study.jobs import supervisor
 from fsl_tui.study.jobs.executor import LocalExecutor
-from fsl_tui.study.jobs.worker_process import asked_workers, cpu_workers
 from fsl_tui.study.planning.enqueuing import enqueue_first, enqueue_plan
 from fsl_tui.study.planning.estimate import Pace
 from fsl_tui.study.planning.graph import JobGraph
@@ -80,7 +80,7 @@ class Lab:
         self.study: str | None = None  # the one that `within` has narrowed it to
         self.data = DatasetStore(self.files, self.database)
         self.parts = PartStore(self.files)
-        self.queue = QueueControl(self.files, self.database, service.Launcher(self.files, self.database))
+        self.queue = QueueControl(self.files, self.database, supervisor.Launcher(self.files, self.database))
         self.reader = ResultReader(self.database)
 
     @cached_property
@@ -238,8 +238,8 @@ class Lab:
         if dask is None:
             if security is not None:
                 raise InputError("`security` is for a Dask cluster. Give the scheduler's address as `dask`.")
-            new_local = partial(LocalExecutor, workers or cpu_workers())
-            return service.in_foreground(self.files, new_local, announce, stay)
+            new_local = partial(LocalExecutor, workers)
+            return supervisor.in_foreground(self.files, new_local, announce, stay)
         if reason := why_no_cluster():
             raise InputError(reason)
         if workers:
@@ -250,7 +250,7 @@ class Lab:
 
         with connect(dask, security) as client:
             new_executor = partial(DaskExecutor, client, self.files, announce)
-            return service.in_foreground(self.files, new_executor, announce, stay)
+            return supervisor.in_foreground(self.files, new_executor, announce, stay)
 
     # Results
 

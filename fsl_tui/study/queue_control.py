@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from fsl_tui.core.processes import asked_workers
 from fsl_tui.storage.db import queue
 from fsl_tui.storage.db.database import Database
 from fsl_tui.storage.db.tables import PENDING, Job, State
 from fsl_tui.storage.files import is_locked
 from fsl_tui.storage.workspace import Files
-from fsl_tui.study.jobs.service import Launcher
-from fsl_tui.study.jobs.worker_process import asked_workers
+from fsl_tui.study.jobs.supervisor import Launcher
 from fsl_tui.study.planning.estimate import Pace
 
 PAUSED = "The queue is paused. `fsl-tui resume` continues it."

@@ -11,12 +11,12 @@ from rich.text import Text
 
 from fsl_tui.cli.common import INTERRUPTED, WORK_FAILED
 from fsl_tui.cli.output import console, say
+from fsl_tui.core.processes import WORKERS_VARIABLE, asked_workers
 from fsl_tui.core.quantities import count, duration
 from fsl_tui.storage.db.reading import Grid
 from fsl_tui.storage.db.tables import PENDING, Job, State
 from fsl_tui.study.display.heatmap_table import brief_table
 from fsl_tui.study.jobs import notices
-from fsl_tui.study.jobs.worker_process import WORKERS_VARIABLE, asked_workers
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.queue_control import Status
 from fsl_tui.tables.escaping import printable

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
@@ -22,14 +22,23 @@ from distributed.deploy import Cluster
 
 from fsl_tui.core.errors import InputError, JobError
 from fsl_tui.core.hashing import file_sha256
-from fsl_tui.core.specs.jobs import JobSpec
 from fsl_tui.storage.db.queue import Claim
 from fsl_tui.storage.files import atomic
 from fsl_tui.storage.workspace import Files
 from fsl_tui.study.jobs import dask_worker
-from fsl_tui.study.jobs.executor import Vacancy, arrivals, serves
-from fsl_tui.study.jobs.kinds import files_read, kind_of, parse_job
-from fsl_tui.study.jobs.messages import Assignment, Died, Event, Failed, Finished, Logged, ProgressSaved
+from fsl_tui.study.jobs.executor import Vacancy
+from fsl_tui.study.jobs.kinds import files_read, output, parse_job
+from fsl_tui.study.jobs.worker_process import (
+    Assignment,
+    Died,
+    Emit,
+    Event,
+    Failed,
+    Finished,
+    Logged,
+    ProgressSaved,
+    arrivals,
+)
 
 CONNECT_SECONDS, POLL_SECONDS, PATIENCE_SECONDS, SAVE_EVERY_SECONDS = 10, 0.5, 20.0, 15.0
 CHUNK_BYTES = 2**24
@@ -88,13 +97,63 @@ class _Host:
     sending: threading.Lock = field(default_factory=threading.Lock)
 
 
-@dataclass
-class _Attempt:
-    claim: Claim
-    task: Assignment
-    host: _Host
-    over: threading.Event = field(default_factory=threading.Event)
-    thread: threading.Thread | None = None
+class _Attempt(threading.Thread):
+    """One job on one host. It tells `emit` of the job's events, until the job ends or `over` is set."""
+
+    def __init__(self, client: Client, files: Files, host: _Host, task: Assignment, emit: Emit) -> None:
+        super().__init__(daemon=True)
+        self._client, self._files, self.host, self.task, self._emit = client, files, host, task, emit
+        self._call, self._spec = partial(_call, client, host.address), parse_job(task.spec)
+        self.over = threading.Event()
+
+    def run(self) -> None:
+        self._emit(Logged(f"on the Dask worker {self.host.address}"))
+        try:
+            self._follow(f"fsl-tui-{self._spec.kind}-{uuid.uuid4().hex}", self._send_inputs())
+        except Exception as error:
+            self._emit(Died(f"{self.host.address} gave {type(error).__name__}: {error}"))
+
+    def _send_inputs(self) -> dict[str, str]:
+        """Send the job's files that the worker lacks, and return the digests of all, by relative path.
+
+        A file that is missing here is missing there too, and the job says so as it would locally.
+        """
+        paths = {*files_read(self._spec, self._files), self._files.progress(self._spec.key)}
+        digests = {path: _digest(path, path.stat().st_mtime_ns) for path in paths if path.exists()}
+        by_digest = {digest: path for path, digest in digests.items()}
+        with self.host.sending:  # so that two jobs don't both send one dataset
+            for digest in self._call(dask_worker.lacking, set(by_digest)):
+                with by_digest[digest].open("rb") as file:
+                    for offset in range(0, by_digest[digest].stat().st_size or 1, CHUNK_BYTES):
+                        self._call(dask_worker.receive, digest, file.read(CHUNK_BYTES), offset)
+                self._call(dask_worker.keep, digest)
+        return {path.relative_to(self._files.root).as_posix(): digest for path, digest in digests.items()}
+
+    def _follow(self, token: str, inputs: dict[str, str]) -> None:
+        """Submit the job, and collect its reports until it ends or is stopped."""
+        work = partial(dask_worker.run, token, self.task, inputs, PATIENCE_SECONDS, SAVE_EVERY_SECONDS)
+        resources = None if self.task.device == "cpu" else {dask_worker.GPU_RESOURCE: 1}
+        future = self._client.submit(work, key=token, workers=[self.host.address], resources=resources)
+        try:
+            while not self.over.is_set():
+                try:
+                    self._deliver(future.result(timeout=POLL_SECONDS))
+                    return
+                except TimeoutError:
+                    self._deliver(self._call(dask_worker.collect, token, PATIENCE_SECONDS))
+            self._call(dask_worker.collect, token, 0)  # with no patience, it stops at once
+        finally:
+            future.release()
+
+    def _deliver(self, reports: list[dask_worker.Report]) -> None:
+        """Write the files that the reports bring, and pass their events on."""
+        for event, content in reports:
+            saved = isinstance(event, ProgressSaved)
+            path = self._files.progress(self._spec.key) if saved else output(self._spec, self._files)
+            if path and content is not None and not self.over.is_set():
+                with atomic(path) as unfinished:
+                    unfinished.write_bytes(content)
+            self._emit(event)
 
 
 class DaskExecutor:
@@ -116,13 +175,15 @@ class DaskExecutor:
         kinds = self._device_kinds()
         free = (device for host in self._hosts.values() for device in self._free_devices(host))
         troubles = tuple(trouble for host in self._hosts.values() for trouble in host.troubles)
-        return [Vacancy(device, serves(device, kinds[0]), troubles) for device in free]
+        return [Vacancy.on(device, kinds[0], troubles) for device in free]
 
     def start(self, claim: Claim, task: Assignment) -> None:
         host = max(self._hosts.values(), key=lambda host: self._free_devices(host).count(task.device))
-        attempt = self._attempts[claim] = _Attempt(claim, task, host)
-        attempt.thread = threading.Thread(target=self._run_attempt, args=(attempt,), daemon=True)
-        attempt.thread.start()
+        attempt = _Attempt(
+            self._client, self._files, host, task, lambda event: self._inbox.put((claim, event))
+        )
+        self._attempts[claim] = attempt
+        attempt.start()
 
     def stop(self, claim: Claim) -> None:
         if attempt := self._attempts.pop(claim, None):
@@ -140,13 +201,11 @@ class DaskExecutor:
         return events
 
     def close(self) -> None:
-        attempts = list(self._attempts.values())
-        for attempt in attempts:
-            self.stop(attempt.claim)
+        for attempt in self._attempts.values():
+            attempt.over.set()
         deadline = time.monotonic() + 6 * POLL_SECONDS  # a job that isn't told in time stops by itself
-        for attempt in attempts:
-            assert attempt.thread
-            attempt.thread.join(max(0, deadline - time.monotonic()))
+        for attempt in self._attempts.values():
+            attempt.join(max(0, deadline - time.monotonic()))
 
     def _device_kinds(self) -> list[str]:
         """Return the kinds of device in the cluster, the best first."""
@@ -168,17 +227,17 @@ class DaskExecutor:
                 "The Dask scheduler is gone. Unfinished jobs stay queued, with their saved progress."
             ) from None
         self._hosts = {address: self._hosts.get(address) or self._identify(address) for address in addresses}
-        for attempt in self._attempts.values():
+        for claim, attempt in self._attempts.items():
             if attempt.host.address not in addresses:
-                self._inbox.put((attempt.claim, Died(cause=f"{attempt.host.address} left the cluster.")))
+                self._inbox.put((claim, Died(cause=f"{attempt.host.address} left the cluster.")))
         self._refreshed = time.monotonic()
 
     def _identify(self, address: str) -> _Host:
         """Ask a new Dask worker for its release and its devices, and announce whether it takes jobs."""
         try:
-            if (release := self._call(address, dask_worker.release)) != dask_worker.release():
+            if (release := _call(self._client, address, dask_worker.release)) != dask_worker.release():
                 raise ImportError(f"it has fsl-tui {release}")
-            devices, troubles = self._call(address, dask_worker.identify)
+            devices, troubles = _call(self._client, address, dask_worker.identify)
         except Exception as error:
             remedy = f"It needs fsl-tui {dask_worker.release()}."
             self._announce(f"The Dask worker {address} is left out: {error}. {remedy}")
@@ -187,64 +246,9 @@ class DaskExecutor:
         self._announce(" ".join([f"The Dask worker {address} {role}.", *troubles]))
         return _Host(address, devices, [f"On the Dask worker {address}: {trouble}" for trouble in troubles])
 
-    def _call(self, address: str, function: Callable[..., Any], *arguments: object) -> Any:
-        return self._client.run(function, *arguments, workers=[address])[address]
 
-    def _run_attempt(self, attempt: _Attempt) -> None:
-        address = attempt.host.address
-        self._inbox.put((attempt.claim, Logged(message=f"on the Dask worker {address}")))
-        try:
-            self._follow(attempt)
-        except Exception as error:
-            self._inbox.put((attempt.claim, Died(cause=f"{address} gave {type(error).__name__}: {error}")))
-
-    def _follow(self, attempt: _Attempt) -> None:
-        """Submit the job, and collect its reports until it ends or is stopped."""
-        spec, address = parse_job(attempt.task.spec), attempt.host.address
-        token, inputs = f"fsl-tui-{spec.kind}-{uuid.uuid4().hex}", self._send_inputs(spec, attempt)
-        future = self._client.submit(
-            dask_worker.run,
-            dask_worker.WorkerOrder(token, attempt.task, inputs, PATIENCE_SECONDS, SAVE_EVERY_SECONDS),
-            key=token,
-            workers=[address],
-            resources=None if attempt.task.device == "cpu" else {dask_worker.GPU_RESOURCE: 1},
-        )
-        try:
-            while not attempt.over.is_set():
-                try:
-                    self._deliver(future.result(timeout=POLL_SECONDS), spec, attempt)
-                    return
-                except TimeoutError:
-                    self._deliver(self._call(address, dask_worker.collect, token), spec, attempt)
-            self._call(address, dask_worker.stop, token)
-        finally:
-            future.release()
-
-    def _send_inputs(self, spec: JobSpec, attempt: _Attempt) -> dict[str, str]:
-        """Send the job's files that the worker lacks, and return the digests of all, by relative path.
-
-        A file that is missing here is missing there too, and the job says so as it would locally.
-        """
-        paths = {*files_read(spec, self._files), self._files.progress(spec.key)}
-        digests = {path: _digest(path, path.stat().st_mtime_ns) for path in paths if path.exists()}
-        address, by_digest = attempt.host.address, {digest: path for path, digest in digests.items()}
-        with attempt.host.sending:  # so that two jobs don't both send one dataset
-            for digest in self._call(address, dask_worker.lacking, set(by_digest)):
-                with by_digest[digest].open("rb") as file:
-                    for offset in range(0, by_digest[digest].stat().st_size or 1, CHUNK_BYTES):
-                        self._call(address, dask_worker.receive, digest, file.read(CHUNK_BYTES), offset)
-                self._call(address, dask_worker.keep, digest)
-        return {path.relative_to(self._files.root).as_posix(): digest for path, digest in digests.items()}
-
-    def _deliver(self, reports: list[dask_worker.WorkerReport], spec: JobSpec, attempt: _Attempt) -> None:
-        """Write the files that the reports bring, and pass their events on."""
-        for report in reports:
-            saved = isinstance(report.event, ProgressSaved)
-            path = self._files.progress(spec.key) if saved else kind_of(spec).output(self._files)
-            if path and report.file is not None and not attempt.over.is_set():
-                with atomic(path) as partial:
-                    partial.write_bytes(report.file)
-            self._inbox.put((attempt.claim, report.event))
+def _call(client: Client, address: str, function: Callable[..., Any], *arguments: object) -> Any:
+    return client.run(function, *arguments, workers=[address])[address]
 
 
 @lru_cache(maxsize=4096)

@@ -10,8 +10,6 @@ import shutil
 import tempfile
 import threading
 import time
-from collections import deque
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -21,44 +19,31 @@ from distributed import Worker, get_worker
 
 from fsl_tui.core.hashing import file_sha256
 from fsl_tui.core.specs.base import ALGORITHM_VERSION
-from fsl_tui.core.specs.jobs import JobSpec
 from fsl_tui.storage.workspace import Files
-from fsl_tui.study.jobs.kinds import kind_of, parse_job
-from fsl_tui.study.jobs.messages import Assignment, Died, Event, Failed, Finished, ProgressSaved
-from fsl_tui.study.jobs.worker_process import WorkerProcess, survey
+from fsl_tui.study.jobs.kinds import output, parse_job
+from fsl_tui.study.jobs.worker_process import (
+    Assignment,
+    Died,
+    Event,
+    Failed,
+    Finished,
+    ProgressSaved,
+    WorkerProcess,
+    arrivals,
+    survey,
+)
 
 GPU_RESOURCE = "GPU"
 _IDLE_SECONDS = 60.0  # then a child ends, and gives back its memory
 
 
-@dataclass(frozen=True)
-class WorkerOrder:
-    token: str  # names this attempt
-    task: Assignment
-    inputs: dict[str, str]  # digests, by path within the workspace
-    patience: float  # seconds without a `collect`, after which the supervisor is taken for dead
-    save_every: float  # the least seconds between two reports of saved progress
-
-
-@dataclass(frozen=True)
-class WorkerReport:
-    event: Event
-    file: bytes | None = None  # with Saved, the progress; with Finished, what the job made
+Report = tuple[Event, bytes | None]  # with ProgressSaved, the progress; with Finished, what the job made
 
 
 @dataclass
 class _Attempt:
-    last_collected: float = field(default_factory=time.monotonic)
-    stopped: bool = False
-    reports: deque[WorkerReport] = field(default_factory=deque)
-
-    def take(self) -> list[WorkerReport]:
-        """Remove and return the waiting reports. Another thread may be adding to them."""
-        taken = []
-        with suppress(IndexError):
-            while True:
-                taken.append(self.reports.popleft())
-        return taken
+    deadline: float = 0.0  # for the next `collect`. After it, the supervisor is taken for dead
+    reports: SimpleQueue[Report] = field(default_factory=SimpleQueue)
 
 
 class _DaskChild(WorkerProcess):
@@ -67,16 +52,15 @@ class _DaskChild(WorkerProcess):
     def __init__(self, device: str, cache: Path) -> None:
         self.device, self.files = device, Files(Path(tempfile.mkdtemp(dir=cache)))
         self.events: SimpleQueue[Event] = SimpleQueue()
-        self.retirement: threading.Timer | None = None
         super().__init__(self.events.put, device)
 
-    def kill(self) -> None:
-        super().kill()
+    def kill(self, wait: bool = True) -> None:
+        super().kill(wait)
         shutil.rmtree(self.files.root, ignore_errors=True)
 
 
-_attempts: dict[str, _Attempt] = {}
-_idle: list[_DaskChild] = []
+_attempts: dict[str, _Attempt] = {}  # by token
+_idle: dict[_DaskChild, threading.Timer] = {}  # each with the timer that will end it
 _idle_lock = threading.Lock()
 
 
@@ -113,67 +97,66 @@ def keep(digest: str, dask_worker: Worker) -> None:
     partial.replace(partial.with_suffix(""))
 
 
-def collect(token: str) -> list[WorkerReport]:
-    """Return an attempt's new reports. The call also shows that the supervisor is alive."""
+def collect(token: str, patience: float) -> list[Report]:
+    """Return an attempt's new reports. It stops unless the next call comes within `patience` seconds."""
     attempt = _attempts.get(token, _Attempt())
-    attempt.last_collected = time.monotonic()
-    return attempt.take()
+    attempt.deadline = time.monotonic() + patience
+    return list(arrivals(attempt.reports, 0))
 
 
-def stop(token: str) -> None:
-    _attempts.get(token, _Attempt()).stopped = True
+def run(
+    token: str, task: Assignment, inputs: dict[str, str], patience: float, save_every: float
+) -> list[Report]:
+    """Run a job in a child process, and return the reports that `collect` hasn't taken.
 
-
-def run(order: WorkerOrder) -> list[WorkerReport]:
-    """Run a job in a child process, and return the reports that `collect` hasn't taken."""
+    `inputs` are digests, by path within the workspace. `save_every` spaces the reports of saved progress.
+    """
     cache = _cache(get_worker())
-    attempt = _attempts[order.token] = _Attempt()
-    child, reusable = _take_idle_child(order.task.device) or _DaskChild(order.task.device, cache), False
+    attempt = _attempts[token] = _Attempt(time.monotonic() + patience)
+    child, reusable = _take_idle_child(task.device) or _DaskChild(task.device, cache), False
     try:
-        shutil.rmtree(child.files.root)
-        for path, digest in order.inputs.items():
-            (child.files.root / path).parent.mkdir(parents=True, exist_ok=True)
-            (child.files.root / path).hardlink_to(cache / digest)
-        child.files.root.mkdir(exist_ok=True)
-        child.send(replace(order.task, root=str(child.files.root)))
-        reusable = _watch(child, order, attempt)
+        shutil.rmtree(root := child.files.root)
+        root.mkdir()
+        for path, digest in inputs.items():
+            (root / path).parent.mkdir(parents=True, exist_ok=True)
+            (root / path).hardlink_to(cache / digest)
+        child.send(replace(task, root=str(root)))
+        reusable = _watch(child, task, attempt, inputs, save_every)
     finally:
-        del _attempts[order.token]
+        del _attempts[token]
         if reusable:
             _keep_idle(child)
         else:
             child.kill()
-    return attempt.take()
+    return list(arrivals(attempt.reports, 0))
 
 
-def _watch(child: _DaskChild, order: WorkerOrder, attempt: _Attempt) -> bool:
+def _watch(
+    child: _DaskChild, task: Assignment, attempt: _Attempt, inputs: dict[str, str], save_every: float
+) -> bool:
     """Turn the child's events into reports until the job ends or is given up. Return whether it finished."""
-    spec, saved = parse_job(order.task.spec), time.monotonic()
-    while not attempt.stopped and time.monotonic() - attempt.last_collected < order.patience:
+    spec, saved = parse_job(task.spec), time.monotonic()
+    made = output(spec, child.files)
+    sent = made and inputs.get(made.relative_to(child.files.root).as_posix())  # it may be an input too
+    while time.monotonic() < attempt.deadline:
         try:
-            event = child.events.get(timeout=0.2)
+            event, file = child.events.get(timeout=0.2), None
         except Empty:
             continue
-        file = _new_output(spec, child.files, order) if isinstance(event, Finished) else None
-        if isinstance(event, ProgressSaved):
-            if time.monotonic() - saved < order.save_every:
+        match event:
+            case Finished() if made and made.exists() and file_sha256(made) != sent:
+                file = made
+            case ProgressSaved() if time.monotonic() - saved < save_every:
                 continue
-            file, saved = child.files.progress(spec.key), time.monotonic()
-        if isinstance(event, Failed):  # the user has to mend the file at home, not its copy here
-            event = replace(event, cause=event.cause.replace(str(child.files.root), order.task.root))
-        attempt.reports.append(WorkerReport(event, file.read_bytes() if file else None))
+            case ProgressSaved():
+                file, saved = child.files.progress(spec.key), time.monotonic()
+            case Failed():  # the user has to mend the file at home, not its copy here
+                event = replace(event, cause=event.cause.replace(str(child.files.root), task.root))
+        attempt.reports.put((event, file.read_bytes() if file else None))
         if isinstance(event, Finished | Failed | Died):
             return isinstance(event, Finished)
-    attempt.reports.append(WorkerReport(Died(cause="it lost touch with the supervisor.")))
+    attempt.reports.put((Died(cause="it lost touch with the supervisor."), None))
     return False
-
-
-def _new_output(spec: JobSpec, files: Files, order: WorkerOrder) -> Path | None:
-    """Return the job's file, if it left one that the supervisor doesn't have."""
-    path = kind_of(spec).output(files)
-    if path is None or not path.exists():
-        return None
-    return None if order.inputs.get(path.relative_to(files.root).as_posix()) == file_sha256(path) else path
 
 
 def _cache(worker: Worker) -> Path:
@@ -186,9 +169,7 @@ def _take_idle_child(device: str) -> _DaskChild | None:
     with _idle_lock:
         for child in _idle:
             if child.device == device and child.is_alive:
-                _idle.remove(child)
-                assert child.retirement
-                child.retirement.cancel()
+                _idle.pop(child).cancel()
                 return child
     return None
 
@@ -198,12 +179,10 @@ def _keep_idle(child: _DaskChild) -> None:
 
     def retire() -> None:
         with _idle_lock:
-            if child in _idle:
-                _idle.remove(child)
+            if _idle.pop(child, None):
                 child.kill()
 
     with _idle_lock:
-        child.retirement = threading.Timer(_IDLE_SECONDS, retire)
-        child.retirement.daemon = True
-        child.retirement.start()
-        _idle.append(child)
+        timer = _idle[child] = threading.Timer(_IDLE_SECONDS, retire)
+        timer.daemon = True
+        timer.start()

@@ -1,16 +1,22 @@
 """What the supervisor asks of whatever runs its jobs, and the executor that runs them on this machine."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
-from queue import Empty, SimpleQueue
-from typing import Protocol, TypeVar
+from queue import SimpleQueue
+from typing import Protocol
 
+from fsl_tui.core import processes
 from fsl_tui.storage.db.queue import Claim
-from fsl_tui.study.jobs.messages import Assignment, Died, Event, Failed, Finished, Ready
-from fsl_tui.study.jobs.worker_process import WorkerProcess
-
-T = TypeVar("T")
+from fsl_tui.study.jobs.worker_process import (
+    Assignment,
+    Died,
+    Event,
+    Failed,
+    Finished,
+    Ready,
+    WorkerProcess,
+    arrivals,
+)
 
 
 @dataclass(frozen=True)
@@ -20,6 +26,12 @@ class Vacancy:
     device: str
     serves: frozenset[str]  # values of --device
     troubles: Sequence[str] = ()  # why GPUs can't be used
+
+    @classmethod
+    def on(cls, device: str, best_kind: str, troubles: Sequence[str]) -> "Vacancy":
+        """Only the best kind of device serves `auto`."""
+        kind = device.partition(":")[0]
+        return cls(device, frozenset([kind, "auto"] if kind == best_kind else [kind]), troubles)
 
 
 class CannotStart(RuntimeError):
@@ -43,20 +55,6 @@ class Executor(Protocol):
     def close(self) -> None: ...
 
 
-def serves(device: str, best_kind: str) -> frozenset[str]:
-    """Return the values of --device that a device serves. Only the best kind of device serves `auto`."""
-    kind = device.partition(":")[0]
-    return frozenset([kind, "auto"] if kind == best_kind else [kind])
-
-
-def arrivals(inbox: SimpleQueue[T], timeout: float) -> Iterator[T]:
-    """Yield all that is in the inbox, after waiting up to `timeout` seconds for the first item."""
-    with suppress(Empty):
-        yield inbox.get(timeout=timeout)
-        while True:
-            yield inbox.get_nowait()
-
-
 class _LocalWorker(WorkerProcess):
     def __init__(self, device: str, inbox: "SimpleQueue[tuple[_LocalWorker, Event]]", confined: bool) -> None:
         self.device, self.ready = device, False
@@ -71,9 +69,10 @@ class LocalExecutor:
     all GPUs. If there is one, that worker is then replaced by one that sees none.
     """
 
-    def __init__(self, cpu_workers: int) -> None:
+    def __init__(self, cpu_workers: int | None = None) -> None:
         self._inbox = SimpleQueue[tuple[_LocalWorker, Event]]()
-        self._workers = [_LocalWorker("cpu", self._inbox, confined=n > 0) for n in range(cpu_workers)]
+        numbers = range(cpu_workers or processes.cpu_workers())
+        self._workers = [_LocalWorker("cpu", self._inbox, confined=number > 0) for number in numbers]
         self._device_kinds: list[str] = []  # the best first; empty until the first worker has reported
         self._troubles: Sequence[str] = ()
 
@@ -81,10 +80,8 @@ class LocalExecutor:
         return frozenset([*self._device_kinds, "auto"]) if self._device_kinds else None
 
     def vacancies(self) -> list[Vacancy]:
-        if not self._device_kinds:
-            return []
-        best = self._device_kinds[0]
-        return [Vacancy(idle.device, serves(idle.device, best), self._troubles) for idle in self._idle()]
+        idle = self._idle() if self._device_kinds else []
+        return [Vacancy.on(worker.device, self._device_kinds[0], self._troubles) for worker in idle]
 
     def start(self, claim: Claim, task: Assignment) -> None:
         worker = next(worker for worker in self._idle() if worker.device == task.device)

@@ -10,8 +10,7 @@ from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
-from fsl_tui.core.device_errors import unused_gpu
-from fsl_tui.core.errors import JobError
+from fsl_tui.core.errors import JobError, unused_gpu
 from fsl_tui.core.specs.choices import DeviceChoice
 from fsl_tui.storage.workspace import Files
 from fsl_tui.study.jobs.worker_process import survey

@@ -9,8 +9,8 @@ from fsl_tui.core.quantities import duration
 from fsl_tui.storage.db.database import Database
 from fsl_tui.storage.db.outcomes import read_answers, store_answers
 from fsl_tui.storage.workspace import Files
-from fsl_tui.study.jobs.messages import Assignment, Event, Failed, Finished
 from fsl_tui.study.jobs.supervisor import why_forbidden
+from fsl_tui.study.jobs.worker_process import Assignment, Event, Failed, Finished
 from fsl_tui.study.results import confusion
 
 

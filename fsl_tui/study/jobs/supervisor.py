@@ -1,12 +1,25 @@
-"""Hand out jobs, and store what they return. Only the holder of the lock in service.py may do this."""
+"""Hand out jobs and store what they return: in the background, or in `fsl-tui worker`.
 
+A workspace has one supervisor at most. It holds a file lock, which the system releases however the process
+ends. So whoever gets the lock knows that every job marked as running is an orphan, with no lease to time out
+and no process id to trust.
+"""
+
+import subprocess
+import sys
+import threading
 import time
 from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from pathlib import Path
 
+from filelock import FileLock, Timeout
+from sqlalchemy.exc import DatabaseError
 from sqlmodel import Session
 
-from fsl_tui.core.device_errors import unused_gpu
-from fsl_tui.core.errors import JobError
+from fsl_tui.core.errors import JobError, unused_gpu
+from fsl_tui.core.processes import asked_workers, detached, python_command
 from fsl_tui.core.quantities import duration
 from fsl_tui.core.specs.choices import DeviceChoice
 from fsl_tui.core.specs.parts import outside_parts
@@ -14,12 +27,13 @@ from fsl_tui.storage.db import queue, recording
 from fsl_tui.storage.db.database import Database
 from fsl_tui.storage.db.queue import Claim
 from fsl_tui.storage.db.tables import Job, State
+from fsl_tui.storage.files import is_locked
 from fsl_tui.storage.parts import why_not_allowed
 from fsl_tui.storage.workspace import Files
 from fsl_tui.study.jobs import notices
-from fsl_tui.study.jobs.executor import CannotStart, Executor, Vacancy
+from fsl_tui.study.jobs.executor import CannotStart, Executor, LocalExecutor, Vacancy
 from fsl_tui.study.jobs.kinds import parse_job
-from fsl_tui.study.jobs.messages import (
+from fsl_tui.study.jobs.worker_process import (
     Advanced,
     Assignment,
     Died,
@@ -30,7 +44,9 @@ from fsl_tui.study.jobs.messages import (
     ProgressSaved,
 )
 
-POLL_SECONDS = 0.2
+POLL_SECONDS, FULL_DISK_SECONDS = 0.2, 2.0
+LOCK_SECONDS = 1.0  # enough to outlast a process that holds a lock only to see whether it is free
+_MOST_CRASHES = 3
 
 Announce = Callable[[str], None]
 
@@ -98,10 +114,7 @@ class Supervisor:
         served = self._executor.served()
         if served is not None and not starting and not self._running:
             while job := queue.runnable(session, set(DeviceChoice) - served):
-                cause = (
-                    f"It asks for --device {job.wanted_device}, which no worker has. Enqueue it with "
-                    "another device."
-                )
+                cause = f"No worker has its --device {job.wanted_device}. Enqueue it with another device."
                 self._fail(session, job, " ".join([cause, *(vacancies[0].troubles if vacancies else ())]))
         return starting
 
@@ -113,10 +126,7 @@ class Supervisor:
             if notices.add(self._files, note):
                 self._announce(note)
         return claim, Assignment(
-            spec=job.spec,
-            device=vacancy.device,
-            root=str(self._files.root),
-            awaited=queue.is_needed(session, job),
+            job.spec, vacancy.device, str(self._files.root), queue.is_needed(session, job)
         )
 
     def _record(self, session: Session, job: Job, event: Event) -> None:
@@ -164,3 +174,103 @@ def why_forbidden(job: Job) -> str | None:
     except (JobError, ValueError) as error:
         return f"Its specification can't be read. {error}"
     return next(filter(None, map(why_not_allowed, parts)), None)
+
+
+class Launcher:
+    """Starts the background supervisor, and gives up once it has crashed several times in a row."""
+
+    def __init__(self, files: Files, database: Database) -> None:
+        self._files, self._database = files, database
+        self._child: subprocess.Popen[bytes] | None = None
+        self._crashes = 0
+        self._one_at_a_time = threading.Lock()
+
+    def ensure(self) -> None:
+        """Start a supervisor if jobs are pending and none is running."""
+        with self._one_at_a_time:
+            if asked_workers() == 0 or self._files.pause.exists():
+                return
+            if self._child and (status := self._child.poll()) is not None:
+                self._child, self._crashes = None, self._crashes + 1 if status > 0 else 0
+            if self._child or is_locked(self._files.supervisor_lock):
+                return
+            # Only after probing the lock: a client that found it held by the probe has started nobody.
+            if _has_work(self._files, self._database):
+                self._spawn()
+
+    def _spawn(self) -> None:
+        log = self._files.supervisor_log
+        if self._crashes >= _MOST_CRASHES:
+            last = "".join(log.read_text(encoding="utf-8", errors="replace").splitlines()[-1:])
+            raise JobError(f"The background worker keeps stopping ({last}). The jobs stay queued; see {log}.")
+        log.parent.mkdir(exist_ok=True)
+        with log.open("ab") as output:
+            self._child = subprocess.Popen(
+                python_command("fsl_tui.study.jobs.supervisor", str(self._files.root)),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                cwd=self._files.root,
+                **detached(),
+            )
+
+
+def in_foreground(files: Files, new_executor: Callable[[], Executor], announce: Announce, stay: bool) -> bool:
+    """Work through the queue, taking it over from the background. Return False if another such call has it.
+
+    With `stay`, wait for more jobs once the queue is empty.
+    """
+    try:
+        lock = FileLock(files.foreground_lock).acquire(timeout=LOCK_SECONDS)
+    except Timeout:
+        return False
+    with lock, closing(Database(files.database)) as database:
+        while stay or _has_work(files, database):
+            with FileLock(files.supervisor_lock):
+                _supervise(files, database, new_executor, announce, stay=stay)
+    return True
+
+
+def in_background(files: Files) -> None:
+    """Work through the queue on this machine, until it is empty or a foreground supervisor wants it."""
+    should_yield = partial(is_locked, files.foreground_lock)
+    with closing(Database(files.database)) as database:
+        # Look again after letting go: a client may have added jobs, seen the lock held and started nobody.
+        while _has_work(files, database):
+            try:
+                lock = FileLock(files.supervisor_lock).acquire(timeout=LOCK_SECONDS)
+            except Timeout:
+                return
+            with lock:
+                if should_yield():
+                    return
+                _supervise(files, database, LocalExecutor, lambda _: None, should_yield=should_yield)
+
+
+def _has_work(files: Files, database: Database) -> bool:
+    with database.read() as session:
+        return queue.has_pending(session) and not files.pause.exists()
+
+
+def _supervise(
+    files: Files,
+    database: Database,
+    new_executor: Callable[[], Executor],
+    announce: Announce,
+    stay: bool = False,
+    should_yield: Callable[[], bool] = lambda: False,
+) -> None:
+    """Run a supervisor. If the disk fills up, stop its workers, and return once there is room."""
+    try:
+        with closing(new_executor()) as executor:
+            Supervisor(files, database, executor, announce).run(stay, should_yield)
+    except (OSError, DatabaseError):
+        if not (reason := files.why_full()):
+            raise
+        announce(reason)
+        while files.why_full() and not should_yield():
+            time.sleep(FULL_DISK_SECONDS)
+
+
+if __name__ == "__main__":
+    in_background(Files(Path(sys.argv[1])))

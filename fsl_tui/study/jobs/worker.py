@@ -12,9 +12,8 @@ from queue import SimpleQueue
 
 import torch
 
-from fsl_tui.core.device_errors import memory_reported, raise_if_out_of_memory
 from fsl_tui.core.devices import Compute, available_devices, device_troubles, reproducibly
-from fsl_tui.core.errors import JobError, OutOfMemory
+from fsl_tui.core.errors import JobError, OutOfMemory, memory_reported, raise_if_out_of_memory
 from fsl_tui.core.monitor import Monitor, State
 from fsl_tui.core.parts.contracts import set_apart
 from fsl_tui.core.parts.watching import PartError, watch_for_hangs
@@ -24,8 +23,9 @@ from fsl_tui.core.specs.parts import outside_parts
 from fsl_tui.storage.files import atomic
 from fsl_tui.storage.workspace import Files
 from fsl_tui.study.jobs.context import JobContext, LostFile
-from fsl_tui.study.jobs.kinds import kind_of, parse_job
-from fsl_tui.study.jobs.messages import (
+from fsl_tui.study.jobs.kinds import parse_job
+from fsl_tui.study.jobs.running import run
+from fsl_tui.study.jobs.worker_process import (
     Advanced,
     Assignment,
     Emit,
@@ -91,14 +91,12 @@ def run_task(task: Assignment, emit: Emit) -> None:
         emit(Finished(outcome))
     except LostFile as error:
         emit(Failed(str(error), lost=error.key))
-    except OutOfMemory as error:
-        emit(Logged(f"{type(error.__cause__).__name__}: {error.__cause__}"))
-        emit(Failed(str(error)))
-    except PartError as error:
-        if raised := _raised_by_part(error):
-            emit(Logged("".join(traceback.format_exception(raised))))
-        emit(Failed(str(error)))
     except (JobError, OSError) as error:
+        cause: BaseException | None = error
+        while isinstance(cause, PartError | OutOfMemory):  # the log gets what the part or PyTorch raised
+            cause = cause.__cause__
+        if cause and cause is not error:
+            emit(Logged("".join(traceback.format_exception(cause))))
         emit(Failed(str(error)))
     except Exception as error:
         emit(Logged(traceback.format_exc()))
@@ -107,35 +105,22 @@ def run_task(task: Assignment, emit: Emit) -> None:
 
 def _execute(task: Assignment, emit: Emit) -> Outcome:
     spec, files = parse_job(task.spec), Files(Path(task.root))
-    compute, monitor = Compute.on(_local_device_name(task)), JobMonitor(files.progress(spec.key), emit)
+    device = "cuda:0" if task.confined and task.device.startswith("cuda") else task.device
+    if device.startswith("cuda") and not torch.cuda.is_available():
+        raise JobError(
+            f"PyTorch finds no {task.device} where this job was sent. Start a Dask worker with no more GPUs "
+            "than the batch system gives it, and see CUDA_VISIBLE_DEVICES."
+        )
+    compute, monitor = Compute.on(device), JobMonitor(files.progress(spec.key), emit)
     context = JobContext(files, compute, monitor, task.awaited)
     if task.float32:
         context.use_float32()
     monitor.log(f"{compute.hardware}, {context.compute.precision}")
     with reproducibly(), set_apart() if any(outside_parts(spec)) else nullcontext(), compute.in_force():
-        produced = kind_of(spec).run(context)
+        produced = run(spec, context)
     # The job may have changed to float32, and the supervisor may know the GPU by another name.
     environment = context.compute.environment().model_copy(update={"device": task.device})
     return Outcome(**dict(produced), environment=environment, seconds=monitor.seconds)
-
-
-def _local_device_name(task: Assignment) -> str:
-    """Return this process's name for the job's device."""
-    if not (task.confined and task.device.startswith("cuda")):
-        return task.device
-    if not torch.cuda.is_available():
-        raise JobError(
-            f"PyTorch finds no {task.device} where this job was sent. Start a Dask worker with no more GPUs "
-            "than the batch system gives it, and see CUDA_VISIBLE_DEVICES."
-        )
-    return "cuda:0"
-
-
-def _raised_by_part(error: BaseException | None) -> BaseException | None:
-    """Return the exception that a user's part raised, or None if the part only gave a wrong result."""
-    while isinstance(error, PartError):
-        error = error.__cause__
-    return error
 
 
 def main() -> None:

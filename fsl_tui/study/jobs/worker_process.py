@@ -1,46 +1,93 @@
-"""Start worker processes: how many, in which environment, and with which GPU. It imports no torch."""
+"""A worker process as its parent sees it: an assignment goes one way, and events the other. No torch here."""
 
 import os
 import re
-from dataclasses import replace
-from queue import SimpleQueue
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
 
-from fsl_tui.core.errors import InputError, JobError
+from fsl_tui.core.errors import JobError
 from fsl_tui.core.parts.snapshots import CODE
-from fsl_tui.core.processes import ChildProcess, Exited, Printed, python_command, usable_cores
-from fsl_tui.study.jobs.messages import Assignment, Died, Emit, Event, Logged, Ready
+from fsl_tui.core.processes import WORKER_ENVIRONMENT, ChildProcess, Exited, Printed, python_command
+from fsl_tui.core.specs.outcomes import Outcome
 
-WORKERS_VARIABLE = "FSL_TUI_WORKERS"
+T = TypeVar("T")
+
 WORKER_COMMAND = python_command("fsl_tui.study.jobs.worker")
-WORKER_ENVIRONMENT = {
-    # By default glibc returns each freed feature map to the kernel and faults it in again on the next
-    # update, which costs a third of a training step or more.
-    "MALLOC_MMAP_THRESHOLD_": str(2**30),
-    "MALLOC_TRIM_THRESHOLD_": str(2**30),
-    "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    "PYTHONFAULTHANDLER": "1",  # a crash in native code then names the line that called it
-    "PYTHONUTF8": "1",
-}
-_MOST_DEFAULT_WORKERS = 8  # each holds its own copy of torch
 # A frame of a user's part, in the stack that faulthandler prints. The innermost frame comes first.
 _FRAME_IN_PART = re.compile(rf'[\\/][0-9a-f]{{32}}[\\/]{CODE}[\\/](.*)", line (\d+) in ')
 
 
-def asked_workers() -> int | None:
-    """Return the value of FSL_TUI_WORKERS, if it is set. Zero means that nothing starts in the background."""
-    asked = os.environ.get(WORKERS_VARIABLE, "").strip()
-    if asked and not (asked.isdecimal() and int(asked) <= 256):
-        raise InputError(f"{WORKERS_VARIABLE} is {asked!r}. Set it to a number from 0 to 256, or unset it.")
-    return int(asked) if asked else None
+@dataclass(frozen=True)
+class Assignment:
+    """A job for a worker to run."""
+
+    spec: str  # as JSON
+    device: str
+    root: str  # the folder with the datasets and checkpoints
+    awaited: bool = False  # whether another job needs this one
+    float32: bool = False  # even on hardware that has bfloat16
+    confined: bool = False  # whether the worker sees no GPU but `device`, and so knows it as cuda:0
 
 
-def cpu_workers() -> int:
-    """Return how many jobs run at once on this machine's CPU."""
-    return asked_workers() or min(usable_cores(), _MOST_DEFAULT_WORKERS)
+@dataclass(frozen=True)
+class Ready:
+    """The worker has started, and can take a job."""
+
+    devices: Sequence[str]  # those that it sees and can use, the best first
+    troubles: Sequence[str] = ()  # why it can't use the other GPUs that it sees
 
 
-class WorkerProcess:
+@dataclass(frozen=True)
+class Advanced:
+    fraction: float  # of the job that is done
+
+
+@dataclass(frozen=True)
+class ProgressSaved:
+    """The job has written the file from which it can resume."""
+
+
+@dataclass(frozen=True)
+class Logged:
+    message: str
+
+
+@dataclass(frozen=True)
+class Finished:
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class Failed:
+    cause: str
+    lost: str | None = None  # the key of a finished job whose file is missing or unreadable
+    fatal: bool = False  # the worker can take no other job
+
+
+@dataclass(frozen=True)
+class Died:
+    """The worker is gone. Its parent reports this."""
+
+    cause: str
+    was_killed: bool = False  # from outside, which may not happen again
+
+
+Event = Ready | Advanced | ProgressSaved | Logged | Finished | Failed | Died
+Emit = Callable[[Event], object]
+
+
+def arrivals(inbox: SimpleQueue[T], timeout: float) -> Iterator[T]:
+    """Yield all that is in the inbox, after waiting up to `timeout` seconds for the first item."""
+    with suppress(Empty):
+        yield inbox.get(timeout=timeout)
+        while True:
+            yield inbox.get_nowait()
+
+
+class WorkerProcess(ChildProcess):
     """A worker, as its parent sees it. `emit` gets its events from other threads, and the last is Died.
 
     It sees no GPU but `device`. With None it sees them all, and can report which there are.
@@ -50,19 +97,12 @@ class WorkerProcess:
         self._emit, self.confined = emit, device is not None
         self._place_of_crash = ""
         variables = WORKER_ENVIRONMENT | (_showing_only(device) if device else {}) | variables
-        self._child = ChildProcess(WORKER_COMMAND, self._receive, variables)
+        super().__init__(WORKER_COMMAND, self._translate, variables)
 
-    @property
-    def is_alive(self) -> bool:
-        return self._child.is_alive
+    def send(self, message: Any) -> None:
+        super().send(replace(message, confined=self.confined))
 
-    def send(self, task: Assignment) -> None:
-        self._child.send(replace(task, confined=self.confined))
-
-    def kill(self) -> None:
-        self._child.kill()
-
-    def _receive(self, message: Event | Printed | Exited) -> None:
+    def _translate(self, message: Event | Printed | Exited) -> None:
         match message:
             case Printed(line):
                 if not self._place_of_crash and (frame := _FRAME_IN_PART.search(line)):
@@ -101,3 +141,6 @@ def _showing_only(device: str) -> dict[str, str]:
         if (allowed := os.environ.get(names[-1])) is not None:  # cuda:N is then the Nth of these
             visible = dict(enumerate(allowed.split(","))).get(int(visible), "").strip() or "-1"
     return dict.fromkeys(names, visible)
+
+
+from fsl_tui.core.processes import WORKER_ENVIRONMENT as WORKER_ENVIRONMENT  # forward  # noqa  # isort: skip

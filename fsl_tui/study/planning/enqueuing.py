@@ -12,7 +12,7 @@ from fsl_tui.storage.db.database import Database
 from fsl_tui.storage.db.tables import Job, State
 from fsl_tui.storage.parts import PartStore
 from fsl_tui.storage.workspace import Files
-from fsl_tui.study.jobs.kinds import kind_named
+from fsl_tui.study.jobs.kinds import required_output
 from fsl_tui.study.planning.graph import JobGraph
 from fsl_tui.study.planning.network_trial import require_sound_networks
 from fsl_tui.study.planning.plan import Plan, Receipt
@@ -40,7 +40,7 @@ def enqueue_first(graph: JobGraph, device: DeviceChoice, files: Files, database:
         runs.add_descriptions(session, graph.descriptions, job_ids)
         jobs = queue.by_id(session, job_ids.values())
         for job in jobs:
-            output = kind_named(job.kind).required_output(files, job.key)
+            output = required_output(job.kind, job.key, files)
             if job.state == State.DONE and output and artifacts.read(output) is None:
                 queue.redo(job)
         queue.to_front(session, jobs)

@@ -1,30 +1,110 @@
-"""Estimate how long jobs take here: from the workspace's finished jobs, or from a short trial."""
+"""Estimate how long jobs take.
+
+`work` models a job's seconds on a reference core, one of an AMD EPYC (Zen 3). A `Pace` scales that to this
+machine: from the workspace's finished jobs, or from a short trial.
+"""
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from sqlmodel import Session, col, select
 
-from fsl_tui.core.processes import call_in_child
-from fsl_tui.core.specs.choices import Arch, DeviceChoice
-from fsl_tui.core.specs.jobs import Network, Optimiser
+from fsl_tui.core.datasets.dataset import DatasetInfo
+from fsl_tui.core.datasets.splits import count_training_images, episode_classes
+from fsl_tui.core.learners.recipes import VALIDATION_TRIALS
+from fsl_tui.core.processes import WORKER_ENVIRONMENT, asked_workers, call_in_child, cpu_workers
+from fsl_tui.core.specs import jobs
+from fsl_tui.core.specs.choices import CONV4, Arch, ClusterFeatures, DeviceChoice, Strategy
+from fsl_tui.core.specs.jobs import Network, TargetEpisodes
+from fsl_tui.core.specs.parts import Outside, Part, PartKind, built_in
+from fsl_tui.core.specs.published import EmbedPublishedSpec, EvaluatePublishedSpec
 from fsl_tui.storage.db.tables import Job, State
-from fsl_tui.study.jobs import costs
-from fsl_tui.study.jobs.worker_process import WORKER_ENVIRONMENT, asked_workers, cpu_workers
+
+# Seconds, for images of 40 x 40. A pair is a query and a class, which RelationNet's head compares.
+_TRAIN_IMAGE, _TRAIN_PAIR, _UPDATE = 1.7e-3, 1.2e-4, 6e-3
+_EMBED_IMAGE, _COMPARE_PAIR = 5.8e-4, 2.0e-5
+_JOB, _DINO_IMAGE, _PCA_IMAGE, _IMAGE_AND_CLUSTER, _AUTOENCODER_STEP = 0.05, 1.5e-2, 1e-4, 5e-7, 0.02
+# The planner runs no user's code, so it guesses: a plain Conv-4, and a head of a few operations.
+_OUTSIDE_BACKBONE, _OUTSIDE_HEAD = 1.1, 1e-3
+# A published network's cost is guessed from its weights' size. Much of a larger file is for text.
+_LOADING, _IMAGE_PER_BYTE, _MOST_BYTES = 5.0, 1e-9, 350_000_000
 
 _START_UP_SECONDS = 6.0
 _PRIOR_SECONDS = 15.0  # of work at the modelled pace, so that a few tiny jobs don't decide the ratio
 _WORTH_A_TRIAL = 60  # seconds
 _TRIAL_WAY, _TRIAL_SHOT, _WARM_UP_UPDATES, _TRIAL_SECONDS = 5, 5, 3, 1.5
 
+Infos = Mapping[str, DatasetInfo]  # by content hash
+
+
+def work(spec: jobs.JobSpec, infos: Infos) -> float:
+    """Return a job's seconds on the reference core."""
+    match spec:
+        case jobs.ClusterSpec():
+            images = count_training_images(infos[spec.source], spec.seed, spec.held_out or ())
+            features = _DINO_IMAGE if spec.features is ClusterFeatures.DINO else _PCA_IMAGE
+            return 1 + images * (features + spec.clusters * _IMAGE_AND_CLUSTER)
+        case jobs.PretrainSpec():
+            images = spec.way * ((1 if spec.strategy is Strategy.CONTRASTIVE else spec.shot) + spec.queries)
+            training = spec.episodes * _update(spec.network, images, spec.way**2 * spec.queries)
+            validation = sum(_scoring(spec.network, episodes, infos) for episodes in spec.validation or ())
+            return _JOB + training + VALIDATION_TRIALS * validation
+        case jobs.EvaluateSpec():
+            embedding = _scoring(spec.network, spec.episodes, infos if spec.embeds_once else None)
+            return _JOB + embedding + spec.episodes.count * _head(spec.head)
+        case jobs.AdaptSpec(episodes=episodes, adaptation=adaptation) if not spec.head:
+            update = _update(spec.network, episodes.way * episodes.shot, episodes.way**2 * adaptation.queries)
+            scoring = adaptation.stages * _scoring(spec.network, episodes)
+            return _JOB + episodes.count * adaptation.steps * update + scoring
+        case jobs.AdaptSpec() | EvaluatePublishedSpec():
+            return _JOB + spec.episodes.count * _head(spec.head)
+        case jobs.EmbedSpec(images=sample):
+            return _JOB + (infos[sample.content].n_images if sample.whole else sample.size) * _DINO_IMAGE
+        case EmbedPublishedSpec(embedding=view):
+            images = sum(infos[view.dataset].class_sizes[number] for number in spec.classes)
+            size = min(_MOST_BYTES, sum(file.size for file in view.network.weights))
+            return _JOB + _LOADING + images * size * _IMAGE_PER_BYTE
+        case jobs.ProfileSpec():
+            images = infos[spec.support].n_images
+            encoder = spec.adaptation.steps * _update(spec.network, images, images)
+            return encoder + spec.autoencoder_steps * _AUTOENCODER_STEP
+    return 0.6 if isinstance(spec, jobs.DescribeSpec) else 0.1
+
+
+def _update(network: Network, images: int, pairs: int) -> float:
+    return _UPDATE + _scaled(network, images * _TRAIN_IMAGE, pairs * _TRAIN_PAIR)
+
+
+def _scoring(network: Network, episodes: TargetEpisodes, infos: Infos | None = None) -> float:
+    """Return the seconds for all these episodes. With `infos`, no image is embedded a second time."""
+    images = episodes.count * episodes.way * (episodes.shot + episodes.queries)
+    if infos:
+        target = infos[episodes.target]
+        images = min(images, sum(target.class_sizes[number] for number in episode_classes(target, episodes)))
+    pairs = episodes.count * episodes.way**2 * episodes.queries
+    return _scaled(network, images * _EMBED_IMAGE, pairs * _COMPARE_PAIR)
+
+
+def _head(name: Part | None) -> float:
+    if name is None:
+        return 0.0
+    return _OUTSIDE_HEAD if isinstance(name, Outside) else built_in(PartKind.HEAD)[name].cost
+
+
+def _scaled(network: Network, encoder: float, relation_head: float) -> float:
+    """Scale Conv-4's seconds to this network's backbone and image size."""
+    name = network.backbone or CONV4
+    encoder *= _OUTSIDE_BACKBONE if isinstance(name, Outside) else built_in(PartKind.BACKBONE)[name].cost
+    return (encoder + relation_head * (network.arch == Arch.RELATION)) * (network.image_size / 40) ** 2
+
 
 @dataclass(frozen=True)
 class Pace:
-    """Real seconds for each second of the work that jobs/costs.py models, and how many jobs run at once."""
+    """Real seconds for each second of `work`, and how many jobs run at once."""
 
     by_kind: dict[str, float]
     overall: float  # for the other kinds
@@ -40,16 +120,16 @@ class Pace:
         running = len(session.exec(select(Job.id).where(Job.state == State.RUNNING)).all())  # a cluster's
         on_cpu = not latest or latest[0][3] == "cpu"
         alike = [row for row in latest if (row[3] == "cpu") == on_cpu]
-        work = defaultdict[str, float](lambda: _PRIOR_SECONDS)
-        seconds = work.copy()
-        for kind, modelled, taken, _ in alike:
-            work[kind] += modelled
+        modelled = defaultdict[str, float](lambda: _PRIOR_SECONDS)
+        seconds = modelled.copy()
+        for kind, job_work, taken, _ in alike:
+            modelled[kind] += job_work
             seconds[kind] += taken or 0.0
         return cls(
-            by_kind={kind: seconds[kind] / work[kind] for kind in work},
-            overall=sum(seconds.values()) / sum(work.values()) if alike else 1.0,
+            by_kind={kind: seconds[kind] / modelled[kind] for kind in modelled},
+            overall=sum(seconds.values()) / sum(modelled.values()) if alike else 1.0,
             workers=max(running, cpu_workers() if on_cpu else len({device for *_, device in alike})),
-            measured=sum(modelled for _, modelled, *_ in alike) > _PRIOR_SECONDS,
+            measured=sum(job_work for _, job_work, *_ in alike) > _PRIOR_SECONDS,
         )
 
     def seconds(self, kind: str, work: float) -> float:
@@ -69,12 +149,12 @@ class Pace:
         return max(sum(lengths) / self.workers, *lengths) + (0 if started else _START_UP_SECONDS)
 
 
-def trial_pace(pace: Pace, device: DeviceChoice, works: Sequence[float]) -> Pace | None:
+def trial_pace(pace: Pace, device: DeviceChoice, works: Iterable[float]) -> Pace | None:
     """Return the pace that a short trial shows, or None if a trial isn't worth it or gives no answer."""
     if pace.measured or asked_workers() == 0 or pace.together(works) < _WORTH_A_TRIAL:
         return None
     ratio = slowness(device, pace.workers)
-    return replace(pace, by_kind={}, overall=ratio) if ratio else None
+    return Pace({}, ratio, pace.workers, measured=False) if ratio else None
 
 
 def slowness(device: DeviceChoice, workers: int) -> float | None:
@@ -107,11 +187,11 @@ def _time_training(device: DeviceChoice) -> float | None:
     ]
     torch.set_flush_denormal(True)
     with compute.in_force():
-        trainer = Trainer(build(network, compute.device), Optimiser())
+        trainer = Trainer(build(network, compute.device), jobs.Optimiser())
         for update in range(_WARM_UP_UPDATES):
             trainer.update(grey_and_colour[update % 2])
         start, updates = time.perf_counter(), 0
         while (seconds := time.perf_counter() - start) < _TRIAL_SECONDS:
             trainer.update(grey_and_colour[updates % 2])
             updates += 1
-    return seconds / updates / costs.update(network, images, _TRIAL_WAY**2)
+    return seconds / updates / _update(network, images, _TRIAL_WAY**2)

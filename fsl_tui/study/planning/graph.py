@@ -10,7 +10,8 @@ from fsl_tui.core.specs.jobs import JobSpec, PretrainSpec
 from fsl_tui.core.specs.runs import LearnerName, Variant
 from fsl_tui.storage.db.queue import NewJob
 from fsl_tui.storage.db.runs import NewDescription, NewRun
-from fsl_tui.study.jobs.kinds import kind_of
+from fsl_tui.study.jobs.kinds import needs
+from fsl_tui.study.planning.estimate import work
 
 
 def infeasible_key(spec: JobSpec, reason: str) -> str:
@@ -39,9 +40,8 @@ class JobGraph:
         """Add a job, and return its key. The jobs that it needs and its datasets must be added first."""
         key = spec.key
         if key not in self.jobs:
-            kind = kind_of(spec)
-            needs = tuple(dict.fromkeys(needed.key for needed in kind.needs()))
-            self.jobs[key] = NewJob(key, spec.kind, label, spec.to_json(), kind.work(self.infos), needs)
+            needed = tuple(dict.fromkeys(job.key for job in needs(spec)))
+            self.jobs[key] = NewJob(key, spec.kind, label, spec.to_json(), work(spec, self.infos), needed)
         return key
 
     def add_infeasible(self, spec: JobSpec, label: str, reason: str) -> str:

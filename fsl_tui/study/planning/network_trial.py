@@ -13,14 +13,13 @@ from tempfile import TemporaryDirectory
 
 from fsl_tui.core.errors import InputError, JobError, writing
 from fsl_tui.core.networks import hub
-from fsl_tui.core.processes import call_in_child
+from fsl_tui.core.processes import WORKER_ENVIRONMENT, call_in_child
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE, Spec
 from fsl_tui.core.specs.jobs import Reading
 from fsl_tui.core.specs.parts import Outside, PartKind, PartSettings
 from fsl_tui.core.specs.published import EmbedPublishedSpec, PublishedNetwork
 from fsl_tui.storage.workspace import Files
 from fsl_tui.study.jobs.kinds import parse_job
-from fsl_tui.study.jobs.worker_process import WORKER_ENVIRONMENT
 from fsl_tui.study.planning.plan import Plan
 
 

@@ -18,7 +18,7 @@ import torch
 from fsl_tui import Lab, Study, recommend
 from fsl_tui.core.errors import InputError, JobError
 from fsl_tui.core.hashing import file_sha256
-from fsl_tui.study.jobs.kinds import files_read, kind_of, parse_job
+from fsl_tui.study.jobs.kinds import files_read, output, parse_job
 from fsl_tui.study.jobs.worker import run_task
 from tests.helpers import TINY, arrays, drain, refusal, rows, until
 from tests.own_parts import NEAREST_MEAN, SMALL, write
@@ -207,7 +207,7 @@ def test_every_kind_of_job_runs_on_the_files_that_are_sent_for_it(stocked, tmp_p
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.hardlink_to(path)
         run_task(replace(task, root=str(root)), emit)
-        if made := kind_of(spec).output(stocked.files):
+        if made := output(spec, stocked.files):
             made.parent.mkdir(exist_ok=True)
             made.hardlink_to(root / made.relative_to(stocked.files.root))
         kinds.add(spec.kind)

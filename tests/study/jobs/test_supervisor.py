@@ -10,8 +10,8 @@ from fsl_tui import Study
 from fsl_tui.core.learners.methods.base import Method
 from fsl_tui.study.jobs import worker
 from fsl_tui.study.jobs.kinds import parse_job
-from fsl_tui.study.jobs.messages import Died, ProgressSaved
 from fsl_tui.study.jobs.worker import run_task
+from fsl_tui.study.jobs.worker_process import Died, ProgressSaved
 from tests.helpers import DAMAGES, TINY, drain, rows
 
 STUDY = Study(targets="a", sources=["b", "c"], **TINY)

@@ -70,7 +70,7 @@ def test_the_validation_and_test_classes_are_never_trained_on(lab, tmp_path, mon
 
     monkeypatch.setattr("fsl_tui.core.engine.training.Trainer.update", update)
     monkeypatch.setattr(
-        "fsl_tui.study.jobs.kinds.scoring.AdaptJob.run", None
+        "fsl_tui.study.jobs.running._adapted", None
     )  # No-PT trains on test episodes' supports
     for protocol, expected in (("standard", {"train"}), ("paper", {"train", "val"})):
         seen.clear()
