@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, String, func, literal_column, or_, true
+from sqlalchemy import ColumnElement, String, func, literal_column
 from sqlmodel import Session, col, select
 
 from fsl_tui.core.errors import InputError
-from fsl_tui.core.specs.choices import ClusterFeatures, Recipe, Regime
-from fsl_tui.core.specs.runs import LearnerName, RunKey, Setting, Variant, no_pt_recipe, split_tuning
+from fsl_tui.core.specs.choices import ClusterFeatures, Recipe
+from fsl_tui.core.specs.runs import LearnerName, RunKey, Setting, Variant, split_tuning
 from fsl_tui.core.specs.study import Study, seed_fields
 from fsl_tui.core.statistics import Accuracies
 from fsl_tui.storage.db.outcomes import unpack
@@ -195,50 +195,6 @@ def _joined(targets: dict[Grid, set[str]]) -> list[Grid]:
     return [joined, shared] if targets[shared] & targets[apart] else [joined]
 
 
-def grid_runs(session: Session, grid: Grid) -> list[RunState]:
-    """Return a grid's runs in any state, with their baselines. Each target's are from one setting."""
-    pretrained = (
-        (col(Run.strategy) == grid.variant.strategy)
-        & col(Run.clusters_asked).is_not_distinct_from(grid.variant.clusters)
-        & col(Run.cluster_features).is_not_distinct_from(grid.variant.features)
-        & col(Run.ida_recipe).is_not_distinct_from(grid.ida_recipe)
-    )
-    no_pt = (col(Run.regime) == Regime.NO_PT) & (col(Run.ida_recipe) == no_pt_recipe(grid.ida_recipe))
-    states = runs(
-        session,
-        col(Run.setting_id).in_(grid.setting_ids),
-        col(Run.arch) == grid.arch,
-        or_(pretrained, no_pt, col(Run.regime) == Regime.UNTRAINED),
-    )
-    rows = (state.run for state in states)
-    setting_of_target = {
-        row.target: row.setting_id for row in rows if row.source and row.setting_id == grid.setting_id
-    }
-    plain = grid.shared_setting_id or grid.setting_id
-    return [
-        state for state in states if state.run.setting_id == setting_of_target.get(state.run.target, plain)
-    ]
-
-
-def published_runs(session: Session, head: str | None = None) -> list[RunState]:
-    """Return the published networks' runs, or only those with `head`, and all outside scores."""
-    published = (col(Run.regime) == Regime.PUBLISHED) & (col(Run.head) == head if head else true())
-    return runs(session, or_(published, col(Run.regime) == Regime.OUTSIDE))
-
-
-def runs_on_same_episodes(session: Session, run: RunKey) -> list[RunState]:
-    """Return the runs of any setting that have the test episodes of `run`. They may have more, or fewer."""
-    settings = select(SettingRow.id).filter_by(
-        **run.setting.model_dump(include={"n_way", "k_shot", "test_queries", "imbalance", "versions_apart"})
-    )
-    return runs(
-        session,
-        col(Run.setting_id).in_(settings),
-        col(Run.target_hash) == run.target.contents[0],
-        col(Run.seed) == run.seed,
-    )
-
-
 def runs(session: Session, *conditions: ColumnElement[bool]) -> list[RunState]:
     """Return the runs in any state that meet the conditions, in the order in which they were added."""
     settings = _settings(session)
@@ -283,12 +239,6 @@ def _machines(device: str | None, hardware: str, precision: str, needed: str) ->
     )
     computed = [(device, hardware, precision), *(job[1:] for job in jobs)]
     return frozenset(Machine(name.partition(":")[0], *rest) for name, *rest in computed if name and all(rest))
-
-
-def validated_runs(session: Session) -> tuple[list[RunState], dict[int, float]]:
-    """Return the runs that have a validation job, and the accuracy of each such job that is finished."""
-    scores = select(Score.job_id, Score.accuracy).where(col(Score.job_id).in_(select(Run.validation_job_id)))
-    return runs(session, col(Run.validation_job_id).is_not(None)), dict(session.exec(scores).all())
 
 
 def accuracies(session: Session, job_ids: Iterable[int]) -> dict[int, Accuracies]:

@@ -3,18 +3,19 @@
 import functools
 import inspect
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from fsl_tui.cli.common import set_parameters
+from fsl_tui.cli.common import Options, set_parameters
 from fsl_tui.cli.output import say
 from fsl_tui.core.errors import InputError, suggestion
 from fsl_tui.core.specs.choices import Arch, Strategy
 from fsl_tui.core.specs.runs import JOIN
 from fsl_tui.storage.db.reading import Machine
 from fsl_tui.study.lab import Lab
-from fsl_tui.study.results.notes import machine_notes
+from fsl_tui.study.results.labels import machine_notes
 
 FILTERS = "Filters"  # a heading of the help
 ARCH_METAVAR = f"<{'|'.join(Arch)}|NAME>"
@@ -31,27 +32,12 @@ JobNumbers = Annotated[list[int] | None, Argument(metavar="[JOB]...", help="Numb
 NameFilter = Annotated[str | None, filter_option("NAME", "Only this study.", "--name")]  # for Lab.within
 TargetFilter = Annotated[str | None, filter_option("NAME", "Only this target.")]
 SourceFilter = Annotated[str | None, filter_option("NAME", "Only this source.")]
-ArchFilter = Annotated[
-    str | None,
-    filter_option(
-        ARCH_METAVAR,
-        "Only this learner, as in proto or proto/HEAD@BACKBONE. With --head or --backbone, it names only "
-        "the method.",
-    ),
-]
 HeadFilter = Annotated[
     str | None, filter_option("NAME", "Only this head. A name without its hash matches every version.")
 ]
 BackboneFilter = Annotated[
     str | None, filter_option("NAME", "Only this backbone. A name without its hash matches every version.")
 ]
-WayFilter = Annotated[
-    int | None, filter_option("N", "Only runs with N classes per episode.", min=2, max=10**6)
-]
-ShotFilter = Annotated[
-    int | None, filter_option("K", "Only runs with K examples per class.", min=1, max=10**6)
-]
-StrategyFilter = Annotated[Strategy | None, filter_option(None, "Only this strategy.", case_sensitive=False)]
 IdaFilter = Annotated[bool | None, filter_option(None, "Only runs with IDA, or only those without.")]
 SettingFilter = Annotated[
     int | None, filter_option("ID", "Only this setting, by its number in `results`.", min=1, max=10**9)
@@ -60,6 +46,31 @@ BudgetFilter = Annotated[
     int | None,
     filter_option("ID", "Use this setting's budget. Default: the budget with the most results.", "--setting"),
 ]
+
+
+@dataclass(frozen=True)
+class LearnerFilters(Options):
+    """The filters that `results` and `heatmap` share."""
+
+    arch: Annotated[
+        str | None,
+        filter_option(
+            ARCH_METAVAR,
+            "Only this learner, as in proto or proto/HEAD@BACKBONE. With --head or --backbone, it names only "
+            "the method.",
+        ),
+    ] = None
+    head: HeadFilter = None
+    backbone: BackboneFilter = None
+    way: Annotated[
+        int | None, filter_option("N", "Only runs with N classes per episode.", min=2, max=10**6)
+    ] = None
+    shot: Annotated[
+        int | None, filter_option("K", "Only runs with K examples per class.", min=1, max=10**6)
+    ] = None
+    strategy: Annotated[Strategy | None, filter_option(None, "Only this strategy.", case_sensitive=False)] = (
+        None
+    )
 
 
 def with_lab(function: Callable[..., None]) -> Callable[..., None]:

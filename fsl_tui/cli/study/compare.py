@@ -7,11 +7,10 @@ from typer import Argument
 
 from fsl_tui.cli.output import say
 from fsl_tui.cli.study.common import with_lab
-from fsl_tui.cli.study.table_options import OutputOptions, RunOptions, TableFormat
-from fsl_tui.study.display import comparison
+from fsl_tui.cli.study.table import OutputOptions, RunOptions, TableFormat
 from fsl_tui.study.lab import Lab
-from fsl_tui.study.results.comparison import compare as compare_methods
-from fsl_tui.study.results.method_names import WORDS
+from fsl_tui.study.results import comparison
+from fsl_tui.study.results.typed_names import WORDS
 
 _METHOD_HELP = (
     "A learner such as proto/ridge, a published network or outside scores. To choose among its runs, add a "
@@ -29,7 +28,7 @@ def compare(
 ) -> None:
     """Test whether A beats B, on the same test episodes."""
     runs, filters = chosen.read(lab)
-    result = compare_methods(runs, lab.reader.accuracies, a, b, filters)
+    result = comparison.compare(runs, lab.reader.accuracies, a, b, filters)
     output.write(partial(comparison.as_table, result), result.records(), result.mixed)
     if output.out or output.form in (TableFormat.CSV, TableFormat.JSON):
         say(comparison.verdict(result))

@@ -9,11 +9,8 @@ from rich.text import Text
 from typer import Option
 
 from fsl_tui.cli.output import Format, FormatOption, console, print_rows, say
-from fsl_tui.cli.study.common import (
-    RunNumber,
-    with_lab,
-)
-from fsl_tui.study.display import confusion as confusion_tables
+from fsl_tui.cli.study.common import RunNumber, with_lab
+from fsl_tui.study.display import run_details
 from fsl_tui.study.jobs.rescoring import rescore as rescore_run
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.results.confusion import Confusion
@@ -24,13 +21,6 @@ class ConfusionList(StrEnum):
     CLASS = "class"
     PAIR = "pair"
     EPISODE = "episode"
-
-
-_TABLES = {
-    ConfusionList.CLASS: confusion_tables.by_class,
-    ConfusionList.PAIR: confusion_tables.by_pair,
-    ConfusionList.EPISODE: confusion_tables.by_episode,
-}
 
 
 @with_lab
@@ -65,29 +55,24 @@ def confusion(
     result = lab.reader.confusion(run)
     if form is not Format.TABLE:
         columns, rows = _rows(result, by or ConfusionList.PAIR, worst_first=top is not None)
-        print_rows(columns, islice(rows, top), form)
+        print_rows(["run_id", *columns], ([run, *row] for row in islice(rows, top)), form)
         return
-    out, record, most = console(), result.record, top or confusion_tables.SHOWN
+    out, record, most = console(), result.record, top or run_details.SHOWN
     out.print(Text(printable(f"Run {run}: {record.job.label}"), "bold"))
     out.print(f"{record.accuracies.mean():.1%} accuracy on {len(result.answers.given):,} queries\n")
-    out.print(_TABLES[by](result, most) if by else confusion_tables.summary(result, out.width, most))
+    lists = {"class": run_details.by_class, "pair": run_details.by_pair, "episode": run_details.by_episode}
+    out.print(lists[by](result, most) if by else run_details.summary(result, out.width, most))
 
 
-def _rows(
-    result: Confusion, by: ConfusionList, worst_first: bool
-) -> tuple[Sequence[str], Iterable[Sequence[Any]]]:
+def _rows(result: Confusion, by: str, worst_first: bool) -> tuple[list[str], Iterable[Sequence[Any]]]:
     """Return the columns and rows that the views class_results, confusion and hardest_episodes have."""
-    run = result.record.run.id
-    if by is ConfusionList.CLASS:
-        return ("run_id", "class", "episodes", "queries", "correct", "accuracy"), (
-            (run, row.name, row.episodes, row.queries, row.correct, row.accuracy) for row in result.classes
-        )
-    if by is ConfusionList.PAIR:
-        return ("run_id", "class", "predicted", "queries", "offered", "rate"), (
-            (run, row.true, row.predicted, row.queries, row.offered, row.rate)
-            for row in (result.mistakes if worst_first else result.pairs)
-        )
-    way = result.answers.classes.shape[1]
-    return ("run_id", "rank", "episode", "accuracy", *(f"class_{n}" for n in range(1, way + 1))), (
-        (run, row.rank, row.number, row.accuracy, *row.classes) for row in result.episodes()
+    if by == ConfusionList.CLASS:
+        return ["class", "episodes", "queries", "correct", "accuracy"], result.classes
+    if by == ConfusionList.PAIR:
+        pairs = result.mistakes if worst_first else result.pairs
+        return ["class", "predicted", "queries", "offered", "rate"], pairs
+    members, accuracies = result.answers.classes, result.record.accuracies.tolist()
+    return ["rank", "episode", "accuracy", *(f"class_{n + 1}" for n in range(members.shape[1]))], (
+        [rank, number, accuracies[number], *(result.names[index] for index in members[number])]
+        for rank, number in enumerate(result.hardest, 1)
     )

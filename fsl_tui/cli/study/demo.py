@@ -13,11 +13,13 @@ from fsl_tui.cli.study.common import with_lab
 from fsl_tui.cli.study.enqueue import submit, wait_and_print
 from fsl_tui.cli.study.heatmap import print_heatmaps
 from fsl_tui.core.quantities import count
+from fsl_tui.core.specs.choices import Regime
+from fsl_tui.core.statistics import Estimate, delta_acc
 from fsl_tui.storage.db.reading import RunState
-from fsl_tui.study.demo import DEMO
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.planning.plan import Receipt
-from fsl_tui.study.results.summaries import Headline, MeanDifference, headline
+from fsl_tui.study.results.follow_up import DEMO
+from fsl_tui.study.results.run_table import Draw, RunTable, over_draws, paired_differences
 from fsl_tui.tables.terminal import paragraph
 
 NEXT_STEPS = {
@@ -58,7 +60,7 @@ def _print_ending(lab: Lab, receipt: Receipt) -> None:
     keys = {new.run for new in receipt.plan.graph.runs}
     runs, out = [run for run in lab.reader.runs() if run.key in keys and run.score], console()
     if len(runs) == len(keys):
-        paragraphs = [*_findings(headline(runs, lab.reader.accuracies)), _caution(runs)]
+        paragraphs = [*_findings(RunTable.of(runs, lab.reader.accuracies)), _caution(runs)]
     else:
         paragraphs = [
             f"Nothing yet: {len(runs)} of its {len(keys)} runs have finished. `fsl-tui demo --no-ui` waits "
@@ -76,31 +78,37 @@ def _print_ending(lab: Lab, receipt: Receipt) -> None:
     out.print(paragraph(_CLOSING, out.width))
 
 
-def _findings(result: Headline) -> Iterator[str]:
-    if result.bias.overall.holds_zero:
+def _findings(runs: RunTable) -> Iterator[str]:
+    """Yield the three main differences, paired by episode. OOD-PT is the mean over sources."""
+    others, in_domain, untrained, no_pt = (
+        runs.where(regime=regime).sample()
+        for regime in (Regime.OOD_PT, Regime.ID_PT, Regime.UNTRAINED, Regime.NO_PT)
+    )
+    bias, words = _compared(paired_differences(in_domain, others), "pre-training on another dataset (OOD-PT)")
+    if bias.holds_zero:
         lesson = "So this demo doesn't show whether the usual benchmarks, which use ID-PT, promise too much."
-    elif result.bias.overall.mean > 0:
+    elif bias.mean > 0:
         lesson = "The usual benchmarks use ID-PT, so here they promise too much for new kinds of images."
     else:
         lesson = "The usual benchmarks use ID-PT, so here they don't promise too much."
-    in_domain = _compared(result.bias, "pre-training on another dataset (OOD-PT)")
-    yield f"1. Pre-training on the target's other classes (ID-PT) was {in_domain}. {lesson}"
-    yield f"2. OOD-PT was {_compared(result.over_untrained, 'a network with random weights (Untrained)')}."
-    no_pt = _compared(result.over_no_pt, "training only on each test episode's few examples (No-PT)")
-    yield f"3. OOD-PT was {no_pt}." + (
-        " So a negative cell in the heatmap isn't an error." if result.over_no_pt.overall.mean < 0 else ""
-    )
+    yield f"1. Pre-training on the target's other classes (ID-PT) was {words}. {lesson}"
+    _, words = _compared(paired_differences(others, untrained), "a network with random weights (Untrained)")
+    yield f"2. OOD-PT was {words}."
+    deltas = {draw: delta_acc(others[draw], no_pt[draw], untrained[draw]) for draw in others}
+    delta, words = _compared(deltas, "training only on each test episode's few examples (No-PT)")
+    comfort = " So a negative cell in the heatmap isn't an error." if delta.mean < 0 else ""
+    yield f"3. OOD-PT was {words}.{comfort}"
 
 
-def _compared(difference: MeanDifference, other: str) -> str:
-    """Return words such as "better than `other`", with the figures that support them."""
-    gain, width = difference.overall, difference.overall.ci95 or 0
+def _compared(gains: dict[Draw, Estimate], other: str) -> tuple[Estimate, str]:
+    """Return the mean gain, and words such as "better than `other`" with the figures that support them."""
+    gain, means = over_draws(gains), [single.mean for single in gains.values()]
+    clearly = "worse than" if gain.mean < 0 else "better than"
+    verdict = "not clearly different from" if gain.holds_zero else clearly
+    width = gain.ci95 or 0
     interval = f"95% interval {gain.mean - width:+z.1f} to {gain.mean + width:+z.1f}"
-    verdict = "not clearly different from" if gain.holds_zero else "better than"
-    if gain.mean < 0 and not gain.holds_zero:
-        verdict = "worse than"
-    targets = f"single datasets {difference.lowest:+z.1f} to {difference.highest:+z.1f}"
-    return f"{verdict} {other}: {gain.mean:+z.1f} points of accuracy on average ({interval}; {targets})"
+    spread = f"{interval}; single datasets {min(means):+z.1f} to {max(means):+z.1f}"
+    return gain, f"{verdict} {other}: {gain.mean:+z.1f} points of accuracy on average ({spread})"
 
 
 def _caution(runs: Sequence[RunState]) -> str:

@@ -7,19 +7,13 @@ from typing import Annotated, Any
 from rich.text import Text
 from typer import Option
 
-from fsl_tui.cli.common import Options
 from fsl_tui.cli.output import Format, FormatOption, console, print_rows, say
 from fsl_tui.cli.study.common import (
     NO_RESULTS,
-    ArchFilter,
-    BackboneFilter,
-    HeadFilter,
     IdaFilter,
+    LearnerFilters,
     NameFilter,
     SettingFilter,
-    ShotFilter,
-    StrategyFilter,
-    WayFilter,
     filter_option,
     warn_if_mixed,
     with_lab,
@@ -29,14 +23,13 @@ from fsl_tui.core.quantities import count, duration
 from fsl_tui.core.specs.choices import Recipe
 from fsl_tui.core.specs.study_files import command
 from fsl_tui.storage.db.reading import Grid, Machine
-from fsl_tui.study.display.heatmap_table import heatmap_table
+from fsl_tui.study.display.heatmap_table import heatmap_table, published_table
 from fsl_tui.study.display.phrases import grid_title
-from fsl_tui.study.display.published import published_table
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.results.follow_up import narrowing
 from fsl_tui.study.results.heatmap import Heatmap
-from fsl_tui.study.results.learner_names import find_learners, find_recipes
 from fsl_tui.study.results.run_table import Figure
+from fsl_tui.study.results.typed_names import find_learners, find_recipes
 from fsl_tui.tables.escaping import printable
 
 _MOST_SUGGESTED = 6
@@ -51,13 +44,7 @@ _CELL_COLUMNS = (
 
 
 @dataclass(frozen=True)
-class GridFilters(Options):
-    arch: ArchFilter = None
-    head: HeadFilter = None
-    backbone: BackboneFilter = None
-    way: WayFilter = None
-    shot: ShotFilter = None
-    strategy: StrategyFilter = None
+class GridFilters(LearnerFilters):
     clusters: Annotated[int | None, filter_option("K", "Only UCKM with this --clusters.")] = None
     ida: IdaFilter = None
     ida_recipe: Annotated[
@@ -210,11 +197,8 @@ def offer_narrower_intervals(lab: Lab, heatmaps: Sequence[Heatmap]) -> None:
         )
         return
     longer = grid.setting.model_copy(update={"adapt_episodes": episodes})
-    stored = [
-        other
-        for other in lab.reader.grids()
-        if other == replace(grid, setting=longer, setting_id=other.setting_id)
-    ]
+    wanted = replace(grid, setting=longer, setting_id=0)
+    stored = [other for other in lab.reader.grids() if replace(other, setting_id=0) == wanted]
     if stored and not plan.seconds:
         say(f"{problem} --setting {stored[0].setting_id} has No-PT on {episodes} episodes.", "dim")
         return

@@ -7,16 +7,11 @@ from typing import Annotated, Any
 from fsl_tui.cli.output import Format, FormatOption, print_rows, say
 from fsl_tui.cli.study.common import (
     NO_RESULTS,
-    ArchFilter,
-    BackboneFilter,
-    HeadFilter,
+    LearnerFilters,
     NameFilter,
     SettingFilter,
-    ShotFilter,
     SourceFilter,
-    StrategyFilter,
     TargetFilter,
-    WayFilter,
     dataset_in_results,
     filter_option,
     warn_if_mixed,
@@ -25,7 +20,7 @@ from fsl_tui.cli.study.common import (
 from fsl_tui.core.specs.runs import LearnerName
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.results.labels import GENERATED, TRANSDUCTIVE
-from fsl_tui.study.results.learner_names import find_learners
+from fsl_tui.study.results.typed_names import find_learners
 
 _TABLE_COLUMNS = f"""
     run_id AS run, setting_id AS setting,
@@ -43,12 +38,8 @@ def results(
     name: NameFilter = None,
     target: TargetFilter = None,
     source: SourceFilter = None,
-    arch: ArchFilter = None,
-    head: HeadFilter = None,
-    backbone: BackboneFilter = None,
-    way: WayFilter = None,
-    shot: ShotFilter = None,
-    strategy: StrategyFilter = None,
+    *,
+    only: LearnerFilters,
     seed: Annotated[int | None, filter_option("S", "Only this seed.", min=0, max=2**32)] = None,
     setting: SettingFilter = None,
     form: FormatOption = Format.TABLE,
@@ -59,22 +50,18 @@ def results(
     values = {
         "target": target and dataset_in_results(lab, target),
         "source": source and dataset_in_results(lab, source),
-        "n_way": way,
-        "k_shot": shot,
-        "strategy": strategy,
+        "n_way": only.way,
+        "k_shot": only.shot,
+        "strategy": only.strategy,
         "seed": seed,
         "setting_id": setting,
     }
-    allowed: dict[str, Sequence[object]] = {
-        column: [value] for column, value in values.items() if value is not None
-    }
-    if (arch, head, backbone) != (None, None, None):
+    allowed = {column: [value] for column, value in values.items() if value is not None}
+    if (parts := (only.arch, only.head, only.backbone)) != (None, None, None):
         with lab.reader.query("SELECT DISTINCT method, head, backbone FROM results") as query:
-            stored = [
-                *(LearnerName(*row) for row in query.rows),
-                *(grid.learner for grid in lab.reader.grids()),
-            ]
-        allowed["arch"] = [str(learner) for learner in find_learners(stored, arch, head, backbone)]
+            stored = [LearnerName(*row) for row in query.rows]
+        stored += (grid.learner for grid in lab.reader.grids())
+        allowed["arch"] = [str(learner) for learner in find_learners(stored, *parts)]
     rows = print_runs(lab, allowed, form)
     if not rows:
         say("No finished run matches." if allowed or name else NO_RESULTS)
@@ -87,9 +74,8 @@ def print_runs(lab: Lab, allowed: Mapping[str, Sequence[object]], form: Format) 
     columns = _TABLE_COLUMNS if form is Format.TABLE else "*"
     where = " AND ".join(["1", *(f"results.{name} IN (SELECT value FROM json_each(?))" for name in allowed)])
     parameters = [json.dumps(list(values)) for values in allowed.values()]
-    with lab.reader.query(
-        f"SELECT {columns} FROM results WHERE {where} ORDER BY run_id", parameters
-    ) as query:
+    sql = f"SELECT {columns} FROM results WHERE {where} ORDER BY run_id"
+    with lab.reader.query(sql, parameters) as query:
         rows: list[Sequence[Any]] = list(query.rows)
     if rows or form is not Format.TABLE:
         print_rows(query.columns, rows, form)

@@ -12,12 +12,8 @@ from fsl_tui.cli.study.common import (
     with_lab,
 )
 from fsl_tui.study.lab import Lab
-from fsl_tui.study.results.sweeps import Sweep
-
-_COLUMNS = (
-    *("setting_id", "target", "regime", "strategy", "arch", "ida_recipe", "runs"),
-    *("rank", "tuning", "validation_percent", "test_percent"),
-)
+from fsl_tui.study.results.labels import machines_of
+from fsl_tui.study.results.sweeps import SweepRow, untuned
 
 
 @with_lab
@@ -33,9 +29,9 @@ def sweep(
     lab = lab.within(name)
     target = target and dataset_in_results(lab, target)
     matching = [
-        stored
-        for stored in lab.reader.sweeps()
-        if target in (None, str(stored.run.target)) and setting in (None, stored.setting_id)
+        row
+        for row in lab.reader.sweeps()
+        if target in (None, row.runs[0].run.target) and setting in (None, row.setting_id)
     ]
     if matching or form is not Format.TABLE:
         print_sweeps(matching, form)
@@ -43,21 +39,16 @@ def sweep(
         say("No finished sweep matches. Queue one with --protocol standard, repeating --set with each value.")
 
 
-def print_sweeps(sweeps: Sequence[Sweep], form: Format) -> None:
-    rows = (
-        [
-            *(ranked.setting_id, str(ranked.run.target), ranked.regime),
-            *(ranked.run.variant and str(ranked.run.variant), str(ranked.run.learner), ranked.run.recipe),
-            *(ranked.runs, rank, row.tuning or "defaults", row.validation, row.test if rank == 1 else None),
-        ]
-        for ranked in sweeps
-        for rank, row in enumerate(ranked.ranking, 1)
-    )
-    print_rows(_COLUMNS, rows, form, decimals=1)
-    warn_if_mixed({machine for ranked in sweeps for machine in ranked.machines})
-    if sweeps:
-        say(
-            "Only the winner's test accuracy is shown, since choosing by test accuracy gives too high a "
-            "result.",
-            "dim",
-        )
+def print_sweeps(ranked: Sequence[SweepRow], form: Format) -> None:
+    def cells(row: SweepRow) -> list[object]:
+        key, test = untuned(row.runs[0].key), row.test if row.rank == 1 else None
+        names = [str(key.target), key.regime, key.variant and str(key.variant), str(key.learner), key.recipe]
+        tuning = row.tuning or "defaults"
+        return [row.setting_id, *names, len(row.runs), row.rank, tuning, row.validation, test]
+
+    columns = ["setting_id", "target", "regime", "strategy", "arch", "ida_recipe", "runs", "rank", "tuning"]
+    print_rows([*columns, "validation_percent", "test_percent"], map(cells, ranked), form, decimals=1)
+    warn_if_mixed(machines_of(run for row in ranked for run in row.runs))
+    if ranked:
+        why = "choosing by test accuracy gives too high a result"
+        say(f"Only the winner's test accuracy is shown, since {why}.", "dim")

@@ -6,42 +6,47 @@ The commands print it whole with `heatmap_table`. The dashboard and the report a
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import starmap
 
 from rich.cells import cell_len, chop_cells
 from rich.console import Group, RenderableType
 from rich.style import Style
-from rich.table import Table
+from rich.table import Table as RichTable
 from rich.text import Text
 
 from fsl_tui.core.quantities import count
-from fsl_tui.core.specs.choices import Regime
+from fsl_tui.core.specs.choices import OWN_HEAD, Regime
 from fsl_tui.core.specs.published import PIXELS
-from fsl_tui.core.specs.runs import JOIN
+from fsl_tui.core.specs.runs import JOIN, with_tuning
 from fsl_tui.core.statistics import Estimate
+from fsl_tui.storage.db.reading import RunState
 from fsl_tui.storage.db.tables import State
 from fsl_tui.study.display import heatmap_words
-from fsl_tui.study.display.phrases import (
+from fsl_tui.study.display.phrases import budget_words, dataset_label, heatmap_title, state_text
+from fsl_tui.study.results.heatmap import CellMean, Heatmap, Reference, row_name
+from fsl_tui.study.results.labels import (
     BEST,
+    GENERATED,
     INCOMPLETE,
     SEEN,
     SEEN_MARK,
     TIED,
     UNSURE,
-    budget_words,
-    dataset_label,
-    heatmap_title,
-    state_text,
+    data_label,
+    learner_label,
+    machine_names,
+    machine_notes,
+    machines_of,
+    task_label,
 )
-from fsl_tui.study.results.heatmap import CellMean, Heatmap
-from fsl_tui.study.results.labels import GENERATED
-from fsl_tui.study.results.notes import machine_names
-from fsl_tui.study.results.published import Reference
-from fsl_tui.study.results.run_table import Figure
+from fsl_tui.study.results.run_table import Figure, grouped, over_seeds
 from fsl_tui.tables.colours import ColourScale
-from fsl_tui.tables.terminal import PAGE_WIDTH, paragraph
+from fsl_tui.tables.table import Column, Table, figure_columns
+from fsl_tui.tables.terminal import PAGE_WIDTH, folded, paragraph
 
 _NO_RESULT = "· "  # a cell ends with a place for a mark
 _CORNER = "source \\ target"
+_ROW_KINDS = {Regime.PUBLISHED: "published networks", Regime.OUTSIDE: "outside scores"}
 _POOLED = "all the others"
 _NARROWEST_CELL = len("[+10.0]")
 _WIDEST_LABEL = 22
@@ -213,7 +218,8 @@ def margin_rows(heatmap: Heatmap, paired: bool = True) -> Iterator[MarginRow]:
     for name in heatmap.published:
         cells = [_reference_text(column.published.get(name)) for column in columns]
         regime = next(column.published[name].regime for column in columns if name in column.published)
-        yield MarginRow(name, cells, _published_meaning(name, regime))
+        meaning = "the raw pixels, with no network" if name == PIXELS else "a published network"
+        yield MarginRow(name, cells, "a model from other code" if regime is Regime.OUTSIDE else meaning)
     if has_id_pt and has_ood_pt:
         biases = [column.bias if paired else None for column in columns]
         cells = [Text(f"{bias.mean:+z.1f} " if bias else _NO_RESULT) for bias in biases]
@@ -241,12 +247,6 @@ def _reference_text(reference: Reference | None) -> Text:
         return state_text(reference.state, _NARROWEST_CELL)
     before, after = SEEN if reference.overlap else "", "%" if reference.complete else INCOMPLETE
     return Text(f"{before}{reference.accuracy:.1f}{after}")
-
-
-def _published_meaning(name: str, regime: Regime) -> str:
-    if regime is Regime.OUTSIDE:
-        return "a model from other code"
-    return "the raw pixels, with no network" if name == PIXELS else "a published network"
 
 
 def marks(heatmap: Heatmap) -> list[str]:
@@ -328,10 +328,11 @@ def _blocks(
 
     for start in range(0, len(headers), per_block):
         block = slice(start, start + per_block)
-        table = Table(box=None, padding=0)
+        table = RichTable(box=None, padding=0)
         table.add_column(Text(_CORNER, "dim not bold"), width=label_width, overflow="fold")
         for header in headers[block]:
-            table.add_column(_header(header, width), width=width, no_wrap=True)
+            lines = (" " * (width - cell_len(line)) + line for line in chop_cells(header, width - 1))
+            table.add_column(Text("\n".join(lines)), width=width, no_wrap=True)
         if meanings_beside:
             table.add_column(width=2)
             table.add_column(max_width=spare, style="dim")
@@ -344,6 +345,48 @@ def _blocks(
         yield from (Text(), paragraph(meanings, screen_width, "dim"))
 
 
-def _header(name: str, width: int) -> Text:
-    """Return a target's name aligned right, on as many lines as it needs."""
-    return Text("\n".join(" " * (width - cell_len(line)) + line for line in chop_cells(name, width - 1)))
+def published_table(runs: Iterable[RunState]) -> Group:
+    """Return published networks and outside scores by themselves, for when no heatmap is there to hold them.
+
+    Each setting has a table, with each target's most accurate row first.
+    """
+    runs = list(runs)
+    parts: list[RenderableType] = []
+    for number, group in grouped(runs, lambda run: run.run.setting_id).items():
+        setting, regimes = group[0].key.setting, {run.key.regime for run in group}
+        kinds = " and ".join(words for regime, words in _ROW_KINDS.items() if regime in regimes).capitalize()
+        details = f": {task_label(setting)}, {count(setting.test_episodes, 'test episode')}, setting {number}"
+        networks = grouped(group, lambda run: (run.key.learner, run.run.target, run.run.image_view))
+        rows = [(seeds, over_seeds(map(Figure.ACCURACY.of, seeds))) for seeds in networks.values()]
+        rows.sort(key=lambda row: (row[0][0].run.target, -row[1].mean if row[1] else 0))
+        columns: list[Column | str] = [
+            "target",
+            "network",
+            "head",
+            *figure_columns("accuracy", "± 95%", "seeds"),
+        ]
+        table = Table(columns, starmap(_published_row, rows))
+        parts += [Text.assemble((kinds, "bold"), details), Text(), folded(table, "bold"), Text()]
+    is_used = {
+        SEEN_MARK: any(run.run.training_overlap and run.score for run in runs),
+        f"{GENERATED} generated data": any(run.key.target.generated for run in runs),
+    }
+    if used := [mark for mark in is_used if is_used[mark]]:
+        parts.append(Text("  ".join(used), "dim"))
+    parts += map(Text, machine_notes(machines_of(runs)))
+    return Group(*parts, Text("A heatmap needs sources too: enqueue the study again with --all-sources."))
+
+
+def _published_row(seeds: list[RunState], accuracy: Estimate | None) -> list[object]:
+    first, learner = seeds[0], seeds[0].key.learner
+    head = "nearest mean" if learner.head == OWN_HEAD else with_tuning(learner.head, learner.tuning)
+    head = learner_label(head, any(run.transductive for run in seeds))
+    names = [
+        data_label(first.key.target),
+        row_name(first),
+        head if first.key.regime is Regime.PUBLISHED else "",
+    ]
+    if accuracy is None:
+        return [*names, state_text(first.state, len("accuracy")), None, None]
+    mean = f"{SEEN if first.run.training_overlap else ''}{accuracy.mean:.1f}%"
+    return [*names, mean, None if accuracy.ci95 is None else f"{accuracy.ci95:.1f}", accuracy.seeds]

@@ -1,19 +1,17 @@
 """A study's learners side by side by accuracy, as `enqueue --wait` prints them."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import pandas as pd
 from rich.console import RenderableType
 from rich.text import Text
 
 from fsl_tui.storage.db.reading import RunState
-from fsl_tui.study.display.phrases import SEEN, SEEN_MARK
 from fsl_tui.study.results.budgets import by_budget
-from fsl_tui.study.results.notes import interval_meaning, machine_notes, machines_of
+from fsl_tui.study.results.labels import SEEN, SEEN_MARK, interval_meaning, machine_notes, machines_of
 from fsl_tui.study.results.paired_tables import MEAN, LearnerTable, learner_table
 from fsl_tui.study.results.run_table import ReadEpisodes
-from fsl_tui.tables.table import Table, TableLayout, figure_columns
+from fsl_tui.tables.table import Column, Table, TableLayout, figure_columns
 from fsl_tui.tables.terminal import folded, paragraph
 
 _WHY = "Learners are compared by accuracy, since each has its own No-PT and so its own ΔAcc."
@@ -24,7 +22,6 @@ _CHANGE = (
 _NEXT = "`fsl-tui compare A B` tests a difference, and `fsl-tui table` shows them all in one table."
 _GAIN = "OOD-PT over reference"
 _HEADINGS = {"Untrained": "Untrained", "No-PT": "No-PT", "ID-PT": "ID-PT", "mean OOD-PT": "OOD-PT"}
-_Figures = tuple[str, list[str]]  # a column's heading, and its text for each learner
 
 
 def learner_summary(runs: Sequence[RunState], read: ReadEpisodes, width: int) -> Iterator[RenderableType]:
@@ -34,15 +31,10 @@ def learner_summary(runs: Sequence[RunState], read: ReadEpisodes, width: int) ->
         result = learner_table(budget)
         for title, rows in _tasks(result.table):
             yield Text.assemble(("Accuracy, in percent", "bold"), f": {title}")
-            for table in _tables(list(rows.learner), _our_figures(rows), _published(result, rows), width):
-                yield folded(table, heading_style="bold")
+            yield from _tables(result, rows, width)
             notes.append(_WHY)
             if _GAIN in rows:
-                notes += [
-                    _CHANGE,
-                    interval_meaning([len({run.key.seed for run in budget.pretrained})]),
-                    _NEXT,
-                ]
+                notes += [_CHANGE, interval_meaning([len(budget.pretrained.values("seed"))]), _NEXT]
             if any(result.published.get(name) in result.overlaps for name in rows.columns):
                 notes.append(f"{SEEN_MARK}.")
             if result.unmatched:
@@ -65,44 +57,20 @@ def _tasks(table: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
                 yield f"{where!s}, {task!s}, {variant!s}, no IDA", rows.dropna(axis="columns", how="all")
 
 
-def _our_figures(rows: pd.DataFrame) -> list[_Figures]:
-    columns = [(heading, _texts(rows[name], "{:.1f}")) for name, heading in _HEADINGS.items() if name in rows]
+def _tables(result: LearnerTable, rows: pd.DataFrame, width: int) -> Iterator[RenderableType]:
+    """Yield a task's figures, split over as many tables as `width` needs."""
+
+    def texts(column: str, template: str = "{:.1f}") -> "pd.Series[str]":
+        values = rows.reindex(columns=[column])[column]
+        return values.map(lambda value: "" if pd.isna(value) else template.format(value))
+
+    figures = {heading: texts(column) for column, heading in _HEADINGS.items() if column in rows}
     if _GAIN in rows:
-        gains = _texts(rows[_GAIN], "{:+z.1f}")
-        intervals = _texts(rows.get(f"± {_GAIN}", [None] * len(rows)), " ± {:.1f}")
-        columns.append(("its change", [gain + ci95 for gain, ci95 in zip(gains, intervals, strict=True)]))
-    return columns
-
-
-def _published(result: LearnerTable, rows: pd.DataFrame) -> list[_Figures]:
-    return [
-        (name, _texts(rows[column], (SEEN if name in result.overlaps else "") + "{:.1f}"))
-        for column, name in result.published.items()
-        if column in rows
-    ]
-
-
-def _texts(values: Any, template: str) -> list[str]:
-    return ["" if pd.isna(value) else template.format(value) for value in values]
-
-
-def _tables(learners: list[str], ours: list[_Figures], published: list[_Figures], width: int) -> list[Table]:
-    """Split the columns over tables that fit `width`. If it takes several, published networks go apart."""
-
-    def table(columns: list[_Figures]) -> Table:
-        headings = figure_columns(*(heading for heading, _ in columns))
-        return Table(
-            ["learner", *headings], list(zip(learners, *(texts for _, texts in columns), strict=True))
-        )
-
-    def fit(columns: list[_Figures]) -> bool:
-        layout = TableLayout(table(columns))
-        return layout.span(layout.indices) <= width
-
-    blocks: list[list[_Figures]] = []
-    for group in [ours + published] if fit(ours + published) else [ours, published]:
-        for column in group:
-            if column is group[0] or not fit([*blocks[-1], column]):
-                blocks.append([])
-            blocks[-1].append(column)
-    return list(map(table, blocks))
+        figures["its change"] = texts(_GAIN, "{:+z.1f}") + texts(f"± {_GAIN}", " ± {:.1f}")
+    for column, name in result.published.items():
+        if column in rows:
+            figures[name] = texts(column, SEEN + "{:.1f}" if name in result.overlaps else "{:.1f}")
+    columns: list[Column | str] = ["learner", *figure_columns(*figures)]
+    cells = list(zip(rows.learner, *figures.values(), strict=True))
+    for block in TableLayout(Table(columns, cells)).blocks(width):
+        yield folded(Table([columns[n] for n in block], [[row[n] for n in block] for row in cells]), "bold")

@@ -1,7 +1,6 @@
 """The marks, titles and short phrases that several tables and screens share."""
 
 import re
-from collections.abc import Collection, Iterable
 
 from rich.cells import cell_len
 from rich.text import Text
@@ -16,10 +15,6 @@ from fsl_tui.storage.db.tables import State
 from fsl_tui.study.planning.plan import Plan
 from fsl_tui.study.results.heatmap import Heatmap
 from fsl_tui.study.results.labels import GENERATED, learner_label, task_label
-
-# No mark is a star, which would be read as significance.
-UNSURE, BEST, TIED, SEEN, INCOMPLETE, SEES_QUERIES = "?", "▲", "△", "!", "~", "‡"
-SEEN_MARK = f"{SEEN} may have been trained on the target"
 
 STATE_STYLES = {
     State.QUEUED: "dim",
@@ -104,13 +99,21 @@ def shortened(names: str, width: int) -> str:
     return short
 
 
-def listed(names: Iterable[str]) -> str:
-    """Return "a, b and c"."""
-    *rest, last = names
-    return f"{', '.join(rest)} and {last}" if rest else last
 
 
-def count_range(numbers: Collection[int], noun: str) -> str:
-    """Return "3 seeds", or "1 to 3 seeds"."""
-    least, most = min(numbers), max(numbers)
-    return count(most, noun) if least == most else f"{least:,} to {count(most, noun)}"
+from fsl_tui.study.results.labels import BEST as BEST  # forward  # noqa  # isort: skip
+
+
+from fsl_tui.study.results.labels import TIED as TIED  # forward  # noqa  # isort: skip
+
+
+from fsl_tui.study.results.labels import UNSURE as UNSURE  # forward  # noqa  # isort: skip
+
+
+from fsl_tui.study.results.labels import SEEN as SEEN  # forward  # noqa  # isort: skip
+
+
+from fsl_tui.study.results.labels import INCOMPLETE as INCOMPLETE  # forward  # noqa  # isort: skip
+
+
+from fsl_tui.study.results.labels import SEES_QUERIES as SEES_QUERIES  # forward  # noqa  # isort: skip

@@ -2,19 +2,34 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
-from functools import cache
+from functools import cache, partial
 from itertools import chain, product
 
 from fsl_tui.core.errors import InputError
+from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.choices import Arch
 from fsl_tui.core.specs.runs import DataName, LearnerName
 from fsl_tui.core.statistics import Estimate, mean_interval
 from fsl_tui.storage.db.reading import RunState
+from fsl_tui.study.results import captions
 from fsl_tui.study.results.comparison import LEVEL
-from fsl_tui.study.results.learner_names import has_own_part
-from fsl_tui.study.results.method_names import parse_side, spelt_out
+from fsl_tui.study.results.labels import (
+    BEST,
+    INCOMPLETE,
+    SEES_QUERIES,
+    TIED,
+    TRANSDUCTIVE,
+    VERSION,
+    count_range,
+    data_label,
+    dataset_name,
+    interval_meaning,
+    listed,
+    machine_notes,
+    machines_of,
+)
 from fsl_tui.study.results.methods import (
     BASELINES,
     Filters,
@@ -24,9 +39,17 @@ from fsl_tui.study.results.methods import (
     group_by_method,
     paired_runs,
 )
-from fsl_tui.study.results.notes import machine_notes, machines_of
-from fsl_tui.study.results.pairing import over_draws, paired_differences
-from fsl_tui.study.results.run_table import Draw, ReadEpisodes, RunTable, TargetTask, grouped
+from fsl_tui.study.results.run_table import (
+    Draw,
+    ReadEpisodes,
+    RunTable,
+    TargetTask,
+    grouped,
+    over_draws,
+    paired_differences,
+)
+from fsl_tui.study.results.typed_names import parse_side, spelt_out
+from fsl_tui.tables.table import Cell, Column, Table
 
 MEAN = DataName(("mean",), ("",), generated=False)  # the target of a column that averages the others
 
@@ -57,11 +80,6 @@ class AccuracyTable:
         for row, column in product(self.rows, self.columns):
             if cell := self.cells.get((row, column)):
                 accuracy = cell.accuracy
-                widths = {
-                    "ci95": accuracy.ci95,
-                    "episode_ci95": accuracy.episode_ci95,
-                    "seed_sd": accuracy.seed_sd,
-                }
                 yield {
                     "method": spelt_out(row),
                     "arch": str(row.learner),
@@ -69,7 +87,9 @@ class AccuracyTable:
                     "n_way": column.way,
                     "k_shot": column.shot,
                     "accuracy": accuracy.mean / 100,
-                    **{name: width and width / 100 for name, width in widths.items()},
+                    "ci95": accuracy.ci95 and accuracy.ci95 / 100,
+                    "episode_ci95": accuracy.episode_ci95 and accuracy.episode_ci95 / 100,
+                    "seed_sd": accuracy.seed_sd and accuracy.seed_sd / 100,
                     "seeds": accuracy.seeds,
                     "n_episodes": accuracy.n,
                     "best": int(cell.best),
@@ -88,24 +108,19 @@ def accuracy_table(
     if not methods:
         raise InputError("No finished run matches." if runs else "There are no runs yet. Try `fsl-tui demo`.")
     kept = _of_one_budget(methods)
-    tasks = {task for method in kept for task in method.entries}
+    tasks = {task for method in kept for task in method.tasks}
     superseded = {task for task in tasks if task.is_superseded(tasks)}
-    columns = sorted(tasks - superseded, key=_column_order)
+    columns = sorted(
+        tasks - superseded,
+        key=lambda task: (str(task.target).casefold(), task.target.contents, task.way, task.shot),
+    )
     averaged = {column: [column] for column in columns}  # the tasks that each column averages
     for (way, shot), same_task in grouped(columns, lambda column: (column.way, column.shot)).items():
         if len(same_task) > 1:
             averaged[TargetTask(MEAN, way, shot)] = same_task
-
-    estimates = _Estimates(RunTable.of(runs, read))
-    cells: dict[tuple[MethodRuns, TargetTask], AccuracyCell] = {}
-    for column, column_tasks in averaged.items():
-        if present := [method for method in kept if all(task in method.entries for task in column_tasks)]:
-            for row, cell in _column_cells(present, column_tasks, estimates).items():
-                cells[row, column] = cell
+    cells = _cells(kept, averaged, RunTable.of(runs, read))
     left_out = {method.setting_id for method in methods if method not in kept}
-    left_out |= {
-        run.run.setting_id for row, task in product(kept, superseded) for run in row.finished_on(task)
-    }
+    left_out |= {run.run.setting_id for row in kept for task in superseded for run in row.tasks.get(task, [])}
     shown = list(dict.fromkeys(column for _, column in cells))
     return AccuracyTable(kept, shown, cells, sorted(left_out), other_weights)
 
@@ -143,12 +158,8 @@ def _row_order(row: MethodRuns) -> tuple[object, ...]:
     parts = zip(astuple(learner), astuple(LearnerName(Arch.PROTO)), strict=True)
     method, head, backbone, tuning = ((part != default, part) for part, default in parts)
     weights = row.weights is not None, row.weights not in BASELINES, row.usualness[0]
-    family = has_own_part(learner), method, backbone, row.transductive, head, tuning
+    family = bool(VERSION.search(str(learner))), method, backbone, row.transductive, head, tuning
     return *weights, *family, row.usualness, str(row.variant), str(row.recipe)
-
-
-def _column_order(column: TargetTask) -> tuple[object, ...]:
-    return str(column.target).casefold(), column.target.contents, column.way, column.shot
 
 
 def _of_one_budget(methods: Sequence[MethodRuns]) -> list[MethodRuns]:
@@ -172,68 +183,162 @@ def _of_one_budget(methods: Sequence[MethodRuns]) -> list[MethodRuns]:
     ]
 
 
-class _Estimates:
-    """Rows' accuracies and differences over some tasks. Each task is computed once, for all its columns."""
+def _cells(
+    methods: Sequence[MethodRuns], averaged: Mapping[TargetTask, list[TargetTask]], table: RunTable
+) -> dict[tuple[MethodRuns, TargetTask], AccuracyCell]:
+    """Return the cells of columns that each average some tasks. A task is computed once for all of them."""
 
-    def __init__(self, table: RunTable) -> None:
-        self._table = table
-        self._accuracies, self._differences = cache(self._accuracies_on), cache(self._differences_on)
+    @cache
+    def accuracies(row: MethodRuns, task: TargetTask) -> dict[Draw, Estimate]:
+        sample = table.subset(row.tasks[task]).sample()
+        return {draw: mean_interval(100 * episodes) for draw, episodes in sample.items()}
 
-    def accuracy(self, row: MethodRuns, tasks: Sequence[TargetTask]) -> Estimate:
-        return over_draws(dict(chain(*(self._accuracies(row, task).items() for task in tasks))))
-
-    def lead(self, row: MethodRuns, other: MethodRuns, tasks: Sequence[TargetTask]) -> Estimate | None:
-        """Return `row` minus `other` on the runs that they share, if there are any."""
-        differences = dict(chain(*(self._differences(row, other, task).items() for task in tasks)))
-        return over_draws(differences) if differences else None
-
-    def _accuracies_on(self, row: MethodRuns, task: TargetTask) -> dict[Draw, Estimate]:
-        sample = self._table.subset(row.finished_on(task)).sample()
-        return {draw: mean_interval(100 * accuracies) for draw, accuracies in sample.items()}
-
-    def _differences_on(self, row: MethodRuns, other: MethodRuns, task: TargetTask) -> dict[Draw, Estimate]:
-        samples = [self._table.subset(runs).sample() for runs in paired_runs(row, other, task)]
+    @cache
+    def differences(row: MethodRuns, other: MethodRuns, task: TargetTask) -> dict[Draw, Estimate]:
+        samples = [table.subset(runs).sample() for runs in paired_runs(row, other, task)]
         return paired_differences(*samples) if samples else {}
 
+    def lead(tasks: list[TargetTask], row: MethodRuns, other: MethodRuns) -> Estimate | None:
+        gaps = {draw: gap for task in tasks for draw, gap in differences(row, other, task).items()}
+        return over_draws(gaps) if gaps else None
 
-def _column_cells(
-    rows: Sequence[MethodRuns], tasks: Sequence[TargetTask], estimates: _Estimates
+    cells = {}
+    for column, tasks in averaged.items():
+        rows = [method for method in methods if all(task in method.tasks for task in tasks)]
+        plain = {}
+        for row in rows:
+            mean = over_draws(
+                {draw: value for task in tasks for draw, value in accuracies(row, task).items()}
+            )
+            plain[row] = AccuracyCell(mean, all(_is_complete(row, rows, task) for task in tasks))
+        marked = _with_best_marked(plain, partial(lead, tasks)) if len(rows) > 1 else plain
+        cells |= {(row, column): cell for row, cell in marked.items()}
+    return cells
+
+
+def _with_best_marked(
+    cells: dict[MethodRuns, AccuracyCell], lead: Callable[[MethodRuns, MethodRuns], Estimate | None]
 ) -> dict[MethodRuns, AccuracyCell]:
-    """Return the cells of a column that averages `tasks`, with its best row and that row's ties marked."""
-    cells = {
-        row: AccuracyCell(
-            estimates.accuracy(row, tasks), all(_is_complete(row, rows, task) for task in tasks)
-        )
-        for row in rows
-    }
-    if len(rows) == 1:
-        return cells
-    # Rows may differ in their seeds or episodes, so the best is found on the runs that they share.
-    best, *rest = sorted(rows, key=lambda row: (cells[row].complete, cells[row].accuracy.mean), reverse=True)
-    for row in rest:
-        if (gap := estimates.lead(row, best, tasks)) and gap.mean > 0:
+    """Mark a column's best row and its ties. `lead` is one row minus another, on the runs that they share."""
+    best, *rest = sorted(cells, key=lambda row: (cells[row].complete, cells[row].accuracy.mean), reverse=True)
+    for row in rest:  # rows may differ in their seeds or episodes, so the highest mean needn't be the best
+        if (gap := lead(row, best)) and gap.mean > 0:
             best = row
 
     def is_beaten(row: MethodRuns) -> bool:
         """Whether the best row beats it, or another does at the level divided by the number of other rows."""
-        if (gap := estimates.lead(row, best, tasks)) is None or (gap.mean < 0 and not gap.holds_zero):
+        if (gap := lead(row, best)) is None or (gap.mean < 0 and not gap.holds_zero):
             return True
-        higher = (r for r in rows if r is not best and cells[r].accuracy.mean > cells[row].accuracy.mean)
-        p_values = (
-            gap.p_value for other in higher if (gap := estimates.lead(row, other, tasks)) and gap.mean < 0
-        )
-        return any(p is not None and p < LEVEL / (len(rows) - 1) for p in p_values)
+        higher = (r for r in cells if r is not best and cells[r].accuracy.mean > cells[row].accuracy.mean)
+        p_values = (gap.p_value for other in higher if (gap := lead(row, other)) and gap.mean < 0)
+        return any(p is not None and p < LEVEL / (len(cells) - 1) for p in p_values)
 
     return {
-        row: replace(cells[row], bold=row is best or not is_beaten(row), best=row is best) for row in rows
+        row: replace(cells[row], bold=row is best or not is_beaten(row), best=row is best) for row in cells
     }
 
 
 def _is_complete(row: MethodRuns, rows: Sequence[MethodRuns], task: TargetTask) -> bool:
     """Whether a row has every seed of a task, and every source that comparable rows have."""
-    seeds = {seed for other in rows for seed in other.entries[task]}
+    seeds = {run.key.seed for other in rows for run in other.tasks[task]}
     sources = {
-        run.key.source for other in rows if row.shares_sources_with(other) for run in other.finished_on(task)
+        run.key.source for other in rows if row.shares_sources_with(other) for run in other.tasks[task]
     }
-    by_seed = row.entries[task]
-    return all(seed in by_seed and sources <= by_seed[seed].keys() for seed in seeds)
+    by_seed = grouped(row.tasks[task], lambda run: run.key.seed)
+    return by_seed.keys() == seeds and all(len(runs) >= len(sources) for runs in by_seed.values())
+
+
+def as_table(
+    result: AccuracyTable, for_print: bool = False, labels: Mapping[int, str] | None = None
+) -> Table:
+    """Return the accuracies by method and target.
+
+    `for_print` uses a paper's names, and not those that are typed. `labels` renames rows, by their number.
+    """
+
+    def heading(column: TargetTask) -> Column:
+        target = "Mean" if column.target == MEAN else data_label(column.target)
+        target = dataset_name(target) if for_print else target
+        task = captions.distinct_task(column, result.columns)
+        return Column(task, "right", group=target) if task else Column(target, "right")
+
+    def text(row: MethodRuns, column: TargetTask) -> Cell:
+        if (cell := result.cells.get((row, column))) is None:
+            return Cell("-")
+        figure = f"{'' if cell.complete else INCOMPLETE}{cell.accuracy.mean:.1f}"
+        interval = "" if cell.accuracy.ci95 is None else f" ± {cell.accuracy.ci95:.1f}"
+        return Cell(figure + interval, cell.bold, BEST if cell.best else TIED if cell.bold else "")
+
+    names = captions.row_names(result.rows, for_print)
+    names = [(labels or {}).get(number, name) for number, name in enumerate(names)]
+    rows = [
+        [name + SEES_QUERIES if row.transductive else name, *(text(row, column) for column in result.columns)]
+        for name, row in zip(names, result.rows, strict=True)
+    ]
+    return Table(
+        ["Method", *map(heading, result.columns)],
+        rows,
+        title=f"Accuracy in percent with 95% intervals{captions.shared_task(result.columns)}",
+        notes=[" ".join(_caption(result, names, for_print))],
+        rules=[n for n in range(1, len(rows)) if result.rows[n].weights is not result.rows[n - 1].weights],
+    )
+
+
+def _caption(result: AccuracyTable, names: list[str], for_print: bool) -> Iterator[str]:
+    accuracies = [cell.accuracy for (_, column), cell in result.cells.items() if column.target != MEAN]
+    seeds = {accuracy.seeds for accuracy in accuracies}
+    episodes = {accuracy.n // accuracy.seeds for accuracy in accuracies}
+    if any(cell.bold for cell in result.cells.values()):
+        yield (
+            "Bold marks the best of a column, and"
+            if for_print
+            else f"{BEST} marks a column's best, and {TIED}"
+        )
+        yield "those tied with it: no row beats them in a paired test on the same episodes at the 5% level."
+    yield from captions.trainings(result.rows, names, for_print)
+    yield f"A cell has {count_range(seeds, 'seed')} of {count_range(episodes, 'test episode')}."
+    yield interval_meaning(seeds)
+    if not all(cell.complete for cell in result.cells.values()):
+        yield (
+            f"{INCOMPLETE} marks a cell that lacks some seeds or sources. It is ranked on those that the "
+            "rows share, not by the number shown."
+        )
+    if any(row.transductive for row in result.rows):
+        yield f"{SEES_QUERIES} is {TRANSDUCTIVE}: it sees all of an episode's queries at once."
+    targets = [column.target for column in result.columns]
+    yield from captions.generated(result.rows, targets)
+    for column in result.columns:
+        runs = (run for row in result.rows if row.weights for run in row.tasks.get(column, []))
+        sizes = {run.key.setting.image_size for run in runs}
+        if len(sizes) > 1:
+            yield f"On {column}, rows saw images of {listed(map(str, sorted(sizes)))} pixels."
+    yield from captions.overlaps(result.rows, targets)
+    yield from result.mixed
+
+
+def left_out(result: AccuracyTable) -> Iterator[str]:
+    """Yield notes on what the table lacks. They are for the user, and aren't part of the caption."""
+    if unfinished := sum(row.unfinished for row in result.rows):
+        yield f"These rows have {count(unfinished, 'unfinished run')}. `fsl-tui status` says why."
+    if 1 < max(cell.accuracy.seeds for cell in result.cells.values()) < 4:
+        yield "So few seeds give wide intervals and many ties. Five are a good number for a paper."
+    if result.other_settings:
+        settings = " or ".join(map(str, result.other_settings))
+        yield f"Runs at another budget are left out. For those, give --setting {settings}."
+    if result.other_weights:
+        yield f"For other rows, give --regime {' or '.join(result.other_weights)}. It may be repeated."
+
+
+def wide_records(result: AccuracyTable, labels: Mapping[int, str]) -> Iterator[dict[str, object]]:
+    """Yield the same rows for a spreadsheet, in percent, with four columns for each of the table's."""
+    for number, row in enumerate(result.rows):
+        record: dict[str, object] = {"method": labels.get(number, spelt_out(row))}
+        record[TRANSDUCTIVE] = int(row.transductive)
+        for column in result.columns:
+            values: Sequence[object] = [None] * 4
+            if cell := result.cells.get((row, column)):
+                mean, ci95 = cell.accuracy.mean, cell.accuracy.ci95
+                values = [round(mean, 4), ci95 and round(ci95, 4), int(cell.bold), int(cell.complete)]
+            names = (f"{column}{ending}" for ending in ("", " ci95", " bold", " complete"))
+            record |= zip(names, values, strict=True)
+        yield record

@@ -2,12 +2,13 @@
 
 import math
 import shlex
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from enum import StrEnum
 from functools import cached_property
-from itertools import chain, product
+from itertools import product
 from statistics import fmean
+from typing import Literal
 
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.quantities import count
@@ -17,17 +18,37 @@ from fsl_tui.core.specs.runs import RunKey
 from fsl_tui.core.specs.study import MAX_SEEDS
 from fsl_tui.core.statistics import Estimate, across_seeds, episodes_factor, holm, seeds_needed
 from fsl_tui.storage.db.reading import RunState
-from fsl_tui.study.results.labels import task_label
-from fsl_tui.study.results.method_names import parse_side, spelt_out
+from fsl_tui.study.results import captions
+from fsl_tui.study.results.labels import (
+    TRANSDUCTIVE,
+    count_range,
+    data_label,
+    dataset_name,
+    interval_meaning,
+    listed,
+    machine_notes,
+    machines_of,
+    task_label,
+)
 from fsl_tui.study.results.methods import Filters, MethodRuns, clashes, paired_runs
-from fsl_tui.study.results.notes import machine_notes, machines_of
-from fsl_tui.study.results.pairing import over_draws, paired_differences, sample_accuracy
-from fsl_tui.study.results.run_table import ReadEpisodes, RunTable, TargetTask
+from fsl_tui.study.results.run_table import (
+    ReadEpisodes,
+    RunTable,
+    TargetTask,
+    grouped,
+    over_draws,
+    paired_differences,
+    sample_accuracy,
+)
+from fsl_tui.study.results.typed_names import first_few, parse_side, spelt_out
+from fsl_tui.tables.table import Cell, Column, Table, figure_columns
 
 LEVEL = 0.05
 ALL = "all"  # in place of a target
 _EPISODE_CONDITIONS = {"test_queries", "imbalance"}  # runs that differ in these share no episode
-_MOST_LISTED = 8
+_WORDS = {"better": "A wins", "worse": "B wins", "open": "open", "same": "the same"}
+_VERBS = {"better": "beats", "worse": "loses to"}
+_NARROW = 0.3  # points. An interval narrower than this needs a second decimal
 
 
 @dataclass(frozen=True)
@@ -50,10 +71,9 @@ class Match:
     @cached_property
     def tasks(self) -> dict[TargetTask, list[list[RunState]]]:
         """Both sides' paired runs, for each task that has some."""
-        tasks = {
-            task: sides for task in self.ours.entries if (sides := paired_runs(self.ours, self.theirs, task))
-        }
-        return {task: sides for task, sides in tasks.items() if not task.is_superseded(tasks)}
+        tasks = {task: paired_runs(self.ours, self.theirs, task) for task in self.ours.tasks}
+        shared = [task for task in tasks if tasks[task]]
+        return {task: tasks[task] for task in shared if not task.is_superseded(shared)}
 
     @cached_property
     def paired(self) -> list[MethodRuns]:
@@ -82,44 +102,36 @@ class Match:
         return bool(self.tasks) and (allowed or not self.other_budget)
 
 
-class ComparisonVerdict(StrEnum):
-    """How A did against B."""
-
-    BETTER = "better"
-    WORSE = "worse"
-    OPEN = "open"
-    SAME = "same"  # in every episode
-
-
 @dataclass(frozen=True)
 class ComparisonRow:
     """A minus B in points, on one target and task."""
 
     column: TargetTask | None  # None for the mean over all of them
-    accuracies: tuple[float, float]  # in percent, on the paired episodes
+    accuracies: list[float]  # A's and B's in percent, on the paired episodes
     estimate: Estimate
     p_value: float | None  # corrected for the number of rows, except in the mean
     episodes: int  # of one run
     level: float  # which the uncorrected p-value would have to be under
 
     @property
-    def verdict(self) -> ComparisonVerdict:
+    def verdict(self) -> Literal["better", "worse", "open", "same"]:
+        """How A did against B. They are the same only if they are so in every episode."""
         if self.estimate.mean == 0 and self.estimate.ci95 == 0:
-            return ComparisonVerdict.SAME
+            return "same"
         if self.p_value is None or self.p_value >= LEVEL:
-            return ComparisonVerdict.OPEN
-        return ComparisonVerdict.BETTER if self.estimate.mean > 0 else ComparisonVerdict.WORSE
+            return "open"
+        return "better" if self.estimate.mean > 0 else "worse"
 
     @property
     def more_seeds(self) -> int | None:
         """The number of further seeds that would settle an open verdict, if any number would."""
-        needed = self.verdict is ComparisonVerdict.OPEN and seeds_needed(self.estimate, self.level, MAX_SEEDS)
+        needed = self.verdict == "open" and seeds_needed(self.estimate, self.level, MAX_SEEDS)
         return needed - self.estimate.seeds if needed else None
 
     @property
     def more_episodes(self) -> int | None:
         """The number of further episodes in each run that would settle an open verdict, if any would."""
-        factor = self.verdict is ComparisonVerdict.OPEN and episodes_factor(self.estimate, self.level)
+        factor = self.verdict == "open" and episodes_factor(self.estimate, self.level)
         needed = math.ceil(min(factor * self.episodes, MAX_EPISODES + 1)) if factor else 0
         return needed - self.episodes if self.episodes < needed <= MAX_EPISODES else None
 
@@ -136,6 +148,9 @@ class MethodComparison:
         """The note that the paired runs are from several devices or number formats, if they are."""
         return machine_notes(machines_of(run for side in self.match.paired for run in side.runs))
 
+    def names(self, for_print: bool) -> list[str]:
+        return captions.row_names([self.match.ours, self.match.theirs], for_print)
+
     def records(self) -> Iterator[dict[str, object]]:
         """Yield each row and then their mean, with accuracies and differences as fractions."""
         for row in (*self.rows, self.overall):
@@ -150,7 +165,7 @@ class MethodComparison:
                 "high": None if width is None else mean + width / 100,
                 "p_value": row.p_value,
                 "p_uncorrected": estimate.p_value,
-                "verdict": str(row.verdict),
+                "verdict": row.verdict,
                 "more_seeds": row.more_seeds,
                 "more_episodes": row.more_episodes,
                 "accuracy_a": row.accuracies[0] / 100,
@@ -168,31 +183,23 @@ def compare(
     table = RunTable.of(runs, read)
     samples = [table.subset(side.runs).sample() for side in match.paired]
     differences = paired_differences(*samples)
-    draws = {task: [draw for draw in differences if draw[0] == task] for task in match.tasks}
+    draws = grouped(differences, lambda draw: draw[0])
     estimates = {task: across_seeds([differences[draw] for draw in draws[task]]) for task in draws}
     tested = {task: p for task, estimate in estimates.items() if (p := estimate.p_value) is not None}
     corrected = dict(zip(tested, holm(list(tested.values())), strict=True))
     level = LEVEL / max(1, sum(p >= LEVEL for p in corrected.values()))
-
-    def row(task: TargetTask, estimate: Estimate) -> ComparisonRow:
-        ours, theirs = (
-            sample_accuracy({draw: sample[draw][: differences[draw].n] for draw in draws[task]})
-            for sample in samples
-        )
-        episodes = estimate.n // estimate.seeds
-        return ComparisonRow(task, (ours, theirs), estimate, corrected.get(task), episodes, level)
-
-    rows = [row(task, estimate) for task, estimate in estimates.items()]
-    mean = over_draws(differences)
-    ours, theirs = map(fmean, zip(*(row.accuracies for row in rows), strict=True))
-    overall = ComparisonRow(
-        None, (ours, theirs), mean, mean.p_value, min(row.episodes for row in rows), LEVEL
-    )
-    other_methods = chain(*((other.ours, other.theirs) for other in other_matches))
-    settings = {method.setting_id for method in other_methods if method.weights}
-    return MethodComparison(
-        match, rows, overall, sorted(settings - {match.ours.setting_id, match.theirs.setting_id})
-    )
+    rows = []
+    for task, estimate in estimates.items():
+        shared = ({draw: sample[draw][: differences[draw].n] for draw in draws[task]} for sample in samples)
+        accuracies, episodes = list(map(sample_accuracy, shared)), estimate.n // estimate.seeds
+        rows.append(ComparisonRow(task, accuracies, estimate, corrected.get(task), episodes, level))
+    mean, episodes = over_draws(differences), min(row.episodes for row in rows)
+    accuracies = list(map(fmean, zip(*(row.accuracies for row in rows), strict=True)))
+    overall = ComparisonRow(None, accuracies, mean, mean.p_value, episodes, LEVEL)
+    others = (side for other in other_matches for side in (other.ours, other.theirs))
+    settings = {side.setting_id for side in others if side.weights}
+    settings -= {match.ours.setting_id, match.theirs.setting_id}
+    return MethodComparison(match, rows, overall, sorted(settings))
 
 
 def _fair_matches(runs: Sequence[RunState], a: str, b: str, filters: Filters) -> list[Match]:
@@ -280,12 +287,143 @@ def _why_nothing_is_shared(match: Match, a: str, b: str) -> str:
     for index, noun in enumerate(_PAIRED_ON):
         shared = set.intersection(*({run[: index + 1] for run in side} for side in sides))
         if not shared:
-            ours, theirs = (_first_few({run[index] for run in side}) for side in sides)
+            ours, theirs = (first_few({run[index] for run in side}) for side in sides)
             return f"They share no {noun}: {a} has {ours}, and {b} has {theirs}."
         sides = [{run for run in side if run[: index + 1] in shared} for side in sides]
     return "Their sources have the same names but different images."
 
 
-def _first_few(names: Collection[str]) -> str:
-    more = len(names) - _MOST_LISTED
-    return ", ".join(sorted(names)[:_MOST_LISTED]) + f" and {count(more, 'other')}" * (more > 0)
+def as_table(result: MethodComparison, for_print: bool = False) -> Table:
+    """Return a row for each target and task. `for_print` uses a paper's names, and leaves out advice."""
+    (a, b), decimals = result.names(for_print), _decimals(result)
+    tasks, several = list(result.match.tasks), len(result.rows) > 1
+
+    def cells(row: ComparisonRow) -> list[object]:
+        target = data_label(row.column.target) if row.column else ALL
+        target = dataset_name(target) if for_print else target
+        if row.column and (task := captions.distinct_task(row.column, tasks)):
+            target += f" {task}"
+        figures = [f"{accuracy:.{decimals}f}" for accuracy in row.accuracies]
+        figures += [_signed(row.estimate.mean, decimals), _bounds(row, decimals), _p(row.p_value)]
+        words = _WORDS[row.verdict] + ("" if for_print else _to_settle(row))
+        return [target, *figures, Cell(words, bold=row.verdict in _VERBS)]
+
+    columns = [Column(side, "right", optional=True) for side in "AB"]
+    columns += figure_columns("A − B", "95% interval", "p (Holm)" if several else "p")
+    return Table(
+        ["Target", *columns, "Verdict"],
+        [cells(row) for row in ([*result.rows, result.overall] if several else result.rows)],
+        title=f"A is {a} and B is {b}, by accuracy in percent{captions.shared_task(tasks)}",
+        notes=[verdict(result, for_print), " ".join(_caption(result, for_print))],
+        rules=[len(result.rows)],
+    )
+
+
+def verdict(result: MethodComparison, for_print: bool = False) -> str:
+    """Return who wins overall and by how much. Unless it is `for_print`, it adds what to run next."""
+    (a, b), row, decimals = result.names(for_print), result.overall, _decimals(result)
+    if all(part.verdict == "same" for part in result.rows):
+        return f"{a} and {b} have the same accuracy in every episode."
+    if row.p_value is None:
+        return f"One episode is too few to compare {a} with {b}."
+    p = "p < 0.001" if row.p_value < 0.001 else f"p = {_p(row.p_value)}"
+    average = " on average" if len(result.rows) > 1 else ""
+    evidence = f"{average} (95% interval {_bounds(row, decimals)}, {p})"
+    size = f"{abs(row.estimate.mean):.{decimals}f} points"
+    side = "behind" if row.estimate.mean < 0 else "ahead"
+    if row.verdict in _VERBS:
+        words = f"{a} {_VERBS[row.verdict]} {b} by {size}{evidence}."
+    else:
+        words = f"{a} isn't clearly different from {b}: it is {size} {side}{evidence}."
+    sentences = [f"With one seed, {words}" if row.estimate.seeds == 1 else words]
+    if (rows := len(result.rows)) > 1:
+        tally = Counter[str](part.verdict for part in result.rows)
+        noun = "target" if len({task.target for task in result.match.tasks}) == rows else "row"
+        wins, losses, left = (tally[kind] or "none" for kind in ("better", "worse", "open"))
+        sentences.append(
+            f"In separate tests, which need more evidence, it wins {wins} of {count(rows, noun)}, loses "
+            f"{losses} and leaves {left} open."
+        )
+    return " ".join([*sentences, *(() if for_print else _advice(result))])
+
+
+def left_out(result: MethodComparison) -> Iterator[str]:
+    """Yield notes on what the comparison lacks. They are for the user, and aren't part of the caption."""
+    sides, names = (result.match.ours, result.match.theirs), result.names(for_print=False)
+    for name, whole, paired in zip(names, sides, result.match.paired, strict=True):
+        if alone := len(whole.finished) - len(paired.finished):
+            yield (
+                f"Left out: {count(alone, 'run')} of {name}, whose target, task, seed or source the other "
+                "side lacks."
+            )
+        if whole.unfinished:
+            yield f"{name} has {count(whole.unfinished, 'unfinished run')}. `fsl-tui status` says why."
+    if settings := " or ".join(map(str, result.other_settings)):
+        yield f"Both also ran at another budget. For that, give --setting {settings}."
+
+
+def _advice(result: MethodComparison) -> Iterator[str]:
+    """Yield what more to run, if that would settle the comparison."""
+    row, seeds, remedies = result.overall, result.overall.estimate.seeds, []
+    adapted = result.match.ours.recipe or result.match.theirs.recipe
+    if more := row.more_seeds:
+        remedies.append(f"{count(more, 'more seed')} (--seeds {seeds + more})")
+    if more := row.more_episodes:
+        option = "--adapt-episodes" if adapted else "--test-episodes"
+        remedies.append(f"{count(more, 'more episode')} ({option} {row.episodes + more})")
+    if remedies:
+        yield f"If the difference is really this large, about {' or '.join(remedies)} would likely settle it."
+        yield "Choose the number once: adding more until a test passes makes false wins likely."
+    elif row.verdict == "open" and len({part.estimate.seeds for part in result.rows}) > 1:
+        yield "The targets have different seeds, which widens the interval. Run the same seeds on all."
+    elif row.verdict == "open":
+        yield "No study is large enough to settle so small a difference."
+    if seeds == 1:
+        yield "A claim about the methods needs several seeds: run both on three or more (--seeds 3)."
+
+
+def _caption(result: MethodComparison, for_print: bool) -> Iterator[str]:
+    sides, names = result.match.paired, result.names(for_print)
+    seeds, episodes = {row.estimate.seeds for row in result.rows}, {row.episodes for row in result.rows}
+    yield from captions.trainings(sides, names, for_print)
+    sample = f"{count_range(seeds, 'seed')} of {count_range(episodes, 'episode')}"
+    yield f"Each row compares them on the same {sample}."
+    if len(result.rows) > 1:
+        yield "A row is open unless its p-value, Holm-corrected for the number of rows, is under 0.05."
+        yield "Intervals aren't corrected, so an open row's interval may exclude zero."
+        yield "The last row is their mean, which needs no correction and holds for these targets only."
+        if not for_print and any(map(_to_settle, result.rows)):
+            yield "An open verdict is followed by the extra seeds or episodes that would likely settle it."
+    yield interval_meaning(seeds)
+    if transductive := [name for name, side in zip(names, sides, strict=True) if side.transductive]:
+        yield f"{listed(transductive)} saw all of an episode's queries at once ({TRANSDUCTIVE})."
+    targets = [task.target for task in result.match.tasks]
+    yield from captions.generated(sides, targets)
+    yield from captions.overlaps(sides, targets)
+    yield from result.mixed
+
+
+def _to_settle(row: ComparisonRow) -> str:
+    if row.more_seeds:
+        return f": +{count(row.more_seeds, 'seed')}"
+    return f": +{count(row.more_episodes, 'episode')}" if row.more_episodes else ""
+
+
+def _decimals(result: MethodComparison) -> int:
+    return 2 if any(0 < (row.estimate.ci95 or 0) < _NARROW for row in (*result.rows, result.overall)) else 1
+
+
+def _signed(points: float, decimals: int) -> str:
+    return f"{points:+z.{decimals}f}".replace("-", "−")
+
+
+def _bounds(row: ComparisonRow, decimals: int) -> str:
+    mean, width = row.estimate.mean, row.estimate.ci95
+    return "" if width is None else f"{_signed(mean - width, decimals)} to {_signed(mean + width, decimals)}"
+
+
+def _p(value: float | None) -> str:
+    """Format a p-value. One that would round to the level itself gets a fourth decimal."""
+    if value is None:
+        return ""
+    return "<0.001" if value < 0.001 else f"{value:.{4 if round(value, 3) == LEVEL else 3}f}"

@@ -1,4 +1,4 @@
-"""A source x target heatmap as numbers, for the terminal, the dashboard and reports to draw."""
+"""A source x target heatmap as numbers, with the published networks that belong beside its columns."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -7,18 +7,106 @@ from itertools import chain
 from statistics import fmean
 
 from fsl_tui.core.specs.choices import Regime
-from fsl_tui.core.specs.runs import DataName
+from fsl_tui.core.specs.runs import DataName, RunKey, Setting
 from fsl_tui.core.statistics import Estimate
 from fsl_tui.storage.db.reading import Grid, Machine, RunState
 from fsl_tui.storage.db.tables import PENDING, State
-from fsl_tui.study.results.notes import machines_of
-from fsl_tui.study.results.pairing import over_seeds, paired_differences
-from fsl_tui.study.results.published import Reference, accuracy_on_episodes_of, references
+from fsl_tui.study.results.labels import learner_label, machines_of
 from fsl_tui.study.results.regimes import clip_accuracy, no_pt_accuracy, source_rankings
-from fsl_tui.study.results.run_table import Figure, ReadEpisodes, RunTable, Sample, is_single_other
+from fsl_tui.study.results.run_table import (
+    Figure,
+    ReadEpisodes,
+    RunTable,
+    Sample,
+    grouped,
+    is_single_other,
+    over_seeds,
+    paired_differences,
+    percent,
+)
 
+_TRAINING = {"pretrain_episodes", "adapt_episodes", "adapt_steps", "train_queries", "episodes_per_update"}
 # A cell shows the first of these that one of its runs is in.
 _STATE_PRIORITY = (State.RUNNING, State.FAILED, State.QUEUED, State.CANCELLED, State.DONE, State.INFEASIBLE)
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A published network, or outside scores, on the test episodes of a heatmap's column."""
+
+    accuracy: float | None  # percent, over the seeds that it has finished
+    state: State  # of its first run
+    complete: bool  # whether it has all of the column's seeds
+    overlap: str | None
+    regime: Regime
+    machines: frozenset[Machine]
+
+
+def row_name(run: RunState) -> str:
+    """Return a row's name. It lacks a published network's head, which is always that of the heatmap."""
+    learner = run.key.learner
+    return learner_label(learner, run.transductive) if run.key.regime is Regime.OUTSIDE else learner.backbone
+
+
+def runs_beside(column: RunTable, published: RunTable) -> dict[str, RunTable]:
+    """Select, for each network, one run for each seed of a column, with its head and test episodes.
+
+    A run may come from a setting that differs only in training. Outside scores need only have the episodes.
+    Among several, a finished run wins, then one that was tested like the column, and then the latest.
+    """
+    ours, seeds = column[0].key, column.values("seed")
+    fitting = published.where(
+        lambda key: key.target == ours.target and key.seed in seeds and _fits(key, ours)
+    )
+
+    def preference(run: RunState) -> tuple[bool, bool]:
+        return bool(run.score), _tested_alike(run.key.setting, ours.setting)
+
+    return {
+        name: published.subset({run.key.seed: run for run in sorted(runs, key=preference)}.values())
+        for name, runs in grouped(fitting, row_name).items()
+    }
+
+
+def references(column: RunTable, published: RunTable) -> dict[str, Reference]:
+    """Return, by name, the published networks and outside scores that belong beside a column."""
+    return {
+        name: Reference(
+            accuracy=accuracy_on_episodes_of(column[0].key, runs),
+            state=runs[0].state,
+            complete=len(runs.finished) == len(column.values("seed")),
+            overlap=runs[0].run.training_overlap,
+            regime=runs[0].key.regime,
+            machines=machines_of(runs),
+        )
+        for name, runs in runs_beside(column, published).items()
+    }
+
+
+def accuracy_on_episodes_of(key: RunKey, frozen: RunTable) -> float | None:
+    """Return the finished `frozen` runs' mean accuracy in percent, on only the episodes that `key` has."""
+    wanted = key.setting.adapt_episodes if key.ida else key.setting.test_episodes
+    accuracies, longer = [], []
+    for run in frozen:
+        if run.score and (key.ida or run.score.n_episodes > wanted):
+            longer.append(run)
+        elif run.score:  # its stored mean is of the same episodes
+            accuracies.append(percent(run.score).mean)
+    accuracies += [100 * float(episodes[:wanted].mean()) for episodes in frozen.subset(longer).episodes()]
+    return fmean(accuracies) if accuracies else None
+
+
+def _fits(row: RunKey, ours: RunKey) -> bool:
+    if row.regime is Regime.OUTSIDE:
+        return (
+            row.setting.task == ours.setting.task and row.setting.test_episodes >= ours.setting.test_episodes
+        )
+    same_head = (row.learner.head, row.learner.head_tuning) == (ours.learner.head, ours.learner.head_tuning)
+    return same_head and _tested_alike(row.setting, ours.setting)
+
+
+def _tested_alike(first: Setting, second: Setting) -> bool:
+    return first == second or first.model_dump(exclude=_TRAINING) == second.model_dump(exclude=_TRAINING)
 
 
 @dataclass(frozen=True)
@@ -37,7 +125,6 @@ class HeatmapCell:
 class HeatmapColumn:
     """One target. `offset`, `bias` and `tied` are computed on first use, since scipy is slow to import."""
 
-    untrained: Estimate | None  # percent
     no_pt: Estimate | None  # percent, on the episodes of this column's runs
     floor: float | None  # Untrained in percent, on the episodes of this column's runs
     best_source: str | None
@@ -63,10 +150,10 @@ class HeatmapColumn:
         if self.best_source is None:
             return frozenset()
         best = self.ranked[self.best_source]
-        gaps = {source: _difference(best, sample) for source, sample in self.ranked.items()}
-        return frozenset(source for source, gap in gaps.items() if gap and gap.holds_zero) - {
-            self.best_source
+        gaps = {
+            source: _difference(best, other) for source, other in self.ranked.items() if other is not best
         }
+        return frozenset(source for source, gap in gaps.items() if gap and gap.holds_zero)
 
 
 def _difference(first: Sample, second: Sample) -> Estimate | None:
@@ -214,7 +301,6 @@ def _column(pretrained: RunTable, baselines: RunTable, published: RunTable) -> H
     waiting = any(run.state in PENDING and is_single_other(run.key) for run in pretrained)
     ranking = [] if waiting else next(source_rankings(pretrained), [])
     return HeatmapColumn(
-        untrained=over_seeds(map(Figure.ACCURACY.of, untrained)),
         no_pt=no_pt and replace(no_pt, mean=clip_accuracy(no_pt.mean)),
         floor=accuracy_on_episodes_of(pretrained[0].key, untrained),
         best_source=str(ranking[0][0].key.source) if len(ranking) > 1 else None,

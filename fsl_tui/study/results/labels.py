@@ -1,19 +1,28 @@
-"""What datasets, learners and tasks are called beside their figures.
+"""The names, marks and notes that stand beside figures.
 
 A *label* keeps the name that users type, and adds marks. A *name* is as a paper would print it.
 """
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from math import isclose
 
 from fsl_tui.core.datasets.catalogue import CATALOGUE
+from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.choices import CONV4, OWN_HEAD, REFERENCES, Recipe, Regime
+from fsl_tui.core.specs.parts import SHOWN_DIGITS
 from fsl_tui.core.specs.runs import DataName, LearnerName, Setting, Variant, with_tuning
-from fsl_tui.study.results.learner_names import VERSION
+from fsl_tui.storage.db.reading import Machine, RunState
 
+VERSION = re.compile(rf"-[0-9a-f]{{{SHOWN_DIGITS}}}\b")  # the hash that ends the name of a user's part
+
+# No mark is a star, which would be read as significance.
+UNSURE, BEST, TIED, SEEN, INCOMPLETE, SEES_QUERIES = "?", "▲", "△", "!", "~", "‡"
+SEEN_MARK = f"{SEEN} may have been trained on the target"
 GENERATED = "†"
 TRANSDUCTIVE = "transductive"
+_FEWEST_EPISODES = 10  # fewer might all be at chance by luck
 _PARTS = {
     "proto": "ProtoNet",
     "matching": "MatchingNet",
@@ -89,3 +98,69 @@ def dataset_name(label: str) -> str:
 def network_name(name: str) -> str:
     """Return the printed name of a published network."""
     return _PARTS.get(name, name)
+
+
+def interval_meaning(seeds: Collection[int]) -> str:
+    """Say what intervals from these numbers of seeds cover."""
+    sentences = []
+    if max(seeds) > 1:
+        sentences.append(
+            "An interval is over seeds: it covers chance in the training, the class split and the episodes."
+        )
+    if min(seeds) == 1:
+        sentences.append(
+            "With one seed, an interval covers only chance in the choice of episodes, not in the training."
+        )
+    return " ".join([*sentences, "Episodes reuse a dataset's images, so it doesn't cover new images."])
+
+
+def machines_of(runs: Iterable[RunState]) -> frozenset[Machine]:
+    return frozenset().union(*{run.machines for run in runs})
+
+
+def machine_names(machines: Collection[Machine]) -> list[str]:
+    """Name the machines, if there are several. The hardware is named where one kind of device has several."""
+
+    def name(machine: Machine) -> str:
+        models = {other.hardware for other in machines if other.device == machine.device}
+        return f"{machine.device} {machine.precision}" + f" ({machine.hardware})" * (len(models) > 1)
+
+    return sorted(map(name, machines)) if len(machines) > 1 else []
+
+
+def machine_notes(machines: Collection[Machine], subject: str = "These results") -> list[str]:
+    """Return the sentence to show with results from these machines, or none if there is just one."""
+    if mixed := ", ".join(machine_names(machines)):
+        return [f"{subject} mix devices or number formats: {mixed}. That alone can change an accuracy."]
+    return []
+
+
+def chance_warning(runs: Iterable[RunState]) -> str | None:
+    """Warn of runs that are at chance in every episode. That is a fault in the learner, not a measurement."""
+    learners = {
+        str(run.key.learner)
+        for run in runs
+        if run.score
+        and run.score.n_episodes >= _FEWEST_EPISODES
+        and isclose(run.score.accuracy, 1 / run.key.setting.n_way)
+        and (run.score.ci95 or 0) <= 1e-9
+    }
+    if not learners:
+        return None
+    return (
+        f"{', '.join(sorted(learners))} scored exactly chance in every episode of a run, as happens when all "
+        "queries get the same answer. A head or method that uses the other queries needs `transductive = "
+        "True`. `fsl-tui parts check` finds that."
+    )
+
+
+def listed(names: Iterable[str]) -> str:
+    """Return "a, b and c"."""
+    *rest, last = names
+    return f"{', '.join(rest)} and {last}" if rest else last
+
+
+def count_range(numbers: Collection[int], noun: str) -> str:
+    """Return "3 seeds", or "1 to 3 seeds"."""
+    least, most = min(numbers), max(numbers)
+    return count(most, noun) if least == most else f"{least:,} to {count(most, noun)}"

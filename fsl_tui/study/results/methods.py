@@ -13,12 +13,11 @@ from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.specs.choices import Recipe, Regime, Strategy
-from fsl_tui.core.specs.runs import DataName, LearnerName, RunKey, Setting, Variant
+from fsl_tui.core.specs.runs import LearnerName, RunKey, Setting, Variant
 from fsl_tui.storage.db.reading import RunState
 from fsl_tui.storage.db.tables import State
 from fsl_tui.study.results.labels import data_label
-from fsl_tui.study.results.pairing import shared_runs
-from fsl_tui.study.results.run_table import TargetTask, draw_of, grouped
+from fsl_tui.study.results.run_table import TargetTask, draw_of, grouped, shared_runs
 
 
 class Weights(StrEnum):
@@ -88,31 +87,28 @@ class MethodRuns:
     recipe: str | None
     conditions: Conditions
     runs: Sequence[RunState] = field(repr=False)  # in any state, the latest last
-    named: Collection[str] = ()  # what the user chose for this method alone, as in method_names.Side
+    named: Collection[str] = ()  # what the user chose for this method alone, as in typed_names.Side
 
     @cached_property
-    def entries(self) -> dict[TargetTask, dict[int, dict[DataName | None, RunState]]]:
-        """The finished runs by task, seed and source. Of one run in several settings, the longest is kept."""
+    def tasks(self) -> dict[TargetTask, list[RunState]]:
+        """The finished runs of each task. Of one run in several settings, the longest is kept."""
 
         def order(run: RunState) -> tuple[int, str, int]:
             """The order is the same in every workspace, so that sums round alike."""
             return run.key.seed, str(run.key.source), run.score.n_episodes if run.score else 0
 
         tasks = grouped((run for run in self.runs if run.score), lambda run: TargetTask.of(run.key))
-        entries: dict[TargetTask, dict[int, dict[DataName | None, RunState]]] = {}
-        for task, runs in sorted(tasks.items()):
+        for task, runs in tasks.items():
             size = runs[-1].key.setting.image_size  # the standard protocol has a size for each target
-            for run in sorted(runs, key=order):
-                if run.key.setting.image_size == size or self.weights is None:
-                    entries.setdefault(task, {}).setdefault(run.key.seed, {})[run.key.source] = run
-        return entries
-
-    def finished_on(self, task: TargetTask) -> list[RunState]:
-        return [run for sources in self.entries.get(task, {}).values() for run in sources.values()]
+            sized = (run for run in runs if run.key.setting.image_size == size or self.weights is None)
+            tasks[task] = list(
+                {(run.key.seed, run.key.source): run for run in sorted(sized, key=order)}.values()
+            )
+        return dict(sorted(tasks.items()))
 
     @property
     def finished(self) -> list[RunState]:
-        return [run for task in self.entries for run in self.finished_on(task)]
+        return [run for runs in self.tasks.values() for run in runs]
 
     @cached_property
     def unfinished(self) -> int:
@@ -181,7 +177,7 @@ def paired_runs(first: MethodRuns, second: MethodRuns, task: TargetTask) -> list
     Two means over sources also keep only the sources that they share.
     """
     by_source = first.shares_sources_with(second)
-    sides = {"first": first.finished_on(task), "second": second.finished_on(task)}
+    sides = {"first": first.tasks.get(task, []), "second": second.tasks.get(task, [])}
     shared = shared_runs(sides, lambda key: (key.seed, by_source and key.source))
     return list(shared.values()) if len(shared) == len(sides) else []
 

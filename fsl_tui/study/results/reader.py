@@ -1,22 +1,27 @@
 """Read results from the database, each call from one snapshot. It is `lab.reader`."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from fsl_tui.core.specs.runs import RunKey
+from sqlalchemy import ColumnElement
+from sqlmodel import col, select
+
+from fsl_tui.core.errors import InputError
+from fsl_tui.core.specs.choices import REFERENCES, Regime
+from fsl_tui.core.specs.runs import RunKey, no_pt_recipe
 from fsl_tui.core.statistics import Accuracies
-from fsl_tui.storage.db import outcomes, reading, user_sql
+from fsl_tui.storage.db import datasets, outcomes, reading, user_sql
 from fsl_tui.storage.db.database import Database
 from fsl_tui.storage.db.reading import Grid, Machine, RunRecord, RunState
+from fsl_tui.storage.db.tables import Run, Score, SettingRow
 from fsl_tui.storage.db.user_sql import Rows
-from fsl_tui.study.results import confusion
-from fsl_tui.study.results.confusion import Confusion
+from fsl_tui.study.results.confusion import Confusion, finished
 from fsl_tui.study.results.heatmap import Heatmap, build_heatmap
 from fsl_tui.study.results.run_table import Figure
-from fsl_tui.study.results.sweeps import Sweep, sweeps
+from fsl_tui.study.results.sweeps import SweepRow, sweeps
 
 
 @dataclass(frozen=True)
@@ -31,29 +36,50 @@ class ResultReader:
         with self.database.read(self.study) as session:
             return reading.grids(session)
 
-    def heatmap(self, grid: Grid, figure: Figure = Figure.DELTA, targets: Collection[str] = ()) -> Heatmap:
-        """Build a grid's heatmap, with all of its targets or only with `targets`."""
+    def heatmap(self, grid: Grid, figure: Figure = Figure.DELTA) -> Heatmap:
+        pretrained = (
+            (col(Run.strategy) == grid.variant.strategy)
+            & col(Run.clusters_asked).is_not_distinct_from(grid.variant.clusters)
+            & col(Run.cluster_features).is_not_distinct_from(grid.variant.features)
+            & col(Run.ida_recipe).is_not_distinct_from(grid.ida_recipe)
+        )
+        no_pt = (col(Run.regime) == Regime.NO_PT) & (col(Run.ida_recipe) == no_pt_recipe(grid.ida_recipe))
+        wanted = (col(Run.arch) == grid.arch) & (pretrained | no_pt | (col(Run.regime) == Regime.UNTRAINED))
+        same_head = (col(Run.head) == grid.learner.head) | (col(Run.regime) == Regime.OUTSIDE)
         with self.database.read(self.study) as session:
-            runs = [
-                run for run in reading.grid_runs(session, grid) if not targets or run.run.target in targets
-            ]
-            published = reading.published_runs(session, grid.learner.head)
+            runs = reading.runs(session, col(Run.setting_id).in_(grid.setting_ids), wanted)
+            # A target shows one setting: the grid's own if it has a source there, or else the plain one.
+            own = (run.run for run in runs if run.run.source and run.run.setting_id == grid.setting_id)
+            settings = {run.target: run.setting_id for run in own}
+            plain = grid.shared_setting_id or grid.setting_id
+            runs = [run for run in runs if run.run.setting_id == settings.get(run.run.target, plain)]
+            published = reading.runs(session, col(Run.regime).in_(REFERENCES), same_head)
             return build_heatmap(grid, figure, runs, published, partial(reading.accuracies, session))
 
     def published_runs(self) -> list[RunState]:
         """Return the runs of `--published` networks, in any state, and the outside scores."""
         with self.database.read(self.study) as session:
-            return reading.published_runs(session)
+            return reading.runs(session, col(Run.regime).in_(REFERENCES))
 
     def runs(self, beside: RunKey | None = None) -> list[RunState]:
         """Return every run in any state, or only those that have the test episodes of `beside`."""
+        conditions: list[ColumnElement[bool]] = []
+        if beside:
+            fields = {"n_way", "k_shot", "test_queries", "imbalance", "versions_apart"}
+            task = beside.setting.model_dump(include=fields)
+            conditions.append(col(Run.setting_id).in_(select(SettingRow.id).filter_by(**task)))
+            conditions += [col(Run.target_hash) == beside.target.contents[0], col(Run.seed) == beside.seed]
         with self.database.read(self.study) as session:
-            return reading.runs_on_same_episodes(session, beside) if beside else reading.runs(session)
+            return reading.runs(session, *conditions)
 
-    def sweeps(self) -> list[Sweep]:
+    def sweeps(self) -> list[SweepRow]:
         """Rank the values of --set that ran under the standard protocol, on validation classes."""
         with self.database.read(self.study) as session:
-            return sweeps(*reading.validated_runs(session))
+            scores = select(Score.job_id, Score.accuracy).join(
+                Run, col(Run.validation_job_id) == Score.job_id
+            )
+            runs = reading.runs(session, col(Run.validation_job_id).is_not(None))
+            return list(sweeps(runs, dict(session.exec(scores).all())))
 
     def accuracies(self, job_ids: Iterable[int]) -> dict[int, Accuracies]:
         """Return each finished job's accuracy in each of its test episodes."""
@@ -73,7 +99,17 @@ class ResultReader:
     def confusion(self, run_id: int) -> Confusion:
         """Return a finished run's accuracy by class, its confused classes and its hardest episodes."""
         with self.database.read(self.study) as session:
-            return confusion.read(session, run_id)
+            record = finished(session, run_id)
+            answers, content = outcomes.read_answers(session, record.job.id), record.run.target_hash
+            info = datasets.infos(session.connection(), [content]).get(content)
+        if answers is None:
+            raise InputError(
+                f"Run {run_id} was scored before each query's answer was kept. "
+                f"`fsl-tui confusion {run_id} --rescore` scores it again to get them."
+            )
+        if info is None:
+            raise InputError(f"The class names of {record.run.target} aren't here. Add that dataset again.")
+        return Confusion(record, answers, info.class_names)
 
     def descriptors(self, job_ids: Iterable[int]) -> dict[int, dict[str, float]]:
         """Return each finished job's descriptors by name. They belong to no study."""

@@ -10,8 +10,14 @@ from fsl_tui.core.specs.choices import Regime
 from fsl_tui.core.specs.runs import DataName
 from fsl_tui.core.statistics import Estimate, in_quadrature
 from fsl_tui.storage.db.reading import RunState
-from fsl_tui.study.results.pairing import shared_runs
-from fsl_tui.study.results.run_table import Figure, RunTable, TargetTask, is_single_other, percent
+from fsl_tui.study.results.run_table import (
+    Figure,
+    RunTable,
+    TargetTask,
+    is_single_other,
+    percent,
+    shared_runs,
+)
 
 
 def source_rankings(runs: RunTable) -> Iterator[list[RunTable]]:

@@ -110,7 +110,7 @@ def test_print_has_display_names_and_labels(heads, cli):
 def test_a_narrow_terminal_cuts_no_figure(heads, cli, monkeypatch):
     from rich.console import Console
 
-    monkeypatch.setattr("fsl_tui.cli.study.table_options.console", lambda: Console(width=50))
+    monkeypatch.setattr("fsl_tui.cli.study.table.console", lambda: Console(width=50))
     lines = cli("table").stdout.splitlines()
     assert max(map(len, lines)) <= 50 and "".join(lines).count("±") == len(heads.table())
 

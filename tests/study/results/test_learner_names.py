@@ -2,7 +2,7 @@ import pytest
 
 from fsl_tui import InputError
 from fsl_tui.core.specs.runs import LearnerName
-from fsl_tui.study.results.learner_names import find_learners, find_one_learner, find_recipes
+from fsl_tui.study.results.typed_names import find_learners, find_one_learner, find_recipes
 
 STORED = {
     "proto": LearnerName("proto"),

@@ -8,7 +8,7 @@ import pytest
 
 from fsl_tui import Study
 from fsl_tui.study.display import heatmap_table
-from fsl_tui.study.results.notes import machine_names
+from fsl_tui.study.results.labels import machine_names
 from tests.helpers import TINY
 from tests.invented import invent
 

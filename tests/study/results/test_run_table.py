@@ -8,8 +8,7 @@ from fsl_tui import Study
 from fsl_tui.core.specs.choices import Regime
 from fsl_tui.core.statistics import mean_interval
 from fsl_tui.study.results.follow_up import narrowing
-from fsl_tui.study.results.pairing import over_draws, paired_differences, shared_runs
-from fsl_tui.study.results.run_table import Figure, RunTable
+from fsl_tui.study.results.run_table import Figure, RunTable, over_draws, paired_differences, shared_runs
 from tests.helpers import TINY
 from tests.invented import invent
 

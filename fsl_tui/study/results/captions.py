@@ -3,14 +3,23 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from fsl_tui.core.quantities import count
-from fsl_tui.study.display.phrases import count_range, listed
-from fsl_tui.study.results.labels import dataset_name, learner_names, recipe_name, strategy_name
-from fsl_tui.study.results.method_names import spelt_out
+from fsl_tui.core.specs.runs import DataName
+from fsl_tui.study.results.labels import (
+    GENERATED,
+    count_range,
+    data_label,
+    dataset_name,
+    learner_names,
+    listed,
+    recipe_name,
+    strategy_name,
+)
 from fsl_tui.study.results.methods import BASELINES, MethodRuns, Weights
-from fsl_tui.study.results.run_table import TargetTask, grouped
+from fsl_tui.study.results.run_table import TargetTask, draw_of, grouped
+from fsl_tui.study.results.typed_names import spelt_out
 
 _MOST_SOURCES = 4
-_TRAININGS = {
+_TRAININGS: dict[Weights | None, str] = {
     Weights.OOD_PT: "pre-trained on another dataset (OOD-PT)",
     Weights.POOLS: "pre-trained on a pool of other datasets",
     Weights.ID_PT: "pre-trained on the target's other classes (ID-PT)",
@@ -63,9 +72,18 @@ def distinct_task(column: TargetTask, columns: Sequence[TargetTask]) -> str:
 
 def trainings(rows: Sequence[MethodRuns], names: Sequence[str], for_print: bool) -> Iterator[str]:
     """Yield a sentence for each way in which some of the rows got their weights."""
+
+    def training(row: MethodRuns) -> str:
+        words, setting = _TRAININGS[row.weights], row.runs[0].key.setting
+        if row.variant:
+            words += f" for {count(setting.pretrain_episodes, 'episode')}"
+            words += " under the standard protocol" if setting.protocol else ""
+        return words
+
     ours = {row: name for row, name in zip(rows, names, strict=True) if row.weights}
-    groups = grouped(ours, lambda row: (_training(row), row.averages_sources or str(row.sources)))
-    for group in groups.values():
+    for group in grouped(
+        ours, lambda row: (training(row), row.averages_sources or str(row.sources))
+    ).values():
         first = group[0]
         if len(group) <= 2:
             subject = listed(ours[row] for row in group)
@@ -75,25 +93,16 @@ def trainings(rows: Sequence[MethodRuns], names: Sequence[str], for_print: bool)
             subject = f"The {len(group)} rows from {ours[first]} on"
         one_strategy = len({row.variant for row in group}) == 1
         strategy = f", {strategy_name(first.variant)}" if one_strategy and first.variant else ""
-        yield f"{subject} {'were' if len(group) > 1 else 'was'} {_training(first)}{strategy}."
+        yield f"{subject} {'were' if len(group) > 1 else 'was'} {training(first)}{strategy}."
         if first.weights in (Weights.OOD_PT, Weights.POOLS):
-            yield _sources(group, for_print)
+            yield _sources_sentence(group, for_print)
 
 
-def _training(row: MethodRuns) -> str:
-    assert row.weights
-    words, setting = _TRAININGS[row.weights], row.runs[0].key.setting
-    if row.variant:
-        words += f" for {count(setting.pretrain_episodes, 'episode')}"
-        words += " under the standard protocol" if setting.protocol else ""
-    return words
-
-
-def _sources(rows: Sequence[MethodRuns], for_print: bool) -> str:
+def _sources_sentence(rows: Sequence[MethodRuns], for_print: bool) -> str:
     names = sorted({dataset_name(name) if for_print else name for row in rows for name in row.sources})
     if len(names) == 1:
         return f"The source is {names[0]}."
-    per_number = {len(runs) for row in rows for entry in row.entries.values() for runs in entry.values()}
+    per_number = {len(runs) for row in rows for runs in grouped(row.finished, draw_of).values()}
     among = f", among {listed(names)}" if len(names) <= _MOST_SOURCES else ""
     return f"Each number is the mean over {count_range(per_number, 'source')}{among}."
 
@@ -103,3 +112,10 @@ def overlaps(rows: Iterable[MethodRuns], targets: Iterable[object]) -> list[str]
     wanted = set(targets)
     runs = (item.run for row in rows for item in row.runs if item.key.target in wanted)
     return sorted({run.training_overlap for run in runs if run.training_overlap})
+
+
+def generated(rows: Iterable[MethodRuns], targets: Iterable[DataName]) -> Iterator[str]:
+    """Yield the meaning of the mark of generated data, if a target or a source has it."""
+    labels = [*map(data_label, targets), *(source for row in rows for source in row.sources)]
+    if any(GENERATED in label for label in labels):
+        yield f"{GENERATED} is generated data."
