@@ -99,8 +99,6 @@ def shortened(names: str, width: int) -> str:
     return short
 
 
-
-
 from fsl_tui.study.results.labels import BEST as BEST  # forward  # noqa  # isort: skip
 
 

@@ -202,7 +202,7 @@ def _cells(
         gaps = {draw: gap for task in tasks for draw, gap in differences(row, other, task).items()}
         return over_draws(gaps) if gaps else None
 
-    cells = {}
+    cells: dict[tuple[MethodRuns, TargetTask], AccuracyCell] = {}
     for column, tasks in averaged.items():
         rows = [method for method in methods if all(task in method.tasks for task in tasks)]
         plain = {}
