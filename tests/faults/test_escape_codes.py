@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fsl_tui import Study
-from fsl_tui.study.exchange.episodes.folder import CsvLabels
+from fsl_tui.study.exchange.episode_folder import CsvLabels
 from fsl_tui.tables.escaping import printable, spreadsheet_cell
 from tests.helpers import TINY, arrays, write_folders
 from tests.invented import invent

@@ -1,6 +1,7 @@
 """The `episodes` commands: our test episodes out to other code, and its answers back in."""
 
 import shlex
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,15 +30,20 @@ from fsl_tui.core.errors import InputError
 from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.choices import Protocol
 from fsl_tui.core.specs.published import ImageView
-from fsl_tui.core.specs.runs import RunKey
-from fsl_tui.study.exchange.episodes.answer_files import read_embeddings, read_predictions
-from fsl_tui.study.exchange.episodes.draws import Draw
-from fsl_tui.study.exchange.episodes.folder import EPISODES, TRAINING, is_edited, read_manifest
-from fsl_tui.study.exchange.episodes.submission import DEFAULT_HEAD, Change, Scored
+from fsl_tui.study.exchange.answer_files import read_embeddings, read_predictions
+from fsl_tui.study.exchange.draws import Draw, images_of
+from fsl_tui.study.exchange.episode_folder import EPISODES, TRAINING, is_edited, read_manifest, write_folder
+from fsl_tui.study.exchange.submission import DEFAULT_HEAD, Submission
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.planning.notes import idle_settings
 
 app = typer.Typer(help="Test a model from other code on the same episodes.", no_args_is_help=True)
+
+_OUTCOMES = {
+    "new": "Stored {}.",
+    "replaced": "Replaced the answers of {}.",
+    "unchanged": "Left {} unchanged: the same answers were already stored.",
+}
 
 
 @dataclass(frozen=True)
@@ -98,22 +104,20 @@ def export(
         say(f"{selection.target} has no larger originals, so --larger gives its stored images.", "yellow")
     if larger and options.image_size:
         say("--image-size has no effect on the images with --larger. It only names the setting.", "yellow")
+    draws, out = lab.outside.draw(selection), out.expanduser()
     with showing_progress() as progress:
-        written = lab.outside.export(selection, out.expanduser(), sources or (), say, progress)
-    say(
-        f"Wrote {count(written.episodes, 'episode')} of {selection.target}, with "
-        f"{count(written.images, 'image')}, to {written.folder / EPISODES}."
-    )
+        training_images = write_folder(lab.outside, draws, out, sources or (), say, progress)
+    episodes, images = sum(len(draw.episodes) for draw in draws), count(len(images_of(draws)), "image")
+    say(f"Wrote {count(episodes, 'episode')} of {selection.target}, with {images}, to {out / EPISODES}.")
     if sources:
-        images = count(written.training_images, "image")
-        say(f"{written.folder / TRAINING} lists {images} to train on.")
+        say(f"{out / TRAINING} lists {count(training_images, 'image')} to train on.")
     else:
         say("--source NAME adds the images that our own runs pre-train on.", "dim")
-    if len(selection.seeds) > 1 and _splits_differ(lab.outside.draw(selection)):
+    if _splits_differ(draws):
         say("Each seed has its own test classes, so train a separate model for each seed.")
     say(
         "Write your model's answer for each query to a CSV file, with the columns episode, image and label. "
-        f"Then: fsl-tui episodes score {shlex.quote(str(written.folder))} --predictions FILE.csv --as NAME"
+        f"Then: fsl-tui episodes score {shlex.quote(str(out))} --predictions FILE.csv --as NAME"
     )
 
 
@@ -169,7 +173,7 @@ def score(
         raise InputError("Give either --predictions FILE.csv or --embeddings FILE.npz.")
     if predictions and (heads or sets):
         raise InputError("--head and --set go with --embeddings. Predictions need no head.")
-    submission, folder = lab.outside.submission(arch, name, transductive, replace), folder.expanduser()
+    submission, folder = Submission(lab.outside, arch, name, transductive, replace), folder.expanduser()
     manifest = read_manifest(folder)
     if absent := set(seed or ()) - set(manifest.selection.seeds):
         seeds = ", ".join(map(str, manifest.selection.seeds))
@@ -195,42 +199,27 @@ def score(
             )
     records = [lab.reader.record(scored.run_id) for scored in stored]
     print_runs(lab, {"job_id": [record.run.job_id for record in records]}, form)
-    _warn_if_too_few_episodes(lab, records[0].key)
-    if is_edited(folder, manifest):
-        say(
-            f"{EPISODES} has been changed. The answers were scored on the episodes as exported.",
-            "yellow",
-        )
-    if predictions and all(scored.accuracy == 1 for scored in stored):
-        say(
-            "Every answer is right. Check that label holds the model's answers, not the true classes.",
-            "yellow",
-        )
-    say(_outcome(stored))
-
-
-def _warn_if_too_few_episodes(lab: Lab, run: RunKey) -> None:
+    run = records[0].key
     ours = [item.key.setting.test_episodes for item in lab.reader.runs(beside=run) if item.key.source]
     if ours and min(ours) > run.setting.test_episodes:
         say(
             f"Our runs on {run.target} have {min(ours):,} test episodes, so no heatmap shows these scores. "
             f"To see them there, export the episodes with --test-episodes {min(ours)}."
         )
+    if is_edited(folder, manifest):
+        say(f"{EPISODES} has been changed. The answers were scored on the episodes as exported.", "yellow")
+    if predictions and all(scored.accuracy == 1 for scored in stored):
+        say(
+            "Every answer is right. Check that label holds the model's answers, not the true classes.",
+            "yellow",
+        )
+    changes = Counter[str](scored.change for scored in stored)
+    done = " ".join(
+        words.format(count(changes[kind], "run")) for kind, words in _OUTCOMES.items() if changes[kind]
+    )
+    say(f"{done} To test it against one of ours: fsl-tui compare {shlex.quote(stored[0].arch)} proto")
 
 
 def _splits_differ(draws: Sequence[Draw]) -> bool:
     """Return whether the seeds have different test classes."""
     return len({tuple(class_split(draw.target.info, draw.seed).test) for draw in draws}) > 1
-
-
-def _outcome(stored: Sequence[Scored]) -> str:
-    changes = [scored.change for scored in stored]
-    words = {
-        Change.NEW: "Stored {}.",
-        Change.REPLACED: "Replaced the answers of {}.",
-        Change.NONE: "Left {} unchanged: the same answers were already stored.",
-    }
-    done = " ".join(
-        words[kind].format(count(changes.count(kind), "run")) for kind in Change if kind in changes
-    )
-    return f"{done} To test it against one of ours: fsl-tui compare {shlex.quote(stored[0].arch)} proto"

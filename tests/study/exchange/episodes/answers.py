@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fsl_tui.study.exchange.submission import Submission
 from tests.helpers import TINY
 
 
@@ -12,4 +13,5 @@ def store_outside(
     (draw,) = lab.outside.draw(lab.outside.select(target, None, False, print, seed=seed, **TINY | fields))
     wrong = np.random.default_rng(seed).random(draw.episodes.query.shape) >= right
     predicted = (np.arange(draw.setting.n_way)[:, None] + wrong) % draw.setting.n_way
-    return lab.outside.submission(arch, name, transductive, replace).store_predictions([draw], [predicted])[0]
+    submission = Submission(lab.outside, arch, name, transductive, replace)
+    return submission.store_predictions([draw], [predicted])[0]

@@ -9,7 +9,7 @@ from PIL import Image
 from scipy.stats import chisquare
 
 from fsl_tui import Lab, Study
-from fsl_tui.study.exchange.episodes.folder import CsvLabels
+from fsl_tui.study.exchange.episode_folder import CsvLabels
 from tests.helpers import TINY, arrays, drain, dump, records, refusal, rows, write_pack
 from tests.study.exchange.episodes.folders import FLAGS, nearest_mean, pixels, table
 

@@ -6,14 +6,12 @@ Every row that doesn't fit the episodes is counted, and all are reported in one 
 import re
 import zipfile
 import zlib
-from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,10 +19,11 @@ from numpy.typing import NDArray
 from fsl_tui.core.datasets import limits
 from fsl_tui.core.datasets.readers.npz import read_member
 from fsl_tui.core.errors import InputError, OutOfMemory, require_regular
+from fsl_tui.core.feedback import short_list
 from fsl_tui.core.randomness import Indices
 from fsl_tui.core.text import Line, find_separator, read_lines, read_text
-from fsl_tui.study.exchange.episodes.draws import MAX_ROWS, Draw, file_name, images_of
-from fsl_tui.study.exchange.episodes.folder import EPISODES, IMAGES, CsvLabels
+from fsl_tui.study.exchange.draws import MAX_ROWS, Draw, file_name, images_of
+from fsl_tui.study.exchange.episode_folder import EPISODES, IMAGES, CsvLabels
 
 _COLUMNS = ("episode", "image", "label")
 _MAX_PREDICTION_BYTES = 200 * MAX_ROWS
@@ -78,86 +77,73 @@ def read_predictions(path: Path, exported: Sequence[Draw], wanted: Sequence[Draw
 
     The file has one row for each query. Rows of the other `exported` draws are ignored.
     """
-    table = _Predictions(exported, wanted)
-    for line, cells in _prediction_rows(path):
-        table.add_row(line, *cells)
-    for draw in wanted:
-        for episode, row, slot in np.argwhere(draw.episodes.real & (table.lines[draw] == 0)).tolist():
-            image = table.names[draw.episodes.query[episode, row, slot]]
-            table.faults.add("Missing rows", f"episode {draw.first + episode}, {IMAGES}/{image}")
-    remedy = f"It needs one row for each query of {EPISODES}, with one of that episode's labels."
-    answered_seeds = {draw.seed for draw in wanted if table.lines[draw].any()}
-    if len(answered_seeds) == 1 < len({draw.seed for draw in wanted}):
-        remedy += f" To score one seed, add --seed {min(answered_seeds)}."
-    table.faults.raise_if_any(path, remedy)
-    return [table.answers[draw] for draw in wanted]
+    data, faults = exported[0].data, _Faults()
+    numbers = {file_name(data, number): number for number in images_of(exported).tolist()}
+    labels = CsvLabels(data.info.class_names)
+    class_number = cache(labels.number)
+    episodes = [(draw, place) for draw in exported for place in range(len(draw.episodes))]
+    answers = {draw: np.zeros_like(draw.episodes.query) for draw in wanted}
+    lines = {draw: np.zeros_like(draw.episodes.query) for draw in wanted}  # the line that gave each answer
 
-
-class _Episode(NamedTuple):
-    draw: Draw
-    place: int  # in the draw
-    slots: dict[int, int]  # of its queries, by their image numbers
-    classes: list[int]
-
-
-class _Predictions:
-    """The answers that have been read so far, and the line that gave each."""
-
-    def __init__(self, exported: Sequence[Draw], wanted: Sequence[Draw]) -> None:
-        data = exported[0].data
-        self.names = {number: file_name(data, number) for number in images_of(exported).tolist()}
-        self.answers = {draw: np.zeros_like(draw.episodes.query) for draw in wanted}
-        self.lines = {draw: np.zeros_like(draw.episodes.query) for draw in wanted}
-        self.faults = _Faults()
-        self._draws, self._last_episode = exported, exported[-1].numbers[-1]
-        self._numbers = {name: number for number, name in self.names.items()}
-        self._labels = CsvLabels(data.info.class_names)
-        self._class_number = cache(self._labels.number)
-        self._episode = lru_cache(maxsize=2**15)(self._find_episode)
-
-    def add_row(self, line: int, episode_cell: str, image_cell: str, label: str) -> None:
-        if (episode := self._episode(episode_cell)) is None:
-            why = f"there is no episode {_quoted(episode_cell)}, only 0 to {self._last_episode}"
-            self.faults.add("Unexpected rows", f"line {line}, where {why}")
-            return
-        draw, place, slots, classes = episode
-        if draw not in self.answers:
-            return
-        image, name = self._numbers.get(_base_name(image_cell), -1), f"episode {draw.first + place}"
-        if image not in slots:
-            in_support = image in draw.episodes.support[place]
-            why = "is a support image, not a query," if in_support else "isn't a query"
-            self.faults.add("Unexpected rows", f"line {line}, where {_quoted(image_cell)} {why} of {name}")
-            return
-        query = (place, *divmod(slots[image], draw.episodes.query.shape[2]))
-        if first := self.lines[draw][query]:
-            example = f"line {line} repeats line {first} ({name}, {_quoted(image_cell)})"
-            self.faults.add("Repeated rows", example)
-            return
-        self.lines[draw][query] = line
-        if (given := self._class_number(label)) in classes:
-            self.answers[draw][query] = classes.index(given)
-        else:
-            self.faults.add("Unknown labels", f"line {line}, where {self._why_unknown(label, name, classes)}")
-
-    def _find_episode(self, cell: str) -> _Episode | None:
+    @lru_cache(maxsize=2**15)
+    def find_episode(cell: str) -> tuple[Draw, int, dict[int, int], list[int]] | None:
+        """Return an episode's draw, its place there, its queries' slots by image, and its classes."""
         with suppress(ValueError):
-            if (number := float(cell)).is_integer() and 0 <= number <= self._last_episode:
-                draw = self._draws[bisect_right(self._draws, number, key=lambda draw: draw.first) - 1]
-                place = int(number) - draw.first
+            if (number := float(cell)).is_integer() and 0 <= number < len(episodes):
+                draw, place = episodes[int(number)]
                 slots = dict(zip(draw.queries(place).tolist(), draw.slots(place).tolist(), strict=True))
-                return _Episode(draw, place, slots, draw.episodes.classes[place].tolist())
+                return draw, place, slots, draw.episodes.classes[place].tolist()
         return None
 
-    def _why_unknown(self, label: str, episode: str, classes: Sequence[int]) -> str:
-        if not label:
-            return "the label is empty"
-        if candidates := self._labels.candidates(label):
-            return f"{_quoted(label)} may be {' or '.join(candidates)}, so keep the apostrophe"
-        known = ", ".join(self._labels.written[number] for number in classes[:5]) + ", …" * (len(classes) > 5)
-        is_index = label.isdecimal() and len(label) < 4 and int(label) < len(classes)
-        hint = "; write the label itself, and not its place in the episode" * is_index
-        return f"{_quoted(label)} isn't a class of {episode} ({known}){hint}"
+    for line, (episode_cell, image_cell, label) in _prediction_rows(path):
+        if (episode := find_episode(episode_cell)) is None:
+            why = f"there is no episode {_quoted(episode_cell)}, only 0 to {len(episodes) - 1}"
+            faults.add("Unexpected rows", f"line {line}, where {why}")
+            continue
+        draw, place, slots, classes = episode
+        if draw not in answers:
+            continue
+        image, name = numbers.get(_base_name(image_cell), -1), f"episode {draw.first + place}"
+        if image not in slots:
+            why = (
+                "is a support image, not a query,"
+                if image in draw.episodes.support[place]
+                else "isn't a query"
+            )
+            faults.add("Unexpected rows", f"line {line}, where {_quoted(image_cell)} {why} of {name}")
+            continue
+        query = (place, *divmod(slots[image], draw.episodes.query.shape[2]))
+        if first := lines[draw][query]:
+            faults.add("Repeated rows", f"line {line} repeats line {first} ({name}, {_quoted(image_cell)})")
+            continue
+        lines[draw][query] = line
+        if (given := class_number(label)) in classes:
+            answers[draw][query] = classes.index(given)
+        else:
+            faults.add("Unknown labels", f"line {line}, where {_why_unknown(label, labels, name, classes)}")
+
+    names = {number: name for name, number in numbers.items()}
+    for draw in wanted:
+        for place, row, slot in np.argwhere(draw.episodes.real & (lines[draw] == 0)).tolist():
+            name = names[draw.episodes.query[place, row, slot]]
+            faults.add("Missing rows", f"episode {draw.first + place}, {IMAGES}/{name}")
+    remedy = f"It needs one row for each query of {EPISODES}, with one of that episode's labels."
+    answered_seeds = {draw.seed for draw in wanted if lines[draw].any()}
+    if len(answered_seeds) == 1 < len({draw.seed for draw in wanted}):
+        remedy += f" To score one seed, add --seed {min(answered_seeds)}."
+    faults.raise_if_any(path, remedy)
+    return list(answers.values())
+
+
+def _why_unknown(label: str, labels: CsvLabels, episode: str, classes: Sequence[int]) -> str:
+    if not label:
+        return "the label is empty"
+    if candidates := labels.candidates(label):
+        return f"{_quoted(label)} may be {' or '.join(candidates)}, so keep the apostrophe"
+    known = short_list([labels.written[number] for number in classes], 5)
+    is_index = label.isdecimal() and len(label) < 4 and int(label) < len(classes)
+    hint = "; write the label itself, and not its place in the episode" if is_index else ""
+    return f"{_quoted(label)} isn't a class of {episode} ({known}){hint}"
 
 
 def _prediction_rows(path: Path) -> Iterator[Line]:
@@ -205,33 +191,22 @@ def _read_header(path: Path, lines: Iterator[Line]) -> list[str]:
 # Embeddings
 
 
-@dataclass(frozen=True, eq=False)
-class OutsideEmbeddings:
-    """Another model's features of some images."""
-
-    numbers: Indices  # of the images, sorted
-    values: NDArray[np.float32]  # (images, height, width, channels)
-
-    @classmethod
-    def of(cls, numbers: Indices, given: NDArray[Any], name: object) -> "OutsideEmbeddings":
-        """Check a vector, or a map of (channels, height, width), for each image. Errors mention `name`."""
-        well_shaped = given.ndim in (2, 4) and len(given) == len(numbers) and given.size
-        if given.dtype.kind not in "fiu" or not well_shaped:
-            raise InputError(
-                f"{name} has {given.dtype} values of the shape {given.shape}. It needs numbers of the shape "
-                f"({len(numbers)}, features), or ({len(numbers)}, channels, height, width)."
-            )
-        with np.errstate(over="ignore"):
-            values = given.astype(np.float32, copy=False)
-        if broken := int((~np.isfinite(values.reshape(len(values), -1))).any(1).sum()):
-            raise InputError(
-                f"{name} holds NaN or infinity for {broken:,} of the images. Nothing was stored."
-            )
-        return cls(numbers, values[:, None, None] if values.ndim == 2 else np.moveaxis(values, 1, -1))
+def checked_embeddings(given: NDArray[Any], images: int, name: object) -> NDArray[np.float32]:
+    """Check a vector or a map for each image, and return them as (images, height, width, channels)."""
+    if given.dtype.kind not in "fiu" or given.ndim not in (2, 4) or len(given) != images or not given.size:
+        raise InputError(
+            f"{name} has {given.dtype} values of the shape {given.shape}. It needs numbers of the shape "
+            f"({images}, features), or ({images}, channels, height, width)."
+        )
+    with np.errstate(over="ignore"):
+        values = given.astype(np.float32, copy=False)
+    if broken := int((~np.isfinite(values.reshape(images, -1))).any(1).sum()):
+        raise InputError(f"{name} holds NaN or infinity for {broken:,} of the images. Nothing was stored.")
+    return values[:, None, None] if values.ndim == 2 else np.moveaxis(values, 1, -1)
 
 
-def read_embeddings(path: Path, draws: Sequence[Draw]) -> OutsideEmbeddings:
-    """Return the embeddings of these episodes' images. The file may hold other images of the target too."""
+def read_embeddings(path: Path, draws: Sequence[Draw]) -> NDArray[np.float32]:
+    """Return the embeddings of `images_of(draws)`. The file may hold other images of the target too."""
     paths, values = _paths_and_values(path)
     data, faults, rows = draws[0].data, _Faults(), dict[int, int]()
     numbers = {file_name(data, number): number for number in range(len(data.labels))}
@@ -240,12 +215,12 @@ def read_embeddings(path: Path, draws: Sequence[Draw]) -> OutsideEmbeddings:
             faults.add("Unexpected rows", f"row {row}, {_quoted(text)}")
         elif rows.setdefault(number, row) != row:
             faults.add("Repeated rows", f"row {row} repeats row {rows[number]} ({_quoted(text)})")
-    used = images_of(draws)
-    for number in used.tolist():
+    used = images_of(draws).tolist()
+    for number in used:
         if number not in rows:
             faults.add("Missing rows", f"{IMAGES}/{file_name(data, number)}")
     faults.raise_if_any(path, f"It needs one row for each image that {EPISODES} names, support or query.")
-    return OutsideEmbeddings.of(used, values[[rows[number] for number in used.tolist()]], path)
+    return checked_embeddings(values[[rows[number] for number in used]], len(used), path)
 
 
 def _paths_and_values(path: Path) -> tuple[list[str], NDArray[Any]]:
@@ -276,7 +251,7 @@ def _read_arrays(path: Path) -> dict[str, NDArray[Any]]:
             members = archive.infolist()
             limits.check_unpacked(sum(member.file_size for member in members))
             return {member.filename.removesuffix(".npy"): read_member(archive, member) for member in members}
-    except OutOfMemory:
+    except OutOfMemory:  # it is a RuntimeError
         raise
     except OSError as error:
         raise InputError(f"Can't read {path}: {error.strerror}.") from None

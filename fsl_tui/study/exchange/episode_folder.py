@@ -4,25 +4,24 @@ import csv
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from pydantic import ValidationError
 
-from fsl_tui.core.datasets.dataset import NO_LABEL, ImageSet
+from fsl_tui.core.datasets.dataset import NO_LABEL, Dataset, ImageSet
 from fsl_tui.core.datasets.items import as_label
 from fsl_tui.core.errors import InputError, require_regular
-from fsl_tui.core.feedback import Progress
+from fsl_tui.core.feedback import Notify, Progress, unwatched
 from fsl_tui.core.hashing import file_sha256
 from fsl_tui.core.randomness import Indices
 from fsl_tui.core.specs.base import ALGORITHM_VERSION, Spec
 from fsl_tui.core.text import read_text
 from fsl_tui.storage.files import OutputKind, check_folder, output_folder
-from fsl_tui.study.exchange.episodes.draws import (
+from fsl_tui.study.exchange.draws import (
     Draw,
     EpisodeSelection,
-    ImageLoader,
+    Exchange,
     TrainingSource,
     file_name,
     images_of,
@@ -42,52 +41,60 @@ class EpisodeManifest(Spec):
     episodes_sha256: str
 
 
-@dataclass(frozen=True)
-class ExportedEpisodes:
-    folder: Path
-    episodes: int
-    images: int
-    training_images: int
-
-
 def write_folder(
-    folder: Path,
-    selection: EpisodeSelection,
+    exchange: Exchange,
     draws: Sequence[Draw],
-    loader: ImageLoader,
-    sources: Sequence[TrainingSource],
-    progress: Progress,
-) -> ExportedEpisodes:
-    """Export the episodes. The manifest is moved in last, so a folder that has one is complete."""
+    folder: Path,
+    source_names: Iterable[str],
+    notify: Notify,
+    progress: Progress = unwatched,
+) -> int:
+    """Export the episodes, and return the number of images to train on.
+
+    The folder must be empty or hold the same episodes. The user's other files in it are kept. The manifest is
+    moved in last, so a folder that has one is complete.
+    """
+    selection = draws[0].selection
+    named = (exchange.source(name, draws, notify) for name in source_names)
+    sources = {source.dataset: source for source in named}
+    loaders = {dataset: exchange.loader(dataset, selection) for dataset in (draws[0].target, *sources)}
+    if (folder / MANIFEST).exists():
+        if read_manifest(folder).selection != selection:
+            raise InputError(f"{folder} holds other episodes. Give --out a new or empty folder.")
+    elif any(not path.name.startswith(".") for path in folder.glob("*")):
+        raise InputError(f"{folder} isn't empty. Give --out a new or empty folder.")
     kind = OutputKind("a file as this export wrote it", lambda path: _is_as_exported(path, folder))
-    _require_free(folder, selection)
     check_folder(folder, kind, [EPISODES, TRAINING] if sources else [EPISODES])
-    test_images, training_images = images_of(draws), 0
+
+    def write_images(place: Path, dataset: Dataset, data: ImageSet, numbers: Indices) -> None:
+        place.mkdir(parents=True, exist_ok=True)
+        for done, number in enumerate(numbers.tolist(), 1):
+            loaders[dataset](number).save(place / file_name(data, number), compress_level=1)
+            progress("Writing images", done, len(numbers))
+
+    training_images = 0
     with output_folder(folder, kind, last=MANIFEST) as staged:
-        _write_images(staged / IMAGES, draws[0].data, loader, test_images, progress)
+        write_images(staged / IMAGES, draws[0].target, draws[0].data, images_of(draws))
         _write_csv(staged / EPISODES, _episode_rows(draws))
-        for source in sources:
-            parts = [numbers for split in source.splits.values() for numbers in split.values()]
-            numbers = np.unique(np.concatenate(parts))
-            _write_images(staged / _source_folder(source), source.data, source.loader, numbers, progress)
+        for dataset, data, splits in sources.values():
+            numbers = np.unique(np.concatenate(list(splits.values())))
+            write_images(staged / _source_folder(dataset), dataset, data, numbers)
             training_images += len(numbers)
         if sources:
-            _write_csv(staged / TRAINING, _training_rows(sources))
+            _write_csv(staged / TRAINING, _training_rows(sources.values()))
         manifest = EpisodeManifest(selection=selection, episodes_sha256=file_sha256(staged / EPISODES))
         (staged / MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
-    return ExportedEpisodes(folder, draws[-1].numbers.stop, len(test_images), training_images)
+    return training_images
 
 
 def read_manifest(folder: Path) -> EpisodeManifest:
-    remedy = "Give the folder that `fsl-tui episodes export` wrote"
     require_regular(folder / MANIFEST)
     try:
         manifest = EpisodeManifest.model_validate_json(read_text(folder / MANIFEST))
-    except OSError:
-        raise InputError(f"{folder} has no {MANIFEST}. {remedy}.") from None
-    except (ValidationError, InputError):
+    except (OSError, ValidationError, InputError):
         raise InputError(
-            f"{folder / MANIFEST} is damaged, or from a newer fsl-tui. {remedy}, unchanged."
+            f"{folder} has no {MANIFEST}, or one that is damaged or from a newer fsl-tui. Give the folder "
+            "that `fsl-tui episodes export` wrote, unchanged."
         ) from None
     if manifest.selection.algorithm_version != ALGORITHM_VERSION:
         raise InputError(f"{folder} is from a release of fsl-tui that draws other episodes. Export it again.")
@@ -99,15 +106,6 @@ def is_edited(folder: Path, manifest: EpisodeManifest) -> bool:
     return (folder / EPISODES).is_file() and file_sha256(folder / EPISODES) != manifest.episodes_sha256
 
 
-def _require_free(folder: Path, selection: EpisodeSelection) -> None:
-    """Accept a folder that is empty or holds the same episodes. The user's other files in it are kept."""
-    if (folder / MANIFEST).exists():
-        if read_manifest(folder).selection != selection:
-            raise InputError(f"{folder} holds other episodes. Give --out a new or empty folder.")
-    elif any(not path.name.startswith(".") for path in folder.glob("*")):
-        raise InputError(f"{folder} isn't empty. Give --out a new or empty folder.")
-
-
 def _is_as_exported(path: Path, folder: Path) -> bool:
     """Return whether a file of the same episodes may be replaced. Users write answers into episodes.csv."""
     if path.name in (EPISODES, MANIFEST):
@@ -115,15 +113,6 @@ def _is_as_exported(path: Path, folder: Path) -> bool:
     start = ",".join(_TRAINING_COLUMNS).encode() + b"\n" if path.name == TRAINING else _PNG_START
     with path.open("rb") as file:
         return file.read(len(start)) == start
-
-
-def _write_images(
-    folder: Path, data: ImageSet, loader: ImageLoader, numbers: Indices, progress: Progress
-) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    for done, number in enumerate(numbers.tolist(), 1):
-        loader(number).save(folder / file_name(data, number), compress_level=1)
-        progress("Writing images", done, len(numbers))
 
 
 def _write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
@@ -141,25 +130,23 @@ def _episode_rows(draws: Sequence[Draw]) -> Iterator[Sequence[object]]:
     yield "episode", "role", "image", "label", *varying
     for draw in draws:
         extra = [facts[draw][name] for name in varying]
-        for index, episode in enumerate(draw.numbers):
-            for role, images in (("support", draw.episodes.support[index]), ("query", draw.queries(index))):
-                yield from ((episode, role, *cells[number], *extra) for number in images.ravel().tolist())
+        for place, support in enumerate(draw.episodes.support):
+            for role, images in (("support", support.ravel()), ("query", draw.queries(place))):
+                yield from ((draw.first + place, role, *cells[number], *extra) for number in images.tolist())
 
 
-def _training_rows(sources: Sequence[TrainingSource]) -> Iterator[Sequence[object]]:
+def _training_rows(sources: Iterable[TrainingSource]) -> Iterator[Sequence[object]]:
     yield _TRAINING_COLUMNS
-    for source in sources:
-        data, folder = source.data, _source_folder(source)
-        (name,) = CsvLabels([source.dataset.name]).written
+    for dataset, data, splits in sources:
+        (name,), folder = CsvLabels([dataset.name]).written, _source_folder(dataset)
         labels = dict(enumerate(CsvLabels(data.info.class_names).written)) | {NO_LABEL: ""}
-        for seed, split in source.splits.items():
-            for side, numbers in split.items():
-                for n in numbers.tolist():
-                    yield name, seed, side, f"{folder}/{file_name(data, n)}", labels[data.labels[n]]
+        for (seed, side), numbers in splits.items():
+            for n in numbers.tolist():
+                yield name, seed, side, f"{folder}/{file_name(data, n)}", labels[data.labels[n]]
 
 
-def _source_folder(source: TrainingSource) -> str:
-    return f"training/{source.dataset.info.content[:8]}"
+def _source_folder(source: Dataset) -> str:
+    return f"training/{source.info.content[:8]}"
 
 
 class CsvLabels:
