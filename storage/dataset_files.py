@@ -1,25 +1,27 @@
 """A dataset's folder in the workspace: its images, and a report for each name that it was added under."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from fsl_tui.core.datasets import larger
-from fsl_tui.core.datasets.assemble import Assembled, Sample, assemble, content_of
 from fsl_tui.core.datasets.catalogue import folded
-from fsl_tui.core.datasets.dataset import Dataset, ImageSet
-from fsl_tui.core.datasets.importing import ImportReport
+from fsl_tui.core.datasets.dataset import Dataset, ImageSet, content_hash
+from fsl_tui.core.datasets.importing import Assembled, ImportReport, Sample, assemble
 from fsl_tui.core.errors import FileError, InputError
 from fsl_tui.core.hashing import short_hash
 from fsl_tui.storage.files import scratch, sync
 from fsl_tui.storage.workspace import Files
 
 
-def staging(scratch_folder: Path) -> Path:
-    """Make the folder in which a dataset's files are written before `install` moves them."""
-    (scratch_folder / "dataset").mkdir()
-    return scratch_folder / "dataset"
+@contextmanager
+def staging(files: Files) -> Iterator[Path]:
+    """Yield a temporary folder, in which a dataset's files are written before `install` moves them."""
+    with scratch(files) as folder:
+        (folder / "dataset").mkdir()
+        yield folder / "dataset"
 
 
 def flush(staged: Path) -> None:
@@ -45,8 +47,7 @@ def write_content(
 ) -> Assembled:
     """Store images under their hash, with no name. An interrupted call leaves nothing behind."""
     files = Files(files.spare) if files.spare else files
-    with scratch(files) as folder:
-        staged = staging(folder)
+    with staging(files) as staged:
         assembled = assemble(samples, staged, size, test_classes)
         flush(staged)
         install(files, staged, assembled.info.content)
@@ -77,7 +78,8 @@ def is_whole(files: Files, dataset: Dataset) -> bool:
     except (OSError, ValueError, EOFError):
         return False
     expected, stored = ((info.without_versions, info.versions_digest) for info in (dataset.info, data.info))
-    return expected == stored and content_of(data) == dataset.info.content and not larger.is_damaged(folder)
+    content = content_hash(data.images, data.labels, data.info.class_names, data.info.test_classes)
+    return expected == stored and content == dataset.info.content and not larger.is_damaged(folder)
 
 
 def report_name(name: str) -> str:

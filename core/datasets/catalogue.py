@@ -11,16 +11,23 @@ A download installs nothing, and ends with status 1, if it is cut off, is a web 
 the wrong checksum, or is an archive that points outside its folder.
 """
 
+import hashlib
 import re
 import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
 
+from fsl_tui.core.datasets import limits
 from fsl_tui.core.datasets.dataset import DatasetInfo, Provenance
+from fsl_tui.core.errors import InputError, JobError, suggestion
+from fsl_tui.core.extras import OFFLINE_VARIABLE, is_offline
+from fsl_tui.core.feedback import DOWNLOADING, Progress
 from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 
 PAPERS_MIN_IMAGES = 50  # a class, where symbols are cut out of pages
+_SILENT_SECONDS = 60  # after which a server is given up
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,50 @@ class Download:
     @property
     def file_name(self) -> str:
         return self.url.partition("?")[0].rpartition("/")[2]
+
+    def fetch(self, folder: Path, progress: Progress) -> None:
+        """Write the file into `folder`, which the caller discards on any failure."""
+        from http.client import HTTPException
+        from urllib.error import HTTPError, URLError
+
+        if is_offline():
+            raise InputError(f"{OFFLINE_VARIABLE} forbids downloads. Unset it to fetch {self.url}.")
+        try:
+            return self._copy(folder / self.file_name, progress)
+        except HTTPError as error:
+            error.close()
+            cause = f"the server answered {error.code} {error.reason}"
+        except URLError as error:
+            cause = f"the server can't be reached ({error.reason})"
+        except (HTTPException, ConnectionError, TimeoutError) as error:
+            cause = f"the transfer was cut off ({error})"
+        except InputError as error:
+            cause = str(error).removesuffix(".")
+        remedy = "Try again, or fetch it yourself and use `fsl-tui data add`."
+        raise JobError(f"Can't download {self.url}: {cause}. {remedy}")
+
+    def _copy(self, path: Path, progress: Progress) -> None:
+        from urllib.request import Request, urlopen  # `urlretrieve` takes no timeout
+
+        digest, done = hashlib.md5(usedforsecurity=False), 0
+        request = Request(self.url, headers={"User-Agent": "fsl-tui"})
+        with urlopen(request, timeout=_SILENT_SECONDS) as response, path.open("wb") as file:
+            total = response.length
+            limits.check_unpacked(total or 0)
+            while chunk := response.read(2**16):
+                if done == 0 and chunk.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
+                    raise InputError(
+                        "a web page came in place of the file, as from a proxy or a sign-in form"
+                    )
+                done += len(chunk)
+                limits.check_unpacked(done)
+                digest.update(chunk)
+                file.write(chunk)
+                progress(f"{DOWNLOADING} {self.file_name}", done, total)
+        if total is not None and done < total:
+            raise InputError(f"the transfer was cut off after {done:,} of {total:,} bytes")
+        if self.md5 and digest.hexdigest() != self.md5:
+            raise InputError(f"its MD5 checksum is {digest.hexdigest()}, and the publisher's is {self.md5}")
 
 
 @dataclass(frozen=True)
@@ -91,6 +142,9 @@ def _about(origin: str, domain: str, credit: str, terms: str = "none stated") ->
 
 _ON_REQUEST = "Ask the authors of https://github.com/mariaalfaroc/ssl-symbol-classification for a copy"
 _OMNIGLOT = "https://raw.githubusercontent.com/brendenlake/omniglot/master/python"
+_MEDMNIST = "https://zenodo.org/records/10519652/files"
+_CIFAR = "https://www.cs.toronto.edu/~kriz"
+_ORGANAMNIST_CREDIT = "Yang et al. 2023, MedMNIST v2; Bilic et al., LiTS; Xu et al. 2019"
 _OMNIGLOT_TEST = """Angelic Atemayar_Qelisayer Atlantean Aurek-Besh Avesta Ge_ez Glagolitic Gurmukhi Kannada
     Keble Malayalam Manipuri Mongolian Old_Church_Slavonic_(Cyrillic) Oriya Sylheti Syriac_(Serto) Tengwar
     Tibetan ULOG"""
@@ -107,20 +161,10 @@ _MINIIMAGENET_VALIDATION = """n01855672 n02091244 n02114548 n02138441 n02174001 
 ORGANAMNIST = CatalogueEntry(
     "organamnist",
     "oMNIST",
-    _about(
-        "OrganAMNIST",
-        "medical imaging",
-        "Yang et al. 2023, MedMNIST v2; Bilic et al., LiTS; Xu et al. 2019",
-        "CC BY 4.0",
-    ),
+    _about("OrganAMNIST", "medical imaging", _ORGANAMNIST_CREDIT, "CC BY 4.0"),
     n_classes=11,
     n_images=64_932,
-    downloads=(
-        Download(
-            "https://zenodo.org/records/10519652/files/organamnist_64.npz?download=1",
-            "2dcccc29b88e6da5a01161ef20cda288",
-        ),
-    ),
+    downloads=(Download(f"{_MEDMNIST}/organamnist_64.npz?download=1", "2dcccc29b88e6da5a01161ef20cda288"),),
     megabytes=200,
     counts_differ="The publisher's three parts hold 58,830.",
     stand_in="organamnist-sample",
@@ -183,11 +227,7 @@ CATALOGUE = (
         _about("CIFAR-FS", "natural images", "Krizhevsky et al. 2009; Bertinetto et al. 2019"),
         n_classes=100,
         n_images=60_000,
-        downloads=(
-            Download(
-                "https://www.cs.toronto.edu/~kriz/cifar-100-binary.tar.gz", "03b5dce01913d631647c71ecec9e9cb8"
-            ),
-        ),
+        downloads=(Download(f"{_CIFAR}/cifar-100-binary.tar.gz", "03b5dce01913d631647c71ecec9e9cb8"),),
         megabytes=169,
         test_classes=frozenset(_CIFAR_TEST.split()),
         validation_classes=frozenset(_CIFAR_VALIDATION.split()),
@@ -226,6 +266,17 @@ def find_entry(name: str) -> CatalogueEntry | None:
 
 def downloadable() -> list[CatalogueEntry]:
     return [entry for entry in CATALOGUE if entry.downloads]
+
+
+def public_entry(typed: str) -> CatalogueEntry:
+    """Return the entry of a dataset that can be downloaded."""
+    if (entry := find_entry(typed)) is None:
+        public = ", ".join(entry.name for entry in downloadable())
+        near = suggestion(typed, (entry.name for entry in CATALOGUE))
+        raise InputError(f"{typed!r} isn't one of the paper's datasets.{near} Public: {public}.")
+    if not entry.downloads:
+        raise InputError(f"{entry.provenance.origin} can't be downloaded. {entry.remedy}")
+    return entry
 
 
 def _bare(name: str) -> str:

@@ -1,9 +1,11 @@
 """A dataset as the engine holds it, and its folder on disk."""
 
 import errno
-from collections.abc import Iterator
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any, Literal
@@ -12,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fsl_tui.core.errors import FileError, OutOfMemory, require_regular
+from fsl_tui.core.hashing import short_hash
 from fsl_tui.core.specs.base import Spec
 
 IMAGES_FILE, LABELS_FILE, FINGERPRINTS_FILE = "images.npy", "labels.npy", "fingerprints.npy"
@@ -55,6 +58,9 @@ class DatasetInfo(Spec):
     def without_versions(self) -> "DatasetInfo":
         return self.model_copy(update={"versions": None})
 
+    def save(self, folder: Path) -> None:
+        (folder / INFO_FILE).write_text(self.model_dump_json(), encoding="utf-8")
+
 
 class Provenance(Spec):
     """Where a dataset comes from. Two datasets with one `origin` overlap, whatever their pixels."""
@@ -82,6 +88,11 @@ class Dataset:
     @property
     def shown(self) -> str:
         return marked(self.name, self.provenance.generated)
+
+    def named(self, name: str, domain: str | None) -> "Dataset":
+        """Return the dataset under this name, and in this domain if one is given."""
+        provenance = self.provenance.model_copy(update={"domain": domain}) if domain else self.provenance
+        return replace(self, name=name, provenance=provenance)
 
     def why_not_at_size(self, size: int) -> str | None:
         """Return why the dataset can't give this size, or None. Enlarging a reduced copy would blur it."""
@@ -113,15 +124,25 @@ class ImageSet:
         """Open a stored dataset. The pixels are mapped copy-on-write, as torch needs a writable array."""
         with _reading(folder / INFO_FILE) as path:
             info = DatasetInfo.model_validate_json(path.read_bytes())
+        images = load_array(folder / IMAGES_FILE, info.n_images, "c")
+        labels = load_array(folder / LABELS_FILE, info.n_images)
+        return cls(info, images, labels, load_array(folder / FINGERPRINTS_FILE, info.n_images))
 
-        def array(name: str, mapping: Literal["c"] | None = None) -> NDArray[Any]:
-            with _reading(folder / name) as path:
-                values: NDArray[Any] = np.load(path, mmap_mode=mapping)
-                if len(values) != info.n_images:
-                    raise ValueError
-                return values
 
-        return cls(info, array(IMAGES_FILE, "c"), array(LABELS_FILE), array(FINGERPRINTS_FILE))
+def content_hash(
+    images: NDArray[np.uint8], labels: NDArray[np.int32], names: Sequence[str], test: Sequence[int] | None
+) -> str:
+    pixels = hashlib.sha256(repr(images.shape).encode())
+    pixels.update(images.data)
+    return short_hash(pixels.digest() + labels.tobytes() + json.dumps([names, test]).encode())
+
+
+def load_array(path: Path, length: int, mapping: Literal["c"] | None = None) -> NDArray[Any]:
+    with _reading(path):
+        values: NDArray[Any] = np.load(path, mmap_mode=mapping)
+        if len(values) != length:
+            raise ValueError
+        return values
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from itertools import cycle
@@ -17,9 +17,8 @@ from fsl_tui.core.datasets.items import Item, load_each
 from fsl_tui.core.errors import JobError
 from fsl_tui.core.images.imagefile import UNSCALED, UnreadableImage
 from fsl_tui.core.images.pixels import StandardImage, standardise
-from fsl_tui.core.images.rendering import CORRECTED, SCALED
+from fsl_tui.core.images.rendering import CORRECTED, SCALED, warning_of
 from fsl_tui.core.images.scale import PixelScale
-from fsl_tui.core.images.scale_warnings import warning_of
 from fsl_tui.core.processes import ChildProcess, Exited, ParentLink, Printed, python_command, usable_cores
 
 # Small images spend three quarters of their time in Python, so threads would use little more than one core.
@@ -30,17 +29,20 @@ _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 Decoded = StandardImage | UnreadableImage
 Pending = Callable[[], list[Decoded]]  # waits for a batch's images
-Submit = Callable[[list[Item]], Pending]
 
 
 def decode(items: Sequence[Item], size: int, scale: PixelScale = UNSCALED) -> Generator[Decoded, None, None]:
     """Yield each item's image at `size`, or why it has none. Closing the generator ends the helpers."""
     workers = usable_cores()
-    start = _start_helpers if workers > 1 and len(items) >= FEWEST_FOR_HELPERS else _start_threads
-    under_way = deque[Pending]()
-    with start(workers, size, scale) as submit:
+    with ExitStack() as running:
+        if workers > 1 and len(items) >= FEWEST_FOR_HELPERS:
+            takers = cycle([_start_helper(running, size, scale) for _ in range(workers)])
+        else:
+            pool = running.enter_context(ThreadPoolExecutor(workers))
+            takers = cycle([lambda batch: pool.submit(_decode_batch, batch, size, scale).result])
+        under_way = deque[Pending]()
         for batch in _batches(items, min(_LARGEST_BATCH, 1 + len(items) // (32 * workers))):
-            under_way.append(submit(batch))
+            under_way.append(next(takers)(batch))
             if len(under_way) > 2 * workers:
                 yield from under_way.popleft()()
         for pending in under_way:
@@ -61,13 +63,12 @@ def _batches(items: Sequence[Item], length: int) -> Iterator[list[Item]]:
 
 
 def _decode_batch(batch: list[Item], size: int, scale: PixelScale) -> list[Decoded]:
-    return [
-        image if isinstance(image, UnreadableImage) else _standardise(item, image, size)
-        for item, image in zip(batch, load_each(batch, scale), strict=True)
-    ]
+    return [_decoded(item, image, size) for item, image in zip(batch, load_each(batch, scale), strict=True)]
 
 
-def _standardise(item: Item, image: Image.Image, size: int) -> StandardImage:
+def _decoded(item: Item, image: Image.Image | UnreadableImage, size: int) -> Decoded:
+    if isinstance(image, UnreadableImage):
+        return image
     whole_file = item.content if isinstance(item.content, str) and item.box is None else None
     corrected = CORRECTED in image.info
     # The second view is read as it is stored, so it can't keep a file that needs a scale or a correction.
@@ -75,30 +76,17 @@ def _standardise(item: Item, image: Image.Image, size: int) -> StandardImage:
     return replace(standardise(image, size), larger=view, warning=warning_of(image), corrected=corrected)
 
 
-@contextmanager
-def _start_threads(workers: int, size: int, scale: PixelScale) -> Iterator[Submit]:
-    with ThreadPoolExecutor(workers) as pool:
-        yield lambda batch: pool.submit(_decode_batch, batch, size, scale).result
-
-
-@contextmanager
-def _start_helpers(workers: int, size: int, scale: PixelScale) -> Iterator[Submit]:
-    """Start processes that take the batches in turn. They end with this process, even if it is killed."""
+def _start_helper(running: ExitStack, size: int, scale: PixelScale) -> Callable[[list[Item]], Pending]:
+    """Start a process that takes batches. It ends with this process, even if that is killed."""
 
     def submit(batch: list[Item]) -> Pending:
-        helper, answers = next(turns)
         helper.send((batch, size, scale))
         return partial(_await_batch, answers, batch)
 
-    with ExitStack() as running:
-        helpers = []
-        for _ in range(workers):
-            answers = SimpleQueue[Any]()
-            helper = ChildProcess(python_command(__name__), answers.put, _ONE_THREAD)
-            running.callback(helper.kill)
-            helpers.append((helper, answers))
-        turns = cycle(helpers)
-        yield submit
+    answers = SimpleQueue[Any]()
+    helper = ChildProcess(python_command(__name__), answers.put, _ONE_THREAD)
+    running.callback(helper.kill)
+    return submit
 
 
 def _await_batch(answers: SimpleQueue[Any], batch: list[Item]) -> list[Decoded]:
@@ -114,14 +102,10 @@ def _await_batch(answers: SimpleQueue[Any], batch: list[Item]) -> list[Decoded]:
     return list(answer)
 
 
-def _serve_batches() -> None:
+if __name__ == "__main__":
     parent = ParentLink()
-    for batch, size, scale in parent:
+    for request in parent:
         try:
-            parent.send(_decode_batch(batch, size, scale))
+            parent.send(_decode_batch(*request))
         except (JobError, MemoryError, OSError) as error:
             parent.send(error)
-
-
-if __name__ == "__main__":
-    _serve_batches()

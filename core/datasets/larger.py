@@ -13,9 +13,8 @@ import hashlib
 import io
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
 from zipfile import BadZipFile, ZipFile, ZipInfo
 
 from PIL import Image
@@ -68,9 +67,13 @@ def view_hash(folder: Path) -> str | None:
     """Return the view's hash, or None without a view. This doesn't read the archive's long index."""
     try:
         with (folder / LARGER_FILE).open("rb") as file:
-            return _ending(file, folder)
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _DIGITS))
+            ending = file.read()
     except FileNotFoundError:
         return None
+    if len(ending) < _DIGITS or ending.strip(b"0123456789abcdef"):
+        raise _lost(folder)
+    return ending.decode()
 
 
 def is_damaged(folder: Path) -> bool:
@@ -97,22 +100,14 @@ def open_view(folder: Path, wanted_hash: str) -> Iterator[Callable[[int], Image.
         except _DAMAGE:
             raise _lost(folder) from None
 
-    with ExitStack() as stack:
-        try:
-            archive = stack.enter_context(ZipFile(folder / LARGER_FILE))
-        except _DAMAGE:
-            raise _lost(folder) from None
+    try:
+        archive = ZipFile(folder / LARGER_FILE)
+    except _DAMAGE:
+        raise _lost(folder) from None
+    with archive:
         if archive.comment != wanted_hash.encode():
             raise _lost(folder)
         yield picture
-
-
-def _ending(file: IO[bytes], folder: Path) -> str:
-    file.seek(max(0, file.seek(0, os.SEEK_END) - _DIGITS))
-    ending = file.read()
-    if len(ending) < _DIGITS or ending.strip(b"0123456789abcdef"):
-        raise _lost(folder)
-    return ending.decode()
 
 
 def _lost(folder: Path) -> JobError:

@@ -1,4 +1,4 @@
-"""Class-disjoint splits (section 4.1), and the episodes that they make possible (footnote 5).
+"""Class-disjoint splits (section 4.1), pools of sources, and the episodes that they allow (footnote 5).
 
 - Classes are split, never images. A split that came with the data is kept. Otherwise each seed draws a fifth
   of the classes for testing, and at least five.
@@ -10,22 +10,32 @@
 - Validation classes are trained on, unless the protocol is `standard`. They are those that came with the
   data, or the published ones of CIFAR-FS and miniImageNet. Without any, each seed draws a fifth of the
   training classes, and at least five.
+
+A source is one dataset, or a pool of several. Each episode of a pool comes from one of its datasets, drawn
+with equal probability. The whole pool has the budget of one source.
+
+Two datasets overlap if they have the same recorded origin, or if over 1% of the smaller one is identical in
+the other. Such a pair is infeasible, and not OOD-PT.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fsl_tui.core.datasets.dataset import Dataset, DatasetInfo, ImageSet
+from fsl_tui.core.datasets.dataset import Dataset, DatasetInfo, ImageSet, marked
 from fsl_tui.core.quantities import count
 from fsl_tui.core.randomness import Indices, Stream
 from fsl_tui.core.specs.jobs import TargetEpisodes
+from fsl_tui.core.specs.runs import JOIN, DataName
 
+MAX_SHARED = 0.01  # of the smaller dataset
 MIN_CLASSES_TO_SPLIT = 10
 MIN_TEST_CLASSES = 5
 _MOST_NAMED = 3
+_ROLES = {"test": "target", "training": "source", "validation": "dataset"}
 
 
 @dataclass(frozen=True)
@@ -34,6 +44,43 @@ class Split:
 
     train: Indices
     test: Indices
+
+
+@dataclass(frozen=True)
+class SourcePool:
+    members: tuple[Dataset, ...]  # in the order of their names
+
+    @classmethod
+    def of(cls, datasets: Iterable[Dataset]) -> "SourcePool":
+        return cls(tuple(sorted(set(datasets), key=lambda dataset: dataset.name.casefold())))
+
+    @property
+    def name(self) -> str:
+        return JOIN.join(member.name for member in self.members)
+
+    @property
+    def in_runs(self) -> DataName:
+        names, contents = zip(*((member.name, member.info.content) for member in self.members), strict=True)
+        return DataName(names, contents, self.generated)
+
+    @property
+    def generated(self) -> bool:
+        return any(member.provenance.generated for member in self.members)
+
+    @property
+    def shown(self) -> str:
+        return marked(self.name, self.generated)
+
+
+def overlap(a: Dataset, b: Dataset, fingerprints: Callable[[Dataset], NDArray[np.uint64]]) -> str | None:
+    """Return how two datasets overlap, in words, or None if they don't."""
+    if a.provenance.origin is not None and a.provenance.origin == b.provenance.origin:
+        return f"{a.name} and {b.name} both come from {a.provenance.origin}"
+    ours, theirs = fingerprints(a), fingerprints(b)
+    shared = len(np.intersect1d(ours, theirs, assume_unique=True))
+    if shared > MAX_SHARED * min(len(ours), len(theirs)):
+        return f"{a.name} and {b.name} share {count(shared, 'identical image')}"
+    return None
 
 
 def is_split(info: DatasetInfo) -> bool:
@@ -45,11 +92,8 @@ def class_split(info: DatasetInfo, seed: int) -> Split:
     classes = np.arange(len(info.class_names))
     if not is_split(info):
         return Split(classes, classes)
-    if info.test_classes is not None:
-        test = np.array(info.test_classes, dtype=np.int64)
-    else:
-        lots = Stream.named("split", seed, *info.class_names).bits([0], classes.shape)[0]
-        test = np.sort(np.argsort(lots)[: max(math.ceil(len(classes) / 5), MIN_TEST_CLASSES)])
+    given = info.test_classes
+    test = _draw_a_fifth(classes, "split", seed, info) if given is None else np.array(given, dtype=np.int64)
     return Split(np.setdiff1d(classes, test), test)
 
 
@@ -58,8 +102,12 @@ def validation_classes(dataset: Dataset, seed: int) -> tuple[int, ...]:
     names, train = dataset.info.class_names, class_split(dataset.info, seed).train
     if given := set(dataset.provenance.validation_classes or ()):
         return tuple(number for number in train.tolist() if names[number] in given)
-    lots = Stream.named("validation", seed, *names).bits([0], train.shape)[0]
-    return tuple(sorted(train[np.argsort(lots)[: max(math.ceil(len(train) / 5), MIN_TEST_CLASSES)]].tolist()))
+    return tuple(_draw_a_fifth(train, "validation", seed, dataset.info).tolist())
+
+
+def _draw_a_fifth(classes: Indices, purpose: str, seed: int, info: DatasetInfo) -> Indices:
+    lots = Stream.named(purpose, seed, *info.class_names).bits([0], classes.shape)[0]
+    return np.sort(classes[np.argsort(lots)[: max(math.ceil(len(classes) / 5), MIN_TEST_CLASSES)]])
 
 
 def training_classes(info: DatasetInfo, seed: int, held_out: Sequence[int] = ()) -> Indices:
@@ -99,12 +147,12 @@ def why_no_validation(
         )
     classes = np.array(validation_classes(dataset, seed), dtype=np.int64)
     sizes = dataset.info.distinct_sizes if as_target else dataset.info.class_sizes
-    return _too_few(dataset, classes, "validation class", "dataset", way, shot, 1, sizes)
+    return _too_few(dataset, "validation", classes, sizes, way, shot, 1)
 
 
 def why_no_test_episodes(target: Dataset, seed: int, way: int, shot: int) -> str | None:
     classes = class_split(target.info, seed).test
-    return _too_few(target, classes, "test class", "target", way, shot, 1, target.info.distinct_sizes)
+    return _too_few(target, "test", classes, target.info.distinct_sizes, way, shot, 1)
 
 
 def why_no_training_episodes(
@@ -119,7 +167,7 @@ def why_no_training_episodes(
             f"--protocol standard keeps {len(held_out)} of them for validation. That leaves too few for "
             f"{way}-way training. Use another source."
         )
-    return _too_few(source, classes, "training class", "source", way, shot, queries, source.info.class_sizes)
+    return _too_few(source, "training", classes, source.info.class_sizes, way, shot, queries)
 
 
 def why_no_in_domain(target: Dataset) -> str | None:
@@ -132,45 +180,31 @@ def why_no_in_domain(target: Dataset) -> str | None:
 
 
 def _too_few(
-    dataset: Dataset,
-    classes: Indices,
-    noun: str,
-    role: str,
-    way: int,
-    shot: int,
-    queries: int,
-    class_sizes: Sequence[int],
+    dataset: Dataset, side: str, classes: Indices, sizes: Sequence[int], way: int, shot: int, queries: int
 ) -> str | None:
     """Return why these classes can't make such episodes, with the way out, or None if they can."""
-    if not dataset.info.class_names:
-        return f"{dataset.name} has no labels, so it has no {noun}es. Use another {role}."
+
+    def with_size(number: int) -> str:
+        images, stored = count(sizes[number], "image"), info.class_sizes[number]
+        versions = "" if stored == sizes[number] else f"{stored:,} versions of "
+        return f"{info.class_names[number]} ({versions}{images})"
+
+    name, info, noun, role = dataset.name, dataset.info, f"{side} class", _ROLES[side]
+    if not info.class_names:
+        return f"{name} has no labels, so it has no {noun}es. Use another {role}."
     if len(classes) < way:
         remedy = f"Use --way {len(classes)}, or another" if len(classes) >= 2 else "Use another"
-        return (
-            f"{dataset.name} has {count(len(classes), noun)}, too few for {way}-way episodes. "
-            f"{remedy} {role}."
-        )
-    sizes = np.sort(np.array(class_sizes)[classes])
-    usable = int((sizes >= shot + queries).sum())
+        return f"{name} has {count(len(classes), noun)}, too few for {way}-way episodes. {remedy} {role}."
+    class_sizes = np.array(sizes)[classes]
+    usable = int((class_sizes >= shot + queries).sum())
     if usable >= way:
         return None
-    most = int(sizes[-way]) - queries
-    remedy = f"Use --shot {most}, or another" if most >= 1 else "Use another"
-    small = _too_small(dataset.info, classes, shot + queries, class_sizes)
-    return (
-        f"{dataset.name} has {count(usable, noun)} with at least {shot + queries} images, too few for "
-        f"{way}-way {shot}-shot episodes. {small} {remedy} {role}."
-    )
-
-
-def _too_small(info: DatasetInfo, classes: Indices, least: int, sizes: Sequence[int]) -> str:
-    """Name the classes that are too small. The largest come first, as they lack the fewest images."""
-
-    def size(number: int) -> str:
-        images, stored = count(sizes[number], "image"), info.class_sizes[number]
-        return images if stored == sizes[number] else f"{stored:,} versions of {images}"
-
-    small = sorted((n for n in classes if sizes[n] < least), key=lambda n: -sizes[n])
-    named = [f"{info.class_names[n]} ({size(n)})" for n in small[:_MOST_NAMED]]
+    largest_first = classes[np.argsort(-class_sizes, kind="stable")]
+    small, most = largest_first[usable:], sizes[largest_first[way - 1]] - queries
     more = f" and {len(small) - _MOST_NAMED:,} more" if len(small) > _MOST_NAMED else ""
-    return f"Too small: {', '.join(named)}{more}."
+    remedy = f"Use --shot {most}, or another" if most >= 1 else "Use another"
+    return (
+        f"{name} has {count(usable, noun)} with at least {shot + queries} images, too few for {way}-way "
+        f"{shot}-shot episodes. Too small: {', '.join(map(with_size, small[:_MOST_NAMED]))}{more}. "
+        f"{remedy} {role}."
+    )

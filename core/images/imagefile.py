@@ -26,20 +26,11 @@ from typing import IO, Any
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from fsl_tui.core.errors import InputError, OutOfMemory, special_kind
+from fsl_tui.core.images import raster as rasters
 from fsl_tui.core.images.appearance import profile_of
-from fsl_tui.core.images.raster import (
-    MAX_PIXELS,
-    TOO_LARGE,
-    Raster,
-    is_tiff,
-    may_hide_a_band,
-    raster_of_array,
-    raster_of_image,
-    read_raster,
-)
-from fsl_tui.core.images.rendering import SCALED, flattened, on_white, rendered
+from fsl_tui.core.images.raster import Raster, is_deep, raster_of_array, raster_of_image
+from fsl_tui.core.images.rendering import SCALED, WARNING, flattened, on_white, rendered
 from fsl_tui.core.images.scale import PixelScale, Values
-from fsl_tui.core.images.scale_warnings import WARNING
 
 FORMAT_NAMES = "PNG, JPEG, TIFF, BMP, WebP, GIF, AVIF or HEIC"
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF", "PPM", "AVIF")
@@ -55,6 +46,8 @@ warnings.filterwarnings("ignore", module=r"PIL\.TiffImagePlugin")
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 _NO_MEMORY = re.compile("out of memory|cannot allocate memory|insufficient memory", re.IGNORECASE)
 
+File = str | os.PathLike[str] | bytes  # its path, or its content
+
 
 class UnreadableImage(InputError):
     def __init__(self, name: str, cause: str) -> None:
@@ -65,12 +58,12 @@ class UnreadableImage(InputError):
         return f"Can't read {self.name}: {self.cause}."
 
 
-def open_image(path: str | Path | bytes, scale: PixelScale = UNSCALED) -> Image.Image:
+def open_image(path: File, scale: PixelScale = UNSCALED) -> Image.Image:
     """Return a file's first frame at full resolution: upright, opaque, and in mode L or RGB."""
     with _reading(path) as file:
         image = _open_header(file)
         profile = profile_of(image) if image else None
-        raster = read_raster(file, image, pages_are_channels=bool(scale.channels))
+        raster = rasters.read_raster(file, image, pages_are_channels=bool(scale.channels))
         if raster and (scale.surveyed or raster.is_grey_or_colour or image is None):
             return rendered(raster, scale, profile)
         if image is None:
@@ -84,10 +77,8 @@ def open_image(path: str | Path | bytes, scale: PixelScale = UNSCALED) -> Image.
 
 def as_image(given: Any, scale: PixelScale = UNSCALED) -> Image.Image:
     """Return an L or RGB image for a path, a file's bytes, a Pillow image or an array."""
-    if isinstance(given, bytes):
+    if isinstance(given, str | os.PathLike | bytes):
         return open_image(given, scale)
-    if isinstance(given, str | os.PathLike):
-        return open_image(Path(given), scale)
     try:
         if isinstance(given, Image.Image):
             profile = profile_of(given)
@@ -103,16 +94,15 @@ def as_raster(given: Any, by_channel: bool) -> Raster | None:
     An ordinary image isn't decoded, unless it is read `by_channel`.
     """
     if isinstance(given, Image.Image):
-        return raster_of_image(given) if by_channel or _is_deep(given) else None
+        return raster_of_image(given) if by_channel or is_deep(given) else None
     if not isinstance(given, str | os.PathLike | bytes):
         return raster_of_array(given)
-    with _reading(given if isinstance(given, bytes) else Path(given)) as file:
+    with _reading(given) as file:
         image = _open_header(file)
-        if (raster := read_raster(file, image, pages_are_channels=by_channel)) or image is None:
+        if (raster := rasters.read_raster(file, image, pages_are_channels=by_channel)) or image is None:
             return raster
-        if image.format == "TIFF" and (
-            (pages := getattr(image, "n_frames", 1)) > 1 or may_hide_a_band(image)
-        ):
+        pages = getattr(image, "n_frames", 1) if image.format == "TIFF" else 0
+        if pages > 1 or (pages and rasters.may_hide_a_band(image)):
             return replace(raster_of_image(image), planes=pages)
         return as_raster(image, by_channel)
 
@@ -128,41 +118,34 @@ def holds_image(path: Path) -> bool:
     """Tell by a file's first bytes whether it is an image, whatever its name."""
     try:
         with _reading(path) as file:
-            return is_tiff(file) or _open_header(file) is not None
+            return rasters.is_tiff(file) or _open_header(file) is not None
     except UnreadableImage:
         return False
 
 
 def _to_8_bits(image: Image.Image, scale: PixelScale, profile: bytes | None) -> Image.Image:
-    if _is_deep(image) or scale.channels or scale.window(Values.BYTES):
+    if is_deep(image) or scale.channels or scale.window(Values.BYTES):
         return rendered(raster_of_image(image), scale, profile)
     return flattened(image, scale, profile)
 
 
-def _is_deep(image: Image.Image) -> bool:
-    """Tell whether the image has more than 8 bits a value."""
-    return image.mode[0] in "IF"
-
-
 @contextmanager
-def _reading(path: str | Path | bytes) -> Iterator[IO[bytes]]:
+def _reading(given: File) -> Iterator[IO[bytes]]:
     """Open the file, and turn any failure inside the block into UnreadableImage or OutOfMemory.
 
     Pillow gets the open file. Given a path, it maps an uncompressed TIFF, and garbles one that lies sideways.
     """
+    path = given if isinstance(given, bytes) else Path(given)
+    name = "an image given as bytes" if isinstance(path, bytes) else str(path)
     try:
-        # Opening a pipe would wait for ever.
-        if not isinstance(path, bytes) and (kind := special_kind(Path(path))):
+        if isinstance(path, Path) and (kind := special_kind(path)):  # opening a pipe would wait for ever
             raise InputError(f"it is {kind}, not a regular file")
-        with io.BytesIO(path) if isinstance(path, bytes) else Path(path).open("rb") as file:
+        with io.BytesIO(path) if isinstance(path, bytes) else path.open("rb") as file:
             yield file
     except Exception as error:  # the decoders raise a dozen kinds on damaged files
         if isinstance(error, MemoryError) or _NO_MEMORY.match(getattr(error, "strerror", None) or str(error)):
-            raise OutOfMemory.of(f"reading {'an image' if isinstance(path, bytes) else path}") from error
-        if isinstance(path, bytes):
-            cause = str(error) if isinstance(error, InputError) else f"it isn't a whole {FORMAT_NAMES} file"
-            raise UnreadableImage("an image given as bytes", cause) from None
-        raise UnreadableImage(str(path), _explain(error, Path(path))) from None
+            raise OutOfMemory.of(f"reading {name}") from error
+        raise UnreadableImage(name, _explain(error, path)) from None
 
 
 def _open_header(file: IO[bytes]) -> Image.Image | None:
@@ -177,8 +160,8 @@ def _open_header(file: IO[bytes]) -> Image.Image | None:
         image = Image.open(file, formats=formats)
     except UnidentifiedImageError:
         return None
-    if image.width * image.height > MAX_PIXELS:
-        raise Image.DecompressionBombError
+    if image.width * image.height > rasters.MAX_PIXELS:
+        raise InputError(rasters.TOO_LARGE)
     return image
 
 
@@ -188,13 +171,17 @@ def _upright(image: Image.Image) -> Image.Image:
     return image
 
 
-def _explain(error: Exception, path: Path) -> str:
+def _explain(error: Exception, path: Path | bytes) -> str:
+    if isinstance(error, InputError):
+        return str(error)
     if isinstance(error, Image.DecompressionBombError):
-        return TOO_LARGE
+        return rasters.TOO_LARGE
+    if isinstance(path, bytes):
+        return f"it isn't a whole {FORMAT_NAMES} file"
     if isinstance(error, UnidentifiedImageError):
         if path.suffix.lower() in _NOT_READ:
             return f"{path.suffix.lower()} files aren't read, so convert it to PNG or JPEG"
         return f"it isn't a {FORMAT_NAMES} image" if path.stat().st_size else "it is empty"
     if isinstance(error, OSError) and error.strerror:
         return error.strerror.lower()
-    return str(error) if isinstance(error, InputError) else f"it is damaged ({error})"
+    return f"it is damaged ({error})"

@@ -10,13 +10,12 @@ opaque or fully clear, and otherwise as data. `--channels 1-3` leaves it out.
 
 import logging
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
-from PIL.ImageFile import ImageFile
 
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.images.scale import MAX_CHANNELS, Values
@@ -83,12 +82,16 @@ def raster_of_array(given: Any) -> Raster:
         raise InputError(
             f"it is of type {type(given).__name__}, not a path, a Pillow image or an array of height x width"
         )
+    values = channels_last(_as_numbers(values))
+    white = 1 if values.dtype.kind == "f" else WHITE_OF_16_BITS if values.dtype.name == "uint16" else 255
+    _check_size(*values.shape)
+    return Raster(values, white, colour=values.shape[-1] in (3, 4), alpha=values.shape[-1] == 4)
+
+
+def _as_numbers(values: NDArray[Any]) -> NDArray[Any]:
     if values.dtype.kind not in "fbiu":
         raise InputError(f"it holds {values.dtype} values, and must hold real numbers")
-    values = channels_last(values * np.uint8(255) if values.dtype.kind == "b" else values)
-    white = 1 if values.dtype.kind == "f" else WHITE_OF_16_BITS if values.dtype.name == "uint16" else 255
-    check_size(*values.shape)
-    return Raster(values, white, colour=values.shape[-1] in (3, 4), alpha=values.shape[-1] == 4)
+    return values * np.uint8(255) if values.dtype.kind == "b" else values
 
 
 def channels_last(values: NDArray[Any]) -> NDArray[Any]:
@@ -109,7 +112,7 @@ def channels_last(values: NDArray[Any]) -> NDArray[Any]:
     raise InputError(f"it must be height x width, or height x width x channels, not {values.shape}")
 
 
-def check_size(height: int, width: int, channels: int) -> None:
+def _check_size(height: int, width: int, channels: int) -> None:
     if height * width > MAX_PIXELS:
         raise InputError(TOO_LARGE)
     if channels > MAX_CHANNELS or height * width * channels > MAX_VALUES:
@@ -129,14 +132,27 @@ def read_raster(file: IO[bytes], image: Any, pages_are_channels: bool) -> Raster
     if image.format == "TIFF":
         return None if _is_plain_tiff(image, pages_are_channels) else _read_tiff(file, pages_are_channels)
     if image.format == "PNG" and image.mode[0] != "I" and image.tile[0].args.endswith(";16B"):
-        return _read_png(file, image)
-    if image.format == "PPM" and image.mode == "RGB" and image.tile[0].args[-1] == WHITE_OF_16_BITS:
-        return _read_ppm(file, image) if image.tile[0].codec_name == "ppm" else None
+        from imagecodecs import png_decode
+
+        file.seek(0)
+        values = _upright(png_decode(file.read()), image.getexif().get(_TAG.Orientation))
+        channels = values.shape[-1]
+        return Raster(values, WHITE_OF_16_BITS, colour=channels > 2, alpha=channels != 3, high_byte=True)
+    is_colour_ppm = image.format == "PPM" and image.mode == "RGB" and image.tile[0].codec_name == "ppm"
+    if is_colour_ppm and image.tile[0].args[-1] == WHITE_OF_16_BITS:
+        file.seek(image.tile[0].offset)
+        values = np.frombuffer(file.read(), ">u2", count=image.height * image.width * 3)
+        return Raster(values.reshape(image.height, image.width, 3), WHITE_OF_16_BITS, colour=True)
     return None
 
 
+def is_deep(image: Image.Image) -> bool:
+    """Tell whether the image has more than 8 bits a value."""
+    return image.mode[0] in "IF"
+
+
 def raster_of_image(image: Image.Image) -> Raster:
-    if image.mode[0] in "IF":
+    if is_deep(image):
         return Raster(
             np.asarray(image)[..., None],
             white=1 if image.mode == "F" else WHITE_OF_16_BITS,
@@ -193,10 +209,7 @@ def _read_tiff(file: IO[bytes], pages_are_channels: bool) -> Raster:
         values, planes = _first_plane(series, page, pages_are_channels)
         orientation, no_data = (page.tags.valueof(tag) for tag in (_TAG.Orientation, _GDAL_NO_DATA))
         planes += sum(map(len, tiff.series[1:]))
-    samples = values.shape[-1] == page.samplesperpixel
-    values = values * np.uint8(255) if values.dtype.kind == "b" else values
-    if values.dtype.kind not in "fiu":
-        raise InputError(f"it holds {values.dtype} values, and must hold real numbers")
+    values, samples = _as_numbers(values), values.shape[-1] == page.samplesperpixel
     colour = samples and page.photometric not in (_WHITE_IS_ZERO, _BLACK_IS_ZERO) and values.shape[-1] >= 3
     return Raster(
         _upright(values, orientation),
@@ -227,18 +240,17 @@ def _open_tiff(file: IO[bytes]) -> Any:
 
 def _is_cut_short(tiff: Any) -> bool:
     """Tell whether a TIFF's last page points to another beyond the end of the file."""
-    file, tiff_format = tiff.filehandle, tiff.tiff
+    file = tiff.filehandle
     file.seek(tiff.pages.next_page_offset)
-    return int.from_bytes(
-        file.read(tiff_format.offsetsize), "little" if tiff_format.byteorder == "<" else "big"
-    ) >= int(file.size)
+    next_page = int.from_bytes(file.read(tiff.tiff.offsetsize), "little" if tiff.byteorder == "<" else "big")
+    return next_page >= int(file.size)
 
 
 def _first_plane(series: Any, page: Any, pages_are_channels: bool) -> tuple[NDArray[Any], int]:
     """Return the first plane as (height, width, channels), and how many planes the series has."""
     axes, shape = series.axes, series.shape
     if axes == "QYX" and _ends_in_channels(*shape):
-        check_size(*shape)
+        _check_size(*shape)
         return series.asarray(), 1
     wanted = _CHANNEL_AXES
     if pages_are_channels and not set(axes) & set(wanted):
@@ -246,14 +258,14 @@ def _first_plane(series: Any, page: Any, pages_are_channels: bool) -> tuple[NDAr
     kept = [axis in wanted + "YX" for axis in axes]
     sides = [side if keep else 1 for side, keep in zip(shape, kept, strict=True)]
     height, width = page.imagelength, page.imagewidth
-    check_size(height, width, math.prod(sides) // (height * width))
+    _check_size(height, width, math.prod(sides) // (height * width))
     if len(series) * page.size == series.size and page.imagedepth == 1:
         leading = next(n for n in range(len(shape) + 1) if math.prod(shape[n:]) == page.size)
         numbers = np.arange(len(series)).reshape(shape[:leading])[tuple(map(slice, sides[:leading]))]
         values = np.stack([series[int(number)].asarray(maxworkers=1) for number in numbers.flat])
         values = values.reshape(*numbers.shape, *shape[leading:])
     else:
-        check_size(height, width, series.size // (height * width))
+        _check_size(height, width, series.size // (height * width))
         values = series.asarray()
     values = np.moveaxis(values[tuple(map(slice, sides))], [axes.index("Y"), axes.index("X")], [0, 1])
     return values.reshape(height, width, -1), series.size // values.size
@@ -262,22 +274,6 @@ def _first_plane(series: Any, page: Any, pages_are_channels: bool) -> tuple[NDAr
 def _ends_in_channels(pages: int, rows: int, columns: int) -> bool:
     """Tell whether a TIFF holds height x width x channels, which tifffile saves as a page for each row."""
     return columns < min(pages, rows) and (columns <= _MOST_UNNAMED_CHANNELS or pages == rows)
-
-
-def _read_png(file: IO[bytes], image: ImageFile) -> Raster:
-    from imagecodecs import png_decode
-
-    file.seek(0)
-    values = png_decode(file.read())
-    channels = values.shape[-1]
-    raster = Raster(values, WHITE_OF_16_BITS, colour=channels > 2, alpha=channels != 3, high_byte=True)
-    return replace(raster, values=_upright(values, image.getexif().get(_TAG.Orientation)))
-
-
-def _read_ppm(file: IO[bytes], image: ImageFile) -> Raster:
-    file.seek(image.tile[0].offset)
-    values = np.frombuffer(file.read(), ">u2", count=image.height * image.width * 3)
-    return Raster(values.reshape(image.height, image.width, 3), WHITE_OF_16_BITS, colour=True)
 
 
 def _upright(values: NDArray[Any], orientation: int | None) -> NDArray[Any]:

@@ -27,6 +27,9 @@ class Values(StrEnum):
     FLOATS = "floating-point"
 
 
+DEEP = (Values.INTEGERS, Values.FLOATS)  # of more than 8 bits
+
+
 class Window(Spec):
     """The values shown as black and as white: one range for all channels, or one for each that is read."""
 
@@ -87,7 +90,7 @@ class PixelScale(Spec):
         if options.channels:
             changes |= {"surveyed": True, "channels": options.channels, "channel_count": None}
         if options.pixel_range:
-            deep = [Window(values=v, ranges=(options.pixel_range,)) for v in (Values.INTEGERS, Values.FLOATS)]
+            deep = [Window(values=v, ranges=(options.pixel_range,)) for v in DEEP]
             kept = [window for window in self.windows if window.values is Values.BYTES]
             changes |= {"surveyed": True, "windows": (*kept, *deep)}
         return self.model_copy(update=changes)

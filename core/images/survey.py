@@ -34,12 +34,13 @@ from PIL import Image
 
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.images.imagefile import ALWAYS_8_BIT, as_raster
-from fsl_tui.core.images.raster import Raster, raster_of_array
-from fsl_tui.core.images.scale import PixelScale, ScaleOptions, Values, Window, number, span
+from fsl_tui.core.images.raster import Raster, is_deep, raster_of_array
+from fsl_tui.core.images.scale import DEEP, PixelScale, ScaleOptions, Values, Window, number, span
 from fsl_tui.core.quantities import count
 
 Range = tuple[float, float]
 Labelled = tuple[Any, str | None]  # what `as_image` takes, and its label
+Checksum = Callable[[Any], int]  # of a file, by its path
 
 _BIT_DEPTHS = (8, 10, 12, 14, 16)
 _FILL_VALUES = (-999, -9999, -99999, -32767, -32768)  # customary in maps and scans
@@ -49,6 +50,7 @@ _SPECKS = 0.01  # the share of an image's pixels that may be hot or dead
 _STRAYS = 0.02  # the share of a set's images that may lie far from the others
 SAMPLE = 256  # images; and one from each of as many classes
 _MOST_RANGES_SHOWN = 6
+_STILL_8_BITS = ", but the images that were sampled have 8 bits, and are read as they are"
 
 
 class _Alpha(Enum):
@@ -66,26 +68,16 @@ class _Extent(NamedTuple):
     high: float
     next_low: float  # without the lowest and the highest value, which may be fill values
     next_high: float
-    gaps: bool
     levels: int  # about how many values it has between the lowest and the highest
 
 
-@dataclass(frozen=True)
-class _ImageStats:
-    """What one sampled image has shown."""
+@dataclass(frozen=True, kw_only=True)
+class _Measured(Raster):
+    """A sampled image, with measurements in place of its pixels."""
 
-    kind: Values
-    extents: tuple[_Extent | None, ...]  # of each channel, alpha too; none are measured at 8 bits
-    white: int
-    colour: bool
-    alpha_holds: _Alpha | None
-    planes: int
-    maybe_channels: bool
+    extents: list[_Extent | None]  # of each channel, alpha too; none are measured at 8 bits
     gaps: bool
-
-    @property
-    def channel_count(self) -> int:
-        return len(self.extents) - (self.alpha_holds is not None)
+    alpha_holds: _Alpha | None
 
 
 def survey_scale(images: Sequence[Labelled], options: ScaleOptions) -> tuple[PixelScale, list[str]]:
@@ -94,19 +86,27 @@ def survey_scale(images: Sequence[Labelled], options: ScaleOptions) -> tuple[Pix
     if not ordinary and all(s.maybe_channels for s in seen) and len({s.planes for s in seen}) == 1:
         seen, ordinary = _measure_sample(images, by_channel=True)
     channels, channel_count, notes = _choose_channels(seen, ordinary, options)
-    deep = [kind for kind in (Values.INTEGERS, Values.FLOATS) if any(s.kind is kind for s in seen)]
-    scale = PixelScale(surveyed=True, channels=channels, channel_count=channel_count, viewed=True)
-    if options.pixel_range:
-        scale, note = _with_range(scale, options.pixel_range, bool(deep))
-        notes.append(note)
+    deep = {kind: group for kind in DEEP if (group := [s for s in seen if s.kind is kind])}
+    windows = []
+    if given := options.pixel_range:
+        for_bytes = not deep and given[0] >= 0 and given[1] <= 255
+        windows = [Window(values=kind, ranges=(given,)) for kind in (Values if for_bytes else DEEP)]
+        but = "" if deep or for_bytes else _STILL_8_BITS
+        notes.append(f"Values from {span(*given)} are read as black to white{but}.")
     else:
-        for kind in deep:
-            if measured := _find_window([s for s in seen if s.kind is kind], channels):
-                window, window_notes = measured
-                scale = scale.model_copy(update={"windows": (*scale.windows, window)})
-                notes += window_notes
-    scale = scale.model_copy(
-        update={"used": min((_used_share(seen, scale, kind) for kind in deep), default=1.0)}
+        for group in deep.values():
+            if window := _find_window(group, channels):
+                windows.append(window)
+                if window.no_data or set(window.ranges) != {(0, max(s.white for s in group))}:
+                    notes.append(" ".join(_describe_window(window)))
+    shares = [_used_share(deep[w.values], w, channels) for w in windows if w.values in deep]
+    scale = PixelScale(
+        surveyed=True,
+        windows=tuple(windows),
+        channels=channels,
+        channel_count=channel_count,
+        used=min(shares, default=1.0),
+        viewed=True,
     )
     if deep and (ordinary or any(s.kind is Values.BYTES for s in seen)):
         notes.append("Some images have 8 bits, and are read as they are.")
@@ -118,36 +118,33 @@ def survey_scale(images: Sequence[Labelled], options: ScaleOptions) -> tuple[Pix
     return scale, notes
 
 
-def _measure_sample(given: Sequence[Labelled], by_channel: bool) -> tuple[list[_ImageStats], int]:
+def _measure_sample(given: Sequence[Labelled], by_channel: bool) -> tuple[list[_Measured], int]:
     """Measure a sample of the images, and estimate how many ordinary 8-bit ones stand beside it."""
     unknown = [image for image in given if by_channel or not _is_ordinary(image[0])]
     # Names cost no reading, so they pick the files that tell whether there is anything to measure.
-    if len(unknown) > SAMPLE and not any(_rasters(_sample(unknown, _name_checksum), by_channel)):
+    if len(unknown) > SAMPLE and not any(_sample(unknown, _name_checksum, by_channel)):
         return [], len(given)
-    rasters = _rasters(_sample(unknown, _content_checksum), by_channel)
-    stats = [raster and _measure(raster) for raster in rasters]
+    rasters = _sample(unknown, _content_checksum, by_channel)
+    stats = [_measure(raster) if raster else None for raster in rasters]
     sampled = min(1, SAMPLE / max(1, len(unknown)))
     ordinary = stats.count(None) + math.ceil(sampled * (len(given) - len(unknown)))
     return [measured for measured in stats if measured], ordinary
 
 
-def _rasters(sources: list[Any], by_channel: bool) -> Iterator[Raster | None]:
-    for source in sources:
-        with suppress(InputError, ValueError):
-            yield as_raster(source, by_channel)
-
-
-def _sample(labelled: list[Labelled], checksum: Callable[[Any], int]) -> list[Any]:
-    """Draw a sample that doesn't depend on the images' order. A page with many boxes is taken once."""
+def _sample(labelled: list[Labelled], checksum: Checksum, by_channel: bool) -> Iterator[Raster | None]:
+    """Read a sample that doesn't depend on the images' order. A page with many boxes is taken once."""
     ranked: dict[tuple[int, str], Any] = {}
     first_of_class: dict[str | None, tuple[int, str]] = {}
     of_file = cache(checksum)
     for source, label in labelled:
-        rank = (of_file(source), str(source)) if _is_path(source) else (_values_checksum(source), "")
+        is_path = isinstance(source, str | os.PathLike)
+        rank = (of_file(source), str(source)) if is_path else (_values_checksum(source), "")
         ranked[rank] = source
         first_of_class[label] = min(rank, first_of_class.get(label, rank))
     chosen = {*heapq.nsmallest(SAMPLE, ranked), *heapq.nsmallest(SAMPLE, first_of_class.values())}
-    return [ranked[rank] for rank in sorted(chosen)]
+    for rank in sorted(chosen):
+        with suppress(InputError, ValueError):
+            yield as_raster(ranked[rank], by_channel)
 
 
 def _name_checksum(path: Any) -> int:
@@ -170,18 +167,14 @@ def _values_checksum(source: Any) -> int:
     return 2**32
 
 
-def _is_path(source: Any) -> bool:
-    return isinstance(source, str | os.PathLike)
-
-
 def _is_ordinary(source: Any) -> bool:
     """Tell, without decoding it, whether an image is certainly 8-bit grey or colour."""
-    if _is_path(source):
+    if isinstance(source, str | os.PathLike):
         return "." + str(source).rpartition(".")[2].lower() in ALWAYS_8_BIT  # faster than a Path
     if isinstance(source, bytes):
         return False
     if isinstance(source, Image.Image):
-        return source.mode[0] not in "IF"
+        return not is_deep(source)
     try:
         raster = raster_of_array(source)
     except (InputError, ValueError):
@@ -189,22 +182,17 @@ def _is_ordinary(source: Any) -> bool:
     return raster.kind is Values.BYTES and raster.is_grey_or_colour and not raster.alpha
 
 
-def _measure(raster: Raster) -> _ImageStats:
-    channels = range(raster.values.shape[-1])
-    extents = tuple(
-        None if raster.kind is Values.BYTES else _find_extent(raster.channel(n)) for n in channels
-    )
-    gaps = raster.kind is not Values.BYTES and any(e is None or e.gaps for e in extents)
-    return _ImageStats(
-        raster.kind,
-        extents,
-        raster.white,
-        raster.colour,
-        _alpha_content(raster),
-        raster.planes,
-        raster.maybe_channels,
-        gaps,
-    )
+def _measure(raster: Raster) -> _Measured:
+    extents: list[_Extent | None] = [None] * raster.values.shape[-1]
+    gaps = False
+    if raster.kind in DEEP:
+        for index in range(len(extents)):
+            channel = raster.channel(index)
+            gaps |= bool(np.isnan(channel).any())
+            extents[index] = _find_extent(channel)
+        gaps |= None in extents
+    fields: dict[str, Any] = vars(raster) | {"values": raster.values[:0, :0].copy()}
+    return _Measured(**fields, extents=extents, gaps=gaps, alpha_holds=_alpha_content(raster))
 
 
 def _alpha_content(raster: Raster) -> _Alpha | None:
@@ -219,7 +207,7 @@ def _alpha_content(raster: Raster) -> _Alpha | None:
 
 
 def _choose_channels(
-    seen: list[_ImageStats], ordinary: int, options: ScaleOptions
+    seen: list[_Measured], ordinary: int, options: ScaleOptions
 ) -> tuple[tuple[int, ...], int | None, list[str]]:
     """Return the channels to read, how many the images have, and notes."""
     if options.channels:
@@ -239,18 +227,15 @@ def _choose_channels(
     if not read:
         return (), None, []
     channels = tuple(range(1, read + 1))
-    return (
-        channels,
-        total,
-        [f"The images have {total} channels: {_describe_channels(channels)}. --channels chooses others."],
-    )
+    note = f"The images have {total} channels: {_describe_channels(channels)}. --channels chooses others."
+    return channels, total, [note]
 
 
-def _channel_counts(seen: _ImageStats, alpha_holds: _Alpha) -> tuple[int, int]:
+def _channel_counts(seen: _Measured, alpha_holds: _Alpha) -> tuple[int, int]:
     """Return how many channels are read, and how many there are. Both are 0 for grey and colour."""
     if seen.alpha_holds and alpha_holds is not _Alpha.OPACITY:
         return len(seen.extents) - (alpha_holds is _Alpha.NOTHING), len(seen.extents)
-    if seen.channel_count == (3 if seen.colour else 1):
+    if seen.is_grey_or_colour:
         return 0, 0
     return 3 if seen.colour and seen.kind is Values.BYTES else seen.channel_count, seen.channel_count
 
@@ -258,10 +243,8 @@ def _channel_counts(seen: _ImageStats, alpha_holds: _Alpha) -> tuple[int, int]:
 def _describe_channels(channels: tuple[int, ...]) -> str:
     if len(channels) == 1:
         return f"channel {channels[0]} is read as grey"
-    parts = [_describe_mean(part.tolist()) for part in np.array_split(channels, min(3, len(channels)))]
-    return ", ".join(
-        f"{colour} is {part}" for colour, part in zip(("red", "green", "blue"), parts, strict=False)
-    )
+    parts = zip(("red", "green", "blue"), np.array_split(channels, min(3, len(channels))), strict=False)
+    return ", ".join(f"{colour} is {_describe_mean(part.tolist())}" for colour, part in parts)
 
 
 def _describe_mean(channels: list[int]) -> str:
@@ -272,26 +255,11 @@ def _describe_mean(channels: list[int]) -> str:
     return f"the mean of {' and '.join(map(str, channels))}"
 
 
-def _with_range(
-    scale: PixelScale, pixel_range: tuple[float, float], has_deep: bool
-) -> tuple[PixelScale, str]:
-    """Apply the user's --pixel-range, and return the scale with a note."""
-    scale = scale.overridden(ScaleOptions(pixel_range=pixel_range))
-    note = f"Values from {span(*pixel_range)} are read as black to white"
-    if has_deep:
-        return scale, f"{note}."
-    if pixel_range[0] < 0 or pixel_range[1] > 255:
-        return scale, f"{note}, but the images that were sampled have 8 bits, and are read as they are."
-    windows = (Window(values=Values.BYTES, ranges=(pixel_range,)), *scale.windows)
-    return scale.model_copy(update={"windows": windows}), f"{note}."
-
-
-def _find_window(seen: list[_ImageStats], channels: tuple[int, ...]) -> tuple[Window, list[str]] | None:
-    """Return the window for one kind of values, with notes, or None if nothing was measured.
+def _find_window(seen: list[_Measured], channels: tuple[int, ...]) -> Window | None:
+    """Return the window for images with one kind of values, or None if nothing was measured.
 
     Red, green and blue share a range, which keeps colours. Stains and bands each have their own.
     """
-    kind = seen[0].kind
     if not channels:
         groups = [[e for s in seen for e in s.extents[: s.channel_count]]]
     else:
@@ -301,29 +269,31 @@ def _find_window(seen: list[_ImageStats], channels: tuple[int, ...]) -> tuple[Wi
     measured = [[e for e in group if e] for group in groups]
     if not any(measured):
         return None
-    white = max(s.white for s in seen)
-    window, bits = _window_of(kind, measured, white)
-    as_usual = set(window.ranges) == {(0, white)} and not window.no_data
-    return window, [] if as_usual else [" ".join(_describe_window(window, bits))]
+    kind, white = seen[0].kind, max(s.white for s in seen)
+    used = [_robust_range(extents) if extents else ((0.0, float(white)), []) for extents in measured]
+    ranges = tuple(_usual_range(*limits, kind, white) for limits, _ in used)
+    return Window(values=kind, ranges=ranges, no_data=tuple(sorted({v for _, fills in used for v in fills})))
 
 
-def _used_share(seen: list[_ImageStats], scale: PixelScale, kind: Values) -> float:
+def _used_share(seen: list[_Measured], window: Window, channels: tuple[int, ...]) -> float:
     """Return the share of their window that the sampled values span."""
     extents = [
         extent
         for s in seen
         for n, extent in enumerate(s.extents, 1)
-        if extent and s.kind is kind and n in (scale.channels or range(s.channel_count + 1))
+        if extent and n in (channels or range(s.channel_count + 1))
     ]
-    if not (extents and (window := scale.window(kind))):
+    if not extents:
         return 1.0
     black, white = window.overall
     low, high = np.clip([min(e.low for e in extents), max(e.high for e in extents)], black, white)
     return round(float(high / 2 - low / 2) / (white / 2 - black / 2), 2)
 
 
-def _describe_window(window: Window, bits: int | None) -> Iterator[str]:
-    yield f"The images have {f'{bits}-bit' if bits else window.values} values."
+def _describe_window(window: Window) -> Iterator[str]:
+    depths = [f"{bits}-bit" for bits in _BIT_DEPTHS if set(window.ranges) == {(0, 2**bits - 1)}]
+    kind = depths[0] if depths and window.values is Values.INTEGERS else window.values
+    yield f"The images have {kind} values."
     if len(set(window.ranges)) == 1:
         yield f"In all of them, {span(*window.overall)} is read as black to white."
     elif len(window.ranges) <= _MOST_RANGES_SHOWN:
@@ -336,27 +306,13 @@ def _describe_window(window: Window, bits: int | None) -> Iterator[str]:
     yield "--pixel-range sets another."
 
 
-# The values of black and white
-
-
 def _find_extent(values: NDArray[np.floating[Any]]) -> _Extent | None:
     """Measure a channel of (height, width), which is overwritten. Return None without a finite value."""
-    gaps = bool(np.isnan(values).any())
     values[np.isinf(values)] = np.nan
     if (outer := _without_specks(values)) is None:
         return None
     values[(values <= outer[0]) | (values >= outer[1])] = np.nan
-    levels = len(np.unique(_subsample(values)))
-    return _Extent(*outer, *(_without_specks(values) or outer[::-1]), gaps, levels)
-
-
-def _window_of(kind: Values, channels: list[list[_Extent]], white: int) -> tuple[Window, int | None]:
-    """Return the window, and the bit depth if one explains every range. `white` is the type's."""
-    measured = [_robust_range(extents) if extents else ((0.0, float(white)), []) for extents in channels]
-    ranges = tuple(_usual_range(*used, kind, white) for used, _ in measured)
-    no_data = tuple(sorted({value for _, fills in measured for value in fills}))
-    bits = next((bits for bits in _BIT_DEPTHS if set(ranges) == {(0, 2**bits - 1)}), None)
-    return Window(values=kind, ranges=ranges, no_data=no_data), bits if kind is Values.INTEGERS else None
+    return _Extent(*outer, *(_without_specks(values) or outer[::-1]), len(np.unique(_subsample(values))))
 
 
 def _subsample(values: NDArray[np.floating[Any]]) -> NDArray[np.floating[Any]]:

@@ -1,9 +1,9 @@
 """The `data` commands."""
 
 from collections.abc import Iterable
-from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import typer
@@ -17,13 +17,16 @@ from fsl_tui.cli.progress import importing
 from fsl_tui.cli.study.common import with_lab
 from fsl_tui.cli.study.waiting import follow
 from fsl_tui.core.datasets import catalogue
+from fsl_tui.core.datasets.dataset import Dataset, ImageSet
+from fsl_tui.core.datasets.importing import ImportReport, check_image_size, import_listing
+from fsl_tui.core.datasets.items import Item
 from fsl_tui.core.datasets.walk import spread
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 from fsl_tui.core.specs.choices import ClusterFeatures, Strategy
 from fsl_tui.core.specs.study import Study
-from fsl_tui.storage.db.dataset_store import Added, Preview, preview, public_entry
+from fsl_tui.storage.db.dataset_store import Added
 from fsl_tui.study.lab import Lab
 from fsl_tui.tables.dataset_summary import Fact, facts, headline
 from fsl_tui.tables.escaping import printable
@@ -111,7 +114,7 @@ def show(
     elif form is not Format.TABLE:
         print_rows(["class", "images"], zip(info.class_names, info.class_sizes, strict=True), form)
     else:
-        _print_facts(f"{dataset.name}: {headline(info)}.", facts(dataset, report, lab.data.overlaps(dataset)))
+        _print_summary(lab, dataset.name, dataset, report)
         _print_thumbnails(class_strips(lab.data.images(dataset), classes))
 
 
@@ -134,23 +137,20 @@ def get(
     for entry in dict.fromkeys(_entry_to_get(lab, name, replace) for name in names):
         if (here := lab.data.name_of(entry)) and not replace:
             info = lab.data.get(here).info
-            there = f"{headline(info)}, at {info.image_size} pixels"
-            anew = (
-                "--replace downloads it again"
-                if entry.downloads
-                else "`data add --replace` takes another copy"
-            )
-            print(f"{here} is already here: {there}. {anew}.")
+            anew = "--replace downloads it again"
+            if not entry.downloads:
+                anew = "`data add --replace` takes another copy"
+            print(f"{here} is already here: {headline(info)}, at {info.image_size} pixels. {anew}.")
             continue
         with importing() as progress:
             added = lab.data.download(entry.name, image_size=image_size, replace=replace, progress=progress)
-        _print_added(added)
+        _print_added(lab, added)
 
 
 def _entry_to_get(lab: Lab, typed: str, replace: bool) -> catalogue.CatalogueEntry:
     """Return the catalogue's entry. A dataset that is already here needn't be public."""
     entry = catalogue.find_entry(typed)
-    return entry if entry and lab.data.name_of(entry) and not replace else public_entry(typed)
+    return entry if entry and lab.data.name_of(entry) and not replace else catalogue.public_entry(typed)
 
 
 @app.command()
@@ -187,14 +187,19 @@ def add(
 ) -> None:
     """Copy a dataset into the workspace. Your files are only read."""
     if dry_run:
-        entry = catalogue.find_entry(name) if name else None
-        with ExitStack() as stack:
+        from fsl_tui.core.datasets.opening import open_dataset  # most commands read no files
+
+        entry, options, scale = catalogue.find_entry(name or ""), layout.hints, pixels.pixels
+        check_image_size(image_size)
+        with TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
             with importing() as progress:
-                trial = preview(
-                    path, layout.hints, pixels.pixels, entry, domain, image_size, min_images, progress
-                )
-                previewed = stack.enter_context(trial)
-            _print_preview(previewed, form)
+                progress("Listing files", 0, None)
+                with open_dataset(path, options) as listing:
+                    folder = Path(temporary)
+                    new, report = import_listing(
+                        listing, folder, image_size, min_images, entry, progress, scale
+                    )
+            _print_dry_run(new.named(path.name, (domain or "").strip()), report, listing.items, folder, form)
         return
     if name is None:
         raise InputError("Give the dataset a name with --name, or try the import first with --dry-run.")
@@ -212,17 +217,18 @@ def add(
             replace=replace,
             progress=progress,
         )
-    _print_added(added)
+    _print_added(lab, added)
 
 
 @app.command()
 @with_lab
 def remove(lab: Lab, name: Name) -> None:
     """Delete the workspace's copy of a dataset. Its results stay."""
-    removed = lab.data.remove(name)
-    print(f"Removed {removed.dataset.name}. Its results stay readable.")
-    if removed.cancelled:
-        say(f"Cancelled {count(removed.cancelled, 'job')} that needed its images.", "yellow")
+    known_as = lab.data.resolve(name)
+    cancelled = lab.data.remove(name)
+    print(f"Removed {known_as}. Its results stay readable.")
+    if cancelled:
+        say(f"Cancelled {count(cancelled, 'job')} that needed its images.", "yellow")
 
 
 def _list_catalogue(lab: Lab, form: Format) -> None:
@@ -247,37 +253,43 @@ def _state(lab: Lab, entry: catalogue.CatalogueEntry) -> str:
     return f"ready, but with {headline(info)}" if entry.difference(info) else "ready"
 
 
-def _print_preview(previewed: Preview, form: Format) -> None:
+def _print_dry_run(new: Dataset, report: ImportReport, items: list[Item], folder: Path, form: Format) -> None:
+    left_out = {image.name for image in report.left_out}
+    names: dict[str | None, list[str]] = {}
+    for item in items:
+        if item.name not in left_out:
+            names.setdefault(item.label, []).append(item.name)
     if form is not Format.TABLE:
-        read = [(name, label, None, None) for label, names in previewed.names.items() for name in names]
-        left_out = [(left.name, None, left.reason, left.detail) for left in previewed.report.left_out]
-        print_rows(["image", "class", "left_out", "detail"], [*read, *left_out], form)
-        for note in previewed.report.notes:
+        read = [(name, label, None, None) for label in names for name in names[label]]
+        unread = [(image.name, None, image.reason, image.detail) for image in report.left_out]
+        print_rows(["image", "class", "left_out", "detail"], [*read, *unread], form)
+        for note in report.notes:
             say(note)
         return
-    info = previewed.dataset.info
-    _print_facts(
-        f"Would add {headline(info)}.", facts(previewed.dataset, previewed.report, [], "--format csv")
-    )
-    sizes = dict(zip(info.class_names, info.class_sizes, strict=True)) or {"": info.n_images}
-    samples = []
-    for label, size in sizes.items():
-        names = ", ".join(spread(previewed.names.get(label or None, []), 3))
-        samples.append(("", f"{label or 'no label'} ({size:,}): {names}"))
+    _print_facts(f"Would add {headline(new.info)}.", facts(new, report, [], "--format csv"))
+    sizes = dict(zip(new.info.class_names, new.info.class_sizes, strict=True)) or {"": new.info.n_images}
+    samples = [
+        ("", f"{label or 'no label'} ({size:,}): {', '.join(spread(names.get(label or None, []), 3))}")
+        for label, size in sizes.items()
+    ]
     _print_facts("A sample of each class:", samples)
-    _print_thumbnails(class_strips(previewed.images, _MOST_PREVIEWED))
+    _print_thumbnails(class_strips(ImageSet.open(folder), _MOST_PREVIEWED))
     print("Nothing was added. Leave out --dry-run to add it.")
 
 
-def _print_added(added: Added) -> None:
+def _print_added(lab: Lab, added: Added) -> None:
     dataset = added.dataset
     opening = f"{dataset.name} is already here" if added.was_there else f"Added {dataset.name}"
-    _print_facts(f"{opening}: {headline(dataset.info)}.", facts(dataset, added.report, added.overlaps))
+    _print_summary(lab, opening, dataset, added.report)
     if added.old_runs:
         where = f"as {added.old_name}" if added.old_name else "with their hash added to the name"
         say(f"Kept {count(added.old_runs, 'run')} on its earlier images, {where}.")
     if added.cancelled:
         say(f"Cancelled {count(added.cancelled, 'job')} that needed its earlier images.", "yellow")
+
+
+def _print_summary(lab: Lab, opening: str, dataset: Dataset, report: ImportReport | None) -> None:
+    _print_facts(f"{opening}: {headline(dataset.info)}.", facts(dataset, report, lab.data.overlaps(dataset)))
 
 
 def _print_facts(title: str, lines: Iterable[Fact]) -> None:

@@ -1,7 +1,7 @@
 """The options that say how to read a user's images, for every command that does."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -46,16 +46,8 @@ class LayoutOptions(Options):
 
     @property
     def hints(self) -> ReadOptions:
-        include, exclude = as_globs(self.include), as_globs(self.exclude)
-        return ReadOptions(
-            self.layout,
-            self.label_pattern,
-            self.label_column,
-            include,
-            exclude,
-            self.keep_all,
-            self.allow_outside,
-        )
+        globs: dict[str, Any] = {"include": as_globs(self.include), "exclude": as_globs(self.exclude)}
+        return ReadOptions(**vars(self) | globs)
 
 
 @dataclass(frozen=True)

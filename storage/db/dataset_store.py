@@ -1,23 +1,21 @@
 """The datasets of a workspace as users name them: finding, listing, adding and removing."""
 
 import dataclasses
-import tempfile
+import shutil
 import unicodedata
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from fsl_tui.core.datasets import catalogue
-from fsl_tui.core.datasets.builtin import BUILTINS, Builtin
+from fsl_tui.core.datasets.builtin import BUILTINS
 from fsl_tui.core.datasets.catalogue import CatalogueEntry, find_entry, folded
 from fsl_tui.core.datasets.dataset import Dataset, ImageSet, Provenance
-from fsl_tui.core.datasets.importing import ImportReport, check_image_size, import_listing, provenance_of
+from fsl_tui.core.datasets.importing import ImportReport, check_image_size, import_listing
 from fsl_tui.core.datasets.items import Layout
 from fsl_tui.core.datasets.readers.options import ReadOptions, as_globs
-from fsl_tui.core.datasets.sources import overlap
+from fsl_tui.core.datasets.splits import overlap
 from fsl_tui.core.datasets.versions import info_with_versions
 from fsl_tui.core.errors import InputError, JobError, suggestion
 from fsl_tui.core.feedback import Progress, unwatched
@@ -39,34 +37,17 @@ class Listing:
     classes: int
     images: int
     provenance: Provenance
-    builtin: bool
+    builtin: bool = False
 
 
 @dataclass(frozen=True)
 class Added:
     dataset: Dataset
     report: ImportReport
-    overlaps: list[str]
     was_there: bool
-    old_runs: int = 0  # of other images under this name, now kept under name@hash
-    cancelled: int = 0  # pending jobs that needed the images that were replaced
-    old_name: str | None = None  # of the runs on the images that were replaced
-
-
-@dataclass(frozen=True)
-class Removed:
-    dataset: Dataset
-    cancelled: int  # pending jobs that needed its images
-
-
-@dataclass(frozen=True)
-class Preview:
-    """What `add` would store."""
-
-    dataset: Dataset
-    images: ImageSet
-    report: ImportReport
-    names: dict[str | None, list[str]]  # of the images, by their label
+    old_runs: int  # of other images under this name, now kept under name@hash
+    old_name: str | None  # of the runs on the images that were replaced
+    cancelled: int  # pending jobs that needed those images
 
 
 class DatasetStore:
@@ -75,18 +56,13 @@ class DatasetStore:
     def __init__(self, files: Files, database: Database) -> None:
         self._files, self._database = files, database
         self._builtins: dict[str, Dataset] = {}
-        self.overlap = cache(self._overlap)
+        self.overlap = cache(partial(overlap, fingerprints=lambda dataset: self.images(dataset).fingerprints))
 
     def listing(self) -> list[Listing]:
         """List every ready dataset: the user's own, then the built-in ones."""
-        added = [
-            Listing(d.name, len(d.info.class_names), d.info.n_images, d.provenance, builtin=False)
-            for d in self._registered().values()
-            if not d.builtin
-        ]
-        return added + [
-            Listing(b.name, b.n_classes, b.n_images, b.provenance, True) for b in BUILTINS.values()
-        ]
+        own = [Listing(d.name, len(d.info.class_names), d.info.n_images, d.provenance) for d in self._added()]
+        built_in = [Listing(b.name, b.n_classes, b.n_images, b.provenance, True) for b in BUILTINS.values()]
+        return own + built_in
 
     def resolve(self, typed: str, notify: Callable[[str], None] = lambda _: None) -> str:
         """Return the name of the ready dataset that a user means."""
@@ -114,7 +90,7 @@ class DatasetStore:
         """Return a dataset by a name that `resolve` or `listing` gave."""
         dataset = self._registered().get(folded(name)) or self._builtins.get(name)
         if dataset is None or (dataset.builtin and dataset_files.is_lost(self._files, dataset)):
-            dataset = self._builtins[name] = self._make(BUILTINS[name])
+            dataset = self._builtins[name] = self._make(name)
         return dataset
 
     def with_versions(self, dataset: Dataset) -> Dataset:
@@ -129,8 +105,7 @@ class DatasetStore:
 
     def lost(self) -> list[str]:
         """Name the user's datasets whose files don't open. A built-in one is made again when it is used."""
-        added = (dataset for dataset in self._registered().values() if not dataset.builtin)
-        return [dataset.name for dataset in added if dataset_files.is_lost(self._files, dataset)]
+        return [dataset.name for dataset in self._added() if dataset_files.is_lost(self._files, dataset)]
 
     def candidates(self, target: str | None = None, without: Collection[str] = ()) -> list[str]:
         """Return what --all-sources means for a target, or without a target what --all-targets means."""
@@ -179,13 +154,11 @@ class DatasetStore:
         progress: Progress = unwatched,
     ) -> Added:
         """Fetch one of the paper's public datasets and add it. The downloaded files aren't kept."""
-        from fsl_tui.storage import downloads
-
-        entry = public_entry(name)
+        entry = catalogue.public_entry(name)
         check_image_size(image_size)
         with scratch(self._files) as folder:
             for download in entry.downloads:
-                downloads.fetch(download, folder, progress)
+                download.fetch(folder, progress)
             try:
                 return self.add(
                     folder,
@@ -244,46 +217,33 @@ class DatasetStore:
         check_image_size(image_size)
         entry, before = find_entry(name), self._registered().get(folded(name))
         stored = before.info.content if before and not replace else None
-        with scratch(self._files) as folder:
+        with dataset_files.staging(self._files) as staged:
             progress("Listing files", 0, None)
-            staged = dataset_files.staging(folder)
-            with open_dataset(Path(path), options, folder) as listing:
-                assembled, report = import_listing(
+            with open_dataset(Path(path), options, staged.parent) as listing:
+                new, report = import_listing(
                     listing, staged, image_size, min_images, entry, progress, pixels, stored
                 )
             (staged / dataset_files.report_name(name)).write_text(report.model_dump_json(), encoding="utf-8")
             dataset_files.flush(staged)
             with self._database.write() as session:
-                before = datasets.registered(session).get(folded(name))
-                was_there = before is not None and before.info.content == assembled.info.content
-                if before and not was_there and not replace:
-                    kept = datasets.name_with_hash(before.name, before.info.content)
-                    raise InputError(
-                        f"{before.name} is already here, with other images, labels or size. Choose another "
-                        f"--name, or use --replace: its results then stay, as {kept}."
-                    )
-                provenance = provenance_of(listing, entry, assembled.info, domain, before)
-                held_out = provenance.validation_classes
-                if before and was_there and before.provenance.validation_classes not in (None, held_out):
-                    raise InputError(
-                        f"{before.name} is here with other validation classes. Choose another --name."
-                    )
-                name = before.name if before else name
-                info = datasets.keep_versions(session, staged, assembled.info)
-                dataset = Dataset(name, info, provenance, assembled.original_size)
-                datasets.register(session, dataset)
-                old_runs = datasets.rename_runs(session, name, dataset.info.content)
+                before = datasets.registered(session).get(folded(name), before)
+                old_name = _check_replacing(before, new, replace) if before else None
+                name, old_domain = (before.name, before.provenance.domain) if before else (name, None)
+                new = new.named(name, (domain or "").strip() or old_domain)
+                new = dataclasses.replace(new, info=datasets.keep_versions(session, staged, new.info))
+                datasets.register(session, new)
+                old_runs = datasets.rename_runs(session, name, new.info.content)
                 cancelled = datasets.cancel_orphans(session, before) if before else 0
-                dataset_files.install(self._files, staged, dataset.info.content)
-        old_name = None
-        if before and not was_there:
-            old_name = datasets.name_with_hash(before.name, before.info.content)
+                dataset_files.install(self._files, staged, new.info.content)
+        if before and old_name:
             self._discard(before)
-        overlaps = self.overlaps(dataset)
-        return Added(dataset, report, overlaps, was_there, old_runs, cancelled, old_name)
+        return Added(new, report, bool(before and not old_name), old_runs, old_name, cancelled)
 
-    def remove(self, typed: str) -> Removed:
-        """Delete the workspace's copy. Its results stay, and are reused if the same images return."""
+    def remove(self, typed: str) -> int:
+        """Delete the workspace's copy. Its results stay, and are reused if the same images return.
+
+        Return the number of pending jobs that needed the images, and are cancelled.
+        """
         name = self.resolve(typed)
         if name in BUILTINS:
             absent = "" if folded(typed) == name else f"{typed} isn't in this workspace, and its stand-in "
@@ -293,73 +253,47 @@ class DatasetStore:
             datasets.unregister(session, dataset)
             cancelled = datasets.cancel_orphans(session, dataset)
         self._discard(dataset)
-        return Removed(dataset, cancelled)
+        return cancelled
 
     def renew(self, builtin: Dataset) -> None:
         """Write a built-in dataset's files again."""
-        self._make(BUILTINS[builtin.name])
+        self._make(builtin.name)
 
     def _discard(self, dataset: Dataset) -> None:
-        """Delete a dataset's files. Do this after the commit, so that a crash leaves only spare files."""
+        """Delete the files that no name needs. Call it after the commit, or a crash would lose them."""
+        content = dataset.info.content
         with self._database.write() as session:
-            datasets.discard_content(session, self._files, dataset)
+            successor = datasets.registered(session).get(folded(dataset.name))
+            if not datasets.is_held(session, content):
+                shutil.rmtree(self._files.dataset(content), ignore_errors=True)
+            elif successor is None or successor.info.content != content:
+                dataset_files.report_path(self._files, dataset).unlink(missing_ok=True)
 
     def _registered(self) -> dict[str, Dataset]:
         with self._database.read() as session:
             return datasets.registered(session)
 
-    def _make(self, builtin: Builtin) -> Dataset:
-        assembled = dataset_files.write_content(self._files, builtin.samples(), DEFAULT_IMAGE_SIZE, None)
-        return Dataset(
-            builtin.name, assembled.info, builtin.provenance, assembled.original_size, builtin=True
+    def _added(self) -> list[Dataset]:
+        return [dataset for dataset in self._registered().values() if not dataset.builtin]
+
+    def _make(self, name: str) -> Dataset:
+        made = dataset_files.write_content(self._files, BUILTINS[name].samples(), DEFAULT_IMAGE_SIZE, None)
+        return Dataset(name, made.info, BUILTINS[name].provenance, made.original_size, builtin=True)
+
+
+def _check_replacing(before: Dataset, new: Dataset, replace: bool) -> str | None:
+    """Return the name under which the earlier results stay, or None if the images are the same."""
+    if before.info.content == new.info.content:
+        if before.provenance.validation_classes not in (None, new.provenance.validation_classes):
+            raise InputError(f"{before.name} is here with other validation classes. Choose another --name.")
+        return None
+    kept = datasets.name_with_hash(before.name, before.info.content)
+    if not replace:
+        raise InputError(
+            f"{before.name} is already here, with other images, labels or size. Choose another "
+            f"--name, or use --replace: its results then stay, as {kept}."
         )
-
-    def _overlap(self, a: Dataset, b: Dataset) -> str | None:
-        return overlap(a, b, lambda d: self.images(d).fingerprints)
-
-
-@contextmanager
-def preview(
-    path: Path,
-    options: ReadOptions,
-    pixels: ScaleOptions,
-    entry: CatalogueEntry | None,
-    domain: str | None,
-    image_size: int,
-    min_images: int | None,
-    progress: Progress,
-) -> Iterator[Preview]:
-    """Import into a temporary folder. The images can be read only inside the `with` block."""
-    from fsl_tui.core.datasets.opening import open_dataset
-
-    check_image_size(image_size)
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
-        folder = Path(temporary)
-        progress("Listing files", 0, None)
-        with open_dataset(path, options) as listing:
-            assembled, report = import_listing(
-                listing, folder, image_size, min_images, entry, progress, pixels
-            )
-        provenance = provenance_of(listing, entry, assembled.info, domain)
-        dataset = Dataset(path.name, assembled.info, provenance, assembled.original_size)
-        left_out = {image.name for image in report.left_out}
-        names = defaultdict[str | None, list[str]](list)
-        for item in listing.items:
-            if item.name not in left_out:
-                names[item.label].append(item.name)
-        yield Preview(dataset, ImageSet.open(folder), report, dict(names))
-
-
-def public_entry(typed: str) -> CatalogueEntry:
-    """Return the catalogue's entry for a dataset that can be downloaded."""
-    entry = find_entry(typed)
-    if entry is None:
-        names = [entry.name for entry in catalogue.downloadable()]
-        near = suggestion(typed, (entry.name for entry in catalogue.CATALOGUE))
-        raise InputError(f"{typed!r} isn't one of the paper's datasets.{near} Public: {', '.join(names)}.")
-    if not entry.downloads:
-        raise InputError(f"{entry.provenance.origin} can't be downloaded. {entry.remedy}")
-    return entry
+    return kept
 
 
 def _checked_name(typed: str) -> str:

@@ -10,29 +10,24 @@ another name has the same content.
 """
 
 import re
-import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Connection, Select, delete, update
-from sqlalchemy.orm import Mapped
+from sqlalchemy import Connection, delete
 from sqlmodel import Session, col, select
 
 from fsl_tui.core.datasets.catalogue import folded
 from fsl_tui.core.datasets.dataset import INFO_FILE, Dataset, DatasetInfo, Provenance
 from fsl_tui.core.datasets.splits import class_split, validation_classes, why_no_validation
 from fsl_tui.core.specs.runs import JOIN, DataName, RunKey
-from fsl_tui.storage.dataset_files import report_path
 from fsl_tui.storage.db import queue
-from fsl_tui.storage.db.tables import PENDING, DatasetRow, Job, Run
+from fsl_tui.storage.db.tables import PENDING, DatasetRow, Job
 from fsl_tui.storage.files import atomic
-from fsl_tui.storage.workspace import Files
 
 _HASH_SUFFIX = re.compile(r"@[0-9a-f]{8}$")
-_NAME_AND_HASH_COLUMNS = ((col(Run.target), col(Run.target_hash)), (col(Run.source), col(Run.source_hash)))
 _RUNS_USING_CONTENT = "SELECT 1 FROM runs WHERE instr(target_hash || coalesce(source_hash, ''), content)"
 
 
@@ -57,17 +52,16 @@ def register(session: Session, dataset: Dataset) -> None:
     """Add a dataset, in place of any that has its name."""
     before = session.get(DatasetRow, folded(dataset.name))
     replaced = [DatasetInfo.model_validate_json(before.info)] if before else []
-    session.merge(
-        DatasetRow(
-            name_key=folded(dataset.name),
-            name=dataset.name,
-            content=dataset.info.content,
-            info=dataset.info.model_dump_json(),
-            provenance=dataset.provenance.model_dump_json(),
-            original_size=dataset.original_size,
-            builtin=dataset.builtin,
-        )
+    row = DatasetRow(
+        name_key=folded(dataset.name),
+        name=dataset.name,
+        content=dataset.info.content,
+        info=dataset.info.model_dump_json(),
+        provenance=dataset.provenance.model_dump_json(),
+        original_size=dataset.original_size,
+        builtin=dataset.builtin,
     )
+    session.merge(row)
     session.flush()
     _update_absent(session.connection(), replaced)
 
@@ -80,15 +74,6 @@ def unregister(session: Session, dataset: Dataset) -> None:
 def is_held(session: Session, content: str) -> bool:
     """Return whether any name stands for the images with this hash."""
     return session.exec(select(DatasetRow.name).where(DatasetRow.content == content)).first() is not None
-
-
-def discard_content(session: Session, files: Files, dataset: Dataset) -> None:
-    """Delete the images of a dataset that is gone, unless another name has them too."""
-    content = dataset.info.content
-    if not is_held(session, content):
-        shutil.rmtree(files.dataset(content), ignore_errors=True)
-    elif (row := session.get(DatasetRow, folded(dataset.name))) is None or row.content != content:
-        report_path(files, dataset).unlink(missing_ok=True)
 
 
 def cancel_orphans(session: Session, dataset: Dataset) -> int:
@@ -206,12 +191,8 @@ def used_by(runs: Iterable[RunKey]) -> list[tuple[str, str]]:
 
 def names_in_runs(session: Session) -> set[tuple[str, str]]:
     """Return the name and hash of each dataset that any stored run uses."""
-    return {
-        member
-        for columns in _NAME_AND_HASH_COLUMNS
-        for pool, contents in session.execute(_distinct_pools(*columns))
-        for member in zip(pool.split(JOIN), contents.split(JOIN), strict=True)
-    }
+    pools = [(names.split(JOIN), contents.split(JOIN)) for _, names, contents in _pools(session)]
+    return {member for names, contents in pools for member in zip(names, contents, strict=True)}
 
 
 def rename_runs(session: Session, name: str, content: str) -> int:
@@ -226,17 +207,20 @@ def rename_runs(session: Session, name: str, content: str) -> int:
             return member
         return plain if member_content == content else name_with_hash(plain, member_content)
 
+    execute = session.connection().exec_driver_sql
     changed: set[int] = set()
-    for names, hashes in _NAME_AND_HASH_COLUMNS:
-        for pool, contents in session.execute(_distinct_pools(names, hashes)).all():
-            new_pool = JOIN.join(map(renamed, pool.split(JOIN), contents.split(JOIN)))
-            if new_pool != pool:
-                in_pool = (names == pool) & (hashes == contents)
-                if len(new_pool) > len(pool):
-                    changed.update(session.exec(select(Run.id).where(in_pool)))
-                session.connection().execute(update(Run).where(in_pool).values({names: new_pool}))
+    for column, pool, contents in _pools(session):
+        new_pool = JOIN.join(map(renamed, pool.split(JOIN), contents.split(JOIN)))
+        in_pool = f"WHERE {column} = ? AND {column}_hash = ?"
+        if len(new_pool) > len(pool):
+            changed.update(execute(f"SELECT id FROM runs {in_pool}", (pool, contents)).scalars())
+        if new_pool != pool:
+            execute(f"UPDATE runs SET {column} = ? {in_pool}", (new_pool, pool, contents))
     return len(changed)
 
 
-def _distinct_pools(names: Mapped[Any], hashes: Mapped[Any]) -> Select[Any]:
-    return select(Run).with_only_columns(names, hashes).where(names.is_not(None)).distinct()
+def _pools(session: Session) -> Sequence[Any]:
+    """Return each target and source of the runs: its column, its names and its hashes."""
+    query = """SELECT 'target', target, target_hash FROM runs
+        UNION SELECT 'source', source, source_hash FROM runs WHERE source IS NOT NULL"""
+    return session.connection().exec_driver_sql(query).all()

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from fsl_tui.core.datasets import splits
-from fsl_tui.core.datasets.assemble import Pack, assemble
 from fsl_tui.core.datasets.builtin import BUILTINS
 from fsl_tui.core.datasets.dataset import Dataset
-from fsl_tui.core.datasets.sources import overlap
+from fsl_tui.core.datasets.importing import Pack, assemble
+from fsl_tui.core.datasets.splits import overlap
 from tests.helpers import arrays, image_set, named
 
 

@@ -302,7 +302,7 @@ def test_a_removed_datasets_results_stay_readable(stocked, cli):
 @pytest.mark.slow
 def test_removing_cancels_only_the_jobs_that_need_the_images(stocked):
     stocked.enqueue(Study(targets="a", sources=["b", "c"], **TINY))
-    assert stocked.data.remove("b").cancelled == 2
+    assert stocked.data.remove("b") == 2
     drain(stocked)
     assert pairs(stocked) == {("c", "a")} and stocked.queue.counts()["failed"] == 0
 
@@ -311,7 +311,7 @@ def test_removing_cancels_only_the_jobs_that_need_the_images(stocked):
 def test_images_under_two_names_outlive_one_of_them(stocked, tmp_path):
     stocked.data.add(tmp_path / "b.npz", "twin")
     stocked.enqueue(Study(targets="a", sources="twin", **TINY))
-    assert stocked.data.remove("b").cancelled == 0
+    assert stocked.data.remove("b") == 0
     drain(stocked)
     twin = stocked.data.get("twin")
     assert pairs(stocked) == {("twin", "a")} and stocked.data.report(twin)

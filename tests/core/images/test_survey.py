@@ -13,8 +13,8 @@ from fsl_tui.core.datasets.items import find_scale
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.images import survey
 from fsl_tui.core.images.imagefile import UnreadableImage, as_image
+from fsl_tui.core.images.rendering import ScaleWarnings, warning_of
 from fsl_tui.core.images.scale import PixelScale, ScaleOptions
-from fsl_tui.core.images.scale_warnings import ScaleWarnings, warning_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:::PIL.TiffImagePlugin")  # as the product does
 
