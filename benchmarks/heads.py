@@ -21,8 +21,7 @@ from easyfsl import methods
 from workloads import SHOT, WAY, run_as_a_worker
 
 from fsl_tui.core.datasets.builtin import BUILTINS
-from fsl_tui.core.engine.evaluation import by_head
-from fsl_tui.core.engine.features import EpisodeFeatures
+from fsl_tui.core.engine.evaluation import EpisodeFeatures, by_head
 from fsl_tui.core.episodes import ClassPool
 from fsl_tui.core.learners.heads.calling import Head
 from fsl_tui.core.learners.heads.pt_map import transformed

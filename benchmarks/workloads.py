@@ -8,14 +8,13 @@ import torch
 
 from fsl_tui.core.datasets.dataset import ImageSet
 from fsl_tui.core.datasets.splits import class_split
-from fsl_tui.core.device_images import DeviceImages
-from fsl_tui.core.devices import Compute
+from fsl_tui.core.devices import Compute, DeviceImages
 from fsl_tui.core.engine.adaptation import evaluate_adapted, recipe_for
 from fsl_tui.core.engine.evaluation import evaluate
 from fsl_tui.core.engine.pretraining import pretrain
 from fsl_tui.core.episodes import ClassPool, Episodes, target_episodes
 from fsl_tui.core.learners.learner import Learner, build
-from fsl_tui.core.learners.strategies.sampling import Source
+from fsl_tui.core.learners.sampling import Source
 from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.choices import Arch

@@ -1,5 +1,7 @@
 """`parts check`: try a user's part for a few seconds, through the code that jobs run, and report faults."""
 
+from typing import NamedTuple
+from fsl_tui.core.feedback import short_list
 import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -29,20 +31,15 @@ _WAY, _SHOT, _QUERIES, _STEPS = 3, 2, 4, 3
 _UNSEEDED = "Draw from the global generators of torch, numpy or random, which every job seeds."
 
 
-class CheckResult(StrEnum):
-    OK = "ok"
-    NOTE = "note"  # jobs will run, but perhaps not as the author meant
-    FAILED = "failed"
+OK, NOTE, FAILED = "ok", "note", "failed"  # after a note, jobs will run, but perhaps not as the author meant
+
+_Finding = tuple[str, str]  # a verdict, and its detail
 
 
-@dataclass(frozen=True)
-class PartCheck:
+class PartCheck(NamedTuple):
     name: str
-    verdict: CheckResult
+    verdict: str
     detail: str
-
-
-_Finding = tuple[CheckResult, str]
 
 
 def check_part(kind: PartKind, part: Part, stored: Path, image_size: int) -> Iterator[PartCheck]:
@@ -65,7 +62,7 @@ def check_part(kind: PartKind, part: Part, stored: Path, image_size: int) -> Ite
         try:
             yield PartCheck(name, *check())
         except PartError as error:
-            yield PartCheck(name, CheckResult.FAILED, str(error))
+            yield PartCheck(name, FAILED, str(error))
             return
 
 
@@ -97,10 +94,7 @@ class _PartTrial:
         (height, width, channels), weights = model.shape, sum(p.numel() for p in model.encoder.parameters())
         shape = f"{channels:,}" + f" × {height} × {width}" * (height * width > 1)
         size = f"{self.image_size} × {self.image_size}"
-        return (
-            CheckResult.OK,
-            f"An image of {size} gives {shape} features. It has {count(weights, 'weight')}.",
-        )
+        return OK, f"An image of {size} gives {shape} features. It has {count(weights, 'weight')}."
 
     def trained(self) -> Learner:
         model = self.learner()
@@ -112,38 +106,33 @@ class _PartTrial:
 
     def gradients(self) -> _Finding:
         model = self.trained()
-        weights = {name: p.grad for name, p in model.named_parameters() if p.requires_grad}
-        names = {name: name.partition(".")[2].removeprefix("module.") for name in weights}
-        if broken := [
-            names[n] for n, grad in weights.items() if grad is not None and not grad.isfinite().all()
-        ]:
-            return CheckResult.FAILED, f"The gradient of {broken[0]} holds NaN or infinity."
-        if not weights:
-            return (
-                CheckResult.NOTE,
-                "It has no weights to train, so pre-training will change little or nothing.",
-            )
-        if unreached := [names[name] for name, grad in weights.items() if grad is None]:
-            listed = ", ".join(unreached[:3]) + f" and {len(unreached) - 3} more" * (len(unreached) > 3)
-            verdict = CheckResult.FAILED if len(unreached) == len(weights) else CheckResult.NOTE
+        gradients = [
+            (name.partition(".")[2].removeprefix("module."), weight.grad)
+            for name, weight in model.named_parameters()
+            if weight.requires_grad
+        ]
+        if broken := [name for name, grad in gradients if grad is not None and not grad.isfinite().all()]:
+            return FAILED, f"The gradient of {broken[0]} holds NaN or infinity."
+        if not gradients:
+            return NOTE, "It has no weights to train, so pre-training will change little or nothing."
+        if unreached := [name for name, grad in gradients if grad is None]:
+            verdict = FAILED if len(unreached) == len(gradients) else NOTE
+            listed = short_list(unreached, 3)
             return verdict, f"No gradient reaches {listed}, so training leaves them as they are."
-        return CheckResult.OK, f"They reach all {count(len(weights), 'tensor')} of weights."
+        return OK, f"They reach all {count(len(gradients), 'tensor')} of weights."
 
     def training_repeats(self) -> _Finding:
         return _repeats(lambda: _weights(self.trained()), "weights")
 
     def other_images(self) -> _Finding:
         if fault := self.learner().encoder.why_unsound(CPU_FLOAT32.device):
-            return CheckResult.FAILED, f"It {fault}."
-        return CheckResult.OK, "In evaluation mode, an image's features depend on no other image."
+            return FAILED, f"It {fault}."
+        return OK, "In evaluation mode, an image's features depend on no other image."
 
     def precision(self) -> _Finding:
         if self.learner().encoder.runs_in(CPU_FLOAT32.device, torch.bfloat16):
-            return (
-                CheckResult.OK,
-                "It runs under bfloat16 autocast, which jobs use where the hardware has it.",
-            )
-        return CheckResult.NOTE, "It fails under bfloat16 autocast, so its jobs will run in float32."
+            return OK, "It runs under bfloat16 autocast, which jobs use where the hardware has it."
+        return NOTE, "It fails under bfloat16 autocast, so its jobs will run in float32."
 
     # Heads, and methods at test time
 
@@ -165,60 +154,52 @@ class _PartTrial:
         both = torch.stack([queries, queries.flip(0)])
         return Question(torch.stack([support] * 2), labels, both, _WAY, [Stream(0)] * 2)
 
+    def scores(self) -> Tensor:
+        return self.head.given(self.head.together, self.question)
+
     def answers(self) -> _Finding:
-        self.head.given(self.head.together, self.question)
+        self.scores()
         support, queries = _WAY * _SHOT, _WAY * _QUERIES
-        return (
-            CheckResult.OK,
-            f"{support} support images and {queries} queries give scores of ({queries}, {_WAY}).",
-        )
+        return OK, f"{support} support images and {queries} queries give scores of ({queries}, {_WAY})."
 
     def other_queries(self) -> _Finding:
-        head = self.head
-        together = head.given(head.together, self.question)
-        if not agree(head.given(head.together, self.question), together):
-            return CheckResult.NOTE, "This can't be checked, because its scores differ from call to call."
+        head, together = self.head, self.scores()
+        if not agree(self.scores(), together):
+            return NOTE, "This can't be checked, because its scores differ from call to call."
         if head.transductive:
             if agree(together[1].flip(0), together[0]):
-                return CheckResult.OK, "It is marked as transductive, and gets all the queries of an episode."
-            return (
-                CheckResult.NOTE,
-                "Its scores depend on the order of the queries, which is random in a study.",
-            )
+                return OK, "It is marked as transductive, and gets all the queries of an episode."
+            return NOTE, "Its scores depend on the order of the queries, which is random in a study."
         if agree(together, head.given(head.alone, self.question)):
-            return CheckResult.OK, "A query's scores depend on no other query."
-        return CheckResult.FAILED, (
+            return OK, "A query's scores depend on no other query."
+        return FAILED, (
             "A query's scores depend on the other queries. A study would ask about each query by itself. "
             "If it should see them all, set its attribute `transductive` to True."
         )
 
     def answers_repeat(self) -> _Finding:
-        return _repeats(lambda: self.head.given(self.head.together, self.question), "scores")
+        return _repeats(self.scores, "scores")
 
     def way_of_asking(self) -> _Finding:
         reasons: list[str] = []
         self.head.ask(lambda scorer: scorer(self.question), reasons.append)
         if reasons:
-            return CheckResult.NOTE, " ".join(f"{reason}." for reason in reasons)
+            return NOTE, " ".join(f"{reason}." for reason in reasons)
         batched = hasattr(self.head.function, "batched")
-        return (
-            CheckResult.OK,
-            "Its batched form agrees with it." if batched else "It takes one call for each episode.",
-        )
+        return OK, "Its batched form agrees with it." if batched else "It takes one call for each episode."
 
     # Adaptations
 
     def adapted(self) -> Tensor:
         recipe = recipe_for(Adaptation(recipe=self.part, steps=_STEPS), self.stored)
-        *_, (model,) = recipe.adapt(
-            self.learner(), self.images[None, :, :_SHOT], [Stream(0)], CPU_FLOAT32, Monitor()
-        )
+        support = self.images[None, :, :_SHOT]
+        *_, (model,) = recipe.adapt(self.learner(), support, [Stream(0)], CPU_FLOAT32, Monitor())
         return _weights(model)
 
     def adapts(self) -> _Finding:
         if torch.equal(self.adapted(), _weights(self.learner())):
-            return CheckResult.FAILED, f"After {_STEPS} steps, the model that it was given is unchanged."
-        return CheckResult.OK, f"{_STEPS} steps change the model."
+            return FAILED, f"After {_STEPS} steps, the model that it was given is unchanged."
+        return OK, f"{_STEPS} steps change the model."
 
     def adaptation_repeats(self) -> _Finding:
         return _repeats(self.adapted, "weights")
@@ -230,8 +211,8 @@ def _weights(model: Learner) -> Tensor:
 
 def _repeats(run: Callable[[], Tensor], what: str) -> _Finding:
     if torch.allclose(run(), run(), rtol=0, atol=0, equal_nan=True):
-        return CheckResult.OK, f"The same seed gives the same {what}."
-    return CheckResult.FAILED, f"The same seed gives other {what}, so results can't be repeated. {_UNSEEDED}"
+        return OK, f"The same seed gives the same {what}."
+    return FAILED, f"The same seed gives other {what}, so results can't be repeated. {_UNSEEDED}"
 
 
 def kind_by_signature(value: object) -> PartKind | None:

@@ -1,4 +1,4 @@
-"""Choose the device that computes, with its precision and its layout of feature maps."""
+"""Choose the device that computes, with its precision and its layout of feature maps, and put images on it."""
 
 import os
 import platform
@@ -18,8 +18,10 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.module import register_module_forward_pre_hook
 
+from fsl_tui.core.datasets.dataset import ImageSet
 from fsl_tui.core.device_errors import unused_gpu
 from fsl_tui.core.errors import InputError
+from fsl_tui.core.images.pixels import from_array, resized
 from fsl_tui.core.specs.choices import DeviceChoice
 from fsl_tui.core.specs.outcomes import Environment
 
@@ -64,12 +66,13 @@ class Compute:
 
     def environment(self) -> Environment:
         """Return the record of where a job ran, and with which releases."""
+        versions = {"fsl-tui": version("fsl-tui"), "python": platform.python_version()}
         return Environment(
             device=str(self.device),
             hardware=self.hardware,
             precision=self.precision,
             threads=THREADS,
-            versions=_versions(),
+            versions=versions | {"torch": str(torch.__version__), "numpy": np.__version__},
         )
 
     def indices(self, numbers: np.ndarray) -> Tensor:
@@ -87,6 +90,28 @@ class Compute:
 
 
 CPU_FLOAT32 = Compute(torch.device("cpu"), torch.float32)
+
+
+@dataclass(frozen=True)
+class DeviceImages:
+    """A dataset's images on the device, as bytes, so that a batch needs no copy from the host."""
+
+    data: ImageSet
+    pixels: Tensor  # (images, size, size, 1 or 3), uint8
+
+    @classmethod
+    def load(cls, data: ImageSet, size: int, device: torch.device) -> "DeviceImages":
+        """Resize all the images to `size`, and put them on the device."""
+        images = data.images
+        if size != data.info.image_size:
+            images = np.empty((len(images), size, size, images.shape[-1]), np.uint8)
+            for number, image in enumerate(data.images):
+                images[number] = resized(from_array(image), size)
+        return cls(data, torch.from_numpy(images).to(device))
+
+    def take(self, numbers: Tensor, dtype: torch.dtype) -> Tensor:
+        """Return the images with these numbers, as (images, size, size, channels) in [0, 1]."""
+        return self.pixels.index_select(0, numbers).to(dtype).div_(255)
 
 
 @contextmanager
@@ -138,16 +163,6 @@ def _without_tf32() -> Iterator[None]:
     finally:
         cudnn.allow_tf32 = before[0] == "tf32"
         cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = before
-
-
-@cache
-def _versions() -> dict[str, str]:
-    return {
-        "fsl-tui": version("fsl-tui"),
-        "python": platform.python_version(),
-        "torch": str(torch.__version__),
-        "numpy": np.__version__,
-    }
 
 
 def _has_bf16(device: torch.device) -> bool:
@@ -266,3 +281,5 @@ def _why_unsupported(number: int) -> str | None:
         return f"{gpu} is too old for PyTorch {torch.__version__}. No build supports it."
     way_out = f"Install its build for CUDA 12.6: {_INSTALL_OLDER_BUILD}"
     return f"{gpu} is too old for PyTorch {torch.__version__}. {way_out}"
+
+

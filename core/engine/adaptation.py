@@ -16,14 +16,12 @@ from torch import Tensor
 
 from fsl_tui.core.answers import score
 from fsl_tui.core.device_errors import what_ran_out
-from fsl_tui.core.device_images import DeviceImages
-from fsl_tui.core.devices import Compute
+from fsl_tui.core.devices import Compute, DeviceImages
 from fsl_tui.core.engine.cuda import stack_size, stacked, unstacked
-from fsl_tui.core.engine.evaluation import by_method
-from fsl_tui.core.engine.features import EpisodeFeatures, read
+from fsl_tui.core.engine.evaluation import EpisodeFeatures, by_method, read
 from fsl_tui.core.engine.training import Trainer
 from fsl_tui.core.episodes import Episodes
-from fsl_tui.core.learners.adaptations.outside import OutsideRecipe
+from fsl_tui.core.learners.adaptations import OutsideRecipe
 from fsl_tui.core.learners.batches import Batch
 from fsl_tui.core.learners.learner import Learner
 from fsl_tui.core.monitor import Monitor, State
@@ -41,7 +39,7 @@ class EpisodicRecipe:
     """A built-in adaptation. It trains with the method's loss, on episodes drawn from the support set."""
 
     spec: Adaptation
-    batches: Callable[..., Iterator[Batch]]  # a function of core/learners/adaptations
+    batches: Callable[..., Iterator[Batch]]  # a function of core/learners/adaptations.py
 
     def adapt(
         self, model: Learner, supports: Tensor, streams: Sequence[Stream], compute: Compute, monitor: Monitor

@@ -1,14 +1,27 @@
-"""Score frozen weights on test episodes: embed each image once, then answer the episodes in blocks."""
+"""Score frozen weights on test episodes: get each image's features once, then answer the episodes in blocks.
 
-from collections.abc import Iterable
+A backbone is usually read at its last layer, under BatchNorm's running statistics. `--set blocks` reads inner
+layers instead, and `--set batchnorm=support` uses the statistics of each episode's support set. A head can also
+answer from features that need no training: a published network's, a user's file of them, or the pixels.
+"""
+
+from collections.abc import Callable
+from numpy.typing import NDArray
+from fsl_tui.core.devices import CPU_FLOAT32
+from fsl_tui.core.specs.published import NEAREST_MEAN
+from fsl_tui.core.statistics import Accuracies
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 
 import numpy as np
 import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from fsl_tui.core.answers import score
-from fsl_tui.core.device_images import DeviceImages
-from fsl_tui.core.devices import Compute
-from fsl_tui.core.engine.features import EpisodeFeatures, read
+from fsl_tui.core.devices import Compute, DeviceImages
 from fsl_tui.core.episodes import Episodes
 from fsl_tui.core.errors import JobError
 from fsl_tui.core.learners.batches import pick
@@ -17,11 +30,177 @@ from fsl_tui.core.learners.learner import Learner
 from fsl_tui.core.learners.methods.base import Method
 from fsl_tui.core.learners.methods.outside import OutsideMethod
 from fsl_tui.core.monitor import Monitor
+from fsl_tui.core.networks.base import Backbone
+from fsl_tui.core.quantities import count
 from fsl_tui.core.randomness import Indices, Stream, orders
+from fsl_tui.core.specs.jobs import Reading
 from fsl_tui.core.specs.outcomes import Scores
 
+LARGEST_GRID = 5  # a block's maps are averaged down to this side, which Conv-4's third block has at 40 pixels
 # A CPU is fastest on what fits its cache, and a GPU on what keeps it busy.
+_IMAGES_PER_CALL = {"cpu": 25, "cuda": 1024, "mps": 256}
 _VALUES_PER_CALL = {"cpu": 2**20, "cuda": 2**27, "mps": 2**24}
+_VALUES_AT_ONCE = 2**25  # all the pixels of a large dataset, as float32, wouldn't fit in memory
+
+Lookup = Callable[[Indices], Tensor]  # from the numbers of images to (images, height, width, channels)
+
+
+@dataclass(frozen=True)
+class EpisodeFeatures:
+    """The features of the images that some episodes use."""
+
+    episodes: Episodes
+    values: Tensor  # (images, height, width, channels)
+    support: Tensor  # places in `values`, shaped like `episodes.support`
+    query: Tensor  # likewise
+
+    @classmethod
+    def of(cls, features: Lookup, episodes: Episodes, compute: Compute) -> "EpisodeFeatures":
+        """Look each image up once, however many episodes it is in."""
+        used = _used(episodes)
+        places = np.cumsum(used) - 1
+        support, query = compute.indices(places[episodes.support]), compute.indices(places[episodes.query])
+        return cls(episodes, features(np.flatnonzero(used)).to(compute.device), support, query)
+
+    @classmethod
+    @torch.no_grad()
+    def embed(
+        cls,
+        model: Learner,
+        images: DeviceImages,
+        episodes: Episodes,
+        compute: Compute,
+        monitor: Monitor,
+        blocks: Sequence[int] | None = None,
+    ) -> "EpisodeFeatures":
+        """Embed the episodes' images in evaluation mode, so that no image affects another's features."""
+        model.eval().seed(Stream.named("embed"))
+        return cls.of(lambda used: embed(model, images, used, compute, monitor, blocks), episodes, compute)
+
+    def by_slot(self) -> Tensor:
+        """Return (episodes, way, shot + queries, height, width, channels), in float32 on the CPU."""
+        return pick(self.values, torch.cat([self.support, self.query], dim=2)).float().cpu()
+
+    @classmethod
+    def from_slots(cls, episodes: Episodes, slots: Tensor) -> "EpisodeFeatures":
+        """Undo `by_slot`."""
+        places = torch.arange(slots.shape[:3].numel(), device=slots.device).view(slots.shape[:3])
+        shot = episodes.support.shape[2]
+        return cls(episodes, slots.flatten(0, 2), places[..., :shot], places[..., shot:])
+
+
+def _used(episodes: Episodes) -> NDArray[np.bool_]:
+    """Return whether the episodes use each image, up to the last one that they use."""
+    used = np.zeros(max(episodes.support.max(), episodes.query.max()) + 1, dtype=bool)
+    used[episodes.support] = used[episodes.query] = True
+    return used
+
+
+# Getting the features
+
+
+def looked_up(features: Lookup, episodes: Episodes, compute: Compute) -> Iterator[EpisodeFeatures]:
+    """Yield stored features for all episodes at once or, if they wouldn't fit in memory, block by block."""
+    most_images = _VALUES_AT_ONCE // features(episodes.support[0, 0, :1]).numel()
+    per_episode = episodes.support[0].size + episodes.query[0].size
+    size = len(episodes) if _used(episodes).sum() <= most_images else max(1, most_images // per_episode)
+    for start in range(0, len(episodes), size):
+        yield EpisodeFeatures.of(features, episodes[start : start + size], compute)
+
+
+def read(
+    model: Learner,
+    images: DeviceImages,
+    episodes: Episodes,
+    compute: Compute,
+    monitor: Monitor,
+    reading: Reading | None,
+) -> Iterator[EpisodeFeatures]:
+    """Yield the features of all episodes at once, or one by one if each has its own BatchNorm statistics."""
+    reading = reading or Reading()
+    if reason := why_unreadable(model.encoder, reading):
+        raise JobError(reason)
+    if reading.batchnorm == "running":
+        yield EpisodeFeatures.embed(model, images, episodes, compute, monitor, reading.blocks)
+        return
+    for number in range(len(episodes)):
+        episode = episodes[number : number + 1]
+        with _statistics_of(images.take(compute.indices(episode.support.ravel()), compute.dtype), model):
+            features = EpisodeFeatures.embed(model, images, episode, compute, Monitor(), reading.blocks)
+        yield features
+
+
+def why_unreadable(backbone: Backbone, reading: Reading) -> str | None:
+    """Say why the backbone can't be read in this way, if it can't."""
+    if reading.blocks and (last := max(reading.blocks)) > (blocks := len(backbone.blocks)):
+        return (
+            f"--set blocks names block {last}, and the backbone has {count(blocks, 'block')}. "
+            "They are the modules in its attribute `blocks` or, in an nn.Sequential, its layers."
+        )
+    if reading.batchnorm == "support" and not _batch_norms(backbone):
+        return "--set batchnorm=support would change nothing, since the backbone has no BatchNorm."
+    return None
+
+
+def embed(
+    model: Learner,
+    images: DeviceImages,
+    numbers: Indices,
+    compute: Compute,
+    monitor: Monitor,
+    blocks: Sequence[int] | None = None,
+) -> Tensor:
+    """Return the features of the images with these numbers: the last layer, or else those `blocks`.
+
+    Every batch has the same size, since the size chooses the kernel, and with it how sums are rounded.
+    """
+    size = _IMAGES_PER_CALL[compute.device.type]
+    padded = compute.indices(np.pad(numbers, (0, -len(numbers) % size), mode="edge"))
+    parts = []
+    for indices in padded.split(size):
+        batch = images.take(indices, compute.dtype)
+        parts.append(_embed_blocks(model.encoder, batch, blocks) if blocks else model.embed(batch))
+        monitor.advance(len(parts) * size, 2 * len(padded))
+    return torch.cat(parts)[: len(numbers)]
+
+
+def _embed_blocks(backbone: Backbone, images: Tensor, numbers: Sequence[int]) -> Tensor:
+    """Return the outputs of these blocks side by side, each flattened to length 1."""
+    _, layers = backbone.embed_layers(images, numbers)
+    vectors = []
+    for number in numbers:
+        maps = layers[number].movedim(-1, 1)
+        if max(maps.shape[2:]) > LARGEST_GRID:
+            # MPS refuses adaptive pooling between sizes that don't divide (pytorch issue 143864).
+            maps = F.adaptive_avg_pool2d(maps.cpu() if maps.is_mps else maps, LARGEST_GRID).to(images.device)
+        vectors.append(F.normalize(maps.flatten(1).float()))
+    return torch.cat(vectors, dim=1)[:, None, None]
+
+
+@contextmanager
+def _statistics_of(support: Tensor, model: Learner) -> Iterator[None]:
+    """Give the backbone's BatchNorm layers the mean and variance of these images alone, for a while."""
+    norms = _batch_norms(model.eval().encoder)
+    before = [(norm.momentum, [buffer.clone() for buffer in norm.buffers()]) for norm in norms]
+    try:
+        for norm in norms:
+            norm.train().momentum = 1.0
+        with torch.no_grad():
+            model.embed(support)
+        model.eval()
+        yield
+    finally:
+        for norm, (momentum, buffers) in zip(norms, before, strict=True):
+            norm.eval().momentum = momentum
+            for buffer, value in zip(norm.buffers(), buffers, strict=True):
+                buffer.copy_(value)
+
+
+def _batch_norms(backbone: nn.Module) -> list[_BatchNorm]:
+    return [layer for layer in backbone.modules() if isinstance(layer, _BatchNorm)]
+
+
+# Answering the queries
 
 
 def evaluate(
@@ -35,21 +214,55 @@ def scored(
     by: Learner | Head, episodes: Episodes, features: Iterable[EpisodeFeatures], monitor: Monitor
 ) -> Scores:
     """Return the scores of a method or a head. `features` covers the episodes in order, in any pieces."""
-    answers = []
-    for piece in features:
-        progress = monitor if len(piece.episodes) == len(episodes) else Monitor()
-        answers.append(
-            by_head(by, piece, progress) if isinstance(by, Head) else by_method(by, piece, progress)
-        )
     transductive = by.transductive if isinstance(by, Head) else by.method.transductive
-    return score(episodes, [np.concatenate(answers)], transductive)
+    return score(episodes, [_answers_in_pieces(by, len(episodes), features, monitor)], transductive)
 
 
-def predict(
-    model: Learner, images: DeviceImages, episodes: Episodes, compute: Compute, monitor: Monitor
+def answers(features: Lookup, episodes: Episodes, head: Head, compute: Compute, monitor: Monitor) -> Indices:
+    """Return the class that a head gives each query, from stored features."""
+    return _answers_in_pieces(head, len(episodes), looked_up(features, episodes, compute), monitor)
+
+
+def raw_pixel_accuracies(pixels: NDArray[np.uint8], episodes: Episodes) -> Accuracies:
+    """Return each episode's accuracy under `--published pixels`. pixels: (images, size, size, channels)."""
+    head = Head.load(NEAREST_MEAN)
+    given = answers(lambda used: torch.from_numpy(pixels[used]) / 255, episodes, head, CPU_FLOAT32, Monitor())
+    return episodes.accuracy(given)
+
+
+def _answers_in_pieces(
+    by: Learner | Head, episodes: int, pieces: Iterable[EpisodeFeatures], monitor: Monitor
 ) -> Indices:
-    """Return the class that the model's method gives each query, shaped like `episodes.query`."""
-    return by_method(model, EpisodeFeatures.embed(model, images, episodes, compute, monitor), monitor)
+    given, start = [], 0
+    for piece in pieces:
+        progress = _PieceMonitor(monitor, start, len(piece.episodes), episodes)
+        given.append(by_head(by, piece, progress) if isinstance(by, Head) else by_method(by, piece, progress))
+        start += len(piece.episodes)
+    return np.concatenate(given)
+
+
+@dataclass
+class _PieceMonitor(Monitor):
+    """Reports the progress of some episodes as a part of the whole. Only the first piece writes the log."""
+
+    whole: Monitor
+    start: int
+    size: int
+    episodes: int
+
+    def advance(self, done: int, total: int) -> None:
+        self.whole.advance(self.start * total + self.size * done, self.episodes * total)
+
+    def log(self, message: str) -> None:
+        if self.start == 0:
+            self.whole.log(message)
+
+
+def by_head(head: Head, features: EpisodeFeatures, monitor: Monitor) -> Indices:
+    """Answer the queries with a head. It gets only real queries, shuffled to hide their classes."""
+    # A built-in inductive head ignores the order and draws nothing. Shuffling would double its time.
+    shuffle = head.transductive or not head.trusted
+    return head.ask(lambda scorer: _by_scorer(scorer, features, monitor, shuffle), monitor.log)
 
 
 def by_method(model: Learner, features: EpisodeFeatures, monitor: Monitor) -> Indices:
@@ -58,13 +271,6 @@ def by_method(model: Learner, features: EpisodeFeatures, monitor: Monitor) -> In
     if isinstance(method, OutsideMethod):
         return by_head(method.as_head(), features, monitor)
     return _by_built_in_method(method, features, monitor)
-
-
-def by_head(head: Head, features: EpisodeFeatures, monitor: Monitor) -> Indices:
-    """Answer the queries with a head. It gets only real queries, shuffled to hide their classes."""
-    # A built-in inductive head ignores the order and draws nothing. Shuffling would double its time.
-    shuffle = head.transductive or not head.trusted
-    return head.ask(lambda scorer: _by_scorer(scorer, features, monitor, shuffle), monitor.log)
 
 
 @torch.no_grad()
@@ -120,3 +326,5 @@ def _by_scorer(scorer: Scorer, features: EpisodeFeatures, monitor: Monitor, shuf
             done += len(rows)
             monitor.advance(len(episodes) + done, 2 * len(episodes))
     return answers
+
+

@@ -5,6 +5,7 @@ weights. For one seed, all regimes start from the same random weights. At test t
 statistics, so a query's answer depends on no other query.
 """
 
+import numpy as np
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,12 +13,12 @@ from pathlib import Path
 from statistics import fmean
 
 from fsl_tui.core.devices import Compute
-from fsl_tui.core.engine.evaluation import predict
+from fsl_tui.core.engine.evaluation import evaluate
 from fsl_tui.core.engine.training import Trainer
 from fsl_tui.core.episodes import target_episodes
 from fsl_tui.core.learners.learner import Learner, prepare
 from fsl_tui.core.learners.recipes import VALIDATION_TRIALS
-from fsl_tui.core.learners.strategies.sampling import ClassBatches, Source, TrainingEpisodes
+from fsl_tui.core.learners.sampling import ClassBatches, Source, TrainingEpisodes
 from fsl_tui.core.monitor import Monitor, State
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.jobs import PretrainSpec, TargetEpisodes
@@ -56,17 +57,14 @@ def pretrain(
     labelled = ClassBatches(spec, sources, compute) if model.method.trains_class_layer else None
     sampler = labelled or TrainingEpisodes(spec, sources, compute)
     trainer = Trainer(model.train(), spec.optimiser, monitor, classes=labelled.classes if labelled else 0)
-    best = _BestWeights(spec.validation, sources, compute) if spec.validation else None
+    best: State | None = None  # the weights that did best on validation. The earlier ones win a tie
     curve: list[CurvePoint] = []
     if saved := monitor.resume():
         trainer.load(saved["trainer"])
-        curve = [CurvePoint(**point) for point in saved["curve"]]
-        if best:
-            best.state = saved["best"]
+        curve, best = [CurvePoint(**point) for point in saved["curve"]], saved.get("best")
 
     def state() -> State:
-        points = [point.model_dump() for point in curve]
-        return {"trainer": trainer.state(), "curve": points, "best": best and best.state}
+        return {"trainer": trainer.state(), "curve": [point.model_dump() for point in curve], "best": best}
 
     stride = UPDATES_PER_POINT * spec.episodes_per_update
     log_every = math.ceil(spec.episodes / stride / VALIDATION_TRIALS)
@@ -81,35 +79,27 @@ def pretrain(
         curve.append(CurvePoint(episode=episodes.stop, loss=loss, accuracy=accuracy))
         if len(curve) % log_every == 0:
             monitor.log(f"episode {episodes.stop}: loss {loss:.3f}, training accuracy {accuracy:.1%}")
-        if best and (len(curve) % log_every == 0 or episodes.stop == spec.episodes):
-            curve[-1].validation_accuracy = best.validate(model, episodes.stop)
+        if spec.validation and (len(curve) % log_every == 0 or episodes.stop == spec.episodes):
+            accuracy = _validation_accuracy(model, spec.validation, sources, compute)
+            curve[-1].validation_accuracy = accuracy
+            if not best or accuracy > best["accuracy"]:
+                weights = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+                best = {"accuracy": accuracy, "episode": episodes.stop, "weights": weights}
         monitor.advance(episodes.stop, spec.episodes)
         monitor.offer(state)
     if best:
-        model.load_state_dict(best.state["weights"])
-        monitor.log(f"kept episode {best.state['episode']}, with {best.state['accuracy']:.1%} on validation")
+        model.load_state_dict(best["weights"])
+        monitor.log(f"kept episode {best['episode']}, with {best['accuracy']:.1%} on validation")
     return curve
 
 
-class _BestWeights:
-    """Keeps the weights that do best on the sources' validation classes. The earlier ones win a tie."""
-
-    def __init__(self, specs: Sequence[TargetEpisodes], sources: Sequence[Source], compute: Compute) -> None:
-        self._episodes = [
-            (source.images, target_episodes(source.images.data, spec))
-            for spec, source in zip(specs, sources, strict=True)
-        ]
-        self._compute = compute
-        self.state: State = {"accuracy": -1.0}
-
-    def validate(self, model: Learner, episode: int) -> float:
-        """Return the model's validation accuracy, and keep its weights if that is the best so far."""
-        accuracy = fmean(
-            episodes.accuracy(predict(model, images, episodes, self._compute, Monitor())).mean()
-            for images, episodes in self._episodes
-        )
-        model.train()
-        if accuracy > self.state["accuracy"]:
-            weights = {name: tensor.clone() for name, tensor in model.state_dict().items()}
-            self.state = {"accuracy": accuracy, "episode": episode, "weights": weights}
-        return accuracy
+def _validation_accuracy(
+    model: Learner, specs: Sequence[TargetEpisodes], sources: Sequence[Source], compute: Compute
+) -> float:
+    """Return the mean accuracy on the sources' validation classes, and go back to training mode."""
+    accuracies = []
+    for spec, source in zip(specs, sources, strict=True):
+        episodes = target_episodes(source.images.data, spec)
+        accuracies.append(np.mean(evaluate(model, source.images, episodes, compute, Monitor()).stages[-1]))
+    model.train()
+    return fmean(accuracies)

@@ -45,12 +45,3 @@ def pick(features: Tensor, places: Tensor) -> Tensor:
     return features.index_select(0, places.flatten()).view(*places.shape, *features.shape[1:])
 
 
-def places_in_batch(draws: Sequence[Indices], class_size: int) -> Indices:
-    """Turn indices within a class into indices into the images of several support sets.
-
-    `draws` has an array of (updates, way, draws) for each set. The result is (updates, sets, way, draws).
-    """
-    places: Indices = np.stack(draws, axis=1)
-    _, sets, way, _ = places.shape
-    places += class_size * np.arange(sets * way).reshape(sets, way, 1)
-    return places

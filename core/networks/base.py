@@ -15,17 +15,19 @@ The ResNets end in a global average. On a CPU, they train 25 to 120 times as slo
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from fsl_tui.core.errors import JobError
 from fsl_tui.core.images.pixels import resized
-from fsl_tui.core.networks import soundness
+from fsl_tui.core.parts.contracts import globals_kept
 from fsl_tui.core.parts.watching import LoadedPart
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 
@@ -83,13 +85,11 @@ class Backbone(nn.Module, ABC):
                     hooks.enter_context(block.register_forward_hook(partial(keep, number)))
             return self.embed(images), layers
 
+    @torch.no_grad()
     def shape(self, image_size: int) -> tuple[int, int, int]:
         """Return the height, width and channels of an image's features. It may set evaluation mode."""
-        device = next(self.eval().parameters()).device
-        with torch.no_grad():
-            _, height, width, channels = self.embed(
-                torch.zeros(2, image_size, image_size, 3).to(device)
-            ).shape
+        images = torch.zeros(2, image_size, image_size, 3).to(next(self.parameters()).device)
+        _, height, width, channels = self.eval().embed(images).shape
         return height, width, channels
 
     def runs_in(self, device: torch.device, dtype: torch.dtype) -> bool:
@@ -102,7 +102,8 @@ class Backbone(nn.Module, ABC):
         The network is tried on five pictures, which are noise unless they are given.
         """
         embed = partial(self.eval().embed_pictures, device=device)
-        return soundness.why_unsound(embed, pictures or soundness.trial_pictures(self.image_size))
+        noise = (Image.fromarray(image.numpy()) for image in (255 * trial_images(self.image_size)).byte())
+        return why_unsound(embed, pictures or list(noise))
 
 
 def as_maps(output: Tensor) -> Tensor:
@@ -118,3 +119,73 @@ def autocast_for(images: Tensor) -> AbstractContextManager[object]:
 def normalise(pixels: Tensor, mean: Sequence[float], deviation: Sequence[float]) -> Tensor:
     """Standardise each channel of (N, 3, height, width)."""
     return (pixels - pixels.new_tensor(mean).view(-1, 1, 1)) / pixels.new_tensor(deviation).view(-1, 1, 1)
+
+
+
+
+def channels_first(images: Tensor) -> Tensor:
+    """Return a view of grey or colour images as (N, 3, height, width)."""
+    return images.expand(-1, -1, -1, 3).permute(0, 3, 1, 2)
+
+
+# Checking that an image alone decides its features. `parts check`, `fit` and studies all use this check.
+
+T = TypeVar("T")
+
+TRIAL_IMAGES = 5
+_REPEATS = 30  # of a network that draws random numbers, since a rare dropout may not show at once
+# Shares of the features' length. A batch of another size takes other kernels, which round differently.
+_SAME_SIZE, _OTHER_SIZE = 1e-3, 0.1
+
+_RANDOM = (
+    "gives other features each time it sees an image: even in evaluation mode, its features are random. "
+    "Give F.dropout the argument training=self.training. For a masked autoencoder such as ViT-MAE, use a "
+    "version that was fine-tuned, or its weights in a plain ViT"
+)
+_BY_BATCH = (
+    "gives an image features that depend on the others in its batch, even in evaluation mode, so an answer "
+    "would change with the other images. If a BatchNorm has track_running_stats=False, drop that. In a "
+    "study, --set batchnorm=support uses each episode's own statistics"
+)
+
+
+def trial_images(size: int) -> Tensor:
+    """Return (TRIAL_IMAGES, size, size, 3) of noise from 0 to 1. Two images are dark, and two bright."""
+    noise = torch.rand(TRIAL_IMAGES, size, size, 3, generator=torch.Generator().manual_seed(0))
+    return torch.cat([noise[:2] / 4, noise[2:3], 1 - noise[3:] / 2])
+
+
+@torch.no_grad()
+def why_unsound(embed: Callable[[list[T]], Tensor], images: Sequence[T]) -> str | None:
+    """Return the fault as words that follow the network's name, or None. A failure on a batch is raised.
+
+    `embed` gives a row of features for each image, in evaluation mode. It is tried on TRIAL_IMAGES images.
+    """
+    a, b, image, c, d = images
+    with globals_kept():
+        before = torch.get_rng_state()
+        first = embed([a, image, b])  # in the middle, since a layer may look only backwards or forwards
+        if not first.isfinite().all():
+            return None  # each caller has a message for that
+        repeats = 0 if torch.equal(before, torch.get_rng_state()) else _REPEATS
+        changed = differ(first[1], embed([c, image, d])[1], _SAME_SIZE)
+        if any(differ(first, embed([a, image, b]), _SAME_SIZE) for _ in range(max(repeats, changed))):
+            return _RANDOM
+        if changed:
+            return _BY_BATCH
+        try:
+            alone = embed([image])
+        except JobError as error:
+            return _on_one_image(str(error))
+    if alone.shape != first[1:2].shape:
+        return _on_one_image(f"It gave the shape {tuple(alone.shape)}, not {tuple(first[1:2].shape)}.")
+    return _BY_BATCH if differ(first[1], alone[0], _OTHER_SIZE) else None
+
+
+def differ(one: Tensor, other: Tensor, share: float) -> bool:
+    """Return whether two tensors differ in shape, or by more than this share of the first one's length."""
+    return one.shape != other.shape or not (one.float() - other.float()).norm() <= share * one.float().norm()
+
+
+def _on_one_image(cause: str) -> str:
+    return f"fails on a batch of one image. {cause} If it calls squeeze(), use flatten(1) instead"

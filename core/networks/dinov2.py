@@ -18,21 +18,14 @@ from fsl_tui.core.device_errors import raise_if_out_of_memory
 from fsl_tui.core.devices import Compute
 from fsl_tui.core.errors import InputError, JobError
 from fsl_tui.core.extras import DINO_MODEL, DINO_VARIABLE, is_offline, why_no_dino
-from fsl_tui.core.networks import hub
+from fsl_tui.core.networks import hub, transformer
 from fsl_tui.core.networks.base import Weights, normalise
-from fsl_tui.core.networks.transformer import (
-    WEIGHT_AND_BIAS,
-    VisionTransformer,
-    assign_weights,
-    rename_layers,
-    resize_picture,
-    resize_positions,
-)
+from fsl_tui.core.networks.transformer import VisionTransformer
 
 PATCH = 14
 SMALL_SIZE = 112  # half the usual side, for a quarter of the work
 _WIDTH, _TRAINED_SIDE = 384, 37
-_POSITIONS = "embeddings.position_embeddings"
+_PATCHES, _POSITIONS = "embeddings.patch_embeddings.projection", "embeddings.position_embeddings"
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
@@ -43,7 +36,7 @@ class Dinov2(VisionTransformer):
         weights = _convert(published)
         super().__init__(weights, gelu="none")
         self.class_token = nn.Parameter(torch.empty_like(weights["class_token"]))
-        assign_weights(self, weights, compute)
+        transformer.assign_weights(self, weights, compute)
 
     def prepare(self, pictures: Sequence[Image.Image]) -> Tensor:
         """Resize each picture's shorter side to 8/7 of `image_size`, and crop the middle."""
@@ -51,7 +44,7 @@ class Dinov2(VisionTransformer):
         for picture in pictures:
             height, width = (side * (size * 8 // 7) // min(picture.size) for side in picture.size[::-1])
             top, left = (height - size) // 2, (width - size) // 2
-            pixels = resize_picture(picture, height, width, "bicubic")
+            pixels = transformer.resize_picture(picture, height, width, "bicubic")
             squares.append(pixels[top : top + size, left : left + size])
         return torch.stack(squares)
 
@@ -88,7 +81,8 @@ def load_weights(size: int = SMALL_SIZE, folder: Path | None = None) -> Weights:
         raise JobError(reason)
     published = _read(folder or os.environ.get(DINO_VARIABLE))
     first, grid = published[_POSITIONS][0].float().split([1, _TRAINED_SIDE**2])
-    return published | {_POSITIONS: torch.cat([first, resize_positions(grid, size // PATCH)])[None]}
+    grid = transformer.resize_positions(grid, size // PATCH)
+    return published | {_POSITIONS: torch.cat([first, grid])[None]}
 
 
 def bytes_to_download() -> int:
@@ -123,24 +117,15 @@ def _checked_download() -> Path:
 def _convert(published: Weights) -> Weights:
     """Return the weights under our names. Each LayerScale is folded into the projection before it."""
     published = {name: values.float() for name, values in published.items()}
-    ours = rename_layers(
-        published, {"patches": "embeddings.patch_embeddings.projection", "norm": "layernorm"}
-    )
+    names = {"norm1": "norm1", "out": "attention.output.dense", "norm2": "norm2"}
+    names |= {"fc1": "mlp.fc1", "fc2": "mlp.fc2"}
+    qkv = [f"attention.attention.{role}" for role in ("query", "key", "value")]
+    ours = transformer.rename_blocks(published, "encoder.layer", names, qkv)
+    for name, values in ours.items():
+        number, layer, _ = name.split(".")
+        if scale := {"out": "layer_scale1", "fc2": "layer_scale2"}.get(layer):
+            ours[name] = (values.t() * published[f"encoder.layer.{number}.{scale}.lambda1"]).t()
+    ours |= transformer.rename_layers(published, {"patches": _PATCHES, "norm": "layernorm"})
     ours["class_token"] = published["embeddings.cls_token"] + published[_POSITIONS][:, :1]
     ours["positions"] = published[_POSITIONS][:, 1:]
-    for number in range(sum(name.endswith(".norm1.weight") for name in published)):
-        block = _convert_block(published, f"encoder.layer.{number}")
-        ours |= {f"{number}.{name}": values for name, values in block.items()}
     return ours
-
-
-def _convert_block(published: Weights, layer: str) -> Weights:
-    unchanged = {"norm1": "norm1", "norm2": "norm2", "fc1": "mlp.fc1"}
-    block = rename_layers(published, {ours: f"{layer}.{theirs}" for ours, theirs in unchanged.items()})
-    for kind in WEIGHT_AND_BIAS:
-        roles = (f"{layer}.attention.attention.{role}.{kind}" for role in ("query", "key", "value"))
-        block[f"qkv.{kind}"] = torch.cat([published[role] for role in roles])
-        for ours, theirs, scale in (("out", "attention.output.dense", 1), ("fc2", "mlp.fc2", 2)):
-            factors = published[f"{layer}.layer_scale{scale}.lambda1"]
-            block[f"{ours}.{kind}"] = (published[f"{layer}.{theirs}.{kind}"].t() * factors).t()
-    return block

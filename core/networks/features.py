@@ -22,9 +22,8 @@ from fsl_tui.core.extras import DINO_VARIABLE
 from fsl_tui.core.images.pixels import from_array
 from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.networks import dinov2
-from fsl_tui.core.networks.base import Backbone
+from fsl_tui.core.networks.base import TRIAL_IMAGES, Backbone
 from fsl_tui.core.networks.feature_cache import LIMIT_BYTES, FeatureCache, cache_name
-from fsl_tui.core.networks.soundness import TRIAL_IMAGES
 from fsl_tui.core.randomness import Indices
 from fsl_tui.core.specs.base import ALGORITHM_VERSION
 

@@ -23,14 +23,8 @@ from fsl_tui.core.datasets.dataset import Dataset
 from fsl_tui.core.errors import InputError, suggestion
 from fsl_tui.core.extras import why_no_published
 from fsl_tui.core.hashing import short_hash
-from fsl_tui.core.networks.hub import (
-    CONFIG,
-    WEIGHTS,
-    WEIGHTS_INDEX,
-    HubRepository,
-    ModelFolder,
-    describe_file,
-)
+from fsl_tui.core.networks import hub
+from fsl_tui.core.networks.hub import CONFIG, PROCESSOR, WEIGHTS, WEIGHTS_INDEX, ModelFolder
 from fsl_tui.core.parts.snapshots import Snapshot
 from fsl_tui.core.specs.parts import SHOWN_DIGITS, Outside, Part
 from fsl_tui.core.specs.published import (
@@ -50,7 +44,7 @@ from fsl_tui.core.specs.published import (
 
 # Only the files with these digests get the short names. Any others get a part of their digest in their name.
 _SHORT_NAMES = {"db024f7a07bea230204e292ebfc0937f": DINOV2, "83bcae4e5f70c1f11a55ea65ae7d7704": SIGLIP2}
-_PROCESSORS = ("preprocessor_config.json", "processor_config.json")
+_PROCESSORS = (PROCESSOR, "processor_config.json")
 
 # Words in a repository's name, as timm's tags and the publishers use them.
 _IMAGENET = re.compile(r"[_.-]in(1|12|21|22)k|imagenet")
@@ -78,9 +72,10 @@ def find(
     """Find the network that `parse_published` read. `backbone_of` finds the backbone of BACKBONE=FILE."""
     match named:
         case OnHub():
-            _require("huggingface_hub")
-            hub = HubRepository(named.repository)
-            return _in_folder(named.name, hub, repository=hub.name, revision=hub.revision)
+            if reason := hub.why_no_hub(named.repository):
+                raise InputError(reason)
+            model = hub.HubRepository(named.repository)
+            return _in_folder(named.name, model, repository=model.name, revision=model.revision)
         case InFolder():
             if not (path := _expanded(named.path)).is_dir():
                 near = suggestion(str(named.path), [PIXELS, *REPOSITORIES])
@@ -89,7 +84,7 @@ def find(
         case WithWeights():
             backbone, path = backbone_of(named.backbone), _expanded(named.weights)
             is_safetensors = path.suffix.lower() == ".safetensors"
-            file = describe_file(path, "weights.safetensors" if is_safetensors else "weights.pt")
+            file = hub.describe_file(path, "weights.safetensors" if is_safetensors else "weights.pt")
             sized = isinstance(backbone, Snapshot) and _sizes_its_module(backbone)
             backbone = backbone.manifest.part if isinstance(backbone, Snapshot) else backbone
             name = backbone.name if isinstance(backbone, Outside) else backbone
@@ -124,12 +119,11 @@ def _in_folder(name: str, folder: ModelFolder, **origin: Any) -> FoundNetwork:
             "give a backbone with its weights: FILE.py:Name=WEIGHTS."
         )
     library = Library.TRANSFORMERS if "model_type" in settings else Library.TIMM
-    _require(library)
     files = [config]
     if library is Library.TRANSFORMERS:
         if not (processor := folder.file(*_PROCESSORS)):
             raise InputError(
-                f"{folder} has no {_PROCESSORS[0]}, which says how to prepare its images. Use a model for "
+                f"{folder} has no {PROCESSOR}, which says how to prepare its images. Use a model for "
                 "images, saved with its image processor."
             )
         files.append(processor)
@@ -140,6 +134,9 @@ def _in_folder(name: str, folder: ModelFolder, **origin: Any) -> FoundNetwork:
         )
     files += _weights_files(folder)
     network = _network(name, library, files, **origin)
+    # We have our own form of each network with a short name.
+    if network.name not in REPOSITORIES and (reason := why_no_published(library)):
+        raise InputError(reason)
     return FoundNetwork(network, {file.name: folder.path / file.name for file in files})
 
 
@@ -179,11 +176,6 @@ def _expanded(path: Path) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises on an unknown ~user)
 
 
-def _require(package: str) -> None:
-    if reason := why_no_published(package):
-        raise InputError(reason)
-
-
 def training_overlap(network: PublishedNetwork, target: Dataset) -> str | None:
     """Say whether the network may have been trained on the target, which would flatter it.
 
@@ -201,9 +193,7 @@ def training_overlap(network: PublishedNetwork, target: Dataset) -> str | None:
     if imagenet and "cifar" in origin:
         return f"{name} was trained on ImageNet, which has many of the classes of {target.name}."
     if imagenet:
-        return (
-            f"{name} was trained on ImageNet, which may hold a target's classes if they are everyday things."
-        )
+        return f"{name} was trained on ImageNet, which may hold a target's classes if they are everyday things."
     if "imagenet" in origin:
         return f"The training data of {name} is unknown here. It is often ImageNet, which holds the target."
     return f"The training data of {name} is unknown here, and may include the target."

@@ -18,11 +18,12 @@ from safetensors import SafetensorError, safe_open
 
 from fsl_tui.core.device_errors import raise_if_out_of_memory
 from fsl_tui.core.errors import InputError, JobError, require_regular
-from fsl_tui.core.extras import OFFLINE_VARIABLE, is_offline, why_no_published
+from fsl_tui.core.extras import OFFLINE_VARIABLE, is_offline, why_no_dino, why_no_published
 from fsl_tui.core.hashing import file_sha256, short_hash
 from fsl_tui.core.specs.published import DINOV2, REPOSITORIES, SIGLIP2, ModelFile, PublishedNetwork
 
 CONFIG, WEIGHTS, WEIGHTS_INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
+PROCESSOR, TOKENIZER = "preprocessor_config.json", "tokenizer.json"
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 _on_bytes = ContextVar[Callable[[int], None]]("on_bytes", default=lambda _: None)
 
@@ -44,32 +45,17 @@ PINNED = {
         "ed25f3a31f01632728cabb09d1542f84ab7b0056",
         {
             CONFIG: ("1809f83e3bdb1609a501a610ad4a742f4fd8ae44d72ca4aa0df52d1f2ac8628d", 547),
-            "preprocessor_config.json": (
-                "14e780d86fa1861f8751f868d7f45425b5feb55c38ca26f152ca5097ab30f828",
-                436,
-            ),
-            WEIGHTS: (
-                "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
-                88_249_960,
-            ),
+            PROCESSOR: ("14e780d86fa1861f8751f868d7f45425b5feb55c38ca26f152ca5097ab30f828", 436),
+            WEIGHTS: ("ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1", 88_249_960),
         },
     ),
     REPOSITORIES[SIGLIP2]: PinnedModel(
         "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
         {
             CONFIG: ("fe8b5fe6d5734360678fd71c11c21e1ea3364bd8598d34295d9206335973ffd7", 253),
-            "preprocessor_config.json": (
-                "9b36b57ebaf20f09bf4c22100ccc21877ea6bfe5aead0c00c59f8af8ccefacfc",
-                394,
-            ),
-            "tokenizer.json": (
-                "cb9140fae3ac5122c972d37adf83e1248471a38147ad76f8215c8872c6fd8322",
-                34_363_039,
-            ),
-            WEIGHTS: (
-                "612923381c76ec5a9bed335d1c48827e3f2e506ac31b044b63b2031fadee6a0b",
-                1_500_800_904,
-            ),
+            PROCESSOR: ("9b36b57ebaf20f09bf4c22100ccc21877ea6bfe5aead0c00c59f8af8ccefacfc", 394),
+            TOKENIZER: ("cb9140fae3ac5122c972d37adf83e1248471a38147ad76f8215c8872c6fd8322", 34_363_039),
+            WEIGHTS: ("612923381c76ec5a9bed335d1c48827e3f2e506ac31b044b63b2031fadee6a0b", 1_500_800_904),
         },
     ),
 }
@@ -147,6 +133,13 @@ def is_whole(folder: Path, file: ModelFile) -> bool:
     return ModelFolder(folder).file(file.name) == file
 
 
+def why_no_hub(repository: str) -> str | None:
+    """Return how to install the hub's client, if it is missing. A pinned network needs no other library."""
+    if repository in PINNED:
+        return why_no_dino()
+    return why_no_published("huggingface_hub")
+
+
 def fetch(network: PublishedNetwork, copies: Path) -> Path:
     """Return a folder with exactly the network's files: one below `copies`, or else in the hub's cache."""
     folder = copies / network.digest
@@ -156,7 +149,7 @@ def fetch(network: PublishedNetwork, copies: Path) -> Path:
         except InputError as error:
             raise JobError(str(error)) from None
         except ImportError:
-            raise JobError(why_no_published("huggingface_hub")) from None
+            raise JobError(why_no_hub(repository)) from None
         return paths[0].parent
     for file in network.files:
         if not is_whole(folder, file):

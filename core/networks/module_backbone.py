@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 from fsl_tui.core.device_errors import raise_if_out_of_memory
 from fsl_tui.core.devices import layout
 from fsl_tui.core.errors import JobError
-from fsl_tui.core.networks.base import Backbone, as_maps, autocast_for
+from fsl_tui.core.networks.base import Backbone, as_maps, autocast_for, channels_first, differ
 from fsl_tui.core.parts.contracts import shape_of
 from fsl_tui.core.parts.watching import LOADING_TIME_LIMIT, LoadedPart, PartError, watched
 from fsl_tui.core.quantities import count
@@ -66,10 +66,8 @@ class ModuleBackbone(Backbone):
         return True
 
     def embed(self, images: Tensor) -> Tensor:
-        pixels = images.expand(-1, -1, -1, 3).permute(0, 3, 1, 2)
-        pixels = pixels.to(
-            torch.float32, memory_format=self._layout, copy=True
-        )  # it may change them in place
+        # The pixels are copied, since the module may change them in place.
+        pixels = channels_first(images).to(torch.float32, memory_format=self._layout, copy=True)
         views = _ViewsAsReshapes() if self._reshaping else nullcontext()
         with watched(self.part), autocast_for(images), views:
             output = self.module(pixels)
@@ -95,9 +93,7 @@ class ModuleBackbone(Backbone):
             features = self._trial(_CPU, torch.float32)
         except PartError:
             return False
-        return features.shape == expected.shape and bool(
-            (features - expected).norm() <= 1e-3 * expected.norm()
-        )
+        return not differ(expected, features, 1e-3)
 
     def _lay_out(self, layout: torch.memory_format, reshaping: bool) -> None:
         self._layout, self._reshaping = layout, reshaping
@@ -209,3 +205,40 @@ def _load_state_dict(part: LoadedPart, module: nn.Module, state: Mapping[str, An
 
 def _unwrapped(name: str) -> str:
     return ".".join(word for word in str(name).split(".") if word not in _WRAPPERS)
+
+
+
+
+class ResNet(nn.Module):
+    """He et al. 2016, Deep Residual Learning for Image Recognition: torchvision's, without its classifier.
+
+    ImageNet's stem divides an image's side by 4, which leaves the last stage one pixel of a 32-pixel image.
+    The `small_stem` is one 3 x 3 convolution and no pooling, as is usual for CIFAR and at 84 pixels.
+    """
+
+    def __init__(self, name: str, small_stem: bool) -> None:
+        from torchvision import models  # importing it takes a second
+
+        super().__init__()
+        whole = models.get_model(name)
+        if small_stem:
+            whole.conv1, whole.maxpool = nn.Conv2d(3, 64, 3, padding=1, bias=False), nn.Identity()
+            nn.init.kaiming_normal_(whole.conv1.weight, mode="fan_out")
+        self.stem = nn.Sequential(whole.conv1, whole.bn1, whole.relu, whole.maxpool)
+        self.blocks = nn.Sequential(whole.layer1, whole.layer2, whole.layer3, whole.layer4)
+
+    def forward(self, images: Tensor) -> Tensor:
+        maps: Tensor = self.blocks(self.stem(images))
+        return maps.mean((2, 3))
+
+
+def resnet18(*, small_stem: bool = True) -> ResNet:
+    return ResNet("resnet18", small_stem)
+
+
+def resnet34(*, small_stem: bool = True) -> ResNet:
+    return ResNet("resnet34", small_stem)
+
+
+def resnet50(*, small_stem: bool = True) -> ResNet:
+    return ResNet("resnet50", small_stem)

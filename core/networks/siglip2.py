@@ -10,21 +10,11 @@ from safetensors import safe_open
 from torch import Tensor, nn
 
 from fsl_tui.core.devices import Compute
-from fsl_tui.core.networks import hub
+from fsl_tui.core.networks import hub, transformer
 from fsl_tui.core.networks.base import Weights
-from fsl_tui.core.networks.transformer import (
-    EPSILON,
-    HEAD_WIDTH,
-    WEIGHT_AND_BIAS,
-    VisionTransformer,
-    assign_weights,
-    make_blocks,
-    rename_layers,
-    resize_picture,
-    resize_positions,
-)
+from fsl_tui.core.networks.transformer import EPSILON, HEAD_WIDTH, VisionTransformer
 
-PATCH, TOKENIZER = 16, "tokenizer.json"
+PATCH, TOKENIZER = 16, hub.TOKENIZER
 _TEXT_TOKENS = 64
 _VOCABULARY = "text_model.embeddings.token_embedding.weight"
 _POSITIONS = "embeddings.position_embedding.weight"
@@ -37,11 +27,11 @@ class Siglip2(VisionTransformer):
         super().__init__(weights, gelu="tanh")
         with torch.device("meta"):
             self.pool = _AttentionPool(*weights["pool.fc2.weight"].shape)
-        assign_weights(self, weights, compute)
+        transformer.assign_weights(self, weights, compute)
 
     def prepare(self, pictures: Sequence[Image.Image]) -> Tensor:
         size = self.image_size
-        return torch.stack([resize_picture(picture, size, size, "bilinear") for picture in pictures])
+        return torch.stack([transformer.resize_picture(picture, size, size, "bilinear") for picture in pictures])
 
     def tokenise(self, pixels: Tensor) -> Tensor:
         return self.patch_tokens(2 * pixels - 1)
@@ -79,13 +69,13 @@ class Siglip2Text(nn.Module):
         super().__init__()
         published = _read_tower(folder, "text_model.")
         weights = _convert_blocks(published) | {"positions": published[_POSITIONS]}
-        weights |= rename_layers(published, {"norm": "final_layer_norm", "head": "head"})
+        weights |= transformer.rename_layers(published, {"norm": "final_layer_norm", "head": "head"})
         outputs, width = weights["head.weight"].shape
         with torch.device("meta"):
             self.positions = nn.Parameter(torch.empty(_TEXT_TOKENS, width))
             self.norm, self.head = nn.LayerNorm(width, EPSILON), nn.Linear(width, outputs)
-        self.layers = make_blocks(weights, gelu="tanh")
-        assign_weights(self, weights, compute)
+        self.layers = transformer.make_blocks(weights, gelu="tanh")
+        transformer.assign_weights(self, weights, compute)
         self._folder, self._tokenizer = folder, Tokenizer.from_file(str(tokenizer))
         self._tokenizer.enable_padding(length=_TEXT_TOKENS)
         self._tokenizer.enable_truncation(_TEXT_TOKENS)
@@ -116,8 +106,8 @@ def load_weights(size: int, folder: Path) -> Weights:
     query_bias, _, value_bias = published["head.attention.in_proj_bias"].chunk(3)
     probe = F.linear(published["head.probe"].flatten(), query, query_bias).view(-1, HEAD_WIDTH)
     keys = torch.einsum("hd,hdw->wh", probe, key.unflatten(0, (-1, HEAD_WIDTH))) / HEAD_WIDTH**0.5
-    return (_convert_blocks(published) | rename_layers(published, names)) | {
-        "positions": resize_positions(published[_POSITIONS], size // PATCH),
+    return (_convert_blocks(published) | transformer.rename_layers(published, names)) | {
+        "positions": transformer.resize_positions(published[_POSITIONS], size // PATCH),
         "pool.keys": keys,
         "pool.values": value.unflatten(0, (-1, HEAD_WIDTH)),
         "pool.bias": value_bias,
@@ -132,19 +122,7 @@ def _read_tower(folder: Path, prefix: str) -> Weights:
 
 
 def _convert_blocks(published: Weights) -> Weights:
-    names = {
-        "norm1": "layer_norm1",
-        "out": "self_attn.out_proj",
-        "norm2": "layer_norm2",
-        "fc1": "mlp.fc1",
-        "fc2": "mlp.fc2",
-    }
-    weights: Weights = {}
-    for number in range(sum(name.endswith(".layer_norm1.weight") for name in published)):
-        layer = f"encoder.layers.{number}"
-        in_block = {f"{number}.{ours}": f"{layer}.{theirs}" for ours, theirs in names.items()}
-        weights |= rename_layers(published, in_block)
-        for kind in WEIGHT_AND_BIAS:
-            roles = [published[f"{layer}.self_attn.{role}_proj.{kind}"] for role in "qkv"]
-            weights[f"{number}.qkv.{kind}"] = torch.cat(roles)
-    return weights
+    names = {"norm1": "layer_norm1", "out": "self_attn.out_proj", "norm2": "layer_norm2"}
+    names |= {"fc1": "mlp.fc1", "fc2": "mlp.fc2"}
+    qkv = ["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"]
+    return transformer.rename_blocks(published, "encoder.layers", names, qkv)

@@ -15,10 +15,10 @@ from PIL import Image
 from torch import Tensor, nn
 
 from fsl_tui.core.devices import Compute
-from fsl_tui.core.networks.base import Backbone, Layers, Weights, autocast_for
+from fsl_tui.core.networks.base import Backbone, Layers, Weights, autocast_for, channels_first
 
 HEAD_WIDTH, EPSILON = 64, 1e-6
-WEIGHT_AND_BIAS = ("weight", "bias")
+_WEIGHT_AND_BIAS = ("weight", "bias")
 
 
 class TransformerBlock(nn.Module):
@@ -77,7 +77,7 @@ class VisionTransformer(Backbone):
     def embed_layers(self, images: Tensor, numbers: Collection[int] | None = None) -> tuple[Tensor, Layers]:
         layers = {}
         with autocast_for(images):
-            tokens = self.tokenise(images.expand(-1, -1, -1, 3).permute(0, 3, 1, 2))
+            tokens = self.tokenise(channels_first(images))
             for number, block in enumerate(self.layers, 1):
                 tokens = block(tokens)
                 if numbers is None or number in numbers:
@@ -130,5 +130,20 @@ def rename_layers(published: Mapping[str, Tensor], names: Mapping[str, str]) -> 
     return {
         f"{ours}.{kind}": published[f"{theirs}.{kind}"]
         for ours, theirs in names.items()
-        for kind in WEIGHT_AND_BIAS
+        for kind in _WEIGHT_AND_BIAS
     }
+
+
+def rename_blocks(published: Weights, prefix: str, names: Mapping[str, str], qkv: Sequence[str]) -> Weights:
+    """Return the weights of all blocks under our names. Those of block n are published as PREFIX.n.NAME.
+
+    `names` maps ours to the published ones. `qkv` names the layers of query, key and value, which we join.
+    """
+    weights: Weights = {}
+    for number in range(sum(name.endswith(f".{names['norm1']}.weight") for name in published)):
+        in_block = {f"{number}.{ours}": f"{prefix}.{number}.{theirs}" for ours, theirs in names.items()}
+        weights |= rename_layers(published, in_block)
+        for kind in _WEIGHT_AND_BIAS:
+            roles = [published[f"{prefix}.{number}.{role}.{kind}"] for role in qkv]
+            weights[f"{number}.qkv.{kind}"] = torch.cat(roles)
+    return weights

@@ -13,8 +13,15 @@ from types import ModuleType
 from typing import Any
 
 from fsl_tui.core.errors import InputError
-from fsl_tui.core.parts.scanning import folder_above, is_installed
-from fsl_tui.core.parts.snapshots import CODE, PartManifest, Snapshot, hashes, locate
+from fsl_tui.core.parts.snapshots import (
+    CODE,
+    PartManifest,
+    Snapshot,
+    folder_above,
+    hashes,
+    is_installed,
+    locate,
+)
 from fsl_tui.core.parts.watching import LOADING_TIME_LIMIT, LoadedPart, PartError, watched
 from fsl_tui.core.specs.parts import Outside, Part, PartKind, PartSettings, built_in, installed
 
@@ -28,26 +35,8 @@ def load(
     kind: PartKind, part: Part, stored: Path | None = None, settings: PartSettings | None = None
 ) -> LoadedPart:
     """Return a part, ready to call with its settings. `stored` is the folder of a workspace's snapshots."""
-    return replace(_load(kind, part, stored), settings=settings or ())
-
-
-def _load(kind: PartKind, part: Part, stored: Path | None) -> LoadedPart:
-    if not isinstance(part, Outside):
-        return _built_in(kind, part)
-    assert stored
-    folder = stored / part.digest
-    if (snapshot := Snapshot.read(folder)) is None:
-        raise PartError(
-            f"The copy of the {kind} {part} in {folder} is missing or damaged. "
-            "Queue the study again, naming the part's file."
-        )
-    _require_editable_unchanged(snapshot.manifest)
-    root, module = (
-        _locate_installed(snapshot.manifest) if snapshot.manifest.package else (folder / CODE, None)
-    )
-    if folder not in _loaded:
-        _loaded[folder] = _import_outside(snapshot, root, module)
-    return _loaded[folder]
+    loaded = _outside(kind, part, stored) if isinstance(part, Outside) else _built_in(kind, part)
+    return replace(loaded, settings=settings or ())
 
 
 def _built_in(kind: PartKind, name: str) -> LoadedPart:
@@ -57,6 +46,22 @@ def _built_in(kind: PartKind, name: str) -> LoadedPart:
     module = import_module(f"fsl_tui.core.{path}")
     file = Path(str(module.__file__))
     return LoadedPart(kind, name, _CORE, frozenset([file]), file, getattr(module, attribute))
+
+
+def _outside(kind: PartKind, part: Outside, stored: Path | None) -> LoadedPart:
+    assert stored
+    folder = stored / part.digest
+    if (snapshot := Snapshot.read(folder)) is None:
+        raise PartError(
+            f"The copy of the {kind} {part} in {folder} is missing or damaged. "
+            "Queue the study again, naming the part's file."
+        )
+    manifest = snapshot.manifest
+    _require_editable_unchanged(manifest)
+    root, module = _locate_installed(manifest) if manifest.package else (folder / CODE, None)
+    if folder not in _loaded:
+        _loaded[folder] = _import_outside(snapshot, root, module)
+    return _loaded[folder]
 
 
 def _import_outside(snapshot: Snapshot, root: Path, module: str | None) -> LoadedPart:
@@ -174,7 +179,7 @@ class _PrivatePackage(MetaPathFinder, Loader):
         fromlist: Sequence[str] | None = (),
         level: int = 0,
     ) -> ModuleType:
-        """Replace `__import__`. It searches in the same order as `scanning.beside`."""
+        """Replace `__import__`. It searches in the same order as when the snapshot was made."""
         top, entry = name.partition(".")[0], self._module(self._snapshot.manifest.entry)
         for package in (self._name, entry.rpartition(".")[0]) if level == 0 else ():
             local = f"{package}.{top}"

@@ -49,41 +49,30 @@ def _head(name: str, about: str, cost: float, transductive: bool = False) -> Bui
     return BuiltIn(PartKind.HEAD, name, target, about, cost=cost, transductive=transductive)
 
 
+def _backbone(name: str, target: str, about: str, cost: float) -> BuiltIn:
+    return BuiltIn(PartKind.BACKBONE, name, f"networks.{target}", about, cost=cost)
+
+
+def _method(name: str, target: str, about: str, smallest_image: int = MIN_IMAGE_SIZE) -> BuiltIn:
+    return BuiltIn(PartKind.METHOD, name, f"learners.methods.{target}", about, smallest_image)
+
+
+def _adaptation(name: str, function: str, about: str) -> BuiltIn:
+    return BuiltIn(PartKind.ADAPTATION, name, f"learners.adaptations:{function}", about)
+
+
 BUILT_IN = (
-    BuiltIn(PartKind.BACKBONE, CONV4, "networks.conv4:conv4", "four blocks of 64 filters"),
-    BuiltIn(
-        PartKind.BACKBONE, "resnet12", "networks.resnet12:ResNet12", "ResNet-12 (Lee et al. 2019)", cost=26
-    ),
-    BuiltIn(PartKind.BACKBONE, "resnet18", "networks.resnet:resnet18", "ResNet-18", cost=33),
-    BuiltIn(PartKind.BACKBONE, "resnet34", "networks.resnet:resnet34", "ResNet-34", cost=83),
-    BuiltIn(PartKind.BACKBONE, "resnet50", "networks.resnet:resnet50", "ResNet-50", cost=122),
-    BuiltIn(
-        PartKind.METHOD,
-        Arch.PROTO,
-        "learners.methods.prototypical:PrototypicalNetwork",
-        "Prototypical Networks (Snell et al. 2017)",
-    ),
-    BuiltIn(
-        PartKind.METHOD,
-        Arch.MATCHING,
-        "learners.methods.matching:MatchingNetwork",
-        "Matching Networks (Vinyals et al. 2016)",
-    ),
-    BuiltIn(
-        PartKind.METHOD,
-        Arch.RELATION,
-        "learners.methods.relation:RelationNetwork",
-        "Relation Network (Sung et al. 2018)",
-        smallest_image=22,
-    ),
-    BuiltIn(
-        PartKind.METHOD,
-        CLASSIFICATION,
-        "learners.methods.classification:Classification",
-        "cross-entropy over all the training classes",
-    ),
-    BuiltIn(PartKind.METHOD, "r2d2", "learners.methods.r2d2:R2D2", "R2D2 (Bertinetto et al. 2019)"),
-    BuiltIn(PartKind.METHOD, "feat", "learners.methods.feat:FEAT", "FEAT (Ye et al. 2020)"),
+    _backbone(CONV4, "conv4:conv4", "four blocks of 64 filters", cost=1.0),
+    _backbone("resnet12", "resnet12:ResNet12", "ResNet-12 (Lee et al. 2019)", cost=26),
+    _backbone("resnet18", "module_backbone:resnet18", "ResNet-18", cost=33),
+    _backbone("resnet34", "module_backbone:resnet34", "ResNet-34", cost=83),
+    _backbone("resnet50", "module_backbone:resnet50", "ResNet-50", cost=122),
+    _method(Arch.PROTO, "prototypical:PrototypicalNetwork", "Prototypical Networks (Snell et al. 2017)"),
+    _method(Arch.MATCHING, "matching:MatchingNetwork", "Matching Networks (Vinyals et al. 2016)"),
+    _method(Arch.RELATION, "relation:RelationNetwork", "Relation Network (Sung et al. 2018)", smallest_image=22),
+    _method(CLASSIFICATION, "classification:Classification", "cross-entropy over all the training classes"),
+    _method("r2d2", "r2d2:R2D2", "R2D2 (Bertinetto et al. 2019)"),
+    _method("feat", "feat:FEAT", "FEAT (Ye et al. 2020)"),
     BuiltIn(PartKind.HEAD, OWN_HEAD, "", "the rule that the method was trained with"),
     _head("nearest-mean", "the nearest class mean", cost=1e-4),
     _head("simpleshot", "SimpleShot (Wang et al. 2019)", cost=1e-4),
@@ -95,18 +84,8 @@ BUILT_IN = (
     _head("tim", "TIM (Boudiaf et al. 2020)", cost=5e-2, transductive=True),
     _head("alpha-tim", "α-TIM (Veilleux et al. 2021)", cost=5e-2, transductive=True),
     _head("pt-map", "PT-MAP (Hu et al. 2021)", cost=1e-3, transductive=True),
-    BuiltIn(
-        PartKind.ADAPTATION,
-        Recipe.PAPER,
-        "learners.adaptations.resampled:resampled",
-        "the method's loss on episodes drawn from the support set",
-    ),
-    BuiltIn(
-        PartKind.ADAPTATION,
-        Recipe.AUGMENTED,
-        "learners.adaptations.augmented:augmented",
-        "the same on random crops and turns of the support images",
-    ),
+    _adaptation(Recipe.PAPER, "resampled", "the method's loss on episodes drawn from the support set"),
+    _adaptation(Recipe.AUGMENTED, "augmented", "the same on random crops and turns of the support images"),
 )
 
 

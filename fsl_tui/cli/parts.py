@@ -1,5 +1,6 @@
 """The `parts` commands."""
 
+from importlib import resources
 import os
 import shlex
 import sys
@@ -16,7 +17,6 @@ from fsl_tui.cli.common import WORK_FAILED, Workspace, failures_as_messages
 from fsl_tui.cli.output import Format, FormatOption, print_rows, say
 from fsl_tui.cli.study.common import with_lab
 from fsl_tui.core.errors import InputError, suggestion
-from fsl_tui.core.parts import examples
 from fsl_tui.core.parts.loading import load
 from fsl_tui.core.parts.snapshots import Snapshot
 from fsl_tui.core.parts.watching import PartError, watch_for_hangs
@@ -26,6 +26,9 @@ from fsl_tui.core.specs.study import PART_FIELDS, flag_of
 from fsl_tui.storage.files import OutputKind, output
 from fsl_tui.study.lab import Lab
 from fsl_tui.tables.escaping import printable
+
+# What each file of core/parts/examples defines. Those files are users' code: nothing imports them.
+EXAMPLES = {"backbone": "Net", "method": "Cosine", "head": "score", "adaptation": "Finetune"}
 
 app = typer.Typer(rich_markup_mode=None)
 StoredName = Annotated[str, Argument(help="As `fsl-tui parts` lists it, such as Net-1a2b3c4d.")]
@@ -50,9 +53,10 @@ def new(
     with failures_as_messages():
         if file.suffix != ".py":
             raise InputError(f"A part is a Python file. Name it {file.stem or 'mine'}.py.")
+        example = resources.files("fsl_tui.core.parts") / "examples" / f"{kind}.py"
         with output(file, OutputKind("empty", lambda _: False)) as partial:  # any code may be the user's
-            partial.write_text(examples.example(kind), encoding="utf-8")
-    part = shlex.quote(f"{file}:{examples.NAMES[kind]}")
+            partial.write_text(example.read_text(encoding="utf-8"), encoding="utf-8")
+    part = shlex.quote(f"{file}:{EXAMPLES[kind]}")
     say(f"Wrote {file}. Edit it, then try it and run it:")
     say(f"  fsl-tui parts check {part}")
     say(f"  fsl-tui enqueue --target oMNIST --all-sources {_option(kind)} {part} --wait")
@@ -84,10 +88,7 @@ def check(
     kind = kind or _kind_by_name(lab, part)
     snapshot = _snapshot(lab, kind or PartKind.BACKBONE, part)
 
-    from fsl_tui.core.checks import (
-        CheckResult,  # torch
-        check_part,  # torch
-    )
+    from fsl_tui.core.checks import FAILED, check_part  # torch
     from fsl_tui.core.parts.contracts import set_apart
 
     with tempfile.TemporaryDirectory() as scratch, watch_for_hangs(_give_up), redirect_stdout(sys.stderr):
@@ -97,8 +98,8 @@ def check(
         snapshot.write(Path(scratch))
         with set_apart():
             checks = list(check_part(kind, snapshot.manifest.part, Path(scratch), image_size))
-    print_rows(["check", "verdict", "detail"], map(astuple, checks), form)
-    if any(row.verdict is CheckResult.FAILED for row in checks):
+    print_rows(["check", "verdict", "detail"], checks, form)
+    if any(row.verdict == FAILED for row in checks):
         say(f"The {kind} {part} isn't ready.", "red")
         raise typer.Exit(WORK_FAILED)
     files = ", ".join(snapshot.contents)
@@ -157,9 +158,8 @@ def _kind_by_signature(snapshot: Snapshot, scratch: Path, typed: str) -> PartKin
     try:
         value = load(snapshot.manifest.kind, snapshot.manifest.part, scratch).value
     except PartError as error:
-        raise PartError(
-            f"{typed} {str(error).removeprefix(f'The backbone {snapshot.manifest.part} ')}"
-        ) from None
+        cause = str(error).removeprefix(f"The backbone {snapshot.manifest.part} ")
+        raise PartError(f"{typed} {cause}") from None
     if kind := kind_by_signature(value):
         return kind
     raise InputError(

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from fsl_tui import InputError, Study
-from fsl_tui.core.parts import examples
+from fsl_tui.cli.parts import EXAMPLES
 from fsl_tui.core.specs.parts import BUILT_IN, PartKind
 from tests.helpers import TINY_FLAGS, dump, records, refusal
 from tests.own_parts import NEAREST_MEAN, SMALL, write
@@ -24,7 +24,7 @@ def test_parts_lists_the_built_in_ones_and_the_workspaces_copies(stocked, cli):
 @pytest.mark.parametrize("kind", PartKind)
 def test_a_new_part_passes_its_check_and_replaces_no_file(cli, kind):
     assert cli("parts", "new", kind, "mine.py").exit_code == 0
-    result = cli("parts", "check", f"mine.py:{examples.NAMES[kind]}", "--format", "json")
+    result = cli("parts", "check", f"mine.py:{EXAMPLES[kind]}", "--format", "json")
     assert {row["verdict"] for row in records(result)} == {
         "ok"
     } and "That hash covers mine.py." in result.stderr

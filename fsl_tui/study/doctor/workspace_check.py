@@ -78,7 +78,7 @@ def check_up(
 
 def _devices() -> Iterator[Diagnosis]:
     from fsl_tui.core.devices import Compute, available_devices, device_troubles  # these import torch
-    from fsl_tui.study.doctor.trials import require_right_training
+    from fsl_tui.study.doctor.device_check import require_right_training
 
     for device in available_devices():
         try:

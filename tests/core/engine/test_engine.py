@@ -1,5 +1,6 @@
 """The engine against the textbook networks, and the leaks that would flatter a result."""
 
+from fsl_tui.core.engine.evaluation import EpisodeFeatures, by_method
 import copy
 from dataclasses import replace
 
@@ -7,10 +8,9 @@ import numpy as np
 import pytest
 import torch
 
-from fsl_tui.core.device_images import DeviceImages
-from fsl_tui.core.devices import Compute, available_devices, has_onednn
+from fsl_tui.core.devices import Compute, DeviceImages, available_devices, has_onednn
 from fsl_tui.core.engine.adaptation import evaluate_adapted, recipe_for
-from fsl_tui.core.engine.evaluation import evaluate, predict
+from fsl_tui.core.engine.evaluation import evaluate
 from fsl_tui.core.engine.pretraining import pretrain
 from fsl_tui.core.engine.training import Trainer
 from fsl_tui.core.episodes import target_episodes
@@ -18,7 +18,7 @@ from fsl_tui.core.errors import JobError
 from fsl_tui.core.learners.adaptations.resampled import resampled
 from fsl_tui.core.learners.batches import Batch
 from fsl_tui.core.learners.learner import build
-from fsl_tui.core.learners.strategies.sampling import Source
+from fsl_tui.core.learners.sampling import Source
 from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.choices import Arch
@@ -314,3 +314,7 @@ def test_a_gpu_trains_adapts_and_agrees_with_the_reference(arch, grey):
     ).scores
     assert (predicted == reference_predictions(arch, model.cpu(), grey, episodes)).mean() >= 0.95
     assert np.mean(adapted.stages[-1]) > 0.5
+
+
+def predict(model, images, episodes, compute, monitor):
+    return by_method(model, EpisodeFeatures.embed(model, images, episodes, compute, monitor), monitor)

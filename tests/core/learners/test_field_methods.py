@@ -11,7 +11,7 @@ from torch import nn
 from fsl_tui import Study
 from fsl_tui.core.datasets.sources import SourcePool
 from fsl_tui.core.datasets.splits import class_split
-from fsl_tui.core.device_images import DeviceImages
+from fsl_tui.core.devices import DeviceImages
 from fsl_tui.core.engine import cuda
 from fsl_tui.core.engine.adaptation import evaluate_adapted, recipe_for
 from fsl_tui.core.engine.evaluation import evaluate
@@ -20,7 +20,7 @@ from fsl_tui.core.engine.training import Trainer
 from fsl_tui.core.learners import recipes
 from fsl_tui.core.learners.batches import Batch
 from fsl_tui.core.learners.learner import build
-from fsl_tui.core.learners.strategies.sampling import ClassBatches, Source
+from fsl_tui.core.learners.sampling import ClassBatches, Source
 from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.choices import CLASSIFICATION, CONV4, Strategy

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from fsl_tui.core.engine.evaluation import by_head
-from fsl_tui.core.engine.features import EpisodeFeatures
+from fsl_tui.core.engine.evaluation import EpisodeFeatures, by_head
 from fsl_tui.core.episodes import ClassPool
 from fsl_tui.core.learners.heads.calling import Head
 from fsl_tui.core.monitor import Monitor

@@ -4,7 +4,7 @@ from easyfsl.modules.feat_resnet12 import feat_resnet12
 from torchvision import models
 
 from fsl_tui.core.learners.learner import build
-from fsl_tui.core.networks.resnet import resnet18
+from fsl_tui.core.networks.module_backbone import resnet18
 from fsl_tui.core.networks.resnet12 import ResNet12
 from fsl_tui.core.specs.choices import CONV4, Arch
 from fsl_tui.core.specs.jobs import Network

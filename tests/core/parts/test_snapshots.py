@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from fsl_tui import InputError
-from fsl_tui.core.parts import scanning
+from fsl_tui.core.parts import snapshots
 from fsl_tui.core.parts.loading import load
 from fsl_tui.core.parts.snapshots import Snapshot
 from fsl_tui.core.parts.watching import PartError
@@ -126,7 +126,7 @@ def test_listed_data_files_are_copied_and_hashed():
 )
 def test_a_fault_in_a_file_is_named_without_running_it(text, message, monkeypatch):
     files(mine=text, broken="def (")
-    monkeypatch.setattr(scanning, "MOST_BYTES", 1000)
+    monkeypatch.setattr(snapshots, "MOST_BYTES", 1000)
     Path("large").write_bytes(bytes(1001))
     with pytest.raises(InputError, match=message.replace("?", r"\?")):
         snapshot()

@@ -9,7 +9,7 @@ import pytest
 
 from fsl_tui import Study
 from fsl_tui.storage.files import scratch
-from fsl_tui.study.doctor import trials
+from fsl_tui.study.doctor import device_check
 from fsl_tui.study.jobs import service
 from fsl_tui.study.jobs.kinds import kind_named
 from fsl_tui.study.jobs.messages import Failed
@@ -23,7 +23,7 @@ STRAY = "0123456789abcdef" * 2
 @pytest.fixture
 def worked(stocked, monkeypatch):
     """Jobs 3 and 4 made a clustering and a checkpoint."""
-    monkeypatch.setattr(trials, "require_right_training", lambda _: None)
+    monkeypatch.setattr(device_check, "require_right_training", lambda _: None)
     stocked.enqueue(Study(targets="a", sources="b", strategies="uckm", **TINY))
     drain(stocked)
     return stocked
@@ -43,9 +43,9 @@ def test_doctor_tries_the_devices_and_finds_nothing_wrong_in_a_sound_workspace(f
 
 
 def test_doctor_notices_a_device_that_trains_wrongly(lab, cli, monkeypatch):
-    change, signs = trials._weight_change, iter([-1, 1])
+    change, signs = device_check._weight_change, iter([-1, 1])
     monkeypatch.setattr("fsl_tui.core.devices.available_devices", lambda: ["cpu"])
-    monkeypatch.setattr(trials, "_weight_change", lambda *arguments: next(signs) * change(*arguments))
+    monkeypatch.setattr(device_check, "_weight_change", lambda *arguments: next(signs) * change(*arguments))
     result = cli("doctor")
     assert result.exit_code == 1 and "differently" in result.stdout
 

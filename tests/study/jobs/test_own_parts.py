@@ -13,7 +13,7 @@ from safetensors.numpy import load_file
 from fsl_tui import InputError, Lab, Study
 from fsl_tui.core.learners.heads.calling import as_given
 from fsl_tui.core.learners.learner import build
-from fsl_tui.core.parts import examples
+from fsl_tui.cli.parts import EXAMPLES
 from fsl_tui.core.specs.jobs import Network
 from fsl_tui.core.specs.parts import PartKind, installed
 from fsl_tui.study.jobs.kinds import scoring
@@ -45,7 +45,7 @@ def test_conv4_and_a_nearest_mean_from_outside_agree_with_the_built_ins(stocked)
 
 @pytest.mark.slow
 def test_the_examples_run_together_and_beside_each_built_in_method(stocked, cli):
-    named = {kind: f"{kind}.py:{name}" for kind, name in examples.NAMES.items()}
+    named = {kind: f"{kind}.py:{name}" for kind, name in EXAMPLES.items()}
     for kind in PartKind:
         assert named[kind] in cli("parts", "new", kind, f"{kind}.py").stderr
     jobs = run(
@@ -334,7 +334,7 @@ def test_a_part_is_new_when_an_editable_package_that_it_imports_is_edited(stocke
 
 def test_gc_keeps_the_parts_of_jobs_and_doctor_names_a_damaged_one(stocked, monkeypatch):
     monkeypatch.setattr("fsl_tui.storage.db.garbage.GRACE_SECONDS", 0)
-    monkeypatch.setattr("fsl_tui.study.doctor.trials.require_right_training", lambda _: None)
+    monkeypatch.setattr("fsl_tui.study.doctor.device_check.require_right_training", lambda _: None)
     write("mine.py", NEAREST_MEAN)
     run(stocked, heads="mine.py:score")
     (kept,) = stocked.files.parts.iterdir()

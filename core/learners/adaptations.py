@@ -1,11 +1,24 @@
-"""A user's adaptation: a class that is made for each support set, with a `step` for each update."""
+"""Adaptations: ways to change a network's weights from one support set, for IDA and No-PT.
+
+A built-in adaptation is a function that yields one batch for each update, and the engine trains on them with
+the method's loss. It gets several support sets at once, as (sets, way, shot, size, size, channels), with one
+random stream for each set. A set's batches must not depend on the other sets.
+
+A user's adaptation is a class that is made for each support set, with a `step` for each update.
+"""
 
 from collections.abc import Iterator, Sequence
+import numpy as np
+from torch import Tensor
+from fsl_tui.core.devices import Compute
+from fsl_tui.core.learners.augmentation import augment
+from fsl_tui.core.learners.batches import Batch
+from fsl_tui.core.randomness import Stream
+from fsl_tui.core.specs.jobs import Adaptation
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-
 import torch
 from torch import Tensor, nn
-
 from fsl_tui.core.devices import Compute
 from fsl_tui.core.learners.heads.calling import as_given
 from fsl_tui.core.learners.learner import Learner
@@ -15,6 +28,62 @@ from fsl_tui.core.parts.contracts import seed_globals
 from fsl_tui.core.parts.watching import LoadedPart, watched
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.jobs import Adaptation
+from collections.abc import Iterator, Sequence
+from torch import Tensor
+from fsl_tui.core.devices import Compute
+from fsl_tui.core.learners.batches import Batch
+from fsl_tui.core.randomness import Stream
+from fsl_tui.core.specs.jobs import Adaptation
+from fsl_tui.core.randomness import Indices
+
+
+def resampled(
+    spec: Adaptation, supports: Tensor, streams: Sequence[Stream], updates: range, compute: Compute
+) -> Iterator[Batch]:
+    """The paper's recipe (section 3.2).
+
+    It uses Adam at 1e-4. An update embeds the support set once, with BatchNorm in training mode, and draws
+    its support and query from those embeddings with replacement.
+    """
+    _, way, shot = supports.shape[:3]
+    draws = [stream.integers(updates, (way, shot + spec.queries), below=shot) for stream in streams]
+    images = supports.flatten(0, 2).to(compute.dtype)
+    for places in compute.indices(_places_in_batch(draws, shot)):
+        yield Batch(images, places[..., :shot], places[..., shot:])
+
+
+def augmented(
+    spec: Adaptation, supports: Tensor, streams: Sequence[Stream], updates: range, compute: Compute
+) -> Iterator[Batch]:
+    """Our recipe, which trains on random views of the support images.
+
+    It uses a rate of 1e-3, and a fresh view of each support image in every update. The views are UIAug's,
+    with crops of 50 to 100% and rotations of ±15°. One image per class is the query and the others are the
+    support. With one shot, the query is a second view.
+    """
+    assert spec.views
+    _, way, shot = supports.shape[:3]
+    per_class = max(shot, 2)
+    queries = min(spec.queries, per_class - 1)
+    images = supports.expand(-1, -1, per_class, -1, -1, -1).flatten(0, 2).to(compute.dtype)
+    orders = [stream.distinct(updates, (way, per_class), below=per_class) for stream in streams]
+    # The remaining views fill all the shots, some twice, because Relation sums over the shots.
+    columns = [*range(queries), *(queries + np.arange(shot) % (per_class - queries))]
+    episodes = compute.indices(_places_in_batch(orders, per_class)[..., columns])
+    for update, places in zip(updates, episodes, strict=True):
+        views = augment(images, spec.views, *(stream.child("views", update) for stream in streams))
+        yield Batch(views, places[..., queries:], places[..., :queries])
+
+
+def _places_in_batch(draws: Sequence[Indices], class_size: int) -> Indices:
+    """Turn indices within a class into indices into the images of several support sets.
+
+    `draws` has an array of (updates, way, draws) for each set. The result is (updates, sets, way, draws).
+    """
+    places: Indices = np.stack(draws, axis=1)
+    _, sets, way, _ = places.shape
+    places += class_size * np.arange(sets * way).reshape(sets, way, 1)
+    return places
 
 
 class Adaptable(nn.Module):

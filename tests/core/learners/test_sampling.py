@@ -8,12 +8,12 @@ import torch
 
 from fsl_tui.core.datasets.sources import SourcePool
 from fsl_tui.core.datasets.splits import class_split
-from fsl_tui.core.device_images import DeviceImages
+from fsl_tui.core.devices import DeviceImages
 from fsl_tui.core.learners import recipes
 from fsl_tui.core.learners.adaptations.augmented import augmented
 from fsl_tui.core.learners.recipes import adaptation_spec
-from fsl_tui.core.learners.strategies.sampling import Source, TrainingEpisodes
-from fsl_tui.core.learners.strategies.uckm import cluster_labels
+from fsl_tui.core.learners.sampling import Source, TrainingEpisodes
+from fsl_tui.core.learners.uckm import cluster_labels
 from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.choices import Arch, Recipe, Strategy
