@@ -1,13 +1,11 @@
 """`parts check`: try a user's part for a few seconds, through the code that jobs run, and report faults."""
 
-from typing import NamedTuple
-from fsl_tui.core.feedback import short_list
 import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,6 +13,7 @@ from torch import Tensor
 from fsl_tui.core.devices import CPU_FLOAT32
 from fsl_tui.core.engine.adaptation import recipe_for
 from fsl_tui.core.engine.training import Trainer
+from fsl_tui.core.feedback import short_list
 from fsl_tui.core.learners.batches import Batch
 from fsl_tui.core.learners.heads.calling import Head, Question, agree
 from fsl_tui.core.learners.learner import Learner, build

@@ -1,4 +1,4 @@
-"""Choose the device that computes, with its precision and its layout of feature maps, and put images on it."""
+"""Choose the device that computes, with its precision and layout of feature maps, and put images on it."""
 
 import os
 import platform
@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import cache
 from importlib.metadata import version
 from typing import Any
 
@@ -281,5 +280,3 @@ def _why_unsupported(number: int) -> str | None:
         return f"{gpu} is too old for PyTorch {torch.__version__}. No build supports it."
     way_out = f"Install its build for CUDA 12.6: {_INSTALL_OLDER_BUILD}"
     return f"{gpu} is too old for PyTorch {torch.__version__}. {way_out}"
-
-

@@ -1,27 +1,23 @@
 """Score frozen weights on test episodes: get each image's features once, then answer the episodes in blocks.
 
 A backbone is usually read at its last layer, under BatchNorm's running statistics. `--set blocks` reads inner
-layers instead, and `--set batchnorm=support` uses the statistics of each episode's support set. A head can also
-answer from features that need no training: a published network's, a user's file of them, or the pixels.
+layers instead, and `--set batchnorm=support` uses the statistics of each episode's support set. A head can
+also answer from features that need no training: a published network's, a user's file of them, or the pixels.
 """
 
-from collections.abc import Callable
-from numpy.typing import NDArray
-from fsl_tui.core.devices import CPU_FLOAT32
-from fsl_tui.core.specs.published import NEAREST_MEAN
-from fsl_tui.core.statistics import Accuracies
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from fsl_tui.core.answers import score
-from fsl_tui.core.devices import Compute, DeviceImages
+from fsl_tui.core.devices import CPU_FLOAT32, Compute, DeviceImages
 from fsl_tui.core.episodes import Episodes
 from fsl_tui.core.errors import JobError
 from fsl_tui.core.learners.batches import pick
@@ -35,6 +31,8 @@ from fsl_tui.core.quantities import count
 from fsl_tui.core.randomness import Indices, Stream, orders
 from fsl_tui.core.specs.jobs import Reading
 from fsl_tui.core.specs.outcomes import Scores
+from fsl_tui.core.specs.published import NEAREST_MEAN
+from fsl_tui.core.statistics import Accuracies
 
 LARGEST_GRID = 5  # a block's maps are averaged down to this side, which Conv-4's third block has at 40 pixels
 # A CPU is fastest on what fits its cache, and a GPU on what keeps it busy.
@@ -326,5 +324,3 @@ def _by_scorer(scorer: Scorer, features: EpisodeFeatures, monitor: Monitor, shuf
             done += len(rows)
             monitor.advance(len(episodes) + done, 2 * len(episodes))
     return answers
-
-

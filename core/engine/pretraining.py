@@ -5,12 +5,13 @@ weights. For one seed, all regimes start from the same random weights. At test t
 statistics, so a query's answer depends on no other query.
 """
 
-import numpy as np
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
+
+import numpy as np
 
 from fsl_tui.core.devices import Compute
 from fsl_tui.core.engine.evaluation import evaluate

@@ -8,33 +8,23 @@ A user's adaptation is a class that is made for each support set, with a `step` 
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
 import numpy as np
-from torch import Tensor
+import torch
+from torch import Tensor, nn
+
 from fsl_tui.core.devices import Compute
 from fsl_tui.core.learners.augmentation import augment
 from fsl_tui.core.learners.batches import Batch
-from fsl_tui.core.randomness import Stream
-from fsl_tui.core.specs.jobs import Adaptation
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-import torch
-from torch import Tensor, nn
-from fsl_tui.core.devices import Compute
 from fsl_tui.core.learners.heads.calling import as_given
 from fsl_tui.core.learners.learner import Learner
 from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.networks.module_backbone import ModuleBackbone
 from fsl_tui.core.parts.contracts import seed_globals
 from fsl_tui.core.parts.watching import LoadedPart, watched
-from fsl_tui.core.randomness import Stream
+from fsl_tui.core.randomness import Indices, Stream
 from fsl_tui.core.specs.jobs import Adaptation
-from collections.abc import Iterator, Sequence
-from torch import Tensor
-from fsl_tui.core.devices import Compute
-from fsl_tui.core.learners.batches import Batch
-from fsl_tui.core.randomness import Stream
-from fsl_tui.core.specs.jobs import Adaptation
-from fsl_tui.core.randomness import Indices
 
 
 def resampled(

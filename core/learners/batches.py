@@ -1,13 +1,9 @@
 """The batch of images that one update trains on."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
 import torch
 from torch import Tensor
-
-from fsl_tui.core.randomness import Indices
 
 
 @dataclass(frozen=True)
@@ -43,5 +39,3 @@ class Batch:
 def pick(features: Tensor, places: Tensor) -> Tensor:
     """Return `features[places]`. `index_select` is faster than indexing."""
     return features.index_select(0, places.flatten()).view(*places.shape, *features.shape[1:])
-
-

@@ -121,8 +121,6 @@ def normalise(pixels: Tensor, mean: Sequence[float], deviation: Sequence[float])
     return (pixels - pixels.new_tensor(mean).view(-1, 1, 1)) / pixels.new_tensor(deviation).view(-1, 1, 1)
 
 
-
-
 def channels_first(images: Tensor) -> Tensor:
     """Return a view of grey or colour images as (N, 3, height, width)."""
     return images.expand(-1, -1, -1, 3).permute(0, 3, 1, 2)

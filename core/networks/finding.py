@@ -193,7 +193,9 @@ def training_overlap(network: PublishedNetwork, target: Dataset) -> str | None:
     if imagenet and "cifar" in origin:
         return f"{name} was trained on ImageNet, which has many of the classes of {target.name}."
     if imagenet:
-        return f"{name} was trained on ImageNet, which may hold a target's classes if they are everyday things."
+        return (
+            f"{name} was trained on ImageNet, which may hold a target's classes if they are everyday things."
+        )
     if "imagenet" in origin:
         return f"The training data of {name} is unknown here. It is often ImageNet, which holds the target."
     return f"The training data of {name} is unknown here, and may include the target."

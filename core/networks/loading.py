@@ -13,7 +13,6 @@ attribute `image_size` of its class or module, or else the study's. Its output i
 should pool large maps. Its weights may have been saved from `DataParallel` or `torch.compile`.
 """
 
-from fsl_tui.core.networks.base import channels_first
 import inspect
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -31,7 +30,7 @@ from fsl_tui.core.devices import Compute
 from fsl_tui.core.errors import InputError, JobError
 from fsl_tui.core.extras import why_no_published
 from fsl_tui.core.networks import dinov2, siglip2
-from fsl_tui.core.networks.base import Backbone, Layers, as_maps, autocast_for, normalise
+from fsl_tui.core.networks.base import Backbone, Layers, as_maps, autocast_for, channels_first, normalise
 from fsl_tui.core.networks.module_backbone import load_with_weights
 from fsl_tui.core.parts.loading import load
 from fsl_tui.core.specs.parts import PartKind
@@ -286,5 +285,3 @@ def explained(what: str) -> Iterator[None]:
         raise_if_out_of_memory(error)
         cause = str(error).strip().partition("\n")[0].removesuffix(".")
         raise JobError(f"{what}: {cause or type(error).__name__}.") from error
-
-

@@ -207,8 +207,6 @@ def _unwrapped(name: str) -> str:
     return ".".join(word for word in str(name).split(".") if word not in _WRAPPERS)
 
 
-
-
 class ResNet(nn.Module):
     """He et al. 2016, Deep Residual Learning for Image Recognition: torchvision's, without its classifier.
 

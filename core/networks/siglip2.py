@@ -31,7 +31,9 @@ class Siglip2(VisionTransformer):
 
     def prepare(self, pictures: Sequence[Image.Image]) -> Tensor:
         size = self.image_size
-        return torch.stack([transformer.resize_picture(picture, size, size, "bilinear") for picture in pictures])
+        return torch.stack(
+            [transformer.resize_picture(picture, size, size, "bilinear") for picture in pictures]
+        )
 
     def tokenise(self, pixels: Tensor) -> Tensor:
         return self.patch_tokens(2 * pixels - 1)

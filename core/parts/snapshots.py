@@ -20,12 +20,12 @@ package that it imports. It runs where it is installed, and a job fails if the c
 queued.
 """
 
-from functools import partial
 import ast
 import os
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from importlib.machinery import PathFinder
 from importlib.metadata import EntryPoint
 from importlib.util import find_spec
@@ -308,5 +308,3 @@ def _too_large(path: Path) -> str:
         f"{path} makes the part too large to copy: the limits are {MOST_FILES:,} files and "
         f"{MOST_BYTES // 10**6} MB. Install large code as a package, and read large files by their full path."
     )
-
-

@@ -69,7 +69,9 @@ BUILT_IN = (
     _backbone("resnet50", "module_backbone:resnet50", "ResNet-50", cost=122),
     _method(Arch.PROTO, "prototypical:PrototypicalNetwork", "Prototypical Networks (Snell et al. 2017)"),
     _method(Arch.MATCHING, "matching:MatchingNetwork", "Matching Networks (Vinyals et al. 2016)"),
-    _method(Arch.RELATION, "relation:RelationNetwork", "Relation Network (Sung et al. 2018)", smallest_image=22),
+    _method(
+        Arch.RELATION, "relation:RelationNetwork", "Relation Network (Sung et al. 2018)", smallest_image=22
+    ),
     _method(CLASSIFICATION, "classification:Classification", "cross-entropy over all the training classes"),
     _method("r2d2", "r2d2:R2D2", "R2D2 (Bertinetto et al. 2019)"),
     _method("feat", "feat:FEAT", "FEAT (Ye et al. 2020)"),

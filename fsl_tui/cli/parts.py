@@ -1,12 +1,12 @@
 """The `parts` commands."""
 
-from importlib import resources
 import os
 import shlex
 import sys
 import tempfile
 from contextlib import redirect_stdout
 from dataclasses import astuple
+from importlib import resources
 from pathlib import Path
 from typing import Annotated
 

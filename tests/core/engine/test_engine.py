@@ -1,21 +1,20 @@
 """The engine against the textbook networks, and the leaks that would flatter a result."""
 
-from fsl_tui.core.engine.evaluation import EpisodeFeatures, by_method
 import copy
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from fsl_tui.core.learners.adaptations import resampled
 
 from fsl_tui.core.devices import Compute, DeviceImages, available_devices, has_onednn
 from fsl_tui.core.engine.adaptation import evaluate_adapted, recipe_for
-from fsl_tui.core.engine.evaluation import evaluate
+from fsl_tui.core.engine.evaluation import EpisodeFeatures, by_method, evaluate
 from fsl_tui.core.engine.pretraining import pretrain
 from fsl_tui.core.engine.training import Trainer
 from fsl_tui.core.episodes import target_episodes
 from fsl_tui.core.errors import JobError
-from fsl_tui.core.learners.adaptations.resampled import resampled
 from fsl_tui.core.learners.batches import Batch
 from fsl_tui.core.learners.learner import build
 from fsl_tui.core.learners.sampling import Source

@@ -11,9 +11,9 @@ import torch
 from safetensors.numpy import load_file
 
 from fsl_tui import InputError, Lab, Study
+from fsl_tui.cli.parts import EXAMPLES
 from fsl_tui.core.learners.heads.calling import as_given
 from fsl_tui.core.learners.learner import build
-from fsl_tui.cli.parts import EXAMPLES
 from fsl_tui.core.specs.jobs import Network
 from fsl_tui.core.specs.parts import PartKind, installed
 from fsl_tui.study.jobs.kinds import scoring
