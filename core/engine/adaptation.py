@@ -22,8 +22,8 @@ from fsl_tui.core.engine.evaluation import EpisodeFeatures, by_method, read
 from fsl_tui.core.engine.training import Trainer
 from fsl_tui.core.episodes import Episodes
 from fsl_tui.core.learners.adaptations import OutsideRecipe
-from fsl_tui.core.learners.batches import Batch
 from fsl_tui.core.learners.learner import Learner
+from fsl_tui.core.learners.sampling import Batch
 from fsl_tui.core.monitor import Monitor, State
 from fsl_tui.core.parts.loading import load
 from fsl_tui.core.randomness import Stream

@@ -57,7 +57,8 @@ class Block(nn.Module):
     def finish(self, convolved: Tensor) -> Tensor:
         """Apply what follows the convolution: BatchNorm unless it was folded in, pooling and ReLU."""
         maps = self.norm(_laid_out(convolved)) if self.norm.training else convolved
-        return F.relu(_max_pool(maps) if self.pool else maps)
+        # oneDNN's backward pass has no default stride.
+        return F.relu(F.max_pool2d(maps, 2, stride=2) if self.pool else maps)
 
 
 class Conv4(Backbone, nn.Sequential):
@@ -113,14 +114,6 @@ def side_by_side(maps: Tensor, copies: int) -> Tensor:
 def in_turn(maps: Tensor, copies: int) -> Tensor:
     """Undo `side_by_side`. With one copy, neither function moves any data."""
     return maps.unflatten(1, (copies, -1)).permute(1, 0, 3, 4, 2).flatten(0, 1)  # type: ignore[no-any-return]
-
-
-def _max_pool(maps: Tensor) -> Tensor:
-    """Pool 2 x 2. `F.max_pool2d` notes where each maximum was, which only a backward pass needs."""
-    if maps.requires_grad or maps.is_mkldnn:
-        return F.max_pool2d(maps, 2, stride=2)  # oneDNN's backward pass has no default stride
-    rows = torch.maximum(maps[:, :, :-1:2], maps[:, :, 1::2])
-    return torch.maximum(rows[..., :-1:2], rows[..., 1::2])
 
 
 def _laid_out(maps: Tensor) -> Tensor:

@@ -62,7 +62,7 @@ from fsl_tui.storage import artifacts, dataset_files
 from fsl_tui.storage.artifacts import Arrays
 from fsl_tui.storage.workspace import Files
 from fsl_tui.study.doctor.workspace_check import Diagnosis, Health
-from fsl_tui.study.jobs.kinds import kind_of
+from fsl_tui.study.jobs import kinds
 from fsl_tui.study.jobs.messages import Assignment, Died, Event, Failed, Finished
 from fsl_tui.study.jobs.worker_process import WorkerProcess
 
@@ -339,14 +339,14 @@ class _TrialRunner:
     def _reference(self, spec: JobSpec) -> _Result:
         """Return the CPU's result in float32, after running the jobs that it needs."""
         if spec.key not in self._references:
-            for needed in kind_of(spec).needs():
+            for needed in kinds.needs(spec):
                 self._reference(needed)
             self._references[spec.key] = self._run(spec, "cpu", float32=True)
         return self._references[spec.key]
 
     def _attempt(self, spec: JobSpec, device: str, float32: bool) -> _Result:
         """Run a job on the device, and then put the CPU's file back."""
-        output = kind_of(spec).output(self.files)
+        output = kinds.output(spec, self.files)
         kept = output.replace(output.with_suffix(".kept")) if output else None
         try:
             return self._run(spec, device, float32)
@@ -355,7 +355,7 @@ class _TrialRunner:
                 kept.replace(output)
 
     def _run(self, spec: JobSpec, device: str, float32: bool) -> _Result:
-        root, output = str(self.files.root), kind_of(spec).output(self.files)
+        root, output = str(self.files.root), kinds.output(spec, self.files)
         end = self._workers.run(
             Assignment(spec=spec.model_dump_json(), device=device, root=root, float32=float32)
         )

@@ -20,7 +20,7 @@ from fsl_tui.storage.db.dataset_store import DatasetStore
 from fsl_tui.storage.db.tables import State
 from fsl_tui.storage.parts import PartStore
 from fsl_tui.storage.workspace import Files
-from fsl_tui.study.jobs.kinds import kind_named
+from fsl_tui.study.jobs.kinds import required_output
 
 _MOST_FAULTS = 5
 
@@ -152,14 +152,12 @@ def _weights(files: Files, database: Database) -> Iterator[Diagnosis]:
 def _made_files(files: Files, database: Database, repair: bool) -> Iterator[Diagnosis]:
     with database.read() as session:
         done = queue.in_state(session, [State.DONE])
-    outputs = [(job, path) for job in done if (path := kind_named(job.kind).required_output(files, job.key))]
+    outputs = [(job, path) for job in done if (path := required_output(job.kind, job.key, files))]
     # A job that was imported, and never attempted here, may have come without its file.
     outputs = [(job, path) for job, path in outputs if job.attempt or path.exists()]
     lost = [job for job, path in outputs if artifacts.read(path) is None]
-    whole = (
-        f"{len(outputs) - len(lost):,} of {count(len(outputs), 'file')} that jobs made match their checksums"
-    )
-    yield Diagnosis.of("files", True, whole)
+    whole = f"{len(outputs) - len(lost):,} of {count(len(outputs), 'file')}"
+    yield Diagnosis.of("files", True, f"{whole} that jobs made match their checksums")
     if repair:
         with database.write() as session:
             for job in queue.by_id(session, (job.id for job in lost)):
@@ -167,6 +165,5 @@ def _made_files(files: Files, database: Database, repair: bool) -> Iterator[Diag
                     queue.redo(job)
     remedy = "The job is queued again." if repair else "`fsl-tui doctor --repair` runs the job again."
     for job in lost:
-        yield Diagnosis.of(
-            "files", repair, f"The file of job {job.id} ({job.label}) is missing or damaged. {remedy}"
-        )
+        fault = f"The file of job {job.id} ({job.label}) is missing or damaged."
+        yield Diagnosis.of("files", repair, f"{fault} {remedy}")

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from fsl_tui.core.learners.adaptations import resampled
 
 from fsl_tui.core.devices import Compute, DeviceImages, available_devices, has_onednn
 from fsl_tui.core.engine.adaptation import evaluate_adapted, recipe_for
@@ -15,9 +14,9 @@ from fsl_tui.core.engine.pretraining import pretrain
 from fsl_tui.core.engine.training import Trainer
 from fsl_tui.core.episodes import target_episodes
 from fsl_tui.core.errors import JobError
-from fsl_tui.core.learners.batches import Batch
+from fsl_tui.core.learners.adaptations import resampled
 from fsl_tui.core.learners.learner import build
-from fsl_tui.core.learners.sampling import Source
+from fsl_tui.core.learners.sampling import Batch, Source
 from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.choices import Arch

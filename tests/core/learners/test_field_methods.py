@@ -19,9 +19,8 @@ from fsl_tui.core.engine.evaluation import evaluate
 from fsl_tui.core.engine.pretraining import pretrain
 from fsl_tui.core.engine.training import Trainer
 from fsl_tui.core.learners import recipes
-from fsl_tui.core.learners.batches import Batch
 from fsl_tui.core.learners.learner import build
-from fsl_tui.core.learners.sampling import ClassBatches, Source
+from fsl_tui.core.learners.sampling import Batch, ClassBatches, Source
 from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.choices import CLASSIFICATION, CONV4, Strategy

@@ -1,5 +1,7 @@
 """A head learns nothing from other queries, or from their order, unless it says that it is transductive."""
 
+from unittest.mock import Mock
+from fsl_tui.core.engine.evaluation import scored
 from dataclasses import replace
 from pathlib import Path
 
@@ -143,3 +145,18 @@ def test_a_head_that_changes_its_arguments_spoils_nothing(found):
         return scores
 
     assert (accuracies(found, careless) == accuracies(found, nearest_mean)).all()
+
+
+def test_the_log_says_once_how_a_head_is_asked_when_features_come_in_pieces(found):
+    def head(*episode):
+        return in_numpy(nearest_mean)(*episode)
+
+    pieces = [
+        replace(found, episodes=found.episodes[rows], support=found.support[rows], query=found.query[rows])
+        for rows in (slice(0, 20), slice(20, 60))
+    ]
+    part, monitor = LoadedPart(PartKind.HEAD, "mine", Path(), frozenset(), Path("mine.py"), head), Mock()
+    scores = scored(Head(part, head), found.episodes, pieces, monitor)
+    assert scores.stages == [accuracies(found, nearest_mean).tolist()]
+    (note,), (done, total) = monitor.log.call_args_list, monitor.advance.call_args.args
+    assert "can't run under torch.vmap" in note.args[0] and done == total

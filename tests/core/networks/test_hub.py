@@ -17,7 +17,7 @@ from fsl_tui.core.networks import dinov2, hub
 from fsl_tui.core.networks.finding import find
 from fsl_tui.core.networks.hub import fetch
 from fsl_tui.core.networks.loading import load_network
-from fsl_tui.core.specs.published import parse_published
+from fsl_tui.core.specs.published import REPOSITORIES, parse_published
 from tests import networks
 from tests.helpers import DAMAGES
 
@@ -215,3 +215,22 @@ def test_a_repository_without_a_configuration_isnt_called_missing(server):
     (server.folder / "config.json").unlink()
     with pytest.raises(InputError, match=rf"{TINY} is on Hugging Face, but has no config\.json"):
         used()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["dinov2-small", "siglip2-base"])
+def test_a_network_with_a_short_name_needs_only_the_dino_extra(name, monkeypatch):
+    """If it is on this machine already. CI fetches them first, and never skips."""
+    if not (os.environ.get("CI") or hub.cached(REPOSITORIES[name], WEIGHTS)):
+        pytest.skip(f"{name} isn't on this machine")
+    monkeypatch.setattr("fsl_tui.core.extras.find_spec", {"huggingface_hub": True}.get)
+    assert find(parse_published(name), str).network.name == name
+
+
+def test_other_networks_name_the_extra_that_they_need(server, monkeypatch):
+    monkeypatch.setattr("fsl_tui.core.extras.find_spec", {"huggingface_hub": True}.get)
+    with pytest.raises(InputError, match="published extra"):
+        used()
+    monkeypatch.setattr("fsl_tui.core.extras.find_spec", lambda _: None)
+    with pytest.raises(InputError, match="dino extra"):
+        used("siglip2-base")

@@ -58,7 +58,7 @@ def test_every_kind_of_job_runs_in_a_worker_and_agrees_and_the_report_names_no_f
     result = cli("doctor", "--device", "cpu", "--format", "json")
     states = {row["part"]: row["state"] for row in records(result)}
     assert [states[trial.name] for trial in tried] == ["skipped" if t.needs_dino else "ok" for t in tried]
-    every = {kind.spec_type.model_fields["kind"].default for kind in kinds.KINDS}
+    every = set(kinds.SPECS)
     assert every - {trial.spec.kind for trial in tried} == {"outside"}  # which never runs
     assert "PyTorch" in states and home.parent.name not in result.stdout
 

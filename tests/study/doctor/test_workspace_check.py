@@ -11,7 +11,7 @@ from fsl_tui import Study
 from fsl_tui.storage.files import scratch
 from fsl_tui.study.doctor import device_check
 from fsl_tui.study.jobs import service
-from fsl_tui.study.jobs.kinds import kind_named
+from fsl_tui.study.jobs.kinds import required_output
 from fsl_tui.study.jobs.messages import Failed
 from fsl_tui.study.jobs.service import Launcher
 from fsl_tui.study.jobs.worker import run_task
@@ -55,7 +55,7 @@ def test_doctor_notices_a_device_that_trains_wrongly(lab, cli, monkeypatch):
 def test_damaged_files_are_named_and_made_again_as_they_were(worked, damage, tmp_path):
     worked.enqueue(Study(targets="a", sources="digits", **TINY))
     worked.cancel()
-    made = [kind_named(job.kind).required_output(worked.files, job.key) for job in worked.status([3, 4]).jobs]
+    made = [required_output(job.kind, job.key, worked.files) for job in worked.status([3, 4]).jobs]
     images = [worked.files.dataset(worked.data.get(n).info.content) / "images.npy" for n in ("c", "digits")]
     before = [path.read_bytes() for path in made + images]
     for path in made + images:

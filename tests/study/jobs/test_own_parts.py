@@ -16,7 +16,7 @@ from fsl_tui.core.learners.heads.calling import as_given
 from fsl_tui.core.learners.learner import build
 from fsl_tui.core.specs.jobs import Network
 from fsl_tui.core.specs.parts import PartKind, installed
-from fsl_tui.study.jobs.kinds import scoring
+from fsl_tui.study.jobs import running
 from tests.helpers import TINY, TINY_FLAGS, drain, rows
 from tests.own_parts import CONV4, NEAREST_MEAN, SMALL, errors, run, scores, write
 
@@ -80,7 +80,7 @@ def test_a_new_head_trains_nothing_again(stocked, monkeypatch):
 def test_features_too_large_to_keep_unasked_are_kept_for_a_waiting_head_and_else_made_again(
     stocked, monkeypatch
 ):
-    monkeypatch.setattr(scoring, "MOST_BYTES_UNASKED", 0)
+    monkeypatch.setattr(running, "MOST_BYTES_UNASKED", 0)
     run(stocked)
     assert not list(stocked.files.root.glob("arrays/*"))
     for target, again in (("a", True), ("c", False)):
