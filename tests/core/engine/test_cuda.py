@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from fsl_tui.core.learners.adaptations import augmented
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from fsl_tui.core.devices import Compute, DeviceImages
@@ -15,6 +14,7 @@ from fsl_tui.core.engine.adaptation import evaluate_adapted, recipe_for
 from fsl_tui.core.engine.cuda import GRAPHS_VARIABLE, stacked
 from fsl_tui.core.engine.training import Trainer
 from fsl_tui.core.learners import recipes
+from fsl_tui.core.learners.adaptations import augmented
 from fsl_tui.core.learners.learner import build
 from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.networks.conv4 import in_turn, side_by_side

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from easyfsl import methods
 from easyfsl.modules import MultiHeadAttention
-from tests.core.learners.strategies.test_strategies import setting, shade_of, shades
+from tests.core.learners.test_sampling import setting, shade_of, shades
 from torch import nn
 
 from fsl_tui import Study

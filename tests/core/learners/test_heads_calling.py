@@ -1,15 +1,14 @@
 """A head learns nothing from other queries, or from their order, unless it says that it is transductive."""
 
-from unittest.mock import Mock
-from fsl_tui.core.engine.evaluation import scored
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 
-from fsl_tui.core.engine.evaluation import EpisodeFeatures, by_head
+from fsl_tui.core.engine.evaluation import EpisodeFeatures, by_head, scored
 from fsl_tui.core.episodes import ClassPool
 from fsl_tui.core.learners.heads.calling import Head
 from fsl_tui.core.monitor import Monitor

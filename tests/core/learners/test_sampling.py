@@ -5,12 +5,12 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-from fsl_tui.core.learners.adaptations import augmented
 
 from fsl_tui.core.datasets.sources import SourcePool
 from fsl_tui.core.datasets.splits import class_split
 from fsl_tui.core.devices import DeviceImages
 from fsl_tui.core.learners import recipes
+from fsl_tui.core.learners.adaptations import augmented
 from fsl_tui.core.learners.recipes import adaptation_spec
 from fsl_tui.core.learners.sampling import Source, TrainingEpisodes
 from fsl_tui.core.learners.uckm import cluster_labels
