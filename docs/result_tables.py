@@ -5,7 +5,7 @@ from collections.abc import Callable
 import pandas as pd
 
 from docs import markdown
-from fsl_tui.study.claims.accuracies import ACCURACIES, DIFFERENCES
+from fsl_tui.study.claims.tables import ACCURACIES, DIFFERENCES
 
 DOMAINS = {
     "deeppcb": "circuit defects (DeepPCB)",

@@ -22,9 +22,7 @@ from fsl_tui.study.results.labels import learner_label
 from fsl_tui.tables.table import Table
 
 if TYPE_CHECKING:
-    from fsl_tui.study.claims.accuracies import HeadTable
-
-_TABLE_COLUMNS = ["claim", "statement", "measure", "paper", "ours", "low", "high", "verdict"]
+    from fsl_tui.study.claims.tables import HeadTable
 
 
 @with_lab
@@ -51,28 +49,31 @@ def claims(
     lab.queue.wake()
     lab = lab.within(name)
     stand_ins = dict(_parse_stand_in(lab, typed) for typed in stand_in or ())
-    from fsl_tui.study.claims import tables  # pandas and torch
+    from fsl_tui.study.claims import paper, tables  # pandas
+    from fsl_tui.study.claims.evidence import Evidence
 
     if out:
         tables.check_destination(out)
+    evidence = Evidence(lab, setting)
     with showing_progress() as progress:
-        tested = tables.tested(lab, setting, stand_ins, progress)
+        frames, heads = tables.tested(evidence, stand_ins, progress)
     if out:
-        tables.write(tested.tables, out)
-    frame = tested.tables[tables.VERDICTS].round(9)
-    table = Table.from_frame(frame[_TABLE_COLUMNS] if form is Format.TABLE else frame)
+        tables.write(frames, out)
+    frame = frames[tables.VERDICTS].round(9)
+    table = Table.from_frame(frame.loc[:, :"verdict"] if form is Format.TABLE else frame)
     print_rows(table.names, table.rows, form, decimals=2)
     say(
         "low and high are the ends of a 95% interval over targets, in points. For claim 7 it is over "
         "sources, and is a rank correlation (ρ)."
     )
-    for names, covers in tested.coverage():
-        say(f"{', '.join(names)}: {covers}.")
-    for names, need in tested.needs():
-        say(f"To test {', '.join(names)}, a study needs {need}.", "yellow")
+    for covers, names in frame[frame.ours.notna()].groupby("covers", sort=False).claim:
+        say(f"{', '.join(names)}: {covers!s}.")
+    for needing, need in paper.NEEDS.items():
+        if untested := [claim for claim in frame.claim[frame.ours.isna()] if claim in needing.split()]:
+            say(f"To test {', '.join(untested)}, a study needs {need}.", "yellow")
     if form is Format.TABLE:
-        _print_heads(tested.heads)
-    warn_if_mixed(tested.machines)
+        _print_heads(heads)
+    warn_if_mixed(evidence.machines)
     if len(budgets := {grid.setting.budget for grid in lab.reader.grids()}) > 1 and setting is None:
         say(
             f"There are runs at {len(budgets)} budgets. Each claim used the one with the most results. "
@@ -86,7 +87,8 @@ def claims(
 
 def _print_heads(heads: "HeadTable") -> None:
     """Print how the accuracies and the optimistic bias change with the head."""
-    from fsl_tui.study.claims.accuracies import ACCURACIES, DIFFERENCES
+    from fsl_tui.study.claims.evidence import covers
+    from fsl_tui.study.claims.tables import ACCURACIES, DIFFERENCES
 
     table = Table.from_frame(heads.table)
     records: list[dict[str, Any]] = [dict(zip(table.names, row, strict=True)) for row in table.rows]
@@ -96,13 +98,10 @@ def _print_heads(heads: "HeadTable") -> None:
 
     if records:
         for names, sign in ((ACCURACIES, ""), (DIFFERENCES, "+")):
-            rows = (
-                [
-                    learner_label(record["learner"], record["transductive"]),
-                    *(figure(record[name], record[f"± {name}"], sign) for name in names),
-                ]
-                for record in records
-            )
+            rows = []
+            for record in records:
+                figures = [figure(record[name], record[f"± {name}"], sign) for name in names]
+                rows.append([learner_label(record["learner"], record["transductive"]), *figures])
             print()
             print_rows(["learner", *names], rows, Format.TABLE)
         say(
@@ -111,12 +110,9 @@ def _print_heads(heads: "HeadTable") -> None:
             "baselines that have the same head. The last column is this head's bias minus the bias with "
             "ProtoNet's own head."
         )
-        say(f"By head: {heads.covers}.")
-    if heads.left_out:
-        say(
-            f"Left out, because they share no finished heatmap with the others: {', '.join(heads.left_out)}.",
-            "yellow",
-        )
+        say(f"By head: {covers(heads.grid)}.")
+    if left_out := ", ".join(heads.left_out):
+        say(f"Left out, because they share no finished heatmap with the others: {left_out}.", "yellow")
 
 
 def _parse_stand_in(lab: Lab, typed: str) -> tuple[str, str]:

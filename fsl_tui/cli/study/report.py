@@ -39,13 +39,13 @@ def report(
     """Write a report as an HTML page. Figures also come as PDF and PNG, and tables as CSV and LaTeX."""
     lab = lab.within(name)
     targets = [dataset_in_results(lab, typed) for typed in target or ()]
-    from fsl_tui.study.report.writing import write_report  # matplotlib and pandas
+    from fsl_tui.study.report.writing import PAGE, write_report  # matplotlib and pandas
 
     with showing_progress() as progress:
-        written = write_report(lab, out, setting, targets, progress, arch)
-    for note in written.notes:
+        items, notes = write_report(lab, out, setting, targets, arch, progress)
+    for note in notes:
         say(note)
-    missing = sum(item.table is None for item in written.items)
+    missing = sum(item.table is None for item in items)
     lacks = f" For {missing} more, the page gives the commands to run first." if missing else ""
-    say(f"Figures and tables written: {len(written.items) - missing}.{lacks}")
-    print(printable(str(written.page)))
+    say(f"Figures and tables written: {len(items) - missing}.{lacks}")
+    print(printable(str(out / PAGE)))

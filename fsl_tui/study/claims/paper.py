@@ -1,26 +1,31 @@
-"""The paper's figures, in points. Its means are over eight datasets and three networks."""
+"""The paper's seven claims. The number given with a level is the paper's figure for it.
 
-from fsl_tui.core.specs.choices import Strategy
+Those figures are in points, and are means over eight datasets and three networks.
+"""
 
-# Section 5.1.1: ΔAcc, supervised and without IDA.
-ID_PT, OOD_PT = 33.41, 23.75
-BY_WAY = {5: 23.64, 20: 10.0}
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from math import inf
+
+import numpy as np
+import pandas as pd
+
+from fsl_tui.core.datasets.catalogue import find_entry
+from fsl_tui.core.quantities import count
+from fsl_tui.core.selection.calibration import FACTOR
+from fsl_tui.core.specs.choices import Arch, Recipe
+from fsl_tui.core.statistics import difference_of_groups, median_interval, rank_correlation
+from fsl_tui.study.advice import calibrations
+from fsl_tui.study.claims.evidence import MATCHING, ClaimResult, Evidence, Interval, Level, covers
+from fsl_tui.study.results.budgets import PAPERS_CLUSTERS, SUPERVISED, BudgetRuns, Scheme
+from fsl_tui.study.results.complete_grids import CompleteGrid
+from fsl_tui.study.results.labels import data_label
+from fsl_tui.study.results.run_table import Figure
+
+DELTA, IDA = Figure.DELTA.of, Figure.IDA.of
+ID_PT, OOD_PT = 33.41, 23.75  # section 5.1.1: ΔAcc, supervised and without IDA
+FACTOR_GAP = 1.37  # section 5.2.3: the median gap to the best source
 NATURAL = "natural images"
-BIAS_NATURAL = (2.98 + 2.02) / 2
-BIAS_OTHER = (8 * (ID_PT - OOD_PT) - 2 * BIAS_NATURAL) / 6
-
-# Section 5.1.2: what IDA adds.
-IDA_OOD_PT, IDA_ID_PT = 7.69, 1.37
-IDA_OOD_PT_BY_SHOT = {1: 3.80, 5: 9.12, 10: 10.15}
-IDA_ID_PT_BY_SHOT = {1: -0.45, 10: 3.19}
-
-# Section 5.1.3 and appendix B: ΔAcc.
-OOD_PT_WITH_IDA = 27.97
-BY_STRATEGY = {Strategy.SUPERVISED: 20.35, Strategy.UIAUG: 19.78, Strategy.UCKM: 16.51}  # without IDA
-BEST_OVER_WORST_K = 11.73  # 5-shot, without IDA
-
-# Section 5.2.3: the median gap to the best source.
-FACTOR_GAP = 1.37
 
 # Accuracy on Greek without IDA, in percent, from the README of the authors' repository
 # (Alejandro-Galan/fsl_critique, MIT). Egyptian and OrganAMNIST have no 20-way tasks, which flatters them
@@ -35,3 +40,190 @@ GREEK = {
     "miniimagenet": (72.0, 73.0, 63.1),
     "organamnist": (80.0, 64.3, 64.3),
 }
+
+# What each claim needs of a grid of targets and sources. The options are those of `enqueue`.
+NEEDS = {
+    "1a": "each target among the sources",
+    "1b": f"each target among the sources, and targets in and out of the domain '{NATURAL}'",
+    "2a 2c 2d": "supervised runs from other sources, on targets that are still in the workspace",
+    "2b 4a": "--ida, with each target among the sources",
+    "3a 3b": "--arch proto --arch matching --arch relation",
+    "3c": "--way 5 --way 20, with 20 test classes a target and 20 training classes a source",
+    "4b 4c": "--ida --shot 1 --shot 10, with each target among the sources",
+    "5a 5b": "--strategy supervised --strategy uiaug --strategy uckm",
+    "5c": "--strategy uckm --clusters 5 --clusters 20, or more values",
+    "6a 6b 6c 6d 6e": "five datasets as targets and sources, and then `fsl-tui calibrate`",
+    "7a 7b 7c": "the target greek, and four of the paper's datasets (or --stand-in) as sources",
+}
+
+
+def _adapted(_: BudgetRuns) -> list[Scheme]:
+    return [Scheme(SUPERVISED, Recipe.PAPER)]
+
+
+def in_domain_bias(evidence: Evidence) -> Iterator[ClaimResult]:
+    """Section 5.1.1."""
+    grid = evidence.select(in_domain=True)
+    in_domain, ood = (
+        Level.of("ID-PT", grid.in_domain, DELTA, ID_PT),
+        Level.of("OOD-PT", grid.ood, DELTA, OOD_PT),
+    )
+    bias = in_domain.minus(ood)
+    yield ClaimResult("1a", "ID-PT beats mean OOD-PT", bias, covers(grid), [in_domain, ood])
+
+    datasets = evidence.lab.data.listing()
+    names = [data.name for data in datasets if (data.provenance.domain or "").casefold() == NATURAL]
+    is_natural = bias.values.index.get_level_values("target").isin(names)
+    papers_natural = (2.98 + 2.02) / 2  # two of its eight datasets
+    natural = Level("natural", bias.values[is_natural], papers_natural)
+    other = Level("other", bias.values[~is_natural], (8 * (ID_PT - OOD_PT) - 2 * papers_natural) / 6)
+    statement, value = "The bias is less on natural images", None
+    if not (other.values.empty or natural.values.empty):
+        value = Interval.of(difference_of_groups(np.array(other.by_target), np.array(natural.by_target)))
+    yield ClaimResult("1b", statement, other.minus(natural), covers(grid), [other, natural], value=value)
+
+
+def over_baselines(evidence: Evidence, frozen: CompleteGrid, pixels: Level) -> Iterator[ClaimResult]:
+    """Sections 5.1.1 and 5.1.3."""
+    adapted = evidence.select(_adapted)
+    over_no_pt = Level.of("OOD-PT − No-PT", frozen.ood, DELTA, OOD_PT)
+    yield ClaimResult("2a", "OOD-PT beats No-PT", over_no_pt, covers(frozen))
+    over_no_pt = Level.of("adapted OOD-PT − No-PT", adapted.ood, DELTA, 27.97)
+    yield ClaimResult("2b", "OOD-PT with IDA beats No-PT", over_no_pt, covers(adapted))
+    over_untrained = Level.of("OOD-PT − Untrained", frozen.ood, Figure.UNTRAINED.of)
+    yield ClaimResult("2c", "OOD-PT beats Untrained", over_untrained, covers(frozen))
+    over_pixels = Level.of("OOD-PT", frozen.ood, Figure.ACCURACY.of).minus(pixels)
+    yield ClaimResult("2d", "OOD-PT beats raw pixels", over_pixels, covers(frozen))
+
+
+def networks_and_ways(evidence: Evidence) -> Iterator[ClaimResult]:
+    """Section 5.1.1."""
+    grid = evidence.select(across=["arch"])
+    by_arch = {arch: Level.of(arch, grid.ood.where(arch=arch), DELTA, across="arch") for arch in Arch}
+    for claim, arch in (("3a", Arch.MATCHING), ("3b", Arch.RELATION)):
+        proto, other = by_arch[Arch.PROTO], by_arch[arch]
+        statement = f"Prototypical gains more than {arch.capitalize()}"
+        yield ClaimResult(claim, statement, proto.minus(other), covers(grid), [proto, other])
+
+    grid = evidence.select(across=["way"])
+    few = Level.of("5-way", grid.ood.where(way=5), DELTA, 23.64, "way")
+    many = Level.of("20-way", grid.ood.where(way=20), DELTA, 10.0, "way")
+    yield ClaimResult("3c", "Gains shrink at 20-way", few.minus(many), covers(grid), [few, many])
+
+
+def adaptation(evidence: Evidence) -> Iterator[ClaimResult]:
+    """Section 5.1.2."""
+    grid = evidence.select(_adapted, in_domain=True)
+    ood, in_domain = Level.of("OOD-PT", grid.ood, IDA, 7.69), Level.of("ID-PT", grid.in_domain, IDA, 1.37)
+    statement = "IDA helps OOD-PT more than ID-PT"
+    yield ClaimResult("4a", statement, ood.minus(in_domain), covers(grid), [ood, in_domain])
+
+    grid = evidence.select(_adapted, in_domain=True, across=["shot"])
+    for claim, regime, runs, papers in (
+        ("4b", "OOD-PT", grid.ood, {1: 3.80, 5: 9.12, 10: 10.15}),
+        ("4c", "ID-PT", grid.in_domain, {1: -0.45, 10: 3.19}),
+    ):
+        shots = [Level.of(f"{k}-shot", runs.where(shot=k), IDA, papers.get(k), "shot") for k in (1, 5, 10)]
+        statement = f"IDA helps {regime} more with more shots"
+        yield ClaimResult(claim, statement, shots[-1].minus(shots[0]), covers(grid), shots)
+
+
+def label_free(evidence: Evidence) -> Iterator[ClaimResult]:
+    """Section 5.1.3 and appendix B, without IDA."""
+    grid = evidence.select(lambda budget: budget.strategies()[:3])
+    supervised, uiaug, uckm = (
+        Level.of(str(scheme.variant), scheme.select(grid.ood), DELTA, papers)
+        for scheme, papers in zip(grid.budget.strategies(), (20.35, 19.78, 16.51), strict=False)
+    )
+    statement = "UIAug matches supervised"
+    yield ClaimResult("5a", statement, uiaug.minus(supervised), covers(grid), [supervised, uiaug], MATCHING)
+    yield ClaimResult(
+        "5b", "UCKM trails supervised", supervised.minus(uckm), covers(grid), [supervised, uckm]
+    )
+
+    # A sweep keeps only the sources that can fill every K. Without its largest K, it may have more of them.
+    whole = evidence.select(BudgetRuns.cluster_sweep)
+    yield _improvement("5c", "UCKM improves with K", whole, whole.budget.cluster_sweep())
+    shorter = evidence.select(lambda budget: budget.cluster_sweep()[:-1])
+    schemes = shorter.budget.cluster_sweep()[:-1]
+    if len(shorter.ood.values("source")) > len(whole.ood.values("source")) and len(schemes) > 1:
+        yield _improvement("5d", "UCKM improves with K, on more sources", shorter, schemes)
+
+
+def _improvement(claim: str, statement: str, grid: CompleteGrid, schemes: list[Scheme]) -> ClaimResult:
+    """Test the claim that the largest K beats the smallest."""
+    levels = [Level.of(f"K={scheme.variant.clusters}", scheme.select(grid.ood), DELTA) for scheme in schemes]
+    as_in_paper = tuple(scheme.variant.clusters for scheme in schemes) == PAPERS_CLUSTERS
+    gain = replace(levels[-1].minus(levels[0]), paper=11.73 if as_in_paper else None)  # 5-shot
+    return ClaimResult(claim, statement, gain, covers(grid), levels)
+
+
+def source_selection(evidence: Evidence) -> Iterator[ClaimResult]:
+    """Section 5.2.3, on the fullest calibration at one of the evidence's budgets."""
+    statements = {
+        "6a": f"The factor's gap is at most {FACTOR_GAP}, in-sample",
+        "6b": f"The factor's gap is at most {FACTOR_GAP}, held out",
+        "6c": "The factor beats the best descriptor, in-sample",
+        "6d": "The factor beats the best descriptor, held out",
+        "6e": "The factor beats the average descriptor, held out",
+    }
+    budgets = {budget.setting.budget for budget in evidence.budgets}
+    saved = calibrations.load(evidence.lab.files.calibrations)
+    if not (usable := [calibration for calibration in saved if calibration.setting.budget in budgets]):
+        yield from (ClaimResult(claim, statement) for claim, statement in statements.items())
+        return
+    calibration = calibrations.fullest(usable)
+    covered = f"{calibration.case}, {count(calibration.draws, 'support set')} each"
+    # A target's support sets take the seeds in turn, so there is no figure for each seed.
+    draws = [(target, 0) for target, picks in calibration.picks.items() for _ in picks]
+    index, descriptors = (
+        pd.MultiIndex.from_tuples(draws, names=["target", "seed"]),
+        list[str](calibration.correlations),
+    )
+    in_sample = pd.DataFrame({method: gaps.in_sample for method, gaps in calibration.gaps.items()}, index)
+    held_out = pd.DataFrame({method: gaps.held_out for method, gaps in calibration.gaps.items()}, index)
+
+    for claim, gaps in (("6a", in_sample), ("6b", held_out)):
+        by_target = gaps[FACTOR].groupby(["target", "seed"])
+        measure = Level("median gap", by_target.median(), FACTOR_GAP)
+        value = Interval(*median_interval([values.tolist() for _, values in by_target]))
+        yield ClaimResult(claim, statements[claim], measure, covered, (), (-inf, FACTOR_GAP), value)
+    for claim, gaps in (("6c", in_sample), ("6d", held_out), ("6e", held_out)):
+        means = gaps.groupby(["target", "seed"]).mean()
+        # The best descriptor is chosen in hindsight, as in the paper's appendix C.
+        best = min(descriptors, key=lambda name: (gaps[name].median(), gaps[name].mean()))
+        average = Level("average descriptor", means[descriptors].mean(axis="columns"))
+        other, factor = average if claim == "6e" else Level(best, means[best]), Level(FACTOR, means[FACTOR])
+        yield ClaimResult(claim, statements[claim], other.minus(factor), covered, [other, factor])
+
+
+def greek_accuracies(evidence: Evidence, stand_ins: Mapping[str, str]) -> pd.DataFrame:
+    """Return our accuracy on Greek and the authors', by source, with our best source first."""
+
+    def papers_name(name: str) -> str | None:
+        entry = find_entry(stand_ins.get(name, name))
+        return entry.name if entry else None
+
+    targets = (str(run.key.target) for budget in evidence.budgets for run in budget.pretrained)
+    rows = []
+    if greek := next((target for target in targets if papers_name(target) == "greek"), None):
+        runs = evidence.select(target=greek).ood.where(arch=Arch.PROTO, way=5, shot=5)
+        ours = {source: seeds.accuracy() for source, seeds in runs.by("source").items()}
+        rows = [
+            (data_label(source), theirs, ours[source], *GREEK[theirs])
+            for source in sorted(ours, key=ours.__getitem__, reverse=True)
+            if (theirs := papers_name(str(source))) in GREEK
+        ]
+    return pd.DataFrame(rows, columns=["source", "the authors' source", "ours", *GREEK_TASKS])
+
+
+def greek_order(accuracies: pd.DataFrame) -> Iterator[ClaimResult]:
+    """Test claim 7 on the table of `greek_accuracies`."""
+    for letter, task in zip("abc", GREEK_TASKS, strict=True):
+        claim, statement = f"7{letter}", f"Greek's sources rank as theirs do: {task}"
+        if len(accuracies) < 4 or accuracies.ours.nunique() == 1:
+            yield ClaimResult(claim, statement)
+        else:
+            value = Interval(*rank_correlation(accuracies.ours.tolist(), accuracies[task].tolist()))
+            covered = f"{count(len(accuracies), 'source')}; proto 5-way 5-shot"
+            yield ClaimResult(claim, statement, Level("Spearman's ρ"), covered, value=value)

@@ -1,19 +1,29 @@
-"""Test every claim, and put the results into tables."""
+"""Test every claim, and make the tables: of verdicts, and of the accuracies behind them."""
 
 import json
-from collections.abc import Iterator, Mapping
-from dataclasses import astuple, dataclass
+from collections.abc import Mapping
+from dataclasses import astuple, dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 
 import pandas as pd
 
-from fsl_tui.core.feedback import Progress, unwatched
-from fsl_tui.storage.db.reading import Machine
+from fsl_tui.core.feedback import Progress
+from fsl_tui.core.specs.choices import CONV4, Arch, Regime
+from fsl_tui.core.specs.parts import PartKind, built_in
+from fsl_tui.core.specs.runs import Setting
+from fsl_tui.core.statistics import Estimate
 from fsl_tui.storage.files import OutputKind, check_folder, output_folder
-from fsl_tui.study.claims import accuracies, gains, paper, sources
-from fsl_tui.study.claims.evidence import Evidence
-from fsl_tui.study.claims.verdicts import ClaimResult, Interval
+from fsl_tui.study.claims import paper
+from fsl_tui.study.claims.evidence import ClaimResult, Evidence, Level
 from fsl_tui.study.lab import Lab
+from fsl_tui.study.planning import protocol
+from fsl_tui.study.results.budgets import FROZEN, BudgetRuns, by_budget
+from fsl_tui.study.results.complete_grids import CompleteGrid, select
+from fsl_tui.study.results.labels import data_label
+from fsl_tui.study.results.paired_tables import PROTO, in_reference_order, shared_by_learners
+from fsl_tui.study.results.regimes import RegimeAccuracies, regimes_by_target
+from fsl_tui.study.results.run_table import Figure, RunTable
 from fsl_tui.tables import writers
 from fsl_tui.tables.table import Table
 
@@ -27,113 +37,183 @@ _FIRST_COLUMNS = {  # a file is recognised as ours by these
     "claims-greek.csv": "source,the authors' source,ours,",
     "claims-runs.csv": "target,source,strategy,clusters,arch,",
 }
-# What each claim needs of a grid of targets and sources. The options are those of `enqueue`.
-_NEEDS = {
-    ("1a",): "each target among the sources",
-    ("1b",): f"each target among the sources, and targets in and out of the domain '{paper.NATURAL}'",
-    ("2a", "2c", "2d"): "supervised runs from other sources, on targets that are still in the workspace",
-    ("2b", "4a"): "--ida, with each target among the sources",
-    ("3a", "3b"): "--arch proto --arch matching --arch relation",
-    ("3c",): "--way 5 --way 20, with 20 test classes a target and 20 training classes a source",
-    ("4b", "4c"): "--ida --shot 1 --shot 10, with each target among the sources",
-    ("5a", "5b"): "--strategy supervised --strategy uiaug --strategy uckm",
-    ("5c",): "--strategy uckm --clusters 5 --clusters 20, or more values",
-    ("6a", "6b", "6c", "6d", "6e"): "five datasets as targets and sources, and then `fsl-tui calibrate`",
-    ("7a", "7b", "7c"): "the target greek, and four of the paper's datasets (or --stand-in) as sources",
-}
 _RUNS = """
     SELECT target, source, strategy, clusters, arch, n_way, k_shot, seed, ida,
         pretrain_episodes, test_episodes, adapt_episodes, adapt_steps,
         accuracy, delta_acc, delta_acc_ci95, delta_acc_untrained, ida_gain
     FROM gains WHERE run_id IN (SELECT value FROM json_each(?))
     ORDER BY 10, 11, 12, 13, ida, arch, n_way, k_shot, strategy, clusters_asked, target, source, seed"""
+_PIXEL_EPISODES = 600  # at most. Raw pixels aren't stored, and this many give their mean to under a point
+# The figures of the table by head.
+ACCURACIES = ("ID-PT", "mean OOD-PT", "Untrained", "No-PT")
+DIFFERENCES = ("bias", "over No-PT", "over Untrained", "bias less own")
+_HEAD_COLUMNS = [
+    *("learner", "transductive", "targets", "sources", "seeds"),
+    *(column for figure in (*ACCURACIES, *DIFFERENCES) for column in (figure, f"± {figure}")),
+]
 
 
 @dataclass(frozen=True)
-class TestedClaims:
-    results: list[ClaimResult]
-    tables: dict[str, pd.DataFrame]  # by their file names
-    heads: accuracies.HeadTable
-    machines: set[Machine]
+class HeadTable:
+    """Claims 1a, 2a and 2c under each built-in head. The paper has only `own`, so there is no verdict."""
 
-    def coverage(self) -> Iterator[tuple[list[str], str]]:
-        """Yield groups of tested claims, each with a description of the runs that it was tested on."""
-        for covers in dict.fromkeys(result.covers for result in self.results if result.value):
-            yield [result.claim for result in self.results if result.covers == covers], covers
-
-    def needs(self) -> Iterator[tuple[list[str], str]]:
-        """Yield groups of untested claims, each with what a study needs to test it."""
-        lacking = {result.claim for result in self.results if result.value is None}
-        for claims, need in _NEEDS.items():
-            if untested := [claim for claim in claims if claim in lacking]:
-                yield untested, need
+    table: pd.DataFrame  # a row for each learner
+    grid: CompleteGrid  # the first learner's runs. The others have the same
+    left_out: list[str]  # the learners that share no finished run with the others
 
 
 def tested(
-    lab: Lab, setting_id: int | None, stand_ins: Mapping[str, str], progress: Progress = unwatched
-) -> TestedClaims:
-    """Test every claim. `stand_ins` maps a dataset's name here to the paper's dataset that it stands for."""
-    evidence = Evidence(lab, setting_id)
-    frozen = gains.main_grid(evidence)
-    pixels = accuracies.raw_pixels(lab, frozen, progress)
-    greek = sources.greek_accuracies(evidence, stand_ins)
+    evidence: Evidence, stand_ins: Mapping[str, str], progress: Progress
+) -> tuple[dict[str, pd.DataFrame], HeadTable]:
+    """Test every claim. Return the tables by their file names, and that of the heads with its coverage.
+
+    `stand_ins` maps a dataset's name here to the paper's dataset that it stands for.
+    """
+    frozen = evidence.select(in_domain=True)
+    frozen = frozen if frozen.runs else evidence.select()  # the diagonal hasn't been run
+    pixels = _raw_pixels(evidence.lab, frozen, progress)
+    greek = paper.greek_accuracies(evidence, stand_ins)
     results = [
-        *gains.in_domain_bias(evidence),
-        *gains.over_baselines(evidence, frozen, pixels),
-        *gains.networks_and_ways(evidence),
-        *gains.adaptation(evidence),
-        *gains.label_free(evidence),
-        *sources.source_selection(evidence),
-        *sources.greek_order(greek),
+        *paper.in_domain_bias(evidence),
+        *paper.over_baselines(evidence, frozen, pixels),
+        *paper.networks_and_ways(evidence),
+        *paper.adaptation(evidence),
+        *paper.label_free(evidence),
+        *paper.source_selection(evidence),
+        *paper.greek_order(greek),
     ]
-    by_target = [
-        (result.claim, target, value) for result in results for target, value in result.by_target.items()
-    ]
-    by_head = accuracies.head_table(evidence)
-    return TestedClaims(
-        results,
-        {
-            VERDICTS: _verdicts(results),
-            "claims-levels": _levels(results),
-            "claims-targets": pd.DataFrame(by_target, columns=["claim", "target", "ours"]),
-            "claims-regimes": accuracies.regime_table(frozen, pixels),
-            "claims-heads": by_head.table,
-            "claims-greek": greek,
-            "claims-runs": lab.sql(_RUNS, [json.dumps(sorted(evidence.run_ids))]),
-        },
-        by_head,
-        evidence.machines,
+    levels, targets = [], []
+    for result in results:
+        targets += [(result.claim, target, value) for target, value in result.measure.by_target.items()]
+        levels += [(result.claim, it.name, it.paper, *it.interval) for it in result.levels if it.interval]
+    budgets, _ = by_budget(evidence.all_runs, evidence.lab.reader.accuracies, evidence.setting_id)
+    heads = max(
+        map(_heads_at, budgets),
+        key=lambda at: (len(at.table), len(at.grid.runs), at.grid.budget.setting.budget),
     )
+    evidence.note_machines(heads.grid)
+    tables = {
+        VERDICTS: pd.DataFrame(map(_verdict_row, results)).astype({"agreeing": "Int64", "targets": "Int64"}),
+        "claims-levels": pd.DataFrame(levels, columns=["claim", "level", "paper", "ours", "low", "high"]),
+        "claims-targets": pd.DataFrame(targets, columns=["claim", "target", "ours"]),
+        "claims-regimes": _regime_table(frozen, pixels),
+        "claims-heads": heads.table,
+        "claims-greek": greek,
+        "claims-runs": evidence.lab.sql(_RUNS, [json.dumps(sorted(evidence.run_ids))]),
+    }
+    return tables, heads
 
 
-def _figures(paper: float | None, value: Interval | None) -> dict[str, float | None]:
-    ours, low, high = astuple(value) if value else (None, None, None)
-    return {"paper": paper, "ours": ours, "low": low, "high": high}
+def _verdict_row(result: ClaimResult) -> dict[str, object]:
+    measure, targets = result.measure, result.measure.by_target
+    ours, low, high = result.value or (None, None, None)
+    return {
+        "claim": result.claim,
+        "statement": result.statement,
+        "measure": measure.name,
+        "paper": measure.paper,
+        "ours": ours,
+        "low": low,
+        "high": high,
+        "verdict": result.verdict,
+        "agreeing": targets.between(*result.claimed, inclusive="neither").sum() if len(targets) else None,
+        "targets": len(targets) or None,
+        "seed_sd": measure.by_seed.std(),
+        "covers": result.covers,
+    }
 
 
-def _verdicts(results: list[ClaimResult]) -> pd.DataFrame:
-    rows = (
-        {
-            "claim": result.claim,
-            "statement": result.statement,
-            "measure": result.measure,
-            **_figures(result.paper, result.value),
-        }
-        | {"verdict": result.verdict, "agreeing": result.agreeing, "targets": len(result.by_target) or None}
-        | {"seed_sd": result.seed_sd, "covers": result.covers}
-        for result in results
-    )
-    return pd.DataFrame(rows).astype({"agreeing": "Int64", "targets": "Int64"})
+def _raw_pixels(lab: Lab, grid: CompleteGrid, progress: Progress) -> Level:
+    """Score raw pixels on a grid's test episodes. A target whose images have been removed gets NaN."""
+    score = cache(lambda *draw: _pixel_accuracy(lab, *draw))
+    available = {data.name for data in lab.data.listing()} - {*lab.data.lost()}
+    columns, scores = [runs[0] for runs in grid.ood.by(lambda key: key.untrained).values()], {}
+    for done, key in enumerate(run.key for run in columns):
+        progress("Scoring raw pixels", done, len(columns))
+        if str(key.target) in available:
+            scores[key] = score(str(key.target), key.setting, key.seed)
+    return Level.of("raw pixels", grid.runs.subset(columns), lambda run: scores.get(run.key))
 
 
-def _levels(results: list[ClaimResult]) -> pd.DataFrame:
-    rows = [
-        {"claim": result.claim, "level": level.name, **_figures(level.paper, interval)}
-        for result in results
-        for level in result.levels
-        if (interval := level.interval)
-    ]
-    return pd.DataFrame(rows, columns=["claim", "level", *_figures(None, None)])
+def _pixel_accuracy(lab: Lab, target: str, setting: Setting, seed: int) -> Estimate:
+    import torch
+
+    from fsl_tui.core.device_images import DeviceImages
+    from fsl_tui.core.engine.baselines import raw_pixel_accuracies
+    from fsl_tui.core.episodes import target_episodes
+
+    dataset, count = lab.data.get(target), min(setting.test_episodes, _PIXEL_EPISODES)
+    data, spec = lab.data.images(dataset), protocol.test_episodes(dataset, seed, setting)
+    pixels = DeviceImages.load(data, setting.image_size, torch.device("cpu")).pixels.numpy()
+    accuracies = raw_pixel_accuracies(pixels, target_episodes(data, spec.model_copy(update={"count": count})))
+    return Estimate(float(100 * accuracies.mean()), None, count)
+
+
+def _regime_table(grid: CompleteGrid, pixels: Level) -> pd.DataFrame:
+    """Return each target's accuracy in every regime, and then their mean."""
+    targets = {data_label(target): regimes for target, regimes in regimes_by_target(grid.runs).items()}
+    raw = pixels.by_target.reindex(list(targets))
+    rows = [(target, raw[target], *astuple(regimes)) for target, regimes in targets.items()]
+    if rows:
+        rows.append(("mean", raw.mean(skipna=False), *astuple(RegimeAccuracies.mean(targets.values()))))
+    names = ["Untrained", "No-PT", "worst OOD-PT", "mean OOD-PT", "best OOD-PT", "ID-PT"]
+    return pd.DataFrame(rows, columns=["target", "raw pixels", *names])
+
+
+def _heads_at(budget: BudgetRuns) -> HeadTable:
+    """Compare ProtoNet's heads, supervised and frozen, on the largest grid that all of them have finished."""
+    queued = FROZEN.select(budget.pretrained).where(lambda key: key.learner.head in built_in(PartKind.HEAD))
+    queued = queued.where(lambda key: (key.learner.method, key.learner.backbone) == (Arch.PROTO, CONV4))
+    shared = shared_by_learners(in_reference_order(queued.where(budget.is_settled)))
+    grid = CompleteGrid(budget, _largest_grid(budget, next(iter(shared.values()), queued.subset([]))))
+    learners = sorted(shared, key=lambda name: (name != PROTO, name in budget.transductive, name))
+    levels = {
+        name: _head_levels(grid.runs.related(partial(replace, learner=name)))
+        for name in learners
+        if grid.runs
+    }
+    sizes = {f"{noun}s": len(grid.ood.values(noun)) for noun in ("target", "source", "seed")}
+    rows = []
+    for learner, figures in levels.items():
+        if learner != PROTO and PROTO in levels:
+            figures["bias less own"] = figures["bias"].minus(levels[PROTO]["bias"])
+        row = {"learner": str(learner), "transductive": int(learner in budget.transductive), **sizes}
+        for name, level in figures.items():
+            if estimate := level.estimate:
+                row |= {name: estimate.mean, f"± {name}": estimate.ci95}
+        rows.append(row)
+    left_out = sorted(queued.values("learner") - levels.keys())
+    return HeadTable(pd.DataFrame(rows, columns=_HEAD_COLUMNS), grid, list(map(str, left_out)))
+
+
+def _largest_grid(budget: BudgetRuns, runs: RunTable) -> RunTable:
+    """Select the largest complete grid among one learner's runs.
+
+    If some targets have ID-PT, only those are kept, so that the figures of a row add up.
+    """
+    if not runs:
+        return runs
+    only_these = BudgetRuns(runs, budget.read)
+    grid = select(only_these, [FROZEN], in_domain=True).runs or select(only_these, [FROZEN]).runs
+    keys = {run.key for run in grid}
+    return runs.subset(grid.where(lambda key: key.in_domain in keys) or grid)
+
+
+def _head_levels(runs: RunTable) -> dict[str, Level]:
+    def level(figure: Figure, regime: Regime = Regime.OOD_PT) -> Level:
+        return Level.of("", runs.where(regime=regime), figure.of, across="arch")
+
+    in_domain, ood = level(Figure.ACCURACY, Regime.ID_PT), level(Figure.ACCURACY)
+    over_no_pt, over_untrained = level(Figure.DELTA), level(Figure.UNTRAINED)
+    return {
+        "ID-PT": in_domain,
+        "mean OOD-PT": ood,
+        "Untrained": ood.minus(over_untrained),
+        "No-PT": ood.minus(over_no_pt),
+        "bias": in_domain.minus(ood),
+        "over No-PT": over_no_pt,
+        "over Untrained": over_untrained,
+    }
 
 
 def _is_table(path: Path) -> bool:

@@ -9,8 +9,19 @@ from matplotlib.figure import Figure as Canvas
 from matplotlib.lines import Line2D
 
 from fsl_tui.core.specs.choices import Regime
-from fsl_tui.study.report import drawing
-from fsl_tui.study.report.items import ReportItem, commands, coverage, error_bars, figure_names
+from fsl_tui.study.report.items import (
+    ERROR_BARS,
+    WIDTH,
+    ReportItem,
+    colour,
+    commands,
+    coverage,
+    error_bars,
+    figure_names,
+    legend_above,
+    one_axes,
+    regime_bars,
+)
 from fsl_tui.study.results.budgets import FROZEN, SUPERVISED, BudgetRuns, Scheme
 from fsl_tui.study.results.complete_grids import CompleteGrid, select
 from fsl_tui.study.results.labels import dataset_name, learner_label, learner_names, strategy_name, task_label
@@ -29,23 +40,17 @@ _SEPARATE_NO_PT = (
 
 def items(budget: BudgetRuns) -> Iterator[ReportItem]:
     yield _regimes(select(budget, [FROZEN], in_domain=True, across=["way", "shot"]))
-    yield _bars(
-        figure_names("4", "ID-PT and supervised OOD-PT"), select(budget, [FROZEN], in_domain=True), "regime"
-    )
+    yield _bars("4", "ID-PT and supervised OOD-PT", select(budget, [FROZEN], in_domain=True), "regime")
 
-    networks, ways = (select(budget, [FROZEN], across=[field]) for field in ("arch", "way"))
+    networks, title = select(budget, [FROZEN], across=["arch"]), "Supervised OOD-PT by network"
     note = _SEPARATE_NO_PT if len(networks.runs.values("learner")) > 1 else ""
-    yield _bars(
-        figure_names("5a", "Supervised OOD-PT by network"), networks, "arch", by_source=True, note=note
-    )
-    by_accuracy = "figure-5a-accuracy", "Figure 5a by accuracy. Supervised OOD-PT by network"
-    yield _bars(by_accuracy, networks, "arch", Figure.ACCURACY, by_source=True)
-    yield _bars(figure_names("5b", "Supervised OOD-PT by way"), ways, "way", by_source=True)
+    yield _bars("5a", title, networks, "arch", note=note)
+    yield _bars("5a by accuracy", title, networks, "arch", Figure.ACCURACY)
+    yield _bars("5b", "Supervised OOD-PT by way", select(budget, [FROZEN], across=["way"]), "way")
 
     adapted = select(budget, [Scheme(SUPERVISED, budget.recipe)], in_domain=True, across=["shot"])
-    for number, regime in (("6a", Regime.OOD_PT), ("6b", Regime.ID_PT)):
-        names = figure_names(number, f"What IDA adds to {_REGIMES[regime]}")
-        yield _bars(names, adapted, "shot", Figure.IDA, regime=regime)
+    yield _bars("6a", "What IDA adds to OOD-PT", adapted, "shot", Figure.IDA, Regime.OOD_PT)
+    yield _bars("6b", "What IDA adds to ID-PT", adapted, "shot", Figure.IDA, Regime.ID_PT)
     yield _cluster_sweep(budget)
     yield _strategies(figure_names("8", "The strategies with IDA"), budget, budget.recipe)
     yield _strategies(figure_names("B.14", "The strategies without IDA"), budget, None)
@@ -84,12 +89,6 @@ def baseline_bars(pretrained: RunTable) -> list[dict[str, object]]:
     return [{"regime": name, "accuracy": mean, "ci95": width} for name, mean, width in bars if pd.notna(mean)]
 
 
-def bar_table(rows: list[dict[str, object]]) -> pd.DataFrame:
-    """Return the rows of a bar chart as a table, with the interval as its last column."""
-    table = pd.DataFrame(rows)
-    return table[[*table.columns.drop("ci95"), "ci95"]]
-
-
 def _regimes(grid: CompleteGrid) -> ReportItem:
     names = figure_names("1c", "No-PT, ID-PT and OOD-PT")
     if not grid.runs:
@@ -98,17 +97,11 @@ def _regimes(grid: CompleteGrid) -> ReportItem:
     for _, runs in sorted(grid.runs.by(lambda key: (key.setting.n_way, key.setting.k_shot)).items()):
         if ood := runs.where(regime=Regime.OOD_PT):
             accuracies = regimes_over_targets(runs)
-            ood_bar = {
-                "regime": "OOD-PT",
-                "accuracy": accuracies.mean_source,
-                "ci95": error_bar(ood, Figure.ACCURACY.of),
-                "best": accuracies.best_source,
-                "worst": accuracies.worst_source,
-            }
-            rows += [
-                {"task": task_label(runs[0].key.setting), **bar} for bar in (*baseline_bars(runs), ood_bar)
-            ]
-    table = bar_table(rows)
+            ood_bar = {"regime": "OOD-PT", "accuracy": accuracies.mean_source}
+            ood_bar |= {"best": accuracies.best_source, "worst": accuracies.worst_source}
+            bars = [*baseline_bars(runs), ood_bar | {"ci95": error_bar(ood, Figure.ACCURACY.of)}]
+            rows += [{"task": task_label(runs[0].key.setting), **bar} for bar in bars]
+    table = pd.DataFrame(rows, columns=["task", "regime", "accuracy", "best", "worst", "ci95"])
     caption = (
         "Supervised, as the mean over targets. The paper's is of Omniglot alone (--target). No-PT is "
         "estimated as Untrained plus No-PT's gain over it on the adapted episodes, so a bar's distance from "
@@ -120,30 +113,27 @@ def _regimes(grid: CompleteGrid) -> ReportItem:
 
 def _draw_regimes(table: pd.DataFrame, canvas: Canvas) -> None:
     tasks = list(table.groupby("task", sort=False))
-    canvas.set_size_inches(min(drawing.WIDTH + 3, 1.8 + 2 * len(tasks)), 3.2)
+    canvas.set_size_inches(min(WIDTH + 3, 1.8 + 2 * len(tasks)), 3.2)
     panels = canvas.subplots(1, len(tasks), sharey=True, squeeze=False)[0]
     for axes, (task, bars) in zip(panels, tasks, strict=True):
-        drawing.regime_bars(axes, bars)
+        regime_bars(axes, bars)
         axes.set_xlabel(str(task))
         axes.label_outer()
-    drawing.legend_above(panels[0])
+    legend_above(panels[0])
 
 
 def _bars(
-    names: tuple[str, str],
+    number: str,
+    title: str,
     grid: CompleteGrid,
     series: str,
     figure: Figure = Figure.DELTA,
-    by_source: bool = False,
     regime: Regime | None = None,
     note: str = "",
 ) -> ReportItem:
-    """Chart a figure by target, with a bar for each value of the field `series`.
-
-    `by_source` is as in `_means`. A `note` goes into the picture as well as the caption.
-    """
-    runs, budget = grid.runs.where(regime=regime) if regime else grid.runs, grid.budget
-    if not runs:
+    """Chart a figure by target, with a bar for each value of `series`. A `note` goes into the picture too."""
+    names, budget, by_source = figure_names(number, title), grid.budget, series in ("arch", "way")
+    if not (runs := grid.runs.where(regime=regime) if regime else grid.runs):
         return ReportItem.missing(*names, grid)
     table = _means(runs, figure, series, "target", by_source=by_source)
     labels = _REGIMES | {str(learner): budget.label(learner) for learner in budget.learners}
@@ -161,10 +151,21 @@ def _bars(
     }
 
     def draw(canvas: Canvas) -> None:
-        axes = drawing.one_axes(canvas, 3.5 if note else 3.2)
+        axes = one_axes(canvas, 3.5 if note else 3.2)
         means, sign = _over_targets(table, series), "" if figure is Figure.ACCURACY else "+"
-        legend = {name: f"{printed.get(name, name)} (mean {mean:{sign}z.1f})" for name, mean in means.items()}
-        drawing.bars_by_target(axes, table, series, means, legend)
+        places, width = {target: n for n, target in enumerate(table.target.unique())}, 0.8 / len(means)
+        for n, (name, mean) in enumerate(means.items()):
+            bars, label = table[table[series] == name], f"{printed.get(name, name)} (mean {mean:{sign}z.1f})"
+            x = bars.target.map(places) + (n - (len(means) - 1) / 2) * width
+            axes.bar(
+                x, bars["mean"], width, color=colour(n), label=label, yerr=bars.ci95, error_kw=ERROR_BARS
+            )
+            axes.axhline(mean, color=colour(n), linestyle=":", linewidth=1.2)
+        axes.axhline(0, color="black", linewidth=0.6)
+        axes.set_xticks(
+            range(len(places)), map(dataset_name, places), rotation=25, ha="right", rotation_mode="anchor"
+        )
+        legend_above(axes)
         axes.set_ylabel(_LABELS[figure])
         if note:
             canvas.supxlabel(note, fontsize=8)
@@ -173,10 +174,10 @@ def _bars(
 
 
 def _cluster_sweep(budget: BudgetRuns) -> ReportItem:
-    names, variants = figure_names("7", "UCKM by the number of clusters"), budget.cluster_sweep()
-    schemes = [Scheme(variant, recipe) for variant in variants for recipe in (None, budget.recipe)]
+    names, frozen = figure_names("7", "UCKM by the number of clusters"), budget.cluster_sweep()
+    schemes = [Scheme(scheme.variant, recipe) for scheme in frozen for recipe in (None, budget.recipe)]
     with_ida = select(budget, schemes, across=["shot"])
-    grid = with_ida if with_ida.runs else select(budget, list(map(Scheme, variants)), across=["shot"])
+    grid = with_ida if with_ida.runs else select(budget, frozen, across=["shot"])
     if not grid.runs:
         return ReportItem.missing(*names, with_ida)
     table = _means(grid.runs, Figure.DELTA, "ida", "shot", "clusters").drop(columns="sd")
@@ -186,15 +187,15 @@ def _cluster_sweep(budget: BudgetRuns) -> ReportItem:
 
 
 def _draw_cluster_sweep(table: pd.DataFrame, canvas: Canvas) -> None:
-    axes, shots = drawing.one_axes(canvas), sorted(set(table.shot))
+    axes, shots = one_axes(canvas), sorted(set(table.shot))
     for (ida, shot), line in table.groupby(["ida", "shot"]):
-        label, colour = f"{shot}-shot{' with IDA' if ida else ''}", drawing.colour(shots.index(shot))
+        label, hue = f"{shot}-shot{' with IDA' if ida else ''}", colour(shots.index(shot))
         style = "o-" if ida else "s--"
-        axes.errorbar(line.clusters, line["mean"], line.ci95, fmt=style, color=colour, label=label, capsize=2)
+        axes.errorbar(line.clusters, line["mean"], line.ci95, fmt=style, color=hue, label=label, capsize=2)
     axes.set(xscale="log", xlabel="clusters", ylabel=_LABELS[Figure.DELTA])
     axes.set_xticks(ticks := sorted(set(table.clusters)), map(str, ticks))
     axes.minorticks_off()
-    drawing.legend_above(axes)
+    legend_above(axes)
 
 
 def _strategies(names: tuple[str, str], budget: BudgetRuns, recipe: str | None) -> ReportItem:
@@ -215,21 +216,20 @@ def _draw_strategies(sources: pd.DataFrame, targets: pd.DataFrame, canvas: Canva
     """Draw a row for each target. In it, each strategy has an error bar, and a point for each source."""
     rows = {target: row for row, target in enumerate(sources.target.unique())}
     markers = dict(zip(sorted(set(sources.source)), itertools.cycle(_MARKERS), strict=False))
-    axes, means = drawing.one_axes(canvas, max(3, 1 + 0.6 * len(rows))), _over_targets(sources, "strategy")
+    axes, means = one_axes(canvas, max(3, 1 + 0.6 * len(rows))), _over_targets(sources, "strategy")
     for number, (strategy, mean) in enumerate(means.items()):
-        colour, offset = drawing.colour(number), 0.18 * (number - (len(means) - 1) / 2)
+        hue, offset = colour(number), 0.18 * (number - (len(means) - 1) / 2)
         label = f"{strategy_name(strategy)} ({mean:+z.1f})"
-        axes.axvline(mean, color=colour, linestyle=":", linewidth=1.8, label=label)
+        axes.axvline(mean, color=hue, linestyle=":", linewidth=1.8, label=label)
         bars = targets[targets.strategy == strategy]
         y = bars.target.map(rows) + offset
-        axes.errorbar(bars["mean"], y, xerr=bars.ci95, fmt="|", color=colour, linewidth=0.8, capsize=2)
+        axes.errorbar(bars["mean"], y, xerr=bars.ci95, fmt="|", color=hue, **ERROR_BARS)
         for source, points in sources[sources.strategy == strategy].groupby("source"):
-            axes.scatter(points["mean"], points.target.map(rows) + offset, 16, colour, marker=markers[source])
+            axes.scatter(points["mean"], points.target.map(rows) + offset, 16, hue, marker=markers[source])
     axes.set_yticks(list(rows.values()), map(dataset_name, rows))
     axes.set(xlabel=_LABELS[Figure.DELTA], ylim=(len(rows) - 0.5, -0.5))
     axes.hlines([row + 0.5 for row in rows.values()], 0, 1, "#dddddd", transform=axes.get_yaxis_transform())
-    drawing.legend_above(axes)
+    legend_above(axes)
     shapes = [Line2D([], [], color="grey", marker=marker, linestyle="") for marker in markers.values()]
-    axes.legend(
-        shapes, map(dataset_name, markers), title="source", loc="center left", bbox_to_anchor=(1, 0.5)
-    )
+    labels = map(dataset_name, markers)
+    axes.legend(shapes, labels, title="source", loc="center left", bbox_to_anchor=(1, 0.5))

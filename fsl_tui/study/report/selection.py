@@ -1,9 +1,9 @@
 """The paper's figures of source selection: 9 to 13, and C.15. They show the workspace's calibration."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 from statistics import fmean, median
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure as Canvas
 
@@ -12,15 +12,24 @@ from fsl_tui.core.selection.calibration import FACTOR, FAMILY, PROBE, RANDOM, US
 from fsl_tui.core.selection.descriptors import DESCRIPTORS
 from fsl_tui.core.specs.choices import Arch
 from fsl_tui.study.advice import calibrations
-from fsl_tui.study.report import drawing
-from fsl_tui.study.report.gains import bar_table, baseline_bars
-from fsl_tui.study.report.items import ReportItem, commands, coverage, error_bars, figure_names
+from fsl_tui.study.report.gains import baseline_bars
+from fsl_tui.study.report.items import (
+    ReportItem,
+    colour,
+    commands,
+    coverage,
+    error_bars,
+    figure_names,
+    legend_above,
+    one_axes,
+    regime_bars,
+)
 from fsl_tui.study.results.budgets import FROZEN, SUPERVISED, BudgetRuns, Scheme
 from fsl_tui.study.results.complete_grids import select
 from fsl_tui.study.results.labels import strategy_name
 from fsl_tui.study.results.pairing import error_bar
 from fsl_tui.study.results.regimes import regimes_over_targets
-from fsl_tui.study.results.run_table import Figure, RunTable
+from fsl_tui.study.results.run_table import Figure
 
 _TITLES = {
     "9": "Each descriptor's correlation with the gain",
@@ -66,9 +75,8 @@ def _figures(budget: BudgetRuns, calibration: Calibration) -> Iterator[ReportIte
     yield _bars("11", 100 * shares / shares.sum(), "share of the absolute loadings, %", about)
 
     methods = [FACTOR, *(name for name in calibration.gaps if name.startswith(FAMILY)), PROBE, USUAL, RANDOM]
-    yield _gaps(
-        "12", calibration, methods, f"A family's score is the sum of its standardised descriptors. {about}"
-    )
+    caption = f"A family's score is the sum of its standardised descriptors. {about}"
+    yield _gaps("12", calibration, methods, caption)
     yield _selected("13a", budget, calibration, None)
     yield _selected("13b", budget, calibration, budget.recipe)
     methods = [*(name for name in calibration.gaps if name.startswith(FACTOR)), *correlations, RANDOM]
@@ -89,30 +97,56 @@ def _label(name: str) -> str:
 def _bars(
     number: str, values: "pd.Series[float]", label: str, caption: str, groups: Sequence[str] = ()
 ) -> ReportItem:
+    """Chart a bar for each value. `groups` names each value's group, which gives it a colour."""
     values = values.rename(_label)
-    table = values.rename_axis("name").reset_index(name=label)
-    draw = partial(drawing.horizontal_bars, values=values, label=label, groups=groups)
-    return ReportItem(*_NAMES[number], caption, table, draw)
+
+    def draw(canvas: Canvas) -> None:
+        axes = one_axes(canvas, 0.9 + 0.2 * len(values))
+        for shade, group in enumerate(dict.fromkeys(groups or [""])):
+            rows = [n for n in range(len(values)) if not groups or groups[n] == group]
+            bars = axes.barh(rows, values.iloc[rows], color=colour(shade), label=group)
+            axes.bar_label(bars, fmt="%.1f", padding=2, fontsize=8)
+        axes.set_yticks(range(len(values)), values.index)
+        axes.set(ylim=(len(values) - 0.4, -0.6), xlabel=label)
+        axes.axvline(0, color="black", linewidth=0.6)
+        axes.margins(x=0.12)
+        if groups:
+            legend_above(axes)
+
+    return ReportItem(*_NAMES[number], caption, values.rename_axis("name").reset_index(name=label), draw)
 
 
 def _gaps(number: str, calibration: Calibration, methods: list[str], about: str) -> ReportItem:
-    """Chart each method's gaps to the best source. The table has their medians and means."""
-    samples = [
-        (_label(method), {"in-sample": gaps.in_sample, "held out": gaps.held_out})
-        for method in methods
-        if (gaps := calibration.gaps.get(method))
-    ]
-    table = pd.DataFrame(
-        {"method": label}
-        | {
-            f"{name}, {fit}": summarise(values)
-            for fit, values in fits.items()
-            for name, summarise in (("median", median), ("mean", fmean))
-        }
-        for label, fits in samples
-    )
+    """Chart each method's gaps to the best source as box plots. The table has their medians and means."""
+    gaps = {_label(method): calibration.gaps[method] for method in methods if method in calibration.gaps}
+    fits = {
+        "in-sample": [g.in_sample for g in gaps.values()],
+        "held out": [g.held_out for g in gaps.values()],
+    }
+    table = pd.DataFrame({"method": list(gaps)})
+    for fit, samples in fits.items():
+        table[f"median, {fit}"], table[f"mean, {fit}"] = list(map(median, samples)), list(map(fmean, samples))
+
+    def draw(canvas: Canvas) -> None:
+        axes = one_axes(canvas, 1.0 + min(0.3 * len(gaps), 7.5))
+        for n, (fit, samples) in enumerate(fits.items()):
+            axes.boxplot(
+                samples,
+                positions=np.arange(len(gaps)) + 0.36 * (n - 0.5),
+                widths=0.3,
+                orientation="horizontal",
+                patch_artist=True,
+                label=fit,
+                boxprops={"facecolor": colour(n), "linewidth": 0.6},
+                medianprops={"color": "black"},
+                whiskerprops={"linewidth": 0.6},
+                flierprops={"markersize": 2},
+            )
+        axes.set_yticks(range(len(gaps)), list(gaps))
+        axes.set(ylim=(len(gaps) - 0.4, -0.6), xlabel="gap to the best source, points")
+        legend_above(axes)
+
     caption = f"Held out means that the fit used no pair that includes the target. {about}"
-    draw = partial(drawing.boxes, samples=dict(samples), label="gap to the best source, points")
     return ReportItem(*_NAMES[number], caption, table, draw)
 
 
@@ -125,41 +159,33 @@ def _selected(number: str, budget: BudgetRuns, calibration: Calibration, recipe:
     rows = baseline_bars(Scheme(SUPERVISED, recipe).select(grid.runs))
     for scheme in schemes:
         runs = scheme.select(grid.ood)
-        if (accuracy := _picked_accuracy(runs, picks)) is None:
+        cells = runs.by(lambda key: (str(key.target), str(key.source)))
+        targets = map(str, runs.values("target"))
+        chosen = [[cells.get((target, source)) for source in picks.get(target, ())] for target in targets]
+        if not all(draws and all(draws) for draws in chosen):
             caption = "The calibration is of other targets or sources than the finished runs."
             return ReportItem(
                 *_NAMES[number], caption, commands=[*commands(grid), _calibrate_command(budget)]
             )
-        picked, sources = (
-            runs.where(lambda key: str(key.source) in picks[str(key.target)]),
-            regimes_over_targets(runs),
-        )
+        accuracy = fmean(fmean(cell.accuracy() for cell in draws if cell) for draws in chosen)
+        picked = runs.where(lambda key: str(key.source) in picks[str(key.target)])
+        sources = regimes_over_targets(runs)
         rows.append(
             {"regime": f"OOD-PT, {scheme.variant}", "accuracy": accuracy}
             | {"ci95": error_bar(picked, Figure.ACCURACY.of)}
             | {"mean": sources.mean_source, "best": sources.best_source, "worst": sources.worst_source}
         )
-    table = bar_table(rows)
+    table = pd.DataFrame(rows, columns=["regime", "accuracy", "mean", "best", "worst", "ci95"])
 
     def draw(canvas: Canvas) -> None:
         printed = {f"OOD-PT, {s.variant}": f"OOD-PT, {strategy_name(s.variant)}" for s in schemes}
-        drawing.regime_bars(axes := drawing.one_axes(canvas), table.replace({"regime": printed}))
-        drawing.legend_above(axes)
+        regime_bars(axes := one_axes(canvas), table.replace({"regime": printed}))
+        legend_above(axes)
 
     caption = (
         "Means over targets. An OOD-PT bar is for the source that the factor chose with the target held out."
     )
     if not recipe:
         caption += " No-PT is estimated as Untrained plus No-PT's gain over it on the adapted episodes."
-    return ReportItem(
-        *_NAMES[number], f"{caption} {error_bars(grid)} {coverage(grid)}", table, draw, commands(grid)
-    )
-
-
-def _picked_accuracy(runs: RunTable, picks: Mapping[str, Sequence[str]]) -> float | None:
-    """Return the mean accuracy with each target's sources in `picks`, or None if one wasn't run."""
-    cells = runs.by(lambda key: (str(key.target), str(key.source)))
-    targets = {target for target, _ in cells}
-    if not all(picks.get(target) and all((target, s) in cells for s in picks[target]) for target in targets):
-        return None
-    return fmean(fmean(cells[target, source].accuracy() for source in picks[target]) for target in targets)
+    caption += f" {error_bars(grid)} {coverage(grid)}"
+    return ReportItem(*_NAMES[number], caption, table, draw, commands(grid))

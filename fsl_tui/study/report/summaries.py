@@ -1,27 +1,40 @@
 """The report's tables with paired intervals: the learners, the strategies and pools, and the IDA recipes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+from statistics import fmean
+
+import pandas as pd
 
 from fsl_tui.core.quantities import count
+from fsl_tui.core.specs.choices import Regime
+from fsl_tui.core.specs.runs import DataName, RunKey
+from fsl_tui.storage.db.tables import State
 from fsl_tui.study.report.items import ReportItem, commands, coverage
 from fsl_tui.study.results.budgets import FROZEN, SUPERVISED, BudgetRuns, Scheme
 from fsl_tui.study.results.complete_grids import select
+from fsl_tui.study.results.labels import data_label, task_label
 from fsl_tui.study.results.notes import interval_meaning
-from fsl_tui.study.results.paired_tables import ida_table, learner_table, strategy_table
+from fsl_tui.study.results.paired_tables import MEAN, Row, difference_columns, learner_table
+from fsl_tui.study.results.regimes import best_sources
+from fsl_tui.study.results.run_table import RunTable, Sample, grouped
 
 _BEST = "The best source is each target's best in hindsight, by its mean over seeds."
 
 
-def items(budget: BudgetRuns) -> Iterator[ReportItem]:
-    yield _learners(budget)
-    yield _strategies(budget)
-    yield _recipes(budget)
+def items(budget: BudgetRuns) -> list[ReportItem]:
+    return [_learners(budget), _strategies(budget), _recipes(budget)]
 
 
 def _intervals(budget: BudgetRuns) -> str:
     columns = budget.pretrained.by(lambda key: (key.learner, key.target)).values()
     meaning = interval_meaning({len(column.values("seed")) for column in columns})
     return f"Each ± is the 95% interval of the difference before it, paired by episode. {meaning}"
+
+
+def _task_heading(budget: BudgetRuns, key: RunKey) -> str:
+    return f"{budget.label(key.learner)} {task_label(key.setting)}"
 
 
 def _learners(budget: BudgetRuns) -> ReportItem:
@@ -40,9 +53,7 @@ def _learners(budget: BudgetRuns) -> ReportItem:
         caption += " A published network has the row's head, and the same targets, seeds and episodes."
         if any(column.startswith("outside@") for column in learners.published):
             caption += " Outside scores are those of a model in other code, on the same episodes."
-        caption += "".join(
-            f" {sentence}" for sentences in learners.overlaps.values() for sentence in sentences
-        )
+        caption = " ".join([caption, *chain(*learners.overlaps.values())])
     if learners.unmatched:
         names = ", ".join(map(str, learners.unmatched))
         caption += f" Left out of the targets where they share no source and seed with the others: {names}."
@@ -58,20 +69,97 @@ def _strategies(budget: BudgetRuns) -> ReportItem:
         f"Accuracy in percent, as the mean over targets. {_BEST} A pool is all the target's other sources "
         f"together. {_intervals(budget)} {coverage(grid)}"
     )
-    return ReportItem(name, title, caption, strategy_table(grid), commands=commands(grid))
+    tasks = grid.runs.by(lambda key: _task_heading(budget, key))
+    table = pd.DataFrame({"task": task} | row for task, runs in tasks.items() for row in _strategy_rows(runs))
+    last = [column for column in table.columns if column.endswith(("best source", "pool", "over best"))]
+    table = table[[*table.columns.drop(last), *last]]  # the mean source's figures stay together
+    return ReportItem(name, title, caption, table, commands=commands(grid))
+
+
+def _strategy_rows(task: RunTable) -> Iterator[Row]:
+    """Compare a task's strategies with Untrained and with the first of them."""
+    untrained = task.related(lambda key: key.untrained)
+    yield {"pre-training": "none (Untrained)", "mean source": untrained.accuracy()}
+    baselines = {"Untrained": untrained.sample()}
+    for number, (strategy, runs) in enumerate(task.by("strategy").items()):
+        sample, best = runs.sample(), best_sources(runs)
+        row: Row = {"pre-training": strategy, "mean source": runs.accuracy()}
+        for name, baseline in baselines.items():
+            row |= difference_columns(f"over {name}", sample, baseline)
+        if number == 0:
+            baselines[strategy] = sample
+        row["best source"] = best.accuracy()
+        if pools := _pools(runs):
+            row["pool"] = pools.accuracy()
+            row |= difference_columns("pool over best", pools.sample(), best.sample())
+        yield row
+
+
+def _pools(singles: RunTable) -> RunTable | None:
+    """Select the pool of each target's and seed's sources. Return None unless all of them are finished."""
+    pools = []
+    for column in singles.by(lambda key: key.untrained).values():
+        source = DataName.pool(run.key.source for run in column if run.key.source)
+        pool = singles.find(replace(column[0].key, source=source))
+        if not (source.is_pool and pool and pool.score):
+            return None
+        pools.append(pool)
+    return singles.subset(pools)
 
 
 def _recipes(budget: BudgetRuns) -> ReportItem:
-    name, title, recipes = "table-ida", "IDA and No-PT, by recipe", ida_table(budget)
-    if recipes.table.empty:
+    """Compare each learner's adapted runs with the same weights frozen and with No-PT, for each recipe."""
+
+    def headings(key: RunKey) -> tuple[str, str, str]:
+        regime = "ID-PT" if key.regime is Regime.ID_PT else "OOD-PT"
+        weights = "pools" if key.source and key.source.is_pool else regime
+        return _task_heading(budget, key), f"{key.variant}, {weights}", str(key.recipe)
+
+    name, title = "table-ida", "IDA and No-PT, by recipe"
+    adapted = budget.runs.subset(
+        run for run in budget.runs.where(ida=True) if run.state is not State.INFEASIBLE
+    )
+    rows, unfinished = [], 0
+    for (task, weights, recipe), runs in adapted.by(headings).items():
+        if not all(budget.is_settled(run.key) for run in runs):
+            unfinished += 1
+            continue
+        targets = [(data_label(target), column) for target, column in sorted(runs.by("target").items())]
+        for target, column in [*targets, (MEAN, runs)]:
+            rows.append(
+                {"task": task, "weights": weights, "recipe": recipe, "target": target} | _ida_figures(column)
+            )
+    if not rows:
         lacking = commands(select(budget, [Scheme(SUPERVISED, budget.recipe)]))
         return ReportItem(name, title, "It needs finished runs with --ida.", commands=lacking)
     caption = (
         f"Accuracy in percent on the {count(budget.setting.adapt_episodes, 'adapted episode')} of each "
-        f"target and {count(recipes.seeds, 'seed')}, averaged over the runs that were queued: compare rows "
-        "only where their counts of runs agree. Each built-in recipe has its own No-PT, and any other is "
-        f"measured against the paper's. {_intervals(budget)}"
+        f"target and {count(len(adapted.values('seed')), 'seed')}, averaged over the runs that were queued: "
+        "compare rows only where their counts of runs agree. Each built-in recipe has its own No-PT, and any "
+        f"other is measured against the paper's. {_intervals(budget)}"
     )
-    if recipes.unfinished:
-        caption += f" Left out as unfinished: {count(recipes.unfinished, 'group')}."
-    return ReportItem(name, title, caption, recipes.table)
+    if unfinished:
+        caption += f" Left out as unfinished: {count(unfinished, 'group')}."
+    return ReportItem(name, title, caption, pd.DataFrame(rows))
+
+
+def _ida_figures(runs: RunTable) -> Row:
+    """Return a row's figures on the adapted episodes, where No-PT is measured and needs no estimate."""
+    episodes = runs[0].key.setting.adapt_episodes
+    adapted = runs.sample(episodes)
+    frozen = runs.related(lambda key: key.frozen).sample(episodes)
+    no_pt = runs.related(lambda key: key.no_pt).sample(episodes)
+    return {
+        "runs": len(runs),
+        "No-PT": _accuracy(no_pt),
+        "frozen": _accuracy(frozen),
+        "with IDA": _accuracy(adapted),
+        **difference_columns("ΔAcc", adapted, no_pt),
+        **difference_columns("IDA gain", adapted, frozen),
+    }
+
+
+def _accuracy(sample: Sample) -> float:
+    """Return the mean over seeds and then over targets, in percent, which is how a difference is averaged."""
+    targets = grouped(sample, lambda draw: draw[0]).values()
+    return 100 * fmean(fmean(sample[draw].mean() for draw in draws) for draws in targets)

@@ -5,8 +5,8 @@ import html
 import re
 import shlex
 import warnings
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from importlib import resources
 from importlib.metadata import version
@@ -17,14 +17,14 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure as Canvas
 
-from fsl_tui.core.feedback import Progress, unwatched
+from fsl_tui.core.feedback import Progress
 from fsl_tui.storage.files import OutputKind, check_folder, output_folder, staged_files
 from fsl_tui.study.advice import calibrations
 from fsl_tui.study.display.phrases import budget_words
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.pinning import study_file
-from fsl_tui.study.report import drawing, gains, heatmaps, selection, summaries
-from fsl_tui.study.report.items import ReportItem
+from fsl_tui.study.report import gains, heatmaps, selection, summaries
+from fsl_tui.study.report.items import STYLE, ReportItem
 from fsl_tui.study.results.budgets import BudgetRuns, by_budget
 from fsl_tui.study.results.labels import GENERATED
 from fsl_tui.study.results.learner_names import find_one_learner
@@ -55,26 +55,19 @@ _PREAMBLE = rf"""% Names in other scripts than Latin need lualatex, and a font t
 """
 
 
-@dataclass(frozen=True)
-class WrittenReport:
-    page: Path
-    items: list[ReportItem]
-    notes: list[str]  # for the reader
-
-
 def write_report(
     lab: Lab,
-    folder: str | Path,
-    setting_id: int | None = None,
-    targets: Collection[str] = (),
-    progress: Progress = unwatched,
-    arch: str | None = None,
-) -> WrittenReport:
-    """Write a report on one budget: that of `setting_id`, or else the one with the most results.
+    folder: Path,
+    setting_id: int | None,
+    targets: Collection[str],
+    arch: str | None,
+    progress: Progress,
+) -> tuple[list[ReportItem], list[str]]:
+    """Write a report on the budget of `setting_id`, or else the fullest. Return its items and its notes.
 
     `arch` names the one learner that the paper's figures are to cover.
     """
-    runs, folder = lab.reader.runs(), Path(folder)
+    runs = lab.reader.runs()
     earlier = _EarlierReport(folder)
     kind = OutputKind("a file as an earlier report wrote it", earlier.wrote)
     check_folder(folder, kind, [PAGE, STUDY, DOCUMENT])
@@ -100,8 +93,9 @@ def write_report(
         study = study_file([*budget.pretrained, *budget.published_shown], lab.parts, lab.study)
         (staged / STUDY).write_text(study, encoding="utf-8")
         (staged / DOCUMENT).write_text(_latex_document(items), encoding="utf-8")
-        (staged / PAGE).write_text(_page(lab, budget, sections, pictures, notes, study), encoding="utf-8")
-    return WrittenReport(folder / PAGE, items, notes)
+        page = _page(lab, budget, notes, sections=sections, pictures=pictures, study=study)
+        (staged / PAGE).write_text(page, encoding="utf-8")
+    return items, notes
 
 
 def _sections(lab: Lab, budget: BudgetRuns, notes: Sequence[str]) -> dict[str, list[ReportItem]]:
@@ -113,9 +107,7 @@ def _sections(lab: Lab, budget: BudgetRuns, notes: Sequence[str]) -> dict[str, l
     def within_study(item: ReportItem) -> ReportItem:
         """The runs that an item lacks must join the study, or the study's next report would lack them too."""
         named = f"fsl-tui enqueue --name {shlex.quote(lab.study)}" if lab.study else "fsl-tui enqueue"
-        return replace(
-            item, commands=[command.replace("fsl-tui enqueue", named, 1) for command in item.commands]
-        )
+        return replace(item, commands=[line.replace("fsl-tui enqueue", named, 1) for line in item.commands])
 
     saved = calibrations.load(lab.files.calibrations)
     sections = {
@@ -132,9 +124,8 @@ def _learners_left_out(budget: BudgetRuns) -> list[str]:
     others = sorted(set(+budget.finished_cells) - set(budget.learners))
     if not others:
         return []
-    covered, left_out = (
-        ", ".join(map(budget.label, names)) for names in (budget.learners, others[:_MOST_NAMED])
-    )
+    covered = ", ".join(map(budget.label, budget.learners))
+    left_out = ", ".join(map(budget.label, others[:_MOST_NAMED]))
     if len(others) > _MOST_NAMED:
         left_out += f" and {len(others) - _MOST_NAMED} more"
     return [
@@ -151,7 +142,7 @@ def _write_items(
     for subfolder in _SUBFOLDERS:
         (folder / subfolder).mkdir()
     pictures = {}
-    with warnings.catch_warnings(record=True) as caught, matplotlib.rc_context(drawing.STYLE):
+    with warnings.catch_warnings(record=True) as caught, matplotlib.rc_context(STYLE):
         warnings.simplefilter("always")
         for done, item in enumerate(items):
             progress("Drawing", done, len(items))
@@ -195,14 +186,7 @@ def _latex_document(items: Sequence[ReportItem]) -> str:
     return _PREAMBLE + "\n".join(sections) + "\\end{document}\n"
 
 
-def _page(
-    lab: Lab,
-    budget: BudgetRuns,
-    sections: Mapping[str, Sequence[ReportItem]],
-    pictures: Mapping[str, str],
-    notes: Sequence[str],
-    study: str,
-) -> str:
+def _page(lab: Lab, budget: BudgetRuns, notes: Sequence[str], **contents: object) -> str:
     datasets = budget.pretrained.values("target") | budget.pretrained.values("source")
     names = {name for data in datasets for name in data.names}  # a pool has several
     if any(data.generated for data in datasets):
@@ -212,12 +196,10 @@ def _page(
     return template.render(
         version=version("fsl-tui"),
         budget=budget_words(budget.setting),
-        sections=sections,
-        pictures=pictures,
         html_table=lambda frame: writers.html(Table.from_frame(frame)),
         notes=notes,
         datasets=[data for data in lab.data.listing() if data.name in names],
-        study=study,
+        **contents,
     )
 
 

@@ -30,11 +30,6 @@ class Scheme:
     variant: Variant
     recipe: str | None = None  # of IDA
 
-    @classmethod
-    def of(cls, key: RunKey) -> "Scheme":
-        assert key.variant
-        return cls(key.variant, key.recipe)
-
     def applied_to(self, key: RunKey) -> RunKey:
         return replace(key, variant=self.variant, recipe=self.recipe)
 
@@ -117,9 +112,8 @@ class BudgetRuns:
     @cached_property
     def schemes(self) -> list[Scheme]:
         """The schemes that have a feasible run. A K that no source can fill mustn't displace the others."""
-        return list(
-            dict.fromkeys(Scheme.of(run.key) for run in self.averaged if run.state is not State.INFEASIBLE)
-        )
+        feasible = (run.key for run in self.averaged if run.state is not State.INFEASIBLE)
+        return list(dict.fromkeys(Scheme(key.variant, key.recipe) for key in feasible if key.variant))
 
     def strategies(self, recipe: str | None = None) -> list[Scheme]:
         """Return supervised, UIAug, UCKM at its default or largest K, and contrastive if it has been run."""
@@ -135,13 +129,13 @@ class BudgetRuns:
             schemes.append(contrastive)
         return schemes
 
-    def cluster_sweep(self) -> list[Variant]:
+    def cluster_sweep(self) -> list[Scheme]:
         """Return UCKM at each K that was queued, in rising order. Without two, return the paper's values."""
         swept = {scheme.variant for scheme in self.schemes if scheme.variant.clusters}
         pca = {variant for variant in swept if variant.features is ClusterFeatures.PCA}
         variants = sorted(pca or swept, key=lambda variant: variant.clusters or 0)
         papers = [Variant(Strategy.UCKM, clusters, ClusterFeatures.PCA) for clusters in PAPERS_CLUSTERS]
-        return variants if len(variants) > 1 else papers
+        return list(map(Scheme, variants if len(variants) > 1 else papers))
 
     def is_settled(self, key: RunKey) -> bool:
         """Whether a pre-trained run has all of its gains, or is infeasible."""
@@ -162,11 +156,8 @@ class BudgetRuns:
 
 def with_baselines(pretrained: RunTable) -> list[RunState]:
     """Return these runs, with the Untrained and No-PT runs that they are measured against."""
-    untrained, no_pt = (
-        pretrained.related(lambda key: key.untrained),
-        pretrained.related(lambda key: key.no_pt),
-    )
-    return [*pretrained, *untrained, *no_pt]
+    untrained = pretrained.related(lambda key: key.untrained)
+    return [*pretrained, *untrained, *pretrained.related(lambda key: key.no_pt)]
 
 
 def superseded_among(keys: Iterable[RunKey]) -> Callable[[RunKey], bool]:
@@ -209,20 +200,12 @@ def by_budget(
 
     wanted = (run for run in runs if not targets or str(run.key.target) in targets)
     columns = grouped(wanted, lambda run: (run.run.setting_id, run.run.target)).values()
-    budgets = [
-        BudgetRuns(chain(*group), read, learner, published) for group in grouped(columns, budget_of).values()
-    ]
-    budgets = [
-        budget for budget in budgets if budget.pretrained and learner in (None, *budget.finished_cells)
-    ]
+    groups = grouped(columns, budget_of).values()
+    budgets = [BudgetRuns(chain(*group), read, learner, published) for group in groups]
+    budgets = [each for each in budgets if each.pretrained and learner in (None, *each.finished_cells)]
     allowed = [budget for budget in budgets if setting_id in (None, *budget.setting_ids)]
     if not allowed:
         which = "" if setting_id is None else f" in setting {setting_id}"
-        raise InputError(
-            f"There are no such runs{which} to report. `fsl-tui heatmap --all` shows what there is."
-        )
-    allowed.sort(
-        key=lambda budget: budget.finished_cells[learner] if learner else budget.finished_cells.total(),
-        reverse=True,
-    )
+        raise InputError(f"There are no such runs{which} to report. See `fsl-tui heatmap --all`.")
+    allowed.sort(key=lambda each: -(each.finished_cells[learner] if learner else each.finished_cells.total()))
     return allowed, sorted(chain(*(budget.setting_ids for budget in budgets if budget is not allowed[0])))

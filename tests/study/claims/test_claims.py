@@ -17,7 +17,7 @@ from fsl_tui import Lab, Study
 from fsl_tui.core.episodes import target_episodes
 from fsl_tui.core.specs.jobs import TargetEpisodes
 from fsl_tui.study.claims import paper
-from fsl_tui.study.claims.verdicts import MATCHING, POSITIVE, ClaimResult, Interval
+from fsl_tui.study.claims.evidence import MATCHING, POSITIVE, ClaimResult, Interval
 from tests.helpers import TINY, records, refusal, write_pack
 from tests.invented import invent, invent_calibration
 

@@ -236,6 +236,16 @@ def test_the_strategies_and_the_pool_are_compared_on_paired_episodes(stocked):
     )
 
 
+def test_the_mean_row_of_ida_subtracts_when_targets_have_unequal_seeds(stocked):
+    grid = {"sources": "c", "ida": True, **TINY}
+    invent(stocked, Study(targets="a", **grid | {"seeds": 3}), Study(targets="b", **grid))
+    table = items(stocked)["table-ida"].table.set_index("target").select_dtypes(float)
+    mean, figures = table.loc["mean"], ["No-PT", "frozen", "with IDA", "ΔAcc", "IDA gain"]
+    assert list(mean[figures]) == pytest.approx(list(table.loc[["a", "b"], figures].mean()))
+    assert mean["ΔAcc"] == pytest.approx(mean["with IDA"] - mean["No-PT"])
+    assert mean["IDA gain"] == pytest.approx(mean["with IDA"] - mean["frozen"])
+
+
 @pytest.mark.slow
 def test_a_report_replaces_only_an_earlier_report(stocked, cli, tmp_path):
     assert "no runs to report yet" in refusal(cli("report", "--out", tmp_path / "out"))
