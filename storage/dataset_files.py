@@ -1,6 +1,6 @@
 """A dataset's folder in the workspace: its images, and a report for each name that it was added under."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from fsl_tui.core.datasets.dataset import Dataset, ImageSet, content_hash
 from fsl_tui.core.datasets.importing import Assembled, ImportReport, Sample, assemble
 from fsl_tui.core.errors import FileError, InputError
 from fsl_tui.core.hashing import short_hash
+from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 from fsl_tui.storage.files import scratch, sync
 from fsl_tui.storage.workspace import Files
 
@@ -43,12 +44,12 @@ def install(files: Files, staged: Path, content: str) -> None:
 
 
 def write_content(
-    files: Files, samples: Iterable[Sample], size: int, test_classes: Collection[str] | None
+    files: Files, samples: Iterable[Sample], size: int = DEFAULT_IMAGE_SIZE, _: None = None
 ) -> Assembled:
     """Store images under their hash, with no name. An interrupted call leaves nothing behind."""
     files = Files(files.spare) if files.spare else files
     with staging(files) as staged:
-        assembled = assemble(samples, staged, size, test_classes)
+        assembled = assemble(samples, staged, size)
         flush(staged)
         install(files, staged, assembled.info.content)
     return assembled

@@ -10,6 +10,7 @@ is indexed at three zooms, and discs all over each image are looked up.
 """
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -62,7 +63,8 @@ def detail(images: Thumbnails | Floats, side: int, fine: float, coarse: float) -
 
     The evening lets faint marks count beside strong outlines, which different parts of one kind share.
     """
-    band = _band(images.astype(np.float32, copy=False), side, fine, coarse)
+    values = images.astype(np.float32, copy=False)
+    band = _blurred(values, side, fine) - _blurred(values, side, coarse)
     energy = _blurred(band * band, side, 2.0)
     return np.asarray(band / np.sqrt(energy + 0.3 * energy.mean((-1, -2), keepdims=True) + 0.05))
 
@@ -74,7 +76,7 @@ def detailed_share(image: Thumbnails) -> float:
 
 
 @cache
-def places(side: int) -> Floats:
+def _places(side: int) -> Floats:
     """Return each pixel's x, y and 1, as (3, side * side)."""
     y, x = (np.indices((side, side)).reshape(2, -1) + 0.5) * 2 / side - 1
     return np.stack([x, y, np.ones_like(x)]).astype(np.float32)
@@ -83,13 +85,10 @@ def places(side: int) -> Floats:
 def _refined(fixed: Floats, moving: Floats, warps: Floats, steps: int) -> tuple[Floats, Floats]:
     """Return better warps, and the correlations before the last step."""
     count, side = fixed.shape[:2]
-    seen = _window(places(side)) > 0
-    grid = places(side)[:, seen]
-    slopes = (
-        np.stack([np.gradient(fixed, 2 / side, axis=axis) for axis in (2, 1)], 1)
-        .reshape(count, 2, -1)
-        .compress(seen, 2)
-    )
+    seen = _window(_places(side)) > 0
+    grid = _places(side)[:, seen]
+    slopes = np.stack([np.gradient(fixed, 2 / side, axis=axis) for axis in (2, 1)], 1)
+    slopes = slopes.reshape(count, 2, -1).compress(seen, 2)
     moves = (slopes[:, :, None] * grid).reshape(count, 6, -1)
     fixed = fixed.reshape(count, -1).compress(seen, 1)
     for _ in range(steps):
@@ -105,8 +104,8 @@ def _refined(fixed: Floats, moving: Floats, warps: Floats, steps: int) -> tuple[
 
 def _mismatches(fixed: Floats, moving: Floats, warps: Floats) -> Floats:
     count, side = fixed.shape[:2]
-    moved = warps @ places(side)
-    weights = _window(moved) * _window(places(side))
+    moved = warps @ _places(side)
+    weights = _window(moved) * _window(_places(side))
     ours, theirs = (
         _unit(detail(images, side, 0.7, 1.6).reshape(count, -1) * weights)[0]
         for images in (fixed, _sampled(moving, moved).reshape(fixed.shape))
@@ -139,10 +138,6 @@ def _unit(values: Floats) -> tuple[Floats, Floats]:
     return values / lengths, lengths
 
 
-def _band(images: Floats, side: int, fine: float, coarse: float) -> Floats:
-    return _blurred(images, side, fine) - _blurred(images, side, coarse)
-
-
 def _blurred(images: Floats, side: int, deviation: float) -> Floats:
     """Resize to `side` with a Gaussian blur, whose deviation is in the new pixels."""
     weights = _blurring(images.shape[-1], side, deviation)
@@ -165,10 +160,7 @@ class PoseIndex:
 
     def __init__(self, images: Thumbnails) -> None:
         self._images = images
-        middles = [
-            _discs(images[start : start + _IMAGES_AT_ONCE], True)
-            for start in range(0, len(images), _IMAGES_AT_ONCE)
-        ]
+        middles = [_discs(part, middle=True) for part in _parts(images)]
         self._discs = np.concatenate(middles).reshape(-1, _HARMONICS, _RINGS)
         keys = _keys(self._discs)
         self._mean = keys.mean(0)
@@ -183,15 +175,12 @@ class PoseIndex:
 
         Returns the pairs, with the asked image second, their warps, and the correlations of their discs.
         """
-        parts = [
-            self._likeliest(part, sets, count)
-            for part in np.split(asked, range(_IMAGES_AT_ONCE, len(asked), _IMAGES_AT_ONCE))
-        ]
+        parts = [self._likeliest(part, sets, count) for part in _parts(asked)]
         pairs, warps, scores = map(np.concatenate, zip(*parts, strict=True))
         return pairs, warps, scores
 
     def _likeliest(self, asked: Indices, sets: Indices, count: int) -> tuple[Indices, Floats, Floats]:
-        discs = _discs(self._images[asked], False).reshape(-1, _HARMONICS, _RINGS)
+        discs = _discs(self._images[asked], middle=False).reshape(-1, _HARMONICS, _RINGS)
         owners = asked.repeat(len(_CENTRES))
         nearest = self._nearest(_keys(discs) - self._mean, sets[owners], sets.repeat(len(_ZOOMS)))
         scores = _correlations(self._discs[nearest], discs)
@@ -216,18 +205,21 @@ class PoseIndex:
         return nearest
 
 
+def _parts(values: NDArray[Any]) -> list[NDArray[Any]]:
+    return np.split(values, range(_IMAGES_AT_ONCE, len(values), _IMAGES_AT_ONCE))
+
+
 def symmetry(image: Thumbnails) -> float:
     """Return the highest correlation of an image's middle with its own flips and larger turns."""
-    disc = _discs(image[None], True)[0, :1]
+    disc = _discs(image[None], middle=True)[0, :1]
     turned = np.concatenate([np.cos(_ANGLES) < 0.8, np.ones(len(_ANGLES), bool)])
     return float(_correlations(disc, disc)[0, turned].max())
 
 
 def _discs(images: Thumbnails, middle: bool) -> Discs:
     """Describe the middle disc at each zoom, or else the disc around each centre."""
-    values = (detail(images, _SIDE, 0.7, 2.5).reshape(len(images), -1) @ _filters(middle)).reshape(
-        len(images), -1, 2 * _HARMONICS * _RINGS
-    )
+    details = detail(images, _SIDE, 0.7, 2.5).reshape(len(images), -1)
+    values = (details @ _filters(middle)).reshape(len(images), -1, 2 * _HARMONICS * _RINGS)
     values /= np.sqrt(np.vecdot(values, values))[..., None] + 1e-6
     return values.view(np.complex64).reshape(len(images), -1, _HARMONICS, _RINGS)
 
@@ -236,7 +228,9 @@ def _discs(images: Thumbnails, middle: bool) -> Discs:
 def _filters(middle: bool) -> Floats:
     """Return (pixels, discs * harmonics * rings * 2), with real and imaginary parts side by side."""
     centres, zooms = (np.zeros((1, 2)), _ZOOMS) if middle else (_CENTRES, np.ones(1))
-    x, y = (places(_SIDE)[:2].T[:, None] - centres).transpose(2, 0, 1)[..., None, None] / zooms[:, None, None]
+    x, y = (_places(_SIDE)[:2].T[:, None] - centres).transpose(2, 0, 1)[..., None, None] / zooms[
+        :, None, None
+    ]
     width = _RADIUS / _RINGS
     radii, harmonics = (np.arange(_RINGS) + 0.7) * width, np.arange(_HARMONICS)[:, None]
     rings = np.exp(-np.minimum(((np.hypot(x, y) - radii) / (0.55 * width)) ** 2 / 2, 20)) / np.sqrt(radii)
@@ -256,9 +250,8 @@ def _keys(discs: Discs) -> Floats:
 def _correlations(first: Discs, second: Discs) -> Floats:
     """Return (discs, poses): at each angle, and then at each angle with a flip."""
     turns = np.exp(1j * np.arange(_HARMONICS)[:, None] * _ANGLES).astype(np.complex64)
-    return np.concatenate(
-        [(np.einsum("dhr,dhr->dh", series, second) @ turns).real for series in (first.conj(), first)], 1
-    )
+    unflipped, flipped = (np.einsum("dhr,dhr->dh", side, second) @ turns for side in (first.conj(), first))
+    return np.concatenate([unflipped.real, flipped.real], 1)
 
 
 def _warps(poses: Indices, zooms: NDArray[np.float64], centres: NDArray[np.float64]) -> Floats:

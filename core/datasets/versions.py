@@ -15,26 +15,19 @@ the pixels mostly agree with them. Images of different classes are never version
 
 import json
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ContextDecorator
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 from threadpoolctl import ThreadpoolController
 
-from fsl_tui.core.datasets.alignment import (
-    Floats,
-    PoseIndex,
-    Thumbnails,
-    detail,
-    detailed_share,
-    mismatches,
-    symmetry,
-)
+from fsl_tui.core.datasets import alignment
+from fsl_tui.core.datasets.alignment import Floats, PoseIndex, Thumbnails, detailed_share, mismatches
 from fsl_tui.core.datasets.dataset import NO_LABEL, DatasetInfo, ImageSet, Versions
 from fsl_tui.core.hashing import short_hash
 from fsl_tui.core.images.pixels import from_array
@@ -79,13 +72,8 @@ def info_with_versions(
     labels, names = data.labels[labelled], names and [names[number] for number in labelled.tolist()]
     firsts = find_versions(thumbnails, labels, names, progress=progress)
     sets = tuple(tuple(labelled[members].tolist()) for members in listed_sets(firsts))
-    versions = Versions(
-        sets=sets,
-        digest=short_hash(json.dumps(sets)),
-        class_sizes=tuple(
-            np.bincount(labels[np.unique(firsts)], minlength=len(data.info.class_names)).tolist()
-        ),
-    )
+    sizes = np.bincount(labels[np.unique(firsts)], minlength=len(data.info.class_names))
+    versions = Versions(sets=sets, digest=short_hash(json.dumps(sets)), class_sizes=tuple(sizes.tolist()))
     return data.info.model_copy(update={"versions": versions})
 
 
@@ -150,8 +138,7 @@ def listed_sets(sets: Indices) -> list[list[int]]:
     return [images for images in members.values() if len(images) > 1]
 
 
-@dataclass(frozen=True)
-class _Cluster:
+class _Cluster(NamedTuple):
     """Images that are nearer to each other than to the rest."""
 
     members: tuple[int, ...]
@@ -180,16 +167,15 @@ class _OtherClasses:
         others = self._labels[self._sample] != self._labels[images[0]]
         if not others.any():
             return 1.0
-        likeness = np.where(
-            others, _coarse_vectors(self._thumbnails[images]) @ self._coarse_vectors.T, -np.inf
-        )
+        likeness = _coarse_vectors(self._thumbnails[images]) @ self._coarse_vectors.T
+        likeness[:, ~others] = -np.inf
         pairs = np.stack([images, self._sample[likeness.argmax(1)]], 1)
         unmoved = np.tile(np.eye(2, 3, dtype=np.float32), (len(pairs), 1, 1))
         return float(np.median(mismatches(self._thumbnails, pairs, unmoved)))
 
 
 def _coarse_vectors(images: Thumbnails) -> Floats:
-    values = detail(images, 14, 0.6, 2.0).reshape(len(images), 14 * 14)
+    values = alignment.detail(images, 14, 0.6, 2.0).reshape(len(images), 14 * 14)
     return np.asarray(values / (np.linalg.norm(values, axis=1, keepdims=True) + 1e-6))
 
 
@@ -211,10 +197,10 @@ def _is_beyond_chance(cluster: _Cluster, thumbnails: Thumbnails) -> bool:
 
     Dots and short strokes match by chance, and so does more in a large dataset.
     """
-    doubted = replace(cluster, within=cluster.within * (2 if len(thumbnails) > _MANY else 1))
-    return doubted.is_clear and (
-        cluster.beyond > _UNLIKE or detailed_share(thumbnails[cluster.members[0]]) > _MERE_MARK
-    )
+    doubted = cluster._replace(within=cluster.within * (2 if len(thumbnails) > _MANY else 1))
+    if not doubted.is_clear:
+        return False
+    return cluster.beyond > _UNLIKE or detailed_share(thumbnails[cluster.members[0]]) > _MERE_MARK
 
 
 def _clusters_of_class(
@@ -229,7 +215,7 @@ def _clusters_of_class(
         inside, beyond = np.array(cluster.members), cluster.beyond
         is_whole = len(inside) > _WHOLE_CLASS * len(members)
         sample = inside[:: len(inside) // 8 + 1]
-        if is_whole and (_is_of_several(cluster, clusters) or not _is_one_picture(images[sample], cluster)):
+        if is_whole and not _is_one_picture(images[sample], cluster, clusters):
             continue
         if is_whole or len(inside) > _FEW:
             beyond = min(beyond, other_classes.mismatch(members[sample]))
@@ -238,18 +224,15 @@ def _clusters_of_class(
             yield judged
 
 
-def _is_of_several(cluster: _Cluster, clusters: Sequence[_Cluster]) -> bool:
-    """Return whether it is a loose union of tighter ones, as the versions of similar road signs make."""
-    inner = {other.members[0] for other in clusters if other.within < cluster.within}
-    return cluster.within > _SURE_MATCH and len(inner) >= _AUGMENTED_SETS
-
-
-def _is_one_picture(images: Thumbnails, cluster: _Cluster) -> bool:
+def _is_one_picture(images: Thumbnails, cluster: _Cluster, clusters: Sequence[_Cluster]) -> bool:
     """Tell a class that was made from one picture from one whose pictures are all alike by nature."""
+    tighter = {other.members[0] for other in clusters if other.within < cluster.within}
+    if cluster.within > _SURE_MATCH and len(tighter) >= _AUGMENTED_SETS:
+        return False  # a loose union of several, as the versions of similar road signs make
     is_detailed = detailed_share(images[0]) > _LEAST_DETAIL
     if len(cluster.members) <= _FEW and (is_detailed or cluster.within < _NOISE):
         return True
-    if np.median([symmetry(image) for image in images]) > _MOST_SYMMETRY:
+    if np.median([alignment.symmetry(image) for image in images]) > _MOST_SYMMETRY:
         return False  # it matches in any pose
     numbers = np.arange(len(images))
     warps = PoseIndex(images).likeliest(numbers, numbers, 1)[1]
@@ -335,14 +318,11 @@ def _with_names(sets: Indices, labels: NDArray[np.generic], names: Sequence[str]
 
     def families(pattern: re.Pattern[str]) -> list[list[int]]:
         """A name that a whole class shares says nothing."""
-        matches = map(pattern.search, names)
-        keys = [
-            (label, match[1]) if match else n
-            for n, (label, match) in enumerate(zip(classes, matches, strict=True))
-        ]
-        return [
-            family for family in listed_sets(_first_with(keys)) if len(family) < sizes[classes[family[0]]]
-        ]
+        members = defaultdict[tuple[object, str], list[int]](list)
+        for number, match in enumerate(map(pattern.search, names)):
+            if match:
+                members[classes[number], match[1]].append(number)
+        return [family for (label, _), family in members.items() if 1 < len(family) < sizes[label]]
 
     keras = families(_KERAS)
     agreeing = sum(n * (n - 1) for family in keras for n in Counter(sets[family].tolist()).values())
@@ -353,10 +333,8 @@ def _with_names(sets: Indices, labels: NDArray[np.generic], names: Sequence[str]
 
 def within_groups(sets: Indices, groups: Sequence[str | None]) -> Indices:
     """Split the sets by group. An image without one stays with the first of its set that has one."""
-    given = [
-        (first, group.casefold() if group else None)
-        for first, group in zip(sets.tolist(), groups, strict=True)
-    ]
+    folded = [group.casefold() if group else None for group in groups]
+    given = list(zip(sets.tolist(), folded, strict=True))
     usual = {first: group for first, group in reversed(given) if group}
     return _first_with([(first, group or usual.get(first)) for first, group in given])
 

@@ -277,7 +277,7 @@ class DatasetStore:
         return [dataset for dataset in self._registered().values() if not dataset.builtin]
 
     def _make(self, name: str) -> Dataset:
-        made = dataset_files.write_content(self._files, BUILTINS[name].samples(), DEFAULT_IMAGE_SIZE, None)
+        made = dataset_files.write_content(self._files, BUILTINS[name].samples())
         return Dataset(name, made.info, BUILTINS[name].provenance, made.original_size, builtin=True)
 
 
