@@ -31,8 +31,8 @@ from draws import DRAWS, TUNING, Row, domain, drawn, record, splits
 from PIL import Image, ImageEnhance
 
 from fsl_tui import Lab
-from fsl_tui.classify.class_names import embed_class_names
 from fsl_tui.classify.ensemble import MemberChoice, build_ensemble
+from fsl_tui.classify.fit import embed_class_names
 from fsl_tui.core.classifier.examples import Example, Examples, ImagePool, thumbnail
 from fsl_tui.core.classifier.features import rows
 from fsl_tui.core.classifier.head import DEFAULT_SETTINGS, HeadSettings, fit_head

@@ -17,7 +17,7 @@ from measuring import fsl_tui
 
 from fsl_tui import FewShotClassifier
 from fsl_tui.classify.ensemble import MemberChoice, build_ensemble
-from fsl_tui.classify.sketch_index import SketchIndex
+from fsl_tui.classify.suggest import SketchIndex
 from fsl_tui.core.datasets.items import Item, find_scale
 from fsl_tui.core.feedback import Feedback
 from fsl_tui.core.networks.feature_cache import FeatureCache

@@ -1,1 +1,1 @@
-"""The classifier's mathematics: features of several kinds under one linear head, and its file format."""
+"""The classifier's mathematics: features of several kinds under one linear head."""

@@ -10,8 +10,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,14 +23,25 @@ from PIL import Image
 from pydantic import BaseModel, Field
 from torch import Tensor
 
-from fsl_tui.core.classifier.classical import classical_features
-from fsl_tui.core.classifier.features import OUTPUT, Features, FeatureSet, pooled, rescaled, unit_vectors
+from fsl_tui.core.classifier.features import (
+    DINO,
+    OUTPUT,
+    PIXELS,
+    Features,
+    FeatureSet,
+    classical_features,
+    pooled,
+    rescaled,
+    unit_vectors,
+)
+from fsl_tui.core.classifier.members import _encoder_features, _load_encoder
 from fsl_tui.core.device_errors import memory_reported
 from fsl_tui.core.devices import Compute
 from fsl_tui.core.errors import InputError, JobError
+from fsl_tui.core.images.pixels import resized
 from fsl_tui.core.networks.base import Backbone, Layers, Weights
 from fsl_tui.core.networks.conv4 import conv4
-from fsl_tui.core.networks.dinov2 import Dinov2
+from fsl_tui.core.networks.dinov2 import Dinov2, stretch
 from fsl_tui.core.networks.feature_cache import FeatureCache, cache_name
 from fsl_tui.core.networks.features import cached_features, in_batches
 from fsl_tui.core.networks.libraries import TransformersBackbone, explained
@@ -88,7 +101,7 @@ class Member:
         spec, device = self.spec, self.compute.device
         match spec.kind:
             case MemberKind.CONV4:
-                return load_encoder(self.tensors).to(device)
+                return _load_encoder(self.tensors).to(device)
             case MemberKind.DINOV2:
                 return Dinov2(self.tensors, self.compute)
             case MemberKind.SIGLIP2:
@@ -108,7 +121,7 @@ class Member:
             case MemberKind.PIXELS:
                 sets = {"": pixels - 0.5}
             case MemberKind.CONV4:
-                sets = encoder_features(self.network, pixels.movedim(1, -1))
+                sets = _encoder_features(self.network, pixels.movedim(1, -1))
             case MemberKind.LIBRARY:
                 sets = _summarise(*_library_layers(self.network, pixels.movedim(1, -1)))
             case _:
@@ -134,7 +147,7 @@ class Member:
         return {name: value for name, value in vars(self).items() if name not in ("network", "_scratch")}
 
 
-@dataclass(frozen=True)
+@dataclass
 class Ensemble:
     """All the members of a model."""
 
@@ -144,15 +157,15 @@ class Ensemble:
     def compute(self) -> Compute:
         return self.members[0].compute
 
-    def prepare(self, image: Image.Image) -> Square:
+    def prepare(self, image: Image.Image) -> Any:
         """Stretch the whole image to the one square that every member starts from."""
         side = max(member.spec.size for member in self.members)
         return np.asarray(image.resize((side, side), Image.Resampling.BICUBIC).convert("RGB"))
 
     def batches(
-        self, squares: Iterable[Square], cache: FeatureCache | None = None, keep: bool = True
+        self, squares: Iterable[Any], cache: FeatureCache | None = None, keep: bool = True
     ) -> Iterator[Features]:
-        """Yield the features of a few squares at a time. Without `keep`, nothing is added to the cache."""
+        """Yield the features of a few prepared images at a time. Without `keep`, nothing is added to the cache."""
         for batch in in_batches(squares, self.compute.device):
             names = [cache_name(square.tobytes()) for square in batch] if cache else []
             features: Features = {}
@@ -162,6 +175,48 @@ class Ensemble:
             yield features
         if cache:
             cache.trim()  # only now, so that it spares all that these images need
+
+
+class Format1Ensemble(Ensemble):
+    """The pixels, encoders and DINOv2 of a model of format 1, as they ran in release 0.1.0 and in float32.
+
+    It has no `members`. `file` is the header and the tensors that it was read from, for saving it again.
+    """
+
+    def __init__(
+        self, encoders: Mapping[str, Weights], dino: Weights, device: torch.device, file: tuple[str, Weights]
+    ) -> None:
+        super().__init__(())
+        self.file, self._compute = file, Compute(device, torch.float32)
+        self._encoders = {name: _load_encoder(weights) for name, weights in encoders.items()}
+        self._dino = Dinov2(dino, self._compute) if dino else None
+
+    def prepare(self, image: Image.Image) -> tuple[Square, Square | None]:
+        return resized(image, 40), stretch(image, self._dino.image_size) if self._dino else None
+
+    def batches(
+        self, squares: Iterable[Any], cache: FeatureCache | None = None, keep: bool = True
+    ) -> Iterator[Features]:
+        remaining = iter(squares)
+        while batch := list(islice(remaining, 16)):
+            with torch.no_grad(), self._compute.in_force(), memory_reported("running the model"):
+                features = self._features(*zip(*batch, strict=True))
+            yield features
+
+    def _features(self, small: Sequence[Square], large: Sequence[Square]) -> Features:
+        pixels = torch.from_numpy(np.stack(np.broadcast_arrays(*small))) / 255
+        features = {FeatureSet(PIXELS, ""): pixels.expand(-1, -1, -1, 3) - 0.5}
+        for name, encoder in self._encoders.items():
+            for layer, values in _encoder_features(encoder, pixels).items():
+                features[FeatureSet(name, layer)] = values
+        if self._dino:
+            pixels = torch.from_numpy(np.array(large)).to(self._compute.device) / 255
+            token, layers = self._dino.embed_layers(pixels, (6, 9, 12))
+            features[FeatureSet(DINO, "class token")] = token.cpu()
+            for number, maps in layers.items():
+                normalised = self._dino.norm(maps).movedim(-1, 1).cpu()
+                features[FeatureSet(DINO, f"layer {number}")] = F.adaptive_avg_pool2d(normalised, 4)
+        return {key: unit_vectors(values) for key, values in features.items()}
 
 
 def library_member(
@@ -192,14 +247,14 @@ def library_member(
     return Member(spec, files, compute, code)
 
 
-def load_encoder(weights: Weights) -> Backbone:
+def _load_encoder(weights: Weights) -> Backbone:
     """Return a Conv-4 with these weights, in evaluation mode."""
     encoder = conv4().eval()
     encoder.load_state_dict(weights)
     return encoder
 
 
-def encoder_features(encoder: Backbone, images: Tensor) -> dict[str, Tensor]:
+def _encoder_features(encoder: Backbone, images: Tensor) -> dict[str, Tensor]:
     """Return a Conv-4's last two blocks. The last is the most abstract, and the third transfers as well."""
     _, layers = encoder.embed_layers(images, _LAYERS[MemberKind.CONV4])
     return {f"block {number}": unit_vectors(maps.movedim(-1, 1)) for number, maps in layers.items()}

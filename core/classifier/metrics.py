@@ -9,11 +9,11 @@
   too high on few images.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from torch import Tensor
 
 from fsl_tui.core.classifier.estimate import effective_images
@@ -27,11 +27,11 @@ _BINS = 10
 class ScoredImages:
     probabilities: Tensor  # (images, classes)
     labels: Tensor
-    clusters: Tensor  # a number for bin_ image. Near copies and the images of one group share it
+    clusters: Tensor  # a number for each image. Near copies and the images of one group share it
 
-    @property
-    def right(self) -> Tensor:
-        return self.probabilities.argmax(1) == self.labels
+    @cached_property
+    def answers(self) -> Tensor:
+        return self.probabilities.argmax(1)
 
 
 class Share(BaseModel, frozen=True):
@@ -67,11 +67,76 @@ class Bin(BaseModel, frozen=True):
 
 
 class CalibrationFigures(BaseModel, frozen=True):
-    probability: float  # the mean of bin_ image's highest
+    probability: float  # the mean of each image's highest
     error: float  # the expected calibration error (Naeini et al. 2015)
     log_loss: float
     brier: float
     bins: tuple[Bin, ...]  # those that hold images
+
+
+class Mistake(BaseModel, frozen=True):
+    name: str
+    label: Label
+    predicted: Label
+    probability: float
+    verdict: str | None
+    picture: bytes | None = Field(default=None, exclude=True, repr=False)  # a small JPEG
+
+
+class Overlap(BaseModel, frozen=True):
+    """The names of the images that are no fair test of the model."""
+
+    examples: tuple[str, ...]  # it was fitted on them
+    near_copies: tuple[str, ...]  # of an example. The figures leave them out too
+    same_group: tuple[str, ...]  # as an example
+    with_examples: Share | None  # None if there are none of them, or no others
+    without_related: Share | None  # without those of an example's group. None likewise
+
+
+class UnknownClass(BaseModel, frozen=True):
+    label: Label
+    images: int
+    taken_for: Label  # most often
+    caught: int | None  # by the verdict `unknown`
+
+
+class VerdictCounts(BaseModel, frozen=True):
+    sure: int = 0
+    unsure: int = 0
+    unknown: int = 0
+
+
+class VerdictFigures(BaseModel, frozen=True):
+    precision: float  # that was asked for
+    known_classes: VerdictCounts
+    unknown_classes: VerdictCounts
+    sure: Share | None  # of all `sure` answers. One for an image of an unknown class is wrong
+
+
+class Evaluation(BaseModel, frozen=True):
+    """The figures are of images whose class the model knows, and which are no example or near copy of one.
+
+    If there are no others, the figures are of those, and `held_out` is False. Shares are fractions, and the
+    fields are the keys of the JSON.
+    """
+
+    accuracy: float
+    interval: tuple[float, float] | None  # at 95%. None unless `held_out`
+    images: int
+    right: int
+    independent: int  # of `images`, when each group and each set of near copies counts as one
+    held_out: bool
+    balanced_accuracy: float  # the mean recall of the classes that have images
+    classes: tuple[ClassFigures, ...] = Field(repr=False)  # the model's, in its order
+    confusion: tuple[tuple[int, ...], ...] = Field(repr=False)  # [true class][predicted class]
+    calibration: CalibrationFigures = Field(repr=False)
+    verdicts: VerdictFigures | None = Field(repr=False)  # None for a model of format 1, as is `overlap`
+    overlap: Overlap | None = Field(repr=False)
+    near_copies: tuple[tuple[str, ...], ...] = Field(default=(), repr=False)  # sets of the images, by name
+    unknown_classes: tuple[UnknownClass, ...] = Field(repr=False)
+    mistakes: tuple[Mistake, ...] = Field(repr=False)  # the most confident first
+    strangers: tuple[Mistake, ...] = Field(repr=False)  # images of unknown classes, likewise
+    warnings: tuple[str, ...] = ()
 
 
 def share(right: Tensor, clusters: Tensor) -> Share | None:
@@ -88,33 +153,28 @@ def share(right: Tensor, clusters: Tensor) -> Share | None:
 def confusion(scored: ScoredImages) -> Tensor:
     """Return the number of images for each (true class, predicted class)."""
     classes = scored.probabilities.shape[1]
-    cells = scored.labels * classes + scored.probabilities.argmax(1)
+    cells = scored.labels * classes + scored.answers
     return cells.bincount(minlength=classes**2).view(classes, classes)
 
 
-def by_class(scored: ScoredImages, classes: Sequence[Label]) -> tuple[ClassFigures, ...]:
-    taken, right = confusion(scored), scored.right
-
-    def figures(number: int) -> ClassFigures:
-        in_class = scored.labels == number
-        recall, hits = share(right[in_class], scored.clusters[in_class]), int(taken[number, number])
-        images, predicted = int(in_class.sum()), int(taken[:, number].sum())
-        return ClassFigures(
-            label=classes[number],
-            images=images,
-            predicted=predicted,
-            right=hits,
-            precision=hits / predicted if predicted else None,
-            recall=recall.accuracy if recall else None,
-            recall_interval=recall.interval if recall else None,
-            f1=2 * hits / (images + predicted) if images + predicted else None,
-        )
-
-    return tuple(map(figures, range(len(classes))))
+def class_figures(scored: ScoredImages, number: int, label: Label) -> ClassFigures:
+    in_class, answered = scored.labels == number, scored.answers == number
+    images, predicted, right = int(in_class.sum()), int(answered.sum()), int(answered[in_class].sum())
+    recall = share(answered[in_class], scored.clusters[in_class])
+    return ClassFigures(
+        label=label,
+        images=images,
+        predicted=predicted,
+        right=right,
+        precision=right / predicted if predicted else None,
+        recall=recall.accuracy if recall else None,
+        recall_interval=recall.interval if recall else None,
+        f1=2 * right / (images + predicted) if images + predicted else None,
+    )
 
 
 def calibration(scored: ScoredImages) -> CalibrationFigures:
-    probabilities, right = scored.probabilities, scored.right.double()
+    probabilities, right = scored.probabilities, (scored.answers == scored.labels).double()
     top, of_label = probabilities.amax(1), probabilities.gather(1, scored.labels[:, None])[:, 0]
     numbers = torch.bucketize(top, torch.arange(1, _BINS, dtype=top.dtype) / _BINS)
 

@@ -17,23 +17,28 @@ Flipped and cropped copies of each image for DINOv2 gained nothing in tuning, an
 kernels.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, TypeVar
 
 from PIL import Image
 from torch import Tensor
 
-from fsl_tui.core.classifier.estimate import AccuracyEstimate, estimate_accuracy
+from fsl_tui.core.classifier.estimate import (
+    AccuracyEstimate,
+    cross_validate,
+    estimate_accuracy,
+)
 from fsl_tui.core.classifier.examples import Examples, Label
 from fsl_tui.core.classifier.features import Features
 from fsl_tui.core.classifier.head import DEFAULT_SETTINGS, HeadSettings, RidgeHead, fit_head
 from fsl_tui.core.classifier.members import Ensemble
 from fsl_tui.core.classifier.novelty import NoveltyScorer
-from fsl_tui.core.classifier.validation import cross_validate, hold_out_classes
 from fsl_tui.core.classifier.verdicts import Verdict, VerdictRule, checked_precision, fit_verdict_rule
 from fsl_tui.core.errors import InputError
+from fsl_tui.core.images.imagefile import UNSCALED
 from fsl_tui.core.images.scale import PixelScale
 
 NEEDS_NEW_FIT = (
@@ -41,12 +46,8 @@ NEEDS_NEW_FIT = (
     "--explain, `suggest --model`, `model update` and `model export` need a new `fit` on the images."
 )
 
-
-class Embedder(Protocol):
-    """An Ensemble, or the members of a model of format 1."""
-
-    def prepare(self, image: Image.Image) -> Any: ...
-    def batches(self, prepared: Iterable[Any], /) -> Iterator[Features]: ...
+Tag = TypeVar("Tag")
+Answer = TypeVar("Answer")
 
 
 class Prediction(NamedTuple):
@@ -69,12 +70,12 @@ class SuspectLabel:
 @dataclass(frozen=True)
 class Model:
     classes: Sequence[Label]
-    members: Embedder
+    members: Ensemble
     head: RidgeHead
     estimate: AccuracyEstimate
     examples: Examples | None  # a model of format 1 kept none
     written_by: Mapping[str, str] = field(default_factory=dict)  # versions, if it was read from a file
-    scale: PixelScale = field(default_factory=PixelScale)  # with which images must be read for it
+    scale: PixelScale = UNSCALED  # with which images must be read for it
     verdict_rule: VerdictRule | None = None  # None if no example could be held out
     bursts: Tensor | None = None  # of the examples
     history: Sequence[str] = ()  # the version of the examples, after `fit` and after each update
@@ -83,10 +84,10 @@ class Model:
     @classmethod
     def fit(
         cls,
-        members: Embedder,
+        members: Ensemble,
         examples: Examples,
         settings: HeadSettings = DEFAULT_SETTINGS,
-        scale: PixelScale | None = None,
+        scale: PixelScale = UNSCALED,
     ) -> tuple["Model", list[SuspectLabel]]:
         """Fit on examples that `members` have embedded. Also return the suspect ones, the likeliest first."""
         support, classes, records = examples.support(), examples.classes, examples.records
@@ -99,17 +100,14 @@ class Model:
             "groups": examples.groups,
             "unestimated": [number for number in range(len(classes)) if number not in tested],
         }
-        rule = None
-        if held:
-            rule = fit_verdict_rule(held, hold_out_classes(trusted, settings), estimate.sharpness)
         model = cls(
             classes,
             members,
             fit_head(support, settings),
             estimate.model_copy(update=facts),
             examples,
-            scale=scale or PixelScale(),
-            verdict_rule=rule,
+            scale=scale,
+            verdict_rule=fit_verdict_rule(held, trusted, estimate.sharpness, settings) if held else None,
             bursts=support.bursts,
             history=[examples.version],
         )
@@ -134,12 +132,6 @@ class Model:
             )
         return examples
 
-    def require_ensemble(self) -> Ensemble:
-        """Return the members, or refuse a model of format 1."""
-        if not isinstance(self.members, Ensemble):
-            raise InputError(NEEDS_NEW_FIT)
-        return self.members
-
     def embed(self, images: Iterable[Image.Image]) -> Iterator[Features]:
         """Yield the features of the images, a batch at a time."""
         return self.members.batches(map(self.members.prepare, images))
@@ -149,14 +141,10 @@ class Model:
         for features in self.embed(images):
             yield from self._softmax(self.head.scores(features))
 
-    def predict(self, images: Iterable[Image.Image], precision: float | None = None) -> Iterator[Prediction]:
-        """Yield the probabilities of each image, with its novelty and verdict."""
-        return self.predict_features(self.embed(images), precision)
-
     def predict_features(
         self, batches: Iterable[Features], precision: float | None = None
     ) -> Iterator[Prediction]:
-        """As `predict`, for embedded images. Without a verdict rule, none is sure unless `precision` is 0."""
+        """Yield each embedded image's prediction. Without a rule, none is sure unless `precision` is 0."""
         scorer, rule, precision = self._novelty_scorer, self.verdict_rule, checked_precision(precision)
         threshold = rule.threshold(precision) if rule else None
         for features in batches:
@@ -176,3 +164,18 @@ class Model:
 
     def _softmax(self, scores: Tensor) -> Tensor:
         return (self.estimate.sharpness * scores).double().softmax(1)
+
+
+def in_step(
+    answer: Callable[[Iterable[Image.Image]], Iterable[Answer]], tagged: Iterable[tuple[Tag, Image.Image]]
+) -> Iterator[tuple[Tag, Answer]]:
+    """Yield each image's tag with its answer, though `answer` takes a batch of images before it gives any."""
+    waiting: deque[Tag] = deque()  # itertools.tee would hold on to dozens of whole images
+
+    def images() -> Iterator[Image.Image]:
+        for tag, image in tagged:
+            waiting.append(tag)
+            yield image
+
+    for result in answer(images()):
+        yield waiting.popleft(), result

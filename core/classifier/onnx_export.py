@@ -32,7 +32,7 @@ _TRIAL_DETAIL = (2, 7, 20, 90)  # the sides of the random images that are stretc
 
 def exportable(model: Model) -> Model:
     """Return the model on the CPU and in float32, which every runtime has."""
-    if not isinstance(model.members, Ensemble):
+    if model.format == 1:
         raise InputError(
             "A model of release 0.1.0 (format 1) can't be exported: its members resize an image in ways "
             "that one graph can't. Make it again with `fsl-tui fit`."
@@ -43,7 +43,6 @@ def exportable(model: Model) -> Model:
 
 def as_graph(model: Model) -> onnx.ModelProto:
     """Return the graph of an `exportable` model, after checking that it gives the model's answers."""
-    assert isinstance(model.members, Ensemble)
     members, random = model.members.members, np.random.RandomState(0)
     images = [Image.fromarray(random.randint(0, 256, (side, side, 3), np.uint8)) for side in _TRIAL_DETAIL]
     squares = np.stack([model.members.prepare(image) for image in images])
@@ -64,14 +63,10 @@ def as_graph(model: Model) -> onnx.ModelProto:
     except InputError:
         raise
     except Exception as error:  # torch and onnxruntime raise a dozen kinds
-        raise _blame(members, squares) or JobError(
-            f"The model can't be exported: {_cause(error)}."
-        ) from error
+        raise _blame(members, squares, _cause(error)) from error
     if not np.abs(np.log(actual + 1e-30) - np.log(expected + 1e-30)).max() <= _TOLERANCE:
-        raise _blame(members, squares) or JobError(
-            f"The graph's probabilities are up to {np.abs(actual - expected).max():.2g} from the model's, so "
-            "it wasn't written. Try other releases of torch and onnxruntime."
-        )
+        gap = np.abs(actual - expected).max()
+        raise _blame(members, squares, f"the graph's probabilities are up to {gap:.2g} from the model's")
     return graph
 
 
@@ -142,8 +137,8 @@ def _run(graph: onnx.ModelProto, squares: np.ndarray) -> np.ndarray:
     return np.concatenate([session.run(None, {INPUT: part})[0] for part in (squares[:1], squares[1:])])
 
 
-def _blame(members: Sequence[Member], squares: np.ndarray) -> InputError | None:
-    """Export alone each member that runs others' code, and return an error that names the first to fail."""
+def _blame(members: Sequence[Member], squares: np.ndarray, cause: str) -> InputError | JobError:
+    """Export alone each member that runs others' code, and blame the first to fail, or else `cause`."""
     for member in (member for member in members if member.spec.kind is MemberKind.LIBRARY):
 
         def features(pixels: Tensor, member: Member = member) -> Tensor:
@@ -160,7 +155,7 @@ def _blame(members: Sequence[Member], squares: np.ndarray) -> InputError | None:
         return InputError(
             f"The member {member.spec.name} can't be exported: {cause}. Fit the model without it."
         )
-    return None
+    return JobError(f"The ONNX file wasn't written: {cause}. Try other releases of torch and onnxruntime.")
 
 
 def _cause(error: BaseException) -> str:

@@ -1,15 +1,15 @@
 """Build the members of a classifier's ensemble from a user's options, and download what they need."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from numbers import Integral
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
-from fsl_tui.core.classifier import classical
-from fsl_tui.core.classifier.features import CLASSICAL, DINO, PIXELS, SIGLIP
+from fsl_tui.core.classifier.features import CLASSICAL, CLASSICAL_SIDE, DINO, PIXELS, SIGLIP
 from fsl_tui.core.classifier.members import (
     LEAST_SIZE,
     MOST_SIZE,
@@ -37,6 +37,9 @@ from fsl_tui.core.specs.study import Study
 from fsl_tui.storage.parts import PartStore, as_part
 from fsl_tui.storage.workspace import Files
 
+if TYPE_CHECKING:
+    from fsl_tui.classify.encoders import SourceEncoders
+
 
 @dataclass(frozen=True)
 class MemberChoice:
@@ -48,7 +51,7 @@ class MemberChoice:
     size: int | None = None  # at which published networks see an image
     sources: Sequence[str] = ()  # datasets to pre-train an encoder on
     cached_encoders: bool = False
-    excluded: Sequence[str] = ()  # datasets whose cached encoders are left out
+    exclude_sources: Sequence[str] = ()  # datasets whose cached encoders are left out
     pretrain_episodes: int | None = None
     device: DeviceChoice = DeviceChoice.AUTO
 
@@ -60,91 +63,93 @@ class MemberChoice:
 
 def build_ensemble(files: Files, choice: MemberChoice, feedback: Feedback) -> Ensemble:
     """Build the chosen members. Every name is checked before anything is downloaded or pre-trained."""
-    compute = compute_for(choice.device, feedback.notify)
-    encoder_members = _plan_encoders(files, choice, feedback)
-    builder = _MemberBuilder(files, compute, choice.size and int(choice.size), feedback)
-    typed = [*choice.published, *[SIGLIP2] * (choice.quality is Quality.BEST)]
-    names = dict.fromkeys(map(parse_published, typed))  # None stands for `pixels`
-    dino = parse_published(DINOV2)
+    compute, size = compute_for(choice.device, feedback.notify), choice.size and int(choice.size)
+    encoders = _source_encoders(files, choice, feedback)
+    code: dict[Part | None, Snapshot] = {}  # of the user's backbones
+
+    def find_backbone(typed: str) -> Part | Snapshot:
+        backbone = PartStore(files).find(PartKind.BACKBONE, typed)
+        if not isinstance(backbone, Snapshot):
+            return backbone.name
+        code[as_part(backbone)] = backbone
+        return backbone
+
+    typed = [*choice.published, SIGLIP2] if choice.quality is Quality.BEST else choice.published
+    names, dino = dict.fromkeys(map(parse_published, typed)), parse_published(DINOV2)
     if dino in names and choice.dino is False:
         raise InputError(f"--published {DINOV2} and --no-dino disagree. Drop one.")
-    networks = [find(name, builder.find_backbone) for name in names if name and name != dino]
+    networks = [find(name, find_backbone) for name in names if name and name != dino]
 
-    untrained = [MemberSpec(name=CLASSICAL, kind=MemberKind.CLASSICAL, size=classical.SIDE)]
-    if None in names:
+    untrained = [MemberSpec(name=CLASSICAL, kind=MemberKind.CLASSICAL, size=CLASSICAL_SIDE)]
+    if None in names:  # it stands for `pixels`
         untrained.append(MemberSpec(name=PIXELS, kind=MemberKind.PIXELS, size=DEFAULT_IMAGE_SIZE))
-    published = builder.dino(dino in names or choice.dino)
-    published += map(builder.published, {found.network.digest: found for found in networks}.values())
-    if choice.size and not published:
+    published = _dino(dino in names or choice.dino, size, compute, feedback)
+    for found in {found.network.digest: found for found in networks}.values():
+        published.append(_published(files, found, size, compute, code.get(found.network.backbone), feedback))
+    if size and not published:
         feedback.notify("--size has no effect, since no published network is used.")
-    members = [Member(spec, {}, compute) for spec in untrained]
-    return Ensemble(members + published + encoder_members(compute))
+    members = [Member(spec, {}, compute) for spec in untrained] + published
+    return Ensemble(members + encoders.members(compute) if encoders else members)
 
 
-def _plan_encoders(
-    files: Files, choice: MemberChoice, feedback: Feedback
-) -> Callable[[Compute], list[Member]]:
-    """Check the options for encoders of sources, and return the function that loads or trains them."""
+def _source_encoders(files: Files, choice: MemberChoice, feedback: Feedback) -> "SourceEncoders | None":
+    """Check the options for encoders of sources, and find the datasets that they name."""
+    wanted = choice.sources or choice.cached_encoders
+    if not wanted and (choice.exclude_sources or choice.pretrain_episodes):
+        feedback.notify("No encoder of a source is used. --source NAME or --cached-encoders adds some.")
+    elif choice.exclude_sources and not choice.cached_encoders:
+        feedback.notify("--exclude-source has no effect without --cached-encoders.")
     study = Study(
         all_targets=True, all_sources=True, archs=Arch.PROTO, pretrain_episodes=choice.pretrain_episodes
     )
-    if (choice.excluded or choice.pretrain_episodes) and not (choice.sources or choice.cached_encoders):
-        feedback.notify("No encoder of a source is used. --source NAME or --cached-encoders adds some.")
-    elif choice.excluded and not choice.cached_encoders:
-        feedback.notify("--exclude-source has no effect without --cached-encoders.")
-    if not (choice.sources or choice.excluded or choice.cached_encoders):
-        return lambda _: []
+    if not (wanted or choice.exclude_sources):
+        return None
     from fsl_tui.classify.encoders import SourceEncoders  # it brings the database, which nothing else needs
 
     setting = study.settings()[0]
     return SourceEncoders(
-        files, setting, choice.sources, choice.excluded, choice.cached_encoders, feedback
-    ).members
+        files, setting, choice.sources, choice.exclude_sources, choice.cached_encoders, feedback
+    )
 
 
-class _MemberBuilder:
-    """Makes the members that are published networks. `size` is the side at which they see an image."""
+def _dino(wanted: bool | None, size: int | None, compute: Compute, feedback: Feedback) -> list[Member]:
+    """Return DINOv2, or nothing if it is declined, or is optional and can't be had."""
+    with _downloading(DINO_MODEL, 0 if wanted is False else dinov2.bytes_to_download(), feedback):
+        if not use_dino(wanted, feedback.notify):
+            return []
+    spec = MemberSpec(name=DINO, kind=MemberKind.DINOV2, size=_whole_patches(size, dinov2.PATCH))
+    return [Member(spec, _halved(dinov2.load_weights(spec.size)), compute)]
 
-    def __init__(self, files: Files, compute: Compute, size: int | None, feedback: Feedback) -> None:
-        self._files, self._compute, self._size, self._feedback = files, compute, size, feedback
-        self._code: dict[Part | None, Snapshot] = {}
 
-    def find_backbone(self, typed: str) -> Part | Snapshot:
-        backbone = PartStore(self._files).find(PartKind.BACKBONE, typed)
-        if isinstance(backbone, Snapshot):
-            self._code[as_part(backbone)] = backbone
-            return backbone
-        return backbone.name
+def _published(
+    files: Files,
+    found: FoundNetwork,
+    size: int | None,
+    compute: Compute,
+    code: Snapshot | None,
+    feedback: Feedback,
+) -> Member:
+    """Return any other published network, after downloading it if need be."""
+    network, paths = found.network, found.paths
+    if network.repository:
+        with _downloading(network.repository, found.bytes_to_download, feedback):
+            home = hub.fetch(network, files.weights)
+        paths = {name: home / name for name in paths}
+    if network.name == SIGLIP2:
+        size, folder = _whole_patches(size, siglip2.PATCH), paths[network.files[0].name].parent
+        spec = MemberSpec(name=SIGLIP, kind=MemberKind.SIGLIP2, size=size, network=network)
+        return Member(spec, _halved(siglip2.load_weights(size, folder)), compute)
+    contents = {name: torch.from_numpy(np.fromfile(path, np.uint8)) for name, path in paths.items()}
+    member = library_member(network, contents, compute, size, code)
+    if size not in (None, member.spec.size):
+        feedback.notify(
+            f"{network.name} sees images at its own image_size, {member.spec.size}, not at --size."
+        )
+    return member
 
-    def dino(self, wanted: bool | None) -> list[Member]:
-        """Return DINOv2, or nothing if it is declined, or is optional and can't be had."""
-        missing = 0 if wanted is False else dinov2.bytes_to_download()
-        with _downloading(DINO_MODEL, missing, self._feedback):
-            if not use_dino(wanted, self._feedback.notify):
-                return []
-        spec = MemberSpec(name=DINO, kind=MemberKind.DINOV2, size=self._whole_patches(dinov2.PATCH))
-        return [Member(spec, _halved(dinov2.load_weights(spec.size)), self._compute)]
 
-    def published(self, found: FoundNetwork) -> Member:
-        """Return any other published network, after downloading it if need be."""
-        network, paths = found.network, found.paths
-        if network.repository:
-            with _downloading(network.repository, found.bytes_to_download, self._feedback):
-                home = hub.fetch(network, self._files.weights)
-            paths = {name: home / name for name in paths}
-        if network.name == SIGLIP2:
-            size, folder = self._whole_patches(siglip2.PATCH), paths[network.files[0].name].parent
-            spec = MemberSpec(name=SIGLIP, kind=MemberKind.SIGLIP2, size=size, network=network)
-            return Member(spec, _halved(siglip2.load_weights(size, folder)), self._compute)
-        files = {name: torch.from_numpy(np.fromfile(path, np.uint8)) for name, path in paths.items()}
-        member = library_member(network, files, self._compute, self._size, self._code.get(network.backbone))
-        if self._size not in (None, size := member.spec.size):
-            self._feedback.notify(f"{network.name} sees images at its own image_size, {size}, not at --size.")
-        return member
-
-    def _whole_patches(self, patch: int) -> int:
-        """Round the size to a whole number of patches."""
-        return round((self._size or USUAL_SIZE) / patch) * patch
+def _whole_patches(size: int | None, patch: int) -> int:
+    return round((size or USUAL_SIZE) / patch) * patch
 
 
 def _downloading(repository: str, missing: int, feedback: Feedback) -> AbstractContextManager[None]:

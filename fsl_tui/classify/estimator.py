@@ -1,9 +1,10 @@
-"""The classifier as a scikit-learn estimator."""
+"""The classifier as a scikit-learn estimator, which takes images as lists, arrays, tables or paths."""
 
+import io
+import os
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from enum import StrEnum
-from os import PathLike
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -14,30 +15,35 @@ from PIL.Image import Image
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from fsl_tui.classify import estimator_inputs as inputs
 from fsl_tui.classify import model_store
 from fsl_tui.classify.ensemble import MemberChoice
-from fsl_tui.classify.estimator_inputs import is_path, warn
 from fsl_tui.classify.evaluate import evaluate
-from fsl_tui.classify.evaluation_report import Evaluation
-from fsl_tui.classify.examples import Grouping, LabelledImage, LabelledImages, open_labelled
+from fsl_tui.classify.examples import LAYOUT_NOTE, Images, Reader, load_images
 from fsl_tui.classify.export import export_onnx
-from fsl_tui.classify.fit import fit
+from fsl_tui.classify.fit import fit, update
 from fsl_tui.classify.predict import Predictor
-from fsl_tui.classify.suggest import suggest, suggestion_rows
+from fsl_tui.classify.suggest import suggest
 from fsl_tui.classify.summary import summary
-from fsl_tui.classify.update import update
-from fsl_tui.core.classifier.examples import Label
-from fsl_tui.core.classifier.model import Model, SuspectLabel
+from fsl_tui.core.classifier.metrics import Evaluation
+from fsl_tui.core.classifier.model import Model, SuspectLabel, in_step
+from fsl_tui.core.datasets.items import Item, as_text
 from fsl_tui.core.datasets.readers.options import ReadOptions, as_globs
+from fsl_tui.core.datasets.sort_record import unsorted_images
 from fsl_tui.core.errors import InputError
-from fsl_tui.core.feedback import Feedback, Notify
-from fsl_tui.core.images.scale import PixelScale, ScaleOptions
+from fsl_tui.core.feedback import Notify
+from fsl_tui.core.images.scale import ScaleOptions
 from fsl_tui.core.specs.choices import DeviceChoice, Quality
 from fsl_tui.storage.workspace import Files
 
-Place = str | PathLike[str]
+Place = str | os.PathLike[str]
+_PATH, _BYTES = str | os.PathLike, bytes | bytearray | memoryview
 _Option = TypeVar("_Option", bound=StrEnum)
+
+
+def _warn(note: str) -> None:
+    """Raise a command's note as a warning. The note that only names the layout isn't worth one."""
+    if not note.startswith(LAYOUT_NOTE):
+        warnings.warn(note, stacklevel=2)
 
 
 class _Notes(list[str]):
@@ -45,7 +51,7 @@ class _Notes(list[str]):
 
     def __call__(self, note: str) -> None:
         self.append(note)
-        warn(note)
+        _warn(note)
 
 
 class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -103,10 +109,9 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         Once fitted, it prefers the images that it is unsure of.
         """
         by = getattr(self, "model_", None) or self._member_choice()
-        with inputs.open_items(X, self._hints, warn) as items:
-            suggestions = suggest(self._files, items, count, by, self._pixels, Feedback(warn))
-        columns, rows = suggestion_rows(suggestions, items, with_guesses=isinstance(by, Model))
-        return pd.DataFrame(rows, [suggestion.number for suggestion in suggestions], columns)
+        with self._reader(_warn, grouped=False) as reader:
+            columns, rows = suggest(Files.locate(self.workspace), by, reader, _images(X), count)
+        return pd.DataFrame(list(rows.values()), list(rows), columns)
 
     def fit(
         self, X: Any, y: Any = None, groups: Any = None, unlabelled: Any = None, other: Any = None
@@ -116,29 +121,23 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         `groups` names each image's patient, board or day. `unlabelled` is more images, or a path, and so is
         `other`: images of none of the classes.
         """
-        choice, notes = self._member_choice(), _Notes()
-        with (
-            self._open_labelled(X, y, groups, self._pixels, notes, skip=[unlabelled, other]) as labelled,
-            inputs.open_unlabelled(unlabelled, labelled.scale, notes) as pool,
-            inputs.open_unlabelled(other, labelled.scale, notes) as others,
-        ):
-            model, suspects = fit(self._files, labelled, choice, Feedback(notes), pool, others)
-        return self._set_fitted(model, suspects, notes)
+        files, choice, notes = Files.locate(self.workspace), self._member_choice(), _Notes()
+        examples = self._labelled(X, y, groups, notes)
+        pool, others = (None if images is None else _images(images) for images in (unlabelled, other))
+        with self._reader(notes) as reader:
+            return self._set_fitted(*fit(files, choice, reader, examples, pool, others), notes)
 
     def update(self, X: Any = None, y: Any = None, groups: Any = None, other: Any = None) -> Self:
         """Add examples or classes, or correct labels. The first images aren't needed."""
-        scale, notes = self._scale(), _Notes()
-        reading = (
-            nullcontext() if X is None else self._open_labelled(X, y, groups, scale, notes, skip=[other])
-        )
-        with reading as labelled, inputs.open_unlabelled(other, scale, notes) as others:
-            model, suspects = update(self._files, self.model_, labelled, Feedback(notes), others)
-        return self._set_fitted(model, suspects, notes)
+        files, model, notes = Files.locate(self.workspace), self._fitted(), _Notes()
+        examples = None if X is None else self._labelled(X, y, groups, notes)
+        others = None if other is None else _images(other)
+        with self._reader(notes) as reader:
+            return self._set_fitted(*update(files, model, reader, examples, others), notes)
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Return the probabilities, as (images, classes). A folder means its images, sorted by path."""
-        images = inputs.decode(inputs.image_sources(X), self._scale(), warn)
-        rows = [row.tolist() for row in self.model_.probabilities(images)]
+        rows = [row.tolist() for row in self._fitted().probabilities(self._decoded(_items(X)))]
         return np.array(rows).reshape(-1, len(self.classes_))
 
     def predict(self, X: Any) -> NDArray[Any]:
@@ -150,50 +149,42 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self, X: Any, precision: float | None = None, top: int = 1, explain: bool = False
     ) -> pd.DataFrame:
         """Return the columns of `predict --verdict`, with a row for each image."""
-        scale, sources = self._scale(), list(inputs.image_sources(X))
-        predictor = Predictor(self.model_, True, precision, top, explain)
+        predictor, items = Predictor(self._fitted(), True, precision, top, explain), list(_items(X))
         if caveat := predictor.caveat():
-            warn(caveat)
-        table = pd.DataFrame(predictor.rows(inputs.decode(sources, scale, warn)), columns=predictor.columns)
-        table.insert(0, "path", [inputs.source_name(source, n) for n, source in enumerate(sources)])
+            _warn(caveat)
+        table = pd.DataFrame(predictor.rows(self._decoded(items)), columns=predictor.columns)
+        table.insert(0, "path", [item.name for item in items])
         return table
 
     def evaluate(
         self, X: Any, y: Any = None, groups: Any = None, precision: float | None = None
     ) -> Evaluation:
         """Return what `fsl-tui evaluate --format json` gives. The images are given as for `fit`."""
-        with self._open_labelled(X, y, groups, self._scale(), warn, for_testing=True) as labelled:
-            evaluation = evaluate(self.model_, labelled.images, labelled.labels, precision)
+        model = self._fitted()
+        with self._reader(_warn) as reader:
+            labelled = reader.labelled(self._labelled(X, y, groups, _warn), model.scale, for_testing=True)
+            evaluation = evaluate(model, labelled.images, labelled.labels, precision)
         for caveat in evaluation.warnings:
-            warn(caveat)
+            _warn(caveat)
         return evaluation
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return the accuracy. As for `fit`, a labelled folder needs no `y`."""
         if y is not None:
             return float(super().score(X, y, sample_weight))
-        truth: list[Label] = []
-
-        def images(examples: Iterable[LabelledImage]) -> Iterator[Image]:
-            for example in examples:
-                truth.append(example.label)
-                yield example.image
-
-        with open_labelled(
-            Path(X), self._hints, Grouping(), warn, self._scale(), for_testing=True
-        ) as labelled:
-            best = [int(row.argmax()) for row in self.model_.probabilities(images(labelled.images))]
-        return float(np.mean(self.classes_[best].astype(str) == truth))
+        model = self._fitted()
+        with self._reader(_warn, grouped=False) as reader:
+            examples = reader.labelled(Path(X), model.scale, for_testing=True).images
+            answers = in_step(model.probabilities, ((example.label, example.image) for example in examples))
+            return float(np.mean([str(model.classes[row.argmax()]) == label for label, row in answers]))
 
     def save(self, path: Place) -> None:
         """Write the model file and its companion, as `fsl-tui fit --out` does."""
-        check_is_fitted(self)
-        model_store.save(self.model_, Path(path))
+        model_store.save(self._fitted(), Path(path))
 
     def export_onnx(self, path: Place) -> str:
         """Write the model as an ONNX file, and return a short program that uses it."""
-        check_is_fitted(self)
-        return export_onnx(self.model_, Path(path))
+        return export_onnx(self._fitted(), Path(path))
 
     @classmethod
     def load(cls, path: Place, device: str = "auto", backbone: str | None = None) -> Self:
@@ -201,47 +192,48 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
         The file doesn't hold the arguments, `doubts_`, `summary_` or `notes_`.
         """
-        model = model_store.load(Path(path), _one_of(DeviceChoice, "device", device), backbone, warn)
+        model = model_store.load(Path(path), _one_of(DeviceChoice, "device", device), backbone, _warn)
         return cls(device=device)._set_model(model)
 
-    @property
-    def _files(self) -> Files:
-        return Files.locate(self.workspace)
-
-    @property
-    def _hints(self) -> ReadOptions:
-        return ReadOptions(
-            include=as_globs(self.include), exclude=as_globs(self.exclude), keep_all=self.keep_all
-        )
-
-    @property
-    def _pixels(self) -> ScaleOptions:
-        return ScaleOptions.of(self.channels, self.pixel_range)
-
-    def _scale(self) -> PixelScale:
-        """Return the scale with which the fitted model reads new images."""
+    def _fitted(self) -> Model:
         check_is_fitted(self)
-        return self.model_.scale.overridden(self._pixels)
+        return self.model_
 
-    def _open_labelled(
-        self,
-        X: Any,
-        y: Any,
-        groups: Any,
-        pixels: PixelScale | ScaleOptions,
-        notify: Notify,
-        skip: Sequence[Any] = (),
-        for_testing: bool = False,
-    ) -> AbstractContextManager[LabelledImages]:
-        grouping = Grouping(self.group_column, self.group_pattern)
-        if y is not None:
-            return nullcontext(inputs.labelled_images(X, y, groups, grouping, pixels, notify))
-        if not is_path(X):
-            raise InputError("y is missing. Give a label for each image, or the path of a labelled folder.")
-        if groups is not None:
-            raise InputError("groups goes with y. For a labelled folder, use group_column or group_pattern.")
-        folders = [Path(folder) for folder in skip if is_path(folder)]
-        return open_labelled(Path(X), self._hints, grouping, notify, pixels, folders, for_testing)
+    def _reader(self, notify: Notify, grouped: bool = True) -> Reader:
+        include, exclude = as_globs(self.include), as_globs(self.exclude)
+        hints = ReadOptions(include=include, exclude=exclude, keep_all=self.keep_all)
+        groups = (self.group_column, self.group_pattern) if grouped else ()
+        return Reader(notify, hints, ScaleOptions.of(self.channels, self.pixel_range), *groups)
+
+    def _decoded(self, items: Iterable[Item]) -> Iterator[Image]:
+        scale = self.model_.scale.overridden(ScaleOptions.of(self.channels, self.pixel_range))
+        return (loaded.image for loaded in load_images(items, _warn, scale, strict=True))
+
+    def _labelled(self, X: Any, y: Any, groups: Any, notify: Notify) -> Images:
+        """Return the path of a labelled folder, or the images with their labels and groups."""
+        if y is None:
+            if not isinstance(X, _PATH):
+                raise InputError(
+                    "y is missing. Give a label for each image, or the path of a labelled folder."
+                )
+            if groups is not None:
+                raise InputError(
+                    "groups goes with y. For a labelled folder, use group_column or group_pattern."
+                )
+            return Path(X)
+        items = list(_items(X))
+        labels = _checked_labels(_one_per_image(y, len(items), "y needs that many labels"), notify)
+        are_paths = all(isinstance(item.content, str) for item in items)
+        if self.group_column is not None or (self.group_pattern is not None and not are_paths):
+            raise InputError(
+                "group_column goes with a labelled folder, and group_pattern with paths. Give groups."
+            )
+        groups = [None] * len(items) if groups is None else groups
+        groups = _one_per_image(groups, len(items), "groups needs that many")
+        return [
+            item._replace(label=label, group=None if pd.isna(group) else str(group).strip() or None)
+            for item, label, group in zip(items, labels, groups, strict=True)
+        ]
 
     def _member_choice(self) -> MemberChoice:
         return MemberChoice(
@@ -252,7 +244,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             size=self.size,
             sources=_names(self.sources),
             cached_encoders=self.cached_encoders,
-            excluded=_names(self.exclude_sources),
+            exclude_sources=_names(self.exclude_sources),
             pretrain_episodes=self.pretrain_episodes,
         )
 
@@ -274,4 +266,59 @@ def _one_of(options: type[_Option], name: str, value: str) -> _Option:
 
 def _names(value: Any) -> list[str]:
     """Return one name or path, several, or None as a list of names."""
-    return [str(value)] if is_path(value) else list(map(str, value or ()))
+    return [str(value)] if isinstance(value, _PATH) else list(map(str, value or ()))
+
+
+def _images(X: Any) -> Images:
+    return Path(X) if isinstance(X, _PATH) else list(_items(X))
+
+
+def _items(X: Any) -> Iterator[Item]:
+    """Yield each image, with a blank label. A folder means its images, sorted by path."""
+    if isinstance(X, _PATH):
+        X = unsorted_images(Path(X), _warn) if Path(X).is_dir() else [X]
+    elif isinstance(X, pd.DataFrame):
+        X = _image_column(X)
+    is_one_colour_image = isinstance(X, np.ndarray) and X.ndim == 3 and X.shape[2] in (1, 3, 4)
+    if is_one_colour_image or isinstance(X, _BYTES) or not isinstance(X, Iterable):
+        raise InputError("Give a list or an array of images. One image goes in a list of its own.")
+    for number, source in enumerate(X):
+        if isinstance(source, _PATH):
+            yield Item(as_text(os.fsdecode(source)), "", os.fsdecode(source))
+            continue
+        is_open_file = isinstance(source, io.IOBase) and not isinstance(source, io.TextIOBase)
+        content: Any = source.read() if is_open_file else source
+        content = bytes(content) if isinstance(content, _BYTES) else content
+        yield Item(f"image {number}", "", content)
+
+
+def _image_column(table: pd.DataFrame) -> list[Any]:
+    named = [name for name in table.columns if str(name).lower() in ("path", "image", "file", "filename")]
+    if len(columns := named or list(table.columns)) != 1:
+        raise InputError(
+            f"X is a table of {len(table.columns):,} columns. Give the one that has the images or their "
+            "paths, as in table['path']. Rows of pixels need reshaping to height x width."
+        )
+    return list(table[columns[0]])
+
+
+def _checked_labels(labels: list[Any], notify: Notify) -> list[Any]:
+    if all(type(label) in (int, float) for label in labels):
+        labels = np.asarray(labels).tolist()  # a mix of both becomes floats
+    if len(types := set(map(type, labels))) > 1 or types - {str, int, float, bool} or pd.isna(labels).any():
+        raise InputError("The labels must be all text or all numbers, with none missing.")
+    if blank := sum(isinstance(label, str) and not label.strip() for label in labels):
+        notify(
+            f"The label is blank for {blank:,} of the images, and that counts as a class. "
+            "If they have no label, leave them out."
+        )
+    return labels
+
+
+def _one_per_image(values: Any, images: int, need: str) -> list[Any]:
+    """Return the values as a list of Python's own types, or refuse them if their shape is wrong."""
+    # They stay objects, since numpy would turn a NaN among texts into "nan".
+    array = np.asarray(values.tolist() if hasattr(values, "tolist") else values, dtype=object)
+    if array.shape != (images,):
+        raise InputError(f"There are {images:,} images, so {need}, in one dimension.")
+    return [value.item() if hasattr(value, "item") else value for value in array]

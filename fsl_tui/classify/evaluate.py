@@ -2,26 +2,16 @@
 
 import heapq
 import io
-from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, compress
 
 import torch
 import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from fsl_tui.classify.evaluation_report import (
-    MOST_NAMED,
-    Evaluation,
-    Mistake,
-    Overlap,
-    UnknownClass,
-    VerdictCounts,
-    VerdictFigures,
-    caveats,
-)
+from fsl_tui.classify.evaluation_report import MOST_NAMED, caveats
 from fsl_tui.classify.examples import LabelledImage
 from fsl_tui.classify.labels import folder_names, match_labels
 from fsl_tui.core.classifier import metrics
@@ -35,13 +25,19 @@ from fsl_tui.core.classifier.examples import (
     thumbnail,
 )
 from fsl_tui.core.classifier.features import CLASSICAL, Features, FeatureSet
-from fsl_tui.core.classifier.model import Model
+from fsl_tui.core.classifier.metrics import (
+    Evaluation,
+    Mistake,
+    Overlap,
+    UnknownClass,
+    VerdictFigures,
+)
+from fsl_tui.core.classifier.model import Model, in_step
 from fsl_tui.core.classifier.verdicts import checked_precision
 from fsl_tui.core.datasets.versions import listed_sets, within_groups
 from fsl_tui.core.errors import InputError, suggestion
 from fsl_tui.core.feedback import Progress, short_list, unwatched
 
-_UNKNOWN_CLASS = -1
 _PICTURE_SIDE = 256
 _RINGS = [FeatureSet(CLASSICAL, f"{name}, harmonics") for name in ("rings", "inner rings")]
 _HARMONICS = 128  # the last values of those sets. The rest are the rings' mean colours
@@ -68,160 +64,158 @@ def evaluate(
             f"None of the labels ({given}) is a class of the model, which knows "
             f"{short_list(model.classes, MOST_NAMED)}. Give images of those classes, under those names."
         )
-    numbers = {label: model.classes.index(class_) for label, class_ in meant.items()}
-    run = _run_model(
-        model, images, numbers, precision, pictures, lambda n: progress("Testing", n, len(labels))
-    )
-    if not run.known.any():
+    precision = checked_precision(precision) if model.examples or precision is not None else None
+    run = _Run(model, meant, precision)
+    for done in run.answer(images, pictures):
+        progress("Testing", done, len(labels))
+    if not any(number >= 0 for number in run.classes):
         raise InputError("No image of a class that the model knows could be read.")
     progress("Looking for near copies", 0, None)
-    evaluation = _measure(model, run)
+    evaluation = run.measure()
     warnings = (*caveats(evaluation), *_spelling_notes(labels, meant, model.classes))
     return evaluation.model_copy(update={"warnings": warnings})
 
 
-# Running the model
-
-
-@dataclass(frozen=True)
 class _Run:
-    """What the model made of each image, in their order."""
+    """What a model makes of each image, in their order. `precision` is None if it gives no verdicts."""
 
-    records: list[Example]
-    classes: Tensor  # the number of each image's true class, or _UNKNOWN_CLASS
-    fitted: Tensor  # whether the model was fitted on it
-    thumbnails: Tensor
-    signatures: Tensor | None  # only for a model that lacks its examples' thumbnails
-    probabilities: Tensor
-    verdicts: list[str | None]
-    precision: float | None  # that the verdicts aim at. None if the model gives none
-    pictures: dict[int, bytes]  # JPEGs of the most confident wrong answers, by the image's number
+    def __init__(self, model: Model, meant: Mapping[Label, Label], precision: float | None) -> None:
+        self._model, self._meant, self._precision = model, meant, precision
+        # Examples of "none of these" count as fitted too, since they would flatter the verdict `unknown`.
+        self._fitted = model.examples.labels if model.examples else {}
+        self._records: list[Example] = []
+        self._answers: list[Mistake] = []  # the right ones too
+        self.classes: list[int] = []  # each image's true class. An unknown class has a negative number
+        # Thousands of small tensors that outlive the batches between them would fragment the heap.
+        self._thumbnails, self._probabilities, self._signatures = bytearray(), bytearray(), bytearray()
 
-    @cached_property
-    def known(self) -> Tensor:
-        return self.classes != _UNKNOWN_CLASS
-
-    @cached_property
-    def right(self) -> Tensor:
-        return self.probabilities.argmax(1) == self.classes
-
-    def names(self, mask: Tensor) -> tuple[str, ...]:
-        return tuple(self.records[number].name for number in _numbers(mask))
-
-
-def _numbers(mask: Tensor) -> list[int]:
-    return mask.nonzero()[:, 0].tolist()
-
-
-def _run_model(
-    model: Model,
-    images: Iterable[LabelledImage],
-    class_numbers: Mapping[Label, int],
-    precision: float | None,
-    pictures: int,
-    advance: Callable[[int], None],
-) -> _Run:
-    precision = checked_precision(precision) if model.examples or precision is not None else None
-    records: list[Example] = []
-    # Thousands of small tensors that outlive the batches between them would fragment the heap.
-    thumbnails, probabilities, signatures = bytearray(), bytearray(), bytearray()
-    waiting: deque[Image.Image] = deque()  # pictures of the images that the model has yet to answer
-
-    def recorded_images() -> Iterator[Image.Image]:
-        for labelled in images:
-            records.append(labelled.record())
-            thumbnails.extend(thumbnail(labelled.image).numpy().tobytes())
-            if pictures:
-                waiting.append(_shrink(labelled.image))
-            yield labelled.image
-
-    def answers() -> Iterator[tuple[Tensor, str | None]]:
-        if precision is None:
-            return ((row, None) for row in model.probabilities(recorded_images()))
-        batches = map(record_signatures, model.embed(recorded_images()))
-        predictions = model.predict_features(batches, precision)
-        return ((prediction.probabilities, prediction.verdict.value) for prediction in predictions)
-
-    def record_signatures(features: Features) -> Features:
-        if model.require_examples().why_unnamed:
-            signatures.extend(_signatures(features).numpy().tobytes())
-        return features
-
-    # Examples of "none of these" count as fitted too, since they would flatter the verdict `unknown`.
-    fitted = model.examples.labels if model.examples else {}
-    galleries = defaultdict[tuple[bool, bool], _Gallery](lambda: _Gallery(pictures))
-    verdicts: list[str | None] = []
-    for number, (row, verdict) in enumerate(answers()):
-        advance(number + 1)
-        probabilities.extend(row.double().numpy().tobytes())
-        verdicts.append(verdict)
-        picture, record = waiting.popleft() if pictures else None, records[number]
-        if picture is not None and int(row.argmax()) != class_numbers.get(record.label):
-            gallery = galleries[record.label in class_numbers, record.fingerprint in fitted]
-            gallery.offer(number, float(row.max()), picture)
-    if not records:
-        raise InputError("No image could be read.")
-    return _Run(
-        records,
-        torch.tensor([class_numbers.get(record.label, _UNKNOWN_CLASS) for record in records]),
-        torch.tensor([record.fingerprint in fitted for record in records]),
-        torch.frombuffer(thumbnails, dtype=torch.uint8).view(-1, THUMBNAIL, THUMBNAIL),
-        torch.frombuffer(signatures, dtype=torch.float32).view(len(records), -1) if signatures else None,
-        torch.frombuffer(probabilities, dtype=torch.float64).view(len(records), -1),
-        verdicts,
-        precision,
-        {number: jpeg for gallery in galleries.values() for number, jpeg in gallery.jpegs()},
-    )
-
-
-class _Gallery:
-    """Keeps the pictures with the highest probabilities so far. The earliest wins a tie."""
-
-    def __init__(self, most: int) -> None:
-        self._most = most
-        self._heap: list[tuple[float, int, Image.Image]] = []
-
-    def offer(self, number: int, probability: float, picture: Image.Image) -> None:
-        heapq.heappush(self._heap, (probability, -number, picture))
-        if len(self._heap) > self._most:
-            heapq.heappop(self._heap)
-
-    def jpegs(self) -> Iterator[tuple[int, bytes]]:
-        for _, negated_number, picture in self._heap:
+    def answer(self, images: Iterable[LabelledImage], pictures: int) -> Iterator[int]:
+        """Run the model, and yield how many images are done."""
+        classes, meant = self._model.classes, self._meant
+        numbers = {label: classes.index(class_) for label, class_ in meant.items()}
+        galleries = defaultdict[object, list[tuple[float, int, Image.Image]]](list)  # heaps
+        glanced = ((self._glance(labelled, pictures > 0), labelled.image) for labelled in images)
+        for number, (picture, (row, verdict)) in enumerate(in_step(self._predict, glanced)):
+            record, predicted, probability = self._records[number], int(row.argmax()), float(row.max())
+            self._probabilities += row.numpy().tobytes()
+            self.classes.append(numbers.setdefault(record.label, len(meant) - len(numbers) - 1))
+            self._answers.append(
+                Mistake(
+                    name=record.name,
+                    label=meant.get(record.label, record.label),
+                    predicted=classes[predicted],
+                    probability=probability,
+                    verdict=verdict,
+                )
+            )
+            if picture and predicted != self.classes[-1]:
+                gallery = galleries[record.label in meant, record.fingerprint in self._fitted]
+                heapq.heappush(gallery, (probability, -number, picture))  # the earliest wins a tie
+                if len(gallery) > pictures:
+                    heapq.heappop(gallery)
+            yield number + 1
+        for _, negated, picture in chain(*galleries.values()):
             picture.info.clear()  # a photograph's comments don't belong in a page that is passed on
             picture.save(jpeg := io.BytesIO(), "JPEG", quality=88)
-            yield -negated_number, jpeg.getvalue()
+            self._answers[-negated] = self._answers[-negated].model_copy(update={"picture": jpeg.getvalue()})
 
+    def _glance(self, labelled: LabelledImage, with_picture: bool) -> Image.Image | None:
+        """Record an image before it is let go, and return a small picture of it."""
+        image, scale = labelled.image, min(1.0, _PICTURE_SIDE / max(labelled.image.size))
+        self._records.append(labelled.record())
+        self._thumbnails += thumbnail(image).numpy().tobytes()
+        size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
+        return image.resize(size, reducing_gap=2) if with_picture else None
 
-def _shrink(image: Image.Image) -> Image.Image:
-    scale = min(1.0, _PICTURE_SIDE / max(image.size))
-    size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
-    return image.resize(size, reducing_gap=2)
+    def _predict(self, images: Iterable[Image.Image]) -> Iterator[tuple[Tensor, str | None]]:
+        """Yield each image's probabilities and verdict."""
+        if self._precision is None:
+            return ((row, None) for row in self._model.probabilities(images))
 
+        def signed(features: Features) -> Features:
+            if self._model.require_examples().why_unnamed:
+                self._signatures += _signatures(features).numpy().tobytes()
+            return features
 
-# Near copies
+        predictions = self._model.predict_features(map(signed, self._model.embed(images)), self._precision)
+        return ((prediction.probabilities, prediction.verdict.value) for prediction in predictions)
 
+    def measure(self) -> Evaluation:
+        records, examples, classes = self._records, self._model.examples, torch.tensor(self.classes)
+        probabilities = torch.frombuffer(self._probabilities, dtype=torch.float64).view(len(records), -1)
+        known, right = classes >= 0, probabilities.argmax(1) == classes
+        fitted = torch.tensor([record.fingerprint in self._fitted for record in records])
+        bursts, copies = self._near_copies(classes)
+        groups = [record.group for record in records]
+        bursts_in_groups = within_groups(bursts.numpy(), groups)
+        clusters = connect([record.fingerprint for record in records], groups, bursts_in_groups.tolist())
+        new, strangers = known & ~fitted & ~copies, ~known & ~fitted
+        held_out = bool(new.any())
+        counted = new if held_out else known
 
-def _find_near_copies(run: _Run, model: Model) -> tuple[Tensor, Tensor]:
-    """Return a number that each image shares with its near copies, and a mask of the examples' copies."""
-    examples = model.examples
-    comparable = examples.records if examples and not examples.why_unnamed else []  # they have thumbnails
-    class_numbers = {label: number for number, label in enumerate(model.classes)}
-    unknown_numbers: dict[Label, int] = {}
-    labels = [class_numbers[record.label] for record in comparable]
-    for record, number in zip(run.records, run.classes.tolist(), strict=True):
-        if number == _UNKNOWN_CLASS:  # each unknown class gets a negative number
-            number = unknown_numbers.setdefault(record.label, -1 - len(unknown_numbers))
-        labels.append(number)
-    thumbnails = run.thumbnails
-    if examples and comparable:
-        thumbnails = torch.cat([examples.thumbnails, thumbnails])
-    names = [record.name for record in (*comparable, *run.records)]
-    all_bursts = find_bursts(thumbnails, torch.tensor(labels), names, settled=len(comparable))
-    example_bursts, bursts = all_bursts[: len(comparable)], all_bursts[len(comparable) :]
-    if examples and run.signatures is not None:
-        example_bursts = bursts[_copies_by_signature(run.signatures, run.classes, examples, model.bursts)]
-    return bursts, torch.isin(bursts, example_bursts)
+        def answers(mask: Tensor) -> list[Mistake]:
+            return list(compress(self._answers, mask.tolist()))
+
+        def share(mask: Tensor) -> metrics.Share | None:
+            return metrics.share(right[mask], clusters[mask])
+
+        overlap = verdicts = None
+        if examples and self._precision is not None:
+            example_groups = {record.group for record in examples.records} - {None}
+            related = new & torch.tensor([group in example_groups for group in groups])
+            overlap = Overlap(
+                examples=[answer.name for answer in answers(fitted)],
+                near_copies=[answer.name for answer in answers(copies & ~fitted)],
+                same_group=[answer.name for answer in answers(related)],
+                with_examples=share(known) if held_out and not known.equal(new) else None,
+                without_related=share(new & ~related) if related.any() else None,
+            )
+            sure = torch.tensor([answer.verdict == "sure" for answer in self._answers])
+            verdicts = VerdictFigures(
+                precision=self._precision,
+                known_classes=Counter(answer.verdict for answer in answers(counted)),
+                unknown_classes=Counter(answer.verdict for answer in answers(strangers)),
+                sure=share(sure & (counted | strangers)),
+            )
+        scored = metrics.ScoredImages(probabilities[counted], classes[counted], clusters[counted])
+        figures = [metrics.class_figures(scored, n, label) for n, label in enumerate(self._model.classes)]
+        recalls, overall = [row.recall for row in figures if row.recall is not None], share(counted)
+        assert overall
+        return Evaluation(
+            accuracy=overall.accuracy,
+            interval=overall.interval if held_out else None,
+            images=overall.images,
+            right=overall.right,
+            independent=len(scored.clusters.unique()),
+            held_out=held_out,
+            balanced_accuracy=sum(recalls) / len(recalls),
+            classes=figures,
+            confusion=metrics.confusion(scored).tolist(),
+            calibration=metrics.calibration(scored),
+            verdicts=verdicts,
+            overlap=overlap,
+            near_copies=[[records[n].name for n in burst] for burst in listed_sets(bursts_in_groups)],
+            unknown_classes=_unknown_classes(answers(strangers)),
+            mistakes=sorted(answers(counted & ~right), key=lambda answer: -answer.probability),
+            strangers=sorted(answers(strangers), key=lambda answer: -answer.probability),
+        )
+
+    def _near_copies(self, classes: Tensor) -> tuple[Tensor, Tensor]:
+        """Return a number that each image shares with its near copies, and a mask of the examples' copies."""
+        model, examples = self._model, self._model.examples
+        thumbnails = torch.frombuffer(self._thumbnails, dtype=torch.uint8).view(-1, THUMBNAIL, THUMBNAIL)
+        names = [record.name for record in self._records]
+        if examples and not examples.why_unnamed:
+            settled, labels = len(examples.records), examples.support(model.bursts).labels
+            names = [record.name for record in examples.records] + names
+            thumbnails, labels = torch.cat([examples.thumbnails, thumbnails]), torch.cat([labels, classes])
+            bursts = find_bursts(thumbnails, labels, names, settled=settled)
+            return bursts[settled:], torch.isin(bursts[settled:], bursts[:settled])
+        bursts, copies = find_bursts(thumbnails, classes, names), torch.zeros(len(names), dtype=torch.bool)
+        if examples:
+            signatures = torch.frombuffer(self._signatures, dtype=torch.float32).view(len(names), -1)
+            copies = _copies_by_signature(signatures, classes, examples, model.bursts)
+        return bursts, torch.isin(bursts, bursts[copies])
 
 
 def _signatures(features: Features) -> Tensor:
@@ -238,7 +232,7 @@ def _copies_by_signature(
     """
     support, of_examples = examples.support(bursts), _signatures(examples.features)
     copies = torch.zeros(len(classes), dtype=torch.bool)
-    for number in classes[classes != _UNKNOWN_CLASS].unique():
+    for number in classes[classes >= 0].unique():
         in_class = support.labels == number
         neighbours = in_class if len(support.bursts[in_class].unique()) > 1 else torch.ones_like(in_class)
         same_burst = support.bursts[in_class, None] == support.bursts[neighbours]
@@ -249,112 +243,20 @@ def _copies_by_signature(
     return copies
 
 
-# The figures
-
-
-def _measure(model: Model, run: _Run) -> Evaluation:
-    bursts, copies_example = _find_near_copies(run, model)
-    groups = [record.group for record in run.records]
-    bursts_in_groups = within_groups(bursts.numpy(), groups)
-    clusters = connect([record.fingerprint for record in run.records], groups, bursts_in_groups.tolist())
-    new = run.known & ~run.fitted & ~copies_example
-    held_out = bool(new.any())
-    counted, strangers = new if held_out else run.known, ~run.known & ~run.fitted
-
-    scored = metrics.ScoredImages(run.probabilities[counted], run.classes[counted], clusters[counted])
-    overall, classes = metrics.share(scored.right, scored.clusters), metrics.by_class(scored, model.classes)
-    assert overall
-    recalls = [figures.recall for figures in classes if figures.recall is not None]
-    return Evaluation(
-        accuracy=overall.accuracy,
-        interval=overall.interval if held_out else None,
-        images=overall.images,
-        right=overall.right,
-        independent=len(scored.clusters.unique()),
-        held_out=held_out,
-        balanced_accuracy=sum(recalls) / len(recalls),
-        classes=classes,
-        confusion=metrics.confusion(scored).tolist(),
-        calibration=metrics.calibration(scored),
-        verdicts=_verdict_figures(run, counted, strangers, clusters),
-        overlap=_overlap(run, model.examples, clusters, copies_example) if model.examples else None,
-        near_copies=tuple(
-            tuple(run.records[n].name for n in burst) for burst in listed_sets(bursts_in_groups)
-        ),
-        unknown_classes=_unknown_classes(run, strangers, model.classes),
-        mistakes=_mistakes(run, counted & ~run.right, model.classes),
-        strangers=_mistakes(run, strangers, model.classes),
-    )
-
-
-def _overlap(run: _Run, examples: Examples, clusters: Tensor, copies_example: Tensor) -> Overlap:
-    example_groups = {record.group for record in examples.records} - {None}
-    new = run.known & ~run.fitted & ~copies_example
-    same_group = new & torch.tensor([record.group in example_groups for record in run.records])
-
-    def share_if_different(mask: Tensor) -> metrics.Share | None:
-        differs = new.any() and not mask.equal(new)
-        return metrics.share(run.right[mask], clusters[mask]) if differs else None
-
-    return Overlap(
-        examples=run.names(run.fitted),
-        near_copies=run.names(copies_example & ~run.fitted),
-        same_group=run.names(same_group),
-        with_examples=share_if_different(run.known),
-        without_related=share_if_different(new & ~same_group),
-    )
-
-
-def _verdict_figures(
-    run: _Run, counted: Tensor, strangers: Tensor, clusters: Tensor
-) -> VerdictFigures | None:
-    if run.precision is None:
-        return None
-
-    def counts(mask: Tensor) -> VerdictCounts:
-        images = Counter(run.verdicts[number] for number in _numbers(mask))
-        return VerdictCounts(sure=images["sure"], unsure=images["unsure"], unknown=images["unknown"])
-
-    sure = (counted | strangers) & torch.tensor([verdict == "sure" for verdict in run.verdicts])
-    return VerdictFigures(
-        precision=run.precision,
-        known_classes=counts(counted),
-        unknown_classes=counts(strangers),
-        sure=metrics.share(run.right[sure], clusters[sure]),
-    )
-
-
-def _unknown_classes(run: _Run, strangers: Tensor, classes: Sequence[Label]) -> tuple[UnknownClass, ...]:
+def _unknown_classes(strangers: Iterable[Mistake]) -> list[UnknownClass]:
     """Return the classes that the model doesn't know, the largest first."""
-    by_label, answers = defaultdict[Label, list[int]](list), run.probabilities.argmax(1).tolist()
-    for number in _numbers(strangers):
-        by_label[run.records[number].label].append(number)
-    return tuple(
+    by_label = defaultdict[Label, list[Mistake]](list)
+    for answer in strangers:
+        by_label[answer.label].append(answer)
+    return [
         UnknownClass(
             label=label,
-            images=len(numbers),
-            taken_for=classes[Counter(answers[n] for n in numbers).most_common(1)[0][0]],
-            caught=None if run.precision is None else sum(run.verdicts[n] == "unknown" for n in numbers),
+            images=len(answers),
+            taken_for=Counter(answer.predicted for answer in answers).most_common(1)[0][0],
+            caught=sum(answer.verdict == "unknown" for answer in answers) if answers[0].verdict else None,
         )
-        for label, numbers in sorted(by_label.items(), key=lambda pair: -len(pair[1]))
-    )
-
-
-def _mistakes(run: _Run, mask: Tensor, classes: Sequence[Label]) -> tuple[Mistake, ...]:
-    """Return the images in `mask` as mistakes, the most confident first."""
-    top, truth = run.probabilities.max(1), run.classes.tolist()
-    confidence, answers = top.values.tolist(), top.indices.tolist()
-    return tuple(
-        Mistake(
-            name=run.records[n].name,
-            label=run.records[n].label if truth[n] == _UNKNOWN_CLASS else classes[truth[n]],
-            predicted=classes[answers[n]],
-            probability=confidence[n],
-            verdict=run.verdicts[n],
-            picture=run.pictures.get(n),
-        )
-        for n in sorted(_numbers(mask), key=lambda n: -confidence[n])
-    )
+        for label, answers in sorted(by_label.items(), key=lambda pair: -len(pair[1]))
+    ]
 
 
 def _spelling_notes(

@@ -1,7 +1,6 @@
-"""What `evaluate` reports: the figures, the sentences about them, and the web page.
+"""What `evaluate` reports: sentences about its figures, the terminal's tables, and the web page.
 
-Shares are fractions, and the fields are the keys of the JSON. The terminal and the page use the same
-sentences, which hold the user's text, unescaped.
+The terminal and the page use the same sentences, which hold the user's text, unescaped.
 """
 
 import base64
@@ -13,16 +12,21 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
-from pydantic import BaseModel, Field
+from rich.cells import cell_len
+from rich.console import Group, RenderableType
+from rich.text import Text
 
 from fsl_tui.core.classifier.examples import Label
-from fsl_tui.core.classifier.metrics import CalibrationFigures, ClassFigures, Share
+from fsl_tui.core.classifier.metrics import Evaluation, Overlap, Share
 from fsl_tui.core.datasets.items import as_text
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.feedback import short_list
 from fsl_tui.core.quantities import count
 from fsl_tui.storage.files import OutputKind, check_output, output
+from fsl_tui.tables.colours import ColourScale
 from fsl_tui.tables.escaping import printable
+from fsl_tui.tables.table import Column, Table, figure_columns
+from fsl_tui.tables.terminal import cut, folded, list_title
 
 MOST_NAMED = 5  # in one sentence
 PAGE_PICTURES = 48  # of the mistakes, and as many of unknown classes
@@ -30,72 +34,11 @@ CLASSES_KEY = (
     "Precision is how often an answer with that class is right. Recall is how many of the class's images "
     "are found."
 )
+_SHOWN = 10  # rows of a list in the terminal
+_LEAST_NAME_WIDTH = 10  # in the confusion matrix
+_SHARES = ColourScale(0, 1)
 _UNEVEN = 1.2  # the size of the largest class, over that of the smallest
 _PAGE_MARK = b'<meta name="generator" content="fsl-tui evaluate'
-
-
-class Mistake(BaseModel, frozen=True):
-    name: str
-    label: Label
-    predicted: Label
-    probability: float
-    verdict: str | None
-    picture: bytes | None = Field(default=None, exclude=True, repr=False)  # a small JPEG
-
-
-class Overlap(BaseModel, frozen=True):
-    """The names of the images that are no fair test of the model."""
-
-    examples: tuple[str, ...]  # it was fitted on them
-    near_copies: tuple[str, ...]  # of an example. The figures leave them out too
-    same_group: tuple[str, ...]  # as an example
-    with_examples: Share | None  # None if there are none of them, or no others
-    without_related: Share | None  # without those of an example's group. None likewise
-
-
-class UnknownClass(BaseModel, frozen=True):
-    label: Label
-    images: int
-    taken_for: Label  # most often
-    caught: int | None  # by the verdict `unknown`
-
-
-class VerdictCounts(BaseModel, frozen=True):
-    sure: int
-    unsure: int
-    unknown: int
-
-
-class VerdictFigures(BaseModel, frozen=True):
-    precision: float  # that was asked for
-    known_classes: VerdictCounts
-    unknown_classes: VerdictCounts
-    sure: Share | None  # of all `sure` answers. One for an image of an unknown class is wrong
-
-
-class Evaluation(BaseModel, frozen=True):
-    """The figures are of images whose class the model knows, and which are no example or near copy of one.
-
-    If there are no others, the figures are of those, and `held_out` is False.
-    """
-
-    accuracy: float
-    interval: tuple[float, float] | None  # at 95%. None unless `held_out`
-    images: int
-    right: int
-    independent: int  # of `images`, when each group and each set of near copies counts as one
-    held_out: bool
-    balanced_accuracy: float  # the mean recall of the classes that have images
-    classes: tuple[ClassFigures, ...] = Field(repr=False)  # the model's, in its order
-    confusion: tuple[tuple[int, ...], ...] = Field(repr=False)  # [true class][predicted class]
-    calibration: CalibrationFigures = Field(repr=False)
-    verdicts: VerdictFigures | None = Field(repr=False)  # None for a model of format 1, as is `overlap`
-    overlap: Overlap | None = Field(repr=False)
-    near_copies: tuple[tuple[str, ...], ...] = Field(default=(), repr=False)  # sets of the images, by name
-    unknown_classes: tuple[UnknownClass, ...] = Field(repr=False)
-    mistakes: tuple[Mistake, ...] = Field(repr=False)  # the most confident first
-    strangers: tuple[Mistake, ...] = Field(repr=False)  # images of unknown classes, likewise
-    warnings: tuple[str, ...] = ()
 
 
 # What the tables show
@@ -121,20 +64,16 @@ def mix_ups(evaluation: Evaluation) -> list[MixUp]:
 
 def shown_classes(evaluation: Evaluation) -> list[int]:
     """Return the numbers of the classes that have an image or an answer."""
-    return [
-        number for number, figures in enumerate(evaluation.classes) if figures.images or figures.predicted
-    ]
+    return [number for number, row in enumerate(evaluation.classes) if row.images or row.predicted]
 
 
-def verdict_rows(evaluation: Evaluation) -> Iterator[tuple[str, tuple[int, int, int]]]:
+def verdict_rows(evaluation: Evaluation) -> Iterator[list[str]]:
     """Yield how many are sure, unsure and unknown, for each kind of image that there is."""
-    if verdicts := evaluation.verdicts:
-        for kind, counts in (
-            ("its classes", verdicts.known_classes),
-            ("unknown classes", verdicts.unknown_classes),
-        ):
-            if any(images := (counts.sure, counts.unsure, counts.unknown)):
-                yield kind, images
+    assert evaluation.verdicts
+    known, unknown = evaluation.verdicts.known_classes, evaluation.verdicts.unknown_classes
+    for kind, counts in (("its classes", known), ("unknown classes", unknown)):
+        if total := sum(images := (counts.sure, counts.unsure, counts.unknown)):
+            yield [kind, *(f"{number:,} ({number / total:.0%})" for number in images)]
 
 
 def is_uneven(evaluation: Evaluation) -> bool:
@@ -161,7 +100,7 @@ def _share_text(share: Share) -> str:
     return f"{percent(share.accuracy)} ({span(share.interval)}) of {count(share.images, 'image')}"
 
 
-def headline(evaluation: Evaluation) -> str:
+def _headline(evaluation: Evaluation) -> str:
     accuracy = percent(evaluation.accuracy)
     right = f"{evaluation.right:,} of {count(evaluation.images, 'image')} right"
     if not evaluation.held_out:
@@ -193,13 +132,9 @@ def accuracy_notes(evaluation: Evaluation) -> Iterator[str]:
 
 
 def calibration_note(evaluation: Evaluation) -> str:
-    probability, accuracy, interval = (
-        evaluation.calibration.probability,
-        evaluation.accuracy,
-        evaluation.interval,
-    )
+    probability, accuracy = evaluation.calibration.probability, evaluation.accuracy
     note = f"Its answers have a mean probability of {percent(probability)}, and {percent(accuracy)} are right"
-    if interval and not interval[0] <= probability <= interval[1]:
+    if evaluation.interval and not evaluation.interval[0] <= probability <= evaluation.interval[1]:
         note += f", so it is {'too confident' if probability > accuracy else 'too cautious'}"
     return f"{note}. The expected calibration error is {100 * evaluation.calibration.error:.1f} points."
 
@@ -287,7 +222,6 @@ def write_page(evaluation: Evaluation, path: Path, model: Path, images: Path, no
     """Write one HTML file with its pictures. It may be passed on, so it gives no full paths."""
     import jinja2  # only --out needs it
 
-    check_page_destination(path)
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters |= {
         "percent": percent,
@@ -308,3 +242,119 @@ def write_page(evaluation: Evaluation, path: Path, model: Path, images: Path, no
     )
     with output(path, _PAGE) as partial:
         partial.write_text(page, encoding="utf-8")
+
+
+# The terminal
+
+
+def sections(evaluation: Evaluation, width: int) -> Iterator[RenderableType]:
+    """Yield the parts of the report, for a terminal of this width. They suit two classes or a hundred."""
+    yield Group(_text(_headline(evaluation), "bold"), *map(_text, accuracy_notes(evaluation)))
+    rows: list[Sequence[str]] = [
+        (
+            str(row.label),
+            f"{row.images:,}",
+            percent(row.precision),
+            percent(row.recall),
+            span(row.recall_interval),
+        )
+        for row in evaluation.classes
+        if row.images or row.predicted
+    ]
+    columns: list[Column | str] = [
+        "class",
+        *figure_columns("images", "precision", "recall", "recall's interval"),
+    ]
+    yield Group(list_title("By class"), folded(Table(columns, rows)), _text(CLASSES_KEY, "dim"))
+
+    if matrix := _matrix(evaluation, width):
+        yield matrix
+    elif pairs := mix_ups(evaluation):
+        rows = [
+            (str(pair.label), str(pair.predicted), f"{pair.images:,}", f"{pair.out_of:,}") for pair in pairs
+        ]
+        columns = ["class", "taken for", *figure_columns("images", "out of")]
+        hint = "The confusion matrix is too wide to show. --out FILE.html and --format csv have it."
+        yield Group(_first_rows("The commonest confusions", columns, rows), _text(hint, "dim"))
+
+    rows = [
+        (
+            f"{row.low:.0%} to {row.high:.0%}",
+            f"{row.images:,}",
+            percent(row.probability),
+            percent(row.accuracy),
+        )
+        for row in reversed(evaluation.calibration.bins)
+    ]
+    columns = ["probability", *figure_columns("images", "expected right", "right")]
+    yield Group(_first_rows("Calibration", columns, rows), _text(calibration_note(evaluation)))
+
+    if evaluation.verdicts:
+        columns = ["images of", *figure_columns("sure", "unsure", "unknown")]
+        rows = list(verdict_rows(evaluation))
+        yield Group(_first_rows("Verdicts", columns, rows), *map(_text, verdict_notes(evaluation)))
+    if unknown := evaluation.unknown_classes:
+        caught = figure_columns("caught") if evaluation.verdicts else []
+        columns = ["class", *figure_columns("images"), "most often taken for", *caught]
+        rows = [
+            (str(row.label), f"{row.images:,}", str(row.taken_for), f"{row.caught or 0:,}") for row in unknown
+        ]
+        yield _first_rows(
+            "Classes that the model doesn't know", columns, [row[: len(columns)] for row in rows]
+        )
+    if mistakes := evaluation.mistakes:
+        columns = ["image", "label", "taken for", *figure_columns("probability")]
+        rows = [(row.name, str(row.label), str(row.predicted), percent(row.probability)) for row in mistakes]
+        yield _first_rows("The most confident mistakes", columns, rows)
+
+
+def _first_rows(title: str, columns: Sequence[Column | str], rows: Sequence[Sequence[str]]) -> Group:
+    return Group(list_title(title, _SHOWN, len(rows)), folded(Table(columns, rows[:_SHOWN])))
+
+
+def _matrix(evaluation: Evaluation, width: int) -> RenderableType | None:
+    """Return the confusion matrix, or None if it is too wide. Long headings give way to numbers."""
+    shown = shown_classes(evaluation)
+    names = [printable(str(evaluation.classes[number].label)) for number in shown]
+    longest, digits = max(map(cell_len, names)), len(str(max(map(max, evaluation.confusion))))
+    headings, prefixes, widths = names, [""] * len(names), [2 + max(digits, cell_len(name)) for name in names]
+    if longest + sum(widths) > width:
+        headings = [str(number) for number in range(1, len(names) + 1)]
+        prefixes = [f"{heading:>{len(headings[-1])}} " for heading in headings]
+        widths = [1 + max(digits, len(headings[-1]), 2)] * len(names)
+    name_width = min(longest, width - len(prefixes[0]) - sum(widths))
+    if name_width < min(longest, _LEAST_NAME_WIDTH):
+        return None
+
+    padded = (
+        " " * (room - cell_len(heading)) + heading for heading, room in zip(headings, widths, strict=True)
+    )
+    lines = [Text(" " * (len(prefixes[0]) + name_width) + "".join(padded), "dim")]
+    for prefix, name, true in zip(prefixes, names, shown, strict=True):
+        if not (total := evaluation.classes[true].images):
+            continue
+        lines.append(line := Text.assemble((prefix, "bold"), cut(name, name_width)))
+        line.align("left", len(prefix) + name_width)
+        for predicted, room in zip(shown, widths, strict=True):
+            images = evaluation.confusion[true][predicted]
+            share = images / total * (1 if predicted == true else -1)
+            line.append(f"{images or '·':>{room}}", _SHARES.style(share) if images else "dim")
+    title = list_title("Confusion matrix: rows are the true classes, and columns the model's answers")
+    return Group(title, *lines)
+
+
+def _text(sentence: str, style: str = "") -> Text:
+    return Text(printable(sentence), style)
+
+
+def csv_rows(evaluation: Evaluation) -> tuple[list[str], list[list[object]]]:
+    """Return the columns, a row for all images, and one per class. A class's interval is its recall's."""
+    columns = ["class", "images", "right", "accuracy", "precision", "recall", "f1", "low", "high"]
+    columns += [f"taken for {figures.label}" for figures in evaluation.classes]
+    overall = [None, evaluation.images, evaluation.right, evaluation.accuracy, None, None, None]
+    predicted = [figures.predicted for figures in evaluation.classes]
+    rows: list[list[object]] = [[*overall, *(evaluation.interval or (None, None)), *predicted]]
+    for figures, taken_for in zip(evaluation.classes, evaluation.confusion, strict=True):
+        shares = figures.precision, figures.recall, figures.f1, *(figures.recall_interval or (None, None))
+        rows.append([figures.label, figures.images, figures.right, None, *shares, *taken_for])
+    return columns, rows

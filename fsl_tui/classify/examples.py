@@ -3,7 +3,7 @@
 import glob
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,7 +20,7 @@ from fsl_tui.core.datasets.readers.options import ReadOptions
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.feedback import Notify, short_list
 from fsl_tui.core.images.imagefile import UNSCALED, UnreadableImage
-from fsl_tui.core.images.scale import DETECT_SCALE, PixelScale, ScaleOptions
+from fsl_tui.core.images.scale import PixelScale, ScaleOptions
 from fsl_tui.core.images.scale_warnings import ScaleWarnings
 from fsl_tui.core.quantities import count
 
@@ -33,6 +33,7 @@ _LABEL_PATTERN_HINT = (
 _GROUP_PATTERN_HINT = r"Put brackets round the group: '^(p\d+)_' reads p07 from p07_left.png."
 
 T = TypeVar("T")
+Images = Path | list[Item]  # a path in any layout, or the images that a program gave
 
 
 class LabelledImage(NamedTuple):
@@ -62,40 +63,87 @@ class LabelledImages:
     scale: PixelScale = UNSCALED  # with which they are read
 
 
-@dataclass(frozen=True)
-class UnlabelledImages:
-    images: Iterable[Image.Image]
-    count: int  # including any that turn out to be unreadable
+class Reader(ExitStack):
+    """Opens images under a user's options. An archive stays open until the reader's block ends.
 
+    An unreadable file below a path is left out with a note. Among a program's own items, it is an error.
+    """
 
-@dataclass(frozen=True)
-class Grouping:
-    """Where to find each image's group, such as its patient: in a table's column, or in its name."""
-
-    column: str | None = None
-    pattern: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.column is not None and self.pattern is not None:
+    def __init__(
+        self,
+        notify: Notify,
+        hints: ReadOptions,
+        pixels: ScaleOptions,
+        group_column: str | None = None,
+        group_pattern: str | None = None,
+    ) -> None:
+        super().__init__()
+        if group_column is not None and group_pattern is not None:
             raise InputError("Give --group-column or --group-pattern, not both.")
+        self.notify, self.pixels, self._pattern = notify, pixels, group_pattern
+        self._hints = replace(hints, group_column=group_column)
 
-    def groups(self, items: Sequence[Item], notify: Notify) -> dict[str, str]:
-        """Return the groups by item name. For a column, the items must have been read with that column."""
-        if self.column is not None:
-            groups = {item.name: item.group for item in items}
-        elif self.pattern is not None:
-            pattern = _compile_group_pattern(self.pattern)
-            groups = {item.name: found_in_name(pattern, item.name) for item in items}
+    def labelled(
+        self,
+        given: Images,
+        known: PixelScale | None = None,
+        skip: Sequence[Images | None] = (),
+        for_testing: bool = False,
+    ) -> LabelledImages:
+        """Open labelled images in any layout that `data add` reads, without the folders in `skip`.
+
+        `known` is the scale of the model that they are for, if it exists. They may then be of a single class.
+        `for_testing` leaves out the images whose labels come from a model's predictions.
+        """
+        if isinstance(given, Path):
+            folders = [folder for folder in skip if isinstance(folder, Path)]
+            items = self.enter_context(labelled_items(given, self._hints, self.notify, folders, bool(known)))
+            items = _independently_labelled(items, given, self.notify) if for_testing else items
+            surveyed: Sequence[Any] = items
         else:
-            return {}
-        ungrouped = [item.name for item in items if not groups.get(item.name)]
-        if len(ungrouped) == len(items):
-            remedy = _GROUP_PATTERN_HINT if self.column is None else f"Check the column {self.column!r}."
-            raise InputError(f"No group is found for images such as {ungrouped[0]}. {remedy}")
-        if ungrouped:
+            items, surveyed = given, [item.content for item in given]
+        items = self._grouped(items)
+        scale = known.overridden(self.pixels) if known else choose_scale(surveyed, self.pixels, self.notify)
+        images = load_images(items, self.notify, scale, strict=not isinstance(given, Path))
+        return LabelledImages(images, [item.label for item in items if item.label is not None], scale)
+
+    def unlabelled(self, given: Images | None, scale: PixelScale) -> LabelledImages | None:
+        """Open the images of `--unlabelled` or `--other`, if there are any. Their labels are blank."""
+        if given is None:
+            return None
+        strict = not isinstance(given, Path)
+        if isinstance(given, Path):
+            given = self.enter_context(open_dataset(given, ReadOptions(Layout.UNLABELLED))).items
+        items = [item._replace(label="") for item in limit_unlabelled(given, self.notify)]
+        return LabelledImages(load_images(items, self.notify, scale, strict), [""] * len(items), scale)
+
+    def items(self, given: Images) -> list[Item]:
+        """List images to label. Those of a folder are named by their paths, others by their places inside."""
+        if not isinstance(given, Path):
+            return given
+        if given.is_dir() and (listing := list_images(given, self._hints)).paths:
+            _report_reading(listing.notes, listing.left_out, self.notify)
+            return [Item(as_text(str(file)), None, str(file)) for file in listing.paths]
+        dataset = self.enter_context(open_dataset(given, replace(self._hints, layout=Layout.UNLABELLED)))
+        _report_reading(dataset.notes, dataset.left_out, self.notify)
+        return dataset.items
+
+    def _grouped(self, items: list[Item]) -> list[Item]:
+        """Give each item its group, such as its patient. A column's groups come with the items."""
+        if self._pattern is not None and not any(item.group for item in items):
+            pattern = _compile_group_pattern(self._pattern)
+            items = [item._replace(group=found_in_name(pattern, item.name) or None) for item in items]
+            remedy = _GROUP_PATTERN_HINT
+        elif self._hints.group_column is not None:
+            remedy = f"Check the column {self._hints.group_column!r}."
+        else:
+            return items
+        if ungrouped := [item.name for item in items if not item.group]:
+            if len(ungrouped) == len(items):
+                raise InputError(f"No group is found for images such as {ungrouped[0]}. {remedy}")
             names = short_list(ungrouped, _MOST_NAMED)
-            notify(f"These images have no group, so each counts as its own group: {names}.")
-        return {name: group for name, group in groups.items() if group}
+            self.notify(f"These images have no group, so each counts as its own group: {names}.")
+        return items
 
 
 def _compile_group_pattern(pattern: str) -> re.Pattern[str]:
@@ -108,34 +156,6 @@ def _compile_group_pattern(pattern: str) -> re.Pattern[str]:
             return expression
         cause = "needs one pair of brackets"
     raise InputError(f"--group-pattern '{pattern}' {cause}. {_GROUP_PATTERN_HINT}")
-
-
-# Labelled images
-
-
-@contextmanager
-def open_labelled(
-    path: Path,
-    hints: ReadOptions,
-    grouping: Grouping,
-    notify: Notify,
-    pixels: PixelScale | ScaleOptions = DETECT_SCALE,
-    skip: Sequence[Path] = (),
-    for_testing: bool = False,
-) -> Iterator[LabelledImages]:
-    """Open labelled images in any layout that `data add` reads, without the folders in `skip`.
-
-    For a model that exists, `pixels` is its Scale, and the images may then be of a single class.
-    `for_testing` leaves out the images whose labels come from a model's predictions.
-    """
-    hints = replace(hints, group_column=grouping.column)
-    with labelled_items(path, hints, notify, skip, allow_one_class=isinstance(pixels, PixelScale)) as items:
-        if for_testing:
-            items = _independently_labelled(items, path, notify)
-        groups = grouping.groups(items, notify)
-        scale = choose_scale(items, pixels, notify)
-        labels = [item.label for item in items if item.label]
-        yield LabelledImages(load_images(items, notify, groups, scale), labels, scale)
 
 
 @contextmanager
@@ -159,18 +179,15 @@ def labelled_items(
                     as_class = stack.enter_context(open_dataset(path, replace(hints, layout=Layout.FOLDERS)))
                     dataset = dataset if means_unlabelled(as_class.items[0].label or "") else as_class
         if not any(item.label for item in dataset.items):
-            raise _no_labels_error(path, dataset.notes, allow_one_class)
+            cause = (
+                "no labels. Give a folder that holds one folder per class, or a table of labels."
+                if allow_one_class
+                else "no labels, or only one class. Give two classes or more, one folder each."
+            )
+            hint = [] if any("--label-pattern" in note for note in dataset.notes) else [_LABEL_PATTERN_HINT]
+            raise InputError(" ".join([f"{path} has {cause}", *dataset.notes, *hint]))
         _report_reading([f"{LAYOUT_NOTE}{dataset.description}.", *dataset.notes], dataset.left_out, notify)
         yield dataset.items
-
-
-def _no_labels_error(path: Path, notes: Sequence[str], allow_one_class: bool) -> InputError:
-    if allow_one_class:
-        cause = f"{path} has no labels. Give a folder that holds one folder per class, or a table of labels."
-    else:
-        cause = f"{path} has no labels, or only one class. Give two classes or more, one folder each."
-    hint = [] if any("--label-pattern" in note for note in notes) else [_LABEL_PATTERN_HINT]
-    return InputError(" ".join([cause, *notes, *hint]))
 
 
 def _independently_labelled(items: Sequence[Item], path: Path, notify: Notify) -> list[Item]:
@@ -196,24 +213,6 @@ def check_size(labels: Sequence[Label], least_classes: int = 2) -> None:
         raise InputError(f"There are {len(labels):,} examples, and the limit is {MAX_IMAGES:,}. Give fewer.")
 
 
-# Images without labels
-
-
-@contextmanager
-def open_unlabelled(
-    path: Path | None, notify: Notify, scale: PixelScale
-) -> Iterator[UnlabelledImages | None]:
-    """Open the images of `--unlabelled` or `--other`, if that option was given."""
-    if path is None:
-        yield None
-        return
-    with open_dataset(path, ReadOptions(Layout.UNLABELLED)) as dataset:
-        items = [item._replace(label="") for item in limit_unlabelled(dataset.items, notify)]
-        yield UnlabelledImages(
-            (loaded.image for loaded in load_images(items, notify, scale=scale)), len(items)
-        )
-
-
 def limit_unlabelled(images: Sequence[T], notify: Notify) -> list[T]:
     """Return at most MAX_UNLABELLED of the images, evenly spread."""
     if len(images) <= MAX_UNLABELLED:
@@ -222,25 +221,8 @@ def limit_unlabelled(images: Sequence[T], notify: Notify) -> list[T]:
     return [images[n * len(images) // MAX_UNLABELLED] for n in range(MAX_UNLABELLED)]
 
 
-@contextmanager
-def open_items(path: Path, hints: ReadOptions, notify: Notify) -> Iterator[list[Item]]:
-    """List images to label. Those of a folder are named by their paths, and others by their places inside."""
-    if path.is_dir() and (listing := list_images(path, hints)).paths:
-        _report_reading(listing.notes, listing.left_out, notify)
-        yield [Item(as_text(str(file)), None, str(file)) for file in listing.paths]
-        return
-    with open_dataset(path, replace(hints, layout=Layout.UNLABELLED)) as dataset:
-        _report_reading(dataset.notes, dataset.left_out, notify)
-        yield dataset.items
-
-
-# Decoding
-
-
-def choose_scale(images: Iterable[Any], pixels: PixelScale | ScaleOptions, notify: Notify) -> PixelScale:
-    """Return `pixels` if it is a Scale already, and otherwise the Scale that suits these images."""
-    if isinstance(pixels, PixelScale):
-        return pixels
+def choose_scale(images: Iterable[Any], pixels: ScaleOptions, notify: Notify) -> PixelScale:
+    """Return the scale that suits these images."""
     scale, notes = find_scale(images, pixels)
     for note in notes:
         notify(note)
@@ -248,19 +230,21 @@ def choose_scale(images: Iterable[Any], pixels: PixelScale | ScaleOptions, notif
 
 
 def load_images(
-    items: Sequence[Item],
-    notify: Notify,
-    groups: Mapping[str, str] | None = None,
-    scale: PixelScale = UNSCALED,
+    items: Iterable[Item], notify: Notify, scale: PixelScale = UNSCALED, strict: bool = False
 ) -> Iterator[LabelledImage]:
-    """Yield each item that has a label and can be read. The unreadable ones are reported at the end."""
-    unreadable, doubts, groups = [], ScaleWarnings(), groups or {}
-    for item, image in zip(items, load_each(items, scale), strict=True):
+    """Yield each item that has a label. Unreadable ones are reported at the end, or raised if `strict`."""
+    unreadable, doubts = [], ScaleWarnings()
+    loaded: Iterable[tuple[Item, Image.Image | UnreadableImage]]
+    if strict:  # the items may come from a generator
+        loaded = ((item, item.load(scale)) for item in items)
+    else:
+        loaded = zip(items, load_each(items, scale), strict=True)
+    for item, image in loaded:
         if isinstance(image, UnreadableImage):
             unreadable.append(f"{item.name} ({image.cause})")
         elif item.label is not None:
             doubts.watch(item.name, image)
-            yield LabelledImage(item.name, item.label, image, groups.get(item.name), item.origin)
+            yield LabelledImage(item.name, item.label, image, item.group, item.origin)
     report_left_out(unreadable, notify)
     for note in doubts.notes():
         notify(note)

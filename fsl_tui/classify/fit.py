@@ -1,51 +1,75 @@
-"""Fit a classifier: build its members, embed the examples, and weigh the members on them."""
+"""Fit a classifier on new examples, or again on what a model kept of its examples and on more."""
 
+import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache, lru_cache
 
 import torch
-from PIL import Image
 from torch import Tensor
 
-from fsl_tui.classify.class_names import embed_class_names
 from fsl_tui.classify.ensemble import MemberChoice, build_ensemble
-from fsl_tui.classify.examples import LabelledImages, UnlabelledImages, check_size, report_left_out
+from fsl_tui.classify.examples import (
+    MAX_UNLABELLED,
+    Images,
+    LabelledImages,
+    Reader,
+    check_size,
+    limit_unlabelled,
+    report_left_out,
+)
+from fsl_tui.classify.fit import Fitter
+from fsl_tui.classify.labels import match_labels
 from fsl_tui.core.classifier.examples import (
+    THUMBNAIL,
     USER_ORIGINS,
     Example,
     Examples,
     ImagePool,
     Label,
-    fingerprint,
     merge_pools,
     thumbnail,
 )
 from fsl_tui.core.classifier.features import Features
-from fsl_tui.core.classifier.members import Ensemble
+from fsl_tui.core.classifier.members import Ensemble, MemberKind, Square
 from fsl_tui.core.classifier.model import Model, SuspectLabel
+from fsl_tui.core.datasets.items import Origin
 from fsl_tui.core.device_errors import memory_reported
-from fsl_tui.core.errors import InputError
-from fsl_tui.core.feedback import Feedback, Notify
+from fsl_tui.core.errors import InputError, suggestion
+from fsl_tui.core.feedback import Feedback, Notify, Progress, indented_list, unwatched
 from fsl_tui.core.images.scale import PixelScale
-from fsl_tui.core.networks.feature_cache import FeatureCache
+from fsl_tui.core.networks import hub
+from fsl_tui.core.networks.feature_cache import FeatureCache, cache_name
+from fsl_tui.core.networks.siglip2 import TOKENIZER, Siglip2Text
+from fsl_tui.core.quantities import count
 from fsl_tui.storage.workspace import Files
+
+_MOST_NAMED = 10
+_WORD = re.compile(r"\b[a-z]{3,}\b|[^\W\d\x00-\x7f]", re.IGNORECASE)
+_BETWEEN_WORDS = re.compile(r"[\s_/-]+|(?<=[a-z])(?=[A-Z])")
+_text_network = lru_cache(maxsize=1)(Siglip2Text)
 
 
 def fit(
     files: Files,
-    labelled: LabelledImages,
     choice: MemberChoice,
-    feedback: Feedback,
-    unlabelled: UnlabelledImages | None = None,
-    others: UnlabelledImages | None = None,
+    reader: Reader,
+    given: Images,
+    unlabelled: Images | None = None,
+    other: Images | None = None,
+    progress: Progress = unwatched,
 ) -> tuple[Model, list[SuspectLabel]]:
-    """Return a new model, and the examples that look mislabelled. `others` belong to none of the classes."""
+    """Return a new model, and the examples that look mislabelled. `other` images belong to no class."""
+    labelled = reader.labelled(given, skip=[unlabelled, other])
+    pool, others = reader.unlabelled(unlabelled, labelled.scale), reader.unlabelled(other, labelled.scale)
     check_size(labelled.labels)
+    feedback = Feedback(reader.notify, progress)
     fitter = Fitter(files, build_ensemble(files, choice, feedback), feedback)
     examples = replace(
         fitter.embed_examples(labelled),
-        unlabelled=fitter.embed_pool(unlabelled, "unlabelled"),
+        unlabelled=fitter.embed_pool(pool, "unlabelled"),
         others=fitter.embed_pool(others, "other"),
     )
     examples = fitter.clean(examples, labelled.labels)  # rebound, so that the first features can be freed
@@ -61,34 +85,16 @@ class Fitter:
 
     def embed_examples(self, labelled: LabelledImages) -> Examples:
         """Embed every image that can be read, in the given order."""
-        records: list[Example] = []
-        thumbnails: list[Tensor] = []
-
-        def images() -> Iterator[Image.Image]:
-            for example in labelled.images:
-                self._feedback.progress("Looking at the examples", len(records), len(labelled.labels))
-                records.append(example.record())
-                thumbnails.append(thumbnail(example.image))
-                yield example.image
-
-        features = self._embed(images(), len(labelled.labels))
-        if not records:
+        if not (examples := self._embed(labelled, "Looking at the examples")).records:
             raise InputError("No example could be read.")
-        return Examples(records, features, torch.stack(thumbnails))
+        return examples
 
-    def embed_pool(self, unlabelled: UnlabelledImages | None, kind: str) -> ImagePool | None:
+    def embed_pool(self, unlabelled: LabelledImages | None, kind: str) -> ImagePool | None:
         """Embed images that have no class. `kind` names them in the progress bar."""
         if unlabelled is None:
             return None
-        fingerprints: list[int] = []
-
-        def images() -> Iterator[Image.Image]:
-            for image in unlabelled.images:
-                self._feedback.progress(f"Looking at the {kind} images", len(fingerprints), unlabelled.count)
-                fingerprints.append(fingerprint(image))
-                yield image
-
-        return ImagePool(fingerprints, self._embed(images(), unlabelled.count))
+        pool = self._embed(unlabelled, f"Looking at the {kind} images")
+        return ImagePool([record.fingerprint for record in pool.records], pool.features)
 
     def clean(self, embedded: Examples, labels: Iterable[Label]) -> Examples:
         """Keep each image once and in one role, and add the classes' names.
@@ -115,16 +121,53 @@ class Fitter:
         with memory_reported("fitting"):
             return Model.fit(self._ensemble, examples, scale=scale)
 
-    def _embed(self, images: Iterable[Image.Image], most: int) -> Features:
-        """Embed up to `most` images into tensors that are allocated once, since joining would copy them."""
+    def _embed(self, labelled: LabelledImages, step: str) -> Examples:
+        """Embed the images into tensors that are allocated once, since joining would copy them."""
+        most, records = len(labelled.labels), list[Example]()
+        thumbnails = torch.empty(most, THUMBNAIL, THUMBNAIL, dtype=torch.uint8)
+
+        def squares() -> Iterator[Square]:
+            for number, example in enumerate(labelled.images):
+                self._feedback.progress(step, number, most)
+                records.append(example.record())
+                thumbnails[number] = thumbnail(example.image)
+                yield self._ensemble.prepare(example.image)
+
         features: Features = {}
-        done = 0
-        for batch in self._ensemble.batches(map(self._ensemble.prepare, images), self._cache):
+        for batch in self._ensemble.batches(squares(), self._cache):
             features = features or {key: rows.new_empty(most, rows.shape[1]) for key, rows in batch.items()}
             for key, rows in batch.items():
-                features[key][done : done + len(rows)] = rows
-            done += len(rows)
-        return {key: rows[:done] for key, rows in features.items()}
+                features[key][len(records) - len(rows) : len(records)] = rows
+        read = len(records)
+        return Examples(records, {key: rows[:read] for key, rows in features.items()}, thumbnails[:read])
+
+
+@torch.no_grad()
+def embed_class_names(
+    files: Files, ensemble: Ensemble, classes: Sequence[object], feedback: Feedback
+) -> Tensor | None:
+    """Return the names as SigLIP 2 reads them. None unless it is a member, and most names hold a word."""
+    member = next((member for member in ensemble.members if member.spec.kind is MemberKind.SIGLIP2), None)
+    if member is None or (network := member.spec.network) is None:
+        return None
+    texts = [_BETWEEN_WORDS.sub(" ", name).strip() if isinstance(name, str) else "" for name in classes]
+    if 2 * sum(bool(_WORD.search(text)) for text in texts) <= len(texts):
+        return None
+    try:
+        tokenizer = hub.download_whole(str(network.repository), TOKENIZER, network.revision)
+    except InputError as error:
+        feedback.notify(f"Continuing without the names of the classes, which need {TOKENIZER}: {error}")
+        return None
+
+    # Checking and loading the weights takes seconds, so it is done only for a name that isn't cached.
+    folder = cache(lambda: hub.fetch(network, files.weights))
+    features, vectors = FeatureCache(files.embeddings), []
+    for prompt in (f"this is a photo of {text}." for text in texts):
+        if not (entry := features.read(member.key, cache_name(prompt))):
+            entry = {"": _text_network(folder(), tokenizer, member.compute)(prompt).cpu().numpy()}
+            features.write(member.key, cache_name(prompt), entry)
+        vectors.append(torch.from_numpy(entry[""]))
+    return torch.stack(vectors).float()
 
 
 def _distinct_examples(records: Sequence[Example], labels: Collection[Label], notify: Notify) -> list[int]:
@@ -151,3 +194,126 @@ def _distinct_examples(records: Sequence[Example], labels: Collection[Label], no
         notify(f"No usable image is left for {', '.join(map(str, lost))}, so the classifier won't know it.")
     check_size(kept_labels)
     return kept
+
+
+# Updating
+
+
+def update(
+    files: Files,
+    model: Model,
+    reader: Reader,
+    given: Images | None,
+    other: Images | None = None,
+    progress: Progress = unwatched,
+) -> tuple[Model, list[SuspectLabel]]:
+    """Return the updated model, and the examples that look mislabelled.
+
+    What the user now says of an image replaces what was said before. Images are recognised by their pixels.
+    """
+    old, notify = model.require_named_examples(), reader.notify
+    labelled = None if given is None else reader.labelled(given, model.scale, skip=[other])
+    others = reader.unlabelled(other, model.scale.overridden(reader.pixels))
+    fitter = Fitter(files, model.members, Feedback(notify, progress))
+    classes: dict[Label, Label] = {}
+    new: list[Examples] = []
+    if labelled:
+        classes = _classes_meant(labelled.labels, model)
+        check_size([classes[label] for label in labelled.labels], least_classes=0)
+        new = [_relabel(fitter.embed_examples(labelled), classes, model, notify)]
+    new_others = fitter.embed_pool(others, "other")
+
+    given_again = {record.fingerprint for part in new for record in part.records}
+    given_again.update(new_others.fingerprints if new_others else ())
+    kept = old.only([n for n, record in enumerate(old.records) if record.fingerprint not in given_again])
+    all_others = _merge_others(old.others, new_others, notify)
+    examples = replace(Examples.of(kept, *new), unlabelled=old.unlabelled, others=all_others)
+    examples = fitter.clean(examples, [*model.classes, *classes.values()])
+    del kept, new  # with 5,000 examples, each is a quarter of a gigabyte
+
+    updated, suspects = fitter.fit(examples, model.scale)
+    new_version = [] if updated.history[-1] == model.history[-1] else updated.history
+    return replace(updated, history=[*model.history, *new_version]), suspects
+
+
+def describe_changes(before: Examples, after: Examples) -> Iterator[str]:
+    """Yield lines that say what an update has changed. They hold the user's text, unescaped."""
+    old = {record.fingerprint: record.label for record in before.records}
+    new = {record.fingerprint: record.label for record in after.records}
+    moved = [record for record in before.records if new.get(record.fingerprint) != record.label]
+    changes = [
+        f"{verb} {count(number, noun)}{ending}"
+        for verb, number, noun, ending in (
+            ("added", len(new.keys() - old.keys()), "example", ""),
+            ("corrected", sum(record.fingerprint in new for record in moved), "label", ""),
+            ("dropped", len(old.keys() - new.keys()), "example", ""),
+            ("added", len(after.others or ()) - len(before.others or ()), "image", " outside the classes"),
+        )
+        if number > 0
+    ]
+    yield f"{', '.join(changes).capitalize()}." if changes else "The model already had all of these images."
+    moves = [
+        f"{record.name} was {record.label}, and is now {new.get(record.fingerprint, 'no example')}"
+        for record in moved
+    ]
+    yield from indented_list(moves, _MOST_NAMED)
+    for label in after.classes:
+        if label not in before.classes:
+            yield f"New class: {label}.{suggestion(str(label), list(map(str, before.classes)))}"
+
+
+def _classes_meant(labels: Sequence[Label], model: Model) -> dict[Label, Label]:
+    """Return the class that each label means. A new class takes the old ones' type, so that all sort."""
+    classes, label_type = match_labels(labels, model.classes), type(model.classes[0])
+    for label in dict.fromkeys(labels):
+        if label in classes:
+            continue
+        if label_type is not bool:  # True and False leave no room for a third class
+            with suppress(ValueError):
+                classes[label] = label_type(str(label))
+        if label not in classes:
+            raise InputError(
+                f"The model's classes, such as {model.classes[0]}, aren't text, so {label} can't join "
+                "them. Give a label of that kind, or fit again with text as labels."
+            )
+    return classes
+
+
+def _relabel(given: Examples, classes: Mapping[Label, Label], model: Model, notify: Notify) -> Examples:
+    """Return the given examples under the model's labels, less the guesses about images that it has.
+
+    An image that is given without a group keeps the one that it had. A table of predictions doesn't show
+    what the user changed, and may be of an earlier model. So it never changes a label of the user's, and for
+    a new image, a label that differs from the model's answer counts as corrected.
+    """
+    examples = model.require_examples()
+    old_records, old_labels = {record.fingerprint: record for record in examples.records}, examples.labels
+    answers = model.head.scores(given.features).argmax(1).tolist()
+    records, accepted, overruled = [], [], []
+    for number, record in enumerate(given.records):
+        label, origin, old = classes[record.label], record.origin, old_records.get(record.fingerprint)
+        labelled_by_user = old.origin in USER_ORIGINS if old else record.fingerprint in old_labels
+        if origin in USER_ORIGINS or not labelled_by_user:
+            accepted.append(number)
+        elif origin is Origin.PREDICTED and old_labels[record.fingerprint] != label:
+            overruled.append(record.name)
+        if origin is Origin.PREDICTED:
+            origin = Origin.GUESSED if label == model.classes[answers[number]] else Origin.CORRECTED
+        if old and old.label == label and old.origin is Origin.INDEPENDENT:
+            origin = old.origin
+        group = record.group or (old and old.group)
+        records.append(record.model_copy(update={"label": label, "group": group, "origin": origin}))
+    if overruled:
+        notify(
+            f"Your earlier label stays for {count(len(overruled), 'image')}, such as {overruled[0]}, since "
+            "the new one may be a guess. To correct it, give the image in a folder of its class."
+        )
+    return replace(given, records=records).only(accepted)
+
+
+def _merge_others(old: ImagePool | None, new: ImagePool | None, notify: Notify) -> ImagePool | None:
+    """Merge the images outside the classes, up to the limit. An empty `new` stays, so that it is reported."""
+    if (merged := merge_pools(old, new)) and len(merged) > MAX_UNLABELLED:
+        surplus = set(merged.fingerprints) - set(limit_unlabelled(merged.fingerprints, notify))
+        return merge_pools(merged, without=surplus)
+    return merged or new

@@ -56,7 +56,7 @@ class Predictor:
         if not (self.verdict or self.explain):
             yield from map(self._likeliest_labels, self.model.probabilities(images))
             return
-        for prediction in self.model.predict(images, self.precision):
+        for prediction in self.model.predict_features(self.model.embed(images), self.precision):
             row = self._likeliest_labels(prediction.probabilities)
             if self.verdict:
                 row |= {"novelty": round(prediction.novelty, 4), "verdict": prediction.verdict.value}

@@ -8,12 +8,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from fsl_tui.core.classifier import companion
+from fsl_tui.classify.model_store import companion_of
 from fsl_tui.core.classifier.estimate import Accuracy
 from fsl_tui.core.classifier.features import CLASSICAL, DINO, ENCODER, PIXELS, SIGLIP
-from fsl_tui.core.classifier.members import Ensemble, MemberSpec
+from fsl_tui.core.classifier.members import MemberSpec
 from fsl_tui.core.classifier.model import Model, SuspectLabel
-from fsl_tui.core.classifier.model_file import FORMAT
 from fsl_tui.core.datasets.items import Origin, as_text
 from fsl_tui.core.datasets.versions import listed_sets
 from fsl_tui.core.feedback import indented_list
@@ -43,7 +42,7 @@ def privacy_line(model: Model, path: Path) -> str:
         return f"--explain and `model update` can't be used, since {as_text(why)}."
     pictures = " But its member `pixels` holds small pictures of them." * (PIXELS in model.head.weights)
     return (
-        f"The examples' names, groups and thumbnails are in {as_text(str(companion.path_for(path)))}. "
+        f"The examples' names, groups and thumbnails are in {as_text(str(companion_of(path)))}. "
         f"Keep that for --explain and updates, and hand on only the model.{pictures}"
     )
 
@@ -65,12 +64,11 @@ def summary(model: Model, suspects: Sequence[SuspectLabel]) -> Iterator[str]:
         yield "It isn't accurate enough to say whether any example is mislabelled."
     if suspects:
         yield "These look mislabelled, though they may just be hard:"
-        yield from indented_list([_suspect_line(suspect) for suspect in suspects], _MOST_SUSPECTS)
-
-
-def _suspect_line(suspect: SuspectLabel) -> str:
-    likelier = f"{suspect.likelier} ({suspect.probability:.0%})"
-    return f"{suspect.name} is under {suspect.label}, and looks like {likelier}"
+        lines = [
+            f"{doubt.name} is under {doubt.label}, and looks like {doubt.likelier} ({doubt.probability:.0%})"
+            for doubt in suspects
+        ]
+        yield from indented_list(lines, _MOST_SUSPECTS)
 
 
 def estimate_lines(model: Model) -> Iterator[str]:
@@ -150,10 +148,9 @@ def facts(model: Model) -> dict[str, Any]:
     """Return the JSON of `model inspect`. What a model of format 1 didn't keep is None."""
     examples, accuracy = model.examples, model.estimate.accuracy
     sizes = Counter(record.label for record in examples.records) if examples else None
-    members = model.members.members if isinstance(model.members, Ensemble) else ()
-    specs = {member.spec.name: member.spec for member in members}
+    specs = {member.spec.name: member.spec for member in model.members.members}
     return {
-        "format": model.format or FORMAT,
+        "format": model.format,
         "versions": dict(model.written_by),
         "classes": [{"label": label, "examples": sizes and sizes[label]} for label in model.classes],
         "members": [

@@ -38,7 +38,7 @@ def test_what_is_no_image_is_named(files):
     model = FewShotClassifier(dino=False).fit(IMAGES, LABELS)
     for given, message in (
         (files[0].read_bytes(), "in a list of its own"),
-        ([b"words"], "given as bytes: it isn't a whole PNG"),
+        ([b"words"], "image 0: it isn't a whole PNG"),
         (pd.DataFrame(IMAGES.reshape(12, -1)), "1,200 columns"),
         ([None], "height x width"),
         ([{"a": 1}], "height x width"),

@@ -7,7 +7,7 @@ import pytest
 
 from fsl_tui import FewShotClassifier
 from fsl_tui.classify.examples import MAX_IMAGES, MAX_UNLABELLED
-from fsl_tui.classify.sketch_index import MAX_POOL
+from fsl_tui.classify.suggest import MAX_POOL
 from fsl_tui.core.classifier.members import Member
 from fsl_tui.core.networks import feature_cache
 from fsl_tui.core.networks.feature_cache import FeatureCache

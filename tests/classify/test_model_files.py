@@ -11,7 +11,7 @@ from PIL import Image
 from safetensors.numpy import load_file
 
 from fsl_tui import FewShotClassifier, InputError
-from fsl_tui.classify import update as updating
+from fsl_tui.classify import fit as updating
 from fsl_tui.cli.classify import model as model_commands
 from fsl_tui.cli.classify.options import GroupOptions
 from fsl_tui.cli.image_options import LayoutOptions, PixelOptions

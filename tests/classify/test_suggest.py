@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from fsl_tui import FewShotClassifier
-from fsl_tui.classify import sketch_index
+from fsl_tui.classify import suggest
 from fsl_tui.classify.ensemble import MemberChoice
 from fsl_tui.classify.labelling.live_model import LiveModel
 from fsl_tui.core.datasets.items import Item
@@ -70,8 +70,8 @@ def test_a_model_asks_for_what_it_has_never_seen_and_never_for_its_examples(cli,
 
 @pytest.mark.slow
 def test_a_second_run_decodes_only_the_files_that_changed(cli, folder, monkeypatch):
-    first, decoded, thumbnail = suggested(cli, folder, 5), [], sketch_index.thumbnail
-    monkeypatch.setattr(sketch_index, "thumbnail", lambda image: decoded.append(image) or thumbnail(image))
+    first, decoded, thumbnail = suggested(cli, folder, 5), [], suggest.thumbnail
+    monkeypatch.setattr(suggest, "thumbnail", lambda image: decoded.append(image) or thumbnail(image))
     assert suggested(cli, folder, 5) == first and not decoded
     Image.fromarray(255 - IMAGES[3]).save(folder / "03.png")
     suggested(cli, folder, 5)
@@ -92,7 +92,7 @@ def test_bad_input(cli, folder, tmp_path, monkeypatch):
     assert "No image could be read" in refusal(cli("suggest", folder, "--no-dino", "--include", "broken*"))
     assert "from 1 to 1,000" in refusal(cli("suggest", folder, "--count", 0))
     assert "no such file" in refusal(cli("suggest", tmp_path / "absent"))
-    monkeypatch.setattr(sketch_index, "MAX_POOL", 10)
+    monkeypatch.setattr(suggest, "MAX_POOL", 10)
     assert "the limit is 10" in refusal(cli("suggest", folder))
 
 

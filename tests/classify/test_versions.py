@@ -2,7 +2,7 @@
 
 import pytest
 
-from fsl_tui.core.classifier import companion
+from fsl_tui.classify.model_store import companion_of
 from tests.helpers import records
 from tests.photos import CHANGES, export, photo
 
@@ -41,7 +41,7 @@ def test_evaluate_leaves_out_versions_of_examples_and_counts_others_as_one(fit, 
     for number, change in enumerate(changes):
         CHANGES[change](photo(number)).save(test / f"kind_{number % 3}/{change}.png")
     if handed_on:
-        companion.path_for(tmp_path / "a.model").unlink()
+        companion_of(tmp_path / "a.model").unlink()
     found = records(cli("evaluate", tmp_path / "a.model", test, "--format", "json"))
     assert {name.partition("/")[2] for name in found["overlap"]["near_copies"]} == {
         f"{c}.png" for c in changes

@@ -33,41 +33,38 @@ def evaluate(
     backbone: Backbone = None,
 ) -> None:
     """Test a model on labelled images. It uses no workspace."""
+    from fsl_tui.classify import evaluation_report as report
     from fsl_tui.classify import model_store
     from fsl_tui.classify.evaluate import evaluate as evaluate_model
-    from fsl_tui.classify.evaluation_report import PAGE_PICTURES, check_page_destination, write_page
-    from fsl_tui.classify.examples import open_labelled
-    from fsl_tui.cli.classify.evaluation_tables import csv_rows, sections
+    from fsl_tui.classify.examples import Reader
 
     if out:
-        check_page_destination(out)
-    hints, grouping, wishes, notes = layout.hints, groups.grouping, pixels.pixels, list[str]()
+        report.check_page_destination(out)
+    notes: list[str] = []
 
     def note_and_keep(text: str) -> None:
         notes.append(text)  # for the page
         note(text)
 
-    loaded = model_store.load(model, device, backbone, note)
-    scale, pictures = loaded.scale.overridden(wishes), PAGE_PICTURES if out else 0
+    reader = Reader(note_and_keep, layout.hints, pixels.pixels, **groups.given())
+    loaded, pictures = model_store.load(model, device, backbone, note), report.PAGE_PICTURES if out else 0
     if loaded.examples and loaded.examples.why_unnamed:
         note_and_keep(
             "Without the model's companion file, cropped or shifted copies of its examples count as new."
         )
-    with (
-        showing_progress() as progress,
-        open_labelled(folder, hints, grouping, note_and_keep, scale, for_testing=True) as labelled,
-    ):
+    with reader, showing_progress() as progress:
+        labelled = reader.labelled(folder, loaded.scale, for_testing=True)
         evaluation = evaluate_model(loaded, labelled.images, labelled.labels, precision, progress, pictures)
     if out:  # first, so that `| head` doesn't lose it
-        write_page(evaluation, out, model, folder, notes)
+        report.write_page(evaluation, out, model, folder, notes)
 
     if form is Format.JSON:
         print(json_text(evaluation.model_dump_json(indent=2)))
     elif form is Format.CSV:
-        print_rows(*csv_rows(evaluation), form)
+        print_rows(*report.csv_rows(evaluation), form)
     else:
         screen = Console(width=None if sys.stdout.isatty() else PAGE_WIDTH)
-        for section in sections(evaluation, screen.width):
+        for section in report.sections(evaluation, screen.width):
             screen.print(section, "")
     for warning in evaluation.warnings:
         say(f"Warning: {warning}", "yellow")

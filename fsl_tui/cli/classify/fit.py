@@ -9,7 +9,6 @@ from fsl_tui.cli.classify.options import BEST_DOWNLOAD, GroupOptions, LabelledPa
 from fsl_tui.cli.common import Device
 from fsl_tui.cli.image_options import LayoutOptions, PixelOptions
 from fsl_tui.cli.progress import note, showing_progress
-from fsl_tui.core.feedback import Feedback
 from fsl_tui.core.specs.choices import DeviceChoice, Quality
 from fsl_tui.storage.workspace import Files
 from fsl_tui.tables.escaping import printable
@@ -32,20 +31,16 @@ def fit(
 ) -> None:
     """Make a classifier from a few labelled images per class."""
     from fsl_tui.classify import model_store
-    from fsl_tui.classify.examples import open_labelled, open_unlabelled
+    from fsl_tui.classify.ensemble import MemberChoice
+    from fsl_tui.classify.examples import Reader
     from fsl_tui.classify.fit import fit as fit_model
     from fsl_tui.classify.summary import privacy_line, saved_line, summary
 
     model_store.check_destination(out)
-    choice, skip = members.choice(device), [path for path in (unlabelled, other) if path]
-    with (
-        open_labelled(folder, layout.hints, groups.grouping, note, pixels.pixels, skip) as labelled,
-        open_unlabelled(unlabelled, note, labelled.scale) as pool,
-        open_unlabelled(other, note, labelled.scale) as others,
-        showing_progress() as progress,
-    ):
-        feedback = Feedback(note, progress)
-        model, suspects = fit_model(Files.locate(workspace), labelled, choice, feedback, pool, others)
+    files, choice = Files.locate(workspace), MemberChoice(**members.given(), device=device)
+    reader = Reader(note, layout.hints, pixels.pixels, **groups.given())
+    with reader, showing_progress() as progress:
+        model, suspects = fit_model(files, choice, reader, folder, unlabelled, other, progress)
     model_store.save(model, out)
 
     for line in (saved_line(model, out), *summary(model, suspects), privacy_line(model, out)):

@@ -14,7 +14,6 @@ from fsl_tui.cli.output import Format, FormatOption, print_rows, say
 from fsl_tui.cli.progress import note, showing_progress
 from fsl_tui.core.datasets.items import as_text
 from fsl_tui.core.errors import InputError
-from fsl_tui.core.feedback import Feedback
 from fsl_tui.core.quantities import size
 from fsl_tui.core.specs.choices import DeviceChoice
 from fsl_tui.storage.workspace import Files
@@ -26,12 +25,10 @@ app = Typer(help="Inspect, update and export a model that `fit` made.", no_args_
 @app.command()
 def inspect(model: ModelPath, form: FormatOption = Format.TABLE) -> None:
     """Show a model's classes, networks and estimated accuracy. CSV has only the classes."""
-    from fsl_tui.classify import summary
-    from fsl_tui.core.classifier import model_file
+    from fsl_tui.classify import model_store, summary
     from fsl_tui.core.classifier.model import NEEDS_NEW_FIT
-    from fsl_tui.core.devices import CPU_FLOAT32
 
-    loaded = model_file.load(model, CPU_FLOAT32, run=False)
+    loaded = model_store.load(model, DeviceChoice.CPU, run=False)
     facts = summary.facts(loaded)
     if form is Format.JSON:
         print(json.dumps(facts, indent=2))
@@ -71,39 +68,23 @@ def update(
 ) -> None:
     """Add examples or classes, and correct labels. The original images aren't needed."""
     from fsl_tui.classify import model_store
-    from fsl_tui.classify.examples import open_labelled, open_unlabelled
+    from fsl_tui.classify.examples import Reader
+    from fsl_tui.classify.fit import describe_changes
+    from fsl_tui.classify.fit import update as update_model
     from fsl_tui.classify.summary import privacy_line, saved_line, summary
-    from fsl_tui.classify.update import describe_changes
-    from fsl_tui.classify.update import update as update_model
 
-    out, skip = out or model, [other] if other else []
-    with (
-        model_store.locked(out, note) if model.is_file() else nullcontext()
-    ):  # a second update waits its turn
+    out, reader = out or model, Reader(note, layout.hints, pixels.pixels, **groups.given())
+    turn = model_store.locked(out, note) if model.is_file() else nullcontext()  # a second update waits
+    with turn, reader, showing_progress() as progress:
         old = model_store.load(model, device, backbone, note)
         if not (folder or other or old.format == 2):  # format 2 is worth writing again, with a companion
             raise InputError("Give a FOLDER of labelled images, or --other FOLDER.")
         if not folder and (layout, groups) != (LayoutOptions(), GroupOptions()):
             note("The options for labels, files and groups have no effect without a FOLDER.")
-        before, scale = old.require_named_examples(), old.scale.overridden(pixels.pixels)
-        reading = (
-            open_labelled(folder, layout.hints, groups.grouping, note, scale, skip)
-            if folder
-            else nullcontext()
-        )
-        with (
-            reading as labelled,
-            open_unlabelled(other, note, scale) as others,
-            showing_progress() as progress,
-        ):
-            feedback = Feedback(note, progress)
-            new, suspects = update_model(Files.locate(workspace), old, labelled, feedback, others)
+        new, suspects = update_model(Files.locate(workspace), old, reader, folder, other, progress)
         model_store.save(new, out)
-    for line in (
-        *describe_changes(before, new.require_examples()),
-        saved_line(new, out),
-        *summary(new, suspects),
-    ):
+    changes = describe_changes(old.require_examples(), new.require_examples())
+    for line in (*changes, saved_line(new, out), *summary(new, suspects)):
         print(printable(line))
     if old.format == 2 or out != model:  # the companion is new
         print(printable(privacy_line(new, out)))

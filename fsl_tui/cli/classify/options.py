@@ -2,16 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 from fsl_tui.cli.common import DinoOption, Options
-from fsl_tui.core.specs.choices import DeviceChoice, Quality
-
-if TYPE_CHECKING:
-    from fsl_tui.classify.ensemble import MemberChoice
-    from fsl_tui.classify.examples import Grouping
+from fsl_tui.core.specs.choices import Quality
 
 BEST_DOWNLOAD = "1.5 GB"
 
@@ -50,12 +46,6 @@ class GroupOptions(Options):
         Option(metavar="REGEX", help="Finds the group, such as the patient, in a file's name or path."),
     ] = None
 
-    @property
-    def grouping(self) -> "Grouping":
-        from fsl_tui.classify.examples import Grouping  # torch
-
-        return Grouping(self.group_column, self.group_pattern)
-
 
 @dataclass(frozen=True)
 class MemberOptions(Options):
@@ -77,8 +67,9 @@ class MemberOptions(Options):
         int | None,
         Option(metavar="PIXELS", help="The width and height at which published networks see an image."),
     ] = None
-    source: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Add an encoder that is pre-trained on this dataset.")
+    sources: Annotated[
+        list[str] | None,
+        Option("--source", metavar="NAME", help="Add an encoder that is pre-trained on this dataset."),
     ] = None
     cached_encoders: Annotated[
         bool,
@@ -87,24 +78,10 @@ class MemberOptions(Options):
             help="Add the encoders in the workspace that were pre-trained with --strategy contrastive.",
         ),
     ] = False
-    exclude_source: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Leave out the encoder of this dataset.")
+    exclude_sources: Annotated[
+        list[str] | None,
+        Option("--exclude-source", metavar="NAME", help="Leave out the encoder of this dataset."),
     ] = None
     pretrain_episodes: Annotated[
         int | None, Option(metavar="N", help="Pre-training episodes for each encoder. Default: 800.")
     ] = None
-
-    def choice(self, device: DeviceChoice) -> "MemberChoice":
-        from fsl_tui.classify.ensemble import MemberChoice  # torch
-
-        return MemberChoice(
-            dino=self.dino,
-            quality=self.quality,
-            published=self.published or (),
-            size=self.size,
-            sources=self.source or (),
-            cached_encoders=self.cached_encoders,
-            excluded=self.exclude_source or (),
-            pretrain_episodes=self.pretrain_episodes,
-            device=device,
-        )

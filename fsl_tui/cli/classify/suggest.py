@@ -12,7 +12,6 @@ from fsl_tui.cli.output import Format, FormatOption, print_rows
 from fsl_tui.cli.progress import note, showing_progress
 from fsl_tui.core.datasets.readers.options import ReadOptions, as_globs
 from fsl_tui.core.errors import InputError
-from fsl_tui.core.feedback import Feedback
 from fsl_tui.core.specs.choices import DeviceChoice
 from fsl_tui.storage.workspace import Files
 
@@ -40,11 +39,10 @@ def suggest(
 ) -> None:
     """Name the images that are most worth labelling."""
     from fsl_tui.classify import model_store
-    from fsl_tui.classify.examples import open_items
-    from fsl_tui.classify.suggest import check_count, suggestion_rows
+    from fsl_tui.classify.ensemble import MemberChoice
+    from fsl_tui.classify.examples import Reader
     from fsl_tui.classify.suggest import suggest as suggest_images
 
-    check_count(count)
     if model and members != MemberOptions():
         raise InputError(
             "--model looks at images with the model's own networks. Drop the options for others."
@@ -52,13 +50,12 @@ def suggest(
     if backbone and not model:
         note("--backbone has no effect without --model. To look with a network of yours, use --published.")
     hints = ReadOptions(include=as_globs(include), exclude=as_globs(exclude), keep_all=keep_all)
-    with open_items(folder, hints, note) as items, showing_progress() as progress:
-        by = model_store.load(model, device, backbone, note) if model else members.choice(device)
-        feedback = Feedback(note, progress)
-        suggestions = suggest_images(Files.locate(workspace), items, count, by, pixels.pixels, feedback)
-    columns, rows = suggestion_rows(suggestions, items, with_guesses=model is not None)
-    if (
-        form is Format.CSV
-    ):  # the user fills in `label`. Without it, `fit` would take another column for labels
-        columns, rows = ["path", "label", *columns[1:]], [[row[0], "", *row[1:]] for row in rows]
-    print_rows(columns, rows, form)
+    choice = MemberChoice(**members.given(), device=device)
+    by = model_store.load(model, device, backbone, note) if model else choice
+    with Reader(note, hints, pixels.pixels) as reader, showing_progress() as progress:
+        columns, rows = suggest_images(Files.locate(workspace), by, reader, folder, count, progress)
+    if form is Format.CSV:  # for the user to fill in. Without it, `fit` would take another column for labels
+        columns.insert(1, "label")
+        for row in rows.values():
+            row.insert(1, "")
+    print_rows(columns, rows.values(), form)

@@ -7,11 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
-from fsl_tui.core.classifier import validation
-from fsl_tui.core.classifier.estimate import estimate_accuracy
+from fsl_tui.core.classifier.estimate import NEVER, assign_folds, estimate_accuracy, hold_out
 from fsl_tui.core.classifier.features import FeatureSet
 from fsl_tui.core.classifier.head import fit_head
-from fsl_tui.core.classifier.validation import NEVER, assign_folds, hold_out
 from fsl_tui.core.statistics import clopper_pearson
 from tests.core.classifier.toy import GOOD, NOISE, toy
 
@@ -30,7 +28,7 @@ def test_a_fold_takes_whole_clusters_and_leaves_every_class(images):
 
 
 @given(st.lists(st.integers(1, 12), min_size=2, max_size=6))
-def test_without_clusters_every_image_that_has_company_is_hold_out(sizes):
+def test_without_clusters_every_image_that_has_company_is_held_out(sizes):
     support = toy(sizes)
     assert (assign_folds(support.labels, support.bursts) != NEVER).sum() == sum(
         size for size in sizes if size > 1
@@ -39,7 +37,10 @@ def test_without_clusters_every_image_that_has_company_is_hold_out(sizes):
 
 def test_a_held_out_image_reaches_neither_centres_nor_weights_nor_regression(monkeypatch):
     support, heads = toy([3, 3, 3]), []
-    monkeypatch.setattr(validation, "fit_head", lambda *given: heads.append(fit_head(*given)) or heads[-1])
+    monkeypatch.setattr(
+        "fsl_tui.core.classifier.estimate.fit_head",
+        lambda *given: heads.append(fit_head(*given)) or heads[-1],
+    )
     hold_out(support, support.bursts)
     support.features[GOOD][0] *= -1
     hold_out(support, support.bursts)

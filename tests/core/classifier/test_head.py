@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from sklearn.linear_model import Ridge
 
-from fsl_tui.core.classifier.classical import SIDE, classical_features
+from fsl_tui.core.classifier.features import CLASSICAL_SIDE, classical_features
 from fsl_tui.core.classifier.head import DEFAULT_SETTINGS, NAMED, fit_head
 from tests.core.classifier.toy import GOOD, MEANS, toy
 
@@ -61,7 +61,7 @@ def test_unlabelled_images_help_a_single_example():
 
 
 def test_the_turned_features_are_those_of_the_turned_image_and_the_others_arent():
-    image = torch.rand(1, 3, SIDE, SIDE, generator=torch.Generator().manual_seed(0))
+    image = torch.rand(1, 3, CLASSICAL_SIDE, CLASSICAL_SIDE, generator=torch.Generator().manual_seed(0))
     found = classical_features(torch.cat([image, image.flip(3).rot90(1, (2, 3))]))
     same = {name for name, (upright, turned) in found.items() if torch.allclose(upright, turned, atol=1e-4)}
     assert {"rings, harmonics", "rings, quantiles", "colours, middle", "turned texture at 28, centre"} <= same

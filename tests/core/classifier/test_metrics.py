@@ -19,13 +19,14 @@ def test_the_figures_are_those_of_scikit_learn(seed):
     scored = metrics.ScoredImages(probabilities, torch.tensor(truth), torch.arange(images))
     given, top = logits.argmax(1), probabilities.amax(1).numpy()
 
-    share = metrics.share(scored.right, scored.clusters)
+    share = metrics.share(scored.answers == scored.labels, scored.clusters)
     assert share.accuracy == theirs.accuracy_score(truth, given)
     assert share.interval == pytest.approx(tuple(binomtest(share.right, images).proportion_ci()))
     assert (
         metrics.confusion(scored).tolist() == theirs.confusion_matrix(truth, given, labels=classes).tolist()
     )
-    ours = [(own.precision, own.recall, own.f1, own.images) for own in metrics.by_class(scored, classes)]
+    figures = [metrics.class_figures(scored, number, number) for number in classes]
+    ours = [(each.precision, each.recall, each.f1, each.images) for each in figures]
     expected = theirs.precision_recall_fscore_support(truth, given, labels=classes, zero_division=np.nan)
     np.testing.assert_allclose(np.array(ours, float).T, expected)
 

@@ -1,11 +1,10 @@
 import pytest
 import torch
 
-from fsl_tui.core.classifier.estimate import estimate_accuracy
+from fsl_tui.core.classifier.estimate import estimate_accuracy, hold_out
 from fsl_tui.core.classifier.features import rows
 from fsl_tui.core.classifier.head import fit_head
 from fsl_tui.core.classifier.novelty import NoveltyScorer
-from fsl_tui.core.classifier.validation import hold_out, hold_out_classes
 from fsl_tui.core.classifier.verdicts import fit_verdict_rule
 from tests.core.classifier.toy import toy
 
@@ -18,7 +17,7 @@ def trial(classes, shots, seed):
     )
     held, head = hold_out(support, support.bursts), fit_head(support)
     sharpness, scores = estimate_accuracy(held)[0].sharpness, head.scores(asked.features)
-    rule = fit_verdict_rule(held, hold_out_classes(support), sharpness)
+    rule = fit_verdict_rule(held, support, sharpness)
     novelty = rule.novelty(NoveltyScorer(head, support).measure(asked.features, scores)[0])
     return rule, novelty, (sharpness * scores).softmax(1), scores.argmax(1) == asked.labels
 
@@ -43,7 +42,7 @@ def test_sure_is_right_as_often_as_was_asked_where_the_other_answers_are_not(cla
 def test_no_answer_is_sure_if_only_one_class_could_be_held_out():
     support = toy([40, 1])
     held = hold_out(support, support.bursts)
-    rule = fit_verdict_rule(held, None, estimate_accuracy(held)[0].sharpness)
+    rule = fit_verdict_rule(held, support, estimate_accuracy(held)[0].sharpness)
     assert (rule.threshold(0.8).sure, rule.threshold(0).sure) == (0, 40)
 
 
