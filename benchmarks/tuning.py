@@ -29,12 +29,12 @@ from fsl_tui.core.engine.evaluation import evaluate
 from fsl_tui.core.engine.features import EpisodeFeatures
 from fsl_tui.core.engine.pretraining import pretrain
 from fsl_tui.core.episodes import ClassPool, Episodes
+from fsl_tui.core.feedback import Monitor
 from fsl_tui.core.learners import recipes
 from fsl_tui.core.learners.heads.calling import Head, as_given
 from fsl_tui.core.learners.learner import Learner, build
 from fsl_tui.core.learners.recipes import adaptation_spec
 from fsl_tui.core.learners.strategies.sampling import Source
-from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.base import Spec
 from fsl_tui.core.specs.choices import Arch, Recipe, Strategy

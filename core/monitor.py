@@ -1,23 +1,8 @@
-"""The interface through which a long computation reports its progress, and saves it."""
-
-from collections.abc import Callable
-from typing import Any
-
-State = dict[str, Any]  # tensors, numbers, lists and dicts: what torch.load accepts with weights_only
-
-
-class Monitor:
-    """A monitor that ignores everything. The queue's worker has a subclass."""
-
-    def advance(self, done: int, total: int) -> None:
-        """Report that `done` of `total` equal steps are finished."""
-
-    def log(self, message: str) -> None:
-        """Add a line to the job's log."""
-
-    def offer(self, state: Callable[[], State]) -> None:
-        """Offer a point to resume from. The monitor calls `state` only if it decides to save."""
-
-    def resume(self) -> State | None:
-        """Return the state that an interrupted attempt saved last, if there is one."""
-        return None
+# forward-module: fsl_tui.core.feedback
+# ruff: noqa
+# fmt: off
+import importlib, sys, typing
+if typing.TYPE_CHECKING:
+    from fsl_tui.core.feedback import *
+else:
+    sys.modules[__name__] = importlib.import_module("fsl_tui.core.feedback")

@@ -13,7 +13,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-
 CLASSICAL, PIXELS, DINO, SIGLIP = "classical features", "pixels", "DINOv2", "SigLIP 2"
 ENCODER = "encoder of "  # begins the name of a member that was pre-trained here
 OUTPUT = "output"  # the layer that a published network ends in

@@ -34,7 +34,6 @@ from fsl_tui.core.classifier.features import (
     rescaled,
     unit_vectors,
 )
-from fsl_tui.core.classifier.members import _encoder_features, _load_encoder
 from fsl_tui.core.device_errors import memory_reported
 from fsl_tui.core.devices import Compute
 from fsl_tui.core.errors import InputError, JobError
@@ -165,7 +164,7 @@ class Ensemble:
     def batches(
         self, squares: Iterable[Any], cache: FeatureCache | None = None, keep: bool = True
     ) -> Iterator[Features]:
-        """Yield the features of a few prepared images at a time. Without `keep`, nothing is added to the cache."""
+        """Yield the features of a few images at a time. Without `keep`, nothing is added to the cache."""
         for batch in in_batches(squares, self.compute.device):
             names = [cache_name(square.tobytes()) for square in batch] if cache else []
             features: Features = {}

@@ -23,11 +23,10 @@ from fsl_tui.core.device_errors import memory_reported
 from fsl_tui.core.devices import CPU_FLOAT32, Compute, reproducibly
 from fsl_tui.core.engine.pretraining import pretrained
 from fsl_tui.core.errors import InputError
-from fsl_tui.core.feedback import Feedback, Progress
+from fsl_tui.core.feedback import Feedback, Monitor, Progress
 from fsl_tui.core.learners import recipes
 from fsl_tui.core.learners.learner import prepare
 from fsl_tui.core.learners.strategies.sampling import Source
-from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.specs.choices import Arch, DeviceChoice, Strategy
 from fsl_tui.core.specs.jobs import Network, PretrainSpec
 from fsl_tui.core.specs.outcomes import Outcome

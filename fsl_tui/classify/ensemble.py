@@ -21,7 +21,7 @@ from fsl_tui.core.classifier.members import (
 )
 from fsl_tui.core.devices import Compute, compute_for
 from fsl_tui.core.errors import InputError
-from fsl_tui.core.extras import DINO_MODEL
+from fsl_tui.core.extras import DINO_MODEL, why_no_published
 from fsl_tui.core.feedback import DOWNLOADING, Feedback
 from fsl_tui.core.networks import dinov2, hub, siglip2
 from fsl_tui.core.networks.base import Weights
@@ -78,6 +78,8 @@ def build_ensemble(files: Files, choice: MemberChoice, feedback: Feedback) -> En
     names, dino = dict.fromkeys(map(parse_published, typed)), parse_published(DINOV2)
     if dino in names and choice.dino is False:
         raise InputError(f"--published {DINOV2} and --no-dino disagree. Drop one.")
+    if parse_published(SIGLIP2) in names and (reason := why_no_published("tokenizers")):  # for class names
+        raise InputError(reason)
     networks = [find(name, find_backbone) for name in names if name and name != dino]
 
     untrained = [MemberSpec(name=CLASSICAL, kind=MemberKind.CLASSICAL, size=CLASSICAL_SIDE)]

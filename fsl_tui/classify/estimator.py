@@ -176,7 +176,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         with self._reader(_warn, grouped=False) as reader:
             examples = reader.labelled(Path(X), model.scale, for_testing=True).images
             answers = in_step(model.probabilities, ((example.label, example.image) for example in examples))
-            return float(np.mean([str(model.classes[row.argmax()]) == label for label, row in answers]))
+            return float(np.mean([str(model.classes[int(row.argmax())]) == label for label, row in answers]))
 
     def save(self, path: Place) -> None:
         """Write the model file and its companion, as `fsl-tui fit --out` does."""

@@ -20,7 +20,6 @@ from fsl_tui.classify.examples import (
     limit_unlabelled,
     report_left_out,
 )
-from fsl_tui.classify.fit import Fitter
 from fsl_tui.classify.labels import match_labels
 from fsl_tui.core.classifier.examples import (
     THUMBNAIL,
@@ -134,12 +133,13 @@ class Fitter:
                 yield self._ensemble.prepare(example.image)
 
         features: Features = {}
+        done = 0
         for batch in self._ensemble.batches(squares(), self._cache):
             features = features or {key: rows.new_empty(most, rows.shape[1]) for key, rows in batch.items()}
             for key, rows in batch.items():
-                features[key][len(records) - len(rows) : len(records)] = rows
-        read = len(records)
-        return Examples(records, {key: rows[:read] for key, rows in features.items()}, thumbnails[:read])
+                features[key][done : done + len(rows)] = rows
+            done += len(rows)
+        return Examples(records, {key: rows[:done] for key, rows in features.items()}, thumbnails[:done])
 
 
 @torch.no_grad()
