@@ -1,19 +1,20 @@
 """The members that `--source` and `--cached-encoders` add: Conv-4, pre-trained on a dataset without labels.
 
-An encoder is trained in this process, exactly as a job of `enqueue --strategy contrastive` would train it.
-It is then recorded as that finished job, so studies and fits reuse each other's work, and `gc` keeps it.
+Encoders are trained side by side in child processes, as jobs of `enqueue --strategy contrastive` would be.
+Each is then recorded as that finished job, so studies and fits reuse each other's work, and `gc` keeps it.
 An interrupted training leaves nothing behind. Supervised encoders added nothing to these in tuning.
 """
 
-import ctypes
-import platform
+import os
+import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import replace
+from queue import SimpleQueue
+from typing import Any
 
 import torch
-from torch import Tensor
 
 from fsl_tui.core.classifier.features import ENCODER
 from fsl_tui.core.classifier.members import Member, MemberKind, MemberSpec
@@ -22,11 +23,19 @@ from fsl_tui.core.datasets.sources import SourcePool
 from fsl_tui.core.device_errors import memory_reported
 from fsl_tui.core.devices import CPU_FLOAT32, Compute, reproducibly
 from fsl_tui.core.engine.pretraining import pretrained
-from fsl_tui.core.errors import InputError
-from fsl_tui.core.feedback import Feedback, Monitor, Progress
+from fsl_tui.core.errors import InputError, JobError
+from fsl_tui.core.feedback import Feedback, Monitor
 from fsl_tui.core.learners import recipes
 from fsl_tui.core.learners.learner import prepare
 from fsl_tui.core.learners.strategies.sampling import Source
+from fsl_tui.core.processes import (
+    WORKER_ENVIRONMENT,
+    ChildProcess,
+    Exited,
+    ParentLink,
+    cpu_workers,
+    python_command,
+)
 from fsl_tui.core.specs.choices import Arch, DeviceChoice, Strategy
 from fsl_tui.core.specs.jobs import Network, PretrainSpec
 from fsl_tui.core.specs.outcomes import Outcome
@@ -41,8 +50,6 @@ from fsl_tui.storage.db.outcomes import store_outcome
 from fsl_tui.storage.db.tables import State
 from fsl_tui.storage.files import temporary_folder
 from fsl_tui.storage.workspace import Files
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # parameters of glibc's mallopt
 
 
 class SourceEncoders:
@@ -79,13 +86,17 @@ class SourceEncoders:
 
     def members(self, compute: Compute) -> list[Member]:
         """Return a member for each source. Those without a sound checkpoint are trained first."""
+        path_of = self._files.checkpoint
+        stored = {source: artifacts.read(path_of(spec.key)) for source, spec in self._specs.items()}
+        trained = self._train([source for source in stored if not stored[source]], compute)
         members = []
         for source, spec in self._specs.items():
-            arrays = artifacts.read(self._files.checkpoint(spec.key)) or self._train(source, spec, compute)
-            member = MemberSpec(
-                name=f"{ENCODER}{source.shown}", kind=MemberKind.CONV4, size=spec.network.image_size
-            )
-            members.append(Member(member, _encoder_weights(spec, arrays), compute))
+            arrays = stored[source] or trained[source]
+            weights = {name: torch.from_numpy(array) for name, array in arrays.items()}
+            learner, _ = prepare(spec.network, CPU_FLOAT32, Monitor(), weights=weights)
+            name, size = f"{ENCODER}{source.shown}", spec.network.image_size
+            member = MemberSpec(name=name, kind=MemberKind.CONV4, size=size)
+            members.append(Member(member, learner.encoder.state_dict(), compute))
         return members
 
     def _resolve(self, store: DatasetStore, typed: Sequence[str]) -> list[str]:
@@ -111,21 +122,43 @@ class SourceEncoders:
             )
         self._specs |= cached
 
-    def _train(self, source: Dataset, spec: PretrainSpec, compute: Compute) -> artifacts.Arrays:
-        """Pre-train an encoder, store it, and return the arrays of its checkpoint."""
+    def _train(self, sources: Sequence[Dataset], compute: Compute) -> dict[Dataset, artifacts.Arrays]:
+        """Pre-train as many encoders at once as the queue would, and store each as soon as it is finished."""
+        inbox, episodes = SimpleQueue[tuple[Dataset, Any]](), dict.fromkeys(sources, 0)
+        step = f"Pre-training on {', '.join(source.shown for source in sources)}"
+        total, waiting = sum(self._specs[source].episodes for source in sources), list(sources)
+        running: dict[Dataset, ChildProcess] = {}
+        trained: dict[Dataset, artifacts.Arrays] = {}
+        try:
+            while waiting or running:
+                while waiting and len(running) < cpu_workers():
+                    source = waiting.pop(0)
+                    running[source] = self._start(source, compute, inbox.put)
+                self._feedback.progress(step, sum(episodes.values()), total)
+                source, message = inbox.get()
+                match message:
+                    case int():
+                        episodes[source] = message
+                    case (arrays, outcome):
+                        running.pop(source).kill()
+                        self._store(source, self._specs[source], arrays, outcome)
+                        trained[source] = arrays
+                    case Exception():
+                        raise message
+                    case Exited() if source in running:
+                        raise JobError(f"The pre-training on {source.shown} failed: {message.cause}")
+        finally:
+            for child in running.values():
+                child.kill()
+        return trained
+
+    def _start(self, source: Dataset, compute: Compute, receive: Callable[[Any], None]) -> ChildProcess:
         self._files.require_writable()
         self._feedback.notify(f"Pre-training an encoder on {source.shown}, which is needed once.")
-        monitor = _ProgressMonitor(f"Pre-training on {source.shown}", self._feedback.progress)
-        monitor.advance(0, spec.episodes)
-        start = time.monotonic()
-        with reproducibly(), _keeping_freed_memory(), memory_reported(f"pre-training on {source.shown}"):
-            images = Source.load(open_images(self._files, source), spec, compute)
-            result = pretrained(spec, [images], compute, monitor)
-        seconds = time.monotonic() - start
-        outcome = Outcome(curve=result.curve, environment=result.compute.environment(), seconds=seconds)
-        arrays = {name: tensor.cpu().numpy() for name, tensor in result.model.state_dict().items()}
-        self._store(source, spec, arrays, outcome)
-        return arrays
+        command = python_command(__name__)
+        child = ChildProcess(command, lambda message: receive((source, message)), WORKER_ENVIRONMENT)
+        child.send((self._files, source, self._specs[source], compute))
+        return child
 
     def _store(self, source: Dataset, spec: PretrainSpec, arrays: artifacts.Arrays, outcome: Outcome) -> None:
         """Write the checkpoint and record its job in one transaction, so that `gc` can't come between."""
@@ -141,36 +174,35 @@ class SourceEncoders:
                 queue.finish(job, outcome)
 
 
-class _ProgressMonitor(Monitor):
-    def __init__(self, step: str, progress: Progress) -> None:
-        self._step, self._progress = step, progress
+class _Training(Monitor):
+    """The child's side. It sends the episodes done, and then the weights with the outcome, or an error."""
+
+    def __init__(self) -> None:
+        self._parent = ParentLink()
 
     def advance(self, done: int, total: int) -> None:
-        self._progress(self._step, done, total)
+        self._parent.send(done)
+
+    def run(self) -> None:
+        files, source, spec, compute = next(iter(self._parent))
+        threading.Thread(target=self._end_with_parent, daemon=True).start()
+        start = time.monotonic()
+        try:
+            with reproducibly(), memory_reported(f"pre-training on {source.shown}"):
+                images = Source.load(open_images(files, source), spec, compute)
+                result = pretrained(spec, [images], compute, self)
+        except (InputError, JobError) as error:
+            self._parent.send(error)
+            return
+        seconds = time.monotonic() - start
+        outcome = Outcome(curve=result.curve, environment=result.compute.environment(), seconds=seconds)
+        arrays = {name: tensor.cpu().numpy() for name, tensor in result.model.state_dict().items()}
+        self._parent.send((arrays, outcome))
+
+    def _end_with_parent(self) -> None:
+        next(iter(self._parent), None)  # it sends nothing more, so this returns once it is gone
+        os._exit(1)
 
 
-@contextmanager
-def _keeping_freed_memory() -> Iterator[None]:
-    """Keep glibc from returning each freed feature map to the kernel, which costs a third of the training.
-
-    Workers get the same from their environment. glibc can't report its thresholds, so afterwards they are set
-    to the highest that it would choose by itself.
-    """
-    if platform.libc_ver()[0] != "glibc":
-        yield
-        return
-    libc = ctypes.CDLL(None)
-    libc.mallopt(_M_MMAP_THRESHOLD, 2**30)
-    libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
-    try:
-        yield
-    finally:
-        libc.mallopt(_M_MMAP_THRESHOLD, 2**25)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**26)
-        libc.malloc_trim(0)
-
-
-def _encoder_weights(spec: PretrainSpec, checkpoint: artifacts.Arrays) -> dict[str, Tensor]:
-    weights = {name: torch.from_numpy(array) for name, array in checkpoint.items()}
-    learner, _ = prepare(spec.network, CPU_FLOAT32, Monitor(), weights=weights)
-    return learner.encoder.state_dict()
+if __name__ == "__main__":
+    _Training().run()

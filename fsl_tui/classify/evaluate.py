@@ -69,7 +69,7 @@ def evaluate(
     for done in run.answer(images, pictures):
         progress("Testing", done, len(labels))
     if not any(number >= 0 for number in run.classes):
-        raise InputError("No image of a class that the model knows could be read.")
+        raise InputError("No image could be read, or none of a class that the model knows.")
     progress("Looking for near copies", 0, None)
     evaluation = run.measure()
     warnings = (*caveats(evaluation), *_spelling_notes(labels, meant, model.classes))

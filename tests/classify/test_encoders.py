@@ -1,14 +1,20 @@
-"""`fit --source` trains in its own process, and shares its checkpoints with studies."""
+"""`fit --source` trains in child processes, and shares its checkpoints with studies."""
 
 import re
+import shutil
+import sys
+from contextlib import nullcontext
 
 import pytest
 import torch
 
 from fsl_tui import Study
 from fsl_tui.classify import encoders
+from fsl_tui.core.processes import WORKER_ENVIRONMENT
 from fsl_tui.storage import artifacts
 from tests.helpers import DAMAGES, arrays, drain, refusal, rows, write_folders
+
+pytestmark = pytest.mark.slow
 
 BUDGET = ["--pretrain-episodes", 10, "--no-dino", "--device", "cpu"]
 STUDY = Study(
@@ -31,12 +37,21 @@ def fit(cli, stocked, tmp_path):
 
 @pytest.fixture
 def trainings(monkeypatch):
-    """The specifications that `fit` has trained."""
-    specs, pretrained = [], encoders.pretrained
-    monkeypatch.setattr(
-        encoders, "pretrained", lambda spec, *rest: specs.append(spec) or pretrained(spec, *rest)
-    )
-    return specs
+    """The child processes that `fit` has started."""
+    children = []
+
+    class Recorded(encoders.ChildProcess):
+        def __init__(self, command, receive, variables):
+            super().__init__(command, receive, variables)
+            self.variables, self.beside = variables, sum(child.is_alive for child in children)
+            children.append(self)
+
+    monkeypatch.setattr(encoders, "ChildProcess", Recorded)
+    return children
+
+
+def checkpoints(lab):
+    return list(lab.files.checkpoint("").parent.iterdir())
 
 
 def encoders_of(result):
@@ -78,22 +93,56 @@ def test_gc_keeps_an_encoder_for_later_fits(fit, stocked, trainings):
 
 
 @pytest.mark.parametrize("option", [["--source", "a"], ["--cached-encoders"]])
-def test_a_damaged_checkpoint_is_trained_again(fit, stocked, trainings, option):
+def test_a_damaged_checkpoint_is_trained_again(fit, stocked, option):
     fit("--source", "a")
-    DAMAGES["one bit flipped"](checkpoint := stocked.files.checkpoint(trainings[0].key))
+    (checkpoint,) = checkpoints(stocked)
+    DAMAGES["one bit flipped"](checkpoint)
     assert encoders_of(fit(*option)) == ["a"] and artifacts.read(checkpoint)
 
 
+@pytest.mark.parametrize("workers", [1, 2])
+def test_encoders_are_trained_side_by_side_as_by_the_queues_workers(fit, trainings, monkeypatch, workers):
+    monkeypatch.setenv("FSL_TUI_WORKERS", str(workers))
+    assert sorted(encoders_of(fit("--source", "a", "--source", "b"))) == ["a", "b"]
+    assert [child.beside for child in trainings] == [0, workers - 1]
+    assert all(child.variables == WORKER_ENVIRONMENT and not child.is_alive for child in trainings)
+
+
 def test_ctrl_c_keeps_the_finished_encoders_and_nothing_of_the_next(fit, stocked, trainings, monkeypatch):
-    def interrupt(_monitor, done, _total):
-        if done and len(trainings) == 2:
+    shown = []
+
+    def interrupt(step, done, total):
+        shown.append((step, done, total))
+        if len(trainings) == 2:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(encoders._ProgressMonitor, "advance", interrupt)
-    assert fit("--source", "a+b").exit_code == 130
-    assert [path.stem for path in stocked.files.checkpoint("").parent.iterdir()] == [trainings[0].key]
+    monkeypatch.setenv("FSL_TUI_WORKERS", "1")
+    with monkeypatch.context() as patch:
+        patch.setattr("fsl_tui.cli.classify.fit.showing_progress", lambda: nullcontext(interrupt))
+        assert fit("--source", "a+b").exit_code == 130
+    assert (shown[0], shown[-1]) == (("Pre-training on a, b", 0, 20), ("Pre-training on a, b", 10, 20))
+    assert len(checkpoints(stocked)) == 1 and not any(child.is_alive for child in trainings)
     assert [state for _, state, _ in rows(stocked, PRETRAININGS)] == ["done"]
     assert sorted(encoders_of(fit("--source", "a+b"))) == ["a", "b"] and len(trainings) == 3
+
+
+def test_a_child_that_dies_is_named(fit, monkeypatch):
+    monkeypatch.setattr(encoders, "python_command", lambda _: [sys.executable, "-c", "exit('no luck')"])
+    result = fit("--source", "a")
+    assert (
+        result.exit_code == 1 and "pre-training on a failed" in result.stderr and "no luck" in result.stderr
+    )
+
+
+def test_a_childs_refusal_reaches_the_user(fit, stocked, monkeypatch):
+    start = encoders.SourceEncoders._start
+
+    def without_images(*arguments):
+        shutil.rmtree(stocked.files.datasets)
+        return start(*arguments)
+
+    monkeypatch.setattr(encoders.SourceEncoders, "_start", without_images)
+    assert "The images of a can't be used" in refusal(fit("--source", "a"))
 
 
 def test_training_leaves_the_programs_threads_and_seed_alone(fit):
