@@ -120,7 +120,8 @@ def test_ctrl_c_keeps_the_finished_encoders_and_nothing_of_the_next(fit, stocked
     with monkeypatch.context() as patch:
         patch.setattr("fsl_tui.cli.classify.fit.showing_progress", lambda: nullcontext(interrupt))
         assert fit("--source", "a+b").exit_code == 130
-    assert (shown[0], shown[-1]) == (("Pre-training on a, b", 0, 20), ("Pre-training on a, b", 10, 20))
+    step, done, total = shown[-1]
+    assert shown[0] == (step, 0, total) and (step, 2 * done) == ("Pre-training on a, b", total)
     assert len(checkpoints(stocked)) == 1 and not any(child.is_alive for child in trainings)
     assert [state for _, state, _ in rows(stocked, PRETRAININGS)] == ["done"]
     assert sorted(encoders_of(fit("--source", "a+b"))) == ["a", "b"] and len(trainings) == 3

@@ -328,7 +328,7 @@ def test_bad_input_is_named(run, table, tmp_path):
     result = run(folder, "--format", "json")
     assert records(result)["images"] == 1 and "0.png" in result.stderr
     shutil.copy(folder / "0.png", folder / "1.png")
-    assert "No image of a class that the model knows" in refusal(run(folder))
+    assert "none of a class that the model knows" in refusal(run(folder))
     shutil.copy(folder / "0.png", folder / "2.png")
     assert "No image could be read" in refusal(run(folder))
 
