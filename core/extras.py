@@ -12,8 +12,8 @@ def is_offline() -> bool:
     return os.environ.get(OFFLINE_VARIABLE, "").strip().lower() not in ("", "0", "false", "no")
 
 
-def why_no_dino() -> str | None:
-    return _why_no("DINOv2", "dino", "huggingface_hub")
+def why_no_dino(network: str = "DINOv2") -> str | None:
+    return _why_no(network, "dino", "huggingface_hub")
 
 
 def why_no_published(package: str = "transformers") -> str | None:

@@ -38,7 +38,7 @@ from fsl_tui.core.specs.choices import (
 from fsl_tui.core.specs.parts import SHOWN_DIGITS, BuiltIn, PartKind, built_in, parse_part
 from fsl_tui.core.specs.published import parse_published
 from fsl_tui.core.specs.runs import Setting, Variant
-from fsl_tui.core.specs.tuning import Tuning, as_text, canonical, combinations, general, spelt_out
+from fsl_tui.core.specs.tuning import Tuning, as_text, broken_rule, canonical, combinations, general, spelt_out
 
 MAX_NAME = 100
 # Training holds about half a megabyte of feature maps for each image of 40 x 40.
@@ -124,25 +124,9 @@ PART_FIELDS = {
     "heads": PartKind.HEAD,
     "ida_recipes": PartKind.ADAPTATION,
 }
-PLURALS = (
-    "targets",
-    "sources",
-    "archs",
-    "backbones",
-    "heads",
-    "ways",
-    "shots",
-    "strategies",
-    "clusters",
-    "ida_recipes",
-    "published",
-    "seed",
-    "sets",
-)
-_FLAGS = {"archs": "arch", "strategies": "strategy"} | {
-    plural: plural[:-1]
-    for plural in ("targets", "sources", "backbones", "heads", "ways", "shots", "ida_recipes", "sets")
-}
+_AXES = ("targets", "sources", "archs", "backbones", "heads", "ways", "shots")
+PLURALS = (*_AXES, "strategies", "clusters", "ida_recipes", "published", "seed", "sets")
+_FLAGS = {plural: plural[:-1] for plural in (*_AXES, "ida_recipes", "sets")} | {"strategies": "strategy"}
 
 
 def flag_of(field: str) -> str:
@@ -246,15 +230,10 @@ class Study(Spec):
             raise InputError('pins holds tables. Write NAME = "HASH" under [pins.data].')
         return read_pins(pins) if isinstance(pins, Mapping) else pins
 
-    @field_validator("sets")
-    @classmethod
-    def _are_keys(cls, sets: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(map(canonical, sets))
-
     @field_validator(*PLURALS)
     @classmethod
-    def _once_each(cls, values: tuple[object, ...]) -> tuple[object, ...]:
-        return tuple(dict.fromkeys(values))
+    def _once_each(cls, values: tuple[Any, ...], info: ValidationInfo) -> tuple[object, ...]:
+        return tuple(dict.fromkeys(map(canonical, values) if info.field_name == "sets" else values))
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
@@ -363,23 +342,12 @@ class Study(Spec):
 
     def settings(self) -> list[Setting]:
         """Return a setting for each way and shot. The planner adds `--set imbalance` to them later."""
-        budget = self.budget
-        return [
-            Setting(
-                n_way=way,
-                k_shot=shot,
-                pretrain_episodes=budget.pretrain_episodes,
-                test_episodes=budget.test_episodes,
-                adapt_episodes=budget.adapt_episodes,
-                adapt_steps=budget.adapt_steps,
-                image_size=self.image_size or DEFAULT_IMAGE_SIZE,
-                test_queries=self.test_queries,
-                train_queries=self.train_queries or 1,
-                episodes_per_update=self.episodes_per_update,
-                protocol="standard" if self.protocol is Protocol.STANDARD else None,
-            )
-            for way, shot in itertools.product(self.ways, self.shots)
-        ]
+        values = {name: value for name, value in self if name in Setting.model_fields and value}
+        values |= asdict(self.budget)
+        values["protocol"] = "standard" if self.protocol is Protocol.STANDARD else None
+        del values["seeds"]
+        tasks = itertools.product(self.ways, self.shots)
+        return [Setting(n_way=way, k_shot=shot, **values) for way, shot in tasks]
 
 
 def _explain(error: ErrorDetails) -> str:
@@ -399,7 +367,7 @@ def _explain(error: ErrorDetails) -> str:
         return f"seeds is how many seeds to run. To name them, write seed = {list(error['input'])}."
     if error["type"] == "too_short":
         return f"{flag_of(field)} needs at least one value."
-    rule = error["msg"].replace("Input should be", "it must be").partition(", unable to")[0]
+    rule = broken_rule(error)
     if "ge" in context or "le" in context:
         rule = (
             f"it must be at least {context['ge']:,}" if "ge" in context else f"the limit is {context['le']:,}"

@@ -23,7 +23,7 @@ from fsl_tui.core.specs.study import (
     Study,
     flag_of,
 )
-from fsl_tui.core.specs.tuning import overridden, spelt_out
+from fsl_tui.core.specs.tuning import canonical, spelt_out
 from fsl_tui.core.text import read_text
 
 MAX_FILE_BYTES = 1_000_000
@@ -108,17 +108,12 @@ def _with_allowed_parts(
     def beside(path: Path) -> Path:
         return folder / os.path.expanduser(path)  # noqa: PTH111 (Path's raises on an unknown ~user)
 
-    def placed_network(typed: str) -> str:
-        match named := parse_published(typed):
-            case InFolder():
-                return str(beside(named.path).absolute())
-            case WithWeights():
-                return f"{placed('backbones', named.backbone)}={beside(named.weights)}"
-        return typed
-
     def placed(field: str, typed: str) -> str:
-        if field not in PART_FIELDS:
-            return placed_network(typed)
+        if field == "published":
+            network = parse_published(typed)
+            if isinstance(network, WithWeights):
+                return f"{placed('backbones', network.backbone)}={beside(network.weights)}"
+            return str(beside(network.path).absolute()) if isinstance(network, InFolder) else typed
         named = parse_part(PART_FIELDS[field], typed)
         located = f"{beside(named.path)}:{named.name}" if isinstance(named, InFile) else typed
         if isinstance(named, InFile) and not beside(named.path).exists():
@@ -127,15 +122,10 @@ def _with_allowed_parts(
             refused[located] = None
         return located
 
-    placed_studies = [
-        study.model_copy(
-            update={
-                field: tuple(placed(field, typed) for typed in getattr(study, field))
-                for field in sorted(fields)
-            }
-        )
-        for study in studies
-    ]
+    placed_studies = []
+    for study in studies:
+        values = {field: tuple(placed(field, name) for name in getattr(study, field)) for field in sorted(fields)}
+        placed_studies.append(study.model_copy(update=values))
     if refused:
         options = shlex.join(word for name in refused for word in ("--allow", name))
         raise InputError(
@@ -169,14 +159,15 @@ def _overridden(fields: dict[str, Any], overrides: dict[str, Any]) -> dict[str, 
     replaced = {key for pair in pairs if overrides.keys() & pair for key in pair}
     result = {key: value for key, value in fields.items() if key not in replaced} | overrides
     if "sets" in fields and "sets" in overrides:
-        result["sets"] = overridden(_words(fields["sets"]), _words(overrides["sets"]))
+        new = _words(overrides["sets"])
+        keys = {word.partition("=")[0] for word in new}
+        result["sets"] = [word for word in _words(fields["sets"]) if word.partition("=")[0] not in keys] + new
     return result
 
 
 def _words(sets: object) -> list[str]:
-    if isinstance(sets, Mapping):
-        return spelt_out(sets)
-    return list(map(str, sets)) if isinstance(sets, list | tuple) else [str(sets)]
+    words = spelt_out(sets) if isinstance(sets, Mapping) else sets
+    return [canonical(str(word)) for word in (words if isinstance(words, list | tuple) else [words])]
 
 
 def to_toml(studies: Sequence[Study]) -> str:

@@ -29,9 +29,11 @@ from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, ValidationError
+from pydantic_core import ErrorDetails
 
 from fsl_tui.core.errors import InputError, suggestion
 from fsl_tui.core.specs.base import Shot, Spec, Steps, Way
+from fsl_tui.core.specs.parts import Part, PartSettings, Value
 
 MOST_COMBINATIONS = 1000
 TEST_TIME_KEYS = ("adapt_rate", "blocks", "batchnorm", "imbalance")  # they change no checkpoint
@@ -110,9 +112,13 @@ def canonical(typed: str) -> str:
     try:
         return f"{key}={as_text(getattr(Tuning.model_validate({key: value.lower()}), key))}"
     except ValidationError as error:
-        rule = error.errors()[0]["msg"].replace("Input should be", "it must be").partition(", unable to")[0]
         sweep = " To try several values, repeat --set with each value." * ("," in value)
-        raise InputError(f"--set {key}={value} is impossible: {rule}.{sweep}") from None
+        raise InputError(f"--set {key}={value} is impossible: {broken_rule(error.errors()[0])}.{sweep}") from None
+
+
+def broken_rule(error: ErrorDetails) -> str:
+    """Return pydantic's complaint in words that can follow a colon."""
+    return error["msg"].replace("Input should be", "it must be").partition(", unable to")[0]
 
 
 def spelt_out(values: Mapping[str, Any], prefix: str = "") -> list[str]:
@@ -127,13 +133,6 @@ def spelt_out(values: Mapping[str, Any], prefix: str = "") -> list[str]:
                 raise InputError(f"--set {prefix}{key} has no value.")
             words += [f"{prefix}{key}={as_text(item)}" for item in sweep]
     return words
-
-
-def overridden(old: Iterable[str], new: Iterable[str]) -> list[str]:
-    """Return the KEY=VALUE words of `new`, after those of `old` whose keys `new` lacks."""
-    old, new = list(map(canonical, old)), list(map(canonical, new))
-    keys = {word.partition("=")[0] for word in new}
-    return [word for word in old if word.partition("=")[0] not in keys] + new
 
 
 def combinations(sets: Iterable[str]) -> list[dict[str, str]]:
@@ -152,3 +151,59 @@ def general(combination: Mapping[str, str]) -> Tuning:
     return Tuning.model_validate(
         {key: value for key, value in combination.items() if "." not in key}
     ).in_effect()
+
+
+# Some defaults of built-in parts have changed since results were first stored. A learner's name lists the
+# settings that differ from today's defaults, and a job's specification those that differ from these. So a
+# stored specification keeps its meaning and its key, and a job gets a new key only if it computes otherwise.
+FIRST_DEFAULTS: dict[Part, dict[str, Value]] = {
+    "alpha-tim": {"alpha": 7.0},
+    "feat": {
+        "attention_rate": 1.0,
+        "contrastive_temperature": 16.0,
+        "contrastive_weight": 1.0,
+        "temperature": 64.0,
+    },
+    "laplacianshot": {"neighbours": 3},
+    "ridge": {"precise": False},
+}
+# Their default depends on the shot, so a value that is given always counts as a change.
+BY_SHOT = {"alpha-tim.alpha", "feat.contrastive_temperature", "feat.contrastive_weight", "feat.temperature"}
+LEAST_PLAIN_PENALTY, MOST_PLAIN_PENALTY = 1e-4, 1e3  # beyond them, float32 rounds ridge's scores away
+
+
+def authors_alpha(shot: int) -> float:
+    """Return α-TIM's α for two shots or more."""
+    return 5.0 if shot < 5 else 7.0
+
+
+def is_extreme_penalty(penalty: float) -> bool:
+    return not LEAST_PLAIN_PENALTY <= penalty <= MOST_PLAIN_PENALTY
+
+
+def revisions(part: Part, settings: PartSettings | None, shot: int) -> dict[str, Value]:
+    """Return those of today's defaults that make this part compute something else than at first."""
+    match part:
+        case "alpha-tim" if shot > 1 and authors_alpha(shot) != FIRST_DEFAULTS[part]["alpha"]:
+            return {"alpha": authors_alpha(shot)}
+        case "feat" if shot == 1:
+            return {"attention_rate": 10.0}
+        case "feat":
+            five_shot = {"temperature": 32.0, "contrastive_weight": 0.1, "contrastive_temperature": 64.0}
+            return {"attention_rate": 10.0, **five_shot}
+        case "laplacianshot":
+            return {"neighbours": 2}
+        case "ridge" if is_extreme_penalty(float(dict(settings or ()).get("penalty", 1))):
+            return {"precise": True}
+    return {}
+
+
+def for_spec(part: Part, settings: PartSettings | None, shot: int) -> PartSettings | None:
+    """Turn the settings in a learner's name into those of its jobs' specifications."""
+    first, wanted = FIRST_DEFAULTS.get(part, {}), revisions(part, settings, shot) | dict(settings or ())
+    return tuple(sorted(pair for pair in wanted.items() if pair not in first.items())) or None
+
+
+def from_spec(part: Part, settings: PartSettings | None) -> PartSettings:
+    """Turn the settings in a specification into the part's keyword arguments."""
+    return tuple(sorted((FIRST_DEFAULTS.get(part, {}) | dict(settings or ())).items()))

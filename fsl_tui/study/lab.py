@@ -29,12 +29,11 @@ from fsl_tui.storage.parts import PartStore
 from fsl_tui.storage.workspace import Files
 from fsl_tui.study.jobs import supervisor
 from fsl_tui.study.jobs.executor import LocalExecutor
-from fsl_tui.study.planning.enqueuing import enqueue_first, enqueue_plan
 from fsl_tui.study.planning.estimate import Pace
 from fsl_tui.study.planning.graph import JobGraph
 from fsl_tui.study.planning.network_trial import require_sound_networks
 from fsl_tui.study.planning.plan import Plan, Receipt, check_device, plan_studies
-from fsl_tui.study.queue_control import QueueControl, Status, Wait
+from fsl_tui.study.queue_control import QueueControl, Status, Wait, enqueue_first, enqueue_plan
 from fsl_tui.study.results.accuracy_table import AccuracyTable, accuracy_table
 from fsl_tui.study.results.comparison import MethodComparison, compare
 from fsl_tui.study.results.methods import Filters
@@ -138,13 +137,11 @@ class Lab:
         check_device(plan.device)
         if announce:
             announce(plan)
-        receipt = enqueue_plan(plan, self.files, self.database, self.parts)
-        self.queue.wake()
-        return receipt
+        return self.queue.add(plan, self.parts)
 
     def run(self, graph: JobGraph, device: DeviceChoice, wait: Wait) -> dict[str, int]:
         """Run jobs that a user is waiting for, ahead of all others. Return their ids by key."""
-        jobs = enqueue_first(graph, device, self.files, self.database)
+        jobs = self.queue.add_first(graph, device)
         if any(job.state != State.DONE for job in jobs):
             if (status := wait([job.id for job in jobs])).removed:
                 raise JobError("A job that this needs was removed with its study. Run it again.")

@@ -9,7 +9,7 @@ from sqlalchemy.orm import aliased
 from sqlmodel import Session, col, select
 
 from fsl_tui.core.errors import InputError
-from fsl_tui.core.specs.outcomes import Outcome
+from fsl_tui.core.specs.jobs import Outcome
 from fsl_tui.core.specs.published import EmbedPublishedSpec
 from fsl_tui.storage.db.tables import PENDING, STOPPED, Job, Need, State, among
 
@@ -60,10 +60,8 @@ def in_state(session: Session, states: Collection[State]) -> Sequence[Job]:
 
 def head(session: Session, state: State, most: int) -> Sequence[Job]:
     """Return the next jobs of a pending state, or the latest of another."""
-    order = (
-        (col(Job.position), col(Job.id)) if state in PENDING else (col(Job.finished_at).desc(), col(Job.id))
-    )
-    return session.exec(select(Job).where(Job.state == state).order_by(*order).limit(most)).all()
+    order = col(Job.position) if state in PENDING else col(Job.finished_at).desc()
+    return session.exec(select(Job).where(Job.state == state).order_by(order, col(Job.id)).limit(most)).all()
 
 
 def work_left(session: Session) -> Sequence[tuple[str, float]]:
@@ -109,13 +107,10 @@ def add(session: Session, jobs: Sequence[NewJob], device: str) -> dict[str, int]
 def to_front(session: Session, jobs: Sequence[Job]) -> list[Job]:
     """Move the queued ones of `jobs`, and of what they need, ahead of all others."""
     first = session.exec(select(func.min(Job.position))).one() or 0
-    selected = {job.id: job for job in jobs if job.state == State.QUEUED}
-    selected |= {
-        job.id: job for job in _related(session, selected, downstream=False) if job.state == State.QUEUED
-    }
-    for job in selected.values():
+    moved = _with_related(session, jobs, [State.QUEUED], downstream=False)
+    for job in moved:
         job.position = first - 1
-    return list(selected.values())
+    return moved
 
 
 def runnable(session: Session, devices: Collection[str] | None = None) -> Job | None:
@@ -143,11 +138,7 @@ def claim(job: Job, device: str) -> Claim:
 def held(session: Session, claim: Claim) -> Job | None:
     """Return the claim's job, if the claim still holds."""
     job = session.get(Job, claim.job_id)
-    return (
-        job
-        if job and job.state == State.RUNNING and (job.attempt, job.key) == (claim.attempt, claim.key)
-        else None
-    )
+    return job if job and job.state == State.RUNNING and Claim(job.id, job.attempt, job.key) == claim else None
 
 
 def finish(job: Job, outcome: Outcome) -> None:
@@ -158,7 +149,7 @@ def finish(job: Job, outcome: Outcome) -> None:
 def fail(session: Session, job: Job, cause: str) -> None:
     """Fail a job and what depends on it, and nothing else."""
     _stop(job, State.FAILED, cause)
-    for dependent in _related(session, [job.id], downstream=True):
+    for dependent in _with_related(session, [job], [State.FAILED, State.QUEUED], downstream=True):
         if dependent.state == State.QUEUED:
             _stop(dependent, State.FAILED, f"It needs job {job.id}, which failed: {cause}")
 
@@ -180,22 +171,19 @@ def release_running(session: Session) -> None:
 
 def cancel(session: Session, jobs: Sequence[Job]) -> list[Job]:
     """Cancel those of `jobs` that are pending, and what depends on them."""
-    selected = {job.id: job for job in jobs if job.state in PENDING}
-    dependents = [job for job in _related(session, selected, downstream=True) if job.state in PENDING]
-    cancelled = selected | {job.id: job for job in dependents}
-    for job in cancelled.values():
+    cancelled = _with_related(session, jobs, PENDING, downstream=True)
+    for job in cancelled:
         _stop(job, State.CANCELLED, None)
-    return list(cancelled.values())
+    return cancelled
 
 
 def retry(session: Session, jobs: Sequence[Job]) -> list[Job]:
     """Queue the stopped ones of `jobs` again, with what stopped because of them and what they need."""
-    selected = {job.id: job for job in jobs if job.state in STOPPED}
-    selected |= {job.id: job for job in _related(session, selected, downstream=True) if job.state in STOPPED}
-    selected |= {job.id: job for job in _related(session, selected, downstream=False) if job.state in STOPPED}
-    for job in selected.values():
+    affected = _with_related(session, jobs, STOPPED, downstream=True)
+    retried = _with_related(session, affected, STOPPED, downstream=False)
+    for job in retried:
         _requeue(job)
-    return list(selected.values())
+    return retried
 
 
 def redo(job: Job) -> None:
@@ -212,15 +200,14 @@ def _requeue(job: Job) -> None:
     job.state, job.error, job.deaths, job.finished_at = State.QUEUED, None, 0, None
 
 
-def _related(session: Session, ids: Iterable[int], downstream: bool) -> list[Job]:
-    """Return every job that depends on `ids` (`downstream`), or that they depend on, however indirectly."""
+def _with_related(session: Session, jobs: Iterable[Job], states: Collection[State], downstream: bool) -> list[Job]:
+    """Return the jobs in these states: of `jobs`, and of all that depend on those, or that they depend on."""
     start, end = (Need.needed_id, Need.job_id) if downstream else (Need.job_id, Need.needed_id)
-    related: set[int] = set()
-    frontier = set(ids)
+    related = frontier = {job.id for job in jobs if job.state in states}
     while frontier:
         frontier = set(session.exec(select(end).where(among(start, frontier)))) - related
-        related |= frontier
-    return by_id(session, related)
+        related = related | frontier
+    return [job for job in by_id(session, related) if job.state in states]
 
 
 def embedding_specs(session: Session, imported: bool = True) -> list[EmbedPublishedSpec]:

@@ -34,23 +34,12 @@ def follow(
     """
     if asked_workers() == 0:
         say(f"{WORKERS_VARIABLE} is 0, so jobs run only while `fsl-tui worker` does.")
-    errors, told = console(stderr=True), set(said)
-
-    def with_notices(show: Callable[[Status], None]) -> Status:
-        def watch(status: Status) -> None:
-            for note in notices.read(lab.files):
-                if note not in told:
-                    told.add(note)
-                    errors.print(Text(printable(note), "yellow"))
-            show(status)
-
-        return lab.wait(job_ids, watch)
-
+    errors = console(stderr=True)
     try:
         if not errors.is_terminal:
-            return with_notices(_LineReporter(lab))
+            return lab.wait(job_ids, _Reporter(lab, said))
         with Live(console=errors, transient=True, auto_refresh=False) as live:
-            return with_notices(_BarReporter(lab, live, grid))
+            return lab.wait(job_ids, _Reporter(lab, said, live, grid))
     except KeyboardInterrupt:
         say(
             "The work continues in the background. `fsl-tui status` shows it, and `fsl-tui cancel --all` "
@@ -90,27 +79,35 @@ def exit_if_stopped(status: Status) -> None:
         raise typer.Exit(WORK_FAILED)
 
 
-class _LineReporter:
-    """Prints a line when a job ends."""
+class _Reporter:
+    """Prints a line when a job ends. With `live`, it draws bars instead, under the heatmap if that fits."""
 
-    def __init__(self, lab: Lab) -> None:
-        self._lab = lab
-        self._awaited: set[int] | None = None
-        self._total, self._hindered = 0, False
+    def __init__(self, lab: Lab, said: Iterable[str], live: Live | None = None, grid: Grid | None = None) -> None:
+        self._lab, self._said, self._live, self._grid = lab, set(said), live, grid
+        self._awaited: dict[int, float] = {}  # the work of each job that was pending at first
+        self._ended: set[int] = set()
+        self._hindrance: str | None = None
+        self._heatmap: Group | None = None
 
     def __call__(self, status: Status) -> None:
-        if (hindrance := self._lab.queue.hindrance) and not self._hindered:
-            say(hindrance, "yellow")
-        self._hindered = bool(hindrance)
-        if self._awaited is None:
-            self._awaited = {job.id for job in status.pending}
-            self._total = len(self._awaited)
-        for job in status.jobs:
-            if job.id in self._awaited and job.state not in PENDING:
-                self._awaited.remove(job.id)
-                left = f" (about {duration(status.seconds_left)} left)" if status.pending else ""
-                number = self._total - len(self._awaited)
-                say(f"[{number}/{self._total}] {job.state}: {job.label}{self._result(job)}{left}")
+        for note in notices.read(self._lab.files):
+            if note not in self._said:
+                self._said.add(note)
+                (self._live.console if self._live else console(stderr=True)).print(_warning(note))
+        was_hindered, self._hindrance = self._hindrance, self._lab.queue.hindrance
+        self._awaited = self._awaited or {job.id: job.work for job in status.pending}
+        waiting = self._awaited.keys() - self._ended
+        ended = [job for job in status.jobs if job.id in waiting and job.state not in PENDING]
+        if self._live:
+            self._ended.update(job.id for job in ended)
+            self._draw(self._live, status, changed=bool(ended))
+            return
+        if self._hindrance and not was_hindered:
+            say(self._hindrance, "yellow")
+        for job in ended:
+            self._ended.add(job.id)
+            left = f" (about {duration(status.seconds_left)} left)" if status.pending else ""
+            say(f"[{len(self._ended)}/{len(self._awaited)}] {job.state}: {job.label}{self._result(job)}{left}")
 
     def _result(self, job: Job) -> str:
         """Return the accuracy and the gain of a job that tests a learner, and nothing for any other."""
@@ -122,29 +119,15 @@ class _LineReporter:
                 return f": {accuracy:.1%}{few}" + ("" if delta is None else f", ΔAcc {delta:+.1f}")
         return ""
 
-
-class _BarReporter:
-    """Draws a bar for all the jobs and one for each running job, under the heatmap if it fits the screen."""
-
-    def __init__(self, lab: Lab, live: Live, grid: Grid | None) -> None:
-        self._lab, self._live, self._grid = lab, live, grid
-        self._awaited: dict[int, float] | None = None  # work by job
-        self._states: list[str] = []
-        self._heatmap = Group()
-
-    def __call__(self, status: Status) -> None:
-        if self._awaited is None:
-            self._awaited = {job.id: job.work for job in status.pending}
-        notes = [Text(printable(hindrance), "yellow")] if (hindrance := self._lab.queue.hindrance) else []
-        bars = Group(*notes, self._bars(status, self._awaited))
-        states, screen = [job.state for job in status.jobs], self._live.console
-        if self._grid and states != self._states and not status.removed:
-            self._states = states
+    def _draw(self, live: Live, status: Status, changed: bool) -> None:
+        screen = live.console
+        if self._grid and (changed or not self._heatmap) and not status.removed:
             self._heatmap = Group(brief_table(self._lab.reader.heatmap(self._grid), screen.width), Text())
-        both = Group(self._heatmap, bars)
-        self._live.update(both if len(screen.render_lines(both)) < screen.height else bars, refresh=True)
+        bars = Group(*([_warning(self._hindrance)] if self._hindrance else []), self._bars(status))
+        both = Group(self._heatmap or Group(), bars)
+        live.update(both if len(screen.render_lines(both)) < screen.height else bars, refresh=True)
 
-    def _bars(self, status: Status, awaited: dict[int, float]) -> Table:
+    def _bars(self, status: Status) -> Table:
         table = Table.grid(padding=(0, 1), expand=True)
         table.add_column(ratio=1, no_wrap=True, overflow="ellipsis")
         table.add_column(width=16)
@@ -155,8 +138,12 @@ class _BarReporter:
             table.add_row(label, ProgressBar(1, share), f"{share:.0%}", f"{duration(seconds)} left")
 
         to_do = sum(job.work * (1 - job.progress) for job in status.pending)
-        ended = f"{len(awaited) - len(status.pending):,} of {count(len(awaited), 'job')}"
-        add(Text(ended, "bold"), max(0, 1 - to_do / (sum(awaited.values()) or 1)), status.seconds_left)
+        ended = f"{len(self._awaited) - len(status.pending):,} of {count(len(self._awaited), 'job')}"
+        add(Text(ended, "bold"), max(0, 1 - to_do / (sum(self._awaited.values()) or 1)), status.seconds_left)
         for job in status.in_state(State.RUNNING):
             add(Text(job.label), job.progress, status.pace.left(job))
         return table
+
+
+def _warning(text: str) -> Text:
+    return Text(printable(text), "yellow")

@@ -20,7 +20,7 @@ from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.parts.watching import watched
 from fsl_tui.core.specs.jobs import Network, PretrainSpec
 from fsl_tui.core.specs.parts import Part, PartSettings
-from fsl_tui.core.specs.revised import from_spec
+from fsl_tui.core.specs.tuning import from_spec
 from fsl_tui.storage import artifacts
 from fsl_tui.storage.workspace import Files
 

@@ -25,7 +25,7 @@ from fsl_tui.core.networks.feature_cache import FeatureCache
 from fsl_tui.core.randomness import Indices, Stream
 from fsl_tui.core.specs import jobs
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
-from fsl_tui.core.specs.outcomes import Produced, Scores
+from fsl_tui.core.specs.jobs import Produced, Scores
 from fsl_tui.core.specs.published import EmbedPublishedSpec, EvaluatePublishedSpec
 from fsl_tui.study.jobs.context import JobContext
 

@@ -1,73 +1,53 @@
 """Expand studies into their runs and the jobs that those need."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from fsl_tui.core.datasets import splits
+from fsl_tui.core.datasets import larger, splits
 from fsl_tui.core.datasets.dataset import Dataset
 from fsl_tui.core.datasets.sources import SourcePool
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.learners import recipes
 from fsl_tui.core.learners.recipes import adaptation_spec
-from fsl_tui.core.specs.choices import OWN_HEAD, Recipe
+from fsl_tui.core.networks.finding import FoundNetwork, find, training_overlap
+from fsl_tui.core.parts.snapshots import Snapshot
+from fsl_tui.core.quantities import count, size
+from fsl_tui.core.specs.choices import OWN_HEAD, Recipe, Regime
 from fsl_tui.core.specs.jobs import AdaptSpec, EvaluateSpec, PretrainSpec, TargetEpisodes
-from fsl_tui.core.specs.published import PublishedNetwork
-from fsl_tui.core.specs.runs import RunKey, Setting, Variant, no_pt_recipe
+from fsl_tui.core.specs.parts import Part, PartKind
+from fsl_tui.core.specs.published import (
+    NEAREST_MEAN,
+    PIXELS,
+    Embedding,
+    EmbedPublishedSpec,
+    EvaluatePublishedSpec,
+    ImageView,
+    PublishedFacts,
+    PublishedNetwork,
+    parse_published,
+)
+from fsl_tui.core.specs.runs import LearnerName, RunKey, Setting, Variant, no_pt_recipe
 from fsl_tui.core.specs.study import Study
 from fsl_tui.core.specs.tuning import TEST_TIME_KEYS
 from fsl_tui.storage.db.runs import NewRun
-from fsl_tui.study.planning import protocol
+from fsl_tui.storage.parts import PartStore
+from fsl_tui.storage.workspace import Files
+from fsl_tui.study.planning.grid import ResolvedStudy, on_validation_classes, test_episodes
 from fsl_tui.study.planning.graph import JobGraph
-from fsl_tui.study.planning.learner_grid import ConfiguredPart, LearnerChoice
-from fsl_tui.study.planning.published_rows import PublishedRows
+from fsl_tui.study.planning.grid import ConfiguredPart, LearnerChoice
+
 
 MAX_RUNS = 200_000
+_ON_VALIDATION = ", on validation classes"  # ends a job's label
 
+Adaptations = Sequence[ConfiguredPart | None]  # None is the frozen run
 Overlap = Callable[[Dataset, Dataset], str | None]
 
 
-@dataclass(frozen=True)
-class ResolvedStudy:
-    """A study, with what its names stand for."""
-
-    study: Study
-    sources: Mapping[Dataset, Sequence[SourcePool]]  # by target
-    learners: Sequence[LearnerChoice]
-    adaptations: Sequence[ConfiguredPart | None]  # None is the frozen run
-    published: Sequence[PublishedNetwork | None]  # None is the pixels
-
-    @property
-    def datasets(self) -> list[Dataset]:
-        """The targets, and then the members of every source."""
-        members = (member for pools in self.sources.values() for pool in pools for member in pool.members)
-        return list(dict.fromkeys([*self.sources, *members]))
-
-    @property
-    def size(self) -> int:
-        """About how many runs it has."""
-        study, per_source = self.study, len(self.study.variants()) * len(self.adaptations)
-        trained = sum(2 + len(pools) * per_source for pools in self.sources.values()) * study.has_sources
-        grids = len(study.seed_numbers) * len(study.settings()) * len(self.learners)
-        return grids * (trained + len(self.published) * len(self.sources))
-
-    def run_groups(self) -> Iterator[tuple[Dataset, int, Setting, list[LearnerChoice]]]:
-        """Yield each target, seed and setting with each family of learners that share pre-training."""
-        families: dict[object, list[LearnerChoice]] = {}
-        for learner in self.learners:
-            shared = learner.method, learner.backbone, learner.tuning.without("blocks")
-            families.setdefault(shared, []).append(learner)
-        settings = {target: protocol.settings_for(self.study, target) for target in self.sources}
-        tasks = range(len(self.study.settings()))
-        for seed, task, family, target in itertools.product(
-            self.study.seed_numbers, tasks, families.values(), self.sources
-        ):
-            imbalance = {"imbalance": family[0].tuning.imbalance}
-            yield target, seed, settings[target][task].model_copy(update=imbalance), family
-
-
-def expand(studies: Sequence[ResolvedStudy], overlap: Overlap, published_rows: PublishedRows) -> JobGraph:
+def expand(studies: Sequence[ResolvedStudy], overlap: Overlap, published_rows: "PublishedRows") -> JobGraph:
     """Return the runs and jobs of these studies. Baselines go first, so that cells fill in one by one.
 
     Raise InputError if no target can give the test episodes.
@@ -114,7 +94,7 @@ class _RunGroup:
             target, seed, setting.n_way, setting.k_shot
         )
 
-    def add_baselines(self, adaptations: Sequence[ConfiguredPart | None]) -> None:
+    def add_baselines(self, adaptations: Adaptations) -> None:
         """Add the Untrained runs, and the No-PT runs that these adaptations are measured against."""
         where = f"on {self.target.shown}"
         self._add_runs(self.untrained, None, None, f"Untrained {where}", self.obstacle)
@@ -126,8 +106,8 @@ class _RunGroup:
         self,
         pool: SourcePool,
         variant: Variant,
-        adaptations: Sequence[ConfiguredPart | None],
-        overlap: Overlap,
+        adaptations: Adaptations,
+        overlap: Overlap
     ) -> None:
         """Add the pre-training on one source, and its runs with each adaptation."""
         pretrain = recipes.pretraining(self.setting, self.network, variant, pool, self.tuning)
@@ -165,62 +145,155 @@ class _RunGroup:
         pretrain: PretrainSpec | None,
         recipe: ConfiguredPart | None,
         what: str,
-        obstacle: str | None,
+        obstacle: str | None
     ) -> None:
         """Add a run for each head. Jobs on the same episodes are adjacent, so that they share features."""
-        test = protocol.test_episodes(self.target, run.seed, self.setting, adapted=bool(recipe))
-        validation = (
-            None
-            if obstacle or not pretrain
-            else protocol.on_validation_classes(test, self.target, self.setting)
-        )
+        target, setting = self.target, self.setting
+        adaptation = recipe and adaptation_spec(setting, recipe.part, recipe.settings, self.tuning.adapt_rate)
 
-        def add_jobs(episodes: TargetEpisodes, ending: str = "") -> list[str]:
-            task = f"{self.setting.n_way}-way {self.setting.k_shot}-shot, seed {run.seed}{ending}"
-            return [
-                self._add_job(self._spec(learner, pretrain, recipe, episodes), learner, what, task, obstacle)
-                for learner in self.family
-            ]
+        def add_job(learner: LearnerChoice, episodes: TargetEpisodes, ending: str = "") -> str:
+            head = None if learner.head.part == OWN_HEAD else learner.head.part
+            if adaptation and head and not obstacle:  # it reads the features of the job without a head
+                add_job(replace(learner, head=ConfiguredPart(OWN_HEAD)), episodes, ending)
+            fields: dict[str, Any] = {"network": self.network, "pretrain": pretrain, "episodes": episodes}
+            fields |= {"head": head, "head_settings": learner.head.spec_settings(episodes.shot)}
+            fields |= {"reading": learner.reading}
+            spec = AdaptSpec(**fields, adaptation=adaptation) if adaptation else EvaluateSpec(**fields)
+            label = f"{what}, {learner.name} {setting.n_way}-way {setting.k_shot}-shot, seed {run.seed}{ending}"
+            return self.graph.add_job(spec, label, obstacle)
 
-        keys = add_jobs(test)
-        validation_keys = add_jobs(validation, protocol.ON_VALIDATION) if validation else [""] * len(keys)
+        test = test_episodes(target, run.seed, setting, adapted=bool(recipe))
+        validation = on_validation_classes(test, target, setting) if pretrain and not obstacle else None
         clusters = sum(clustering.clusters for clustering in pretrain.clusterings or ()) if pretrain else 0
-        for learner, key, validation_key in zip(self.family, keys, validation_keys, strict=True):
+        keys = [add_job(learner, test) for learner in self.family]
+        for learner, key in zip(self.family, keys, strict=True):
+            validation_key = add_job(learner, validation, _ON_VALIDATION) if validation else None
             new = NewRun.of(replace(run, learner=learner.name), key, clusters or None)
-            self.graph.runs.append(new.model_copy(update={"validation_key": validation_key or None}))
-
-    def _spec(
-        self,
-        learner: LearnerChoice,
-        pretrain: PretrainSpec | None,
-        recipe: ConfiguredPart | None,
-        episodes: TargetEpisodes,
-    ) -> EvaluateSpec | AdaptSpec:
-        head = None if learner.head.part == OWN_HEAD else learner.head.part
-        fields: dict[str, Any] = {"network": self.network, "pretrain": pretrain, "episodes": episodes}
-        settings = learner.head.spec_settings(episodes.shot)
-        fields |= {"head": head, "head_settings": settings, "reading": learner.reading}
-        if recipe is None:
-            return EvaluateSpec(**fields)
-        adaptation = adaptation_spec(self.setting, recipe.part, recipe.settings, self.tuning.adapt_rate)
-        return AdaptSpec(**fields, adaptation=adaptation)
-
-    def _add_job(
-        self,
-        spec: EvaluateSpec | AdaptSpec,
-        learner: LearnerChoice,
-        what: str,
-        task: str,
-        obstacle: str | None,
-    ) -> str:
-        label = f"{what}, {learner.name} {task}"
-        if obstacle:
-            return self.graph.add_infeasible(spec, label, obstacle)
-        if isinstance(spec, AdaptSpec) and spec.head:
-            without_head = replace(learner, head=ConfiguredPart(OWN_HEAD))
-            self.graph.add_job(spec.without_head, f"{what}, {without_head.name} {task}")
-        return self.graph.add_job(spec, label)
+            self.graph.runs.append(new.model_copy(update={"validation_key": validation_key}))
 
 
 def _recipe_suffix(recipe: ConfiguredPart) -> str:
     return "" if recipe.part == Recipe.PAPER else f" ({recipe})"
+
+
+class PublishedRows:
+    """The published rows of one plan. Each image is embedded once, so it needs the jobs `queued` earlier."""
+
+    def __init__(self, files: Files, parts: PartStore, queued: Iterable[EmbedPublishedSpec]) -> None:
+        self._files, self._parts = files, parts
+        self._shards: dict[str, list[tuple[int, ...]]] = defaultdict(list)
+        for job in queued:
+            self._shards[job.embedding.key].append(job.classes)
+        self.found: dict[str, FoundNetwork] = {}  # by what was typed
+        self.snapshots: list[Snapshot] = []
+        self.notes: list[str] = []
+
+    def networks(self, typed: Iterable[str]) -> list[PublishedNetwork | None]:
+        """Find the named networks, with None for the pixels. Two spellings of one network are one row."""
+        by_name = {network.name if network else PIXELS: network for network in map(self._network, typed)}
+        return list(by_name.values())
+
+    def add(
+        self,
+        graph: JobGraph,
+        network: PublishedNetwork | None,
+        head: ConfiguredPart,
+        target: Dataset,
+        seed: int,
+        setting: Setting
+    ) -> str | None:
+        """Add one run and its jobs to the graph. Return why the run is infeasible, if it is."""
+        obstacle = splits.why_no_test_episodes(target, seed, setting.n_way, setting.k_shot)
+        name, facts, embedding = PIXELS, PublishedFacts(image_view=ImageView.STORED), None
+        if network is None:
+            obstacle = target.why_not_at_size(setting.image_size) or obstacle
+        else:
+            name, facts, embedding = self._view_of(network, target, setting)
+        learner = LearnerName(Regime.PUBLISHED, str(head.part), name, ",".join(head.tuning))
+        label = f"{learner} on {target.shown}, {setting.n_way}-way {setting.k_shot}-shot, seed {seed}"
+
+        def spec(episodes: TargetEpisodes) -> EvaluatePublishedSpec:
+            shards = (
+                self._cover(graph, embedding, target, episodes, name) if embedding and not obstacle else ()
+            )
+            return EvaluatePublishedSpec(
+                episodes=episodes,
+                head=NEAREST_MEAN if head.part == OWN_HEAD else head.part,
+                head_settings=head.spec_settings(episodes.shot),
+                embedding=embedding,
+                image_size=None if embedding else setting.image_size,
+                shards=tuple(shards),
+            )
+
+        episodes, validation_key = test_episodes(target, seed, setting), None
+        key = graph.add_job(spec(episodes), label, obstacle)
+        if not obstacle and (validation := on_validation_classes(episodes, target, setting)):
+            validation_key = graph.add_job(spec(validation), f"{label}{_ON_VALIDATION}")
+        run = NewRun.of(RunKey(setting, learner, seed, SourcePool((target,)).in_runs), key)
+        graph.runs.append(run.model_copy(update={"published": facts, "validation_key": validation_key}))
+        return obstacle
+
+    def _network(self, typed: str) -> PublishedNetwork | None:
+        if (named := parse_published(typed)) is None:
+            return None
+        if typed not in self.found:
+            found = self.found[typed] = find(named, self._backbone)
+            if missing := found.bytes_to_download:
+                self.notes.append(f"Embedding with {found.network.name} first downloads {size(missing)}.")
+        return self.found[typed].network
+
+    def _backbone(self, typed: str) -> Part | Snapshot:
+        backbone = self._parts.find(PartKind.BACKBONE, typed)
+        if isinstance(backbone, Snapshot):
+            self.snapshots.append(backbone)
+            return backbone
+        return backbone.name
+
+    def _view_of(
+        self, network: PublishedNetwork, target: Dataset, setting: Setting
+    ) -> tuple[str, PublishedFacts, Embedding]:
+        """Choose which images of the target the network sees. Return the row's name, facts and embedding.
+
+        A row that sees reduced images has another name, so that it is never taken for the usual one.
+        """
+        name, view, second, stored = network.name, ImageView.STORED, None, target.info.image_size
+        if target.original_size > stored:
+            second = larger.view_hash(self._files.dataset(target.info.content))
+            view = ImageView.LARGER if second else ImageView.REDUCED
+        if view is ImageView.REDUCED:
+            name += f"~{stored}px"
+            self.notes.append(
+                f"This workspace has {target.name} only at {stored} pixels, so published networks see those "
+                f"images, and their names end in ~{stored}px. To give them the originals, repeat its "
+                "`fsl-tui data add` command, or `data get` with --replace. Its results stay."
+            )
+        if overlap := training_overlap(network, target):
+            self.notes.append(overlap)
+        facts = PublishedFacts(
+            revision=network.revision,
+            weights_hash=network.weights_hash,
+            image_view=view,
+            training_overlap=overlap,
+        )
+        image_size = setting.image_size if network.backbone else None
+        embedding = Embedding(
+            network=network, dataset=target.info.content, larger=second, image_size=image_size
+        )
+        return name, facts, embedding
+
+    def _cover(
+        self, graph: JobGraph, embedding: Embedding, target: Dataset, episodes: TargetEpisodes, name: str
+    ) -> Iterator[tuple[int, ...]]:
+        """Add the jobs that embed the episodes' classes, reusing earlier ones. Yield each job's classes."""
+        wanted = set(splits.episode_classes(target.info, episodes).tolist())
+        shards = self._shards[embedding.key]
+        if rest := wanted.difference(*shards):
+            shards.append(tuple(sorted(rest)))
+        for classes in shards:
+            if wanted.intersection(classes):
+                images = sum(target.info.class_sizes[number] for number in classes)
+                label = f"{name} embeds {count(images, 'image')} of {target.shown}"
+                graph.add_job(EmbedPublishedSpec(embedding=embedding, classes=classes), label)
+                yield classes
+
+

@@ -36,17 +36,14 @@ class JobGraph:
         self.datasets.update(datasets)
         self.infos |= {dataset.info.content: dataset.info for dataset in datasets}
 
-    def add_job(self, spec: JobSpec, label: str) -> str:
+    def add_job(self, spec: JobSpec, label: str, infeasible: str | None = None) -> str:
         """Add a job, and return its key. The jobs that it needs and its datasets must be added first."""
-        key = spec.key
-        if key not in self.jobs:
+        key = infeasible_key(spec, infeasible) if infeasible else spec.key
+        if infeasible:
+            self.jobs.setdefault(key, NewJob(key, spec.kind, label, spec.to_json(), 0.0, (), infeasible))
+        elif key not in self.jobs:
             needed = tuple(dict.fromkeys(job.key for job in needs(spec)))
             self.jobs[key] = NewJob(key, spec.kind, label, spec.to_json(), work(spec, self.infos), needed)
-        return key
-
-    def add_infeasible(self, spec: JobSpec, label: str, reason: str) -> str:
-        key = infeasible_key(spec, reason)
-        self.jobs.setdefault(key, NewJob(key, spec.kind, label, spec.to_json(), 0.0, infeasible=reason))
         return key
 
     def add_pretraining(
@@ -54,7 +51,7 @@ class JobGraph:
         spec: PretrainSpec,
         pool: SourcePool,
         variant: Variant | None = None,
-        name: LearnerName | None = None,
+        name: LearnerName | None = None
     ) -> str:
         """Add a pre-training with the clusterings that it needs, and return its key."""
         self.add_clusterings(spec, pool)

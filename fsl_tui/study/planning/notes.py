@@ -10,16 +10,14 @@ from fsl_tui.core.networks.finding import FoundNetwork
 from fsl_tui.core.parts.snapshots import Snapshot
 from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.choices import DeviceChoice, Protocol, Strategy
-from fsl_tui.core.specs.revised import is_extreme_penalty
 from fsl_tui.core.specs.runs import Setting
 from fsl_tui.core.specs.study import DATA, PARTS, WEIGHTS, Pin, Preset, Study, flag_of
 from fsl_tui.core.specs.study_files import given_fields
-from fsl_tui.core.specs.tuning import Tuning, combinations
+from fsl_tui.core.specs.tuning import Tuning, combinations, is_extreme_penalty
 from fsl_tui.storage.db.dataset_store import DatasetStore
 from fsl_tui.storage.db.tables import Job, State
-from fsl_tui.study.planning.expansion import ResolvedStudy
-from fsl_tui.study.planning.learner_grid import ConfiguredPart
-from fsl_tui.study.planning.protocol import sized_for
+from fsl_tui.study.planning.grid import ResolvedStudy
+from fsl_tui.study.planning.grid import ConfiguredPart, sized_for
 
 _FIELDS_OF_OUR_NETWORKS = (
     *("ida", "ida_recipes", "archs", "backbones", "strategies", "clusters", "cluster_features"),

@@ -23,33 +23,27 @@ from fsl_tui.storage.parts import PartStore
 from fsl_tui.storage.workspace import Files
 from fsl_tui.study.jobs import notices
 from fsl_tui.study.planning.estimate import Pace, trial_pace
-from fsl_tui.study.planning.expansion import ResolvedStudy, expand
+from fsl_tui.study.planning.expansion import PublishedRows, expand
+from fsl_tui.study.planning.grid import ResolvedStudy
 from fsl_tui.study.planning.graph import JobGraph
-from fsl_tui.study.planning.learner_grid import adaptation_choices, learner_choices
+from fsl_tui.study.planning.grid import adaptation_choices, learner_choices
 from fsl_tui.study.planning.notes import idle_device, idle_options, pin_notes, protocol_notes
-from fsl_tui.study.planning.published_rows import PublishedRows
 
 
 @dataclass(frozen=True)
 class PlannedJob:
     job: NewJob
-    stored: State | None  # None if it isn't in the queue yet
+    fate: str  # what enqueuing finds it to be: "new", "queued", "cached" or "infeasible"
     seconds: float  # still to compute
 
     @classmethod
     def of(cls, job: NewJob, stored: Job | None, pace: Pace) -> "PlannedJob":
-        if stored:
-            return cls(job, State(stored.state), pace.left(stored))
-        return cls(job, None, pace.seconds(job.kind, job.work))
-
-    @property
-    def fate(self) -> str:
-        """What enqueuing finds the job to be: "new", "queued", "cached" or "infeasible"."""
-        if self.job.infeasible:
-            return "infeasible"
-        if self.stored is None or self.stored in STOPPED:
-            return "new"
-        return "cached" if self.stored is State.DONE else "queued"
+        if job.infeasible:
+            return cls(job, "infeasible", 0.0)
+        if stored is None:
+            return cls(job, "new", pace.seconds(job.kind, job.work))
+        fate = "cached" if stored.state == State.DONE else "new" if stored.state in STOPPED else "queued"
+        return cls(job, fate, pace.left(stored))
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from fsl_tui.core.learners.learner import build
 from fsl_tui.core.parts.settings import defaults
 from fsl_tui.core.specs.jobs import Optimiser
 from fsl_tui.core.specs.parts import BUILT_IN
-from fsl_tui.core.specs.revised import FIRST_DEFAULTS, revisions
 from fsl_tui.core.specs.study_files import read_studies
+from fsl_tui.core.specs.tuning import FIRST_DEFAULTS, revisions
 from fsl_tui.storage.db.migrations.versions.r0007_revised_defaults import rename_runs
 from fsl_tui.study.jobs.kinds import parse_job
 from fsl_tui.study.results import follow_up
@@ -144,7 +144,7 @@ def test_an_old_runs_name_asks_for_that_very_run(old, tmp_path):
 )
 def test_a_tuned_old_run_is_named_as_a_study_names_it(stocked, monkeypatch, fields, old_sets, now):
     with monkeypatch.context() as patch:
-        patch.setattr("fsl_tui.core.specs.revised.revisions", lambda *_: {})
+        patch.setattr("fsl_tui.core.specs.tuning.revisions", lambda *_: {})
         invent(stocked, study(**fields, sets=old_sets))
     with stocked.database.write() as session:
         rename_runs(session.connection())

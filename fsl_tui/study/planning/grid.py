@@ -1,0 +1,204 @@
+"""A study's grid: its learners under each `--set`, and each target's settings and episodes."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from fsl_tui.core.datasets import splits
+from fsl_tui.core.datasets.catalogue import usual_size
+from fsl_tui.core.datasets.dataset import Dataset
+from fsl_tui.core.datasets.sources import SourcePool
+from fsl_tui.core.specs.published import PublishedNetwork
+from fsl_tui.core.errors import InputError, suggestion
+from fsl_tui.core.parts.settings import settings_of
+from fsl_tui.core.parts.snapshots import Snapshot
+from fsl_tui.core.specs.choices import OWN_HEAD
+from fsl_tui.core.specs.jobs import Network, Reading, TargetEpisodes
+from fsl_tui.core.specs.parts import BLOCKS, BuiltIn, Part, PartKind, PartSettings
+from fsl_tui.core.specs.runs import LearnerName, Setting, with_tuning
+from fsl_tui.core.specs.study import Study
+from fsl_tui.core.specs.tuning import Tuning, as_text, combinations, for_spec, general
+from fsl_tui.storage.parts import as_part
+
+PartsByName = Mapping[tuple[PartKind, str], BuiltIn | Snapshot]  # by kind, and the name that was typed
+
+
+@dataclass(frozen=True)
+class ConfiguredPart:
+    """A part, with the settings that `--set` gives it."""
+
+    part: Part
+    settings: PartSettings | None = None
+
+    @property
+    def plain_name(self) -> str:
+        """The part's name without the hash of its code, as `--set` spells it."""
+        return self.part if isinstance(self.part, str) else self.part.name
+
+    @property
+    def tuning(self) -> list[str]:
+        """The settings, each as NAME.KEY=VALUE."""
+        return [f"{self.plain_name}.{key}={as_text(value)}" for key, value in self.settings or ()]
+
+    def spec_settings(self, shot: int) -> PartSettings | None:
+        """Return the settings as a job's specification has them."""
+        return for_spec(self.part, self.settings, shot)
+
+    def __str__(self) -> str:
+        return with_tuning(str(self.part), ",".join(self.tuning))
+
+
+@dataclass(frozen=True)
+class LearnerChoice:
+    """One method, backbone and head, with one value for each key of `--set`."""
+
+    method: ConfiguredPart
+    backbone: ConfiguredPart
+    head: ConfiguredPart
+    tuning: Tuning  # its imbalance belongs to the setting, and is no part of the learner's name
+
+    @cached_property
+    def name(self) -> LearnerName:
+        changes = self.tuning.without("imbalance").changes()
+        words = [f"{key}={as_text(value)}" for key, value in changes.items()]
+        words += [word for part in (self.method, self.backbone, self.head) for word in part.tuning]
+        return LearnerName(
+            str(self.method.part), str(self.head.part), str(self.backbone.part), ",".join(words)
+        )
+
+    @property
+    def reading(self) -> Reading | None:
+        """How the backbone is read at test time, or None for the usual way."""
+        reading = Reading(blocks=self.tuning.blocks, batchnorm=self.tuning.batchnorm)
+        return None if reading == Reading() else reading
+
+    def network(self, seed: int, setting: Setting) -> Network:
+        method_settings = self.method.spec_settings(self.tuning.train_shot or setting.k_shot)
+        return Network.of(self.method.part, self.backbone.part, seed, setting.image_size).model_copy(
+            update={"method_settings": method_settings, "backbone_settings": self.backbone.settings}
+        )
+
+
+@dataclass(frozen=True)
+class ResolvedStudy:
+    """A study, with what its names stand for."""
+
+    study: Study
+    sources: Mapping[Dataset, Sequence[SourcePool]]  # by target
+    learners: Sequence[LearnerChoice]
+    adaptations: Sequence[ConfiguredPart | None]  # None is the frozen run
+    published: Sequence[PublishedNetwork | None]  # None is the pixels
+
+    @property
+    def datasets(self) -> list[Dataset]:
+        """The targets, and then the members of every source."""
+        members = (member for pools in self.sources.values() for pool in pools for member in pool.members)
+        return list(dict.fromkeys([*self.sources, *members]))
+
+    @property
+    def size(self) -> int:
+        """About how many runs it has."""
+        study, per_source = self.study, len(self.study.variants()) * len(self.adaptations)
+        trained = sum(2 + len(pools) * per_source for pools in self.sources.values()) * study.has_sources
+        grids = len(study.seed_numbers) * len(study.settings()) * len(self.learners)
+        return grids * (trained + len(self.published) * len(self.sources))
+
+    def run_groups(self) -> Iterator[tuple[Dataset, int, Setting, list[LearnerChoice]]]:
+        """Yield each target, seed and setting with each family of learners that share pre-training."""
+        families: dict[object, list[LearnerChoice]] = {}
+        for learner in self.learners:
+            shared = learner.method, learner.backbone, learner.tuning.without("blocks")
+            families.setdefault(shared, []).append(learner)
+        settings = {target: settings_for(self.study, target) for target in self.sources}
+        tasks = range(len(self.study.settings()))
+        for seed, task, family, target in itertools.product(
+            self.study.seed_numbers, tasks, families.values(), self.sources
+        ):
+            imbalance = {"imbalance": family[0].tuning.imbalance}
+            yield target, seed, settings[target][task].model_copy(update=imbalance), family
+
+
+def learner_choices(study: Study, parts: PartsByName) -> list[LearnerChoice]:
+    """Return every distinct learner of a study."""
+    names = [_name(parts[named]) for named in study.parts()]
+    for key in combinations(study.sets)[0]:
+        if (name := key.rpartition(".")[0]) and name not in names:
+            raise InputError(
+                f"--set {key} is for a part named {name}, and the study has none.{suggestion(name, names)} "
+                f"Its parts are {', '.join(dict.fromkeys(names))}."
+            )
+    learners = []
+    for sets in combinations(study.sets):
+        kinds = PartKind.METHOD, PartKind.BACKBONE, PartKind.HEAD
+        for method, backbone, head in itertools.product(*(_configured(study, k, parts, sets) for k in kinds)):
+            tuning = general(sets).without("blocks") if head.part == OWN_HEAD else general(sets)
+            if study.has_sources and isinstance(backbone.part, str) and max(tuning.blocks or [0]) > BLOCKS:
+                raise InputError(
+                    f"--set blocks={sets['blocks']} is impossible: {backbone.part} has {BLOCKS} blocks. "
+                    f"Use numbers from 1 to {BLOCKS}."
+                )
+            learners.append(LearnerChoice(method, backbone, head, tuning))
+    return list(dict.fromkeys(learners))
+
+
+def adaptation_choices(study: Study, parts: PartsByName) -> list[ConfiguredPart | None]:
+    """Return every distinct IDA recipe of a study, after None for the frozen run."""
+    if not study.ida:
+        return [None]
+    recipes = (_configured(study, PartKind.ADAPTATION, parts, sets) for sets in combinations(study.sets))
+    return [None, *dict.fromkeys(itertools.chain(*recipes))]
+
+
+def _configured(
+    study: Study, kind: PartKind, parts: PartsByName, sets: Mapping[str, str]
+) -> list[ConfiguredPart]:
+    """Return the study's parts of one kind, each with its settings from this combination."""
+
+    def with_settings(part: BuiltIn | Snapshot) -> ConfiguredPart:
+        split = ((*key.rpartition("."), value) for key, value in sets.items())
+        typed = {key: value for name, _, key, value in split if name == _name(part)}
+        return ConfiguredPart(as_part(part), settings_of(part, typed))
+
+    return [with_settings(parts[named]) for named in study.parts() if named[0] is kind]
+
+
+def _name(part: BuiltIn | Snapshot) -> str:
+    return part.name if isinstance(part, BuiltIn) else part.manifest.name
+
+
+def sized_for(study: Study, target: Dataset) -> Study:
+    """Return the study with an image size: the target's usual one, if it names none."""
+    return study if study.image_size else Study(**dict(study) | {"image_size": usual_size(target.provenance)})
+
+
+def settings_for(study: Study, target: Dataset) -> list[Setting]:
+    """Return the study's settings with what the target decides: the image size, and the kind of draw."""
+    apart = {"versions_apart": True if target.info.versions_digest else None}
+    return [setting.model_copy(update=apart) for setting in sized_for(study, target).settings()]
+
+
+def test_episodes(target: Dataset, seed: int, setting: Setting, adapted: bool = False) -> TargetEpisodes:
+    """Return the episodes that a run is scored on. An `adapted` run takes only the first few."""
+    return TargetEpisodes(
+        target=target.info.content,
+        seed=seed,
+        way=setting.n_way,
+        shot=setting.k_shot,
+        queries=setting.test_queries,
+        count=setting.adapt_episodes if adapted else setting.test_episodes,
+        imbalance=setting.imbalance,
+        versions=target.info.versions_digest if setting.versions_apart else None,
+    )
+
+
+def on_validation_classes(
+    episodes: TargetEpisodes, target: Dataset, setting: Setting
+) -> TargetEpisodes | None:
+    """Return like episodes of the validation classes, which rank a sweep, if protocol and target allow it."""
+    task = episodes.seed, episodes.way, episodes.shot
+    if not setting.protocol or splits.why_no_validation(target, *task, as_target=True):
+        return None
+    return episodes.model_copy(
+        update={"validation_classes": splits.validation_classes(target, episodes.seed)}
+    )
