@@ -38,7 +38,15 @@ from fsl_tui.core.specs.choices import (
 from fsl_tui.core.specs.parts import SHOWN_DIGITS, BuiltIn, PartKind, built_in, parse_part
 from fsl_tui.core.specs.published import parse_published
 from fsl_tui.core.specs.runs import Setting, Variant
-from fsl_tui.core.specs.tuning import Tuning, as_text, broken_rule, canonical, combinations, general, spelt_out
+from fsl_tui.core.specs.tuning import (
+    Tuning,
+    as_text,
+    broken_rule,
+    canonical,
+    combinations,
+    general,
+    spelt_out,
+)
 
 MAX_NAME = 100
 # Training holds about half a megabyte of feature maps for each image of 40 x 40.

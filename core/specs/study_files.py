@@ -124,7 +124,9 @@ def _with_allowed_parts(
 
     placed_studies = []
     for study in studies:
-        values = {field: tuple(placed(field, name) for name in getattr(study, field)) for field in sorted(fields)}
+        values = {
+            field: tuple(placed(field, name) for name in getattr(study, field)) for field in sorted(fields)
+        }
         placed_studies.append(study.model_copy(update=values))
     if refused:
         options = shlex.join(word for name in refused for word in ("--allow", name))

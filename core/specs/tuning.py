@@ -113,7 +113,9 @@ def canonical(typed: str) -> str:
         return f"{key}={as_text(getattr(Tuning.model_validate({key: value.lower()}), key))}"
     except ValidationError as error:
         sweep = " To try several values, repeat --set with each value." * ("," in value)
-        raise InputError(f"--set {key}={value} is impossible: {broken_rule(error.errors()[0])}.{sweep}") from None
+        raise InputError(
+            f"--set {key}={value} is impossible: {broken_rule(error.errors()[0])}.{sweep}"
+        ) from None
 
 
 def broken_rule(error: ErrorDetails) -> str:

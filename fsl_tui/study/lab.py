@@ -33,7 +33,7 @@ from fsl_tui.study.planning.estimate import Pace
 from fsl_tui.study.planning.graph import JobGraph
 from fsl_tui.study.planning.network_trial import require_sound_networks
 from fsl_tui.study.planning.plan import Plan, Receipt, check_device, plan_studies
-from fsl_tui.study.queue_control import QueueControl, Status, Wait, enqueue_first, enqueue_plan
+from fsl_tui.study.queue_control import QueueControl, Status, Wait
 from fsl_tui.study.results.accuracy_table import AccuracyTable, accuracy_table
 from fsl_tui.study.results.comparison import MethodComparison, compare
 from fsl_tui.study.results.methods import Filters

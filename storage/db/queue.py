@@ -138,7 +138,9 @@ def claim(job: Job, device: str) -> Claim:
 def held(session: Session, claim: Claim) -> Job | None:
     """Return the claim's job, if the claim still holds."""
     job = session.get(Job, claim.job_id)
-    return job if job and job.state == State.RUNNING and Claim(job.id, job.attempt, job.key) == claim else None
+    return (
+        job if job and job.state == State.RUNNING and Claim(job.id, job.attempt, job.key) == claim else None
+    )
 
 
 def finish(job: Job, outcome: Outcome) -> None:
@@ -200,7 +202,9 @@ def _requeue(job: Job) -> None:
     job.state, job.error, job.deaths, job.finished_at = State.QUEUED, None, 0, None
 
 
-def _with_related(session: Session, jobs: Iterable[Job], states: Collection[State], downstream: bool) -> list[Job]:
+def _with_related(
+    session: Session, jobs: Iterable[Job], states: Collection[State], downstream: bool
+) -> list[Job]:
     """Return the jobs in these states: of `jobs`, and of all that depend on those, or that they depend on."""
     start, end = (Need.needed_id, Need.job_id) if downstream else (Need.job_id, Need.needed_id)
     related = frontier = {job.id for job in jobs if job.state in states}

@@ -1,6 +1,6 @@
 """Follow jobs until they end, and say what became of them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import typer
 from rich.console import Group
@@ -82,12 +82,15 @@ def exit_if_stopped(status: Status) -> None:
 class _Reporter:
     """Prints a line when a job ends. With `live`, it draws bars instead, under the heatmap if that fits."""
 
-    def __init__(self, lab: Lab, said: Iterable[str], live: Live | None = None, grid: Grid | None = None) -> None:
+    def __init__(
+        self, lab: Lab, said: Iterable[str], live: Live | None = None, grid: Grid | None = None
+    ) -> None:
         self._lab, self._said, self._live, self._grid = lab, set(said), live, grid
         self._awaited: dict[int, float] = {}  # the work of each job that was pending at first
         self._ended: set[int] = set()
         self._hindrance: str | None = None
-        self._heatmap: Group | None = None
+        self._states: list[str] = []  # of the jobs, when the heatmap was drawn
+        self._heatmap = Group()
 
     def __call__(self, status: Status) -> None:
         for note in notices.read(self._lab.files):
@@ -96,18 +99,17 @@ class _Reporter:
                 (self._live.console if self._live else console(stderr=True)).print(_warning(note))
         was_hindered, self._hindrance = self._hindrance, self._lab.queue.hindrance
         self._awaited = self._awaited or {job.id: job.work for job in status.pending}
-        waiting = self._awaited.keys() - self._ended
-        ended = [job for job in status.jobs if job.id in waiting and job.state not in PENDING]
         if self._live:
-            self._ended.update(job.id for job in ended)
-            self._draw(self._live, status, changed=bool(ended))
+            self._draw(self._live, status)
             return
         if self._hindrance and not was_hindered:
             say(self._hindrance, "yellow")
-        for job in ended:
-            self._ended.add(job.id)
-            left = f" (about {duration(status.seconds_left)} left)" if status.pending else ""
-            say(f"[{len(self._ended)}/{len(self._awaited)}] {job.state}: {job.label}{self._result(job)}{left}")
+        for job in status.jobs:
+            if job.id in self._awaited and job.id not in self._ended and job.state not in PENDING:
+                self._ended.add(job.id)
+                left = f" (about {duration(status.seconds_left)} left)" if status.pending else ""
+                number = f"{len(self._ended)}/{len(self._awaited)}"
+                say(f"[{number}] {job.state}: {job.label}{self._result(job)}{left}")
 
     def _result(self, job: Job) -> str:
         """Return the accuracy and the gain of a job that tests a learner, and nothing for any other."""
@@ -119,12 +121,13 @@ class _Reporter:
                 return f": {accuracy:.1%}{few}" + ("" if delta is None else f", ΔAcc {delta:+.1f}")
         return ""
 
-    def _draw(self, live: Live, status: Status, changed: bool) -> None:
-        screen = live.console
-        if self._grid and (changed or not self._heatmap) and not status.removed:
+    def _draw(self, live: Live, status: Status) -> None:
+        states, screen = [job.state for job in status.jobs], live.console
+        if self._grid and states != self._states and not status.removed:
+            self._states = states
             self._heatmap = Group(brief_table(self._lab.reader.heatmap(self._grid), screen.width), Text())
         bars = Group(*([_warning(self._hindrance)] if self._hindrance else []), self._bars(status))
-        both = Group(self._heatmap or Group(), bars)
+        both = Group(self._heatmap, bars)
         live.update(both if len(screen.render_lines(both)) < screen.height else bars, refresh=True)
 
     def _bars(self, status: Status) -> Table:

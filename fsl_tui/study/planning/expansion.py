@@ -2,8 +2,8 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from fsl_tui.core.datasets import larger, splits
@@ -30,15 +30,18 @@ from fsl_tui.core.specs.published import (
     parse_published,
 )
 from fsl_tui.core.specs.runs import LearnerName, RunKey, Setting, Variant, no_pt_recipe
-from fsl_tui.core.specs.study import Study
 from fsl_tui.core.specs.tuning import TEST_TIME_KEYS
 from fsl_tui.storage.db.runs import NewRun
 from fsl_tui.storage.parts import PartStore
 from fsl_tui.storage.workspace import Files
-from fsl_tui.study.planning.grid import ResolvedStudy, on_validation_classes, test_episodes
 from fsl_tui.study.planning.graph import JobGraph
-from fsl_tui.study.planning.grid import ConfiguredPart, LearnerChoice
-
+from fsl_tui.study.planning.grid import (
+    ConfiguredPart,
+    LearnerChoice,
+    ResolvedStudy,
+    on_validation_classes,
+    test_episodes,
+)
 
 MAX_RUNS = 200_000
 _ON_VALIDATION = ", on validation classes"  # ends a job's label
@@ -103,11 +106,7 @@ class _RunGroup:
             self._add_runs(run, None, recipe, f"No-PT{_recipe_suffix(recipe)} {where}", self.obstacle)
 
     def add_source(
-        self,
-        pool: SourcePool,
-        variant: Variant,
-        adaptations: Adaptations,
-        overlap: Overlap
+        self, pool: SourcePool, variant: Variant, adaptations: Adaptations, overlap: Overlap
     ) -> None:
         """Add the pre-training on one source, and its runs with each adaptation."""
         pretrain = recipes.pretraining(self.setting, self.network, variant, pool, self.tuning)
@@ -145,7 +144,7 @@ class _RunGroup:
         pretrain: PretrainSpec | None,
         recipe: ConfiguredPart | None,
         what: str,
-        obstacle: str | None
+        obstacle: str | None,
     ) -> None:
         """Add a run for each head. Jobs on the same episodes are adjacent, so that they share features."""
         target, setting = self.target, self.setting
@@ -159,7 +158,9 @@ class _RunGroup:
             fields |= {"head": head, "head_settings": learner.head.spec_settings(episodes.shot)}
             fields |= {"reading": learner.reading}
             spec = AdaptSpec(**fields, adaptation=adaptation) if adaptation else EvaluateSpec(**fields)
-            label = f"{what}, {learner.name} {setting.n_way}-way {setting.k_shot}-shot, seed {run.seed}{ending}"
+            label = (
+                f"{what}, {learner.name} {setting.n_way}-way {setting.k_shot}-shot, seed {run.seed}{ending}"
+            )
             return self.graph.add_job(spec, label, obstacle)
 
         test = test_episodes(target, run.seed, setting, adapted=bool(recipe))
@@ -200,7 +201,7 @@ class PublishedRows:
         head: ConfiguredPart,
         target: Dataset,
         seed: int,
-        setting: Setting
+        setting: Setting,
     ) -> str | None:
         """Add one run and its jobs to the graph. Return why the run is infeasible, if it is."""
         obstacle = splits.why_no_test_episodes(target, seed, setting.n_way, setting.k_shot)
@@ -295,5 +296,3 @@ class PublishedRows:
                 label = f"{name} embeds {count(images, 'image')} of {target.shown}"
                 graph.add_job(EmbedPublishedSpec(embedding=embedding, classes=classes), label)
                 yield classes
-
-

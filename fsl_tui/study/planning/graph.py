@@ -51,7 +51,7 @@ class JobGraph:
         spec: PretrainSpec,
         pool: SourcePool,
         variant: Variant | None = None,
-        name: LearnerName | None = None
+        name: LearnerName | None = None,
     ) -> str:
         """Add a pre-training with the clusterings that it needs, and return its key."""
         self.add_clusterings(spec, pool)

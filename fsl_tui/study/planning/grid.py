@@ -9,13 +9,13 @@ from fsl_tui.core.datasets import splits
 from fsl_tui.core.datasets.catalogue import usual_size
 from fsl_tui.core.datasets.dataset import Dataset
 from fsl_tui.core.datasets.sources import SourcePool
-from fsl_tui.core.specs.published import PublishedNetwork
 from fsl_tui.core.errors import InputError, suggestion
 from fsl_tui.core.parts.settings import settings_of
 from fsl_tui.core.parts.snapshots import Snapshot
 from fsl_tui.core.specs.choices import OWN_HEAD
 from fsl_tui.core.specs.jobs import Network, Reading, TargetEpisodes
 from fsl_tui.core.specs.parts import BLOCKS, BuiltIn, Part, PartKind, PartSettings
+from fsl_tui.core.specs.published import PublishedNetwork
 from fsl_tui.core.specs.runs import LearnerName, Setting, with_tuning
 from fsl_tui.core.specs.study import Study
 from fsl_tui.core.specs.tuning import Tuning, as_text, combinations, for_spec, general

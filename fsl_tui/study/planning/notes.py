@@ -16,8 +16,7 @@ from fsl_tui.core.specs.study_files import given_fields
 from fsl_tui.core.specs.tuning import Tuning, combinations, is_extreme_penalty
 from fsl_tui.storage.db.dataset_store import DatasetStore
 from fsl_tui.storage.db.tables import Job, State
-from fsl_tui.study.planning.grid import ResolvedStudy
-from fsl_tui.study.planning.grid import ConfiguredPart, sized_for
+from fsl_tui.study.planning.grid import ConfiguredPart, ResolvedStudy, sized_for
 
 _FIELDS_OF_OUR_NETWORKS = (
     *("ida", "ida_recipes", "archs", "backbones", "strategies", "clusters", "cluster_features"),
