@@ -22,17 +22,17 @@ def score(episodes: Episodes, stages: Sequence[Indices], transductive: bool = Fa
     """Return each stage's accuracies, and the last stage's answers. A stage is shaped like the queries."""
     accuracies = [episodes.accuracy(predicted) for predicted in stages]
     worst = np.argsort(accuracies[-1], kind="stable")[:WORST_KEPT].tolist()
+    given = stages[-1]
+
+    def by_class(episode: int) -> list[list[int]]:
+        rows = zip(given[episode], episodes.counts[episode], strict=True)
+        return [row[:real].tolist() for row, real in rows]
+
     return Scores(
         stages=[stage.tolist() for stage in accuracies],
-        worst={
-            number: [
-                row[:real].tolist()
-                for row, real in zip(stages[-1][number], episodes.counts[number], strict=True)
-            ]
-            for number in worst
-        },
+        worst={number: by_class(number) for number in worst},
         queries=episodes.queries,
-        answers=Answers.of(episodes, stages[-1]).blocks(),
+        answers=Answers(episodes.classes, episodes.counts, given[episodes.real]).blocks(),
         transductive=transductive,
     )
 
@@ -44,11 +44,6 @@ class Answers:
     classes: Indices  # (episodes, way): the dataset's class numbers
     counts: Indices  # (episodes, way): each class's queries
     given: Indices  # (queries,), by episode and true class: the place in `classes` of the class it was given
-
-    @classmethod
-    def of(cls, episodes: Episodes, predicted: Indices) -> "Answers":
-        """Collect the answers to the real queries. `predicted` is shaped like `episodes.query`."""
-        return cls(episodes.classes, episodes.counts, predicted[episodes.real])
 
     def part(self, first: int, stop: int) -> "Answers":
         """Return the answers of the episodes in range(first, stop)."""
@@ -72,11 +67,7 @@ class Answers:
             counts.append(block.least + np.diff(_unpack(block.extra, block.extra_bits, places + 1)))
             given.append(_unpack(block.given, block.given_bits, counts[-1].sum()))
         shape = (-1, blocks[0].way)
-        return cls(
-            np.concatenate(classes).reshape(shape),
-            np.concatenate(counts).reshape(shape),
-            np.concatenate(given),
-        )
+        return cls(np.hstack(classes).reshape(shape), np.hstack(counts).reshape(shape), np.hstack(given))
 
     @cached_property
     def _starts(self) -> Indices:

@@ -29,7 +29,6 @@ from fsl_tui.core.specs.parts import Part, PartKind
 _WAY, _SHOT, _QUERIES, _STEPS = 3, 2, 4, 3
 _UNSEEDED = "Draw from the global generators of torch, numpy or random, which every job seeds."
 
-
 OK, NOTE, FAILED = "ok", "note", "failed"  # after a note, jobs will run, but perhaps not as the author meant
 
 _Finding = tuple[str, str]  # a verdict, and its detail
@@ -81,10 +80,10 @@ class _PartTrial:
         patterns = torch.rand(_WAY, 1, size, size, 3, generator=generator)
         return (3 * patterns + torch.rand(_WAY, _SHOT + _QUERIES, size, size, 3, generator=generator)) / 4
 
-    def learner(self, seed: int = 0) -> Learner:
+    def learner(self) -> Learner:
         method = self.part if self.kind is PartKind.METHOD else Arch.PROTO
         backbone = self.part if self.kind is PartKind.BACKBONE else CONV4
-        return build(Network.of(method, backbone, seed, self.image_size), CPU_FLOAT32.device, self.stored)
+        return build(Network.of(method, backbone, 0, self.image_size), CPU_FLOAT32.device, self.stored)
 
     # Backbones and methods
 

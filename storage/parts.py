@@ -48,13 +48,10 @@ class PartStore:
             PartListing(part.kind, part.name, "built in", part.about + ", transductive" * part.transductive)
             for part in BUILT_IN
         ]
-        rows += [
-            PartListing(
-                kind, name, "installed", f"{point.value}, from {point.dist.name if point.dist else '?'}"
-            )
-            for kind in PartKind
-            for name, point in installed(kind).items()
-        ]
+        for kind in PartKind:
+            for name, point in installed(kind).items():
+                package = point.dist.name if point.dist else "?"
+                rows.append(PartListing(kind, name, "installed", f"{point.value}, from {package}"))
         for manifest in self.manifests():
             state = "queued here" + ", not allowed" * bool(why_not_allowed(manifest.part))
             copied = time.localtime((self._folder / manifest.part.digest).stat().st_mtime)
@@ -109,10 +106,9 @@ class PartStore:
 
     def why_new(self, snapshot: Snapshot) -> str | None:
         """Return a note on what changed, if a part of this name was queued here with other code."""
-        new, manifests = snapshot.manifest, list(self.manifests())
-        earlier = [
-            old for old in manifests if (old.kind, old.name, old.entry) == (new.kind, new.name, new.entry)
-        ]
+        new = snapshot.manifest
+        identity = new.kind, new.name, new.entry
+        earlier = [old for old in self.manifests() if (old.kind, old.name, old.entry) == identity]
         if new in earlier or not earlier:
             return None
         old = earlier[-1]

@@ -21,13 +21,3 @@ def keep(files: Files, networks: Iterable[FoundNetwork]) -> None:
                     shutil.copyfile(found.paths[file.name], partial)
                     if describe_file(partial) != file:
                         raise InputError(f"{found.paths[file.name]} changed while it was read. Try again.")
-
-
-def damaged(files: Files, networks: Iterable[PublishedNetwork]) -> list[str]:
-    """Return the names of the networks whose copies are missing or damaged."""
-    return [
-        network.name
-        for network in dict.fromkeys(networks)
-        if not network.repository
-        and not all(is_whole(files.weights / network.digest, file) for file in network.files)
-    ]

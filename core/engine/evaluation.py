@@ -22,7 +22,7 @@ from fsl_tui.core.episodes import Episodes
 from fsl_tui.core.errors import JobError
 from fsl_tui.core.learners.heads.calling import Head, Question, Scorer, as_given
 from fsl_tui.core.learners.learner import Learner
-from fsl_tui.core.learners.methods.base import Method
+from fsl_tui.core.learners.methods import Method
 from fsl_tui.core.learners.methods.outside import OutsideMethod
 from fsl_tui.core.learners.sampling import pick
 from fsl_tui.core.monitor import Monitor

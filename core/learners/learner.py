@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from fsl_tui.core.devices import Compute, layout
-from fsl_tui.core.learners.methods.base import Method
+from fsl_tui.core.learners.methods import Method
 from fsl_tui.core.learners.methods.outside import OutsideMethod
 from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.networks.base import Backbone

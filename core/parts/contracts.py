@@ -108,7 +108,6 @@ def set_apart() -> Iterator[None]:
 
     It then can't read by chance a file that its hash doesn't cover, nor affect the worker's next job.
     """
-    cudnn = torch.backends.cudnn
     restorers = [
         (torch.set_default_dtype, torch.get_default_dtype()),
         (torch.set_grad_enabled, torch.is_grad_enabled()),
@@ -117,7 +116,7 @@ def set_apart() -> Iterator[None]:
         (torch.autograd.set_detect_anomaly, torch.is_anomaly_enabled()),
         (torch.set_deterministic_debug_mode, torch.get_deterministic_debug_mode()),
     ]
-    benchmark = cudnn.benchmark
+    benchmark = torch.backends.cudnn.benchmark
     try:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as empty, chdir(empty):
             yield
@@ -125,4 +124,4 @@ def set_apart() -> Iterator[None]:
         for restore, value in restorers:
             restore(value)  # type: ignore[operator]
         torch.set_default_device(None)
-        cudnn.benchmark = benchmark
+        torch.backends.cudnn.benchmark = benchmark

@@ -7,7 +7,7 @@ the tests compare it with autograd on its loss.
 
 from torch import Tensor
 
-from fsl_tui.core.learners.heads.base import from_batched, normalised, transductive
+from fsl_tui.core.learners.heads import from_batched, normalised, transductive
 from fsl_tui.core.learners.heads.tim import Objective, shannon_slope
 from fsl_tui.core.specs.revised import authors_alpha
 

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fsl_tui.core.learners.heads.base import (
+from fsl_tui.core.learners.heads import (
     class_means,
     from_batched,
     lengths,

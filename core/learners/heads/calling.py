@@ -65,10 +65,9 @@ class Head:
     @classmethod
     def load(cls, name: Part, stored: Path | None = None, settings: PartSettings | None = None) -> "Head":
         part = load(PartKind.HEAD, name, stored, settings)
+        is_class = inspect.isclass(part.value)
         with watched(part):
-            function = (
-                part.make() if inspect.isclass(part.value) else _with_settings(part.value, part.settings)
-            )
+            function = part.make() if is_class else _with_settings(part.value, part.settings)
         return cls(part, function, trusted=not isinstance(name, Outside))
 
     @property
@@ -99,10 +98,8 @@ class Head:
     def given(self, scorer: Scorer, question: Question) -> Tensor:
         """Call a scorer, with the question's features in the form that the head takes."""
         maps = bool(getattr(self.function, "maps", False))
-        support, queries = (
-            as_given(question.support.detach(), maps),
-            as_given(question.queries.detach(), maps),
-        )
+        support = as_given(question.support.detach(), maps)
+        queries = as_given(question.queries.detach(), maps)
         with torch.enable_grad():
             return scorer(replace(question, support=support, queries=queries))
 

@@ -9,14 +9,7 @@ gives both the same settings.
 import torch.nn.functional as F
 from torch import Tensor
 
-from fsl_tui.core.learners.heads.base import (
-    class_means,
-    descend,
-    from_batched,
-    lengths,
-    membership,
-    normalised,
-)
+from fsl_tui.core.learners.heads import class_means, descend, from_batched, lengths, membership, normalised
 
 
 @from_batched

@@ -8,7 +8,7 @@ and the authors tune `smoothing` for each dataset. Their `knn` of 3 counts the q
 import torch
 from torch import Tensor
 
-from fsl_tui.core.learners.heads.base import from_batched, normalised, transductive
+from fsl_tui.core.learners.heads import from_batched, normalised, transductive
 from fsl_tui.core.learners.heads.bd_cspn import rectified, shifted
 
 

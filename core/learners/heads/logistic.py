@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from fsl_tui.core.errors import JobError
-from fsl_tui.core.learners.heads.base import from_batched, membership, normalised
+from fsl_tui.core.learners.heads import from_batched, membership, normalised
 
 _TOLERANCE = 1e-6  # the share of the loss's first distance from its minimum that may be left
 

@@ -5,7 +5,7 @@ It picks the nearest class mean, on the features as they are.
 
 from torch import Tensor
 
-from fsl_tui.core.learners.heads.base import class_means, from_batched, squared_distances
+from fsl_tui.core.learners.heads import class_means, from_batched, squared_distances
 
 
 @from_batched

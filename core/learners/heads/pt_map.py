@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fsl_tui.core.learners.heads.base import from_batched, membership, transductive, weighted_means
+from fsl_tui.core.learners.heads import from_batched, membership, transductive, weighted_means
 
 _SINKHORN_ROUNDS = 30  # in each step, which starts from the scaling that the last one found
 _TINY = 1e-30

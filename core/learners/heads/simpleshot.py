@@ -6,7 +6,7 @@ test gives it the distance.
 
 from torch import Tensor
 
-from fsl_tui.core.learners.heads.base import class_means, from_batched, normalised
+from fsl_tui.core.learners.heads import class_means, from_batched, normalised
 
 
 @from_batched

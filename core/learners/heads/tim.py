@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fsl_tui.core.learners.heads.base import (
+from fsl_tui.core.learners.heads import (
     class_means,
     descend,
     from_batched,

@@ -14,7 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fsl_tui.core.learners.methods.base import Method, Shape
+from fsl_tui.core.learners.methods import Method, Shape
 from fsl_tui.core.specs.jobs import Network
 
 

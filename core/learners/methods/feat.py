@@ -17,8 +17,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fsl_tui.core.learners.heads.base import squared_distances, weighted_means
-from fsl_tui.core.learners.methods.base import Method, Shape
+from fsl_tui.core.learners.heads import squared_distances, weighted_means
+from fsl_tui.core.learners.methods import Method, Shape
 from fsl_tui.core.specs.jobs import Network
 
 _ATTENTION_DROPOUT = 0.1

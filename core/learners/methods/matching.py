@@ -7,7 +7,7 @@ negative log-likelihood. `temperature` divides the logits.
 import torch.nn.functional as F
 from torch import Tensor
 
-from fsl_tui.core.learners.methods.base import Method, Shape
+from fsl_tui.core.learners.methods import Method, Shape
 from fsl_tui.core.specs.jobs import Network
 
 

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fsl_tui.core.learners.heads.calling import Head, as_given
-from fsl_tui.core.learners.methods.base import Method, Shape
+from fsl_tui.core.learners.methods import Method, Shape
 from fsl_tui.core.parts.contracts import checked_loss, checked_scores, shape_of
 from fsl_tui.core.parts.watching import LOADING_TIME_LIMIT, LoadedPart, watched
 from fsl_tui.core.specs.jobs import Network

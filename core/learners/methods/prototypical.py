@@ -6,8 +6,8 @@ logits.
 
 from torch import Tensor
 
-from fsl_tui.core.learners.heads.base import squared_distances
-from fsl_tui.core.learners.methods.base import Method, Shape
+from fsl_tui.core.learners.heads import squared_distances
+from fsl_tui.core.learners.methods import Method, Shape
 from fsl_tui.core.specs.jobs import Network
 
 

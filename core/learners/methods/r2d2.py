@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fsl_tui.core.learners.heads.ridge import ridge_predictions
-from fsl_tui.core.learners.methods.base import Method, Shape
+from fsl_tui.core.learners.methods import Method, Shape
 from fsl_tui.core.specs.jobs import Network
 
 

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fsl_tui.core.learners.methods.base import Method, Shape
+from fsl_tui.core.learners.methods import Method, Shape
 from fsl_tui.core.networks.conv4 import WIDTH, Block, in_turn, side_by_side
 from fsl_tui.core.specs.jobs import Network
 

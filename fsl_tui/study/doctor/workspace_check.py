@@ -1,5 +1,6 @@
 """Check a workspace and its machine: the devices, the disk, the database, and every stored file."""
 
+from fsl_tui.core.networks.hub import is_whole
 import shlex
 import shutil
 from collections.abc import Callable, Iterator
@@ -13,7 +14,7 @@ from fsl_tui.core.errors import InputError
 from fsl_tui.core.extras import why_no_cluster, why_no_dino, why_no_published
 from fsl_tui.core.quantities import count, size
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
-from fsl_tui.storage import artifacts, dataset_files, weights
+from fsl_tui.storage import artifacts, dataset_files
 from fsl_tui.storage.db import datasets, integrity, migrations, queue
 from fsl_tui.storage.db.database import DamagedDatabase, Database
 from fsl_tui.storage.db.dataset_store import DatasetStore
@@ -144,9 +145,12 @@ def _way_back(dataset: Dataset) -> str:
 def _weights(files: Files, database: Database) -> Iterator[Diagnosis]:
     with database.read() as session:
         networks = [job.embedding.network for job in queue.embedding_specs(session, imported=False)]
-    for name in weights.damaged(files, networks):
-        remedy = "Queue its study again, naming the original. Its results stay."
-        yield Diagnosis.of("weights", False, f"The copy of {name} is missing or damaged. {remedy}")
+    for network in dict.fromkeys(networks):
+        folder = files.weights / network.digest
+        if not network.repository and not all(is_whole(folder, file) for file in network.files):
+            fault = f"The copy of {network.name} is missing or damaged."
+            remedy = "Queue its study again, naming the original. Its results stay."
+            yield Diagnosis.of("weights", False, f"{fault} {remedy}")
 
 
 def _made_files(files: Files, database: Database, repair: bool) -> Iterator[Diagnosis]:
