@@ -16,10 +16,10 @@ from fsl_tui.core.episodes import ClassPool, Episodes, target_episodes
 from fsl_tui.core.learners.learner import Learner, build
 from fsl_tui.core.learners.sampling import Source
 from fsl_tui.core.monitor import Monitor
+from fsl_tui.core.processes import WORKER_ENVIRONMENT
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.choices import Arch
 from fsl_tui.core.specs.jobs import Adaptation, Network, PretrainSpec, TargetEpisodes
-from fsl_tui.core.processes import WORKER_ENVIRONMENT
 
 WAY, SHOT = 5, 5
 ADAPT_STEPS = 120

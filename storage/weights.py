@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.networks.finding import FoundNetwork
 from fsl_tui.core.networks.hub import describe_file, is_whole
-from fsl_tui.core.specs.published import PublishedNetwork
 from fsl_tui.storage.files import atomic
 from fsl_tui.storage.workspace import Files
 

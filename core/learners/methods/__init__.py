@@ -1,4 +1,4 @@
-"""Methods, one a file. Each is a g of Eq. 2, h(x) = g(f(x); S), with the loss that trains a backbone for it."""
+"""Methods, one a file. Each is a g of Eq. 2, h(x) = g(f(x); S), with the loss that trains a backbone."""
 
 from abc import ABC, abstractmethod
 

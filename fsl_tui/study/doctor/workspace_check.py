@@ -1,6 +1,5 @@
 """Check a workspace and its machine: the devices, the disk, the database, and every stored file."""
 
-from fsl_tui.core.networks.hub import is_whole
 import shlex
 import shutil
 from collections.abc import Callable, Iterator
@@ -12,6 +11,7 @@ from fsl_tui.core.datasets.catalogue import find_entry
 from fsl_tui.core.datasets.dataset import Dataset
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.extras import why_no_cluster, why_no_dino, why_no_published
+from fsl_tui.core.networks.hub import is_whole
 from fsl_tui.core.quantities import count, size
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 from fsl_tui.storage import artifacts, dataset_files

@@ -6,7 +6,6 @@ import torch
 import torch.nn.functional as F
 from easyfsl import methods
 from easyfsl.modules import MultiHeadAttention
-from tests.core.learners.test_sampling import setting, shade_of, shades
 from torch import nn
 
 from fsl_tui import Study
@@ -28,6 +27,7 @@ from fsl_tui.core.specs.jobs import Adaptation, Network, Optimiser, PretrainSpec
 from fsl_tui.core.specs.runs import Variant
 from tests.core.engine.test_cuda import RECIPES, TapeRecorder, assert_stack_equals_separate
 from tests.core.engine.test_engine import Saving, episodes_of, same_weights
+from tests.core.learners.test_sampling import setting, shade_of, shades
 from tests.helpers import BF16, FLOAT32, TINY, arrays, drain, image_set, named, rows
 
 METHODS = [CLASSIFICATION, "r2d2", "feat"]
