@@ -24,6 +24,7 @@ import os
 import re
 import shutil
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import platformdirs
@@ -43,6 +44,10 @@ _RESERVED_NAMES = re.compile(
 )
 
 
+def _place(name: str) -> cached_property[Path]:
+    return cached_property(lambda files: files.root / name)
+
+
 @dataclass(frozen=True)
 class Files:
     """The paths in one workspace. Making this object opens and creates nothing."""
@@ -51,58 +56,23 @@ class Files:
     spare: Path | None = field(default=None, compare=False)  # takes built-in datasets if `root` is read-only
     full: bool = field(default=False, compare=False)  # there was no room to open the database for writing
 
+    database = _place("results.db")
+    datasets = _place("datasets")
+    calibrations = _place("calibrations")
+    parts = _place("parts")
+    weights = _place("weights")
+    embeddings = _place("embeddings")
+    pause = _place("paused")  # no job runs while it exists
+    open_lock = _place("open.lock")  # held for a moment, to open the database or to make a scratch folder
+    supervisor_lock = _place("supervisor.lock")
+    foreground_lock = _place("foreground.lock")  # of `fsl-tui worker`. A background supervisor yields to it
+    supervisor_log = _place("logs/supervisor.log")
+
     @classmethod
     def locate(cls, workspace: str | Path | None = None) -> "Files":
         """Return the given workspace, else that of FSL_TUI_HOME, else the one in the user's data folder."""
         root = workspace or os.environ.get(HOME_VARIABLE) or platformdirs.user_data_path("fsl-tui")
         return cls(Path(os.path.expanduser(root)).absolute())  # noqa: PTH111 (Path's raises on an unknown ~user)
-
-    @property
-    def database(self) -> Path:
-        return self.root / "results.db"
-
-    @property
-    def datasets(self) -> Path:
-        return self.root / "datasets"
-
-    @property
-    def calibrations(self) -> Path:
-        return self.root / "calibrations"
-
-    @property
-    def parts(self) -> Path:
-        return self.root / "parts"
-
-    @property
-    def weights(self) -> Path:
-        return self.root / "weights"
-
-    @property
-    def embeddings(self) -> Path:
-        return self.root / "embeddings"
-
-    @property
-    def pause(self) -> Path:
-        """The file that keeps jobs from running while it exists."""
-        return self.root / "paused"
-
-    @property
-    def open_lock(self) -> Path:
-        """The lock that is held for a moment, to open the database or to make a scratch folder."""
-        return self.root / "open.lock"
-
-    @property
-    def supervisor_lock(self) -> Path:
-        return self.root / "supervisor.lock"
-
-    @property
-    def foreground_lock(self) -> Path:
-        """The lock of `fsl-tui worker`. A background supervisor stops when it is taken."""
-        return self.root / "foreground.lock"
-
-    @property
-    def supervisor_log(self) -> Path:
-        return self.root / "logs" / "supervisor.log"
 
     def dataset(self, content: str) -> Path:
         """Return the folder of the images with this hash."""

@@ -1,4 +1,4 @@
-"""Open a workspace's database, and run transactions on it."""
+"""Open a workspace's database, run transactions on it, and wait for other programs' locks."""
 
 import atexit
 import errno
@@ -7,12 +7,14 @@ import shutil
 import sqlite3
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, TypeVar
 from weakref import WeakSet
 
+from filelock import FileLock, Timeout
 from sqlalchemy import URL, Connection, Engine, NullPool, PoolProxiedConnection, event
 from sqlalchemy.exc import DBAPIError
 from sqlmodel import Session, create_engine
@@ -28,15 +30,16 @@ from fsl_tui.core.errors import (
 )
 from fsl_tui.storage.db import migrations
 from fsl_tui.storage.db.lease import Lease
-from fsl_tui.storage.db.locks import LockWaiter
 from fsl_tui.storage.db.studies import narrow
 from fsl_tui.storage.files import temporary_folder
 from fsl_tui.storage.workspace import Files
 
-OLDEST_SQLITE = (3, 30)  # for count(*) FILTER
-_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+# SQLite waits only a moment at a time, since Ctrl-C can't interrupt it.
+TRY_SECONDS, SILENT_SECONDS, BUSY_SECONDS = 0.5, 2.0, 120.0
+_BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_BUSY_RECOVERY)
 _CHOOSE_ANOTHER = "Choose another with --workspace DIR or FSL_TUI_HOME."
 _DATABASES: "WeakSet[Database]" = WeakSet()
+T = TypeVar("T")
 
 
 class DamagedDatabase(InputError):
@@ -53,19 +56,22 @@ class Database:
     """
 
     def __init__(self, path: Path, even_if_damaged: bool = False) -> None:
-        _require_sqlite()
+        if sqlite3.sqlite_version_info < (3, 30):  # for count(*) FILTER
+            raise InputError(
+                f"This Python uses SQLite {sqlite3.sqlite_version}, and fsl-tui needs 3.30 or later. Install "
+                "fsl-tui in a Python that brings its own SQLite, such as one from conda-forge or uv."
+            )
         self.path = path
         # It tells the user of a long wait. An interface may put another function here.
         self.announce: Callable[[str], object] = lambda message: print(message, file=sys.stderr, flush=True)
-        self._waiter = LockWaiter(path, lambda message: self.announce(message))
         self._files = Files(path.parent)
         self.read_only = self._files.is_read_only()
         self._source = Path(os.path.realpath(path))  # the file that is read, which may become a copy
-        self.lease = Lease(self._source, self._files.open_lock, self._waiter.announce)
+        self.lease = Lease(self._source, self._files.open_lock, lambda message: self.announce(message))
         _DATABASES.add(self)
         self._watcher: PoolProxiedConnection | None = None
         self._one_watcher = threading.Lock()
-        self.engine = self._engine(**({"poolclass": NullPool} if self.read_only else {}))
+        self.engine = self._engine()
         self._by_study: dict[str, Engine] = {}
         self._damage: str | None = None
         try:
@@ -82,9 +88,11 @@ class Database:
     @contextmanager
     def read(self, study: str | None = None) -> Iterator[Session]:
         """Yield a session on one consistent snapshot. With `study`, it sees only that study."""
+        if study is not None and study not in self._by_study:
+            self._by_study[study] = self._engine(study)
         with (
             self._explaining_errors(),
-            Session(self.engine if study is None else self._study_engine(study)) as session,
+            Session(self.engine if study is None else self._by_study[study]) as session,
         ):
             yield session
 
@@ -159,7 +167,7 @@ class Database:
                 raise
             self.engine.dispose()
             self._files, self.read_only = Files(self.path.parent, full=True), True
-            self.engine = self._engine(poolclass=NullPool)
+            self.engine = self._engine()
             self.open()
 
     @property
@@ -169,20 +177,16 @@ class Database:
 
     def _open_to_write(self) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        with self.lease.held():
-            with self._waiter.holding(self._files.open_lock):
-                self._upgrade()
+        with self.lease.held(), self.retry(lambda: FileLock(self._files.open_lock).acquire(TRY_SECONDS)):
+            if new := not self.path.exists():
+                self.path.touch()  # SQLite would keep the group from writing, whatever the umask
+            with closing(self._connect()) as connection:
+                if outdated := new or not self._is_current(connection):
+                    connection.execute("PRAGMA journal_mode = WAL")
+            if outdated:
+                with self.write() as session:
+                    migrations.upgrade(session.connection())
             self.engine.connect().close()  # the pool keeps the connection, and with it the lease
-
-    def _upgrade(self) -> None:
-        if new := not self.path.exists():
-            self.path.touch()  # SQLite would keep the group from writing, whatever the umask
-        with closing(self._connect()) as connection:
-            if not new and self._revision(connection) == migrations.REVISIONS[-1]:
-                return
-            connection.execute("PRAGMA journal_mode = WAL")
-        with self.write() as session:
-            migrations.upgrade(session.connection())
 
     def _open_to_read(self) -> None:
         """Open without writing. A copy is read if the tables need a migration, or the log has no index."""
@@ -190,7 +194,7 @@ class Database:
         unindexed = self._log.exists() and not Path(f"{self._source}-shm").exists()
         if not unindexed:
             with closing(self._connect()) as connection:
-                if self._revision(connection) == migrations.REVISIONS[-1]:
+                if self._is_current(connection):
                     return
         with writing(f"a temporary copy of the read-only {self.path} (TMPDIR sets the place)"):
             copy = temporary_folder(self) / self.path.name
@@ -203,8 +207,8 @@ class Database:
         Database(copy).close()
         self._source = copy
 
-    def _revision(self, connection: sqlite3.Connection) -> str | None:
-        """Return the revision of the tables, or None if there are none. Refuse a file that we can't use."""
+    def _is_current(self, connection: sqlite3.Connection) -> bool:
+        """Return whether the tables need no migration. Refuse a file that we can't use."""
         tables = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
         # SQLite takes an emptied file for a new one, and fills the rest of a page with zeros.
         size, (page,) = self._source.stat().st_size, connection.execute("PRAGMA page_size").fetchone()
@@ -213,7 +217,7 @@ class Database:
         if size % page and not (self._log.exists() and self._log.stat().st_size):
             raise self.damaged("it is cut off")
         if not tables:
-            return None
+            return False
         row = "alembic_version" in tables and connection.execute("SELECT * FROM alembic_version").fetchone()
         if not row:
             raise InputError(f"{self.path} is another program's database. {_CHOOSE_ANOTHER}")
@@ -222,39 +226,66 @@ class Database:
                 f"{self.path} was written by a newer fsl-tui (format {row[0]}; this one reads up to "
                 f"{migrations.REVISIONS[-1]}). Upgrade fsl-tui, or use another workspace."
             )
-        return str(row[0])
+        return bool(row[0] == migrations.REVISIONS[-1])
 
     def _connect(self, read_only: bool = False) -> sqlite3.Connection:
-        if not self.read_only:
-            with self.lease.held():  # before SQLite opens the file, since taking over replaces it
-                return self._waiter.connect(self._source.as_uri() + "?mode=ro" * read_only, self.lease)
-        self.lease.require_unused_elsewhere()
-        if not self._log.exists():
-            # With `immutable`, SQLite makes no log and takes no lock. `_explaining_errors` detects a change.
-            return self._waiter.connect(f"{self._source.as_uri()}?immutable=1", None)
-        # SQLite must not write the log's index: its disk may be full, or another machine may be using it.
-        return self._waiter.connect(f"{self._source.as_uri()}?mode=ro&readonly_shm=1", None)
+        """Open a connection whose statements wait for their turn. It holds the lease until it is closed."""
+        options = "mode=ro" if read_only else ""
+        if self.read_only:
+            self.lease.require_unused_elsewhere()
+            # SQLite must not write the log's index: its disk may be full, or another machine may be using it.
+            # With `immutable`, it makes no log and takes no lock. `_explaining_errors` detects a change.
+            options = "mode=ro&readonly_shm=1" if self._log.exists() else "immutable=1"
+        uri = f"{self._source.as_uri()}?{options}"
+        # The lease comes before SQLite opens the file, since taking over replaces it.
+        with nullcontext() if self.read_only else self.lease.held():
+            connection = sqlite3.connect(
+                uri, TRY_SECONDS, uri=True, isolation_level=None, check_same_thread=False, factory=_Connection
+            )
+            connection.database = self
+            if not self.read_only:
+                self.lease.acquire()
+                connection.lease = self.lease
+        return connection
 
-    def _engine(self, **options: Any) -> Engine:
-        engine = create_engine(
-            URL.create("sqlite", database=str(self.path)), creator=self._engine_connection, **options
-        )
+    def _engine(self, study: str | None = None) -> Engine:
+        def connect() -> sqlite3.Connection:
+            connection = self._connect()
+            connection.execute("PRAGMA foreign_keys = ON")
+            # A power cut may undo the last commits, whose jobs then run again. It can't corrupt the file.
+            connection.execute("PRAGMA synchronous = NORMAL")
+            if study is not None:
+                narrow(connection, study)
+            return connection
+
+        pool = NullPool if self.read_only or study is not None else None
+        engine = create_engine(URL.create("sqlite", database=str(self.path)), creator=connect, poolclass=pool)
         event.listen(engine, "begin", _begin)
         return engine
 
-    def _engine_connection(self) -> sqlite3.Connection:
-        connection = self._connect()
-        connection.execute("PRAGMA foreign_keys = ON")
-        # A power cut may undo the last commits, whose jobs then run again. It can't corrupt the file.
-        connection.execute("PRAGMA synchronous = NORMAL")
-        return connection
-
-    def _study_engine(self, study: str) -> Engine:
-        if study not in self._by_study:
-            engine = self._engine(poolclass=NullPool)
-            event.listen(engine, "connect", lambda connection, _: narrow(connection, study))
-            self._by_study[study] = engine
-        return self._by_study[study]
+    def retry(self, attempt: Callable[[], T]) -> T:
+        """Try again while a lock is held. A long wait is announced, and a very long one given up."""
+        start, announced = time.monotonic(), False
+        while True:
+            try:
+                return attempt()
+            except Timeout as error:
+                locked = [Path(error.lock_file)]
+            except sqlite3.OperationalError as error:
+                if getattr(error, "sqlite_errorcode", None) not in _BUSY:
+                    raise
+                locked = [self.path, Path(f"{self.path}-shm")]
+            if (waited := time.monotonic() - start) >= BUSY_SECONDS:
+                raise JobError(
+                    f"{self.path} is still locked by {_holder(locked)}. Nothing is lost. Let that "
+                    "program finish or close it, then run this again."
+                )
+            if waited >= SILENT_SECONDS and not announced:
+                announced = True
+                self.announce(
+                    f"Waiting up to {BUSY_SECONDS:g} s for {self.path}, which is locked by "
+                    f"{_holder(locked)}. A SQL shell or browser holds the lock until it commits or closes."
+                )
 
     @contextmanager
     def _explaining_errors(self) -> Iterator[None]:
@@ -269,15 +300,13 @@ class Database:
             cause = getattr(error, "orig", error)
             if is_damage(cause):
                 raise self.damaged(str(cause)) from None
-            if primary_code(cause) == sqlite3.SQLITE_FULL or (
-                primary_code(cause) in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
-                and (self.full or not self.read_only)
-                and self._files.why_full()
-            ):
+            code, may_write = primary_code(cause), self.full or not self.read_only
+            unexplained = code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
+            if code == sqlite3.SQLITE_FULL or (unexplained and may_write and self._files.why_full()):
                 raise FileError.of(
                     f"write {self.path}", self._files.how_to_make_room(), errno.ENOSPC
                 ) from None
-            if primary_code(cause) == sqlite3.SQLITE_IOERR:
+            if code == sqlite3.SQLITE_IOERR:
                 remedy = "Finished work stays. Check its disk and your quota there, then run this again"
                 raise FileError.of(f"use {self.path}", f"{cause}. {remedy}", errno.EIO) from None
             raise
@@ -294,6 +323,57 @@ class Database:
         )
 
 
+class _Cursor(sqlite3.Cursor):
+    def execute(self, sql: str, parameters: Any = (), /) -> Self:
+        assert isinstance(self.connection, _Connection)
+        self.connection.when_unlocked(lambda: sqlite3.Cursor.execute(self, sql, parameters))
+        return self
+
+
+class _Connection(sqlite3.Connection):
+    database: Database
+    lease: Lease | None = None
+
+    def when_unlocked(self, attempt: Callable[[], object]) -> None:
+        if self.lease:
+            self.lease.check()
+        self.database.retry(attempt)
+
+    def cursor(self, factory: Any = _Cursor) -> Any:
+        return super().cursor(factory)
+
+    def execute(self, sql: str, parameters: Any = (), /) -> Any:
+        return self.cursor().execute(sql, parameters)
+
+    def commit(self) -> None:
+        self.when_unlocked(super().commit)
+
+    def close(self) -> None:
+        super().close()  # it may write, so the lease goes last
+        lease, self.lease = self.lease, None
+        if lease:
+            lease.release()
+
+    def __del__(self) -> None:
+        if self.lease:
+            self.close()
+
+
+def _holder(paths: list[Path]) -> str:
+    """Name the process that has locked one of these files.
+
+    Only Linux tells, in lines such as `1: POSIX ADVISORY WRITE 4321 08:01:98765 120 120`.
+    """
+    with suppress(OSError):
+        inodes = tuple(f":{path.stat().st_ino}" for path in paths if path.exists())
+        for line in Path("/proc/locks").read_text().splitlines():
+            *_, mode, process, file, _, _ = line.split()
+            if mode == "WRITE" and file.endswith(inodes) and "->" not in line:
+                name = Path(f"/proc/{process}/comm").read_text(errors="replace").strip()
+                return f"process {process} ({name!r})"
+    return "another program"
+
+
 @atexit.register
 def _close_all() -> None:
     """Close what a script left open, so that another machine needn't wait for its lease to expire."""
@@ -307,7 +387,7 @@ def primary_code(error: BaseException) -> int:
 
 
 def is_damage(error: BaseException) -> bool:
-    return primary_code(error) in _DAMAGE
+    return primary_code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 def _time_and_size(path: Path) -> tuple[int, int] | None:
@@ -321,12 +401,3 @@ def _time_and_size(path: Path) -> tuple[int, int] | None:
 def _begin(connection: Connection) -> None:
     immediate = connection.get_execution_options().get("immediate")
     connection.exec_driver_sql("BEGIN IMMEDIATE" if immediate else "BEGIN")
-
-
-def _require_sqlite() -> None:
-    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
-        raise InputError(
-            f"This Python uses SQLite {sqlite3.sqlite_version}, and fsl-tui needs "
-            f"{OLDEST_SQLITE[0]}.{OLDEST_SQLITE[1]} or later. Install fsl-tui in a Python that brings its "
-            "own SQLite, such as one from conda-forge or uv."
-        )

@@ -9,6 +9,7 @@ from pathlib import Path
 from sqlmodel import Session, select
 
 from fsl_tui.core.networks.feature_cache import FeatureCache
+from fsl_tui.storage.db.database import Database
 from fsl_tui.storage.db.tables import DatasetRow, Job, State
 from fsl_tui.storage.files import abandoned_scratch
 from fsl_tui.storage.workspace import DAMAGED, PARTIAL, Files
@@ -96,3 +97,17 @@ def _measure(path: Path, what: str, may_be_in_use: bool = False) -> Garbage | No
         return Garbage(path, size, what, may_be_in_use and time.time() - path.stat().st_mtime < GRACE_SECONDS)
     except FileNotFoundError:  # a write that has just ended
         return None
+
+
+def collect(files: Files, database: Database, dry_run: bool) -> list[Garbage]:
+    """Remove and return the unused files and the cache of features. Those `too_new` or held are kept."""
+    with database.write() as session:
+        unused = find(session, files)
+        for item in unused:
+            if not (dry_run or item.too_new or item.held_by):
+                item.remove()
+    features = cached(files)  # outside the transaction, since it may take seconds
+    if not dry_run:
+        for item in features:
+            item.remove()
+    return unused + features

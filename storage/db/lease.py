@@ -105,14 +105,11 @@ class Lease:
                 for marker, touched in others.items():
                     left = min(touched + EXPIRY_SECONDS - time.time(), EXPIRY_SECONDS)
                     first_seen.setdefault(marker, (touched, now + max(left, _WATCHED_BEATS * BEAT_SECONDS)))
-                    if (
-                        abs(touched - first_seen[marker][0]) > BEAT_SECONDS / 2
-                        or now - start > 2 * EXPIRY_SECONDS
-                    ):
+                    is_alive = abs(touched - first_seen[marker][0]) > BEAT_SECONDS / 2
+                    if is_alive or now - start > 2 * EXPIRY_SECONDS:
                         raise self._refusal(marker)
-                if not others or (
-                    all(first_seen[marker][1] < now for marker in others) and self._evict(others)
-                ):
+                expired = all(first_seen[marker][1] < now for marker in others)
+                if not others or (expired and self._evict(others)):
                     ours.confirm()
                     self._remove_stale_markers()
                     return ours
@@ -141,14 +138,12 @@ class Lease:
                 return False
             # Their owners must lose them now, but whoever comes after a crash here must still find them.
             evicted = [path.rename(_marker_path(self._database, "", uuid.uuid4().hex)) for path in expired]
-            if not self._is_held_here():  # else they are this machine's, under an earlier name
+            # If this machine holds the lease, they were its own, under an earlier name.
+            if not any(status.st_size for status in _markers(self._database, local=True).values()):
                 self._replace_files()
             for marker in evicted:
                 marker.unlink()
         return True
-
-    def _is_held_here(self) -> bool:
-        return any(status.st_size for status in _markers(self._database, local=True).values())
 
     def _replace_files(self) -> None:
         """Replace the database's files with copies, in case an evicted process is only suspended.

@@ -15,7 +15,7 @@ from tests.helpers import rows
 def holder(studied, monkeypatch):
     """Somebody's SQL shell, in the middle of a change."""
     for name, seconds in {"TRY": 0.01, "SILENT": 0, "BUSY": 0.2}.items():
-        monkeypatch.setattr(f"fsl_tui.storage.db.locks.{name}_SECONDS", seconds)
+        monkeypatch.setattr(f"fsl_tui.storage.db.database.{name}_SECONDS", seconds)
     with closing(sqlite3.connect(studied.files.database, isolation_level=None)) as connection:
         yield connection
 
@@ -40,7 +40,7 @@ def test_a_command_says_what_it_waits_for_and_what_to_do(studied, holder, cli, m
 
 @pytest.mark.skipif(not Path("/proc/locks").exists(), reason="only Linux tells who holds a lock")
 def test_the_work_goes_on_when_the_lock_is_given_up(holder, monkeypatch):
-    monkeypatch.setattr("fsl_tui.storage.db.locks.BUSY_SECONDS", 120)
+    monkeypatch.setattr("fsl_tui.storage.db.database.BUSY_SECONDS", 120)
     said = []
     holder.execute("BEGIN IMMEDIATE")
     with Lab() as lab:

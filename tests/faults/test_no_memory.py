@@ -11,6 +11,7 @@ from PIL import Image
 from fsl_tui import FewShotClassifier
 from fsl_tui.core.errors import JobError
 from fsl_tui.core.images.imagefile import open_image
+from fsl_tui.storage import dataset_files
 from tests.helpers import arrays, refusal, write_folders, write_pack
 from tests.own_parts import write
 

@@ -15,21 +15,13 @@ from fsl_tui.cli.output import Format, FormatOption, say
 from fsl_tui.cli.progress import showing_progress
 from fsl_tui.cli.study.common import with_lab
 from fsl_tui.cli.study.results import print_runs
-from fsl_tui.cli.study.study_options import (
-    ImageSize,
-    PresetOption,
-    SeedCount,
-    Seeds,
-    Shots,
-    TestEpisodes,
-    TestQueries,
-    Ways,
-)
+from fsl_tui.cli.study.study_options import StudyOptions
 from fsl_tui.core.datasets.splits import class_split
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.choices import Protocol
 from fsl_tui.core.specs.published import ImageView
+from fsl_tui.core.specs.study import Preset
 from fsl_tui.study.exchange.answer_files import read_embeddings, read_predictions
 from fsl_tui.study.exchange.draws import Draw, images_of
 from fsl_tui.study.exchange.episode_folder import EPISODES, TRAINING, is_edited, read_manifest, write_folder
@@ -50,14 +42,14 @@ _OUTCOMES = {
 class EpisodeOptions(Options):
     """The fields of Study that decide the test episodes."""
 
-    ways: Ways = None
-    shots: Shots = None
-    test_queries: TestQueries = None
-    image_size: ImageSize = None
-    preset: PresetOption = None
-    seeds: SeedCount = None
-    seed: Seeds = None
-    test_episodes: TestEpisodes = None
+    ways: list[int] | None = StudyOptions.ways
+    shots: list[int] | None = StudyOptions.shots
+    test_queries: int | None = StudyOptions.test_queries
+    image_size: int | None = StudyOptions.image_size
+    preset: Preset | None = StudyOptions.preset
+    seeds: int | None = StudyOptions.seeds
+    seed: list[int] | None = StudyOptions.seed
+    test_episodes: int | None = StudyOptions.test_episodes
     protocol: Annotated[
         Protocol | None,
         Option(

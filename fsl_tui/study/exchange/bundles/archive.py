@@ -47,7 +47,7 @@ from fsl_tui.storage.db.tables import (
 from fsl_tui.storage.files import OutputKind, check_output, output, scratch, sync
 from fsl_tui.storage.workspace import RESERVE_BYTES, Files
 from fsl_tui.study.exchange.bundles.checking import DamagedBundle, check_rows, damage_in
-from fsl_tui.study.jobs.kinds import kind_named
+from fsl_tui.study.jobs.kinds import CHECKPOINT_KINDS
 
 # Raise it when an older release would misread a bundle. New tables and columns need only a migration.
 FORMAT = 1
@@ -108,8 +108,8 @@ def _columns(table: str) -> list[str]:
 
 def _checkpoint_keys(session: Session) -> list[str]:
     """Return the keys of the jobs that have made a checkpoint."""
-    done = select(col(Job.key), col(Job.kind)).filter_by(state=State.DONE).order_by(col(Job.id))
-    return [key for key, kind in session.execute(done) if kind_named(kind).makes is Files.checkpoint]
+    trained = select(col(Job.key)).filter_by(state=State.DONE).where(col(Job.kind).in_(CHECKPOINT_KINDS))
+    return list(session.scalars(trained.order_by(col(Job.id))))
 
 
 # Writing

@@ -40,7 +40,7 @@ from fsl_tui.storage.db.tables import (
     State,
     jobs_behind,
 )
-from fsl_tui.study.jobs.kinds import kind_of, parse_job
+from fsl_tui.study.jobs.kinds import needs, parse_job
 from fsl_tui.study.planning.graph import infeasible_key
 
 _WORST = TypeAdapter(dict[int, list[list[int]]])
@@ -123,9 +123,9 @@ def _check_job(
         key = infeasible_key(spec, job.error or "") if infeasible else spec.key
         _require((job.key, job.kind) == (key, spec.kind), "the key isn't that of the specification")
         needed_ids = session.exec(select(Need.needed_id).where(Need.job_id == job.id))
-        needs = {jobs[needed_id].key for needed_id in needed_ids}
-        expected = set() if infeasible else {needed.key for needed in kind_of(spec).needs()}
-        _require(needs == expected, "the jobs that it needs don't match")
+        stated = {jobs[needed_id].key for needed_id in needed_ids}
+        expected = set() if infeasible else {needed.key for needed in needs(spec)}
+        _require(stated == expected, "the jobs that it needs don't match")
         times = (job.work, job.progress, job.started_at, job.finished_at, job.seconds)
         _require(all(0 <= (time or 0) <= _MOST_SECONDS for time in times), "a time is impossible")
 

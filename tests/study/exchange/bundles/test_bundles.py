@@ -7,8 +7,9 @@ import pytest
 
 from fsl_tui import InputError, Lab, Study
 from fsl_tui.storage import artifacts
-from fsl_tui.storage.db import integrity, tables
+from fsl_tui.storage.db import tables
 from fsl_tui.storage.db.tables import State
+from fsl_tui.study import repair
 from fsl_tui.study.exchange.bundles import archive as bundle
 from tests.helpers import TINY, drain, dump, refusal, rows, write_pack
 from tests.invented import invent
@@ -120,7 +121,7 @@ def test_it_merges_with_what_is_there_and_finishes_what_was_queued(stocked, othe
     assert rows(other.within("queued"), sql) == rows(stocked, sql)
     assert rows(other, "SELECT count(optimistic_bias) FROM gains") == [(1,)]
     with other.database.read() as session:
-        assert not list(integrity.database_faults(session))
+        assert not list(repair.database_faults(session))
 
 
 def test_rows_get_new_numbers_where_theirs_are_taken(stocked, other, small, tmp_path):
