@@ -2,8 +2,8 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, redirect_stdout
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import partial
@@ -37,7 +37,7 @@ from fsl_tui.study.results.accuracy_table import (
     wide_records,
 )
 from fsl_tui.study.results.methods import Filters, Weights
-from fsl_tui.study.results.typed_names import find_learners, find_recipes, parse_side
+from fsl_tui.study.results.typed_names import find_learners, find_recipes, methods_named
 from fsl_tui.tables import terminal, writers
 from fsl_tui.tables.table import Table
 
@@ -131,7 +131,11 @@ class OutputOptions(Options):
     ) -> None:
         """Write `table(for_print)`, or for CSV and JSON the `records`, with the `warnings` on stderr."""
         form = self.chosen_form
-        with self._redirected(form):
+        with ExitStack() as stack:
+            if self.out:
+                encoding = "utf-8-sig" if form is TableFormat.CSV else "utf-8"  # for Excel
+                file = stack.enter_context(output(self.out, _TABLE_FILE)).open("w", encoding=encoding)
+                stack.enter_context(redirect_stdout(stack.enter_context(file)))
             if form in (TableFormat.CSV, TableFormat.JSON):
                 rows = list(records)
                 print_rows(list(rows[0]), (list(row.values()) for row in rows), Format(form))
@@ -143,28 +147,14 @@ class OutputOptions(Options):
                 print(writers.markdown(table(True)), end="")
             else:
                 console().print(terminal.captioned(table(False), console().width))
-
-    @contextmanager
-    def _redirected(self, form: TableFormat) -> Iterator[None]:
-        """Send standard output to --out, if it is given."""
-        if self.out is None:
-            yield
             sys.stdout.flush()
-            return
-        encoding = "utf-8-sig" if form is TableFormat.CSV else "utf-8"  # Excel needs the byte order mark
-        with (
-            output(self.out, _TABLE_FILE) as unfinished,
-            unfinished.open("w", encoding=encoding) as file,
-            redirect_stdout(file),
-        ):
-            yield
-        packages = " It needs \\usepackage{booktabs,graphicx}." if form is TableFormat.LATEX else ""
-        say(f"Wrote {self.out}.{packages}")
+        if self.out:
+            packages = " It needs \\usepackage{booktabs,graphicx}." if form is TableFormat.LATEX else ""
+            say(f"Wrote {self.out}.{packages}")
 
 
 # --out replaces only a file that these commands wrote. The whole file must match, so that a paper or a note
 # into which a table was pasted is never taken for one.
-_MOST_BYTES = 2**24
 _TITLE = r"(Accuracy in percent with 95\\?% intervals|A is .*? by accuracy in percent)"
 _PARAGRAPH = r"(.+\n)++"
 _END = r"\\end\{table\}"
@@ -179,7 +169,7 @@ _FILE_PATTERNS = {
 
 
 def _is_table_file(path: Path) -> bool:
-    if path.stat().st_size > _MOST_BYTES:
+    if path.stat().st_size > 2**24:  # far more than any table
         return False
     text = path.read_text(encoding="utf-8-sig", errors="replace")
     return any(re.fullmatch(pattern, text) for pattern in _FILE_PATTERNS.values())
@@ -225,19 +215,15 @@ def _parse_label(
 ) -> tuple[int, str]:
     """Return the row's number and the TEXT of ROW=TEXT. Both may hold =, so the longest known ROW wins."""
     refusal = InputError(f"Write --label {typed!r} as ROW=TEXT, such as proto/ridge=Ours.")
+    rows = [{item.run.id for item in row.runs} for row in result.rows]
     for place in (n for n in reversed(range(1, len(typed) - 1)) if typed[n] == "="):
         try:
-            return _row_number(typed[:place], result, runs, filters), typed[place + 1 :]
+            meanings = methods_named(typed[:place], runs, filters, baselines=True)
         except InputError as error:
             refusal = error
+            continue
+        for method in sorted(meanings, key=lambda row: (row.usualness, row.learner.head != OWN_HEAD)):
+            if (run_ids := {item.run.id for item in method.runs}) in rows:
+                return rows.index(run_ids), typed[place + 1 :]
+        refusal = InputError(f"The table has no row {typed[:place]} to label.")
     raise refusal
-
-
-def _row_number(name: str, result: AccuracyTable, runs: Sequence[RunState], filters: Filters) -> int:
-    """Return the row that holds the runs which `name` most likely means."""
-    rows = [{item.run.id for item in row.runs} for row in result.rows]
-    meanings = parse_side(name, runs, filters).methods(runs, baselines=True)
-    for method in sorted(meanings, key=lambda method: (method.usualness, method.learner.head != OWN_HEAD)):
-        if (run_ids := {item.run.id for item in method.runs}) in rows:
-            return rows.index(run_ids)
-    raise InputError(f"The table has no row {name} to label.")

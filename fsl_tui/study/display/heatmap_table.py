@@ -211,7 +211,7 @@ def margin_rows(heatmap: Heatmap, paired: bool = True) -> Iterator[MarginRow]:
     yield MarginRow("No-PT", accuracies, "trained only on an episode's examples")
     estimated = setting.adapt_episodes < setting.test_episodes and not heatmap.grid.ida
     meaning = "an estimate for all test episodes" if estimated else ""
-    yield _interval_row(f"  {count(setting.adapt_episodes, 'episode')}", no_pt, meaning)
+    yield MarginRow(f"  {count(setting.adapt_episodes, 'episode')}", _intervals(no_pt), meaning, minor=True)
     untrained = _percents(column.floor for column in columns)
     yield MarginRow("Untrained", untrained, "random weights, never trained")
 
@@ -224,20 +224,16 @@ def margin_rows(heatmap: Heatmap, paired: bool = True) -> Iterator[MarginRow]:
         biases = [column.bias if paired else None for column in columns]
         cells = [Text(f"{bias.mean:+z.1f} " if bias else _NO_RESULT) for bias in biases]
         yield MarginRow("Optimistic bias", cells, "ID-PT minus mean OOD-PT, in points")
-        yield _interval_row("", biases)
+        yield MarginRow("", _intervals(biases), minor=True)
 
 
 def _percents(values: Iterable[float | None]) -> list[Text]:
     return [Text(_NO_RESULT if value is None else f"{value:.1f}%") for value in values]
 
 
-def _interval_row(label: str, estimates: Iterable[Estimate | None], meaning: str = "") -> MarginRow:
-    cells = [_interval_text(estimate, _NO_RESULT) for estimate in estimates]
-    return MarginRow(label, cells, meaning, minor=True)
-
-
-def _interval_text(estimate: Estimate | None, missing: str = "") -> Text:
-    return Text(missing if estimate is None or estimate.ci95 is None else f"±{estimate.ci95:.1f} ", "dim")
+def _intervals(estimates: Iterable[Estimate | None], missing: str = _NO_RESULT) -> list[Text]:
+    widths = (estimate.ci95 if estimate else None for estimate in estimates)
+    return [Text(missing if width is None else f"±{width:.1f} ", "dim") for width in widths]
 
 
 def _reference_text(reference: Reference | None) -> Text:
@@ -322,8 +318,8 @@ def _blocks(
     for source in sources:
         rows.append(MarginRow(source.label, [cell_text(heatmap, *at, scale, width) for at in source.places]))
         if intervals:
-            cells = map(heatmap.cells.get, source.places)
-            rows.append(MarginRow("", [_interval_text(cell.value if cell else None) for cell in cells]))
+            values = (cell.value if cell else None for cell in map(heatmap.cells.get, source.places))
+            rows.append(MarginRow("", _intervals(values, missing="")))
     rows += margin
 
     for start in range(0, len(headers), per_block):

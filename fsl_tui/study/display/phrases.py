@@ -1,4 +1,4 @@
-"""The marks, titles and short phrases that several tables and screens share."""
+"""The titles and short phrases that several tables and screens share."""
 
 import re
 

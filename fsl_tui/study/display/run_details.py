@@ -14,7 +14,6 @@ from fsl_tui.core.datasets.dataset import ImageSet
 from fsl_tui.core.episodes import target_episodes
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.quantities import count
-from fsl_tui.core.specs.choices import Regime
 from fsl_tui.core.specs.jobs import TargetEpisodes
 from fsl_tui.core.specs.runs import LearnerName
 from fsl_tui.core.statistics import Estimate, paired_gain
@@ -22,6 +21,7 @@ from fsl_tui.storage.db.reading import RunRecord, RunState
 from fsl_tui.storage.workspace import Files
 from fsl_tui.study.results.confusion import Confusion
 from fsl_tui.study.results.labels import learner_label
+from fsl_tui.study.results.methods import Weights
 from fsl_tui.tables.colours import ColourScale
 from fsl_tui.tables.escaping import printable
 from fsl_tui.tables.table import Table, figure_columns
@@ -33,12 +33,6 @@ _MOST_IN_MATRIX = 40
 _NARROWEST_LABEL, _WIDEST_LABEL, _WIDEST_CELL = 10, 32, 5
 _NEVER_MET = "·"
 _RATE_COLOURS = ColourScale(0, 100)
-_WITHOUT_SOURCE = {
-    Regime.UNTRAINED: "Untrained",
-    Regime.NO_PT: "No-PT",
-    Regime.PUBLISHED: "Published",
-    Regime.OUTSIDE: "Outside",
-}
 
 
 @dataclass(frozen=True)
@@ -103,7 +97,8 @@ def rivals(record: RunRecord, on_same_episodes: Iterable[RunState]) -> list[Othe
 
     def describe(other: RunState) -> OtherRun:
         key = other.key
-        words = [str(key.source or _WITHOUT_SOURCE[key.regime])]
+        weights = Weights.of(key)
+        words = [str(key.source or (weights.label if weights else key.regime.capitalize()))]
         if key.variant not in (None, ours.variant):
             words.append(str(key.variant))
         if key.recipe:

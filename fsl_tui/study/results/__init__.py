@@ -1,5 +1,5 @@
-"""Turn stored runs into figures. Nothing here writes to the database.
+"""Turn stored runs into figures and tables. Nothing here writes to the database.
 
-`run_table` is the one table of runs, and `pairing` pairs runs and their episodes. The intervals come from
+`run_table` is the one table of runs, and pairs runs and their episodes. The intervals come from
 `core.statistics`. The other modules are queries on these.
 """

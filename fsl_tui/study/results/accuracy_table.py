@@ -26,9 +26,6 @@ from fsl_tui.study.results.labels import (
     data_label,
     dataset_name,
     interval_meaning,
-    listed,
-    machine_notes,
-    machines_of,
 )
 from fsl_tui.study.results.methods import (
     BASELINES,
@@ -48,7 +45,7 @@ from fsl_tui.study.results.run_table import (
     over_draws,
     paired_differences,
 )
-from fsl_tui.study.results.typed_names import parse_side, spelt_out
+from fsl_tui.study.results.typed_names import methods_named, spelt_out
 from fsl_tui.tables.table import Cell, Column, Table
 
 MEAN = DataName(("mean",), ("",), generated=False)  # the target of a column that averages the others
@@ -73,7 +70,7 @@ class AccuracyTable:
     @property
     def mixed(self) -> list[str]:
         """The note that its runs are from several devices or number formats, if they are."""
-        return machine_notes(machines_of(run for row in self.rows for run in row.finished))
+        return captions.mixed(self.rows)
 
     def records(self) -> Iterator[dict[str, object]]:
         """Yield each cell, with accuracies as fractions."""
@@ -138,7 +135,7 @@ def _named_rows(names: Collection[str], runs: Sequence[RunState], filters: Filte
     """Return the methods that these names mean, at each budget. Refuse one that lacks the table's budget."""
     meant = {}
     for typed in names:
-        methods = parse_side(typed, runs, filters).methods(runs)
+        methods = methods_named(typed, runs, filters)
         most_usual = min(method.usualness for method in methods)
         meant[typed] = [method for method in methods if method.usualness == most_usual]
     rows = list({spelt_out(method, ["setting"]): method for method in chain(*meant.values())}.values())
@@ -245,7 +242,7 @@ def _is_complete(row: MethodRuns, rows: Sequence[MethodRuns], task: TargetTask) 
         run.key.source for other in rows if row.shares_sources_with(other) for run in other.tasks[task]
     }
     by_seed = grouped(row.tasks[task], lambda run: run.key.seed)
-    return by_seed.keys() == seeds and all(len(runs) >= len(sources) for runs in by_seed.values())
+    return by_seed.keys() == seeds and all(sources <= {r.key.source for r in by_seed[seed]} for seed in seeds)
 
 
 def as_table(
@@ -305,15 +302,7 @@ def _caption(result: AccuracyTable, names: list[str], for_print: bool) -> Iterat
         )
     if any(row.transductive for row in result.rows):
         yield f"{SEES_QUERIES} is {TRANSDUCTIVE}: it sees all of an episode's queries at once."
-    targets = [column.target for column in result.columns]
-    yield from captions.generated(result.rows, targets)
-    for column in result.columns:
-        runs = (run for row in result.rows if row.weights for run in row.tasks.get(column, []))
-        sizes = {run.key.setting.image_size for run in runs}
-        if len(sizes) > 1:
-            yield f"On {column}, rows saw images of {listed(map(str, sorted(sizes)))} pixels."
-    yield from captions.overlaps(result.rows, targets)
-    yield from result.mixed
+    yield from captions.cautions(result.rows, result.columns, image_sizes=True)
 
 
 def left_out(result: AccuracyTable) -> Iterator[str]:

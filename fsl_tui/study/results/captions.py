@@ -1,17 +1,17 @@
 """The row names and caption sentences that the tables of `table` and `compare` share."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from fsl_tui.core.quantities import count
-from fsl_tui.core.specs.runs import DataName
+from fsl_tui.core.specs.choices import Recipe
 from fsl_tui.study.results.labels import (
     GENERATED,
     count_range,
-    data_label,
     dataset_name,
     learner_names,
     listed,
-    recipe_name,
+    machine_notes,
+    machines_of,
     strategy_name,
 )
 from fsl_tui.study.results.methods import BASELINES, MethodRuns, Weights
@@ -33,10 +33,8 @@ def row_names(rows: Sequence[MethodRuns], for_print: bool) -> list[str]:
 
     A name leaves out what all the rows share.
     """
-    ours = [row for row in rows if row.weights]
-    differing = {
-        name for name in ("weights", "strategy") if len({row.kind.get(name) for row in ours} - {None}) > 1
-    }
+    kinds = [row.kind for row in rows]
+    differing = {name for name in ("weights", "strategy") if len({k[name] for k in kinds if name in k}) > 1}
     if not for_print:
         return [spelt_out(row, differing) for row in rows]
     learners = learner_names(row.learner for row in rows)
@@ -51,7 +49,7 @@ def _details(row: MethodRuns, differing: set[str]) -> Iterator[str]:
     if "source" in row.named:
         yield f"from {dataset_name(row.sources[0])}"
     if row.variant and row.recipe:
-        yield recipe_name(row.recipe)
+        yield "IDA" if row.recipe == Recipe.PAPER else f"IDA ({row.recipe})"
     if "setting" in row.named:
         yield f"setting {row.setting_id}"
 
@@ -81,9 +79,8 @@ def trainings(rows: Sequence[MethodRuns], names: Sequence[str], for_print: bool)
         return words
 
     ours = {row: name for row, name in zip(rows, names, strict=True) if row.weights}
-    for group in grouped(
-        ours, lambda row: (training(row), row.averages_sources or str(row.sources))
-    ).values():
+    groups = grouped(ours, lambda row: (training(row), row.averages_sources or str(row.sources)))
+    for (words, _), group in groups.items():
         first = group[0]
         if len(group) <= 2:
             subject = listed(ours[row] for row in group)
@@ -93,7 +90,7 @@ def trainings(rows: Sequence[MethodRuns], names: Sequence[str], for_print: bool)
             subject = f"The {len(group)} rows from {ours[first]} on"
         one_strategy = len({row.variant for row in group}) == 1
         strategy = f", {strategy_name(first.variant)}" if one_strategy and first.variant else ""
-        yield f"{subject} {'were' if len(group) > 1 else 'was'} {training(first)}{strategy}."
+        yield f"{subject} {'were' if len(group) > 1 else 'was'} {words}{strategy}."
         if first.weights in (Weights.OOD_PT, Weights.POOLS):
             yield _sources_sentence(group, for_print)
 
@@ -107,15 +104,21 @@ def _sources_sentence(rows: Sequence[MethodRuns], for_print: bool) -> str:
     return f"Each number is the mean over {count_range(per_number, 'source')}{among}."
 
 
-def overlaps(rows: Iterable[MethodRuns], targets: Iterable[object]) -> list[str]:
-    """Return a sentence for each of these targets that a published network may have been trained on."""
-    wanted = set(targets)
-    runs = (item.run for row in rows for item in row.runs if item.key.target in wanted)
-    return sorted({run.training_overlap for run in runs if run.training_overlap})
-
-
-def generated(rows: Iterable[MethodRuns], targets: Iterable[DataName]) -> Iterator[str]:
-    """Yield the meaning of the mark of generated data, if a target or a source has it."""
-    labels = [*map(data_label, targets), *(source for row in rows for source in row.sources)]
-    if any(GENERATED in label for label in labels):
+def cautions(
+    rows: Sequence[MethodRuns], tasks: Collection[TargetTask], image_sizes: bool = False
+) -> Iterator[str]:
+    """Yield a caption's last sentences: on generated data, seen targets, and mixed devices or image sizes."""
+    targets = {task.target for task in tasks}
+    if any(data.generated for data in targets) or any(GENERATED in "".join(row.sources) for row in rows):
         yield f"{GENERATED} is generated data."
+    for task in tasks if image_sizes else ():
+        sizes = {run.key.setting.image_size for row in rows if row.weights for run in row.tasks.get(task, [])}
+        if len(sizes) > 1:
+            yield f"On {task}, rows saw images of {listed(map(str, sorted(sizes)))} pixels."
+    runs = (item.run for row in rows for item in row.runs if item.key.target in targets)
+    yield from sorted({run.training_overlap for run in runs if run.training_overlap})
+    yield from mixed(rows)
+
+
+def mixed(rows: Iterable[MethodRuns]) -> list[str]:
+    return machine_notes(machines_of(run for row in rows for run in row.finished))

@@ -26,8 +26,6 @@ from fsl_tui.study.results.labels import (
     dataset_name,
     interval_meaning,
     listed,
-    machine_notes,
-    machines_of,
     task_label,
 )
 from fsl_tui.study.results.methods import Filters, MethodRuns, clashes, paired_runs
@@ -40,7 +38,7 @@ from fsl_tui.study.results.run_table import (
     paired_differences,
     sample_accuracy,
 )
-from fsl_tui.study.results.typed_names import first_few, parse_side, spelt_out
+from fsl_tui.study.results.typed_names import first_few, methods_named, parse_name, spelt_out
 from fsl_tui.tables.table import Cell, Column, Table, figure_columns
 
 LEVEL = 0.05
@@ -146,7 +144,7 @@ class MethodComparison:
     @property
     def mixed(self) -> list[str]:
         """The note that the paired runs are from several devices or number formats, if they are."""
-        return machine_notes(machines_of(run for side in self.match.paired for run in side.runs))
+        return captions.mixed(self.match.paired)
 
     def names(self, for_print: bool) -> list[str]:
         return captions.row_names([self.match.ours, self.match.theirs], for_print)
@@ -208,15 +206,16 @@ def _fair_matches(runs: Sequence[RunState], a: str, b: str, filters: Filters) ->
     The weights, strategy and recipe are chosen before the budget. So an unfair pair is refused, and not
     silently replaced by a fair pair of another kind.
     """
-    sides = [parse_side(typed, runs, filters) for typed in (a, b)]
-    named = sides[0].named | sides[1].named
+    learners, _, words = zip(*(parse_name(typed, runs, filters) for typed in (a, b)), strict=True)
+    named = words[0] | words[1]
+    sides = (methods_named(typed, runs, filters, baselines="weights" in named) for typed in (a, b))
     candidates = [
         Match(ours, theirs)
-        for ours, theirs in product(*(side.methods(runs, baselines="weights" in named) for side in sides))
+        for ours, theirs in product(*sides)
         if {run.run.job_id for run in ours.runs} != {run.run.job_id for run in theirs.runs}
         or ours.learner != theirs.learner
     ]
-    if not candidates or (sides[0].learners == sides[1].learners and not named):
+    if not candidates or (learners[0] == learners[1] and not named):
         raise InputError(f"{a} and {b} are the same runs. Name two, such as proto and proto/ridge.")
 
     def unlikeliness(match: Match) -> tuple[object, ...]:
@@ -230,9 +229,8 @@ def _fair_matches(runs: Sequence[RunState], a: str, b: str, filters: Filters) ->
         return -len(match.other_budget), pairs, match.ours.runs[-1].run.id, match.theirs.runs[-1].run.id
 
     least = min(map(unlikeliness, candidates))
-    likeliest = sorted(
-        (match for match in candidates if unlikeliness(match) == least), key=size, reverse=True
-    )
+    likeliest = [match for match in candidates if unlikeliness(match) == least]
+    likeliest.sort(key=size, reverse=True)
     fair = [match for match in likeliest if match.is_fair]
     if not fair or not named.issuperset(fair[0].differences):
         obstacles = _obstacles((fair or likeliest)[0], a, b)
@@ -397,10 +395,7 @@ def _caption(result: MethodComparison, for_print: bool) -> Iterator[str]:
     yield interval_meaning(seeds)
     if transductive := [name for name, side in zip(names, sides, strict=True) if side.transductive]:
         yield f"{listed(transductive)} saw all of an episode's queries at once ({TRANSDUCTIVE})."
-    targets = [task.target for task in result.match.tasks]
-    yield from captions.generated(sides, targets)
-    yield from captions.overlaps(sides, targets)
-    yield from result.mixed
+    yield from captions.cautions(sides, result.match.tasks)
 
 
 def _to_settle(row: ComparisonRow) -> str:

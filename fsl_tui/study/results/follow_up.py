@@ -82,20 +82,15 @@ def narrowing(heatmaps: Sequence[Heatmap]) -> NarrowingPlan | None:
     first = heatmaps[0]
     if first.pending or not any(first.may_be_zero(*place) for place in first.cells):
         return None
-    values = {place: cell.value for place, cell in first.cells.items() if cell.value and cell.value.ci95}
-    alike = [heatmap for heatmap in heatmaps if heatmap.grid.setting.shared == first.grid.setting.shared]
-    if values and all(value.seeds == 2 for value in values.values()):
-        return _third_seed(list(values.values()), alike)
-    if first.figure is not Figure.DELTA or first.grid.ida:
-        return None
-    offsets = [
-        (value, offset) for (_, target), value in values.items() if (offset := first.columns[target].offset)
-    ]
-    return _more_no_pt_episodes(offsets, [heatmap for heatmap in alike if not heatmap.grid.ida])
+    values = [cell.value for cell in first.cells.values() if cell.value and cell.value.ci95]
+    alike = (heatmap for heatmap in heatmaps if heatmap.grid.setting.shared == first.grid.setting.shared)
+    keys = [run.key for heatmap in alike for cell in heatmap.cells.values() for run in cell.runs]
+    if values and all(value.seeds == 2 for value in values):
+        return _third_seed(values, keys)
+    return _more_no_pt_episodes(first, keys) if first.figure is Figure.DELTA and not first.grid.ida else None
 
 
-def _third_seed(values: Sequence[Estimate], heatmaps: Sequence[Heatmap]) -> NarrowingPlan:
-    keys = _run_keys(heatmaps)
+def _third_seed(values: Sequence[Estimate], keys: Sequence[RunKey]) -> NarrowingPlan:
     used = {key.seed for key in keys}
     seed = min(set(range(len(used) + 1)) - used)
     expected = (
@@ -106,15 +101,19 @@ def _third_seed(values: Sequence[Estimate], heatmaps: Sequence[Heatmap]) -> Narr
     return NarrowingPlan(width, fmean(expected), studies(replace(key, seed=seed) for key in keys))
 
 
-def _more_no_pt_episodes(
-    cells: Sequence[tuple[Estimate, Estimate]], heatmaps: Sequence[Heatmap]
-) -> NarrowingPlan | None:
-    """Plan more episodes of No-PT, if they cause half of the variance. A cell is (ΔAcc, No-PT offset)."""
-    setting = heatmaps[0].grid.setting
+def _more_no_pt_episodes(first: Heatmap, keys: Sequence[RunKey]) -> NarrowingPlan | None:
+    """Plan more episodes of No-PT, if they cause half of the variance."""
+    setting = first.grid.setting
     episodes = setting.adapt_episodes
-    variances = [
-        (gain.ci95**2, offset.episode_ci95**2) for gain, offset in cells if gain.ci95 and offset.episode_ci95
-    ]
+    variances = []
+    for (_, target), cell in first.cells.items():
+        if (
+            cell.value
+            and cell.value.ci95
+            and (offset := first.columns[target].offset)
+            and offset.episode_ci95
+        ):
+            variances.append((cell.value.ci95**2, offset.episode_ci95**2))
     if not variances or episodes >= setting.test_episodes:
         return None
     mean_total, mean_no_pt = map(fmean, zip(*variances, strict=True))
@@ -126,10 +125,6 @@ def _more_no_pt_episodes(
     return NarrowingPlan(
         width=fmean(total**0.5 for total, _ in variances),
         expected_width=fmean((max(0, total - no_pt) + no_pt * factor) ** 0.5 for total, no_pt in variances),
-        studies=studies(replace(key, setting=longer) for key in _run_keys(heatmaps)),
+        studies=studies(replace(key, setting=longer) for key in keys if not key.ida),
         more_episodes=more,
     )
-
-
-def _run_keys(heatmaps: Sequence[Heatmap]) -> list[RunKey]:
-    return [run.key for heatmap in heatmaps for cell in heatmap.cells.values() for run in cell.runs]

@@ -10,7 +10,7 @@ from math import isclose
 
 from fsl_tui.core.datasets.catalogue import CATALOGUE
 from fsl_tui.core.quantities import count
-from fsl_tui.core.specs.choices import CONV4, OWN_HEAD, REFERENCES, Recipe, Regime
+from fsl_tui.core.specs.choices import CONV4, OWN_HEAD, REFERENCES, Regime
 from fsl_tui.core.specs.parts import SHOWN_DIGITS
 from fsl_tui.core.specs.runs import DataName, LearnerName, Setting, Variant, with_tuning
 from fsl_tui.storage.db.reading import Machine, RunState
@@ -84,10 +84,6 @@ def _learner_name(learner: LearnerName, hashes: bool) -> str:
 def strategy_name(variant: Variant | str) -> str:
     strategy, space, options = str(variant).partition(" ")
     return _STRATEGIES.get(strategy, strategy) + space + options
-
-
-def recipe_name(recipe: str) -> str:
-    return "IDA" if recipe == Recipe.PAPER else f"IDA ({recipe})"
 
 
 def dataset_name(label: str) -> str:

@@ -87,7 +87,7 @@ class MethodRuns:
     recipe: str | None
     conditions: Conditions
     runs: Sequence[RunState] = field(repr=False)  # in any state, the latest last
-    named: Collection[str] = ()  # what the user chose for this method alone, as in typed_names.Side
+    named: Collection[str] = ()  # what its name's words chose: weights, strategy, recipe, source, setting
 
     @cached_property
     def tasks(self) -> dict[TargetTask, list[RunState]]:

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from enum import StrEnum
-from functools import cached_property
+from functools import cache
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -56,11 +57,9 @@ class Figure(StrEnum):
     def of(self, run: RunState) -> Estimate | None:
         """Return this figure for a run, or None until the run and its baseline are finished."""
         score, gains = run.score, run.comparison
-        if score is None:
-            return None
-        if self is Figure.ACCURACY:
+        if score and self is Figure.ACCURACY:
             return percent(score)
-        if gains is None:
+        if not (score and gains):
             return None
         if self is Figure.DELTA:
             mean, ci95, n = gains.delta_acc, gains.delta_acc_ci95, gains.n_paired
@@ -127,42 +126,23 @@ def is_single_other(key: RunKey) -> bool:
     return key.source is not None and not key.source.is_pool and key.regime is Regime.OOD_PT
 
 
-class _Store:
-    """What a table shares with its selections: all of its runs, and the episodes that have been read."""
-
-    def __init__(self, runs: list[RunState], read: ReadEpisodes) -> None:
-        self._runs, self._read = runs, read
-        self._means: dict[tuple[int, ...], Accuracies] = {}  # by the jobs that were averaged
-
-    @cached_property
-    def by_key(self) -> dict[RunKey, RunState]:
-        return {run.key: run for run in self._runs}
-
-    def means(self, job_groups: list[tuple[int, ...]]) -> list[Accuracies]:
-        """Return each group's mean accuracy in each episode that all of its jobs have, with one query."""
-        new = [jobs for jobs in job_groups if jobs not in self._means]
-        unread = {job for jobs in new for job in jobs if (job,) not in self._means}
-        read = self._read(unread) if unread else {}
-        for jobs in new:
-            arrays = [read[job] if job in unread else self._means[job,] for job in jobs]
-            shortest = min(map(len, arrays))
-            self._means[jobs] = np.mean([a[:shortest] for a in arrays], axis=0) if arrays[1:] else arrays[0]
-        return [self._means[jobs] for jobs in job_groups]
-
-
+@dataclass(eq=False, repr=False)
 class RunTable:
     """Runs in any state, in a fixed order. A selection from a table is a table too.
 
     Selecting, grouping and `mean` use the stored summaries. Only `sample` and `episodes` read episodes.
     """
 
-    def __init__(self, runs: list[RunState], store: _Store) -> None:
-        self._runs, self._store = runs, store
+    _runs: list[RunState]
+    _read: ReadEpisodes
+    # A table shares these with its selections.
+    _by_key: Callable[[], dict[RunKey, RunState]]
+    _means: dict[tuple[int, ...], Accuracies]  # of the episodes read so far, by the jobs that were averaged
 
     @classmethod
     def of(cls, runs: Iterable[RunState], read: ReadEpisodes) -> "RunTable":
         rows = list(runs)
-        return cls(rows, _Store(rows, read))
+        return cls(rows, read, cache(lambda: {run.key: run for run in rows}), {})
 
     def __iter__(self) -> Iterator[RunState]:
         return iter(self._runs)
@@ -175,7 +155,7 @@ class RunTable:
 
     def subset(self, runs: Iterable[RunState]) -> "RunTable":
         """Return these runs as a selection from the same whole table."""
-        return RunTable(list(runs), self._store)
+        return RunTable(list(runs), self._read, self._by_key, self._means)
 
     def where(self, test: Callable[[RunKey], object] | None = None, **values: object) -> "RunTable":
         """Select the runs whose key passes `test`, and whose `FIELDS` have these values."""
@@ -200,7 +180,7 @@ class RunTable:
 
     def find(self, key: RunKey) -> RunState | None:
         """Look a run up in the whole table, whether or not it is in this selection."""
-        return self._store.by_key.get(key)
+        return self._by_key().get(key)
 
     def related(self, relation: Callable[[RunKey], RunKey]) -> "RunTable":
         """Select the relatives of these runs from the whole table, such as their baselines, each once."""
@@ -226,7 +206,7 @@ class RunTable:
 
     def episodes(self) -> list[Accuracies]:
         """Return each run's accuracy in each episode. The runs must be finished."""
-        return self._store.means([(run.run.job_id,) for run in self])
+        return self._mean_episodes([(run.run.job_id,) for run in self])
 
     def sample(self, limit: int | None = None) -> Sample:
         """Return the mean accuracy in each draw's first `limit` episodes. The runs must be finished.
@@ -234,8 +214,19 @@ class RunTable:
         Runs on the same episodes are averaged, so that a draw counts once however many sources it has.
         """
         draws = grouped(self, draw_of)
-        means = self._store.means([tuple(run.run.job_id for run in runs) for runs in draws.values()])
+        means = self._mean_episodes([tuple(run.run.job_id for run in runs) for runs in draws.values()])
         return {draw: accuracies[:limit] for draw, accuracies in zip(draws, means, strict=True)}
+
+    def _mean_episodes(self, job_groups: list[tuple[int, ...]]) -> list[Accuracies]:
+        """Return each group's mean accuracy in each episode that all of its jobs have, with one query."""
+        new = [jobs for jobs in job_groups if jobs not in self._means]
+        unread = {job for jobs in new for job in jobs if (job,) not in self._means}
+        read = self._read(unread) if unread else {}
+        for jobs in new:
+            arrays = [read[job] if job in unread else self._means[job,] for job in jobs]
+            shortest = min(map(len, arrays))
+            self._means[jobs] = np.mean([a[:shortest] for a in arrays], axis=0) if arrays[1:] else arrays[0]
+        return [self._means[jobs] for jobs in job_groups]
 
     def frame(self, figure: FigureOf, *fields: str) -> "pd.DataFrame":
         """Return a row for each run, with the columns `fields`, `value` for the figure's mean, and `run`."""

@@ -4,7 +4,7 @@ A method's name is a learner's, followed by words such as `:contrastive`.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
 from itertools import product, starmap
 from typing import Any
 
@@ -131,37 +131,33 @@ def first_few(names: Collection[str]) -> str:
     return ", ".join(first) + (f" and {len(names) - len(first)} more" if len(names) > len(first) else "")
 
 
-@dataclass(frozen=True)
-class Side:
-    """A typed name: one side of a comparison, or one row of a table."""
-
-    typed: str
-    learners: set[LearnerName]  # several only for a published or outside network with several heads
-    filters: Filters
-    named: set[str]  # what its words chose: `weights`, `strategy`, `recipe`, `source` or `setting`
-
-    def methods(self, runs: Sequence[RunState], baselines: bool = False) -> list[MethodRuns]:
-        """Return the methods that it may mean. No-PT and Untrained need `baselines`, or to be named."""
-        methods = group_by_method(self.filters.apply(runs, self.learners), self.named)
-        if not (baselines or self.filters.regimes):
-            methods = [method for method in methods if method.weights not in BASELINES]
-        if self.named & {"strategy", "recipe", "source"}:
-            methods = [method for method in methods if method.variant]
-        if not methods:
-            names = ", ".join(choices(run for run in runs if run.key.learner in self.learners))
-            hint = f"There are finished runs of {names}." if names else "`fsl-tui status` shows its jobs."
-            raise InputError(f"{self.typed} has no finished run that matches. {hint}")
-        return methods
+def methods_named(
+    typed: str, runs: Sequence[RunState], filters: Filters, baselines: bool = False
+) -> list[MethodRuns]:
+    """Return the methods that a name may mean. No-PT and Untrained need `baselines`, or to be named."""
+    learners, filters, named = parse_name(typed, runs, filters)
+    methods = group_by_method(filters.apply(runs, learners), named)
+    if not (baselines or filters.regimes):
+        methods = [method for method in methods if method.weights not in BASELINES]
+    if named & {"strategy", "recipe", "source"}:
+        methods = [method for method in methods if method.variant]
+    if not methods:
+        names = ", ".join(choices(run for run in runs if run.key.learner in learners))
+        hint = f"There are finished runs of {names}." if names else "`fsl-tui status` shows its jobs."
+        raise InputError(f"{typed} has no finished run that matches. {hint}")
+    return methods
 
 
-def parse_side(typed: str, runs: Sequence[RunState], filters: Filters) -> Side:
-    """Parse a typed name. For this side, its words override `filters`."""
+def parse_name(
+    typed: str, runs: Sequence[RunState], filters: Filters
+) -> tuple[set[LearnerName], Filters, set[str]]:
+    """Return a name's learners, `filters` as its words override them, and what those words chose."""
     name, named = typed.strip(), set[str]()
     stored = {run.run.arch for run in runs}
     while True:
         front, _, word = name.rpartition(":")
         if not front or front.endswith(".py") or name in stored or not (parsed := _parse_word(word, runs)):
-            return Side(typed, _learners_called(name, runs), filters, named)
+            return _learners_called(name, runs), filters, named
         choice, overrides = parsed
         name, filters = front, filters.model_copy(update=overrides)
         named.add(choice)
@@ -198,33 +194,22 @@ def _learners_called(name: str, runs: Iterable[RunState]) -> set[LearnerName]:
     if exact := {learner for learner in stored if str(learner) == name}:
         return exact
     ours = {learner for learner, trained_here in stored.items() if trained_here}
-    if networks := {
-        learner
-        for learner in stored.keys() - ours
-        if name.casefold()
-        in (learner.backbone.casefold(), (typed_as(learner.backbone) or learner.backbone).casefold())
-    }:
+    others = stored.keys() - ours
+    aliases = ((other, alias) for other in others for alias in (other.backbone, typed_as(other.backbone)))
+    if networks := {other for other, alias in aliases if alias and alias.casefold() == name.casefold()}:
         return networks
+    matching = set()
+    with suppress(InputError):
+        matching = find_learners(stored, name)
     printed = learner_names(stored)
-    for matching in (
-        _find_quietly(stored, arch=name),
-        {learner for learner in stored if printed[learner].casefold() == name.casefold()},
-        _find_quietly(ours, head=name),
-        _find_quietly(ours, backbone=name),
-    ):
-        if matching:
-            return {_choose(name, matching)}
+    matching = matching or {learner for learner in stored if printed[learner].casefold() == name.casefold()}
+    matching = matching or {learner for learner in ours if _is_part(name, learner.head)}
+    if matching := matching or {learner for learner in ours if _is_part(name, learner.backbone)}:
+        return {_choose(name, matching)}
     known, front = set(map(str, stored)), name.rpartition(":")[0]
     if front in known:
         raise InputError(f"After {front}: write one of {WORDS}.")
     raise InputError(f"No run is of {name!r}.{suggestion(name, known)} {_known_names(known)}")
-
-
-def _find_quietly(stored: Iterable[LearnerName], **option: str) -> set[LearnerName]:
-    try:
-        return find_learners(stored, **option)
-    except InputError:
-        return set()
 
 
 def spelt_out(method: MethodRuns, always: Collection[str] = ()) -> str:

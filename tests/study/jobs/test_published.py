@@ -23,9 +23,9 @@ from fsl_tui.core.networks import features
 from fsl_tui.core.specs.published import typed_as
 from fsl_tui.core.specs.study_files import read_studies
 from fsl_tui.storage.db import garbage
+from fsl_tui.study.display import run_details
 from fsl_tui.study.jobs.kinds import files_read, parse_job
-from fsl_tui.study.results import run_details
-from fsl_tui.study.results.published import rows_of
+from fsl_tui.study.results.heatmap import row_name
 from tests import networks
 from tests.helpers import DAMAGES, TINY, TINY_FLAGS, arrays, drain, records, refusal, rows
 
@@ -114,11 +114,11 @@ def test_rows_meet_our_episodes_and_enter_no_heatmap_or_gain(stocked):
         rows(stocked, "SELECT * FROM gains"),
     ) == before
 
-    [row] = rows_of(run for run in stocked.reader.published_runs() if run.run.head == "ridge")
-    assert {item.run.target for item in row.runs} == {"a"}
-    theirs, ours = (stocked.reader.record(item.run.id) for item in (row.runs[0], stocked.reader.runs()[0]))
-    assert (row.name, theirs.run.arch) == ("pixels", "published/ridge@pixels")
-    assert row.accuracy.mean == pytest.approx(100 * theirs.accuracies.mean())
+    [row] = (run for run in stocked.reader.published_runs() if run.run.head == "ridge")
+    assert row.run.target == "a"
+    theirs, ours = (stocked.reader.record(item.run.id) for item in (row, stocked.reader.runs()[0]))
+    assert (row_name(row), theirs.run.arch) == ("pixels", "published/ridge@pixels")
+    assert 100 * row.score.accuracy == pytest.approx(100 * theirs.accuracies.mean())
     assert parse_job(theirs.job.spec).episodes == parse_job(ours.job.spec).episodes
     assert run_details.paired(ours, theirs).difference.n == TINY["test_episodes"]
     rivals = run_details.rivals(ours, stocked.reader.runs(ours.key))

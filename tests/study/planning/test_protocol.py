@@ -105,14 +105,13 @@ def test_changing_the_test_images_changes_no_checkpoint_and_no_ranking(tmp_path)
             sets = {"lr": [0.03, 1e-5], "ridge.penalty": [0.001, 10]}
             jobs = run(lab, **STANDARD, heads="ridge", sets=sets, pretrain_episodes=60)
             assert not errors(jobs)
-            ((sweep,), files) = (
-                lab.reader.sweeps(),
-                [lab.files.checkpoint(spec.key).read_bytes() for spec in trained(jobs)],
-            )
+            ranking = lab.reader.sweeps()
+            assert [own.rank for own in ranking] == [1, 2, 3, 4]
+            files = [lab.files.checkpoint(spec.key).read_bytes() for spec in trained(jobs)]
             return (
                 files,
-                [(own.tuning, own.validation) for own in sweep.ranking],
-                [own.test for own in sweep.ranking],
+                [(own.tuning, own.validation) for own in ranking],
+                [own.test for own in ranking],
             )
 
     usual, other_test, other_validation = map(outcome, (None, "test", "val"))
