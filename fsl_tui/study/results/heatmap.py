@@ -17,7 +17,6 @@ from fsl_tui.study.results.run_table import (
     Figure,
     ReadEpisodes,
     RunTable,
-    Sample,
     grouped,
     is_single_other,
     over_seeds,
@@ -131,18 +130,18 @@ class HeatmapColumn:
     seeds: int  # the most that any cell was asked for
     baselines: tuple[RunState, ...]
     published: dict[str, Reference]
-    regimes: dict[Regime, Sample]  # OOD-PT is the mean over `ranked`
-    ranked: dict[str, Sample]  # the single other sources, the best first
+    runs: RunTable  # the finished runs of each regime. OOD-PT has those of `ranked`
+    ranked: dict[str, RunTable]  # the single other sources, the best first
 
     @cached_property
     def offset(self) -> Estimate | None:
         """No-PT's gain over Untrained."""
-        return _difference(self.regimes[Regime.NO_PT], self.regimes[Regime.UNTRAINED])
+        return _difference(self.runs.where(regime=Regime.NO_PT), self.runs.where(regime=Regime.UNTRAINED))
 
     @cached_property
     def bias(self) -> Estimate | None:
         """The optimistic bias (Eq. 6): ID-PT minus the mean of the finished OOD-PT sources, without pools."""
-        return _difference(self.regimes[Regime.ID_PT], self.regimes[Regime.OOD_PT])
+        return _difference(self.runs.where(regime=Regime.ID_PT), self.runs.where(regime=Regime.OOD_PT))
 
     @cached_property
     def tied(self) -> frozenset[str]:
@@ -156,8 +155,8 @@ class HeatmapColumn:
         return frozenset(source for source, gap in gaps.items() if gap and gap.holds_zero)
 
 
-def _difference(first: Sample, second: Sample) -> Estimate | None:
-    return over_seeds(paired_differences(first, second).values())
+def _difference(first: RunTable, second: RunTable) -> Estimate | None:
+    return over_seeds(paired_differences(first.sample(), second.sample()).values())
 
 
 @dataclass(frozen=True)
@@ -254,7 +253,7 @@ def build_heatmap(
     Each column takes those of the `published` runs that fit it.
     """
     table = RunTable.of(runs, read)
-    table.finished.episodes()  # one query now is faster than several for each column
+    table.finished.episodes()  # one query, while the snapshot is open
     networks = RunTable.of(published, read)
     cells: dict[tuple[str, str], HeatmapCell] = {}
     columns: dict[str, HeatmapColumn] = {}
@@ -307,11 +306,6 @@ def _column(pretrained: RunTable, baselines: RunTable, published: RunTable) -> H
         seeds=len(seeds),
         baselines=tuple(baselines),
         published=references(pretrained, published),
-        regimes={
-            Regime.UNTRAINED: untrained.sample(),
-            Regime.NO_PT: used.where(regime=Regime.NO_PT).sample(),
-            Regime.ID_PT: pretrained.finished.where(regime=Regime.ID_PT).sample(),
-            Regime.OOD_PT: pretrained.subset(chain(*ranking)).sample(),
-        },
-        ranked={str(runs[0].key.source): runs.sample() for runs in ranking},
+        runs=pretrained.subset(chain(used, pretrained.finished.where(regime=Regime.ID_PT), *ranking)),
+        ranked={str(runs[0].key.source): runs for runs in ranking},
     )
