@@ -1,4 +1,4 @@
-"""Read runs back, one or a heatmap's worth at a time."""
+"""Read runs back, with their summaries, and group them into the grids of heatmaps."""
 
 import json
 from collections.abc import Collection, Iterable, Sequence
@@ -83,9 +83,7 @@ class Grid:
             targets=targets,
             sources=sources,
             **seed_fields(range(seeds) if isinstance(seeds, int) else seeds),
-            sets=[
-                word for tuning in (self.learner.tuning, recipe_tuning) for word in tuning.split(",") if word
-            ],
+            sets=[word for word in f"{self.learner.tuning},{recipe_tuning}".split(",") if word],
             archs=self.learner.method,
             heads=self.learner.head,
             backbones=self.learner.backbone,
@@ -169,14 +167,8 @@ def grids(session: Session) -> list[Grid]:
     Where a target has runs with and without versions kept apart, the grid of the older ones comes second.
     """
     settings = _settings(session)
-    fields = (
-        Run.setting_id,
-        Run.arch,
-        Run.strategy,
-        Run.clusters_asked,
-        Run.cluster_features,
-        Run.ida_recipe,
-    )
+    variant = (Run.strategy, Run.clusters_asked, Run.cluster_features)
+    fields = (Run.setting_id, Run.arch, *variant, Run.ida_recipe)
     latest = select(func.max(Run.id), func.json_group_array(col(Run.target).distinct()))
     targets = dict(session.exec(latest.where(col(Run.source).is_not(None)).group_by(*map(col, fields))).all())
     families: dict[object, dict[Grid, set[str]]] = {}

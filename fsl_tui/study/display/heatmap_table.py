@@ -21,7 +21,7 @@ from fsl_tui.core.specs.runs import JOIN, with_tuning
 from fsl_tui.core.statistics import Estimate
 from fsl_tui.storage.db.reading import RunState
 from fsl_tui.storage.db.tables import State
-from fsl_tui.study.display import heatmap_words
+from fsl_tui.study.display import phrases
 from fsl_tui.study.display.phrases import budget_words, dataset_label, heatmap_title, state_text
 from fsl_tui.study.results.heatmap import CellMean, Heatmap, Reference, row_name
 from fsl_tui.study.results.labels import (
@@ -60,7 +60,7 @@ def heatmap_table(
 ) -> Group:
     """Return a whole heatmap. With `explain`, each of the paper's terms gets its meaning."""
     page = min(screen_width, PAGE_WIDTH)
-    introduction = [Text(), paragraph(heatmap_words.introduction(heatmap), page)] if explain else []
+    introduction = [Text(), paragraph(phrases.introduction(heatmap), page)] if explain else []
     margin = [MarginRow("", [Text()] * len(heatmap.targets)), *margin_rows(heatmap)]
     return Group(
         _title(heatmap),
@@ -70,7 +70,7 @@ def heatmap_table(
         Text(),
         *legend(heatmap, page),
         Text(),
-        paragraph(heatmap_words.sentence(heatmap), page, "bold"),
+        paragraph(phrases.sentence(heatmap), page, "bold"),
     )
 
 

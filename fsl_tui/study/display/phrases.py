@@ -1,6 +1,8 @@
-"""The titles and short phrases that several tables and screens share."""
+"""The titles and phrases that commands and screens share, and a heatmap in plain sentences."""
 
 import re
+from collections.abc import Collection, Iterable, Iterator
+from statistics import fmean
 
 from rich.cells import cell_len
 from rich.text import Text
@@ -14,7 +16,8 @@ from fsl_tui.storage.db.reading import Grid
 from fsl_tui.storage.db.tables import State
 from fsl_tui.study.planning.plan import Plan
 from fsl_tui.study.results.heatmap import Heatmap
-from fsl_tui.study.results.labels import GENERATED, learner_label, task_label
+from fsl_tui.study.results.labels import GENERATED, learner_label, listed, task_label
+from fsl_tui.study.results.run_table import Figure, grouped
 
 STATE_STYLES = {
     State.QUEUED: "dim",
@@ -24,6 +27,7 @@ STATE_STYLES = {
     State.CANCELLED: "magenta",
     State.INFEASIBLE: "dim italic",
 }
+_BASELINES = {Figure.DELTA: "No-PT", Figure.UNTRAINED: "Untrained", Figure.IDA: "the same run without IDA"}
 _STATE_WORDS = {State.CANCELLED: "stopped", State.INFEASIBLE: "n/a", State.DONE: "no pair"}
 _SHORT_STATE_WORDS = {State.RUNNING: "busy", State.CANCELLED: "halted", State.DONE: "done"}
 
@@ -99,19 +103,148 @@ def shortened(names: str, width: int) -> str:
     return short
 
 
+def introduction(heatmap: Heatmap) -> str:
+    """Return what a cell is, for a reader who knows none of the paper's terms."""
+    setting = heatmap.grid.setting
+    then = "then trained on those examples (IDA)" if heatmap.grid.ida else "and not trained again (no IDA)"
+    cell = {
+        Figure.DELTA: (
+            "ΔAcc is its accuracy minus that of No-PT, a network with no pre-training that is trained on "
+            "the examples alone."
+        ),
+        Figure.UNTRAINED: "A cell is its accuracy minus that of Untrained, a network with random weights.",
+        Figure.ACCURACY: "A cell is its accuracy.",
+        Figure.IDA: "A cell is the accuracy that IDA adds.",
+    }
+    return (
+        f"Each test episode gives {count(setting.k_shot, 'labelled example')} of each of {setting.n_way} "
+        f"classes of the target. The network is pre-trained on the source, {then}. {cell[heatmap.figure]}"
+    )
+
+
+def sentence(heatmap: Heatmap, most: int | None = None) -> str:
+    """Sum up the cells of single other sources, or else of pools, or else of ID-PT.
+
+    Accuracies are left out as needed to keep within `most` letters.
+    """
+    finished = {place: cell for place, cell in heatmap.cells.items() if cell.value}
+    if not finished:
+        return "No cell has a result yet." if heatmap.pending else "No cell has a result."
+    kinds = grouped(finished, lambda place: (finished[place].in_domain, heatmap.data[place[0]].is_pool))
+    (in_domain, _), places = min(kinds.items())
+    sources = {dataset_label(heatmap, source) for source, _ in places}
+    subject = f"pre-training on {sources.pop() if len(sources) == 1 else 'another dataset'}"
+    subject = "ID-PT" if in_domain else subject
+    if heatmap.figure is Figure.IDA:
+        subject = f"IDA after {subject}"
+    settled = all(cell.state in (State.DONE, State.INFEASIBLE) for cell in heatmap.cells.values())
+    complete = settled and not any(heatmap.lacks_seeds(*place) for place in finished)
+    opening, bare = subject[0].upper() + subject[1:] if complete else f"So far, {subject}", []
+    if heatmap.figure is not Figure.ACCURACY:
+        tally = f"{opening} {_tally(heatmap, places)}"
+        opening, bare = f"{tally}; it", [f"{tally}."]
+    targets = grouped(places, lambda place: place[1])
+    accuracy = fmean(fmean(finished[place].accuracy or 0 for place in column) for column in targets.values())
+    opening += f" {'averages' if len(places) > 1 else 'reaches'} {accuracy:.1f}% accuracy"
+    others = list(_references(heatmap, targets, in_domain))
+    forms = [f"{opening}, against {listed(others[:n])}." for n in range(len(others), 0, -1)]
+    forms += [f"{opening}.", *bare]
+    return next((form for form in forms if most is None or len(form) <= most), forms[-1])
+
+
+def _tally(heatmap: Heatmap, places: list[tuple[str, str]]) -> str:
+    """Return words such as "beats No-PT in 3 of 4 cells and is unclear in 1"."""
+    baseline = "no IDA" if heatmap.figure is Figure.IDA else _BASELINES[heatmap.figure]
+    clear = (heatmap.cells[place].value for place in places if not heatmap.may_be_zero(*place))
+    gains = [value.mean for value in clear if value and value.mean]
+    close = len(places) - len(gains)
+    kinds = [
+        (sum(gain > 0 for gain in gains), f"beats {baseline}", ""),
+        (sum(gain < 0 for gain in gains), f"is worse than {baseline}", "is worse"),
+        (close, f"isn't clearly different from {baseline}", "is unclear"),
+    ]
+    (number, verb, _), *rest = (kind for kind in kinds if kind[0])
+    if len(places) == 1:
+        return verb
+    if not rest:
+        return f"{verb} in {'any' if close else 'every'} cell"
+    others = (f"{short_verb} in {cells}" for cells, _, short_verb in rest)
+    return listed([f"{verb} in {number} of {len(places)} cells", *others])
+
+
+def _references(heatmap: Heatmap, targets: Collection[str], in_domain: bool) -> Iterator[str]:
+    """Yield the accuracy of the other regimes and of the best published network, if all `targets` have it."""
+
+    def mean(accuracies: Iterable[float | None]) -> float | None:
+        known = [accuracy for accuracy in accuracies if accuracy is not None]
+        return fmean(known) if len(known) == len(targets) else None
+
+    columns = [heatmap.columns[target] for target in targets]
+    own_cells = (heatmap.cells.get((target, target)) for target in targets if not in_domain)
+    regimes = {
+        "ID-PT": mean(cell.accuracy for cell in own_cells if cell),
+        "No-PT": mean(column.no_pt.mean for column in columns if column.no_pt),
+        "Untrained": mean(column.floor for column in columns),
+    }
+    for name, accuracy in regimes.items():
+        if accuracy is not None and name != _BASELINES.get(heatmap.figure):
+            yield f"{accuracy:.1f}% for {name}"
+    networks = []
+    for name in heatmap.published:
+        rows = (column.published.get(name) for column in columns)
+        if (accuracy := mean(row.accuracy for row in rows if row and row.complete)) is not None:
+            networks.append((name, accuracy))
+    if networks:
+        name, accuracy = max(networks, key=lambda network: network[1])
+        rows = (column.published.get(name) for column in heatmap.columns.values())
+        caveat = ", which may have seen the target" if any(row and row.overlap for row in rows) else ""
+        yield f"{accuracy:.1f}% for {name}{caveat}"
+
+
+def cell_line(heatmap: Heatmap, source: str, target: str) -> str:
+    """Return a cell as a sentence: its figure with the interval, or why it has none."""
+    cell, no_pt = heatmap.cells.get((source, target)), heatmap.columns[target].no_pt
+    words = f"{dataset_label(heatmap, source)} → {dataset_label(heatmap, target)}: "
+    if cell is None:
+        return f"{words}not run."
+    if cell.value is None:
+        return f"{words}{cell.state}. {cell.reason or ''}".rstrip()
+    words += with_interval(cell.value, signed=heatmap.figure is not Figure.ACCURACY)
+    fewer = no_pt and heatmap.figure is Figure.DELTA and no_pt.n < cell.value.n
+    return f"{words} on {count(cell.value.n, 'episode')}{f', No-PT on {no_pt.n}' if no_pt and fewer else ''}."
+
+
+def cell_sum(heatmap: Heatmap, source: str, target: str, in_full: bool = False) -> str:
+    """Return a cell's gain as a difference of two accuracies. `in_full` adds where No-PT's comes from."""
+    figure = Figure.DELTA if heatmap.figure is Figure.ACCURACY else heatmap.figure
+    baselines = {run.key: run.score for run in heatmap.columns[target].baselines}
+    cell, terms, estimated = heatmap.cells.get((source, target)), [], []
+    for run in cell.runs if cell else ():
+        if run.score and (value := figure.of(run)):
+            terms.append((100 * run.score.accuracy, value.mean))
+            no_pt, floor = baselines.get(run.key.no_pt), baselines.get(run.key.untrained)
+            if figure is Figure.DELTA and no_pt and floor and no_pt.n_episodes < run.score.n_episodes:
+                estimated.append((100 * no_pt.accuracy, 100 * floor.accuracy))
+    if not terms:
+        return ""
+    name = _BASELINES[figure] + (" (no pre-training)" if figure is Figure.DELTA else "")
+    # Rounded one by one, the terms could miss their sum by a last digit. So some are derived from the others.
+    accuracy, gain = (round(fmean(seeds), 2) for seeds in zip(*terms, strict=True))
+    words = f"{accuracy:.2f}% − {accuracy - gain:.2f}% for {name} = {gain:+z.2f}."
+    if not (in_full and estimated):
+        return words
+    measured, untrained = (round(fmean(seeds), 2) for seeds in zip(*estimated, strict=True))
+    lead, setting = accuracy - gain - untrained, heatmap.grid.setting
+    return (
+        f"{words} No-PT ran only on the first {count(setting.adapt_episodes, 'episode')}, with "
+        f"{measured:.2f}% where Untrained had {measured - lead:.2f}%. On all {setting.test_episodes:,} it is "
+        f"estimated as Untrained's {untrained:.2f}% {'−' if lead < 0 else '+'} {abs(lead):.2f}."
+    )
+
+
 from fsl_tui.study.results.labels import BEST as BEST  # forward  # noqa  # isort: skip
-
-
 from fsl_tui.study.results.labels import TIED as TIED  # forward  # noqa  # isort: skip
-
-
 from fsl_tui.study.results.labels import UNSURE as UNSURE  # forward  # noqa  # isort: skip
-
-
 from fsl_tui.study.results.labels import SEEN as SEEN  # forward  # noqa  # isort: skip
-
-
 from fsl_tui.study.results.labels import INCOMPLETE as INCOMPLETE  # forward  # noqa  # isort: skip
-
-
 from fsl_tui.study.results.labels import SEES_QUERIES as SEES_QUERIES  # forward  # noqa  # isort: skip

@@ -24,6 +24,7 @@ from fsl_tui.study.results.run_table import (
     percent,
 )
 
+# These decide how our networks are trained, and change no published row.
 _TRAINING = {"pretrain_episodes", "adapt_episodes", "adapt_steps", "train_queries", "episodes_per_update"}
 # A cell shows the first of these that one of its runs is in.
 _STATE_PRIORITY = (State.RUNNING, State.FAILED, State.QUEUED, State.CANCELLED, State.DONE, State.INFEASIBLE)
@@ -54,9 +55,7 @@ def runs_beside(column: RunTable, published: RunTable) -> dict[str, RunTable]:
     Among several, a finished run wins, then one that was tested like the column, and then the latest.
     """
     ours, seeds = column[0].key, column.values("seed")
-    fitting = published.where(
-        lambda key: key.target == ours.target and key.seed in seeds and _fits(key, ours)
-    )
+    fitting = published.where(target=ours.target).where(lambda key: key.seed in seeds and _fits(key, ours))
 
     def preference(run: RunState) -> tuple[bool, bool]:
         return bool(run.score), _tested_alike(run.key.setting, ours.setting)
@@ -97,9 +96,8 @@ def accuracy_on_episodes_of(key: RunKey, frozen: RunTable) -> float | None:
 
 def _fits(row: RunKey, ours: RunKey) -> bool:
     if row.regime is Regime.OUTSIDE:
-        return (
-            row.setting.task == ours.setting.task and row.setting.test_episodes >= ours.setting.test_episodes
-        )
+        enough = row.setting.test_episodes >= ours.setting.test_episodes
+        return enough and row.setting.task == ours.setting.task
     same_head = (row.learner.head, row.learner.head_tuning) == (ours.learner.head, ours.learner.head_tuning)
     return same_head and _tested_alike(row.setting, ours.setting)
 
@@ -196,10 +194,8 @@ class Heatmap:
     @cached_property
     def versions_apart(self) -> list[str]:
         """The targets whose episodes keep the versions of one image apart."""
-        apart = {
-            target for (_, target), cell in self.cells.items() if cell.runs[0].key.setting.versions_apart
-        }
-        return [target for target in self.targets if target in apart]
+        keys = {target: cell.runs[0].key for (_, target), cell in self.cells.items()}
+        return [target for target in self.targets if keys[target].setting.versions_apart]
 
     @property
     def pending(self) -> bool:
@@ -220,18 +216,17 @@ class Heatmap:
 
     def column_mean(self, target: str) -> CellMean | None:
         """Return the mean over a target's single other sources."""
-        return self._mean(self._single_others(target))
+        return self._mean((source, target) for source in self._single_sources if source != target)
 
     def column_accuracy(self, target: str) -> float | None:
         """Return the mean accuracy of the cells in `column_mean`, in percent."""
-        cells = (self.cells.get(place) for place in self._single_others(target))
+        cells = (self.cells.get((source, target)) for source in self._single_sources if source != target)
         known = [cell.accuracy for cell in cells if cell and cell.accuracy is not None]
         return fmean(known) if known else None
 
-    def _single_others(self, target: str) -> list[tuple[str, str]]:
-        return [
-            (source, target) for source in self.sources if source != target and not self.data[source].is_pool
-        ]
+    @property
+    def _single_sources(self) -> list[str]:
+        return [source for source in self.sources if not self.data[source].is_pool]
 
     def _mean(self, places: Iterable[tuple[str, str]]) -> CellMean | None:
         values, complete = [], True

@@ -43,7 +43,7 @@ _PARTS = {
     "dinov2-small": "DINOv2-S",
     "siglip2-base": "SigLIP 2-B",
 }
-_STRATEGIES = {"supervised": "supervised", "uiaug": "UIAug", "uckm": "UCKM", "contrastive": "contrastive"}
+_STRATEGIES = {"uiaug": "UIAug", "uckm": "UCKM"}
 _DATASETS = {entry.name: entry.provenance.origin for entry in CATALOGUE}
 
 

@@ -92,12 +92,10 @@ class ResultReader:
             return reading.machines(session, run_ids)
 
     def record(self, run_id: int) -> RunRecord:
-        """Return all that is stored about a run, in any state."""
         with self.database.read(self.study) as session:
             return reading.record(session, run_id)
 
     def confusion(self, run_id: int) -> Confusion:
-        """Return a finished run's accuracy by class, its confused classes and its hardest episodes."""
         with self.database.read(self.study) as session:
             record = finished(session, run_id)
             answers, content = outcomes.read_answers(session, record.job.id), record.run.target_hash

@@ -33,10 +33,8 @@ def source_rankings(runs: RunTable) -> Iterator[list[RunTable]]:
         sources = column.by("source")
         shared = shared_runs(sources, lambda key: key.seed)
         if len(shared) == len(sources):
-            ranked = sorted(
-                shared.values(), key=lambda seeds: -fmean(r.score.accuracy for r in seeds if r.score)
-            )
-            yield [runs.subset(seeds) for seeds in ranked]
+            ranked = map(runs.subset, shared.values())
+            yield sorted(ranked, key=lambda seeds: -fmean(r.score.accuracy for r in seeds if r.score))
 
 
 def best_sources(runs: RunTable) -> RunTable:

@@ -7,7 +7,7 @@ import pytest
 from pytest import approx
 
 from fsl_tui import Study
-from fsl_tui.study.display import heatmap_table, heatmap_words
+from fsl_tui.study.display import heatmap_table, phrases
 from fsl_tui.study.results.run_table import Figure
 from tests.helpers import TINY
 from tests.invented import invent
@@ -46,7 +46,7 @@ def test_a_cell_that_may_be_zero_is_marked_and_has_no_colour(draw):
     neutral = heatmap_table.colour_scale(heatmap).style(0).bgcolor
     assert [cell(heatmap, name).plain.strip()[:2] for name in "abc"] == ["[+", "?+", "-2"]
     assert [cell(heatmap, name).style.bgcolor == neutral for name in "abc"] == [False, True, False]
-    assert heatmap_words.sentence(heatmap).startswith(
+    assert phrases.sentence(heatmap).startswith(
         "Pre-training on another dataset is worse than No-PT in 1 of 2 cells and is unclear in 1; it "
         "averages 41.0% accuracy, against 80.0% for ID-PT and 40.0% for Untrained."
     )
@@ -86,25 +86,23 @@ def test_a_source_is_tied_with_the_best_unless_episodes_and_seeds_tell_them_apar
     ],
 )
 def test_the_sentence_says_what_the_cells_show(draw, levels, figure, words):
-    assert words in heatmap_words.sentence(draw(levels, figure))
+    assert words in phrases.sentence(draw(levels, figure))
 
 
 def test_the_sentence_says_when_work_is_unfinished(draw, stocked):
     stocked.enqueue(Study(targets="a", sources="b", **TINY))
     (grid,) = stocked.reader.grids()
-    assert heatmap_words.sentence(stocked.reader.heatmap(grid)) == "No cell has a result yet."
+    assert phrases.sentence(stocked.reader.heatmap(grid)) == "No cell has a result yet."
     draw({"b": [0.7]})
     stocked.enqueue(Study(targets="a", sources="c", **TINY))
-    assert heatmap_words.sentence(stocked.reader.heatmap(grid)).startswith(
-        "So far, pre-training on b beats No-PT"
-    )
+    assert phrases.sentence(stocked.reader.heatmap(grid)).startswith("So far, pre-training on b beats No-PT")
 
 
 def test_a_cells_figures_add_up_as_they_are_printed(stocked):
     invent(stocked, Study(targets="a", all_sources=True, seeds=2, **TINY))
     heatmap, stored = stocked.reader.heatmap(stocked.reader.grids()[0]), stocked.results()
     for source in "abc":
-        words = heatmap_words.cell_sum(heatmap, source, "a", in_full=True).replace("− ", "-")
+        words = phrases.cell_sum(heatmap, source, "a", in_full=True).replace("− ", "-")
         accuracy, less, gain, measured, there, untrained, lead = map(float, re.findall(r"-?\d+\.\d+", words))
         assert (accuracy + less, measured - there, untrained + lead) == approx((gain, lead, -less))
         assert gain == approx(heatmap.cells[source, "a"].value.mean, abs=0.006)

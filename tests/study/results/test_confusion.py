@@ -19,7 +19,7 @@ from fsl_tui.core.datasets import splits
 from fsl_tui.core.episodes import target_episodes
 from fsl_tui.core.specs.outcomes import Scores
 from fsl_tui.storage.db import outcomes
-from fsl_tui.storage.db.migrations.versions.r0006_answers import VIEWS
+from fsl_tui.storage.db.views import ANSWER_VIEWS
 from fsl_tui.study.jobs.kinds import parse_job
 from tests.helpers import TINY, arrays, drain, dump, records, refusal, rows, write_pack
 from tests.invented import invent
@@ -141,7 +141,7 @@ def test_hundreds_of_classes_get_short_lists_of_the_worst(lab, cli, tmp_path):
 
 def test_the_views_outlive_a_dataset_that_is_removed_or_replaced(finished, cli, tmp_path):
     def everything():
-        found = {view: rows(finished, f"SELECT * FROM {view}") for view in VIEWS}
+        found = {view: rows(finished, f"SELECT * FROM {view}") for view in ANSWER_VIEWS}
         found["class_splits"] = sorted(row[1:] for row in found["class_splits"])  # b is renamed
         return found, cli("confusion", 3).stdout
 
@@ -157,7 +157,7 @@ def test_the_views_outlive_a_dataset_that_is_removed_or_replaced(finished, cli, 
 def test_a_plain_shell_reads_the_views(finished):
     if not shutil.which("sqlite3"):
         pytest.skip("the sqlite3 program isn't installed")
-    for query in (f"SELECT * FROM {view}" for view in VIEWS):
+    for query in (f"SELECT * FROM {view}" for view in ANSWER_VIEWS):
         shell = subprocess.run(["sqlite3", "-json", finished.files.database, query], capture_output=True)
         read = [tuple(row.values()) for row in json.loads(shell.stdout)]
         assert sorted(read) == sorted(rows(finished, query)) != []
