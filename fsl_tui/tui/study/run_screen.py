@@ -34,8 +34,7 @@ from fsl_tui.study.results.heatmap import Heatmap
 from fsl_tui.study.results.notes import machine_notes
 from fsl_tui.study.results.run_details import HardEpisode, OtherRun, Paired
 from fsl_tui.study.results.run_table import percent
-from fsl_tui.tables.escaping import printable
-from fsl_tui.tables.thumbnails import Strip, Thumbnails
+from fsl_tui.tables.thumbnails import Thumbnails
 from fsl_tui.tui.background import Background
 from fsl_tui.tui.widgets import Choices, FitWidth
 
@@ -281,17 +280,7 @@ class RunScreen(Screen[None]):
 
     @on(OptionList.OptionHighlighted, "#hard")
     def _draw_hard(self, event: OptionList.OptionHighlighted) -> None:
-        strips = []
-        for drawn in self._hard[event.option_index].classes:
-            captions = [
-                Text("✓", "green") if a.given == drawn.name else Text(f"✗ {printable(a.given)}", "bold red")
-                for a in drawn.answers
-            ]
-            label = f"{drawn.name}: {drawn.wrong} of {len(drawn.answers)} queries wrong"
-            strips.append(
-                Strip(label, [drawn.example, *(a.image for a in drawn.answers)], ["support", *captions])
-            )
-        self._write("#pictures", Thumbnails(strips, side=14))
+        self._write("#pictures", Thumbnails(self._hard[event.option_index].strips, side=14))
 
     def _list_rivals(self, rivals: list[OtherRun]) -> None:
         self._rivals = {(rival.name, rival.learner): rival for rival in rivals}
