@@ -136,7 +136,7 @@ def is_whole(folder: Path, file: ModelFile) -> bool:
 def why_no_hub(repository: str) -> str | None:
     """Return how to install the hub's client, if it is missing. A pinned network needs no other library."""
     if repository in PINNED:
-        return why_no_dino()
+        return why_no_dino(repository)
     return why_no_published("huggingface_hub")
 
 

@@ -194,7 +194,7 @@ def _dataset(files: Files, classes: int, per_class: int) -> str:
     fine = np.kron(coarse, np.ones((1, 8, 8, 1)))
     images = (fine + random.normal(0, 10, fine.shape)).clip(0, 255).astype(np.uint8)
     samples = Pack(images, [f"{label:02}" for label in labels], None).samples(DEFAULT_IMAGE_SIZE)
-    return dataset_files.write_content(files, samples, DEFAULT_IMAGE_SIZE, None).info.content
+    return dataset_files.write_content(files, samples).info.content
 
 
 def _pretraining(

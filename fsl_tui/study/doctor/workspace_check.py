@@ -15,13 +15,14 @@ from fsl_tui.core.networks.hub import is_whole
 from fsl_tui.core.quantities import count, size
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 from fsl_tui.storage import artifacts, dataset_files
-from fsl_tui.storage.db import datasets, integrity, migrations, queue
+from fsl_tui.storage.db import datasets, migrations, queue
 from fsl_tui.storage.db.database import DamagedDatabase, Database
 from fsl_tui.storage.db.dataset_store import DatasetStore
 from fsl_tui.storage.db.tables import State
 from fsl_tui.storage.parts import PartStore
 from fsl_tui.storage.workspace import Files
 from fsl_tui.study.jobs.kinds import required_output
+from fsl_tui.study.repair import database_faults
 
 _MOST_FAULTS = 5
 
@@ -98,7 +99,7 @@ def _devices() -> Iterator[Diagnosis]:
 def _database(database: Database) -> Diagnosis:
     try:
         with database.read() as session:
-            if faults := list(islice(integrity.database_faults(session), _MOST_FAULTS)):
+            if faults := list(islice(database_faults(session), _MOST_FAULTS)):
                 raise database.damaged("; ".join(" ".join(fault.split())[:200] for fault in faults))
             jobs = ", ".join(f"{n:,} {state}" for state, n in queue.counts(session).items() if n)
     except DamagedDatabase as error:
