@@ -1,4 +1,4 @@
-"""Named studies: list and describe them, add and remove their runs, and export and import them.
+"""Named studies: describe them, add and remove their runs, and repeat, export and import them.
 
 Where a name may be None, it means the runs that were queued without a name.
 """
@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from sqlalchemy import delete, distinct, func
 from sqlmodel import Session, col, select
@@ -17,7 +17,12 @@ from sqlmodel import Session, col, select
 from fsl_tui.core.datasets.builtin import BUILTINS
 from fsl_tui.core.datasets.catalogue import folded
 from fsl_tui.core.errors import InputError, suggestion
-from fsl_tui.core.specs.study import study_name
+from fsl_tui.core.parts.snapshots import PartManifest
+from fsl_tui.core.specs.choices import Regime
+from fsl_tui.core.specs.parts import Stored, parse_part
+from fsl_tui.core.specs.published import typed_as
+from fsl_tui.core.specs.study import DATA, PART_FIELDS, PARTS, WEIGHTS, Pin, Study, study_name
+from fsl_tui.core.specs.study_files import to_toml
 from fsl_tui.storage.db import datasets, queue, reading, recording, studies
 from fsl_tui.storage.db.database import Database
 from fsl_tui.storage.db.dataset_store import DatasetStore
@@ -39,22 +44,20 @@ from fsl_tui.storage.db.tables import (
 )
 from fsl_tui.storage.parts import PartStore
 from fsl_tui.storage.workspace import Files
-from fsl_tui.study import pinning
-from fsl_tui.study.exchange.bundles.archive import ExportedBundle, read_bundle, write_bundle
-from fsl_tui.study.exchange.bundles.merging import ImportedBundle, merge
+from fsl_tui.study.exchange.bundle_file import ExportedBundle, read_bundle, write_bundle
+from fsl_tui.study.exchange.bundle_merging import ImportedBundle, merge
+from fsl_tui.study.results import follow_up
 
-
-@dataclass(frozen=True)
-class StudyListing:
-    """A row of `study list`."""
-
-    name: str | None
-    runs: int
-    done: int
-    pending: int
-    targets: int
-    learners: int
-    last_finished: datetime | None
+LISTED = ("name", "runs", "done", "pending", "targets", "learners", "last_finished")
+_IN_FILES = """\
+# Put the parts' files beside this one. Without a file, the workspace's copy of the pinned code is used.
+"""
+_BY_HASH = """\
+# A name that ends in a hash is a workspace's copy of a part, and needs --allow NAME. In another workspace,
+# write FILE.py:Name in its place: the same code gets the same hash. `fsl-tui parts show NAME` prints it.
+"""
+_OUTSIDE = "# The study also has outside scores, which this file can't repeat.\n"
+_LOCAL_NETWORK = "# The published network {} came from a folder or a file. Add its path to `published`.\n"
 
 
 @dataclass(frozen=True)
@@ -97,10 +100,26 @@ class StudyStore:
         with self._database.read() as session:
             return _stored_name(session, typed)
 
-    def listing(self) -> list[StudyListing]:
+    def listing(self) -> list[list[Any]]:
+        """Return the values of LISTED for each study that has runs."""
+        figures = (
+            select(Run)
+            .join(Job, col(Job.id) == Run.job_id)
+            .with_only_columns(
+                func.count(),
+                func.count().filter(col(Job.state) == State.DONE),
+                func.count().filter(col(Job.state).in_(PENDING)),
+                func.count(distinct(col(Run.target))),
+                func.count(distinct(col(Run.arch))),
+                func.strftime("%Y-%m-%d %H:%M", func.max(Job.finished_at), "unixepoch", "localtime"),
+            )
+        )
         with self._database.read() as session:
-            listings = (_listing(session, study) for study in (*studies.names(session), NO_NAME))
-            return [listing for listing in listings if listing.runs]
+            rows = (
+                [study or None, *session.execute(figures.where(studies.has(study))).one()]
+                for study in (*studies.names(session), NO_NAME)
+            )
+            return [row for row in rows if row[1]]
 
     def contents(self, name: str | None) -> StudyContents:
         with self._database.read() as session:
@@ -122,7 +141,7 @@ class StudyStore:
     def study_file(self, name: str | None) -> str:
         """Return the TOML that repeats the study, with the hashes of its data, parts and weights."""
         contents = self.contents(name)
-        return pinning.study_file(contents.runs, self._parts, contents.name)
+        return study_file(contents.runs, self._parts, contents.name)
 
     def add(self, name: str | None, run_ids: Iterable[int], session: Session | None = None) -> None:
         """Add stored runs and their baselines to the study `name`, in `session` if a transaction is open.
@@ -183,20 +202,6 @@ def _stored_name(session: Session, typed: str | None) -> str:
 
 def _expanded(typed: str | Path) -> Path:
     return Path(os.path.expanduser(typed))  # noqa: PTH111 (Path's raises on an unknown ~user)
-
-
-def _listing(session: Session, study: str) -> StudyListing:
-    query = select(func.count()).select_from(Run).join(Job, col(Job.id) == Run.job_id)
-    figures = query.add_columns(
-        func.count().filter(col(Job.state) == State.DONE),
-        func.count().filter(col(Job.state).in_(PENDING)),
-        func.count(distinct(col(Run.target))),
-        func.count(distinct(col(Run.arch))),
-        func.max(Job.finished_at),
-    )
-    runs, done, pending, targets, learners, last = session.execute(figures.where(studies.has(study))).one()
-    last_finished = last and datetime.fromtimestamp(int(last)).astimezone()
-    return StudyListing(study or None, runs, done, pending, targets, learners, last_finished)
 
 
 def _machine(job: Job) -> str:
@@ -266,3 +271,52 @@ def _not_in_study(session: Session, study: str, run_id: int) -> InputError:
     if other is None:
         return InputError(f"Run {run_id} isn't in the study {study}. It has no name, so give none.")
     return InputError(f"Run {run_id} is in the study {other}. Give that name to remove it.")
+
+
+def study_file(runs: Iterable[RunState], parts: PartStore, name: str | None = None) -> str:
+    """Return the TOML that repeats these runs. Outside scores can't be repeated, and are left out."""
+    runs = list(runs)
+    pretrained = [item.key for item in runs if item.key.source]
+    published = [item for item in runs if item.key.regime is Regime.PUBLISHED]
+    typed_names = {item.run.backbone: typed_as(item.run.backbone) for item in published}
+    repeatable = [item for item in published if typed_names[item.run.backbone]]
+    to_run = follow_up.studies(pretrained) + follow_up.published_studies(item.key for item in repeatable)
+
+    named_parts = (named for study in to_run for named in study.parts())
+    stored_parts = {part for kind, part in named_parts if isinstance(parse_part(kind, part), Stored)}
+    # A part is pinned if it is in the workspace, and the runs use it in one version.
+    versions = Counter(part.rpartition("-")[0] for part in stored_parts)
+    single = {part for part in stored_parts if versions[part.rpartition("-")[0]] == 1}
+    manifests = {
+        str(manifest.part): manifest for manifest in parts.manifests() if str(manifest.part) in single
+    }
+    pins = {
+        Pin(DATA, *dataset) for dataset in datasets.used_by([*pretrained, *(item.key for item in repeatable)])
+    }
+    pins |= {Pin(PARTS, manifest.name, manifest.part.digest) for manifest in manifests.values()}
+    for item in repeatable:
+        if item.run.weights_hash:
+            pins.add(Pin(WEIGHTS, str(typed_names[item.run.backbone]), item.run.weights_hash))
+    # A name that stands for two things can't be pinned to either.
+    uses = Counter((pin.kind, pin.name) for pin in pins)
+    unique_pins = tuple(sorted(pin for pin in pins if uses[pin.kind, pin.name] == 1))
+
+    remarks = [
+        *[_IN_FILES] * any(not manifest.package for manifest in manifests.values()),
+        *[_OUTSIDE] * any(item.key.regime is Regime.OUTSIDE for item in runs),
+        *[_BY_HASH] * bool(stored_parts - set(manifests)),
+        *(_LOCAL_NETWORK.format(network) for network in sorted(typed_names) if not typed_names[network]),
+    ]
+    pinned = [_with_original_names(study, manifests, name=name, pins=unique_pins) for study in to_run]
+    return "\n".join([*remarks, to_toml(pinned)])
+
+
+def _with_original_names(study: Study, manifests: dict[str, PartManifest], **fields: Any) -> Study:
+    """Return the study with `fields`, and with its parts named by entry point or file, and not by hash."""
+    origins = {
+        name: manifest.name if manifest.package else f"{manifest.entry}:{manifest.attribute}"
+        for name, manifest in manifests.items()
+    }
+    for field in PART_FIELDS:
+        fields[field] = tuple(origins.get(name, name) for name in getattr(study, field))
+    return study.model_copy(update=fields)

@@ -23,7 +23,10 @@ def export(
 ) -> None:
     """Write a run's pre-trained weights as a safetensors file. It prints the Python that loads them."""
     record = lab.reader.record(run)
-    exported = export_checkpoint(record, lab.files, out.expanduser())
+    lines = export_checkpoint(record, lab.files, out.expanduser())
     say(f"Wrote {record.run.arch}, pre-trained on {record.run.source} with seed {record.run.seed}, to {out}.")
-    say(" ".join([*exported.notes, "These lines load it:"]))
-    print(exported.lines)
+    note = (
+        "These are the weights before IDA, which adapts them anew in each episode. " if record.run.ida else ""
+    )
+    say(f"{note}These lines load it:")
+    print(lines)

@@ -2,8 +2,8 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import astuple, dataclass, fields
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -13,22 +13,17 @@ from typer import Argument, Option
 from fsl_tui.cli.common import Options
 from fsl_tui.cli.output import Format, FormatOption, print_rows, say
 from fsl_tui.cli.progress import importing
-from fsl_tui.cli.study.common import (
-    SettingFilter,
-    SourceFilter,
-    TargetFilter,
-    filter_option,
-    with_lab,
-)
+from fsl_tui.cli.study.common import SettingFilter, SourceFilter, TargetFilter, filter_option, with_lab
 from fsl_tui.core.datasets.catalogue import folded
 from fsl_tui.core.errors import InputError
+from fsl_tui.core.feedback import short_list
 from fsl_tui.core.quantities import count, duration, size
 from fsl_tui.storage.db.reading import RunState
 from fsl_tui.storage.db.tables import State
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.results.learner_names import find_learners
 from fsl_tui.study.results.run_table import grouped
-from fsl_tui.study.studies import Removal, StudyContents, StudyListing
+from fsl_tui.study.studies import LISTED, StudyContents
 from fsl_tui.tables.escaping import printable
 
 app = typer.Typer(help="List, show, remove, export and import named studies.", no_args_is_help=True)
@@ -37,7 +32,6 @@ Name = Annotated[str | None, Argument(metavar="NAME", help="A name from `fsl-tui
 Unnamed = Annotated[bool, Option("--unnamed", help="The runs that were queued without a name.")]
 
 _NO_NAME = "(no name)"
-_MOST_NAMED = 4
 _RUN_COLUMNS = ("setting_id", "target", "source", "regime", "strategy", "arch", "ida_recipe", "seed")
 
 
@@ -74,17 +68,11 @@ def list_studies(lab: Lab, form: FormatOption = Format.TABLE) -> None:
     """List the studies, the latest first."""
     lab.queue.wake()
     studies = lab.studies.listing()
-    rows = (
-        [
-            study.name or (_NO_NAME if form is Format.TABLE else None),
-            *astuple(study)[1:-1],
-            study.last_finished and f"{study.last_finished:%Y-%m-%d %H:%M}",
-        ]
-        for study in studies
-    )
-    if studies or form is not Format.TABLE:
-        print_rows([field.name for field in fields(StudyListing)], rows, form)
-    if not any(study.name for study in studies):
+    if form is not Format.TABLE:
+        print_rows(LISTED, studies, form)
+    elif studies:
+        print_rows(LISTED, ([name or _NO_NAME, *figures] for name, *figures in studies), form)
+    if not any(name for name, *_ in studies):
         say("No study has a name yet. Add --name NAME to `fsl-tui enqueue`, also to name runs that are done.")
 
 
@@ -143,8 +131,15 @@ def remove(
         raise InputError("No run matches, so nothing was removed. `fsl-tui study show` lists a study's runs.")
     if deleted := set(planned.deleted):
         _print_groups(item for item in runs if item.run.id in deleted)
-    for line in _consequences(planned):
-        print(printable(line))
+        jobs = count(len(planned.job_ids), "job")
+        print(
+            f"To be removed: {count(len(deleted), 'run')} ({planned.finished:,} finished) and "
+            f"{jobs} ({planned.pending:,} queued or running, {duration(planned.seconds)} of finished work)."
+        )
+    if kept := len(planned.run_ids) - len(deleted):
+        print(
+            printable(f"To stay in the workspace: {count(kept, 'run')}, {_other_studies(planned.kept_by)}.")
+        )
     if dry_run:
         return
     if not (yes or _confirm_removal()):
@@ -162,9 +157,7 @@ def export_study(
     name: Annotated[str, Argument(metavar="NAME", help="A name from `fsl-tui study list`.")],
     out: Annotated[
         Path,
-        Option(
-            "--out", metavar="FILE", help="The file to write (a bundle). An earlier bundle there is replaced."
-        ),
+        Option(metavar="FILE", help="The file to write (a bundle). An earlier bundle there is replaced."),
     ],
     checkpoints: Annotated[bool, Option("--checkpoints", help="Include the trained weights.")] = False,
 ) -> None:
@@ -218,17 +211,6 @@ def _confirm_removal() -> bool:
         return False
 
 
-def _consequences(removal: Removal) -> Iterator[str]:
-    if removal.deleted:
-        jobs = count(len(removal.job_ids), "job")
-        yield (
-            f"To be removed: {count(len(removal.deleted), 'run')} ({removal.finished:,} finished) and "
-            f"{jobs} ({removal.pending:,} queued or running, {duration(removal.seconds)} of finished work)."
-        )
-    if kept := len(removal.run_ids) - len(removal.deleted):
-        yield f"To stay in the workspace: {count(kept, 'run')}, {_other_studies(removal.kept_by)}."
-
-
 def _other_studies(studies: Mapping[str | None, int]) -> str:
     return ", ".join(
         f"{runs:,} " + (f"also in {name}" if name else "also queued without a name")
@@ -238,14 +220,15 @@ def _other_studies(studies: Mapping[str | None, int]) -> str:
 
 def _print_contents(contents: StudyContents) -> None:
     states = Counter(item.state for item in contents.runs)
-    facts = [
-        f"{contents.name or _NO_NAME}: {count(len(contents.runs), 'run')}, "
-        + ", ".join(f"{states[state]:,} {state}" for state in State if states[state])
-        + ".",
-        *[f"Shared: {_other_studies(contents.shared_with)}."] * bool(contents.shared_with),
-        *[f"Computed in {duration(contents.seconds)}, on:"] * bool(contents.machines),
-        *(f"  {machine}" for machine in contents.machines),
-    ]
+    by_state = ", ".join(f"{states[state]:,} {state}" for state in State if states[state])
+    facts = [f"{contents.name or _NO_NAME}: {count(len(contents.runs), 'run')}, {by_state}."]
+    if contents.shared_with:
+        facts.append(f"Shared: {_other_studies(contents.shared_with)}.")
+    if contents.machines:
+        facts += [
+            f"Computed in {duration(contents.seconds)}, on:",
+            *(f"  {name}" for name in contents.machines),
+        ]
     print("\n".join(map(printable, facts)), end="\n\n")
     _print_groups(contents.runs)
     print()
@@ -273,6 +256,4 @@ def _print_groups(runs: Iterable[RunState]) -> None:
 
 
 def _first_few(names: Iterable[str | None]) -> str:
-    distinct = list(dict.fromkeys(filter(None, names)))
-    more = len(distinct) - _MOST_NAMED
-    return ", ".join(distinct[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+    return short_list(list(dict.fromkeys(filter(None, names))), 4)

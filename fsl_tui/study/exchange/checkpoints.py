@@ -1,8 +1,6 @@
 """Export a run's pre-trained weights as a safetensors file, with Python that loads it without fsl-tui."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path, PurePosixPath
 
@@ -12,7 +10,7 @@ from safetensors.numpy import save
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.parts.snapshots import CODE, Snapshot
 from fsl_tui.core.specs.choices import Arch
-from fsl_tui.core.specs.jobs import AdaptSpec, EvaluateSpec, Network, PretrainSpec
+from fsl_tui.core.specs.jobs import AdaptSpec, EvaluateSpec, Network
 from fsl_tui.core.specs.parts import Outside
 from fsl_tui.storage import artifacts
 from fsl_tui.storage.db.reading import RunRecord
@@ -41,28 +39,25 @@ relation = nn.Sequential(OrderedDict(join=block(128), refine=block(), flatten=nn
 relation.load_state_dict(method_weights)
 relation.eval()"""
 _SMALL_STEM = "backbone.conv1, backbone.maxpool = nn.Conv2d(3, 64, 3, padding=1, bias=False), nn.Identity()"
+_TORCHVISION = ("resnet18", "resnet34", "resnet50")
 _ENCODER, _METHOD = "encoder.", "fewshot_method."  # prefixes of tensors' names
 
 
-@dataclass(frozen=True)
-class ExportedCheckpoint:
-    lines: str  # Python that loads the file
-    notes: list[str]
-
-
-def export_checkpoint(record: RunRecord, files: Files, out: Path) -> ExportedCheckpoint:
-    pretrain = _pretraining(record)
+def export_checkpoint(record: RunRecord, files: Files, out: Path) -> str:
+    """Write the file, and return the Python that loads it."""
+    spec, run = parse_job(record.job.spec), record.run
+    if not (isinstance(spec, EvaluateSpec | AdaptSpec) and spec.pretrain):
+        raise InputError(
+            f"Run {run.id} ({run.regime}) wasn't pre-trained here, so it has no checkpoint. "
+            "Choose a run that has a source in `fsl-tui results`."
+        )
+    pretrain, network = spec.pretrain, spec.pretrain.network
     if (arrays := artifacts.read(files.checkpoint(pretrain.key))) is None:
         raise InputError(_why_absent(record))
-    network, run = pretrain.network, record.run
-    plain = _plain_backbone(network, files.parts)
-    tensors = {
-        plain.rename(name.removeprefix(_ENCODER)) if name.startswith(_ENCODER) else _METHOD + name: array
-        for name, array in arrays.items()
-    }
+    tensors = {_plain_name(name, network): array for name, array in arrays.items()}
     lines = [
         "from safetensors.torch import load_file",
-        plain.lines,
+        _plain_backbone(network, files.parts),
         f"weights = load_file({str(out.absolute())!r})",
     ]
     if any(name.startswith(_METHOD) for name in tensors):
@@ -77,16 +72,10 @@ def export_checkpoint(record: RunRecord, files: Files, out: Path) -> ExportedChe
     ]
     if network.arch == Arch.RELATION and network.backbone is None:
         lines.append(_RELATION_MODULE)
-    facts = {
-        "arch": run.arch,
-        "source": str(run.source),
-        "strategy": str(run.strategy),
-        "seed": str(run.seed),
-    }
+    facts = {name: str(getattr(run, name)) for name in ("arch", "source", "strategy", "seed")}
     with output(out, OutputKind("a checkpoint that this command wrote", _is_exported)) as partial:
         partial.write_bytes(save(tensors, facts | {"format": "pt", "pretraining": pretrain.to_json()}))
-    notes = ["These are the weights before IDA, which adapts them anew in each episode."] * run.ida
-    return ExportedCheckpoint("\n".join(lines), notes)
+    return "\n".join(lines)
 
 
 def _is_exported(path: Path) -> bool:
@@ -95,16 +84,6 @@ def _is_exported(path: Path) -> bool:
             return "pretraining" in (file.metadata() or {})
     except SafetensorError:
         return False
-
-
-def _pretraining(record: RunRecord) -> PretrainSpec:
-    spec = parse_job(record.job.spec)
-    if isinstance(spec, EvaluateSpec | AdaptSpec) and spec.pretrain:
-        return spec.pretrain
-    raise InputError(
-        f"Run {record.run.id} ({record.run.regime}) wasn't pre-trained here, so it has no checkpoint. "
-        "Choose a run that has a source in `fsl-tui results`."
-    )
 
 
 def _why_absent(record: RunRecord) -> str:
@@ -122,39 +101,32 @@ def _why_absent(record: RunRecord) -> str:
     )
 
 
-@dataclass(frozen=True)
-class _PlainBackbone:
-    """A backbone in plain PyTorch, and its name for each of our tensors."""
-
-    lines: str  # they define `backbone`
-    rename: Callable[[str], str] = lambda name: name.removeprefix("module.")
-
-
-def _plain_backbone(network: Network, parts: Path) -> _PlainBackbone:
-    """Describe a network's backbone without running any code, torch's or a user's."""
-    backbone, settings = network.backbone, dict(network.backbone_settings or ())
-    if backbone is None:
-        return _PlainBackbone(f"{_BLOCK}\n{_RELATION_CONV4 if network.arch == Arch.RELATION else _CONV4}")
-    if isinstance(backbone, Outside):
-        return _PlainBackbone(_users_backbone(backbone, parts, f"**{settings!r}" if settings else ""))
-    if backbone == "resnet12":  # torchvision has none, and ours needs nothing but torch
-        source = resources.files("fsl_tui.core.networks") / "resnet12.py"
-        return _PlainBackbone(
-            source.read_text(encoding="utf-8").partition("\n\n")[2] + "\n\nbackbone = ResNet12()"
-        )
-    if backbone not in ("resnet18", "resnet34", "resnet50"):
-        raise InputError(f"This release of fsl-tui has no backbone {backbone!r}. Upgrade it.")
-    lines = [
-        "from torch import nn\nfrom torchvision import models\n",
-        f"backbone = models.{backbone}()\nbackbone.fc = nn.Identity()",
-        *[_SMALL_STEM] * bool(settings.get("small_stem", True)),
-    ]
-    return _PlainBackbone("\n".join(lines), _torchvision_name)
-
-
-def _torchvision_name(name: str) -> str:
+def _plain_name(name: str, network: Network) -> str:
+    """Return what the plain backbone, or the dictionary of a method's weights, calls one of our tensors."""
+    if not name.startswith(_ENCODER):
+        return _METHOD + name
+    name = name.removeprefix(_ENCODER)
+    if network.backbone not in _TORCHVISION:
+        return name.removeprefix("module.")
     name = name.replace("module.stem.0.", "conv1.").replace("module.stem.1.", "bn1.")
     return re.sub(r"^module\.blocks\.(\d)", lambda match: f"layer{int(match[1]) + 1}", name)
+
+
+def _plain_backbone(network: Network, parts: Path) -> str:
+    """Return Python that defines `backbone`. No code is run for this, torch's or a user's."""
+    backbone, settings = network.backbone, dict(network.backbone_settings or ())
+    if backbone is None:
+        return f"{_BLOCK}\n{_RELATION_CONV4 if network.arch == Arch.RELATION else _CONV4}"
+    if isinstance(backbone, Outside):
+        return _users_backbone(backbone, parts, f"**{settings!r}" if settings else "")
+    if backbone == "resnet12":  # torchvision has none, and ours needs nothing but torch
+        source = resources.files("fsl_tui.core.networks") / "resnet12.py"
+        return source.read_text(encoding="utf-8").partition("\n\n")[2] + "\n\nbackbone = ResNet12()"
+    if backbone not in _TORCHVISION:
+        raise InputError(f"This release of fsl-tui has no backbone {backbone!r}. Upgrade it.")
+    imports = "from torch import nn\nfrom torchvision import models"
+    stem = f"\n{_SMALL_STEM}" if settings.get("small_stem", True) else ""
+    return f"{imports}\n\nbackbone = models.{backbone}()\nbackbone.fc = nn.Identity(){stem}"
 
 
 def _users_backbone(part: Outside, parts: Path, arguments: str) -> str:

@@ -7,7 +7,7 @@ from zipfile import ZIP_BZIP2, ZIP_DEFLATED, ZipFile
 import pytest
 
 from fsl_tui import InputError
-from fsl_tui.study.exchange.bundles import archive as bundle
+from fsl_tui.study.exchange import bundle_file as bundle
 from tests.helpers import dump, refusal
 from tests.released.conftest import BUNDLES
 from tests.study.views import views

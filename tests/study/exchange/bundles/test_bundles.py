@@ -10,7 +10,7 @@ from fsl_tui.storage import artifacts
 from fsl_tui.storage.db import tables
 from fsl_tui.storage.db.tables import State
 from fsl_tui.study import repair
-from fsl_tui.study.exchange.bundles import archive as bundle
+from fsl_tui.study.exchange import bundle_file as bundle
 from tests.helpers import TINY, drain, dump, refusal, rows, write_pack
 from tests.invented import invent
 from tests.learners import write_parts

@@ -25,7 +25,6 @@ from fsl_tui.core.specs.parts import BuiltIn, PartKind, Stored, parse_part
 from fsl_tui.core.specs.runs import RunKey, Setting, split_tuning
 from fsl_tui.storage.db import outcomes
 from fsl_tui.storage.db.datasets import as_queued, used_by
-from fsl_tui.storage.db.outcomes import unpack
 from fsl_tui.storage.db.runs import NewRun, run_key, setting_of
 from fsl_tui.storage.db.tables import (
     AbsentDataset,
@@ -44,6 +43,7 @@ from fsl_tui.study.jobs.kinds import needs, parse_job
 from fsl_tui.study.planning.graph import infeasible_key
 
 _WORST = TypeAdapter(dict[int, list[list[int]]])
+_WRONG_KEY = "the key doesn't match"
 _MOST_SECONDS, _LONGEST_TEXT = 1e11, 10_000
 
 
@@ -65,18 +65,16 @@ def check_rows(session: Session) -> None:
     jobs = {job.id: job for job in session.exec(select(Job))}
     episodes = {job.id: _check_job(session, job, jobs, infos) for job in jobs.values()}
     runs = [_check_run(run, settings[run.setting_id], jobs, episodes) for run in session.exec(select(Run))]
-    with _checking("the study"):
+    with checking("the study"):
         _require(runs, "it has no runs")
         _require(jobs_behind(session, true()) == jobs.keys(), "it has jobs that belong to no run")
-        _require(
-            {run.setting for run in runs} == set(settings.values()), "it has settings that belong to no run"
-        )
+        _require({run.setting for run in runs} == set(settings.values()), "a setting belongs to no run")
         data = {(folded(name), content) for name, content in used_by(runs)}
         _require(len(data) == len(dict(data)), "two datasets have one name")
 
 
 @contextmanager
-def _checking(thing: str) -> Iterator[None]:
+def checking(thing: str) -> Iterator[None]:
     """Report any error that bad values cause inside as damage in `thing`."""
     try:
         yield
@@ -92,22 +90,21 @@ def _require(condition: object, fault: str) -> None:
 
 
 def _check_setting(row: SettingRow) -> Setting:
-    with _checking(f"setting {row.id}"):
+    with checking(f"setting {row.id}"):
         setting = setting_of(row)
-        _require(
-            (setting.key, ALGORITHM_VERSION) == (row.key, row.algorithm_version), "the key doesn't match"
-        )
+        _require((setting.key, ALGORITHM_VERSION) == (row.key, row.algorithm_version), _WRONG_KEY)
         return setting
 
 
 def _check_info(row: AbsentDataset) -> DatasetInfo:
-    with _checking("a dataset's description"):
+    with checking("a dataset's description"):
         info = DatasetInfo.model_validate_json(row.info)
         numbers = range(len(info.class_names))
         _require(info.content == row.content, "the hash doesn't match")
-        _require(len(info.class_sizes) == len(numbers), "the classes don't add up")
+        _require(
+            len(info.class_sizes) == len(numbers) == len(info.distinct_sizes), "the classes don't add up"
+        )
         _require(all(number in numbers for number in info.test_classes or ()), "a test class is unknown")
-        _require(len(info.distinct_sizes) == len(numbers), "the classes don't add up")
         for members in info.versions.sets if info.versions else ():
             _require(members and 0 <= min(members) <= max(members) < info.n_images, "a version is unknown")
         return info
@@ -117,7 +114,7 @@ def _check_job(
     session: Session, job: Job, jobs: Mapping[int, Job], infos: Mapping[str, DatasetInfo]
 ) -> TargetEpisodes | None:
     """Check a job with its results, and return the episodes that it scores, if any."""
-    with _checking(f"job {job.id}"):
+    with checking(f"job {job.id}"):
         spec, infeasible = parse_job(job.spec), job.state == State.INFEASIBLE
         _require(job.state in (State.DONE, State.CANCELLED, State.INFEASIBLE), "the job hasn't ended")
         key = infeasible_key(spec, job.error or "") if infeasible else spec.key
@@ -143,7 +140,7 @@ def _check_job(
 
 
 def _check_scores(session: Session, episodes: TargetEpisodes, score: Score, detail: Detail) -> None:
-    accuracies = unpack(detail.accuracies)
+    accuracies = outcomes.unpack(detail.accuracies)
     _require(len(accuracies) == episodes.count == score.n_episodes, "the number of episodes is wrong")
     staged = select(func.min(StageEpisode.accuracy), func.max(StageEpisode.accuracy))
     extremes = session.exec(staged.where(StageEpisode.job_id == score.job_id)).one()
@@ -173,18 +170,16 @@ def _check_answers(session: Session, job_id: int, episodes: TargetEpisodes, info
 def _check_run(
     run: Run, setting: Setting, jobs: Mapping[int, Job], episodes: Mapping[int, TargetEpisodes | None]
 ) -> RunKey:
-    with _checking(f"run {run.id}"):
-        texts = [value for value in run.model_dump().values() if isinstance(value, str)]
-        _require(
-            all(len(text) <= _LONGEST_TEXT and text.isprintable() for text in texts), "a name isn't one line"
-        )
+    with checking(f"run {run.id}"):
+        for text in (value for value in run.model_dump().values() if isinstance(value, str)):
+            _require(len(text) <= _LONGEST_TEXT and text.isprintable(), "a name isn't one line")
         key = run_key(run, setting)
         for _, content in used_by([key]):
             _require(re.fullmatch("[0-9a-f]{32}", content), "a hash is invalid")
         _check_parts(key)
         new = NewRun.of(as_queued(key), jobs[run.job_id].key, run.clusters)
         columns = new.model_dump(exclude={"job_key", "setting", "target", "source"})
-        _require(new.key == run.key and columns.items() <= run.model_dump().items(), "the key doesn't match")
+        _require(new.key == run.key and columns.items() <= run.model_dump().items(), _WRONG_KEY)
 
         scored = episodes[run.job_id]
         task = scored and (scored.way, scored.shot, scored.queries, scored.imbalance, bool(scored.versions))

@@ -13,10 +13,10 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
@@ -32,21 +32,10 @@ from fsl_tui.storage import artifacts
 from fsl_tui.storage.db import datasets, migrations, reading
 from fsl_tui.storage.db.database import Database
 from fsl_tui.storage.db.reading import RunState
-from fsl_tui.storage.db.tables import (
-    MODELS,
-    OF_A_DATASET,
-    OF_A_JOB,
-    OF_A_RUN,
-    TABLES,
-    Job,
-    Run,
-    SettingRow,
-    State,
-    among,
-)
+from fsl_tui.storage.db.tables import MODELS, OF_A_DATASET, OF_A_JOB, OF_A_RUN, TABLES, Job, Run, State, among
 from fsl_tui.storage.files import OutputKind, check_output, output, scratch, sync
 from fsl_tui.storage.workspace import RESERVE_BYTES, Files
-from fsl_tui.study.exchange.bundles.checking import DamagedBundle, check_rows, damage_in
+from fsl_tui.study.exchange.bundle_checks import DamagedBundle, check_rows, checking, damage_in
 from fsl_tui.study.jobs.kinds import CHECKPOINT_KINDS
 
 # Raise it when an older release would misread a bundle. New tables and columns need only a migration.
@@ -66,12 +55,14 @@ CARRIED = [
     *("settings", "jobs", "runs"),
     *(table.name for table in (*OF_A_JOB, *OF_A_RUN, *OF_A_DATASET) if table.name not in DERIVED),
 ]
+_TABLE_MEMBERS = {f"tables/{table}.jsonl": table for table in CARRIED}
 # These columns of `jobs` are left out, and get these values on import. Attempt 0 marks a job as imported.
 _QUEUE_COLUMNS = {"wanted_device": "auto", "position": 0, "attempt": 0, "deaths": 0}
 
 _ENDED = (State.DONE, State.INFEASIBLE)
+_CANCELLED = {"state": State.CANCELLED, "progress": 0.0}  # no worker or `retry --failed` takes such a job up
 _STRICT = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False, val_json_bytes="base64")
-_CHUNK_BYTES = 10**6
+_BATCH_BYTES = 10**6
 _ASK_AGAIN = "Nothing was imported. Ask for it again."
 
 _Row = Mapping[Any, Any]
@@ -94,22 +85,14 @@ class _Manifest(_Version):
     files: dict[str, str]  # the SHA-256 of every other member
 
 
-def _table_member(table: str) -> str:
-    return f"tables/{table}.jsonl"
-
-
-def _checkpoint_member(key: str) -> str:
-    return f"checkpoints/{key}.safetensors"
-
-
 def _columns(table: str) -> list[str]:
     return [name for name in MODELS[table].model_fields if not (table == "jobs" and name in _QUEUE_COLUMNS)]
 
 
-def _checkpoint_keys(session: Session) -> list[str]:
-    """Return the keys of the jobs that have made a checkpoint."""
+def _checkpoint_members(session: Session) -> dict[str, str]:
+    """Return the keys of the jobs that have made a checkpoint, by the name that it has in a bundle."""
     trained = select(col(Job.key)).filter_by(state=State.DONE).where(col(Job.kind).in_(CHECKPOINT_KINDS))
-    return list(session.scalars(trained.order_by(col(Job.id))))
+    return {f"checkpoints/{key}.safetensors": key for key in session.scalars(trained.order_by(col(Job.id)))}
 
 
 # Writing
@@ -128,17 +111,19 @@ def write_bundle(session: Session, files: Files, study: str, path: Path, checkpo
     check_output(path, kind := OutputKind("a bundle", _is_bundle))
     runs = reading.runs(session)
     tables = _study_tables(session, runs)
-    trained = _checkpoint_keys(session) if checkpoints else []
-    intact = [key for key in trained if artifacts.read(files.checkpoint(key)) is not None]
+    trained = _checkpoint_members(session) if checkpoints else {}
+    intact = {name: key for name, key in trained.items() if artifacts.read(files.checkpoint(key)) is not None}
 
     with output(path, kind) as unfinished_file, ZipFile(unfinished_file, "w", ZIP_DEFLATED) as archive:
         hashes = {}
-        for table in CARRIED:
-            member = _table_member(table)
+        for member, table in _TABLE_MEMBERS.items():
             hashes[member] = _write_member(archive, member, map(_json_line, tables[table]))
-        _require_importable(archive, study)
-        for key in intact:
-            member = _checkpoint_member(key)
+        if (total := sum(member.file_size for member in archive.infolist())) > MAX_TABLE_BYTES:
+            raise InputError(
+                f"The results of {study} take {size(total)}, and a bundle's limit is "
+                f"{size(MAX_TABLE_BYTES)}. Name its parts with `fsl-tui enqueue --name`, and export each."
+            )
+        for member, key in intact.items():
             hashes[member] = _write_member(archive, member, [files.checkpoint(key).read_bytes()])
         manifest = _Manifest(
             format=FORMAT,
@@ -153,9 +138,7 @@ def write_bundle(session: Session, files: Files, study: str, path: Path, checkpo
 
     notes = []
     if unfinished := sum(item.state not in _ENDED for item in runs):
-        notes.append(
-            f"Without a result so far: {count(unfinished, 'run')}. The bundle has them as cancelled."
-        )
+        notes.append(f"Without a result so far: {count(unfinished, 'run')}. They arrive as cancelled.")
     if lost := len(trained) - len(intact):
         notes.append(f"Left out, as missing or damaged in this workspace: {count(lost, 'checkpoint')}.")
     return ExportedBundle(path, len(runs), len(intact), notes)
@@ -172,8 +155,8 @@ def _study_tables(session: Session, runs: Sequence[RunState]) -> dict[str, Itera
     splits = {(content, item.run.seed) for item in runs for _, content in datasets.used_by([item.key])}
     contents = sorted({content for content, _ in splits})
     tables: dict[str, Iterable[_Row]] = {
-        "settings": rows("settings", among(SettingRow.id, {item.run.setting_id for item in runs})),
-        "jobs": map(_cancel_if_unfinished, rows("jobs")),
+        "settings": rows("settings", TABLES["settings"].c.id.in_(select(col(Run.setting_id)))),
+        "jobs": (job if job["state"] in _ENDED else {**job, **_CANCELLED} for job in rows("jobs")),
         "runs": rows("runs"),
         **{table.name: rows(table.name, table.c.job_id.in_(select(col(Job.id)))) for table in OF_A_JOB},
         **{table.name: rows(table.name, table.c.run_id.in_(select(col(Run.id)))) for table in OF_A_RUN},
@@ -185,11 +168,6 @@ def _study_tables(session: Session, runs: Sequence[RunState]) -> dict[str, Itera
         for content, info in datasets.infos(session.connection(), contents).items()
     )
     return tables
-
-
-def _cancel_if_unfinished(job: _Row) -> _Row:
-    """Mark an unfinished job as cancelled, which neither a worker nor `retry --failed` takes up."""
-    return job if job["state"] in _ENDED else {**job, "state": State.CANCELLED, "progress": 0.0}
 
 
 def _json_line(row: _Row) -> bytes:
@@ -215,19 +193,10 @@ def _is_bundle(path: Path) -> bool:
         return False
 
 
-def _require_importable(archive: ZipFile, study: str) -> None:
-    if (total := sum(member.file_size for member in archive.infolist())) > MAX_TABLE_BYTES:
-        raise InputError(
-            f"The results of {study} take {size(total)}, and a bundle's limit is "
-            f"{size(MAX_TABLE_BYTES)}. Name its parts with `fsl-tui enqueue --name`, and export each."
-        )
-
-
 # Reading
 
 
-@dataclass(frozen=True)
-class UnpackedBundle:
+class UnpackedBundle(NamedTuple):
     name: str
     session: Session  # on a scratch database with the bundle's rows
     checkpoints: dict[str, Path]  # by their jobs' keys
@@ -239,19 +208,18 @@ def read_bundle(path: Path, workspace: Files) -> Iterator[UnpackedBundle]:
     if not path.is_file():
         cause = f"it is {kind}" if (kind := special_kind(path)) else "there is no such file"
         raise InputError(f"Can't import {path}: {cause}. Name a file that `fsl-tui study export` made.")
-    with scratch(workspace) as folder:
-        files = Files(folder)
-        with _explaining_errors(path), ZipFile(path) as archive:
+    with scratch(workspace) as folder, closing(Database(Files(folder).database)) as database:
+        with _explaining_errors(path), ZipFile(path) as archive, database.write() as session:
             manifest = _read_manifest(archive)
             _check_sizes(archive, manifest, folder)
-            with closing(Database(files.database)) as database, database.write() as session:
-                for table in CARRIED:
-                    _load_table(archive, manifest, table, session)
-                check_rows(session)
-                if manifest.store < "0007":
-                    migrations.rename_runs(session.connection())
-                checkpoints = _extract_checkpoints(archive, manifest, session, files)
-        with closing(Database(files.database)) as database, database.read() as session:
+            for member, table in _TABLE_MEMBERS.items():
+                if member in manifest.files:  # else the bundle is older than the table
+                    _load_table(session, table, member, _read_member(archive, manifest, member))
+            check_rows(session)
+            if manifest.store < "0007":
+                migrations.rename_runs(session.connection())
+            checkpoints = _extract_checkpoints(archive, manifest, session, Files(folder))
+        with database.read() as session:
             yield UnpackedBundle(manifest.name, session, checkpoints)
 
 
@@ -267,13 +235,13 @@ def _explaining_errors(path: Path) -> Iterator[None]:
         raise InputError(f"Can't import {path}: {error}") from None
     except (BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError) as error:
         # zipfile raises all of these for a bad file. An OSError with an error number comes from a disk.
-        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
-            if is_out_of_room(error) or error.filename not in (None, str(path)):
-                raise
-            raise FileError.of(f"import {path}", why_unwritten(error), error.errno) from None
-        raise InputError(
-            f"{path} isn't a bundle, or it is cut off or damaged ({error}). {_ASK_AGAIN}"
-        ) from None
+        if not isinstance(error, OSError) or error.errno in (None, errno.EINVAL):
+            raise InputError(
+                f"{path} isn't a bundle, or it is cut off or damaged ({error}). {_ASK_AGAIN}"
+            ) from None
+        if is_out_of_room(error) or error.filename not in (None, str(path)):
+            raise
+        raise FileError.of(f"import {path}", why_unwritten(error), error.errno) from None
 
 
 def _read_manifest(archive: ZipFile) -> _Manifest:
@@ -283,18 +251,16 @@ def _read_manifest(archive: ZipFile) -> _Manifest:
         raise InputError(f"it has no {MANIFEST}, so it isn't a bundle from `fsl-tui study export`.")
     with archive.open(MANIFEST) as file:
         text = file.read(MAX_LINE_BYTES)
-    try:
+    with checking(MANIFEST):
         stated = _Version.model_validate_json(text)
         manifest = _Manifest.model_validate_json(text) if stated.format <= FORMAT else None
-    except ValidationError as error:
-        raise damage_in(MANIFEST, error) from None
     if (
-        not manifest
-        or manifest.store not in migrations.REVISIONS
-        or manifest.algorithm_version > ALGORITHM_VERSION
+        manifest
+        and manifest.store in migrations.REVISIONS
+        and manifest.algorithm_version <= ALGORITHM_VERSION
     ):
-        raise InputError(f"a newer fsl-tui ({stated.made_by}) wrote it. Upgrade fsl-tui.")
-    return manifest.model_copy(update={"name": study_name(manifest.name)})
+        return manifest.model_copy(update={"name": study_name(manifest.name)})
+    raise InputError(f"a newer fsl-tui ({stated.made_by}) wrote it. Upgrade fsl-tui.")
 
 
 def _check_sizes(archive: ZipFile, manifest: _Manifest, folder: Path) -> None:
@@ -303,7 +269,7 @@ def _check_sizes(archive: ZipFile, manifest: _Manifest, folder: Path) -> None:
     if mismatched := sizes.keys() ^ {*manifest.files, MANIFEST}:
         member = min(mismatched)
         raise DamagedBundle(f"{member[:100]!r} {'is unexpected' if member in sizes else 'is missing'}")
-    table_bytes = sum(sizes.get(_table_member(table), 0) for table in CARRIED)
+    table_bytes = sum(sizes.get(member, 0) for member in _TABLE_MEMBERS)
     for what, stated, limit in (
         ("its tables unpack", table_bytes, MAX_TABLE_BYTES),
         ("one of its files unpacks", max(sizes.values()), max(table_bytes, MAX_CHECKPOINT_BYTES)),
@@ -318,12 +284,12 @@ def _check_sizes(archive: ZipFile, manifest: _Manifest, folder: Path) -> None:
         )
 
 
-def _read_member(archive: ZipFile, manifest: _Manifest, member: str, by_line: bool) -> Iterator[bytes]:
-    """Yield a member's lines or chunks, and compare its checksum after the last."""
+def _read_member(archive: ZipFile, manifest: _Manifest, member: str) -> Iterator[bytes]:
+    """Yield a table's lines or another member's chunks, and compare its checksum after the last."""
     digest = hashlib.sha256()
     with archive.open(member) as file:
-        read = partial(file.readline, MAX_LINE_BYTES) if by_line else partial(file.read, _CHUNK_BYTES)
-        for chunk in iter(read, b""):
+        read = file.readline if member in _TABLE_MEMBERS else file.read
+        while chunk := read(MAX_LINE_BYTES):
             digest.update(chunk)
             yield chunk
     if digest.hexdigest() != manifest.files[member]:
@@ -342,47 +308,36 @@ def _row_model(table: str) -> type[BaseModel]:
     return create_model(table, __config__=_STRICT, **fields)
 
 
-def _load_table(archive: ZipFile, manifest: _Manifest, table: str, session: Session) -> None:
-    member = _table_member(table)
-    if member not in manifest.files:  # the bundle is older than this table
-        return
-    added_columns = _QUEUE_COLUMNS if table == "jobs" else {}
-    batch: list[_Row] = []
-    batch_bytes = 0
-
-    def insert_batch() -> None:
-        try:
-            if batch:
+def _load_table(session: Session, table: str, member: str, lines: Iterable[bytes]) -> None:
+    model, added_columns = _row_model(table), _QUEUE_COLUMNS if table == "jobs" else {}
+    batch, batch_bytes = [], 0
+    try:
+        for number, line in enumerate(lines, 1):  # noqa: B007 (the error names it)
+            batch.append(vars(model.model_validate_json(line)) | added_columns)
+            batch_bytes += len(line)
+            if batch_bytes > _BATCH_BYTES:
                 session.connection().execute(insert(TABLES[table]), batch)
-        except (IntegrityError, OverflowError) as error:
-            cause = getattr(error, "orig", error)
-            raise DamagedBundle(f"a row of {member} can't be stored: {cause}") from None
-
-    for number, line in enumerate(_read_member(archive, manifest, member, by_line=True), 1):
-        try:
-            batch.append(vars(_row_model(table).model_validate_json(line)) | added_columns)
-        except ValidationError as error:
-            raise damage_in(f"line {number:,} of {member}", error) from None
-        batch_bytes += len(line)
-        if batch_bytes > _CHUNK_BYTES:
-            insert_batch()
-            batch, batch_bytes = [], 0
-    insert_batch()
+                batch, batch_bytes = [], 0
+        if batch:
+            session.connection().execute(insert(TABLES[table]), batch)
+    except ValidationError as error:
+        raise damage_in(f"line {number:,} of {member}", error) from None
+    except (IntegrityError, OverflowError) as error:
+        raise DamagedBundle(f"a row of {member} can't be stored: {getattr(error, 'orig', error)}") from None
 
 
 def _extract_checkpoints(
     archive: ZipFile, manifest: _Manifest, session: Session, files: Files
 ) -> dict[str, Path]:
     """Extract every member that isn't a table. Each must be the checkpoint of one of the bundle's jobs."""
-    keys = {_checkpoint_member(key): key for key in _checkpoint_keys(session)}
-    paths = {}
-    for member in sorted(manifest.files.keys() - set(map(_table_member, CARRIED))):
+    keys, paths = _checkpoint_members(session), {}
+    for member in sorted(manifest.files.keys() - _TABLE_MEMBERS.keys()):
         if member not in keys:
             raise DamagedBundle(f"{member[:100]!r} is unexpected")
         path = paths[keys[member]] = files.checkpoint(keys[member])
         path.parent.mkdir(exist_ok=True)
         with path.open("wb") as file:
-            file.writelines(_read_member(archive, manifest, member, by_line=False))
+            file.writelines(_read_member(archive, manifest, member))
         if artifacts.read(path) is None:
             raise DamagedBundle(f"{member} isn't a checkpoint")
         sync(path)

@@ -31,17 +31,12 @@ from fsl_tui.storage.db.tables import (
     among,
 )
 from fsl_tui.storage.workspace import Files
-from fsl_tui.study.exchange.bundles.archive import CARRIED, UnpackedBundle
+from fsl_tui.study.exchange.bundle_file import CARRIED, UnpackedBundle
 
 _RESULT_TABLES = [table for table in OF_A_JOB if table.name in CARRIED and table.name != "needs"]
 # For each column that holds an id, the table that the id belongs to.
-_REFERENCES = {
-    "job_id": "jobs",
-    "needed_id": "jobs",
-    "validation_job_id": "jobs",
-    "setting_id": "settings",
-    "run_id": "runs",
-}
+_REFERENCES = {"setting_id": "settings", "run_id": "runs"}
+_REFERENCES |= dict.fromkeys(["job_id", "needed_id", "validation_job_id"], "jobs")
 # The columns of `jobs` that tell how a job ended, and where it was computed.
 _END_COLUMNS = {"state", "error", "progress", "attempt", "started_at", "finished_at", "seconds"}
 _MACHINE_COLUMNS = {"device", "hardware", "precision", "threads", "versions"}
@@ -69,7 +64,10 @@ def merge(
     """Add the bundle as the study `name`. `built_in` has the hash of each built-in dataset that it names."""
     changes_before = _rows_changed(session)
     copier = _Copier(bundle.session, session)
-    hashes = _dataset_hashes(session) | dict(built_in)
+    # The hash that each folded name stands for here, whether or not its images are still here.
+    hashes = {folded(data): content for data, content in datasets.names_in_runs(session)}
+    hashes |= {data: dataset.info.content for data, dataset in datasets.registered(session).items()}
+    hashes |= built_in
     new_runs = reading.runs(bundle.session, among(Run.id, copier.new["runs"]))
     arriving = datasets.used_by(item.key for item in new_runs)
     clashing = [(data, content) for data, content in arriving if hashes.get(folded(data), content) != content]
@@ -114,18 +112,15 @@ class _Copier:
         self.theirs, self.ours = theirs, ours
         self.ids: dict[str, dict[int, int]] = {}  # by table: our id for each of their ids
         self.new: dict[str, list[int]] = {}  # by table: their ids of the rows that we lack
-        for table in dict.fromkeys(_REFERENCES.values()):
+        for table in ("jobs", "settings", "runs"):
             self._match_rows(TABLES[table])
 
         self._done = queue.in_state(theirs, [State.DONE])
         our_jobs = queue.by_key(ours, (job.key for job in self._done))
-        self._newly_done: list[Job] = []  # jobs that both have, and only they have finished
-        self.differing: list[Job] = []  # jobs that both have finished, with different results
-        for job in self._done:
-            if job.key in our_jobs and our_jobs[job.key].state != State.DONE:
-                self._newly_done.append(job)
-            elif job.key in our_jobs and self._results_differ(job.id):
-                self.differing.append(job)
+        shared = [job for job in self._done if job.key in our_jobs]
+        self._newly_done = [job for job in shared if our_jobs[job.key].state != State.DONE]
+        both_done = (job for job in shared if our_jobs[job.key].state == State.DONE)
+        self.differing = [job for job in both_done if self._results_differ(job.id)]
 
     def _match_rows(self, table: Table) -> None:
         query = select(table.c.key, table.c.id)
@@ -215,12 +210,6 @@ class _Copier:
             self.ours.connection().execute(insert(table), copies)
 
 
-def _dataset_hashes(session: Session) -> dict[str, str]:
-    """Return the hash that each folded name stands for here, whether or not its images are still here."""
-    in_runs = {folded(name): content for name, content in datasets.names_in_runs(session)}
-    return in_runs | {name: dataset.info.content for name, dataset in datasets.registered(session).items()}
-
-
 def _adopt_versions(ours: Session, files: Files, theirs: Session) -> None:
     """Take over their sets of versions, or refuse if ours differ: runs on other sets can't be paired."""
     apart = select(col(Run.target_hash), col(Run.target)).join(SettingRow).filter_by(versions_apart=True)
@@ -255,10 +244,8 @@ def _clash_error(
     for job in copier.differing[:_MOST_JOBS_NAMED]:
         our_id = copier.ids["jobs"][job.id]
         theirs, ours = copier.theirs.get(Score, job.id), copier.ours.get(Score, our_id)
-        figures = (
-            f" ({theirs.accuracy:.2%} in the bundle, {ours.accuracy:.2%} here)" if theirs and ours else ""
-        )
-        sentences.append(f"Job {our_id} ({job.label}) has other results{figures}.")
+        both = f" ({theirs.accuracy:.2%} in the bundle, {ours.accuracy:.2%} here)" if theirs and ours else ""
+        sentences.append(f"Job {our_id} ({job.label}) has other results{both}.")
     if (more := len(copier.differing) - _MOST_JOBS_NAMED) > 0:
         sentences.append(f"The same is true of {count(more, 'more job')}.")
     return InputError(
