@@ -33,9 +33,10 @@ from PIL import Image, ImageEnhance
 from fsl_tui import Lab
 from fsl_tui.classify.ensemble import MemberChoice, build_ensemble
 from fsl_tui.classify.fit import embed_class_names
+from fsl_tui.core.classifier import head
 from fsl_tui.core.classifier.examples import Example, Examples, ImagePool, thumbnail
 from fsl_tui.core.classifier.features import rows
-from fsl_tui.core.classifier.head import DEFAULT_SETTINGS, HeadSettings, fit_head
+from fsl_tui.core.classifier.head import fit_head
 from fsl_tui.core.classifier.members import Ensemble
 from fsl_tui.core.classifier.model import Model
 from fsl_tui.core.devices import Compute
@@ -72,7 +73,6 @@ class Bench:
     images: Sequence[Image.Image]
     labels: np.ndarray
     names: Sequence[str]
-    recipe: HeadSettings
 
     def __post_init__(self) -> None:
         self.cache, self.features = FeatureCache(self.lab.files.embeddings), cache(self._features)
@@ -92,14 +92,14 @@ class Bench:
         return Examples(records, rows(self.features(method), numbers), self.thumbnails[numbers], vectors)
 
     def accuracy(self, method: str, examples: Examples, asked: np.ndarray) -> float:
-        scores = fit_head(examples.support(), self.recipe).scores(rows(self.features(method), asked))
+        scores = fit_head(examples.support()).scores(rows(self.features(method), asked))
         return float(np.mean(np.array(examples.classes)[scores.argmax(1)] == self.labels[asked]))
 
     def assessed(
         self, method: str, known: np.ndarray, asked: np.ndarray, labels: np.ndarray | None = None
     ) -> Row:
         examples = self.examples(method, known, labels)
-        model, suspects = Model.fit(ensemble_for(self.lab, method), examples, self.recipe)
+        model, suspects = Model.fit(ensemble_for(self.lab, method), examples)
         scores = model.head.scores(rows(self.features(method), asked))
         wrong = np.array([own.label for own in examples.records]) != self.labels[known]
         estimate = model.estimate
@@ -208,14 +208,14 @@ def bursts(bench: Bench) -> Iterator[Row]:
         )
 
 
-def of_domain(lab: Lab, folder: Path, recipe: HeadSettings, trials: Sequence[str]) -> Iterator[Row]:
+def of_domain(lab: Lab, folder: Path, trials: Sequence[str]) -> Iterator[Row]:
     common, files, labels, names = domain(folder)
-    bench = Bench(lab, [open_image(file) for file in files], labels, names, recipe)
+    bench = Bench(lab, [open_image(file) for file in files], labels, names)
     for trial in trials:
         yield from (common | row for row in TRIALS[trial](bench))
 
 
-def of_pack(lab: Lab, path: Path, recipe: HeadSettings) -> Iterator[Row]:
+def of_pack(lab: Lab, path: Path) -> Iterator[Row]:
     """The first 5-way 5-shot test episodes. At 20 shots, the classes of which those use 25 images or more."""
     if path.stem not in lab.data.candidates():
         lab.data.add(path, path.stem)
@@ -229,7 +229,6 @@ def of_pack(lab: Lab, path: Path, recipe: HeadSettings) -> Iterator[Row]:
         [from_array(image) for image in data.images[used]],
         data.labels[used],
         data.info.class_names,
-        recipe,
     )
     ample = np.flatnonzero(np.bincount(bench.labels)[bench.labels] >= 25)
     classes, of_ample = np.unique(bench.labels[ample], return_inverse=True)
@@ -295,12 +294,6 @@ def summarise(table: pd.DataFrame) -> None:
         show("Unlabelled images", 100 * pooled.pivot_table("accuracy", ["shot", "side"], "trial"))
 
 
-def changed(recipe: HeadSettings, changes: dict) -> HeadSettings:
-    return replace(
-        recipe, **changes | {"weighting": replace(recipe.weighting, **changes.get("weighting", {}))}
-    )
-
-
 TRIALS = {own.__name__: own for own in (accuracies, rival_accuracies, swaps, pools, bursts)}
 
 if __name__ == "__main__":
@@ -310,22 +303,18 @@ if __name__ == "__main__":
     parser.add_argument("--packs", type=Path)
     parser.add_argument("--tuning", action="store_true", help="only the tuning domains")
     parser.add_argument("--trials", nargs="+", choices=TRIALS, default=list(TRIALS))
-    parser.add_argument(
-        "--recipe", type=lambda text: changed(DEFAULT_SETTINGS, json.loads(text)), default=DEFAULT_SETTINGS
-    )
+    parser.add_argument("--recipe", type=json.loads, default={}, help="other values for the head's constants")
     given = parser.parse_args()
+    for constant, value in given.recipe.items():
+        if not hasattr(head, constant.upper()):
+            parser.error(f"the head has no constant {constant.upper()}")
+        setattr(head, constant.upper(), value)
     folders = [own for own in sorted(given.domains.iterdir()) if own.is_dir()] if given.domains else []
     with Lab() as opened:
         work = [
-            of_domain(opened, own, given.recipe, given.trials)
-            for own in folders
-            if own.name in TUNING or not given.tuning
+            of_domain(opened, own, given.trials) for own in folders if own.name in TUNING or not given.tuning
         ]
-        work += (
-            [of_pack(opened, own, given.recipe) for own in sorted(given.packs.glob("*.npz"))]
-            if given.packs
-            else []
-        )
+        work += [of_pack(opened, own) for own in sorted(given.packs.glob("*.npz"))] if given.packs else []
         for measured in work:
             record(given.table, measured)
     summarise(pd.read_csv(given.table))

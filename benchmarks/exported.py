@@ -28,9 +28,8 @@ from onnx import helper, numpy_helper
 from onnxruntime.quantization import quantize_dynamic
 
 from fsl_tui import FewShotClassifier
-from fsl_tui.classify.export import export_onnx
+from fsl_tui.classify.export import export_onnx, exportable
 from fsl_tui.core.classifier.model import Model
-from fsl_tui.core.classifier.onnx_export import exportable
 from fsl_tui.core.images.imagefile import open_image
 
 SHOT, LEAST_QUANTISED = 5, 384
@@ -91,7 +90,7 @@ def agreement(
     totals, same, right = 0, Counter[str](), Counter[str]()
     for folder in folders:
         classifier, queries = fitted(folder, most)
-        model, precision = classifier.model_, classifier.model_.members.compute.precision
+        model, precision = classifier.model_, classifier.model_.members.members[0].compute.precision
         program, asked = export_onnx(model, file), f"predict ({precision})"
         answers = {asked: by_model(model, queries), "ONNX": by_program(python, program, queries)}
         pairs = [("ONNX", asked)]
@@ -124,7 +123,7 @@ def speed(python: str, folder: Path, file: Path, most: int, repeats: int) -> Non
     start, program = time.perf_counter(), export_onnx(classifier.model_, file)
     print(f"export: {time.perf_counter() - start:.0f} s, {file.stat().st_size / 1e6:.0f} MB")
     ways = {
-        f"predict ({classifier.model_.members.compute.precision})": lambda f: fsl_tui("predict", model, *f),
+        f"predict ({classifier.model_.members.members[0].compute.precision})": lambda f: fsl_tui("predict", model, *f),
         "ONNX": lambda files: timed([python, "-I", "-c", program, *map(str, files)]),
     }
     sets = queries[:1], list(islice(cycle(queries), 1 + most))

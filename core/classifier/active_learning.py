@@ -20,7 +20,7 @@ from torch import Tensor
 
 from fsl_tui.core.classifier.estimate import USUAL_SHARPNESS
 from fsl_tui.core.classifier.features import Features, FeatureSet, centred, rows
-from fsl_tui.core.classifier.head import RidgeHead, Weighting, prior_weights
+from fsl_tui.core.classifier.head import RidgeHead, prior_weights
 from fsl_tui.core.datasets.versions import close_pairs
 
 SKETCH_LENGTH = 192  # the most dimensions that are kept of a set of features
@@ -154,7 +154,7 @@ class Picker:
             return {key: term.weight for key, term in self.head.terms.items()}
         # Each image stands for a class. It is taken twice, since a single image would have no pair.
         numbers = torch.arange(len(next(iter(drawn.values()))))[:200].repeat(2)
-        weights = prior_weights(rows(drawn, numbers), torch.arange(len(numbers)), Weighting())
+        weights = prior_weights(rows(drawn, numbers), torch.arange(len(numbers)))
         return dict(zip(drawn, weights.tolist(), strict=True))
 
 

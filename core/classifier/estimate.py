@@ -27,9 +27,9 @@ import torch.nn.functional as F
 from pydantic import BaseModel
 from torch import Tensor
 
-from fsl_tui.core.classifier.examples import USER_ORIGINS, Examples
+from fsl_tui.core.classifier.examples import USER_ORIGINS, Examples, connect
 from fsl_tui.core.classifier.features import Features
-from fsl_tui.core.classifier.head import DEFAULT_SETTINGS, HeadSettings, SupportSet, fit_head, rank_within
+from fsl_tui.core.classifier.head import SupportSet, fit_head, rank_within
 from fsl_tui.core.classifier.novelty import NoveltyScorer
 from fsl_tui.core.datasets.items import Origin
 from fsl_tui.core.specs.base import Spec
@@ -65,29 +65,24 @@ class HeldOut:
     halved_share: float
 
 
-def cross_validate(
-    examples: Examples, support: SupportSet, settings: HeadSettings = DEFAULT_SETTINGS
-) -> tuple[HeldOut | None, SupportSet]:
+def cross_validate(examples: Examples, support: SupportSet) -> tuple[HeldOut | None, SupportSet]:
     """Test on the independently labelled examples. Also return the part of `support` that folds learnt from.
 
     A model is right on its guesses by definition, and corrections are its hardest cases, so neither is
     tested. Nor do folds learn from guesses, which would pass on the labels of the held-out examples, except
     in a class that has nothing else.
     """
-    from_user = examples.has_origin(*USER_ORIGINS)
+    from_user = torch.tensor([record.origin in USER_ORIGINS for record in examples.records])
+    independent = torch.tensor([record.origin is Origin.INDEPENDENT for record in examples.records])
     used = (from_user | ~torch.isin(support.labels, support.labels[from_user])).nonzero()[:, 0]
-    clusters, tested = examples.clusters(support.bursts)[used], examples.has_origin(Origin.INDEPENDENT)[used]
+    groups = [record.group and record.group.casefold() for record in examples.records]
+    clusters = connect(support.bursts.tolist(), groups)[used]
     support = support if len(used) == len(from_user) else support.only(used)
-    held = hold_out(support, clusters, settings, tested)
+    held = hold_out(support, clusters, independent[used])
     return held and replace(held, numbers=used[held.numbers]), support
 
 
-def hold_out(
-    support: SupportSet,
-    clusters: Tensor,
-    settings: HeadSettings = DEFAULT_SETTINGS,
-    tested: Tensor | bool = True,
-) -> HeldOut | None:
+def hold_out(support: SupportSet, clusters: Tensor, tested: Tensor | bool = True) -> HeldOut | None:
     """Hold out each fold in turn, and repeat all the fitting. None if no `tested` image can be held out."""
     folds, labels, counts = assign_folds(support.labels, clusters), support.labels, support.counts
     held = ((folds != NEVER) & tested).nonzero()[:, 0]
@@ -98,10 +93,10 @@ def hold_out(
     for fold in folds[held].unique():
         out, known = folds == fold, (folds != fold).nonzero()[:, 0]
         queries = support.only(out).features
-        scores[out], novelty[out] = scores_and_novelty(support.only(known), queries, settings)
+        scores[out], novelty[out] = scores_and_novelty(support.only(known), queries)
         half = _first_half(support, known[clusters[known].argsort(stable=True)])
         is_all = len(half) == len(known)
-        halved[out] = scores[out] if is_all else fit_head(support.only(half), settings).scores(queries)
+        halved[out] = scores[out] if is_all else fit_head(support.only(half)).scores(queries)
         shares[:, out] = torch.stack([counts[known].sum(), counts[half].sum()])[:, None] / counts.sum()
     share, halved_share = shares[:, held].mean(1).tolist()
     return HeldOut(
@@ -140,11 +135,9 @@ def fold_count(images: int) -> int:
     return 10 if images <= 400 else 4
 
 
-def scores_and_novelty(
-    support: SupportSet, queries: Features, settings: HeadSettings
-) -> tuple[Tensor, Tensor]:
+def scores_and_novelty(support: SupportSet, queries: Features) -> tuple[Tensor, Tensor]:
     """Fit a head, and return its scores for the queries, and their novelty."""
-    head = fit_head(support, settings)
+    head = fit_head(support)
     scores = head.scores(queries)
     return scores, NoveltyScorer(head, support).measure(queries, scores)[0]
 

@@ -29,14 +29,9 @@ THUMBNAIL = versions.THUMBNAIL
 class Example(BaseModel, frozen=True):
     name: str = "(name not kept)"  # a model's file holds neither this nor the group
     label: Label
-    fingerprint: int
+    fingerprint: int  # the hash of its pixels, the same that `data add` takes
     group: str | None = None  # such as a patient, whose images are held out together
     origin: Origin = Origin.INDEPENDENT
-
-
-def fingerprint(image: Image.Image) -> int:
-    """Return the hash of an image's pixels, the same that `data add` takes."""
-    return standardise(image, DEFAULT_IMAGE_SIZE).fingerprint
 
 
 def thumbnail(image: Image.Image) -> Tensor:
@@ -112,10 +107,6 @@ class Examples:
         facts = ascii([self.labels, [(record.name, record.group) for record in self.records]])
         return short_hash(facts.encode() + self.thumbnails.numpy().tobytes(), 16)
 
-    def has_origin(self, *origins: Origin) -> Tensor:
-        """Return a mask of the examples whose labels have one of these origins."""
-        return torch.tensor([record.origin in origins for record in self.records])
-
     def support(self, bursts: Tensor | None = None) -> SupportSet:
         """Return what a head learns from. Near copies are searched for, unless `bursts` is given."""
         numbers = {label: number for number, label in enumerate(self.classes)}
@@ -125,11 +116,6 @@ class Examples:
             bursts = find_bursts(self.thumbnails, labels, names, groups)
         unlabelled, others = (pool.features if pool else None for pool in (self.unlabelled, self.others))
         return SupportSet(self.features, labels, bursts, self.names, unlabelled, others)
-
-    def clusters(self, bursts: Tensor) -> Tensor:
-        """Return a number for each image, which those of one group or one burst share."""
-        groups = [record.group and record.group.casefold() for record in self.records]
-        return connect(bursts.tolist(), groups)
 
 
 def find_bursts(

@@ -7,7 +7,6 @@ The constants were chosen on the tuning domains of benchmarks/classifier.py, whi
 training classes of four packs.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -21,34 +20,17 @@ _MOST_WEIGHED = 400  # images on which the evidence is measured
 _WEIGHT_STEPS = 12
 _SELF_TRAINING_ROUNDS = 3
 
+RIDGE = 0.05
+BALANCE = 0.5  # a class's scores are divided by its size to this power
+NAME_SCALE, NAME_DOUBT = 5.0, 2.5  # the prior mean and deviation of the factor on a name's cosine
+GUESS_SHARPNESS, GUESS_RIDGE = 12.0, 1.5  # of the labels that unlabelled images get
+MOST_GUESSES = 12.0  # per class. More unlabelled images count no more than this many
 
-@dataclass(frozen=True)
-class Weighting:
-    """How the sets of features are weighted."""
-
-    published_share: float = 0.8  # of the weight, before any label is seen
-    trust: float = 10.0  # how far the evidence of a set alone moves its share
-    ridge_alone: float = 0.3
-    concentration: float = 8.0  # how firmly the mixture is then held to those shares
-    ridge_together: float = 0.1
-    # Classes whose DINOv2 outputs have a cosine below this are everyday things, which favour the outputs.
-    everyday_cosine: float = 0.4
-    everyday_trust: float = 8.0
-
-
-@dataclass(frozen=True)
-class HeadSettings:
-    weighting: Weighting = Weighting()
-    ridge: float = 0.05
-    balance: float = 0.5  # a class's scores are divided by its size to this power
-    name_scale: float = 5.0  # the prior mean of the factor from a cosine with a class's name to a score
-    name_doubt: float = 2.5  # and its prior standard deviation
-    guess_sharpness: float = 12.0  # of the labels that unlabelled images get
-    guess_ridge: float = 1.5
-    most_guesses: float = 12.0  # per class. More unlabelled images count no more than this many
-
-
-DEFAULT_SETTINGS = HeadSettings()
+PUBLISHED_SHARE = 0.8  # of the weight, before any label is seen
+TRUST, RIDGE_ALONE = 10.0, 0.3  # how far the evidence of a set alone moves its share, and under which ridge
+CONCENTRATION, RIDGE_TOGETHER = 8.0, 0.1  # how firmly the mixture is then held to those shares
+# Classes whose DINOv2 outputs have a cosine below this are everyday things, which favour the outputs.
+EVERYDAY_COSINE, EVERYDAY_TRUST = 0.4, 8.0
 
 
 @dataclass(frozen=True)
@@ -110,13 +92,13 @@ class RidgeHead:
         return dict(sorted(totals.items(), key=lambda item: -item[1]))
 
 
-def fit_head(support: SupportSet, settings: HeadSettings = DEFAULT_SETTINGS) -> RidgeHead:
+def fit_head(support: SupportSet) -> RidgeHead:
     """Weigh the sets of features, and regress the classes on their mixed kernel."""
     one_hot, known = F.one_hot(support.labels).float(), len(support.labels)
     sizes = support.counts @ one_hot
     balanced = support.counts / sizes[support.labels] / len(sizes)  # so that each class counts the same
     centres = {key: balanced @ values.float() for key, values in support.features.items()}
-    weights = _set_weights(support, centres, settings.weighting)
+    weights = _set_weights(support, centres)
 
     def all_rows(key: FeatureSet) -> Tensor:
         """Return the features of the `known` labelled images, and then those of the unlabelled ones."""
@@ -127,20 +109,20 @@ def fit_head(support: SupportSet, settings: HeadSettings = DEFAULT_SETTINGS) -> 
     for key, weight in weights.items():
         points = centred(all_rows(key), centres[key])
         kernel.addmm_(points, points.T, alpha=weight)
-    kernel.diagonal()[:known] += settings.ridge
+    kernel.diagonal()[:known] += RIDGE
     root = torch.linalg.cholesky(kernel[:known, :known])
-    targets = _targets(one_hot) * (sizes / sizes.mean()) ** -settings.balance
+    targets = _targets(one_hot) * (sizes / sizes.mean()) ** -BALANCE
 
     names, prior_scores = None, torch.zeros(len(kernel), len(sizes))
     if support.names is not None:
         names = (support.names - support.names.mean(0)).T
         cosines = (all_rows(NAMED) - centres[NAMED]) @ names
-        scale = _name_scale(root, targets, cosines[:known], settings)
+        scale = _name_scale(root, targets, cosines[:known])
         names, prior_scores = scale * names, scale * cosines
 
     duals = torch.cholesky_solve(targets - prior_scores[:known], root)
     if support.unlabelled:
-        duals = _self_train(kernel, duals, targets, prior_scores, settings)
+        duals = _self_train(kernel, duals, targets, prior_scores)
     terms = {
         key: HeadTerm(centres[key], centred(all_rows(key), centres[key]).T @ (weight * duals), weight)
         for key, weight in weights.items()
@@ -163,29 +145,27 @@ def _targets(probabilities: Tensor) -> Tensor:
     return probabilities - 1 / probabilities.shape[1]
 
 
-def _name_scale(root: Tensor, targets: Tensor, cosines: Tensor, settings: HeadSettings) -> float:
+def _name_scale(root: Tensor, targets: Tensor, cosines: Tensor) -> float:
     """Return the posterior mean of the factor by which the names' cosines set the Gaussian process's mean."""
     labels, names = (torch.linalg.solve_triangular(root, right, upper=False) for right in (targets, cosines))
-    prior = labels.square().mean() / settings.name_doubt**2
-    mean = ((names * labels).sum() + prior * settings.name_scale) / (names.square().sum() + prior)
+    prior = labels.square().mean() / NAME_DOUBT**2
+    mean = ((names * labels).sum() + prior * NAME_SCALE) / (names.square().sum() + prior)
     return float(mean.relu())
 
 
-def _self_train(
-    kernel: Tensor, duals: Tensor, targets: Tensor, prior_scores: Tensor, settings: HeadSettings
-) -> Tensor:
+def _self_train(kernel: Tensor, duals: Tensor, targets: Tensor, prior_scores: Tensor) -> Tensor:
     """Add the unlabelled images, with their probabilities as much less certain labels. Return the new duals.
 
     A class that draws many of them trusts each one less, so that it doesn't swallow its neighbours.
     """
     known, classes = targets.shape
-    crowding = max(1.0, (len(kernel) - known) / classes / settings.most_guesses)
+    crowding = max(1.0, (len(kernel) - known) / classes / MOST_GUESSES)
     for _ in range(_SELF_TRAINING_ROUNDS):
         scores = kernel[known:, : len(duals)] @ duals + prior_scores[known:]
-        guesses = (settings.guess_sharpness * scores).softmax(1)
+        guesses = (GUESS_SHARPNESS * scores).softmax(1)
         popularity = (classes * guesses.mean(0))[guesses.argmax(1)].clamp(min=0.5)
         noisy_kernel = kernel.clone()
-        noisy_kernel.diagonal()[known:] += settings.guess_ridge * crowding * popularity
+        noisy_kernel.diagonal()[known:] += GUESS_RIDGE * crowding * popularity
         duals = torch.linalg.solve(noisy_kernel, torch.cat([targets, _targets(guesses)]) - prior_scores)
     return duals
 
@@ -193,55 +173,50 @@ def _self_train(
 # The weights of the sets of features
 
 
-def _set_weights(support: SupportSet, centres: Features, weighting: Weighting) -> dict[FeatureSet, float]:
+def _set_weights(support: SupportSet, centres: Features) -> dict[FeatureSet, float]:
     """Weigh the sets on one image of each burst, since any features at all keep near copies together."""
     distinct = (rank_within(support.bursts) == 0).nonzero()[:, 0]
     sample = support.only(distinct[balanced_sample(support.labels[distinct], _MOST_WEIGHED)])
-    weights = prior_weights(sample.features, sample.labels, weighting)
+    weights = prior_weights(sample.features, sample.labels)
     if sample.labels.bincount().max() > 1:
         sets = (centred(values, centres[key]) for key, values in sample.features.items())
         kernels = torch.stack([points @ points.T for points in sets])
-        weights = _fit_weights(kernels, _targets(F.one_hot(sample.labels).float()), weights, weighting)
+        weights = _fit_weights(kernels, _targets(F.one_hot(sample.labels).float()), weights)
     return dict(zip(sample.features, weights.tolist(), strict=True))
 
 
-def prior_weights(features: Features, labels: Tensor, weighting: Weighting) -> Tensor:
+def prior_weights(features: Features, labels: Tensor) -> Tensor:
     """Return the weights that fitting starts from. With one image per class, they are the final ones."""
     keys, boost = list(features), 0.0
     if (outputs := features.get(FeatureSet(DINO, OUTPUT))) is not None:
         cosine = (outputs.float() @ outputs.float().T)[labels[:, None] != labels].mean()
-        boost = weighting.everyday_trust * float((weighting.everyday_cosine - cosine).relu())
+        boost = EVERYDAY_TRUST * float((EVERYDAY_COSINE - cosine).relu())
     is_output = torch.tensor([key.layer == OUTPUT for key in keys])
-    return (_default_weights(keys, weighting.published_share).log() + boost * is_output).softmax(0)
-
-
-def _default_weights(keys: Sequence[FeatureSet], published_share: float) -> Tensor:
-    """Divide the weight among the sets. A network's output counts double, and the centre's window less."""
-    sizes = torch.tensor(
-        [2.0 if key.layer == OUTPUT else 0.7 if key.layer.endswith("centre") else 1.0 for key in keys]
-    )
+    is_centre = torch.tensor([key.layer.endswith("centre") for key in keys])
     published = torch.tensor([key.published for key in keys])
-    return sizes * torch.where(
-        published, published_share / sizes[published].sum(), (1 - published_share) / sizes[~published].sum()
+    sizes = torch.where(is_output, 2.0, torch.where(is_centre, 0.7, 1.0))
+    shares = torch.where(
+        published, PUBLISHED_SHARE / sizes[published].sum(), (1 - PUBLISHED_SHARE) / sizes[~published].sum()
     )
+    return ((sizes * shares).log() + boost * is_output).softmax(0)
 
 
-def _fit_weights(kernels: Tensor, targets: Tensor, start: Tensor, weighting: Weighting) -> Tensor:
+def _fit_weights(kernels: Tensor, targets: Tensor, start: Tensor) -> Tensor:
     """Move the weights to the sets that explain the labels. kernels: (sets, images, images).
 
     The evidence of each set alone tilts `start`. The result is the mean of a Dirichlet prior, under which a
     multiplicative update climbs the evidence of the whole mixture. That favours sets that add to each other.
     """
     (images, classes), identity = targets.shape, torch.eye(len(targets))
-    alone = _log_evidence(kernels + weighting.ridge_alone * identity, targets)
-    weights = prior = (start.log() + weighting.trust * alone).softmax(0)
+    alone = _log_evidence(kernels + RIDGE_ALONE * identity, targets)
+    weights = prior = (start.log() + TRUST * alone).softmax(0)
     for _ in range(_WEIGHT_STEPS):
-        inverse = torch.linalg.inv(torch.tensordot(weights, kernels, 1) + weighting.ridge_together * identity)
+        inverse = torch.linalg.inv(torch.tensordot(weights, kernels, 1) + RIDGE_TOGETHER * identity)
         duals = inverse @ targets
         scale = (duals * targets).sum() / (images * (classes - 1))
         fit = torch.tensordot(kernels, duals @ duals.T / scale) / 2
         cost = (classes - 1) * (torch.tensordot(kernels, inverse) / 2)
-        weights = (weights * fit + weighting.concentration * prior) / (cost + weighting.concentration)
+        weights = (weights * fit + CONCENTRATION * prior) / (cost + CONCENTRATION)
         weights = F.normalize(weights.relu(), p=1, dim=0)
     return weights
 

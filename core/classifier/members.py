@@ -152,10 +152,6 @@ class Ensemble:
 
     members: Sequence[Member]
 
-    @property
-    def compute(self) -> Compute:
-        return self.members[0].compute
-
     def prepare(self, image: Image.Image) -> Any:
         """Stretch the whole image to the one square that every member starts from."""
         side = max(member.spec.size for member in self.members)

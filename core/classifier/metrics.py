@@ -177,18 +177,16 @@ def calibration(scored: ScoredImages) -> CalibrationFigures:
     probabilities, right = scored.probabilities, (scored.answers == scored.labels).double()
     top, of_label = probabilities.amax(1), probabilities.gather(1, scored.labels[:, None])[:, 0]
     numbers = torch.bucketize(top, torch.arange(1, _BINS, dtype=top.dtype) / _BINS)
-
-    def bin_of(number: int) -> Bin:
-        inside = numbers == number
-        return Bin(
+    bins = [
+        Bin(
             low=number / _BINS,
             high=(number + 1) / _BINS,
-            images=int(inside.sum()),
-            probability=float(top[inside].mean()),
-            accuracy=float(right[inside].mean()),
+            images=int((numbers == number).sum()),
+            probability=float(top[numbers == number].mean()),
+            accuracy=float(right[numbers == number].mean()),
         )
-
-    bins = tuple(map(bin_of, numbers.unique().tolist()))
+        for number in numbers.unique().tolist()
+    ]
     return CalibrationFigures(
         probability=float(top.mean()),
         error=sum(bin_.images * abs(bin_.probability - bin_.accuracy) for bin_ in bins) / len(top),

@@ -33,7 +33,7 @@ from fsl_tui.core.classifier.estimate import (
 )
 from fsl_tui.core.classifier.examples import Examples, Label
 from fsl_tui.core.classifier.features import Features
-from fsl_tui.core.classifier.head import DEFAULT_SETTINGS, HeadSettings, RidgeHead, fit_head
+from fsl_tui.core.classifier.head import RidgeHead, fit_head
 from fsl_tui.core.classifier.members import Ensemble
 from fsl_tui.core.classifier.novelty import NoveltyScorer
 from fsl_tui.core.classifier.verdicts import Verdict, VerdictRule, checked_precision, fit_verdict_rule
@@ -83,15 +83,11 @@ class Model:
 
     @classmethod
     def fit(
-        cls,
-        members: Ensemble,
-        examples: Examples,
-        settings: HeadSettings = DEFAULT_SETTINGS,
-        scale: PixelScale = UNSCALED,
+        cls, members: Ensemble, examples: Examples, scale: PixelScale = UNSCALED
     ) -> tuple["Model", list[SuspectLabel]]:
         """Fit on examples that `members` have embedded. Also return the suspect ones, the likeliest first."""
         support, classes, records = examples.support(), examples.classes, examples.records
-        held, trusted = cross_validate(examples, support, settings)
+        held, trusted = cross_validate(examples, support)
         estimate, suspects = estimate_accuracy(held) if held else (AccuracyEstimate(), [])
         burst_sizes, tested = support.bursts.bincount(), set(held.labels.tolist() if held else ())
         facts = {
@@ -103,11 +99,11 @@ class Model:
         model = cls(
             classes,
             members,
-            fit_head(support, settings),
+            fit_head(support),
             estimate.model_copy(update=facts),
             examples,
             scale=scale,
-            verdict_rule=fit_verdict_rule(held, trusted, estimate.sharpness, settings) if held else None,
+            verdict_rule=fit_verdict_rule(held, trusted, estimate.sharpness) if held else None,
             bursts=support.bursts,
             history=[examples.version],
         )

@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from fsl_tui.core.classifier.estimate import HeldOut, fold_count, scores_and_novelty
-from fsl_tui.core.classifier.head import DEFAULT_SETTINGS, HeadSettings, SupportSet
+from fsl_tui.core.classifier.head import SupportSet
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.statistics import clopper_pearson
 
@@ -105,16 +105,14 @@ def checked_precision(given: object) -> float:
     return float(given)
 
 
-def fit_verdict_rule(
-    held: HeldOut, support: SupportSet, sharpness: float, settings: HeadSettings = DEFAULT_SETTINGS
-) -> VerdictRule:
+def fit_verdict_rule(held: HeldOut, support: SupportSet, sharpness: float) -> VerdictRule:
     """Fit the rule. Two classes give no strangers, so the examples stand in, made more novel."""
     counts = held.counts
     centre = float(counts @ held.novelty / counts.sum())
     squares = float(counts @ (held.novelty - centre).square()) + _SPREAD_PRIOR * _USUAL_SPREAD**2
     spread = math.sqrt(squares / (float(counts.sum()) - 1 + _SPREAD_PRIOR))
     if support.labels.max() > 1:
-        stranger_scores, stranger_novelty = _hold_out_classes(support, settings)
+        stranger_scores, stranger_novelty = _hold_out_classes(support)
     else:
         stranger_scores, stranger_novelty = held.scores, held.novelty + _USUAL_SHIFT * spread
     known, strange = (held.novelty - centre) / spread, (stranger_novelty - centre) / spread
@@ -131,14 +129,14 @@ def fit_verdict_rule(
     return rule.model_copy(update={"held": outcomes, "strangers": chances(strange, stranger_scores)})
 
 
-def _hold_out_classes(support: SupportSet, settings: HeadSettings) -> tuple[Tensor, Tensor]:
+def _hold_out_classes(support: SupportSet) -> tuple[Tensor, Tensor]:
     """Return the examples' scores and novelty as strangers: under heads that lack their class."""
     classes = int(support.labels.max()) + 1
     rounds = min(classes, fold_count(len(support.labels)))
     all_scores, all_novelty = [], []
     for left_out in (torch.arange(first, classes, rounds) for first in range(rounds)):
         queries = support.only(torch.isin(support.labels, left_out)).features
-        scores, novelty = scores_and_novelty(support.without(left_out), queries, settings)
+        scores, novelty = scores_and_novelty(support.without(left_out), queries)
         all_scores.append(F.pad(scores, (0, len(left_out)), value=-torch.inf))
         all_novelty.append(novelty)
     return torch.cat(all_scores), torch.cat(all_novelty)

@@ -16,6 +16,7 @@ from typing import Any
 
 import torch
 
+from fsl_tui.classify.ensemble import MemberChoice
 from fsl_tui.core.classifier.features import ENCODER
 from fsl_tui.core.classifier.members import Member, MemberKind, MemberSpec
 from fsl_tui.core.datasets.dataset import Dataset
@@ -39,7 +40,8 @@ from fsl_tui.core.processes import (
 from fsl_tui.core.specs.choices import Arch, DeviceChoice, Strategy
 from fsl_tui.core.specs.jobs import Network, PretrainSpec
 from fsl_tui.core.specs.outcomes import Outcome
-from fsl_tui.core.specs.runs import JOIN, Setting, Variant
+from fsl_tui.core.specs.runs import JOIN, Variant
+from fsl_tui.core.specs.study import Study
 from fsl_tui.storage import artifacts
 from fsl_tui.storage.dataset_files import open_images
 from fsl_tui.storage.db import queue
@@ -55,34 +57,35 @@ from fsl_tui.storage.workspace import Files
 class SourceEncoders:
     """The constructor checks the names and finds the datasets. `members` does the long work."""
 
-    def __init__(
-        self,
-        files: Files,
-        setting: Setting,
-        sources: Sequence[str],
-        excluded: Sequence[str],
-        add_cached: bool,
-        feedback: Feedback,
-    ) -> None:
-        self._setting, self._feedback = setting, feedback
-        self._specs: dict[Dataset, PretrainSpec] = {}
+    def __init__(self, files: Files, choice: MemberChoice, feedback: Feedback) -> None:
+        self._feedback, notify, episodes = feedback, feedback.notify, choice.pretrain_episodes
+        study = Study(all_targets=True, all_sources=True, archs=Arch.PROTO, pretrain_episodes=episodes)
         with closing(Database(files.database)) as database:
             # A read-only workspace can't take the built-in datasets, which are made on first use.
             spare = temporary_folder(self) if database.read_only else None
             self._files = replace(files, full=database.full, spare=spare)
             store = DatasetStore(self._files, database)
-            named, left_out = self._resolve(store, sources), self._resolve(store, excluded)
-            if both := [name for name in named if name in left_out]:
+            named, excluded = (  # a pool, such as a+b, stands for its members
+                dict.fromkeys(store.resolve(name, notify) for pool in typed for name in pool.split(JOIN))
+                for typed in (choice.sources, choice.exclude_sources)
+            )
+            if both := [name for name in named if name in excluded]:
                 raise InputError(f"{both[0]} is given both as --source and as --exclude-source. Drop one.")
-            for source in map(store.get, named):
-                if spec := self._spec_for(source):
-                    self._specs[source] = spec
-                else:
-                    feedback.notify(
-                        f"{source.name} isn't used: its images are too few or too small to train on."
-                    )
-            if add_cached:
-                self._add_cached([store.get(name) for name in store.candidates(without=[*named, *left_out])])
+            others = store.candidates(without=[*named, *excluded]) if choice.cached_encoders else []
+            sources = {name: store.get(name) for name in (*named, *others)}
+
+        setting, network = study.settings()[0], Network(arch=Arch.PROTO, seed=0)
+        self._specs: dict[Dataset, PretrainSpec] = {}
+        for name, source in sources.items():
+            pool = SourcePool((source,))
+            spec = recipes.pretraining(setting, network, Variant.default(Strategy.CONTRASTIVE), pool)
+            if recipes.why_no_pretraining(spec, pool):
+                if name in named:
+                    notify(f"{source.name} isn't used: its images are too few or too small to train on.")
+            elif name in named or files.checkpoint(spec.key).exists():
+                self._specs[source] = spec
+        if choice.cached_encoders and not any(sources[name] in self._specs for name in others):
+            notify("The workspace has no other contrastive encoder. --source NAME pre-trains one.")
 
     def members(self, compute: Compute) -> list[Member]:
         """Return a member for each source. Those without a sound checkpoint are trained first."""
@@ -98,29 +101,6 @@ class SourceEncoders:
             member = MemberSpec(name=name, kind=MemberKind.CONV4, size=size)
             members.append(Member(member, learner.encoder.state_dict(), compute))
         return members
-
-    def _resolve(self, store: DatasetStore, typed: Sequence[str]) -> list[str]:
-        """Return each dataset's name once. A pool, such as a+b, stands for its members."""
-        names = (store.resolve(name, self._feedback.notify) for pool in typed for name in pool.split(JOIN))
-        return list(dict.fromkeys(names))
-
-    def _spec_for(self, source: Dataset) -> PretrainSpec | None:
-        """Return how an encoder is trained on the source, or None if the source can't serve."""
-        network, pool = Network(arch=Arch.PROTO, seed=0), SourcePool((source,))
-        spec = recipes.pretraining(self._setting, network, Variant.default(Strategy.CONTRASTIVE), pool)
-        return None if recipes.why_no_pretraining(spec, pool) else spec
-
-    def _add_cached(self, sources: Sequence[Dataset]) -> None:
-        cached = {
-            source: spec
-            for source in sources
-            if (spec := self._spec_for(source)) and self._files.checkpoint(spec.key).exists()
-        }
-        if not cached:
-            self._feedback.notify(
-                "The workspace has no other contrastive encoder. --source NAME pre-trains one."
-            )
-        self._specs |= cached
 
     def _train(self, sources: Sequence[Dataset], compute: Compute) -> dict[Dataset, artifacts.Arrays]:
         """Pre-train as many encoders at once as the queue would, and store each as soon as it is finished."""

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from numbers import Integral
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -30,15 +29,11 @@ from fsl_tui.core.networks.loading import use_dino
 from fsl_tui.core.parts.snapshots import Snapshot
 from fsl_tui.core.quantities import size as in_bytes
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
-from fsl_tui.core.specs.choices import Arch, DeviceChoice, Quality
+from fsl_tui.core.specs.choices import DeviceChoice, Quality
 from fsl_tui.core.specs.parts import Part, PartKind
 from fsl_tui.core.specs.published import DINOV2, SIGLIP2, USUAL_SIZE, parse_published
-from fsl_tui.core.specs.study import Study
 from fsl_tui.storage.parts import PartStore, as_part
 from fsl_tui.storage.workspace import Files
-
-if TYPE_CHECKING:
-    from fsl_tui.classify.encoders import SourceEncoders
 
 
 @dataclass(frozen=True)
@@ -64,7 +59,16 @@ class MemberChoice:
 def build_ensemble(files: Files, choice: MemberChoice, feedback: Feedback) -> Ensemble:
     """Build the chosen members. Every name is checked before anything is downloaded or pre-trained."""
     compute, size = compute_for(choice.device, feedback.notify), choice.size and int(choice.size)
-    encoders = _source_encoders(files, choice, feedback)
+    encoders, wanted = None, choice.sources or choice.cached_encoders
+    if not wanted and (choice.exclude_sources or choice.pretrain_episodes is not None):
+        feedback.notify("No encoder of a source is used. --source NAME or --cached-encoders adds some.")
+    elif choice.exclude_sources and not choice.cached_encoders:
+        feedback.notify("--exclude-source has no effect without --cached-encoders.")
+    if wanted or choice.exclude_sources:
+        from fsl_tui.classify.encoders import SourceEncoders  # nothing else needs the database
+
+        encoders = SourceEncoders(files, choice, feedback)
+
     code: dict[Part | None, Snapshot] = {}  # of the user's backbones
 
     def find_backbone(typed: str) -> Part | Snapshot:
@@ -92,26 +96,6 @@ def build_ensemble(files: Files, choice: MemberChoice, feedback: Feedback) -> En
         feedback.notify("--size has no effect, since no published network is used.")
     members = [Member(spec, {}, compute) for spec in untrained] + published
     return Ensemble(members + encoders.members(compute) if encoders else members)
-
-
-def _source_encoders(files: Files, choice: MemberChoice, feedback: Feedback) -> "SourceEncoders | None":
-    """Check the options for encoders of sources, and find the datasets that they name."""
-    wanted = choice.sources or choice.cached_encoders
-    if not wanted and (choice.exclude_sources or choice.pretrain_episodes):
-        feedback.notify("No encoder of a source is used. --source NAME or --cached-encoders adds some.")
-    elif choice.exclude_sources and not choice.cached_encoders:
-        feedback.notify("--exclude-source has no effect without --cached-encoders.")
-    study = Study(
-        all_targets=True, all_sources=True, archs=Arch.PROTO, pretrain_episodes=choice.pretrain_episodes
-    )
-    if not (wanted or choice.exclude_sources):
-        return None
-    from fsl_tui.classify.encoders import SourceEncoders  # it brings the database, which nothing else needs
-
-    setting = study.settings()[0]
-    return SourceEncoders(
-        files, setting, choice.sources, choice.exclude_sources, choice.cached_encoders, feedback
-    )
 
 
 def _dino(wanted: bool | None, size: int | None, compute: Compute, feedback: Feedback) -> list[Member]:

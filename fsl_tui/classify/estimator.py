@@ -19,7 +19,6 @@ from fsl_tui.classify import model_store
 from fsl_tui.classify.ensemble import MemberChoice
 from fsl_tui.classify.evaluate import evaluate
 from fsl_tui.classify.examples import LAYOUT_NOTE, Images, Reader, load_images
-from fsl_tui.classify.export import export_onnx
 from fsl_tui.classify.fit import fit, update
 from fsl_tui.classify.predict import Predictor
 from fsl_tui.classify.suggest import suggest
@@ -30,6 +29,7 @@ from fsl_tui.core.datasets.items import Item, as_text
 from fsl_tui.core.datasets.readers.options import ReadOptions, as_globs
 from fsl_tui.core.datasets.sort_record import unsorted_images
 from fsl_tui.core.errors import InputError
+from fsl_tui.core.extras import why_no_onnx
 from fsl_tui.core.feedback import Notify
 from fsl_tui.core.images.scale import ScaleOptions
 from fsl_tui.core.specs.choices import DeviceChoice, Quality
@@ -184,6 +184,10 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def export_onnx(self, path: Place) -> str:
         """Write the model as an ONNX file, and return a short program that uses it."""
+        if reason := why_no_onnx():
+            raise InputError(reason)
+        from fsl_tui.classify.export import export_onnx
+
         return export_onnx(self._fitted(), Path(path))
 
     @classmethod

@@ -10,14 +10,12 @@ from collections.abc import Iterator, Sequence
 from importlib import resources
 from importlib.metadata import version
 from pathlib import Path
-from typing import NamedTuple
 
 from rich.cells import cell_len
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from fsl_tui.core.classifier.examples import Label
-from fsl_tui.core.classifier.metrics import Evaluation, Overlap, Share
+from fsl_tui.core.classifier.metrics import Evaluation, Share
 from fsl_tui.core.datasets.items import as_text
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.feedback import short_list
@@ -44,22 +42,21 @@ _PAGE_MARK = b'<meta name="generator" content="fsl-tui evaluate'
 # What the tables show
 
 
-class MixUp(NamedTuple):
-    label: Label
-    predicted: Label
-    images: int
-    out_of: int
-
-
-def mix_ups(evaluation: Evaluation) -> list[MixUp]:
-    """Return each class with each other one that it was taken for, the commonest first."""
-    pairs = (
-        MixUp(true.label, predicted.label, images, true.images)
+def mix_ups(evaluation: Evaluation) -> list[tuple[str, str, str, str]]:
+    """Return the rows "class, taken for, images, out of", the commonest first."""
+    pairs = [
+        (images, (str(true.label), str(predicted.label), f"{images:,}", f"{true.images:,}"))
         for true, row in zip(evaluation.classes, evaluation.confusion, strict=True)
         for predicted, images in zip(evaluation.classes, row, strict=True)
         if images and predicted is not true
-    )
-    return sorted(pairs, key=lambda pair: -pair.images)
+    ]
+    return [row for _, row in sorted(pairs, key=lambda pair: -pair[0])]
+
+
+def calibration_rows(evaluation: Evaluation) -> Iterator[tuple[str, str, str, str]]:
+    for row in reversed(evaluation.calibration.bins):
+        limits = f"{row.low:.0%} to {row.high:.0%}"
+        yield limits, f"{row.images:,}", percent(row.probability), percent(row.accuracy)
 
 
 def shown_classes(evaluation: Evaluation) -> list[int]:
@@ -158,7 +155,7 @@ def verdict_notes(evaluation: Evaluation) -> Iterator[str]:
 
 def caveats(evaluation: Evaluation) -> Iterator[str]:
     """Yield the warnings about images that were left out, or that may flatter the model."""
-    if evaluation.overlap is None:
+    if (overlap := evaluation.overlap) is None:
         yield (
             "This model (format 1) keeps no record of its examples, so make sure that these images aren't "
             "among them. Verdicts need a new `fit`."
@@ -168,34 +165,29 @@ def caveats(evaluation: Evaluation) -> Iterator[str]:
             "The model was fitted on all these images, or on near copies of them, so the figures say "
             "nothing of new ones. Test it on images that it hasn't seen."
         )
-    else:
-        yield from _overlap_caveats(evaluation.overlap)
+    elif names := overlap.examples:
+        yield (
+            f"The model was fitted on {count(len(names), 'image')} here, which the figures leave out: "
+            f"{short_list(names, MOST_NAMED)}."
+        )
+    if overlap and evaluation.held_out and (names := overlap.near_copies):
+        yield (
+            "Images that nearly copy an example are no fair test. "
+            f"The figures leave out {len(names):,}: {short_list(names, MOST_NAMED)}."
+        )
+    if overlap and (names := overlap.same_group):
+        yield (
+            "Images that share a group with an example may flatter the model. "
+            f"The figures include {len(names):,}: {short_list(names, MOST_NAMED)}."
+        )
     if unknown := [figures.label for figures in evaluation.unknown_classes]:
         yield (
             f"The model doesn't know {count(len(unknown), 'class')}, so the accuracy leaves out "
             f"{count(len(evaluation.strangers), 'image')}: {short_list(unknown, MOST_NAMED)}."
         )
     if untested := [figures.label for figures in evaluation.classes if not figures.images]:
-        names = short_list(untested, MOST_NAMED)
-        yield f"No image tests {len(untested):,} of its {len(evaluation.classes):,} classes: {names}."
-
-
-def _overlap_caveats(overlap: Overlap) -> Iterator[str]:
-    if names := overlap.examples:
-        yield (
-            f"The model was fitted on {count(len(names), 'image')} here, which the figures leave out: "
-            f"{short_list(names, MOST_NAMED)}."
-        )
-    if names := overlap.near_copies:
-        yield (
-            "Images that nearly copy an example are no fair test. "
-            f"The figures leave out {len(names):,}: {short_list(names, MOST_NAMED)}."
-        )
-    if names := overlap.same_group:
-        yield (
-            "Images that share a group with an example may flatter the model. "
-            f"The figures include {len(names):,}: {short_list(names, MOST_NAMED)}."
-        )
+        listed = short_list(untested, MOST_NAMED)
+        yield f"No image tests {len(untested):,} of its {len(evaluation.classes):,} classes: {listed}."
 
 
 # The page
@@ -250,17 +242,10 @@ def write_page(evaluation: Evaluation, path: Path, model: Path, images: Path, no
 def sections(evaluation: Evaluation, width: int) -> Iterator[RenderableType]:
     """Yield the parts of the report, for a terminal of this width. They suit two classes or a hundred."""
     yield Group(_text(_headline(evaluation), "bold"), *map(_text, accuracy_notes(evaluation)))
-    rows: list[Sequence[str]] = [
-        (
-            str(row.label),
-            f"{row.images:,}",
-            percent(row.precision),
-            percent(row.recall),
-            span(row.recall_interval),
-        )
-        for row in evaluation.classes
-        if row.images or row.predicted
-    ]
+    rows: list[Sequence[str]] = []
+    for row in (evaluation.classes[number] for number in shown_classes(evaluation)):
+        shares = percent(row.precision), percent(row.recall), span(row.recall_interval)
+        rows.append((str(row.label), f"{row.images:,}", *shares))
     columns: list[Column | str] = [
         "class",
         *figure_columns("images", "precision", "recall", "recall's interval"),
@@ -270,22 +255,11 @@ def sections(evaluation: Evaluation, width: int) -> Iterator[RenderableType]:
     if matrix := _matrix(evaluation, width):
         yield matrix
     elif pairs := mix_ups(evaluation):
-        rows = [
-            (str(pair.label), str(pair.predicted), f"{pair.images:,}", f"{pair.out_of:,}") for pair in pairs
-        ]
         columns = ["class", "taken for", *figure_columns("images", "out of")]
         hint = "The confusion matrix is too wide to show. --out FILE.html and --format csv have it."
-        yield Group(_first_rows("The commonest confusions", columns, rows), _text(hint, "dim"))
+        yield Group(_first_rows("The commonest confusions", columns, pairs), _text(hint, "dim"))
 
-    rows = [
-        (
-            f"{row.low:.0%} to {row.high:.0%}",
-            f"{row.images:,}",
-            percent(row.probability),
-            percent(row.accuracy),
-        )
-        for row in reversed(evaluation.calibration.bins)
-    ]
+    rows = list(calibration_rows(evaluation))
     columns = ["probability", *figure_columns("images", "expected right", "right")]
     yield Group(_first_rows("Calibration", columns, rows), _text(calibration_note(evaluation)))
 

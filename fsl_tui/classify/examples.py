@@ -11,7 +11,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from PIL import Image
 
-from fsl_tui.core.classifier.examples import Example, Label, fingerprint
+from fsl_tui.core.images.pixels import standardise
+from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
+from fsl_tui.core.classifier.examples import Example, Label
 from fsl_tui.core.datasets.items import Item, Layout, LeftOut, Origin, as_text, find_scale, load_each
 from fsl_tui.core.datasets.opening import list_images, open_dataset
 from fsl_tui.core.datasets.readers.folder_names import means_unlabelled
@@ -48,7 +50,7 @@ class LabelledImage(NamedTuple):
         return Example.model_construct(
             name=self.name,
             label=self.label,
-            fingerprint=fingerprint(self.image),
+            fingerprint=standardise(self.image, DEFAULT_IMAGE_SIZE).fingerprint,
             group=self.group,
             origin=self.origin,
         )

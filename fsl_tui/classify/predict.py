@@ -68,15 +68,11 @@ class Predictor:
         """Return a warning if the examples are too few to show that `sure` is right as often as asked."""
         if not self.verdict or self.precision == 0:
             return None
-        if (rule := self.model.verdict_rule) is None:
+        if (rule := self.model.verdict_rule) is None or rule.one_sided:
+            cause = "Examples of only one class" if rule else "No example"
             return (
-                "No example could be held out, so no answer is called sure or unknown. Add another "
-                "independently labelled example to each class, or take every answer with --precision 0."
-            )
-        if rule.one_sided:
-            return (
-                "Examples of only one class could be held out, so no answer is called sure. Add examples of "
-                "the others, or take every answer with --precision 0."
+                f"{cause} could be held out, so no answer is called {'sure' if rule else 'sure or unknown'}. "
+                "Add independent examples to each class, or take every answer with --precision 0."
             )
         precision = checked_precision(self.precision)
         threshold = rule.threshold(precision)

@@ -52,7 +52,6 @@ class SketchIndex:
     def __init__(
         self, items: Sequence[Item], ensemble: Ensemble, scale: PixelScale, cache: FeatureCache
     ) -> None:
-        check_pool(len(items))
         self._items, self._ensemble, self._scale, self._cache = items, ensemble, scale, cache
         member_keys = [member.key for member in ensemble.members]
         self._cache_key = checksum(f"sketch {SKETCH_LENGTH} {member_keys} {scale.model_dump_json()}", {})

@@ -21,6 +21,11 @@ from fsl_tui.core.quantities import count
 _MOST_SUSPECTS = 20
 _LEAST_GAIN = 0.02  # in accuracy, for which more examples are said to help
 _UNEVEN = 1.4  # the largest class, over the size that even classes would have
+_GUESSES = {
+    Origin.GUESSED: "left as guessed",
+    Origin.CORRECTED: "corrected",
+    Origin.PREDICTED: "taken as guessed, since their source doesn't show which you corrected",
+}
 _NO_WEIGHTS = "none needed: it has no trained weights"
 _LICENCES = {CLASSICAL: _NO_WEIGHTS, PIXELS: _NO_WEIGHTS, DINO: "Apache 2.0", SIGLIP: "Apache 2.0"}
 
@@ -80,7 +85,9 @@ def estimate_lines(model: Model) -> Iterator[str]:
     units += ["set of near copies"] * bool(estimate.bursts) + ["group"] * bool(estimate.groups)
     unit = " or ".join(units)
     if has_guesses:
-        yield _guesses_line(origins)
+        parts = [f"{origins[origin]:,} {words}" for origin, words in _GUESSES.items() if origins[origin]]
+        share = f"{origins.total() - origins[Origin.INDEPENDENT]:,} of its {origins.total():,} labels"
+        yield f"{share} come from a model's predictions: {', '.join(parts)}."
     if estimate.bursts:
         yield (
             f"{estimate.near_copies:,} images are near copies, in {count(estimate.bursts, 'set')}. Each set "
@@ -99,17 +106,6 @@ def estimate_lines(model: Model) -> Iterator[str]:
     else:
         yield f"With one {unit} per class, its accuracy can't be estimated. Add another to each class."
         yield "Until then its probabilities are unchecked, and may be much too high."
-
-
-def _guesses_line(origins: Counter[Origin]) -> str:
-    wordings = {
-        Origin.GUESSED: "left as guessed",
-        Origin.CORRECTED: "corrected",
-        Origin.PREDICTED: "taken as guessed, since their source doesn't show which you corrected",
-    }
-    parts = ", ".join(f"{origins[origin]:,} {words}" for origin, words in wordings.items() if origins[origin])
-    predicted = origins.total() - origins[Origin.INDEPENDENT]
-    return f"{predicted:,} of its {origins.total():,} labels come from a model's predictions: {parts}."
 
 
 def _accuracy_lines(model: Model, accuracy: Accuracy, unit: str, has_guesses: bool) -> Iterator[str]:

@@ -14,12 +14,12 @@ from imagecodecs import avif_encode, png_encode
 from PIL import Image
 
 from fsl_tui import FewShotClassifier
-from fsl_tui.classify.export import check_destination, example_program, export_onnx
-from fsl_tui.core.classifier.onnx_export import exportable
+from fsl_tui.classify.export import ONNX_FILE, example_program, export_onnx, exportable
 from fsl_tui.core.datasets.items import find_scale
 from fsl_tui.core.errors import JobError
 from fsl_tui.core.images.imagefile import open_image
 from fsl_tui.core.images.scale import ScaleOptions
+from fsl_tui.storage.files import check_output
 from tests.helpers import arrays, refusal, write_folders
 from tests.pictures import DISPLAY_P3, drawing
 
@@ -74,7 +74,7 @@ def test_the_printed_program_answers_as_predict_does_without_torch(cli, project)
     assert json.loads(metadata["labels"]) == classifier.classes_.tolist()
     assert metadata["example"] == result.stdout.replace(ascii(str(file)), ascii(file.name))
     assert not any(str(folder).encode() in file.read_bytes() for folder in (project, Path(sys.prefix)))
-    check_destination(file)  # so an earlier export is replaced
+    check_output(file, ONNX_FILE)  # so an earlier export is replaced
 
 
 @pytest.mark.slow
@@ -87,8 +87,8 @@ def test_dino_is_in_the_graph(dino, tmp_path):
 
 
 def test_a_graph_with_other_answers_is_not_written(tmp_path, monkeypatch):
-    monkeypatch.setattr("fsl_tui.core.classifier.onnx_export._traced", lambda *_: None)
-    monkeypatch.setattr("fsl_tui.core.classifier.onnx_export._run", lambda *_: np.full((4, 3), 1 / 3))
+    monkeypatch.setattr("fsl_tui.classify.export._traced", lambda *_: None)
+    monkeypatch.setattr("fsl_tui.classify.export._run", lambda *_: np.full((4, 3), 1 / 3))
     with pytest.raises(JobError, match="wasn't written"):
         export_onnx(fitted().model_, tmp_path / "m.onnx")
     assert not list(tmp_path.glob("*onnx*"))
@@ -105,7 +105,7 @@ def test_a_member_that_cannot_be_traced_is_named(cli, project):
 
 def test_what_cannot_be_done_is_refused(cli, project, monkeypatch):
     old = Path(__file__).parents[1] / "released" / "0.1.0" / "tiny.model"
-    assert "Make it again with `fsl-tui fit`" in refusal(cli("model", "export", old, "--onnx", "m.onnx"))
+    assert "need a new `fit`" in refusal(cli("model", "export", old, "--onnx", "m.onnx"))
     for content in (old.read_bytes(), b"notes"):
         Path("mine").write_bytes(content)
         assert "is left alone" in refusal(cli("model", "export", old, "--onnx", "mine"))

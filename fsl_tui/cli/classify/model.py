@@ -14,8 +14,10 @@ from fsl_tui.cli.output import Format, FormatOption, print_rows, say
 from fsl_tui.cli.progress import note, showing_progress
 from fsl_tui.core.datasets.items import as_text
 from fsl_tui.core.errors import InputError
+from fsl_tui.core.extras import why_no_onnx
 from fsl_tui.core.quantities import size
 from fsl_tui.core.specs.choices import DeviceChoice
+from fsl_tui.storage.files import check_output
 from fsl_tui.storage.workspace import Files
 from fsl_tui.tables.escaping import printable
 
@@ -97,13 +99,15 @@ def export(
     backbone: Backbone = None,
 ) -> None:
     """Write a model as one ONNX file, and print a program that uses it. It uses no workspace."""
+    if reason := why_no_onnx():
+        raise InputError(reason)
     from fsl_tui.classify import model_store
-    from fsl_tui.classify.export import check_destination, export_onnx
+    from fsl_tui.classify.export import ONNX_FILE, export_onnx
 
-    check_destination(onnx)
+    check_output(onnx, ONNX_FILE)
     loaded = model_store.load(model, DeviceChoice.CPU, backbone, say)
-    if loaded.examples:  # else it is refused at once
-        say("Tracing the model and checking its graph, which can take a minute.")
+    loaded.require_examples()
+    say("Tracing the model and checking its graph, which can take a minute.")
     program = export_onnx(loaded, onnx)
     say(f"Saved {as_text(str(onnx))} ({size(onnx.stat().st_size)}). This program uses it, without torch:")
     print(program, end="")

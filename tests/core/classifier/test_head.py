@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from sklearn.linear_model import Ridge
 
 from fsl_tui.core.classifier.features import CLASSICAL_SIDE, classical_features
-from fsl_tui.core.classifier.head import DEFAULT_SETTINGS, NAMED, fit_head
+from fsl_tui.core.classifier.head import NAMED, RIDGE, fit_head
 from tests.core.classifier.toy import GOOD, MEANS, toy
 
 
@@ -20,7 +20,7 @@ def test_one_member_is_ridge_regression_on_its_centred_features():
     known, others = (
         F.normalize(own.features[GOOD] - support.features[GOOD].mean(0)) for own in (support, asked)
     )
-    plain = Ridge(DEFAULT_SETTINGS.ridge, fit_intercept=False).fit(known, np.eye(3)[support.labels] - 1 / 3)
+    plain = Ridge(RIDGE, fit_intercept=False).fit(known, np.eye(3)[support.labels] - 1 / 3)
     scores = fit_head(replace(support, features={GOOD: support.features[GOOD]})).scores(asked.features)
     assert scores.numpy() == pytest.approx(plain.predict(others), abs=1e-4)
 
