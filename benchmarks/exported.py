@@ -123,7 +123,9 @@ def speed(python: str, folder: Path, file: Path, most: int, repeats: int) -> Non
     start, program = time.perf_counter(), export_onnx(classifier.model_, file)
     print(f"export: {time.perf_counter() - start:.0f} s, {file.stat().st_size / 1e6:.0f} MB")
     ways = {
-        f"predict ({classifier.model_.members.members[0].compute.precision})": lambda f: fsl_tui("predict", model, *f),
+        f"predict ({classifier.model_.members.members[0].compute.precision})": lambda f: fsl_tui(
+            "predict", model, *f
+        ),
         "ONNX": lambda files: timed([python, "-I", "-c", program, *map(str, files)]),
     }
     sets = queries[:1], list(islice(cycle(queries), 1 + most))

@@ -18,8 +18,6 @@ from fsl_tui.core.classifier.head import SupportSet
 from fsl_tui.core.datasets import versions
 from fsl_tui.core.datasets.items import Origin
 from fsl_tui.core.hashing import short_hash
-from fsl_tui.core.images.pixels import standardise
-from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 
 Label = StrictStr | StrictInt | StrictFloat | StrictBool
 USER_ORIGINS = (Origin.INDEPENDENT, Origin.CORRECTED)  # of the labels that the user gave

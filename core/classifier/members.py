@@ -161,7 +161,7 @@ class Ensemble:
         self, squares: Iterable[Any], cache: FeatureCache | None = None, keep: bool = True
     ) -> Iterator[Features]:
         """Yield the features of a few images at a time. Without `keep`, nothing is added to the cache."""
-        for batch in in_batches(squares, self.compute.device):
+        for batch in in_batches(squares, self.members[0].compute.device):
             names = [cache_name(square.tobytes()) for square in batch] if cache else []
             features: Features = {}
             for member in self.members:

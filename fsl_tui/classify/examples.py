@@ -11,8 +11,6 @@ from typing import Any, NamedTuple, TypeVar
 
 from PIL import Image
 
-from fsl_tui.core.images.pixels import standardise
-from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 from fsl_tui.core.classifier.examples import Example, Label
 from fsl_tui.core.datasets.items import Item, Layout, LeftOut, Origin, as_text, find_scale, load_each
 from fsl_tui.core.datasets.opening import list_images, open_dataset
@@ -22,9 +20,11 @@ from fsl_tui.core.datasets.readers.options import ReadOptions
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.feedback import Notify, short_list
 from fsl_tui.core.images.imagefile import UNSCALED, UnreadableImage
+from fsl_tui.core.images.pixels import standardise
 from fsl_tui.core.images.scale import PixelScale, ScaleOptions
 from fsl_tui.core.images.scale_warnings import ScaleWarnings
 from fsl_tui.core.quantities import count
+from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 
 MAX_CLASSES, MAX_IMAGES, MAX_UNLABELLED = 100, 5000, 1000
 LAYOUT_NOTE = "Layout: "  # begins the note that says how a folder was read
