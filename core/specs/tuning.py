@@ -112,7 +112,7 @@ def canonical(typed: str) -> str:
     try:
         return f"{key}={as_text(getattr(Tuning.model_validate({key: value.lower()}), key))}"
     except ValidationError as error:
-        sweep = " To try several values, repeat --set with each value." * ("," in value)
+        sweep = " To try several values, repeat --set with each value." if "," in value else ""
         raise InputError(
             f"--set {key}={value} is impossible: {broken_rule(error.errors()[0])}.{sweep}"
         ) from None

@@ -30,7 +30,7 @@ from fsl_tui.storage.workspace import Files
 from fsl_tui.study.jobs import supervisor
 from fsl_tui.study.jobs.executor import LocalExecutor
 from fsl_tui.study.planning.estimate import Pace
-from fsl_tui.study.planning.graph import JobGraph
+from fsl_tui.study.planning.expansion import JobGraph
 from fsl_tui.study.planning.network_trial import require_sound_networks
 from fsl_tui.study.planning.plan import Plan, Receipt, check_device, plan_studies
 from fsl_tui.study.queue_control import QueueControl, Status, Wait
@@ -180,17 +180,12 @@ class Lab:
     def cancel(self, job_ids: Collection[int] | None = None) -> list[Job]:
         """Cancel these jobs (default: all pending) and what depends on them. Return the cancelled jobs."""
         with self.database.write() as session:
-            if job_ids is None:
-                return queue.cancel(session, queue.in_state(session, PENDING))
-            return queue.cancel(session, queue.require_jobs(session, job_ids))
+            return queue.cancel(session, queue.named(session, job_ids, PENDING))
 
     def retry(self, job_ids: Collection[int] | None = None) -> list[Job]:
         """Queue these jobs (default: all failed) again. Return the jobs that were queued."""
         with self.database.write() as session:
-            if job_ids is None:
-                retried = queue.retry(session, queue.in_state(session, [State.FAILED]))
-            else:
-                retried = queue.retry(session, queue.require_jobs(session, job_ids))
+            retried = queue.retry(session, queue.named(session, job_ids, [State.FAILED]))
         self.queue.wake()
         return retried
 
@@ -209,7 +204,7 @@ class Lab:
     def to_front(self, job_ids: Collection[int]) -> list[Job]:
         """Run these jobs next, with what they need. Return the jobs that moved."""
         with self.database.write() as session:
-            return queue.to_front(session, queue.require_jobs(session, job_ids))
+            return queue.to_front(session, queue.named(session, job_ids))
 
     def log(self, job_id: int) -> str:
         """Return the text of a job's log, with the traceback if it crashed."""
@@ -318,16 +313,7 @@ class Lab:
 
     def collect_garbage(self, dry_run: bool = False) -> list[garbage.Garbage]:
         """Remove and return unused files and the classifier's cache. Those `too_new` or held are kept."""
-        with self.database.write() as session:
-            unused = garbage.find(session, self.files)
-            for item in unused:
-                if not (dry_run or item.too_new or item.held_by):
-                    item.remove()
-        cached = garbage.cached(self.files)  # outside the transaction, since it may take seconds
-        if not dry_run:
-            for item in cached:
-                item.remove()
-        return unused + cached
+        return garbage.collect(self.files, self.database, dry_run)
 
 
 def _as_frame(result: AccuracyTable | MethodComparison) -> "pd.DataFrame":

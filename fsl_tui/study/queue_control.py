@@ -19,7 +19,7 @@ from fsl_tui.storage.workspace import Files
 from fsl_tui.study.jobs.kinds import required_output
 from fsl_tui.study.jobs.supervisor import Launcher
 from fsl_tui.study.planning.estimate import Pace
-from fsl_tui.study.planning.graph import JobGraph
+from fsl_tui.study.planning.expansion import JobGraph
 from fsl_tui.study.planning.network_trial import require_sound_networks
 from fsl_tui.study.planning.plan import Plan, Receipt
 
@@ -90,7 +90,7 @@ class QueueControl:
     def job(self, job_id: int) -> Job:
         """Return a job of any study, or raise InputError."""
         with self.database.read() as session:
-            return queue.require_jobs(session, [job_id])[0]
+            return queue.named(session, [job_id])[0]
 
     def head(self, most: int) -> Status:
         """Return up to `most` jobs of each state: the next pending ones, and the latest of the others."""

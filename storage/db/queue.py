@@ -44,8 +44,10 @@ def by_id(session: Session, ids: Iterable[int]) -> list[Job]:
     return list(session.exec(select(Job).where(among(Job.id, map(int, ids))).order_by(col(Job.id))))
 
 
-def require_jobs(session: Session, ids: Collection[int]) -> list[Job]:
-    """Return the jobs whose ids a user gave, or raise InputError if one of them doesn't exist."""
+def named(session: Session, ids: Collection[int] | None, otherwise: Collection[State] = ()) -> Sequence[Job]:
+    """Return the jobs whose ids a user gave, which must exist. For None, return all in the given states."""
+    if ids is None:
+        return in_state(session, otherwise)
     jobs = by_id(session, (job_id for job_id in ids if 0 < job_id < 2**63))
     if missing := set(ids) - {job.id for job in jobs}:
         raise InputError(f"There is no job {min(missing)}. `fsl-tui status --all` lists them.")
@@ -66,9 +68,8 @@ def head(session: Session, state: State, most: int) -> Sequence[Job]:
 
 def work_left(session: Session) -> Sequence[tuple[str, float]]:
     """Return the kind and the remaining work of each queued job."""
-    return session.exec(
-        select(Job.kind, Job.work * (1 - Job.progress)).where(Job.state == State.QUEUED)
-    ).all()
+    query = select(Job.kind, Job.work * (1 - Job.progress)).where(Job.state == State.QUEUED)
+    return session.exec(query).all()
 
 
 def counts(session: Session) -> dict[State, int]:

@@ -133,26 +133,3 @@ class StudyOptions(Options):
     episodes_per_update: int | None = _training(
         "--episodes-per-update N", "Pre-training episodes per update. Default: 1."
     )
-
-
-# TEMPORARY from here on: the old forms, until their callers have switched.
-def _annotated(option: Any) -> Any:
-    return Option(
-        *option.param_decls,
-        metavar=option.metavar,
-        help=option.help,
-        case_sensitive=False,
-        rich_help_panel=option.rich_help_panel,
-    )
-
-
-from typing import Annotated  # noqa: E402
-
-Ways = Annotated[list[int] | None, _annotated(StudyOptions.ways)]
-Shots = Annotated[list[int] | None, _annotated(StudyOptions.shots)]
-TestQueries = Annotated[int | None, _annotated(StudyOptions.test_queries)]
-ImageSize = Annotated[int | None, _annotated(StudyOptions.image_size)]
-PresetOption = Annotated[Preset | None, _annotated(StudyOptions.preset)]
-SeedCount = Annotated[int | None, _annotated(StudyOptions.seeds)]
-Seeds = Annotated[list[int] | None, _annotated(StudyOptions.seed)]
-TestEpisodes = Annotated[int | None, _annotated(StudyOptions.test_episodes)]

@@ -52,7 +52,7 @@ def print_reasons(jobs: Sequence[Job]) -> None:
     """Print the distinct reasons why these jobs failed or are infeasible."""
     first = {job.error: job for job in reversed(jobs)}
     for job in sorted(first.values(), key=lambda job: job.id)[:_MOST_LISTED]:
-        say(f"Job {job.id} {'is ' * (job.state == State.INFEASIBLE)}{job.state}: {job.error}")
+        say(f"Job {job.id} {'is infeasible' if job.state == State.INFEASIBLE else job.state}: {job.error}")
     if len(first) > _MOST_LISTED:
         say(f"`fsl-tui status --all` has {count(len(first) - _MOST_LISTED, 'more reason')}.")
 
@@ -69,10 +69,8 @@ def exit_if_stopped(status: Status) -> None:
     failed, cancelled = status.in_state(State.FAILED), status.in_state(State.CANCELLED)
     print_reasons(failed)
     if failed:
-        say(
-            f"{count(len(failed), 'job')} failed. See `fsl-tui logs JOB`, then `fsl-tui retry --failed`.",
-            "red",
-        )
+        remedy = "See `fsl-tui logs JOB`, then `fsl-tui retry --failed`."
+        say(f"{count(len(failed), 'job')} failed. {remedy}", "red")
     if cancelled:
         say(f"{count(len(cancelled), 'job')} cancelled. Enqueuing the study again resumes it.", "yellow")
     if failed or cancelled:

@@ -104,27 +104,3 @@ def _datasets(spec: JobSpec) -> Sequence[str]:
         case jobs.DescribeSpec():
             return [spec.source.content, spec.profile.support]
     return ()
-
-
-# TEMPORARY from here on: the old forms, until their callers have switched.
-class kind_of:
-    def __init__(self, spec: JobSpec) -> None:
-        self.spec = spec
-
-    def needs(self) -> Sequence[JobSpec]:
-        return needs(self.spec)
-
-    def output(self, files: Files) -> Path | None:
-        return output(self.spec, files)
-
-
-class kind_named:
-    def __init__(self, kind: str) -> None:
-        self.kind, self.spec_type = kind, SPECS[kind]
-        self.makes = Files.checkpoint if kind in CHECKPOINT_KINDS else None
-
-    def required_output(self, files: Files, key: str) -> Path | None:
-        return required_output(self.kind, key, files)
-
-
-KINDS = list(map(kind_named, SPECS))

@@ -32,13 +32,11 @@ def rescore(files: Files, database: Database, run_id: int, announce: Callable[[s
 
     events: list[Event] = []
     device = next((name for name in available_devices() if name == job.device), "cpu")
-    run_task(
-        Assignment(spec=job.spec, device=device, root=str(files.root), float32=job.precision == "float32"),
-        events.append,
-    )
+    task = Assignment(job.spec, device, str(files.root), float32=job.precision == "float32")
+    run_task(task, events.append)
     files.progress(job.key).unlink(missing_ok=True)
     if isinstance(end := events[-1], Failed):
-        raise JobError(end.cause + " `fsl-tui doctor --repair` makes it again." * bool(end.lost))
+        raise JobError(f"{end.cause} `fsl-tui doctor --repair` makes it again." if end.lost else end.cause)
     assert isinstance(end, Finished) and end.outcome.scores
     scores = end.outcome.scores
     if not np.array_equal(scores.stages[-1], record.accuracies):

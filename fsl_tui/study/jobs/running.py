@@ -1,39 +1,140 @@
-"""Compute each kind of job. Modules that import scikit-learn or SciPy wait for a job that needs them."""
+"""Compute each kind of job, in a `JobContext`. Slow imports wait for a job that needs them."""
 
 import math
 from collections.abc import Iterable
 from contextlib import nullcontext
-from functools import singledispatch
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, singledispatch
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from numpy.typing import NDArray
+from torch import Tensor, nn
 
 from fsl_tui.core.answers import score
+from fsl_tui.core.datasets.dataset import ImageSet
 from fsl_tui.core.datasets.larger import open_view
-from fsl_tui.core.engine import baselines
+from fsl_tui.core.device_images import DeviceImages
+from fsl_tui.core.devices import Compute
 from fsl_tui.core.engine.adaptation import evaluate_adapted, recipe_for
-from fsl_tui.core.engine.evaluation import by_head, scored
-from fsl_tui.core.engine.features import EpisodeFeatures, read
+from fsl_tui.core.engine.evaluation import EpisodeFeatures, Lookup, by_head, looked_up, read, scored
 from fsl_tui.core.engine.pretraining import pretrained
 from fsl_tui.core.episodes import target_episodes
 from fsl_tui.core.errors import JobError
 from fsl_tui.core.images.pixels import from_array
-from fsl_tui.core.learners.strategies.sampling import TrainingEpisodes
+from fsl_tui.core.learners.heads.calling import Head
+from fsl_tui.core.learners.learner import Learner, prepare
+from fsl_tui.core.learners.strategies.sampling import Source, TrainingEpisodes
+from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.networks import hub
 from fsl_tui.core.networks.feature_cache import FeatureCache
+from fsl_tui.core.parts.watching import watched
 from fsl_tui.core.randomness import Indices, Stream
 from fsl_tui.core.specs import jobs
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 from fsl_tui.core.specs.jobs import Produced, Scores
+from fsl_tui.core.specs.parts import Part, PartSettings
 from fsl_tui.core.specs.published import EmbedPublishedSpec, EvaluatePublishedSpec
-from fsl_tui.study.jobs.context import JobContext
+from fsl_tui.core.specs.tuning import from_spec
+from fsl_tui.storage import artifacts
+from fsl_tui.storage.workspace import Files
 
 # Adapted features that no head waits for are kept up to this size. A quick Conv-4 job has 1 MB of them.
 MOST_BYTES_UNASKED = 4_000_000
 
 # The features of this worker's last frozen job. The planner puts the jobs of one network's heads in a row.
 _latest_features: dict[object, list[EpisodeFeatures]] = {}
+
+
+class LostFile(JobError):
+    """The file that the job with this key made can't be read. Running that job again would mend it."""
+
+    def __init__(self, key: str, path: Path) -> None:
+        super().__init__(f"The file {path} is missing or unreadable.")
+        self.key = key
+
+
+@dataclass
+class JobContext:
+    """What a job works with. Datasets are named by their content hash, and a job's files by its key."""
+
+    files: Files
+    compute: Compute
+    monitor: Monitor = field(default_factory=Monitor)
+    awaited: bool = False  # whether another job needs this one
+
+    def dataset(self, content: str) -> ImageSet:
+        return _open_dataset(self.files.dataset(content))
+
+    def images(self, content: str, size: int) -> DeviceImages:
+        """Return a dataset's images on the device, at this size."""
+        versions = self.dataset(content).info.versions_digest
+        return _load_images(self.files.dataset(content), size, self.compute.device, versions)
+
+    def sources(self, spec: jobs.PretrainSpec) -> list[Source]:
+        """Return the images to pre-train on, with their clusters if the strategy has any."""
+        clusters = {clustering.source: self.array(clustering.key) for clustering in spec.clusterings or ()}
+        size = spec.network.image_size
+        return [Source(self.images(content, size), clusters.get(content)) for content in spec.sources]
+
+    def learner(self, network: jobs.Network, pretrain: jobs.PretrainSpec | None = None) -> Learner:
+        """Return a learner with the weights that `pretrain` made, or else with its initial ones.
+
+        If its backbone fails in bfloat16, `compute` changes to float32.
+        """
+        weights = self._weights(pretrain.key) if pretrain else None
+        model, self.compute = prepare(network, self.compute, self.monitor, self.files.parts, weights)
+        return model
+
+    def use_float32(self) -> None:
+        self.compute = replace(self.compute, dtype=torch.float32)
+
+    def head(self, name: Part, settings: PartSettings | None) -> Head:
+        return Head.load(name, self.files.parts, from_spec(name, settings))
+
+    def save_array(self, key: str, values: NDArray[Any]) -> None:
+        artifacts.write(self.files.array(key), {"values": values})
+
+    def array(self, key: str) -> NDArray[Any]:
+        return _read_output(key, self.files.array(key))["values"]
+
+    def save_weights(self, key: str, module: nn.Module) -> None:
+        with watched(*getattr(module, "parts", ())):
+            arrays = {name: tensor.cpu().numpy() for name, tensor in module.state_dict().items()}
+        artifacts.write(self.files.checkpoint(key), arrays)
+
+    def load_weights(self, key: str, module: nn.Module) -> None:
+        weights = self._weights(key)
+        with watched(*getattr(module, "parts", ())):
+            module.load_state_dict(weights)
+
+    def _weights(self, key: str) -> dict[str, Tensor]:
+        arrays = _read_output(key, self.files.checkpoint(key))
+        return {name: torch.from_numpy(array) for name, array in arrays.items()}
+
+
+def _open_dataset(folder: Path) -> ImageSet:
+    try:
+        return ImageSet.open(folder)
+    except (OSError, ValueError, EOFError) as error:
+        raise JobError(
+            f"The dataset's files in {folder} are missing or unreadable ({error}). Add the "
+            "dataset again with `fsl-tui data add` or, for a built-in one, repeat the `enqueue` command."
+        ) from None
+
+
+@lru_cache(maxsize=2)  # a target's jobs come in a row, with a pre-training between them
+def _load_images(folder: Path, size: int, device: torch.device, _versions: str | None) -> DeviceImages:
+    """Load a dataset on to a device. `_versions` renews the cache once its versions have been found."""
+    return DeviceImages.load(_open_dataset(folder), size, device)
+
+
+def _read_output(key: str, path: Path) -> artifacts.Arrays:
+    if (arrays := artifacts.read(path)) is None:
+        raise LostFile(key, path)
+    return arrays
 
 
 @singledispatch
@@ -89,7 +190,8 @@ def _adapt(spec: jobs.AdaptSpec, context: JobContext) -> Produced:
     if spec.head is None:
         return Produced(scores=_adapted(spec, context, features_needed=context.awaited)[0])
     head = context.head(spec.head, spec.head_settings)
-    slots = context.kept_tensor(spec.without_head.key)
+    kept = artifacts.read(context.files.array(spec.without_head.key))
+    slots = torch.from_numpy(kept["values"]) if kept else None
     if slots is None:
         context.monitor.log("the adapted networks' features weren't kept: adapting again")
         _, slots = _adapted(spec, context, features_needed=True)
@@ -155,14 +257,13 @@ def _embed(spec: jobs.EmbedSpec | EmbedPublishedSpec, context: JobContext) -> Pr
 @run.register
 def _evaluate_published(spec: EvaluatePublishedSpec, context: JobContext) -> Produced:
     context.use_float32()
-    head, compute = context.head(spec.head, spec.head_settings), context.compute
+    head = context.head(spec.head, spec.head_settings)
     episodes = target_episodes(context.dataset(spec.episodes.target), spec.episodes)
-    return Produced(
-        scores=baselines.evaluate(_lookup(spec, context), episodes, head, compute, context.monitor)
-    )
+    features = looked_up(_lookup(spec, context), episodes, context.compute)
+    return Produced(scores=scored(head, episodes, features, context.monitor))
 
 
-def _lookup(spec: EvaluatePublishedSpec, context: JobContext) -> baselines.Lookup:
+def _lookup(spec: EvaluatePublishedSpec, context: JobContext) -> Lookup:
     """Return the pixels or else the features by image number. Each embedding job holds some classes."""
     if spec.image_size:
         images = context.images(spec.episodes.target, spec.image_size)

@@ -22,9 +22,8 @@ from fsl_tui.core.specs.jobs import Outcome
 from fsl_tui.core.specs.parts import outside_parts
 from fsl_tui.storage.files import atomic
 from fsl_tui.storage.workspace import Files
-from fsl_tui.study.jobs.context import JobContext, LostFile
 from fsl_tui.study.jobs.kinds import parse_job
-from fsl_tui.study.jobs.running import run
+from fsl_tui.study.jobs.running import JobContext, LostFile, run
 from fsl_tui.study.jobs.worker_process import (
     Advanced,
     Assignment,

@@ -1,22 +1,23 @@
-"""Expand studies into their runs and the jobs that those need."""
+"""Expand studies into a graph of their runs and jobs."""
 
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fsl_tui.core.datasets import larger, splits
-from fsl_tui.core.datasets.dataset import Dataset
+from fsl_tui.core.datasets.dataset import Dataset, DatasetInfo
 from fsl_tui.core.datasets.sources import SourcePool
 from fsl_tui.core.errors import InputError
+from fsl_tui.core.hashing import short_hash
 from fsl_tui.core.learners import recipes
 from fsl_tui.core.learners.recipes import adaptation_spec
 from fsl_tui.core.networks.finding import FoundNetwork, find, training_overlap
 from fsl_tui.core.parts.snapshots import Snapshot
 from fsl_tui.core.quantities import count, size
-from fsl_tui.core.specs.choices import OWN_HEAD, Recipe, Regime
-from fsl_tui.core.specs.jobs import AdaptSpec, EvaluateSpec, PretrainSpec, TargetEpisodes
+from fsl_tui.core.specs.choices import OWN_HEAD, Recipe, Regime, Strategy
+from fsl_tui.core.specs.jobs import AdaptSpec, EvaluateSpec, JobSpec, PretrainSpec, TargetEpisodes
 from fsl_tui.core.specs.parts import Part, PartKind
 from fsl_tui.core.specs.published import (
     NEAREST_MEAN,
@@ -31,10 +32,12 @@ from fsl_tui.core.specs.published import (
 )
 from fsl_tui.core.specs.runs import LearnerName, RunKey, Setting, Variant, no_pt_recipe
 from fsl_tui.core.specs.tuning import TEST_TIME_KEYS
-from fsl_tui.storage.db.runs import NewRun
+from fsl_tui.storage.db.queue import NewJob
+from fsl_tui.storage.db.runs import NewDescription, NewRun
 from fsl_tui.storage.parts import PartStore
 from fsl_tui.storage.workspace import Files
-from fsl_tui.study.planning.graph import JobGraph
+from fsl_tui.study.jobs.kinds import needs
+from fsl_tui.study.planning.estimate import work
 from fsl_tui.study.planning.grid import (
     ConfiguredPart,
     LearnerChoice,
@@ -48,6 +51,64 @@ _ON_VALIDATION = ", on validation classes"  # ends a job's label
 
 Adaptations = Sequence[ConfiguredPart | None]  # None is the frozen run
 Overlap = Callable[[Dataset, Dataset], str | None]
+
+
+def infeasible_key(spec: JobSpec, reason: str) -> str:
+    """Return the key of a job that can't run.
+
+    It includes the reason, since a copy of the target is an infeasible source, yet has ID-PT's specification.
+    """
+    return short_hash(f"{spec.key}:{reason}")
+
+
+@dataclass
+class JobGraph:
+    """The jobs that some work needs, each once and after those that it depends on."""
+
+    jobs: dict[str, NewJob] = field(default_factory=dict)  # by key
+    runs: list[NewRun] = field(default_factory=list)
+    descriptions: list[NewDescription] = field(default_factory=list)
+    datasets: set[Dataset] = field(default_factory=set)  # those with a name that the jobs read
+    infos: dict[str, DatasetInfo] = field(default_factory=dict)  # of all that the jobs read, by content hash
+    ends: list[int] = field(default_factory=list)  # for each study, the number of jobs up to its last
+    run_ends: list[int] = field(default_factory=list)  # for each study, the number of runs up to its last
+
+    def add_datasets(self, *datasets: Dataset) -> None:
+        self.datasets.update(datasets)
+        self.infos |= {dataset.info.content: dataset.info for dataset in datasets}
+
+    def add_job(self, spec: JobSpec, label: str, infeasible: str | None = None) -> str:
+        """Add a job, and return its key. The jobs that it needs and its datasets must be added first."""
+        key = infeasible_key(spec, infeasible) if infeasible else spec.key
+        if infeasible:
+            self.jobs.setdefault(key, NewJob(key, spec.kind, label, spec.to_json(), 0.0, (), infeasible))
+        elif key not in self.jobs:
+            needed = tuple(dict.fromkeys(job.key for job in needs(spec)))
+            self.jobs[key] = NewJob(key, spec.kind, label, spec.to_json(), work(spec, self.infos), needed)
+        return key
+
+    def add_pretraining(
+        self,
+        spec: PretrainSpec,
+        pool: SourcePool,
+        variant: Variant | None = None,
+        name: LearnerName | None = None,
+    ) -> str:
+        """Add a pre-training with the clusterings that it needs, and return its key."""
+        self.add_clusterings(spec, pool)
+        way = "" if spec.strategy is Strategy.CONTRASTIVE else f" {spec.way}-way"  # it has no way
+        task = f"{name or spec.network.arch}{way} {spec.shot}-shot, seed {spec.seed}"
+        return self.add_job(spec, f"{variant or spec.strategy} on {pool.shown}, {task}")
+
+    def add_clusterings(self, spec: PretrainSpec, pool: SourcePool) -> None:
+        self.add_datasets(*pool.members)
+        members = {member.info.content: member for member in pool.members}
+        for clustering in spec.clusterings or ():
+            self.add_job(
+                clustering,
+                f"{members[clustering.source].shown} into {clustering.clusters:,} clusters of "
+                f"{clustering.min_size} or more, by {clustering.features}, seed {clustering.seed}",
+            )
 
 
 def expand(studies: Sequence[ResolvedStudy], overlap: Overlap, published_rows: "PublishedRows") -> JobGraph:

@@ -7,6 +7,7 @@ which have logs. The jobs also repeat this check, with the trained weights.
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,7 +15,7 @@ from tempfile import TemporaryDirectory
 from fsl_tui.core.errors import InputError, JobError, writing
 from fsl_tui.core.networks import hub
 from fsl_tui.core.processes import WORKER_ENVIRONMENT, call_in_child
-from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE, Spec
+from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 from fsl_tui.core.specs.jobs import Reading
 from fsl_tui.core.specs.parts import Outside, PartKind, PartSettings
 from fsl_tui.core.specs.published import EmbedPublishedSpec, PublishedNetwork
@@ -23,7 +24,8 @@ from fsl_tui.study.jobs.kinds import parse_job
 from fsl_tui.study.planning.plan import Plan
 
 
-class _Candidate(Spec):
+@dataclass(frozen=True)
+class _Candidate:
     network: Outside | PublishedNetwork
     image_size: int
     settings: PartSettings | None = None  # of a backbone
@@ -55,14 +57,10 @@ def _candidates(plan: Plan) -> Iterator[_Candidate]:
         if isinstance(spec, EmbedPublishedSpec):
             network, size = spec.embedding.network, spec.embedding.image_size or DEFAULT_IMAGE_SIZE
             if network.repository not in hub.PINNED:
-                yield _Candidate(network=network, image_size=size, trained=network.digest not in absent)
+                yield _Candidate(network, size, trained=network.digest not in absent)
         elif (ours := getattr(spec, "network", None)) and isinstance(ours.backbone, Outside):
-            yield _Candidate(
-                network=ours.backbone,
-                image_size=ours.image_size,
-                settings=ours.backbone_settings,
-                reading=getattr(spec, "reading", None),
-            )
+            reading = getattr(spec, "reading", None)
+            yield _Candidate(ours.backbone, ours.image_size, ours.backbone_settings, reading)
 
 
 def _try_in_child(candidates: list[_Candidate], weights: Path, parts: Path) -> str | None:

@@ -104,7 +104,8 @@ def _idle_for_published(resolved: ResolvedStudy) -> Iterator[str]:
     study, why = resolved.study, "published networks and pixels are tested as they are"
     keys = dict.fromkeys(word.partition("=")[0] for word in study.sets)
     if study.has_sources:
-        missed = ["--ida"] * study.ida + [f"--set {key}" for key in keys if key in ("blocks", "batchnorm")]
+        missed = ["--ida"] if study.ida else []
+        missed += (f"--set {key}" for key in keys if key in ("blocks", "batchnorm"))
         if missed:
             yield _no_effect(missed, why, " on the rows of --published")
         return

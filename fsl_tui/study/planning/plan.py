@@ -23,8 +23,7 @@ from fsl_tui.storage.parts import PartStore
 from fsl_tui.storage.workspace import Files
 from fsl_tui.study.jobs import notices
 from fsl_tui.study.planning.estimate import Pace, trial_pace
-from fsl_tui.study.planning.expansion import PublishedRows, expand
-from fsl_tui.study.planning.graph import JobGraph
+from fsl_tui.study.planning.expansion import JobGraph, PublishedRows, expand
 from fsl_tui.study.planning.grid import ResolvedStudy, adaptation_choices, learner_choices
 from fsl_tui.study.planning.notes import idle_device, idle_options, pin_notes, protocol_notes
 

@@ -1,5 +1,6 @@
 """Failures, with jobs run in the test's own process."""
 
+import os
 import shutil
 from itertools import count
 
@@ -162,3 +163,14 @@ def test_a_job_moves_to_the_front_with_what_it_needs(stocked, cli):
         3,
         4,
     ]
+
+
+def test_saved_progress_that_holds_an_object_is_never_unpickled(tmp_path):
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "made"),)
+
+    torch.save({"state": MakesAFolder(), "seconds": 0}, tmp_path / "progress.pt")
+    events = []
+    assert worker.JobMonitor(tmp_path / "progress.pt", events.append).resume() is None
+    assert "unreadable" in events[0].message and not (tmp_path / "made").exists()

@@ -15,7 +15,7 @@ from fsl_tui.core.specs.jobs import Optimiser
 from fsl_tui.core.specs.parts import BUILT_IN
 from fsl_tui.core.specs.study_files import read_studies
 from fsl_tui.core.specs.tuning import FIRST_DEFAULTS, revisions
-from fsl_tui.storage.db.migrations.versions.r0007_revised_defaults import rename_runs
+from fsl_tui.storage.db.migrations import rename_runs
 from fsl_tui.study.jobs.kinds import parse_job
 from fsl_tui.study.results import follow_up
 from tests.helpers import FLOAT32, TINY, drain, rows
