@@ -17,11 +17,10 @@ from sqlmodel import Session, col, select
 from fsl_tui.core.datasets.builtin import BUILTINS
 from fsl_tui.core.datasets.catalogue import folded
 from fsl_tui.core.errors import InputError, suggestion
-from fsl_tui.core.parts.snapshots import PartManifest
 from fsl_tui.core.specs.choices import Regime
 from fsl_tui.core.specs.parts import Stored, parse_part
 from fsl_tui.core.specs.published import typed_as
-from fsl_tui.core.specs.study import DATA, PART_FIELDS, PARTS, WEIGHTS, Pin, Study, study_name
+from fsl_tui.core.specs.study import DATA, PART_FIELDS, PARTS, WEIGHTS, Pin, study_name
 from fsl_tui.core.specs.study_files import to_toml
 from fsl_tui.storage.db import datasets, queue, reading, recording, studies
 from fsl_tui.storage.db.database import Database
@@ -307,16 +306,12 @@ def study_file(runs: Iterable[RunState], parts: PartStore, name: str | None = No
         *[_BY_HASH] * bool(stored_parts - set(manifests)),
         *(_LOCAL_NETWORK.format(network) for network in sorted(typed_names) if not typed_names[network]),
     ]
-    pinned = [_with_original_names(study, manifests, name=name, pins=unique_pins) for study in to_run]
-    return "\n".join([*remarks, to_toml(pinned)])
-
-
-def _with_original_names(study: Study, manifests: dict[str, PartManifest], **fields: Any) -> Study:
-    """Return the study with `fields`, and with its parts named by entry point or file, and not by hash."""
-    origins = {
-        name: manifest.name if manifest.package else f"{manifest.entry}:{manifest.attribute}"
-        for name, manifest in manifests.items()
+    origins = {  # parts are named by entry point or file, and not by hash
+        part: manifest.name if manifest.package else f"{manifest.entry}:{manifest.attribute}"
+        for part, manifest in manifests.items()
     }
-    for field in PART_FIELDS:
-        fields[field] = tuple(origins.get(name, name) for name in getattr(study, field))
-    return study.model_copy(update=fields)
+    pinned = []
+    for study in to_run:
+        named = {field: tuple(origins.get(part, part) for part in getattr(study, field)) for field in PART_FIELDS}
+        pinned.append(study.model_copy(update={**named, "name": name, "pins": unique_pins}))
+    return "\n".join([*remarks, to_toml(pinned)])

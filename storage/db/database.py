@@ -146,16 +146,10 @@ class Database:
         except InputError:
             raise
         except OSError as error:
-            if isinstance(error, FileExistsError | NotADirectoryError | PermissionError):
-                cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
-                raise InputError(
-                    f"Can't write to the workspace {self.path.parent}: {cause}. {_CHOOSE_ANOTHER}"
-                ) from None
             raise FileError.of(f"write to the workspace {self.path.parent}", why_unwritten(error)) from None
         except (sqlite3.Error, DBAPIError) as error:
-            raise InputError(
-                f"Can't open {self.path}: {getattr(error, 'orig', error)}. {_CHOOSE_ANOTHER}"
-            ) from None
+            cause = getattr(error, "orig", error)
+            raise InputError(f"Can't open {self.path}: {cause}. {_CHOOSE_ANOTHER}") from None
 
     def _open_even_if_full(self) -> None:
         """Open the database, and only for reading if its disk is too full for more."""
@@ -391,11 +385,10 @@ def is_damage(error: BaseException) -> bool:
 
 
 def _time_and_size(path: Path) -> tuple[int, int] | None:
-    try:
+    with suppress(FileNotFoundError):
         status = path.stat()
-    except FileNotFoundError:
-        return None
-    return status.st_mtime_ns, status.st_size
+        return status.st_mtime_ns, status.st_size
+    return None
 
 
 def _begin(connection: Connection) -> None:

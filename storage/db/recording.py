@@ -11,7 +11,7 @@ In the view `gains`, each gain has a `_ci95` column, and is NULL until both of i
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from sqlalchemy import ColumnElement, insert, tuple_
+from sqlalchemy import ColumnElement, func, insert, tuple_
 from sqlmodel import Session, col, select
 
 from fsl_tui.core.specs.choices import Regime
@@ -19,7 +19,6 @@ from fsl_tui.core.specs.outcomes import Outcome
 from fsl_tui.core.specs.runs import RunKey
 from fsl_tui.core.statistics import Accuracies, Estimate, delta_acc, ida_gain, optimistic_bias, paired_gain
 from fsl_tui.storage.db import datasets, outcomes, reading, runs
-from fsl_tui.storage.db.outcomes import unpack
 from fsl_tui.storage.db.reading import Grid
 from fsl_tui.storage.db.runs import NewRun, run_key, setting_of
 from fsl_tui.storage.db.tables import Comparison, Detail, Run, SettingRow, among
@@ -30,7 +29,7 @@ _GROUP = [col(column) for column in (Run.setting_id, Run.arch, Run.target, Run.t
 
 def add_runs(session: Session, new: Sequence[NewRun], job_ids: Mapping[str, int]) -> list[Grid]:
     """Add the runs that are missing, and return the grids that show all of them."""
-    last = runs.last_id(session)
+    last = session.scalar(select(func.max(Run.id))) or 0
     setting_ids = runs.add(session, new, job_ids)
     datasets.record_splits(session.connection(), last)
     _store_gains(session, col(Run.id) > last)  # a new run's job may be done already
@@ -62,7 +61,7 @@ def _store_gains(session: Session, changed: ColumnElement[bool]) -> None:
     for group in session.execute(finished.with_only_columns(*_GROUP).where(changed).distinct()).all():
         setting = setting_of(session.get_one(SettingRow, group.setting_id))
         query = finished.where(*(column == value for column, value in zip(_GROUP, group, strict=True)))
-        members = [(run.id, run_key(run, setting), unpack(packed)) for run, packed in session.exec(query)]
+        members = [(run.id, run_key(run, setting), outcomes.unpack(row)) for run, row in session.exec(query)]
         by_key = {key: accuracies for _, key, accuracies in members}
         rows = [
             {"run_id": run_id} | _gains(key, accuracies, by_key)

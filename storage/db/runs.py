@@ -123,15 +123,13 @@ def setting_of(row: SettingRow) -> Setting:
     return Setting(**row.model_dump(include=set(Setting.model_fields)))
 
 
-def last_id(session: Session) -> int:
-    """Return the highest id of any run, or 0."""
-    return session.exec(select(Run.id).order_by(col(Run.id).desc()).limit(1)).first() or 0
-
-
 def add(session: Session, runs: Sequence[NewRun], job_ids: Mapping[str, int]) -> dict[Setting, int]:
     """Add the runs that are missing, and return their settings' ids."""
-    distinct = dict.fromkeys(run.setting for run in runs)
-    settings = {setting: _setting_id(session, setting) for setting in distinct}
+    settings = {}
+    for setting in dict.fromkeys(run.setting for run in runs):
+        row = {"key": setting.key, "algorithm_version": ALGORITHM_VERSION} | setting.model_dump()
+        session.connection().execute(insert(SettingRow).on_conflict_do_nothing(), row)
+        settings[setting] = session.exec(select(SettingRow.id).filter_by(key=setting.key)).one()
     rows = [
         run.model_dump(exclude={"job_key", "setting"})
         | vars(run.run.learner)
@@ -142,10 +140,9 @@ def add(session: Session, runs: Sequence[NewRun], job_ids: Mapping[str, int]) ->
     ]
     new = insert(Run)
     # A run that had no validation job gets one once its target's validation classes are known.
-    validation = {
-        "validation_job_id": func.coalesce(col(Run.validation_job_id), new.excluded.validation_job_id)
-    }
-    session.connection().execute(new.on_conflict_do_update(["key"], set_=validation), rows)
+    validation = func.coalesce(col(Run.validation_job_id), new.excluded.validation_job_id)
+    upsert = new.on_conflict_do_update(["key"], set_={"validation_job_id": validation})
+    session.connection().execute(upsert, rows)
     return settings
 
 
@@ -160,13 +157,3 @@ def add_descriptions(
     ]
     if rows:
         session.connection().execute(insert(Description).on_conflict_do_nothing(), rows)
-
-
-def _setting_id(session: Session, setting: Setting) -> int:
-    """Return the setting's id, adding its row if there is none."""
-    row = session.exec(select(SettingRow).where(SettingRow.key == setting.key)).first()
-    if row is None:
-        row = SettingRow(key=setting.key, algorithm_version=ALGORITHM_VERSION, **setting.model_dump())
-        session.add(row)
-        session.flush()
-    return row.id

@@ -51,13 +51,6 @@ class DamagedBundle(Exception):
     """A fault in a bundle. The message is a clause, which follows "FILE is damaged:"."""
 
 
-def damage_in(thing: str, error: ValidationError) -> DamagedBundle:
-    """Return the error for pydantic's first complaint about `thing`."""
-    first = error.errors()[0]
-    location = (str(part)[:100] for part in first["loc"][:3])
-    return DamagedBundle(f"in {thing}, {': '.join([*location, first['msg'].lower()])}")
-
-
 def check_rows(session: Session) -> None:
     """Raise DamagedBundle at the first fault. The types and foreign keys were checked on loading."""
     settings = {row.id: _check_setting(row) for row in session.exec(select(SettingRow))}
@@ -79,7 +72,9 @@ def checking(thing: str) -> Iterator[None]:
     try:
         yield
     except ValidationError as error:
-        raise damage_in(thing, error) from None
+        first = error.errors()[0]
+        location = (str(part)[:100] for part in first["loc"][:3])
+        raise DamagedBundle(f"in {thing}, {': '.join([*location, first['msg'].lower()])}") from None
     except (ValueError, LookupError, TypeError, JobError, RecursionError) as error:
         raise DamagedBundle(f"in {thing}, {str(error)[:300].rstrip('.')}") from None
 

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+from pydantic import BaseModel, ConfigDict, Field, create_model
 from sqlalchemy import ColumnElement, insert, select
 from sqlalchemy.exc import IntegrityError
 from sqlmodel import Session, col
@@ -35,7 +35,7 @@ from fsl_tui.storage.db.reading import RunState
 from fsl_tui.storage.db.tables import MODELS, OF_A_DATASET, OF_A_JOB, OF_A_RUN, TABLES, Job, Run, State, among
 from fsl_tui.storage.files import OutputKind, check_output, output, scratch, sync
 from fsl_tui.storage.workspace import RESERVE_BYTES, Files
-from fsl_tui.study.exchange.bundle_checks import DamagedBundle, check_rows, checking, damage_in
+from fsl_tui.study.exchange.bundle_checks import DamagedBundle, check_rows, checking
 from fsl_tui.study.jobs.kinds import CHECKPOINT_KINDS
 
 # Raise it when an older release would misread a bundle. New tables and columns need only a migration.
@@ -214,7 +214,8 @@ def read_bundle(path: Path, workspace: Files) -> Iterator[UnpackedBundle]:
             _check_sizes(archive, manifest, folder)
             for member, table in _TABLE_MEMBERS.items():
                 if member in manifest.files:  # else the bundle is older than the table
-                    _load_table(session, table, member, _read_member(archive, manifest, member))
+                    with checking(member):
+                        _load_table(session, table, _read_member(archive, manifest, member))
             check_rows(session)
             if manifest.store < "0007":
                 migrations.rename_runs(session.connection())
@@ -308,11 +309,11 @@ def _row_model(table: str) -> type[BaseModel]:
     return create_model(table, __config__=_STRICT, **fields)
 
 
-def _load_table(session: Session, table: str, member: str, lines: Iterable[bytes]) -> None:
+def _load_table(session: Session, table: str, lines: Iterable[bytes]) -> None:
     model, added_columns = _row_model(table), _QUEUE_COLUMNS if table == "jobs" else {}
     batch, batch_bytes = [], 0
     try:
-        for number, line in enumerate(lines, 1):  # noqa: B007 (the error names it)
+        for line in lines:
             batch.append(vars(model.model_validate_json(line)) | added_columns)
             batch_bytes += len(line)
             if batch_bytes > _BATCH_BYTES:
@@ -320,10 +321,8 @@ def _load_table(session: Session, table: str, member: str, lines: Iterable[bytes
                 batch, batch_bytes = [], 0
         if batch:
             session.connection().execute(insert(TABLES[table]), batch)
-    except ValidationError as error:
-        raise damage_in(f"line {number:,} of {member}", error) from None
     except (IntegrityError, OverflowError) as error:
-        raise DamagedBundle(f"a row of {member} can't be stored: {getattr(error, 'orig', error)}") from None
+        raise DamagedBundle(f"a row of {table} can't be stored: {getattr(error, 'orig', error)}") from None
 
 
 def _extract_checkpoints(

@@ -86,9 +86,14 @@ def merge(
         copier.copy_gains()
     run_ids = copier.ids["runs"].values()
     studies.add(session, name, run_ids)
-    checkpoints = _move_checkpoints(files, bundle, {job.key for job in copier.differing})
+    # Checkpoints move in before the commit, so a crash leaves only files for `gc`.
+    offered = bundle.checkpoints.keys() - {job.key for job in copier.differing}
+    lacking = [key for key in offered if artifacts.read(files.checkpoint(key)) is None]
+    for key in lacking:
+        files.checkpoint(key).parent.mkdir(exist_ok=True)
+        bundle.checkpoints[key].replace(files.checkpoint(key))
 
-    changed = checkpoints > 0 or _rows_changed(session) > changes_before
+    changed = bool(lacking) or _rows_changed(session) > changes_before
     notes = []
     if existing_name and changed:
         notes.append(f"This workspace had a study named {existing_name}, and the two are now one.")
@@ -99,7 +104,7 @@ def merge(
             f"This workspace's results were kept for {count(len(copier.differing), 'job')}, so the study's "
             "tables may differ from its author's."
         )
-    return ImportedBundle(existing_name or name, len(run_ids), len(new_runs), checkpoints, changed, notes)
+    return ImportedBundle(existing_name or name, len(run_ids), len(new_runs), len(lacking), changed, notes)
 
 
 class _Copier:
@@ -221,16 +226,6 @@ def _adopt_versions(ours: Session, files: Files, theirs: Session) -> None:
                 "versions of one image, so nothing was imported. Import it in a workspace of its own with "
                 "--workspace DIR."
             )
-
-
-def _move_checkpoints(files: Files, bundle: UnpackedBundle, skipped: set[str]) -> int:
-    """Move in the checkpoints that we lack. It precedes the commit, so a crash leaves only files for `gc`."""
-    offered = bundle.checkpoints.keys() - skipped
-    lacking = [key for key in offered if artifacts.read(files.checkpoint(key)) is None]
-    for key in lacking:
-        files.checkpoint(key).parent.mkdir(exist_ok=True)
-        bundle.checkpoints[key].replace(files.checkpoint(key))
-    return len(lacking)
 
 
 def _clash_error(
