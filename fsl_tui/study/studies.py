@@ -312,6 +312,8 @@ def study_file(runs: Iterable[RunState], parts: PartStore, name: str | None = No
     }
     pinned = []
     for study in to_run:
-        named = {field: tuple(origins.get(part, part) for part in getattr(study, field)) for field in PART_FIELDS}
+        named = {
+            field: tuple(origins.get(part, part) for part in getattr(study, field)) for field in PART_FIELDS
+        }
         pinned.append(study.model_copy(update={**named, "name": name, "pins": unique_pins}))
     return "\n".join([*remarks, to_toml(pinned)])

@@ -6,7 +6,7 @@ To change the tables, add a step to `_STEPS`, and its views to views.py. Never c
 import json
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -48,20 +48,15 @@ def upgrade(connection: Connection, last: str | None = None) -> None:
             execute("UPDATE alembic_version SET version_num = ?", (revision,))
 
 
-def _required(kind: Any, names: str) -> list[sa.Column[Any]]:
-    return [sa.Column(name, kind, nullable=False) for name in names.split()]
+def _optional(kind: Any, names: str, **options: Any) -> list[sa.Column[Any]]:
+    return [sa.Column(name, kind, **options) for name in names.split()]
 
 
-def _optional(kind: Any, names: str) -> list[sa.Column[Any]]:
-    return [sa.Column(name, kind) for name in names.split()]
+_required, _primary = partial(_optional, nullable=False), partial(_optional, primary_key=True)
 
 
 def _refers(name: str, table: str, primary_key: bool = True) -> sa.Column[int]:
     return sa.Column(name, sa.Integer, sa.ForeignKey(f"{table}.id"), nullable=False, primary_key=primary_key)
-
-
-def _primary(kind: Any, names: str) -> list[sa.Column[Any]]:
-    return [sa.Column(name, kind, primary_key=True) for name in names.split()]
 
 
 def _keyed() -> list[sa.Column[Any]]:
@@ -94,10 +89,9 @@ def _first_tables(op: "Operations") -> None:
     op.create_table(
         "settings",
         *_keyed(),
-        *_required(
-            sa.Integer, "algorithm_version n_way k_shot pretrain_episodes test_episodes adapt_episodes"
-        ),
-        *_required(sa.Integer, "adapt_steps image_size test_queries train_queries episodes_per_update"),
+        *_required(sa.Integer, "algorithm_version n_way k_shot pretrain_episodes test_episodes"),
+        *_required(sa.Integer, "adapt_episodes adapt_steps image_size test_queries train_queries"),
+        *_required(sa.Integer, "episodes_per_update"),
     )
     op.create_table(
         "runs",
