@@ -108,20 +108,20 @@ def datasets() -> list[str]:
                 "Folders and archives": f"core.datasets.opening {readers}.folders",
                 "Splits that come with the data": "core.datasets.given_splits",
                 "Labels in file names": f"{readers}.names",
-                "Tables of labels": f"{tables}.reader {readers}.unread",
-                "The column of labels": f"{tables}.columns {tables}.cells",
+                "Tables of labels": f"{tables}.reader",
+                "The column of labels": f"{tables}.columns {tables}.table",
                 "A table beside class folders": f"{tables}.precedence",
                 "JSON and XML tables": f"{tables}.documents",
                 "Pages with boxes": f"{readers}.pages",
-                "Packs": "core.datasets.readers.npz",
-                "Files that aren't examples": f"{readers}.non_examples {readers}.suspects",
+                "Packs": "core.datasets.readers.arrays",
+                "Files that aren't examples": f"{readers}.non_examples",
                 "Our own predictions": f"{tables}.predictions {readers}.sorted_folders",
                 "Patterns for --include and --exclude": f"{readers}.options",
                 "Importing": "core.datasets.importing",
                 "Image files": "core.images.imagefile",
                 "More than 8 bits": "core.images.survey",
                 "Channels": "core.images.scale core.images.raster",
-                "New images for a model": "core.images.scale_warnings",
+                "New images for a model": "core.images.rendering",
                 "The second view, for published networks": "core.datasets.larger",
                 "Replacing and removing": "storage.db.datasets",
                 "Limits": "core.datasets.limits",
@@ -145,7 +145,9 @@ def parts() -> list[str]:
 
     def each(kind: PartKind) -> Iterator[str]:
         for name, own in built_in(kind).items():
-            if own.target:
+            if kind is PartKind.ADAPTATION:  # they share one module
+                yield f"### {name}\n\n{docstring(find('core.' + own.target.replace(':', '.')))}"
+            elif own.target:
                 module = "core." + own.target.partition(":")[0]
                 yield f"### {name}\n\n{summary(find(module))}\n\n{details(module)}"
 
@@ -191,12 +193,11 @@ def algorithms() -> list[str]:
     descriptors = ((f"`{name}`", own.family, own.high) for name, own in DESCRIPTORS.items())
     study = {
         "Images": "core.images.pixels",
-        "Splits": "core.datasets.splits",
-        "Pools, and datasets that overlap": "core.datasets.sources",
+        "Splits, pools and overlap": "core.datasets.splits",
         "Episodes": "core.episodes",
         "Pre-training": "core.engine.pretraining",
-        "Pre-training without labels": "core.learners.strategies.sampling core.learners.recipes",
-        "UCKM's clusters": "core.learners.strategies.uckm",
+        "Pre-training without labels": "core.learners.sampling core.learners.recipes",
+        "UCKM's clusters": "core.learners.uckm",
         "IDA and No-PT": "core.engine.adaptation",
         "Shortcuts": "core.engine",
     }
