@@ -75,7 +75,7 @@ async def until(view: LabellingView, holds) -> None:
 
 
 def is_drawn(view: LabellingView) -> bool:
-    loaded = all(picture.number is not None for picture in view.reader.query(Picture))
+    loaded = all(picture.number is not None for picture in view.query(Picture))
     return not view.session.is_choosing and loaded and view.is_shown(view.session.queue.current, now())
 
 

@@ -41,7 +41,7 @@ async def test_every_learner_has_its_heatmap_and_is_a_rival_of_the_others(stocke
 @pytest.mark.slow
 @pytest.mark.parametrize("keys", ["e", "r", "c", "4"])
 async def test_a_stored_heatmap_runs_only_code_that_the_user_allowed(stocked, tmp_path, monkeypatch, keys):
-    def recommend(self, name, words, said, then):
+    def recommend(self, name, workspace, words, said, then):
         assert "--arch=proto" in words
         row = {"rank": 1, "source": "b", "score": 1, "method": "probe", "generated": 0, "reasons": ""}
         then(CommandResult(True, json.dumps([row]), []))

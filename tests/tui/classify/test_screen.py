@@ -14,6 +14,6 @@ async def test_the_smallest_screen_holds_the_whole_desk(lab, photos, served, sna
         view = await opened(pilot)
         for name in ("cat", "[b]a class with a very long name", "cat"):
             await label(pilot, name)
-        await until(pilot, lambda: all(own.number is not None for own in view.reader.query("Picture")))
+        await until(pilot, lambda: all(own.number is not None for own in view.query("Picture")))
         await pilot.pause(0.2)
         assert screen(pilot.app) == snapshot

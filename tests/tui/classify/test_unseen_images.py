@@ -19,7 +19,7 @@ def unaided(served, photos):
 async def ready(pilot):
     """Open the folder, and return the view and its image once the next ones are drawn too."""
     view = await opened(pilot)
-    await until(pilot, lambda: all(picture.number is not None for picture in view.reader.query("Picture")))
+    await until(pilot, lambda: all(picture.number is not None for picture in view.query("Picture")))
     return view, await in_hand(pilot)
 
 
