@@ -17,12 +17,7 @@ from numpy.typing import NDArray
 Accuracies = NDArray[np.float64]
 POWER = 0.8  # the chance that a recommended sample size detects the difference
 # Student's t at 97.5%, by degrees of freedom. With these, the dashboard's first screen needn't load scipy.
-_T_OF_FEW_SEEDS: dict[float, float] = {
-    1: 12.706204736174694,
-    2: 4.302652729749462,
-    3: 3.1824463052837078,
-    4: 2.7764451051977934,
-}
+_KNOWN_T = {1.0: 12.706204736174694, 2: 4.302652729749462, 3: 3.1824463052837078, 4: 2.7764451051977934}
 
 
 @dataclass(frozen=True)
@@ -47,11 +42,6 @@ class Estimate:
         return self.ci95 if self.seeds == 1 else self.within_seeds
 
     @property
-    def degrees(self) -> int:
-        """The interval's degrees of freedom."""
-        return (self.seeds if self.seeds > 1 else self.n) - 1
-
-    @property
     def p_value(self) -> float | None:
         """The two-sided p-value for a true mean of zero. It is under 0.05 unless `holds_zero`."""
         from scipy.special import stdtr
@@ -60,12 +50,13 @@ class Estimate:
             return None
         if self.ci95 == 0:
             return float(self.mean == 0)
-        return 2 * float(stdtr(self.degrees, -abs(self.mean) / self.ci95 * t_quantile(self.degrees)))
+        degrees = (self.seeds if self.seeds > 1 else self.n) - 1
+        return 2 * float(stdtr(degrees, -abs(self.mean) / self.ci95 * t_quantile(degrees)))
 
 
 def t_quantile(degrees: float, level: float = 0.975) -> float:
-    if level == 0.975 and degrees in _T_OF_FEW_SEEDS:
-        return _T_OF_FEW_SEEDS[degrees]
+    if level == 0.975 and degrees in _KNOWN_T:
+        return _KNOWN_T[degrees]
     from scipy.special import stdtrit  # it loads in 0.3 s, and scipy.stats in 1.1 s
 
     return float(stdtrit(degrees, level))
@@ -253,12 +244,10 @@ def seeds_needed(difference: Estimate, level: float, most: int) -> int | None:
     if difference.seed_sd is None:
         return None
     spread = math.sqrt(max(difference.seed_sd**2, _episode_variance(difference)))
-    enough = (
-        seeds
-        for seeds in range(difference.seeds + 1, most + 1)
-        if _detectable_errors(seeds - 1, level) * spread < abs(difference.mean) * seeds**0.5
-    )
-    return next(enough, None)
+    for seeds in range(difference.seeds + 1, most + 1):
+        if _detectable_errors(seeds - 1, level) * spread < abs(difference.mean) * seeds**0.5:
+            return seeds
+    return None
 
 
 def episodes_factor(difference: Estimate, level: float) -> float | None:

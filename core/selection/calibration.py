@@ -78,8 +78,6 @@ class Calibration(BaseModel):
     @property
     def case(self) -> str:
         """What it was fitted on, in words."""
-        task = (
-            f"{self.arch}, {self.setting.n_way}-way {self.setting.k_shot}-shot, {' + '.join(self.strategies)}"
-        )
+        task = f"{self.setting.n_way}-way {self.setting.k_shot}-shot, {' + '.join(self.strategies)}"
         data = f"{count(self.pairs, 'pair')} of {count(len(self.datasets), 'dataset')}"
-        return f"{data}: {task}, targets of {self.target_images} images"
+        return f"{data}: {self.arch}, {task}, targets of {self.target_images} images"

@@ -108,17 +108,12 @@ def describe(
         values[CATEGORY] = float(not spec.same_domain)
 
     network = profile.network.eval()
-    values |= overlap(
-        _points(embed(network, source, numbers, compute, Monitor())),
-        _points(embed(network, target, np.arange(len(target_images)), compute, Monitor())),
-    )
+    of_source = embed(network, source, numbers, compute, Monitor())
+    of_target = embed(network, target, np.arange(len(target_images)), compute, Monitor())
+    values |= overlap(*(features.flatten(1).cpu().double().numpy() for features in (of_source, of_target)))
     by_strategy = [compactness(network, episodes.batches(range(spec.episodes))) for episodes in strategies]
     values |= {name: fmean(figures[name] for figures in by_strategy) for name in by_strategy[0]}
     return values | {"reconstruction": profile.autoencoder.error(source_images).item()}
-
-
-def _points(features: Tensor) -> Points:
-    return features.flatten(1).cpu().double().numpy()
 
 
 # Appendix A.1: statistics of a dataset. Images are (images, size, size, 1 or 3), from 0 to 1.

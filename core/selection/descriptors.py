@@ -53,13 +53,8 @@ DESCRIPTORS = {
     },
     CATEGORY: Descriptor(Family.STATISTICS, "from another domain", "from the target's domain"),
     **{
-        name: Descriptor(Family.OVERLAP, high, low, name != _NOVELTY)
-        for name, (high, low) in _OVERLAPS.items()
-    },
-    **{
-        f"dino_{name}": Descriptor(
-            Family.DINO_OVERLAP, f"to DINOv2, {high}", f"to DINOv2, {low}", name != _NOVELTY
-        )
+        prefix + name: Descriptor(family, seen + high, seen + low, high_is_good=name != _NOVELTY)
+        for family, prefix, seen in ((Family.OVERLAP, "", ""), (Family.DINO_OVERLAP, "dino_", "to DINOv2, "))
         for name, (high, low) in _OVERLAPS.items()
     },
     "near_far_ratio": Descriptor(

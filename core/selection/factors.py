@@ -40,15 +40,11 @@ def varies(values: Matrix) -> NDArray[np.bool_]:
 
 
 def correlations(values: Matrix, gains: Matrix) -> Matrix:
-    """Eq. 9: the correlation with the gain, for each column of (pairs, columns).
-
-    A constant column gets 0.
-    """
+    """Eq. 9: the correlation with the gain, for each column of (pairs, columns). A constant one gets 0."""
     centred, gains = values - values.mean(0), gains - gains.mean()
     spread = np.linalg.norm(centred, axis=0) * np.linalg.norm(gains)
-    return np.asarray(
-        np.divide(gains @ centred, spread, np.zeros(len(spread)), where=varies(values) & (spread > 0))
-    )
+    defined = varies(values) & (spread > 0)
+    return np.asarray(np.divide(gains @ centred, spread, np.zeros(len(spread)), where=defined))
 
 
 def fit_factor(names: Sequence[str], values: Matrix, gains: Matrix) -> Factor:
@@ -184,9 +180,7 @@ def _usual_advantage(observations: Sequence[Observation]) -> dict[str, float]:
     """Return each source's mean gain above its targets' means, since sources don't share all targets."""
     by_target, by_source = _by(observations, "target"), _by(observations, "source")
     level = {target: fmean(pair.gain for pair in pairs) for target, pairs in by_target.items()}
-    return {
-        source: fmean(pair.gain - level[pair.target] for pair in pairs) for source, pairs in by_source.items()
-    }
+    return {name: fmean(pair.gain - level[pair.target] for pair in its) for name, its in by_source.items()}
 
 
 def _by(observations: Sequence[Observation], field: str) -> dict[str, list[Observation]]:
@@ -217,12 +211,10 @@ class ValidatedFit:
 def validate(observations: Sequence[Observation], names: Sequence[str]) -> ValidatedFit:
     """Fit on all observations, and again without each target. Measure every method's gaps both ways."""
     whole, by_target = fit(observations, names), _by(observations, "target")
-    held_out = {
-        target: fit(
-            [pair for pair in observations if target not in (pair.target, pair.source)], names
-        ).scorers
-        for target in by_target
-    }
+    held_out = {}
+    for target in by_target:
+        others = [pair for pair in observations if target not in (pair.target, pair.source)]
+        held_out[target] = fit(others, names).scorers
     # A lesser factor counts only if every fit has one of its rank.
     methods = [method for method in whole.scorers if all(method in scorers for scorers in held_out.values())]
     result = ValidatedFit(whole, {method: Gaps(in_sample=[], held_out=[]) for method in methods}, {})

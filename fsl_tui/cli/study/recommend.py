@@ -1,6 +1,5 @@
 """The `recommend` command."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean, median
@@ -17,7 +16,7 @@ from fsl_tui.core.selection.calibration import PROBE, RANDOM
 from fsl_tui.core.specs.choices import Arch, DeviceChoice, Strategy
 from fsl_tui.core.specs.study import Preset
 from fsl_tui.study.advice import recommend as recommending
-from fsl_tui.study.advice.recommend import Advice, Ranked
+from fsl_tui.study.advice.recommend import Advice, Ranked, RankedNetwork
 from fsl_tui.study.advice.target import Wishes
 from fsl_tui.study.lab import Lab
 from fsl_tui.tables.escaping import printable
@@ -124,35 +123,33 @@ def recommend(
         wait=partial(follow, lab),
         notify=say,
     )
-    rows = list(_ranked_rows(advice))
-    columns = list(rows[0])
-    if form is Format.TABLE:
-        columns = ["rank", "source", "score", "reasons"]
-        if advice.published:
-            columns[2:3] = ["kind", "score"] if advice.method == PROBE else ["kind", "score", "probe"]
-        for row, candidate in zip(rows, advice.candidates, strict=True):
-            row["source"] = candidate.source.shown if isinstance(candidate, Ranked) else candidate.name
+    rows = [{"rank": rank, **_row(advice, each, form)} for rank, each in enumerate(advice.candidates, 1)]
+    columns = ["rank", "source", "score", "reasons"] if form is Format.TABLE else list(rows[0])
+    if form is Format.TABLE and advice.published:
+        columns[2:3] = ["kind", "score"] if advice.method == PROBE else ["kind", "score", "probe"]
     print_rows(columns, ([row[name] for name in columns] for row in rows), form)
     _print_explanation(advice)
     if advice.command:
         echo(printable(f"Next: {advice.command}"), err=True)  # `say` would break a long line
 
 
-def _ranked_rows(advice: Advice) -> Iterator[dict[str, object]]:
-    error = median(advice.gaps) if advice.gaps else None
-    for rank, candidate in enumerate(advice.candidates, 1):
-        dataset = candidate if isinstance(candidate, Ranked) else None
-        yield {
-            "rank": rank,
-            "source": candidate.source.name if isinstance(candidate, Ranked) else candidate.name,
-            "score": dataset.score if dataset else candidate.probe if advice.method == PROBE else None,
-            "method": advice.method,
-            "held_out_gap": error if dataset else None,
-            "generated": int(bool(dataset and dataset.source.provenance.generated)),
-            "reasons": candidate.reasons,
-            "kind": "dataset" if dataset else "published",
-            "probe": candidate.probe,
-        }
+def _row(advice: Advice, candidate: Ranked | RankedNetwork, form: Format) -> dict[str, object]:
+    dataset, score = None, candidate.probe if advice.method == PROBE else None
+    if isinstance(candidate, Ranked):
+        dataset, score = candidate.source, candidate.score
+        name = dataset.shown if form is Format.TABLE else dataset.name
+    else:
+        name = candidate.name
+    return {
+        "source": name,
+        "score": score,
+        "method": advice.method,
+        "held_out_gap": median(advice.gaps) if dataset and advice.gaps else None,
+        "generated": int(bool(dataset and dataset.provenance.generated)),
+        "reasons": candidate.reasons,
+        "kind": "dataset" if dataset else "published",
+        "probe": candidate.probe,
+    }
 
 
 def _print_explanation(advice: Advice) -> None:

@@ -23,7 +23,7 @@ from fsl_tui.core.specs.runs import DataName, LearnerName, Setting, Variant
 from fsl_tui.core.specs.study import Study
 from fsl_tui.core.specs.study_files import command
 from fsl_tui.storage.files import OutputKind, atomic, check_folder, output
-from fsl_tui.study.advice.describing import describe, probe_encoders
+from fsl_tui.study.advice.measuring import describe, probe_encoders
 from fsl_tui.study.advice.target import Pretraining, Target, Wishes
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.queue_control import Wait

@@ -24,9 +24,16 @@ from fsl_tui.core.specs.study import Study
 from fsl_tui.core.specs.study_files import options
 from fsl_tui.storage.workspace import Files
 from fsl_tui.study.advice import calibrations
-from fsl_tui.study.advice.describing import RunJobs, describe, probe_encoders
-from fsl_tui.study.advice.published import RankedNetwork as RankedNetwork
-from fsl_tui.study.advice.published import find_networks, has_dino, networks_on_this_machine, rank_networks
+from fsl_tui.study.advice.measuring import RankedNetwork as RankedNetwork
+from fsl_tui.study.advice.measuring import (
+    RunJobs,
+    describe,
+    find_networks,
+    has_dino,
+    networks_on_this_machine,
+    probe_encoders,
+    rank_networks,
+)
 from fsl_tui.study.advice.target import Pretraining, SourceCandidates, Target, Wishes, one_or_many
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.planning.graph import JobGraph
@@ -117,9 +124,7 @@ def recommend(
         published += tuple(name for name in at_hand if name != DINOV2 or dino is not False)
     networks = find_networks(lab, published)
     support = _read_target(lab, target, wishes, hints, bool(published), notify)
-    if domain:
-        provenance = support.dataset.provenance.model_copy(update={"domain": domain})
-        support = replace(support, dataset=replace(support.dataset, provenance=provenance))
+    support = replace(support, dataset=support.dataset.named(support.dataset.name, domain))
     candidates = SourceCandidates(lab, support, wishes.sources, notify)
     run = partial(lab.run, device=wishes.device, wait=wait or lab.wait)
     advisor = _Advisor(lab, support, candidates, wishes, run, notify)
@@ -179,7 +184,8 @@ class _Advisor:
 
         All are probed on the same images. Under another method, only its first dataset is pre-trained.
         """
-        notify, target = self.notify, self.target.without_lone_images()
+        notify = self.notify
+        target = replace(self.target, support=[images for images in self.target.support if len(images) > 1])
         if len(target.support) < 2:
             remedy = "Add images." if target.path or self.wishes.shot != 1 else "Use --shot 2."
             notify(f"Published networks aren't ranked: that needs two classes with two images each. {remedy}")
@@ -277,7 +283,7 @@ class _Advisor:
         draws = [(self.target, sources, 0, 0)]
         described = describe(self.lab, draws, training, images, calibration.dino, self.run)
         if method == FACTOR:
-            parts = [calibration.factor.contributions(values) for values in described]
+            parts = list(map(calibration.factor.contributions, described))
         else:
             sign = -1 if calibration.correlations[method] < 0 else 1
             parts = [{method: sign * values[method]} for values in described]
@@ -302,21 +308,16 @@ class _Advisor:
             dino = True
         suitable = [c for c in suitable if method in c.gaps and dino in (None, c.dino)]
         if not suitable:
-            raise InputError(
-                f"No calibration has --method {method} and these options. Run `fsl-tui calibrate`."
-            )
+            raise InputError(f"No calibration suits --method {method} here. Run `fsl-tui calibrate`.")
         suitable.sort(key=lambda c: (fmean(c.gaps[method].held_out), c.dino))
-        if suitable[0].dino and not self._takes_dino(dino):
-            suitable = [c for c in suitable if not c.dino]
-        return suitable
-
-    def _takes_dino(self, wanted: bool | None) -> bool:
-        if wanted is None and not has_dino():
+        if suitable[0].dino and dino is None and not has_dino():
             self.notify("The datasets are compared without DINOv2. --dino downloads it (88 MB).")
-            return False
-        from fsl_tui.core.networks.loading import use_dino  # it imports torch
+            dino = False
+        elif suitable[0].dino:
+            from fsl_tui.core.networks.loading import use_dino  # it imports torch
 
-        return use_dino(wanted, self.notify)
+            dino = use_dino(dino, self.notify)
+        return [c for c in suitable if dino is not False or not c.dino]
 
 
 def _ordered(ranking: list[Ranked]) -> list[Ranked]:
@@ -334,9 +335,10 @@ def _fit_words(
     words += (hints or ReadOptions()).flags()
     if isinstance(first := advice.candidates[0], RankedNetwork):
         return [*words, "--published", first.name]
-    episodes = training.setting.pretrain_episodes
-    words += ["--source", first.source.name, *["--no-dino"] * (dino is False)]
-    return words + ["--pretrain-episodes", str(episodes)] * (episodes != Wishes().setting().pretrain_episodes)
+    words += ["--source", first.source.name, *(["--no-dino"] if dino is False else [])]
+    if (episodes := training.setting.pretrain_episodes) != Wishes().setting().pretrain_episodes:
+        words += ["--pretrain-episodes", str(episodes)]
+    return words
 
 
 def _enqueue_words(target: Dataset, advice: Advice, training: Pretraining) -> list[str]:

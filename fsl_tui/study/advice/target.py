@@ -1,10 +1,12 @@
 """What source selection starts from: the target, how you will pre-train, and the candidate sources."""
 
+import io
 import tempfile
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import filterfalse
 from pathlib import Path, PurePath
 
 import numpy as np
@@ -12,7 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fsl_tui.core.datasets.assemble import Sample
-from fsl_tui.core.datasets.dataset import Dataset, ImageSet, Provenance
+from fsl_tui.core.datasets.dataset import Dataset, ImageSet
 from fsl_tui.core.datasets.importing import import_listing
 from fsl_tui.core.datasets.larger import open_view, view_hash
 from fsl_tui.core.datasets.opening import open_dataset
@@ -108,7 +110,7 @@ class Target:
     dataset: Dataset
     fingerprints: NDArray[np.uint64]  # of all its images
     support: list[list[Sample]]  # by class
-    larger: list[list[Image.Image]]  # the same images as published networks see them, if that was asked for
+    for_networks: list[Sample]  # with their larger view, if asked for. It has no class of one image
     path: Path | None = None  # None for a dataset of the workspace
 
     @property
@@ -118,18 +120,11 @@ class Target:
 
     @classmethod
     def of_dataset(
-        cls,
-        lab: Lab,
-        dataset: Dataset,
-        way: int,
-        shot: int,
-        seed: int = 0,
-        draw: int = 0,
-        larger: bool = False,
+        cls, lab: Lab, data: Dataset, way: int, shot: int, seed: int = 0, draw: int = 0, larger: bool = False
     ) -> "Target":
         """Draw one support set from the test classes. No other image's label is used."""
-        folder, classes = lab.files.dataset(dataset.info.content), class_split(dataset.info, seed).test
-        return cls._draw(lab.data.with_versions(dataset), folder, classes, way, shot, draw, larger)
+        folder, classes = lab.files.dataset(data.info.content), class_split(data.info, seed).test
+        return cls._draw(lab.data.with_versions(data), folder, classes, way, shot, draw, larger)
 
     @classmethod
     def of_path(cls, path: Path, hints: ReadOptions | None, larger: bool, notify: Notify) -> "Target":
@@ -140,8 +135,8 @@ class Target:
         ):
             for note in listing.notes:
                 notify(note)
-            assembled, _ = import_listing(listing, Path(folder), DEFAULT_IMAGE_SIZE, 1, None, unwatched)
-            dataset = Dataset(str(path), assembled.info, Provenance(), assembled.original_size)
+            dataset, _ = import_listing(listing, Path(folder), DEFAULT_IMAGE_SIZE, 1, None, unwatched)
+            dataset = dataset.named(str(path), None)
             classes = np.arange(len(dataset.info.class_names))
             drawn = cls._draw(dataset, Path(folder), classes, _MOST_CLASSES, _MOST_SHOTS, 0, larger)
             return replace(drawn, path=path)
@@ -166,23 +161,17 @@ class Target:
         distinct = np.ones(len(data.labels), bool)  # the probe takes each image as a query for the others
         if versions := dataset.info.versions:
             distinct[[number for members in versions.sets for number in members[1:]]] = False
-        chosen = {
-            data.info.class_names[c]: choose(np.flatnonzero((data.labels == c) & distinct), shot, c).tolist()
-            for c in choose(classes, way, -1).tolist()
-        }
-        support = [
-            [Sample(standardise(stored(n), DEFAULT_IMAGE_SIZE), name, "") for n in numbers]
-            for name, numbers in chosen.items()
-        ]
-        view = larger and view_hash(folder)
-        with open_view(folder, view) if view else nullcontext(stored) as picture:
-            pictures = [[picture(n).copy() for n in numbers if larger] for numbers in chosen.values()]
-        return cls(dataset, data.fingerprints, support, pictures)
-
-    def without_lone_images(self) -> "Target":
-        """Return the target with only the classes in which an image can be left out."""
-        kept = [c for c, samples in enumerate(self.support) if len(samples) > 1]
-        return replace(self, support=[self.support[c] for c in kept], larger=[self.larger[c] for c in kept])
+        support, for_networks, view = [], list[Sample](), larger and view_hash(folder)
+        with open_view(folder, view) if view else nullcontext(stored) as original:
+            for label in choose(classes, way, -1).tolist():
+                numbers = choose(np.flatnonzero((data.labels == label) & distinct), shot, label).tolist()
+                name = data.info.class_names[label]
+                support.append(
+                    [Sample(standardise(stored(n), DEFAULT_IMAGE_SIZE), name, "") for n in numbers]
+                )
+                if larger and len(numbers) > 1:
+                    for_networks += map(_with_view, support[-1], map(original, numbers))
+        return cls(dataset, data.fingerprints, support, for_networks)
 
     def samples(self, images: int, way: int) -> list[Sample]:
         """Return `images` support images, shared evenly among `way` classes, or among more if needed."""
@@ -190,6 +179,13 @@ class Target:
             way += 1
         turns = sorted((turn, c) for c, ours in enumerate(self.support[:way]) for turn in range(len(ours)))
         return [self.support[c][turn] for turn, c in turns[:images]]
+
+
+def _with_view(sample: Sample, image: Image.Image) -> Sample:
+    """Add a larger view. The label changes, so that no dataset of just these images is stored over."""
+    image.save(file := io.BytesIO(), "PNG", compress_level=1)
+    picture = replace(sample.picture, original_size=max(image.size), larger=file.getvalue())
+    return replace(sample, picture=picture, label=f"support of {sample.label}")
 
 
 class SourceCandidates:
@@ -247,9 +243,8 @@ class SourceCandidates:
     def _usable(self, sources: list[Dataset], trainings: Sequence[Pretraining]) -> list[Dataset]:
         for training in trainings:
             task = f"{training.setting.n_way}-way {training.setting.k_shot}-shot"
-            what = f"{task} {' or '.join(training.strategies)} pre-training"
-            for source in sources:
-                if not training.specs(source):
-                    self._notify(f"{source.name} isn't a candidate: it can't supply {what}.")
+            for source in filterfalse(training.specs, sources):
+                what = f"{task} {' or '.join(training.strategies)} pre-training"
+                self._notify(f"{source.name} isn't a candidate: it can't supply {what}.")
             sources = list(filter(training.specs, sources))
         return sources

@@ -11,6 +11,7 @@ from matplotlib.lines import Line2D
 from fsl_tui.core.specs.choices import Regime
 from fsl_tui.study.report.items import (
     ERROR_BARS,
+    SLANTED,
     WIDTH,
     ReportItem,
     colour,
@@ -89,6 +90,13 @@ def baseline_bars(pretrained: RunTable) -> list[dict[str, object]]:
     return [{"regime": name, "accuracy": mean, "ci95": width} for name, mean, width in bars if pd.notna(mean)]
 
 
+def sources_bar(ood: RunTable) -> dict[str, object]:
+    """Return the row of a bar chart for the mean source, with marks for the best and the worst."""
+    sources, width = regimes_over_targets(ood), error_bar(ood, Figure.ACCURACY.of)
+    marks = {"mean": sources.mean_source, "best": sources.best_source, "worst": sources.worst_source}
+    return {"regime": "OOD-PT", "accuracy": sources.mean_source, "ci95": width, **marks}
+
+
 def _regimes(grid: CompleteGrid) -> ReportItem:
     names = figure_names("1c", "No-PT, ID-PT and OOD-PT")
     if not grid.runs:
@@ -96,11 +104,8 @@ def _regimes(grid: CompleteGrid) -> ReportItem:
     rows = []
     for _, runs in sorted(grid.runs.by(lambda key: (key.setting.n_way, key.setting.k_shot)).items()):
         if ood := runs.where(regime=Regime.OOD_PT):
-            accuracies = regimes_over_targets(runs)
-            ood_bar = {"regime": "OOD-PT", "accuracy": accuracies.mean_source}
-            ood_bar |= {"best": accuracies.best_source, "worst": accuracies.worst_source}
-            bars = [*baseline_bars(runs), ood_bar | {"ci95": error_bar(ood, Figure.ACCURACY.of)}]
-            rows += [{"task": task_label(runs[0].key.setting), **bar} for bar in bars]
+            task = task_label(runs[0].key.setting)
+            rows += [{"task": task, **bar} for bar in (*baseline_bars(runs), sources_bar(ood))]
     table = pd.DataFrame(rows, columns=["task", "regime", "accuracy", "best", "worst", "ci95"])
     caption = (
         "Supervised, as the mean over targets. The paper's is of Omniglot alone (--target). No-PT is "
@@ -157,14 +162,11 @@ def _bars(
         for n, (name, mean) in enumerate(means.items()):
             bars, label = table[table[series] == name], f"{printed.get(name, name)} (mean {mean:{sign}z.1f})"
             x = bars.target.map(places) + (n - (len(means) - 1) / 2) * width
-            axes.bar(
-                x, bars["mean"], width, color=colour(n), label=label, yerr=bars.ci95, error_kw=ERROR_BARS
-            )
+            errors = {"yerr": bars.ci95, "error_kw": ERROR_BARS}
+            axes.bar(x, bars["mean"], width, color=colour(n), label=label, **errors)
             axes.axhline(mean, color=colour(n), linestyle=":", linewidth=1.2)
         axes.axhline(0, color="black", linewidth=0.6)
-        axes.set_xticks(
-            range(len(places)), map(dataset_name, places), rotation=25, ha="right", rotation_mode="anchor"
-        )
+        axes.set_xticks(range(len(places)), map(dataset_name, places), **SLANTED)
         legend_above(axes)
         axes.set_ylabel(_LABELS[figure])
         if note:

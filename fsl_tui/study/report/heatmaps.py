@@ -93,9 +93,8 @@ def _latex_grid(heatmap: Heatmap) -> Table:
         [Cell(network_name(row.label.strip())), *(Cell(_plain(cell.plain)) for cell in row.cells)]
         for row in heatmap_table.margin_rows(heatmap)
     ]
-    return Table(
-        [Column("Source"), *figure_columns(*_target_names(heatmap))], rows + below, rules=[len(rows)]
-    )
+    columns = [Column("Source"), *figure_columns(*_target_names(heatmap))]
+    return Table(columns, rows + below, rules=[len(rows)])
 
 
 def _target_names(heatmap: Heatmap) -> list[str]:
@@ -154,11 +153,8 @@ def _draw(heatmap: Heatmap, canvas: Canvas) -> None:
 
 def _draw_cells(heatmap: Heatmap, axes: Axes) -> None:
     """Draw the coloured cells with their labels, and a colour bar unless all of them are neutral."""
-    rows, targets, scale = (
-        heatmap_table.source_rows(heatmap),
-        heatmap.targets,
-        heatmap_table.colour_scale(heatmap),
-    )
+    rows, scale = heatmap_table.source_rows(heatmap), heatmap_table.colour_scale(heatmap)
+    targets = heatmap.targets
     shades = np.full((len(rows), len(targets)), np.nan)
     row_of = {place: number for number, row in enumerate(rows) for place in row.places}
     for (source, target), cell in heatmap.cells.items():
@@ -186,6 +182,5 @@ def _draw_cells(heatmap: Heatmap, axes: Axes) -> None:
 
 
 def _write(axes: Axes, column: int, row: int, words: str, colour: str) -> None:
-    axes.text(
-        column, row, words.strip().replace("-", "−"), ha="center", va="center", fontsize=8, color=colour
-    )
+    words = words.strip().replace("-", "−")
+    axes.text(column, row, words, ha="center", va="center", fontsize=8, color=colour)

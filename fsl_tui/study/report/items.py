@@ -29,6 +29,7 @@ STYLE: dict[Any, Any] = {
 WIDTH = 7.0  # inches
 _LINE_LETTERS = 100  # about as many letters as fit that width
 _KEY_LETTERS = 6  # the width of a legend's key, in letters
+SLANTED: dict[str, Any] = {"rotation": 25, "ha": "right", "rotation_mode": "anchor"}  # of ticks
 ERROR_BARS: dict[str, Any] = {"linewidth": 0.8, "capsize": 2}
 
 
@@ -120,5 +121,5 @@ def regime_bars(axes: Axes, table: pd.DataFrame) -> None:
         if column in table:
             label = f"{column} source"
             axes.scatter(x + 0.22, table[column], size, "black", marker=marker, label=label, zorder=3)
-    axes.set_xticks(x, table["regime"], rotation=25, ha="right", rotation_mode="anchor")
+    axes.set_xticks(x, table["regime"], **SLANTED)
     axes.set(ylim=(0, 104), ylabel="accuracy, %")

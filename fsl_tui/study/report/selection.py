@@ -12,7 +12,7 @@ from fsl_tui.core.selection.calibration import FACTOR, FAMILY, PROBE, RANDOM, US
 from fsl_tui.core.selection.descriptors import DESCRIPTORS
 from fsl_tui.core.specs.choices import Arch
 from fsl_tui.study.advice import calibrations
-from fsl_tui.study.report.gains import baseline_bars
+from fsl_tui.study.report.gains import baseline_bars, sources_bar
 from fsl_tui.study.report.items import (
     ReportItem,
     colour,
@@ -169,12 +169,8 @@ def _selected(number: str, budget: BudgetRuns, calibration: Calibration, recipe:
             )
         accuracy = fmean(fmean(cell.accuracy() for cell in draws if cell) for draws in chosen)
         picked = runs.where(lambda key: str(key.source) in picks[str(key.target)])
-        sources = regimes_over_targets(runs)
-        rows.append(
-            {"regime": f"OOD-PT, {scheme.variant}", "accuracy": accuracy}
-            | {"ci95": error_bar(picked, Figure.ACCURACY.of)}
-            | {"mean": sources.mean_source, "best": sources.best_source, "worst": sources.worst_source}
-        )
+        bar = {"regime": f"OOD-PT, {scheme.variant}", "accuracy": accuracy}
+        rows.append(sources_bar(runs) | bar | {"ci95": error_bar(picked, Figure.ACCURACY.of)})
     table = pd.DataFrame(rows, columns=["regime", "accuracy", "mean", "best", "worst", "ci95"])
 
     def draw(canvas: Canvas) -> None:

@@ -5,7 +5,7 @@ import html
 import re
 import shlex
 import warnings
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from importlib import resources
@@ -56,14 +56,9 @@ _PREAMBLE = rf"""% Names in other scripts than Latin need lualatex, and a font t
 
 
 def write_report(
-    lab: Lab,
-    folder: Path,
-    setting_id: int | None,
-    targets: Collection[str],
-    arch: str | None,
-    progress: Progress,
+    lab: Lab, folder: Path, setting: int | None, targets: list[str], arch: str | None, progress: Progress
 ) -> tuple[list[ReportItem], list[str]]:
-    """Write a report on the budget of `setting_id`, or else the fullest. Return its items and its notes.
+    """Write a report on the budget of `setting` (an id), or else the fullest. Return its items and notes.
 
     `arch` names the one learner that the paper's figures are to cover.
     """
@@ -72,19 +67,15 @@ def write_report(
     kind = OutputKind("a file as an earlier report wrote it", earlier.wrote)
     check_folder(folder, kind, [PAGE, STUDY, DOCUMENT])
     learner = None if arch is None else find_one_learner((run.key.learner for run in runs), arch)
-    (budget, *_), other_settings = by_budget(runs, lab.reader.accuracies, setting_id, targets, learner)
+    (budget, *_), other_settings = by_budget(runs, lab.reader.accuracies, setting, targets, learner)
     mixed = machine_notes(machines_of([*budget.runs, *budget.published_shown]), "This report's results")
     sections = _sections(lab, budget, mixed)
     items = list(chain(*sections.values()))
     check_folder(folder, kind, (name.format(item.name) for item in items for name in _ITEM_FILES))
     with output_folder(folder, kind, PAGE, earlier.item_files()) as staged:
         pictures, font_notes = _write_items(items, staged, progress)
-        notes = [
-            *_learners_left_out(budget),
-            *font_notes,
-            *filter(None, [chance_warning(budget.runs)]),
-            *mixed,
-        ]
+        chance = filter(None, [chance_warning(budget.runs)])
+        notes = [*_learners_left_out(budget), *font_notes, *chance, *mixed]
         if other_settings:
             notes.append(
                 f"This report covers one budget: {budget_words(budget.setting)}. For the other "
@@ -100,23 +91,21 @@ def write_report(
 
 def _sections(lab: Lab, budget: BudgetRuns, notes: Sequence[str]) -> dict[str, list[ReportItem]]:
     """Return the items by section. Captions get the `notes`, except those of heatmaps, which have theirs."""
+    # The runs that an item lacks must join the study, or the study's next report would lack them too.
+    enqueue = f"fsl-tui enqueue --name {shlex.quote(lab.study)}" if lab.study else "fsl-tui enqueue"
 
-    def with_notes(item: ReportItem) -> ReportItem:
-        return item if item.table is None else replace(item, caption=" ".join([item.caption, *notes]))
-
-    def within_study(item: ReportItem) -> ReportItem:
-        """The runs that an item lacks must join the study, or the study's next report would lack them too."""
-        named = f"fsl-tui enqueue --name {shlex.quote(lab.study)}" if lab.study else "fsl-tui enqueue"
-        return replace(item, commands=[line.replace("fsl-tui enqueue", named, 1) for line in item.commands])
+    def completed(item: ReportItem, remarks: Sequence[str] = notes) -> ReportItem:
+        caption = item.caption if item.table is None else " ".join([item.caption, *remarks])
+        commands = [line.replace("fsl-tui enqueue", enqueue, 1) for line in item.commands]
+        return replace(item, caption=caption, commands=commands)
 
     saved = calibrations.load(lab.files.calibrations)
-    sections = {
-        "Tables": map(with_notes, summaries.items(budget)),
-        "Gains": map(with_notes, gains.items(budget)),
-        "Source selection": map(with_notes, selection.items(budget, saved)),
-        "Heatmaps": heatmaps.items(budget.heatmaps()),
+    return {
+        "Tables": list(map(completed, summaries.items(budget))),
+        "Gains": list(map(completed, gains.items(budget))),
+        "Source selection": list(map(completed, selection.items(budget, saved))),
+        "Heatmaps": [completed(item, ()) for item in heatmaps.items(budget.heatmaps())],
     }
-    return {title: list(map(within_study, items)) for title, items in sections.items()}
 
 
 def _learners_left_out(budget: BudgetRuns) -> list[str]:
@@ -157,7 +146,9 @@ def _write_files(item: ReportItem, folder: Path) -> Path | None:
     png, pdf, csv, tex = (folder / name.format(item.name) for name in _ITEM_FILES)
     if item.table is not None:
         csv.write_bytes(writers.csv_file(Table.from_frame(item.table.round(4))))
-        tex.write_text(_latex(item), encoding="utf-8")
+        table = Table.from_frame(item.table)
+        latex = writers.latex_blocks(item.latex) if item.latex else writers.latex_tabular(table)
+        tex.write_text(latex, encoding="utf-8")
     if item.draw is None:
         return None
     item.draw(canvas := Canvas(layout="constrained"))
@@ -167,22 +158,14 @@ def _write_files(item: ReportItem, folder: Path) -> Path | None:
     return png
 
 
-def _latex(item: ReportItem, in_document: bool = False) -> str:
-    assert item.table is not None
-    if item.latex is None:
-        return writers.latex_tabular(Table.from_frame(item.table), long=in_document)
-    if in_document:
-        return "\n\\medskip\n" + writers.latex_blocks(item.latex, _LANDSCAPE_LETTERS)
-    return writers.latex_blocks(item.latex)
-
-
 def _latex_document(items: Sequence[ReportItem]) -> str:
-    sections = (
-        f"\\section*{{{latex_text(item.title)}}}\n{latex_text(item.caption)}\n"
-        + _latex(item, in_document=True)
-        for item in items
-        if item.table is not None
-    )
+    sections = []
+    for item in items:
+        heading = f"\\section*{{{latex_text(item.title)}}}\n{latex_text(item.caption)}\n"
+        if item.latex:
+            sections.append(heading + "\n\\medskip\n" + writers.latex_blocks(item.latex, _LANDSCAPE_LETTERS))
+        elif item.table is not None:
+            sections.append(heading + writers.latex_tabular(Table.from_frame(item.table), long=True))
     return _PREAMBLE + "\n".join(sections) + "\\end{document}\n"
 
 

@@ -8,8 +8,8 @@ def brief_profiles(monkeypatch, inline):
     def brief(**fields):
         return ProfileSpec(**fields, adaptation={"steps": 3}, autoencoder_steps=2)
 
-    monkeypatch.setattr("fsl_tui.study.advice.describing.ProfileSpec", brief)
-    monkeypatch.setattr("fsl_tui.study.advice.describing.EPISODES", 2)
+    monkeypatch.setattr("fsl_tui.study.advice.measuring.ProfileSpec", brief)
+    monkeypatch.setattr("fsl_tui.study.advice.measuring.EPISODES", 2)
 
 
 @pytest.fixture

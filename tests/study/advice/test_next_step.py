@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from fsl_tui import Lab
-from fsl_tui.study.advice.published import RankedNetwork
+from fsl_tui.study.advice.measuring import RankedNetwork
 from tests.helpers import arrays, records, rows, write_folders, write_pack
 from tests.networks import save_dinov2
 
@@ -35,7 +35,7 @@ def follow(cli):
 @pytest.fixture
 def winner(monkeypatch):
     """A network that is sure to come first."""
-    monkeypatch.setattr("fsl_tui.study.advice.published._probed", lambda name, *_: RankedNetwork(name, 1, ""))
+    monkeypatch.setattr("fsl_tui.study.advice.measuring._probed", lambda name, *_: RankedNetwork(name, 1, ""))
     return save_dinov2(Path("my network"))
 
 

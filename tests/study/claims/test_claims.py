@@ -18,7 +18,7 @@ from fsl_tui.core.episodes import target_episodes
 from fsl_tui.core.specs.jobs import TargetEpisodes
 from fsl_tui.study.claims import paper
 from fsl_tui.study.claims.evidence import MATCHING, POSITIVE, ClaimResult, Interval
-from tests.helpers import TINY, records, refusal, write_pack
+from tests.helpers import TINY, drain, records, refusal, write_pack
 from tests.invented import invent, invent_calibration
 
 ALL = ["cifar_fs", "egyptian", "greek", "miniimagenet", "strokes"]
@@ -163,6 +163,19 @@ def test_raw_pixels_are_the_nearest_class_mean_on_the_same_episodes(replicated, 
     means, found = table.loc["mean"], pd.read_csv(tmp_path / "out/claims.csv", index_col="claim").ours
     for claim, baseline in (("2a", "No-PT"), ("2c", "Untrained"), ("2d", "raw pixels")):
         assert means["mean OOD-PT"] - means[baseline] == approx(found[claim], abs=1e-3)
+
+
+def test_raw_pixels_are_scored_on_imbalanced_episodes_if_the_runs_are(lab, cli, tmp_path):
+    for seed, name in enumerate("ab"):
+        lab.data.add(write_pack(tmp_path / "pack.npz", seed=seed, noise=250), name)
+    grid = {"targets": "a", "sets": {"imbalance": 0.5}, **TINY}
+    invent(lab, Study(sources="b", **grid))
+    lab.enqueue(Study(published="pixels", **grid))
+    drain(lab)
+    assert cli("claims", "--out", tmp_path / "out").exit_code == 0
+    table = pd.read_csv(tmp_path / "out/claims-regimes.csv", index_col="target")
+    stored = lab.results().query("regime == 'published'").accuracy.item()
+    assert table["raw pixels"]["a"] == approx(100 * stored, abs=1e-3)
 
 
 @pytest.mark.slow
