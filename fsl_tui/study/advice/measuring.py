@@ -69,7 +69,7 @@ def describe(
 
     for target, sources, seed, draw in draws:
         samples, name = target.samples(images, training.setting.n_way), target.dataset.shown
-        support = dataset_files.write_content(lab.files, samples, DEFAULT_IMAGE_SIZE, None).info
+        support = dataset_files.write_content(lab.files, samples).info
         profile = ProfileSpec(support=support.content, network=Network(arch=training.arch, seed=seed))
         graph.infos[support.content] = support
         graph.add_job(profile, f"models of {len(samples)} images of {name}")
@@ -179,7 +179,7 @@ def rank_networks(
         )
     lab.parts.keep(rows.snapshots)
     weights.keep(files, rows.found.values())
-    support = dataset_files.write_content(files, target.for_networks, DEFAULT_IMAGE_SIZE, None).info
+    support = dataset_files.write_content(files, target.for_networks).info
     graph, keys = JobGraph(), {}
     graph.infos[support.content] = support
     # Two spellings of one network are one candidate, under the first.

@@ -162,8 +162,8 @@ def _bars(
         for n, (name, mean) in enumerate(means.items()):
             bars, label = table[table[series] == name], f"{printed.get(name, name)} (mean {mean:{sign}z.1f})"
             x = bars.target.map(places) + (n - (len(means) - 1) / 2) * width
-            errors = {"yerr": bars.ci95, "error_kw": ERROR_BARS}
-            axes.bar(x, bars["mean"], width, color=colour(n), label=label, **errors)
+            y, errors = bars["mean"], bars.ci95
+            axes.bar(x, y, width, color=colour(n), label=label, yerr=errors, error_kw=ERROR_BARS)
             axes.axhline(mean, color=colour(n), linestyle=":", linewidth=1.2)
         axes.axhline(0, color="black", linewidth=0.6)
         axes.set_xticks(range(len(places)), map(dataset_name, places), **SLANTED)

@@ -28,7 +28,6 @@ from fsl_tui.study.results.budgets import FROZEN, SUPERVISED, BudgetRuns, Scheme
 from fsl_tui.study.results.complete_grids import select
 from fsl_tui.study.results.labels import strategy_name
 from fsl_tui.study.results.pairing import error_bar
-from fsl_tui.study.results.regimes import regimes_over_targets
 from fsl_tui.study.results.run_table import Figure
 
 _TITLES = {
