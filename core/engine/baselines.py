@@ -1,14 +1,8 @@
-# forward: delete this file once study/jobs calls `scored(head, episodes, looked_up(...), monitor)`
+# forward-module: fsl_tui.core.engine.evaluation
 # ruff: noqa
-# mypy: ignore-errors
-from fsl_tui.core.engine.evaluation import Lookup as Lookup  # forward
-from fsl_tui.core.engine.evaluation import answers as answers  # forward
-from fsl_tui.core.engine.evaluation import looked_up, scored
-from fsl_tui.core.engine.evaluation import raw_pixel_accuracies as raw_pixel_accuracies  # forward
-from typing import Any
-
-_VALUES_AT_ONCE = 0
-
-
-def evaluate(features: Any, episodes: Any, head: Any, compute: Any, monitor: Any) -> Any:
-    return scored(head, episodes, looked_up(features, episodes, compute), monitor)
+# fmt: off
+import importlib, sys, typing
+if typing.TYPE_CHECKING:
+    from fsl_tui.core.engine.evaluation import *
+else:
+    sys.modules[__name__] = importlib.import_module("fsl_tui.core.engine.evaluation")
