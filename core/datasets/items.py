@@ -123,6 +123,11 @@ def as_label(text: str) -> str:
     return " ".join(as_text(text).split())
 
 
+def list_some(names: list[str], most: int = 10) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return as_text(", ".join(names[:most])) + more
+
+
 def _crop(page: Image.Image, box: Box, name: str) -> Image.Image | UnreadableImage:
     left, top = max(box[0], 0), max(box[1], 0)
     right, bottom = min(box[2], page.width), min(box[3], page.height)

@@ -21,12 +21,17 @@ from fsl_tui.core.datasets.readers import registry
 from fsl_tui.core.datasets.readers.archives import is_archive, unpack, unpack_together
 from fsl_tui.core.datasets.readers.label_tables.csv_files import OUT_OF_REACH
 from fsl_tui.core.datasets.readers.label_tables.predictions import note_guesses, starts_like_predictions
-from fsl_tui.core.datasets.readers.label_tables.reader import CSV_SUFFIXES, TABLE_SUFFIXES, add_groups
+from fsl_tui.core.datasets.readers.label_tables.reader import (
+    CONTAINERS,
+    CSV_SUFFIXES,
+    TABLE_SUFFIXES,
+    add_groups,
+    note_unread_files,
+)
 from fsl_tui.core.datasets.readers.non_examples import set_non_examples_aside
 from fsl_tui.core.datasets.readers.options import ReadOptions
 from fsl_tui.core.datasets.readers.sorted_folders import set_sorted_aside, with_origins
 from fsl_tui.core.datasets.readers.tree import FileTree
-from fsl_tui.core.datasets.readers.unread import CONTAINERS, note_unread_files
 from fsl_tui.core.datasets.walk import suffix
 from fsl_tui.core.errors import InputError, is_out_of_room, require_regular
 from fsl_tui.core.images.imagefile import holds_image

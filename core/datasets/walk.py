@@ -4,7 +4,8 @@
 """
 
 import os
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,6 +18,7 @@ _NAMED_CHARACTERS = 200
 _LITTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"})
 
 T = TypeVar("T")
+K = TypeVar("K")
 
 
 def is_ignored(name: str) -> bool:
@@ -99,6 +101,13 @@ def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
 def spread(names: Sequence[T], most: int = 5) -> Sequence[T]:
     """Return an evenly spread sample."""
     return names if len(names) <= most else [names[n * len(names) // most] for n in range(most)]
+
+
+def grouped(values: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups = defaultdict[K, list[T]](list)
+    for value in values:
+        groups[key(value)].append(value)
+    return dict(groups)
 
 
 def shared_start(a: Sequence[str], b: Sequence[str]) -> int:

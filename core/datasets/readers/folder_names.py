@@ -19,12 +19,6 @@ _STORAGE = re.compile(
     "|exports?|downloads?|media|dcim|canon|nikon|apple|cam(era)?s?|sites?|days?|weeks?|sessions?|runs?|disks?"
     "|plates?|slides?|patients?|cases?|stud(y|ies)|trips?|visits?|rolls?|cards?"
 )
-_ORIGINAL = re.compile("colou?r(ed)?|rgb|orig|originals?|raw|full(size|res)?|")
-_ALTERED = re.compile(
-    "gr[ae]yscale|segmented|resized|scaled|cropped|aug|augmented|(pre)?processed|normali[sz]ed|enhanced"
-    "|denoised|flip|flipped|mirrored|rot|rotated"
-)
-_SENSED = re.compile("depth|thermal|infrared|n?ir|edges|heatmaps?")
 _CODE = re.compile(r"(?i)[a-z]{0,2}[\d_.-]+|[\da-f-]+")
 _DATE = re.compile(r"(19|20)\d\d([-_. ]?\d\d){0,2}")
 
@@ -74,20 +68,3 @@ def are_codes(classes: Collection[str]) -> bool:
 def are_storage(classes: Collection[str]) -> bool:
     """Tell whether all the classes are named like places of storage or parts of a split."""
     return all(is_storage(name) or part_named(name) for label in classes for name in label.split("/"))
-
-
-def is_original(name: str) -> bool:
-    """Tell whether a folder is named as the original. `images` is, but `images_224` is only a size."""
-    telling = "".join(telling_words(name))
-    is_named = telling or (is_storage(name) and not re.search(r"\d", name))
-    return bool(is_named) and _ORIGINAL.fullmatch(telling) is not None
-
-
-def is_altered(name: str) -> bool:
-    """Tell whether a name has a word such as `flipped` or `grayscale`."""
-    return any(map(_ALTERED.fullmatch, words(name)))
-
-
-def is_sensed(name: str) -> bool:
-    """Tell whether a name has a word such as `depth`, for a rendering that looks unlike its original."""
-    return any(map(_SENSED.fullmatch, words(name)))

@@ -18,7 +18,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 
 from fsl_tui.core.datasets.given_splits import part_named, with_parts
-from fsl_tui.core.datasets.items import NO_CLASS, ImageListing, Layout, LeftOut, as_label, as_text
+from fsl_tui.core.datasets.items import NO_CLASS, ImageListing, Layout, LeftOut, as_label, as_text, list_some
 from fsl_tui.core.datasets.readers.folder_names import (
     has_opposite,
     means_everything,
@@ -30,7 +30,6 @@ from fsl_tui.core.datasets.readers.tree import KEEP_ALL, FileTree
 from fsl_tui.core.datasets.walk import folder_of, name_of, shared_start
 from fsl_tui.core.quantities import count
 
-_MOST_NAMED = 10
 _DOUBTFUL = re.compile(r"(?i)unknown|new( folder)?|misc|pred|te?mp|backup|inbox|duplicates|untitled folder")
 _OTHER_PARTS = re.compile("support|query|gallery|probe|(un)?seen|source|target|holdout|fold|split|base|novel")
 _HELD_OUT = {"test", "testset", "val", "validation"}
@@ -66,12 +65,12 @@ def read_folders(tree: FileTree) -> ImageListing | None:
             listing.left_out.append(LeftOut(as_text(image), NO_CLASS, "it is in no class folder"))
     if names := sorted(set(unlabelled.values()) - {""}):
         images = count(sum(sizes[folder] for folder, name in unlabelled.items() if name), "image")
-        listing.notes.append(f"Left out as unlabelled: {images} in {_list_some(names)}. {KEEP_ALL}")
+        listing.notes.append(f"Left out as unlabelled: {images} in {list_some(names)}. {KEEP_ALL}")
     listing.notes += _notes_on_classes(set(labels.values()))
     note_empty_classes(listing, tree, set(labels.values()))
     if tops := sorted({path[0] for path in classes.values() if len(path) > 1 and _may_be_part(path[0])}):
         listing.notes.append(
-            f"The names of the classes start with {_list_some(tops)}. If those are parts of a split, "
+            f"The names of the classes start with {list_some(tops)}. If those are parts of a split, "
             "call them train, val and test."
         )
     listing.notes += [
@@ -132,7 +131,7 @@ def note_empty_classes(listing: ImageListing, tree: FileTree, classes: Collectio
         if f not in filled and folder_of(f) in beside and _split_path(f)[-1] not in names
     ]
     if empty:
-        folders = f"{count(len(empty), 'folder')}: {_list_some(empty)}"
+        folders = f"{count(len(empty), 'folder')}: {list_some(empty)}"
         listing.notes.append(f"There is no image, and so no class, in {folders}.")
 
 
@@ -151,11 +150,6 @@ def _may_be_part(name: str) -> bool:
 
 def _split_path(folder: str) -> Steps:
     return tuple(map(as_label, folder.split("/"))) if folder else ()
-
-
-def _list_some(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-    return as_text(", ".join(names[:_MOST_NAMED])) + more
 
 
 def _without_parts(paths: dict[str, Steps]) -> tuple[dict[str, str], dict[str, Steps]]:

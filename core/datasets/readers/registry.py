@@ -8,16 +8,32 @@ list it in `READERS`.
 from collections.abc import Callable
 
 from fsl_tui.core.datasets.items import ImageListing, Layout
-from fsl_tui.core.datasets.readers.cifar import read_cifar
-from fsl_tui.core.datasets.readers.folders import read_folders
+from fsl_tui.core.datasets.readers.arrays import read_cifar, read_npz
+from fsl_tui.core.datasets.readers.folders import note_empty_classes, read_folders, unlabelled_folders
 from fsl_tui.core.datasets.readers.label_tables.precedence import weigh_against_tables
 from fsl_tui.core.datasets.readers.label_tables.reader import read_tables
-from fsl_tui.core.datasets.readers.names import read_glyphs, read_names, read_teachable
-from fsl_tui.core.datasets.readers.npz import read_npz
+from fsl_tui.core.datasets.readers.names import read_glyphs, read_names, read_teachable, suggest_pattern
 from fsl_tui.core.datasets.readers.pages import read_pages
-from fsl_tui.core.datasets.readers.tree import FileTree
-from fsl_tui.core.datasets.readers.unlabelled import read_unlabelled
+from fsl_tui.core.datasets.readers.tree import KEEP_ALL, FileTree
+from fsl_tui.core.datasets.walk import name_of
 from fsl_tui.core.errors import InputError
+
+
+def read_unlabelled(tree: FileTree) -> ImageListing:
+    """List the images. If the user didn't ask for this layout, say where labels might be found."""
+    listing = ImageListing.unlabelled([tree.item(image, None) for image in tree.images])
+    if tree.layout:
+        return listing
+    if pattern := suggest_pattern(tree):
+        listing.notes.append(f"If the file names hold the labels, --label-pattern '{pattern}' reads them.")
+    folders = tree.by_folder()
+    if names := set(unlabelled_folders(tree, folders).values()) - {""}:
+        listing.notes.append(
+            f"The folder {min(names)} isn't read as a class, because of its name. {KEEP_ALL}"
+        )
+    note_empty_classes(listing, tree, set(map(name_of, folders)))
+    return listing
+
 
 Reader = Callable[[FileTree], ImageListing | None]
 

@@ -14,7 +14,6 @@ from typing import NamedTuple
 from fsl_tui.core.datasets.given_splits import part_named
 from fsl_tui.core.datasets.items import Origin, as_label
 from fsl_tui.core.datasets.readers.folder_names import are_storage
-from fsl_tui.core.datasets.readers.label_tables.cells import parse_label, parse_tick
 from fsl_tui.core.datasets.readers.label_tables.predictions import choose_beside_guesses, guess_column
 from fsl_tui.core.datasets.readers.label_tables.table import (
     LABEL_HEADINGS,
@@ -28,6 +27,8 @@ from fsl_tui.core.datasets.readers.label_tables.table import (
     UnclearLabels,
     cell_at,
     heading_key,
+    parse_label,
+    parse_tick,
 )
 from fsl_tui.core.datasets.readers.options import GROUPS_ARE_LABELS, ReadOptions
 from fsl_tui.core.datasets.walk import is_image, stem_of

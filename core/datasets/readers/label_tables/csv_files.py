@@ -7,13 +7,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import chain
 
-from fsl_tui.core.datasets.readers.label_tables.cells import as_typed
 from fsl_tui.core.datasets.readers.label_tables.documents import table_of_records
 from fsl_tui.core.datasets.readers.label_tables.table import (
     SEVERAL,
     DamagedLabels,
     NotLabels,
     RawTable,
+    as_typed,
     cell_at,
     heading_key,
     heads_files,

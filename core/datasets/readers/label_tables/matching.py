@@ -19,11 +19,9 @@ from fsl_tui.core.datasets.items import (
     as_text,
 )
 from fsl_tui.core.datasets.label_history import why_outdated
-from fsl_tui.core.datasets.readers.image_index import leads_outside
-from fsl_tui.core.datasets.readers.label_tables.cells import several_labels
 from fsl_tui.core.datasets.readers.label_tables.columns import LabelRow, LabelTable
-from fsl_tui.core.datasets.readers.label_tables.table import AS_CSV, SEVERAL
-from fsl_tui.core.datasets.readers.tree import FileTree
+from fsl_tui.core.datasets.readers.label_tables.table import AS_CSV, SEVERAL, several_labels
+from fsl_tui.core.datasets.readers.tree import FileTree, leads_outside
 from fsl_tui.core.datasets.walk import folder_of
 from fsl_tui.core.errors import InputError
 

@@ -64,7 +64,12 @@ def weigh_against_tables(by_paths: ImageListing, tree: FileTree) -> ImageListing
 
 def _with_lists(by_paths: ImageListing, tree: FileTree, tables: list[LabelTable]) -> ImageListing:
     """Add the images outside the class folders that a list puts into those classes, and note other tables."""
-    classes, unused = by_paths.classes(), {table.name: _why_unused(table) for table in tables}
+    classes = by_paths.classes()
+    unused = {
+        table.name: f"{table.name} has no column headed label or class. "
+        f"If {table.column.heading} holds the classes, --layout csv reads it."
+        for table in tables
+    }
     if by_paths.layout is Layout.FOLDERS and by_paths.left_out:
         texts = texts_naming(tree, [image.name for image in by_paths.left_out])
         remedy = "Move them into class folders to use them."
@@ -77,15 +82,6 @@ def _with_lists(by_paths: ImageListing, tree: FileTree, tables: list[LabelTable]
                 unused.pop(table.name, None)
     tree.unused += unused.values()
     return by_paths
-
-
-def _why_unused(table: LabelTable) -> str:
-    if table.column.is_plausible:
-        return f"{table.name} has no column headed label or class. --layout csv reads it."
-    return (
-        f"{table.name} has no column headed label or class, and {table.column.heading} doesn't seem to hold "
-        "classes. If it does, --layout csv reads it."
-    )
 
 
 def _lone_label(by_tables: ImageListing, by_paths: ImageListing) -> str | None:

@@ -13,16 +13,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from fsl_tui.core.datasets.items import ImageListing, Origin, as_label
-from fsl_tui.core.datasets.readers.label_tables.cells import TICKS, parse_label
 from fsl_tui.core.datasets.readers.label_tables.table import (
     LABEL_HEADINGS,
     LIKELY_HEADINGS,
+    TICKS,
     LabelColumn,
     NotLabels,
     OnlyGuesses,
     RawTable,
     cell_at,
     heading_key,
+    parse_label,
 )
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.quantities import count

@@ -10,6 +10,10 @@
   `--allow-outside`.
 - A `.txt` table is read when nothing else gives labels. It may have a name, a space and a label on each line.
   YOLO's text file for each image isn't read.
+
+A file that may hold labels or a split, and isn't understood, is named in a note. It is refused if it seems to
+hold labels, and the images would otherwise have none, or only those of folders such as `images_part_1`.
+`--layout` then chooses. MATLAB, Parquet, HDF5 and pickle files aren't opened.
 """
 
 import re
@@ -18,15 +22,15 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import PurePosixPath
 
-from fsl_tui.core.datasets.items import ImageListing, Item, Layout, as_text
+from fsl_tui.core.datasets.items import ImageListing, Item, Layout, as_text, list_some
 from fsl_tui.core.datasets.readers.folder_names import are_storage
-from fsl_tui.core.datasets.readers.image_index import as_path
 from fsl_tui.core.datasets.readers.label_tables.columns import LabelTable, read_labels
 from fsl_tui.core.datasets.readers.label_tables.csv_files import read_csv
 from fsl_tui.core.datasets.readers.label_tables.documents import DOCUMENT_SUFFIXES, read_documents
 from fsl_tui.core.datasets.readers.label_tables.matching import label_images
 from fsl_tui.core.datasets.readers.label_tables.predictions import read_aligned, starts_like_predictions
 from fsl_tui.core.datasets.readers.label_tables.table import (
+    AS_CSV,
     DamagedLabels,
     NamesNoImages,
     NoLabelField,
@@ -39,8 +43,8 @@ from fsl_tui.core.datasets.readers.label_tables.table import (
 )
 from fsl_tui.core.datasets.readers.options import GROUPS_ARE_LABELS, ReadOptions
 from fsl_tui.core.datasets.readers.sorted_folders import with_origins
-from fsl_tui.core.datasets.readers.tree import FileTree
-from fsl_tui.core.datasets.walk import folder_of, name_of, spread, stem_of, suffix
+from fsl_tui.core.datasets.readers.tree import FileTree, as_path
+from fsl_tui.core.datasets.walk import folder_of, grouped, name_of, spread, stem_of, suffix
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.text import read_start
 
@@ -49,6 +53,18 @@ TABLE_SUFFIXES = CSV_SUFFIXES + DOCUMENT_SUFFIXES
 MOST_TEXT_FILES = 20  # that are tried as tables; some tools write one beside every image
 _UNREAD_FORMATS = {"a workbook": (".xlsx", ".xls", ".ods", ".numbers"), "a Parquet file": (".parquet",)}
 _SUBMISSION = re.compile(r"(?i)submission|sample.?(sub|solution|submit)(?![a-z])")
+CONTAINERS = (
+    *(".parquet", ".arrow", ".feather", ".mat", ".h5", ".hdf5", ".pkl", ".pickle", ".npy", ".tfrecord"),
+    *(".tfrecords", ".mdb", ".db", ".sqlite", ".xlsx", ".xls", ".ods", ".numbers", ".rds", ".rdata"),
+)
+_STRUCTURED = (*TABLE_SUFFIXES, ".yaml", ".yml", ".toml")
+_TEXTS = (*_STRUCTURED, ".txt", ".lst", ".list", ".tab", ".dat", ".arff", ".cls", "")
+_OF_LABELS = re.compile(r"(?i)label|anno|truth|class|categor|target|species|meta|(?<![a-z])(gt|y)(?![a-z])")
+_OF_SPLITS = re.compile(
+    r"(?i)split|train|test|fold|setid|partition|(?<![a-z])(val|valid\w*|base|novel)(?![a-z])"
+)
+_FOR_BOTH = re.compile(r"(?i)(?<![a-z])(labels?|anno\w*|splits?|imagesets|filelists?)(?![a-z])")  # folders
+_PROSE = re.compile(r"(?i)readme|licen[cs]e|changelog|citation|(check|md5|sha\d*)sums?")
 
 Search = tuple[list[LabelTable], list[NotLabels]]  # the tables that give labels, and why the others don't
 
@@ -216,11 +232,10 @@ def _as_refusal(error: InputError, tree: FileTree, name: str) -> NotLabels:
         error.file = name
         return error
     # The first words tell how much an unreadable file matters.
-    words = first_words(tree, name)
-    names_image = any(tree.index.has(word) for word in words if not word.isdecimal())
+    names_image = _names_images(tree, name) > 0
     if suffix(name) in DOCUMENT_SUFFIXES and not (names_image or tree.index.has(stem_of(name))):
         return error if "label" in name.lower() else NamesNoImages(str(error))
-    error.heads_labels = names_image and any(map(heads_labels, words))
+    error.heads_labels = names_image and any(map(heads_labels, first_words(tree, name)))
     return error
 
 
@@ -236,3 +251,64 @@ def _outranked(tables: list[LabelTable]) -> list[LabelTable]:
         return []
     labelled = {image for table in tables if not table.column.is_fallback for image in images(table)}
     return [table for table in fallbacks if not labelled.isdisjoint(images(table))]
+
+
+def note_unread_files(listing: ImageListing, tree: FileTree) -> None:
+    """Add notes on the files that no reader has understood, or refuse if the detected layout is in doubt."""
+    classes, notes = listing.classes(), listing.notes
+    said, unread = " ".join(notes), list[str]()
+    left = (name for name in tree.others if name not in tree.understood and not _PROSE.search(name_of(name)))
+    kinds = grouped(left, lambda name: (suffix(name), tree.index.has(stem_of(name))))
+    for (ending, is_for_one_image), names in kinds.items():
+        if is_for_one_image and len(names) > 1:
+            if ending in (*_TEXTS, *CONTAINERS):
+                notes.append(
+                    f"Not used: {as_text(names[0])} and similar files. If they hold each image's labels, as "
+                    f"YOLO's do, they aren't read. {AS_CSV}"
+                )
+            continue
+        for name in sorted(names, key=lambda name: not _is_named_for_labels(name))[: 2 * MOST_TEXT_FILES]:
+            if starts_like_predictions(tree.root / name):
+                if as_text(name) not in said:
+                    notes.append(f"Not used: {OnlyGuesses(as_text(name))}")
+            elif ending in CONTAINERS or (ending in _TEXTS and _may_matter(tree, name, classes)):
+                unread.append(name)
+    is_storage = listing.layout is Layout.FOLDERS and are_storage(classes)
+    is_doubtful = not tree.options.wanted and (is_storage or listing.layout is Layout.UNLABELLED)
+    if is_doubtful and (likely := [name for name in unread if _seems_to_hold_labels(tree, name)]):
+        instead = f"takes folders such as {min(classes)} for classes" if classes else "does without labels"
+        raise InputError(
+            f"{likely[0]} seems to hold labels, in a form that isn't read. {AS_CSV} "
+            f"Or --layout {listing.layout} {instead}."
+        )
+    if names := sorted(name for name in map(as_text, unread) if name not in said):
+        notes.append(f"Not used: {list_some(names, 6)} (labels or a split there aren't read).")
+
+
+def _is_named_for_labels(name: str) -> bool:
+    folder, _, file = name.rpartition("/")
+    return bool(_OF_LABELS.search(file) or _OF_SPLITS.search(file) or _FOR_BOTH.search(folder))
+
+
+def _names_images(tree: FileTree, name: str) -> int:
+    """Count the images that a file's first words name. A mere number may be anything."""
+    return sum(tree.index.has(word) for word in first_words(tree, name) if word and not word.isdecimal())
+
+
+def _may_matter(tree: FileTree, name: str, classes: set[str]) -> bool:
+    """Tell whether a text's name or first words suggest labels or a split."""
+    has_classes = len(first_words(tree, name) & classes) > 1
+    return _is_named_for_labels(name) or has_classes or _names_images(tree, name) > 1
+
+
+def _seems_to_hold_labels(tree: FileTree, name: str) -> bool:
+    """Tell a file with labels from a mere list of images."""
+    if suffix(name) in CONTAINERS:
+        return _is_named_for_labels(name)
+    if _names_images(tree, name) < 2:
+        return False
+    start = read_start(tree.root / name)
+    if suffix(name) in _STRUCTURED:
+        return _is_named_for_labels(name) or bool(_OF_LABELS.search(start) or _OF_SPLITS.search(start))
+    lines = start.splitlines()
+    return 2 * sum(len(line.split()) > 1 and not tree.index.has(line) for line in lines) > len(lines)

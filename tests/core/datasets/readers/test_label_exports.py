@@ -5,7 +5,7 @@ import json
 import pytest
 
 from fsl_tui.core.datasets.items import Layout
-from fsl_tui.core.datasets.readers.label_tables.cells import label_in
+from fsl_tui.core.datasets.readers.label_tables.table import label_in
 from fsl_tui.core.datasets.readers.options import ReadOptions
 from fsl_tui.core.errors import InputError
 from tests.label_exports import EXPORTS, ROWS, WANTED, array, lines, one_hot, table

@@ -8,7 +8,6 @@ from PIL import Image
 
 from fsl_tui.core.datasets.items import Layout
 from fsl_tui.core.datasets.opening import open_dataset
-from fsl_tui.core.datasets.readers import npz
 from fsl_tui.core.datasets.walk import image_files
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.images.imagefile import UnreadableImage
@@ -249,7 +248,7 @@ def test_other_programs_sidecar_files_arent_boxes(tmp_path):
 @pytest.mark.parametrize(("name", "label"), [("organamnist_64.npz", "heart"), ("bloodmnist.npz", "3")])
 @pytest.mark.parametrize("in_memory", [2**28, 0])
 def test_medmnists_parts_are_pooled(tmp_path, monkeypatch, name, label, in_memory):
-    monkeypatch.setattr(npz, "_MOST_BYTES_IN_MEMORY", in_memory)
+    monkeypatch.setattr("fsl_tui.core.datasets.readers.arrays._MOST_BYTES_IN_MEMORY", in_memory)
     parts = {part: arrays(n, classes=11, per_class=1) for n, part in enumerate(["train", "val", "test"])}
     shaped = {f"{p}_images": a["images"] for p, a in parts.items()}
     np.savez(tmp_path / name, **shaped, **{f"{p}_labels": a["labels"][:, None] for p, a in parts.items()})

@@ -142,6 +142,10 @@ SUSPECTS = {
     "an augmented tree with other names": ("raw/{c}/{n}_rgb.png", "augmented/{c}/aug_{n}_77.png", other),
     "an augmented tree with joined names": ("original/{c}/{n}.png", "augmented/{c}/aug{n}.png", other),
     "turned copies in each class": ("{c}/original/{n}.png", "{c}/rotated/{n}.png", other),
+    "an augmented tree beside the classes": ("{c}/{n}.png", "augmented/{c}/{n}.png", other),
+    "a tree saved anew beside the classes": ("{c}/{n}.png", "backup/{c}/{n}.png", again),
+    "a tree saved anew inside itself": ("cells/{c}/{n}.png", "cells/cells/{c}/{n}.png", again),
+    "small copies inside each class": ("{c}/{n}.png", "{c}/small/{n}.png", again),
     "two altered forms": ("{c}/cropped/{n}.png", "{c}/scaled/{n}.png", other),
 }
 
@@ -271,6 +275,17 @@ def test_many_classes_may_each_have_a_folder_of_masks(tmp_path):
 def test_classes_that_only_sound_like_them_are_read_whole(tmp_path, classes, name):
     files = {f"{c}/{name.format(n=n, c=c.replace('/', '-'))}": c for c in classes.split() for n in range(5)}
     assert labels(read(write_tree(tmp_path, list(files)))) == files
+
+
+def test_parts_that_sound_like_masks_are_read_whole(tmp_path):
+    files = each("seg_train/{c}/{n}.png") | each("seg_test/{c}/{n}.png", other)
+    assert set(labels(read(write_tree(tmp_path, files)))) == set(files)
+
+
+def test_a_class_named_like_a_part_doesnt_hide_a_rendering(tmp_path):
+    files = each("color/{c}/{n}.png") | each("grayscale/{c}/{n}.png", again)
+    write_tree(tmp_path, {name.replace("dog", "train"): content for name, content in files.items()})
+    assert way_out(tmp_path) == ("grayscale",)
 
 
 def test_classes_of_black_and_white_images_are_no_masks_of_each_other(tmp_path):
