@@ -286,7 +286,6 @@ def _judge_folders(
     if not pairs:
         return
     image, partner = pairs[0]
-    partners = [partner for _, partner in pairs]
     is_by_name = _core(stem_of(image))[:1] == _core(stem_of(partner))[:1]  # unlike car_1 and icon_1
     # A class pairs up too if its files are numbered like another's. But it holds no classes, as masks/cat and
     # masks/dog do, and its namesakes lie in one other class, or in all of them at once.
@@ -308,7 +307,7 @@ def _judge_folders(
         tree.ask(images, pairs, MASK, set_aside=True)
     elif is_parallel:
         _judge_rendering(tree, name, images, pairs)
-    elif means_everything(name) and len(set(map(folder_of, partners))) > 1 and _are_alike(tree, pairs):
+    elif means_everything(name) and len({folder_of(b) for _, b in pairs}) > 1 and _are_alike(tree, pairs):
         tree.ask(images, pairs, RENDERING, set_aside=True)
 
 
@@ -372,7 +371,7 @@ def _numbers(core: Words) -> Words:
 def _place(image: str) -> Place:
     """Return what the folders say of an image's class, which is the same for test/cat and masks/cat."""
     names = (name for name in image.split("/")[:-1] if telling_words(name) or not words(name))
-    return frozenset(map(_core, names)) - {()}
+    return frozenset(_core(name) for name in names if not part_named(name)) - {()}
 
 
 def _says(name: str, vocabulary: re.Pattern[str]) -> bool:

@@ -279,6 +279,7 @@ def test_classes_that_only_sound_like_them_are_read_whole(tmp_path, classes, nam
 
 def test_parts_that_sound_like_masks_are_read_whole(tmp_path):
     files = each("seg_train/{c}/{n}.png") | each("seg_test/{c}/{n}.png", other)
+    files = {name.replace("dog", "edges"): content for name, content in files.items()}
     assert set(labels(read(write_tree(tmp_path, files)))) == set(files)
 
 
