@@ -43,13 +43,11 @@ def install(files: Files, staged: Path, content: str) -> None:
             file.replace(files.dataset(content) / file.name)
 
 
-def write_content(
-    files: Files, samples: Iterable[Sample], size: int = DEFAULT_IMAGE_SIZE, _: None = None
-) -> Assembled:
+def write_content(files: Files, samples: Iterable[Sample]) -> Assembled:
     """Store images under their hash, with no name. An interrupted call leaves nothing behind."""
     files = Files(files.spare) if files.spare else files
     with staging(files) as staged:
-        assembled = assemble(samples, staged, size)
+        assembled = assemble(samples, staged, DEFAULT_IMAGE_SIZE)
         flush(staged)
         install(files, staged, assembled.info.content)
     return assembled
