@@ -221,7 +221,9 @@ def scratch(files: Files) -> Iterator[Path]:
         cause = error
         if not is_out_of_room(error) and not shutil.disk_usage(folder).free:
             cause = OSError(errno.ENOSPC, "")  # numpy reports it without its number, or leaves a short file
-        if not is_out_of_room(cause) and not _concerns_workspace(files, error):
+        # An error of a file that is already open has no name.
+        unnamed = error.filename is None and type(error) is OSError and error.errno == errno.EIO
+        if not (is_out_of_room(cause) or unnamed or str(error.filename).startswith(str(files.root))):
             raise
         raise FileError.of(f"write {place}", why_unwritten(cause), cause.errno) from None
     finally:
@@ -238,13 +240,6 @@ def abandoned_scratch(files: Files) -> list[Path]:
                 if not is_locked(folder / "lock"):
                     abandoned.append(folder)
     return abandoned
-
-
-def _concerns_workspace(files: Files, error: OSError) -> bool:
-    """Return whether this is an unexplained error of a file in the workspace."""
-    if error.filename is None:  # as for any file that is already open
-        return type(error) is OSError and error.errno == errno.EIO
-    return str(error.filename).startswith(str(files.root))
 
 
 def temporary_folder(owner: object) -> Path:

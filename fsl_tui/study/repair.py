@@ -107,8 +107,11 @@ def _salvage(damaged: Path, new: Path) -> set[str]:
             file.write(_HEADER)
     with closing(sqlite3.connect(damaged)) as old:
         old.execute("PRAGMA writable_schema = ON")  # with it, SQLite opens a file that lacks pages
+        stated = []
+        with suppress(sqlite3.DatabaseError):
+            stated = [row[0] for row in old.execute("SELECT * FROM alembic_version")]
         with create_engine(URL.create("sqlite", database=str(new)), poolclass=NullPool).begin() as connection:
-            migrations.upgrade(connection, _revision(old))
+            migrations.upgrade(connection, next((text for text in stated if text in migrations.REVISIONS), None))
         with closing(sqlite3.connect(new)) as target:
             listed = "SELECT name FROM sqlite_master WHERE type = 'table' AND name <> 'alembic_version'"
             tables = [name for (name,) in target.execute(listed)]
@@ -126,14 +129,6 @@ def _drop_orphans(connection: sqlite3.Connection) -> None:
             keys = connection.execute('SELECT "from", "table", "to" FROM pragma_foreign_key_list(?)', [table])
             for column, parent, key in keys.fetchall():
                 connection.execute(f"DELETE FROM {table} WHERE {column} NOT IN (SELECT {key} FROM {parent})")
-
-
-def _revision(old: sqlite3.Connection) -> str | None:
-    with suppress(sqlite3.DatabaseError):
-        for (revision,) in old.execute("SELECT * FROM alembic_version"):
-            if revision in migrations.REVISIONS:
-                return str(revision)
-    return None
 
 
 def _copy_table(old: sqlite3.Connection, new: sqlite3.Connection, table: str) -> bool:

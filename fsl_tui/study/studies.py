@@ -47,6 +47,7 @@ from fsl_tui.study.exchange.bundle_file import ExportedBundle, read_bundle, writ
 from fsl_tui.study.exchange.bundle_merging import ImportedBundle, merge
 from fsl_tui.study.results import follow_up
 
+ByStudy = dict[str | None, int]
 LISTED = ("name", "runs", "done", "pending", "targets", "learners", "last_finished")
 _IN_FILES = """\
 # Put the parts' files beside this one. Without a file, the workspace's copy of the pinned code is used.
@@ -63,7 +64,7 @@ _LOCAL_NETWORK = "# The published network {} came from a folder or a file. Add i
 class StudyContents:
     name: str | None
     runs: list[RunState]
-    shared_with: dict[str | None, int]  # how many of the runs each other study has
+    shared_with: ByStudy  # how many of the runs each other study has
     datasets: list[tuple[str, str, bool]]  # the name, the hash, and whether the images are here
     seconds: float
     machines: list[str]  # the hardware, precision and software of each machine that computed some of it
@@ -76,7 +77,7 @@ class Removal:
     run_ids: list[int]  # the runs that leave the study
     deleted: list[int]  # those of them that no other study has
     finished: int  # how many of the deleted runs have a result
-    kept_by: dict[str | None, int]  # how many of the other runs each other study has
+    kept_by: ByStudy  # how many of the other runs each other study has
     job_ids: list[int]  # the jobs that are deleted too
     pending: int  # how many of those jobs are queued or running
     seconds: float  # how long those jobs have computed for
@@ -125,22 +126,12 @@ class StudyStore:
             study = _stored_name(session, name)
             runs = reading.runs(session, studies.has(study))
             jobs = queue.by_id(session, jobs_behind(session, studies.has(study)))
-            elsewhere = _filings_elsewhere(session, study, (item.run.id for item in runs))
+            _, shared_with = _elsewhere(session, study, (item.run.id for item in runs))
             held = {dataset.info.content for dataset in datasets.registered(session).values()}
-            used = datasets.used_by(item.key for item in runs)
-            return StudyContents(
-                study or None,
-                runs,
-                _count_by_study(elsewhere),
-                [(dataset, content, content in held) for dataset, content in used],
-                sum(job.seconds or 0 for job in jobs),
-                sorted({_machine(job) for job in jobs if job.hardware}),
-            )
-
-    def study_file(self, name: str | None) -> str:
-        """Return the TOML that repeats the study, with the hashes of its data, parts and weights."""
-        contents = self.contents(name)
-        return study_file(contents.runs, self._parts, contents.name)
+            seconds = sum(job.seconds or 0 for job in jobs)
+            machines = sorted({_machine(job) for job in jobs if job.hardware})
+        used = [(*data, data[1] in held) for data in datasets.used_by(item.key for item in runs)]
+        return StudyContents(study or None, runs, shared_with, used, seconds, machines)
 
     def add(self, name: str | None, run_ids: Iterable[int], session: Session | None = None) -> None:
         """Add stored runs and their baselines to the study `name`, in `session` if a transaction is open.
@@ -208,13 +199,11 @@ def _machine(job: Job) -> str:
     return ", ".join([str(job.hardware), str(job.precision), *versions])
 
 
-def _filings_elsewhere(session: Session, study: str, run_ids: Iterable[int]) -> list[Filing]:
-    """Return the rows that put these runs in other studies than `study`."""
-    return list(session.exec(select(Filing).where(among(Filing.run_id, run_ids), Filing.study != study)))
-
-
-def _count_by_study(filings: Iterable[Filing]) -> dict[str | None, int]:
-    return dict(Counter(filing.study or None for filing in filings).most_common())
+def _elsewhere(session: Session, study: str, run_ids: Iterable[int]) -> tuple[set[int], ByStudy]:
+    """Return those of these runs that other studies have too, and how many each of those studies has."""
+    filings = session.exec(select(Filing).where(among(Filing.run_id, run_ids), Filing.study != study)).all()
+    counts = Counter(filing.study or None for filing in filings)
+    return {filing.run_id for filing in filings}, dict(counts.most_common())
 
 
 def _plan_removal(session: Session, files: Files, study: str, only: Collection[int] | None) -> Removal:
@@ -222,8 +211,8 @@ def _plan_removal(session: Session, files: Files, study: str, only: Collection[i
     leaving = members if only is None else set(map(int, only))
     if not leaving <= members:
         raise _not_in_study(session, study, min(leaving - members))
-    elsewhere = _filings_elsewhere(session, study, leaving)
-    deleted = sorted(leaving - {filing.run_id for filing in elsewhere})
+    kept, kept_by = _elsewhere(session, study, leaving)
+    deleted = sorted(leaving - kept)
     is_deleted = among(Run.id, deleted)
 
     # A job that no run leads to belongs to a recommendation, and may need the same checkpoints.
@@ -237,7 +226,7 @@ def _plan_removal(session: Session, files: Files, study: str, only: Collection[i
         sorted(leaving),
         deleted,
         finished=session.exec(scored.where(is_deleted)).one(),
-        kept_by=_count_by_study(elsewhere),
+        kept_by=kept_by,
         job_ids=[job.id for job in jobs],
         pending=sum(job.state in PENDING for job in jobs),
         seconds=sum(job.seconds or 0 for job in jobs),

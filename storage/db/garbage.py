@@ -3,7 +3,9 @@
 import re
 import shutil
 import time
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from sqlmodel import Session, select
@@ -27,30 +29,36 @@ class Garbage:
     too_new: bool = False  # it may still be in use
     held_by: Path | None = None  # a damaged database, which may have referred to it
 
-    def remove(self) -> None:
-        if self.path.is_dir() and not self.path.is_symlink():
-            shutil.rmtree(self.path, ignore_errors=True)
-        else:
-            self.path.unlink(missing_ok=True)
+
+def collect(files: Files, database: Database, dry_run: bool) -> list[Garbage]:
+    """Remove and return the unused files and the cache of features. Those `too_new` or held are kept."""
+    found = []
+    with database.write() as session:  # so that nothing comes to refer to a file before it is removed
+        # The lost rows of a damaged database may have used any complete file.
+        damaged = max(files.root.glob(f"{DAMAGED}*"), default=None)
+        for path, what, may_be_in_use in _unused(session, files):
+            with suppress(FileNotFoundError):  # a write that has just ended
+                size = sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())
+                too_new = may_be_in_use and time.time() - path.stat().st_mtime < GRACE_SECONDS
+                held_by = None if path.name.startswith(PARTIAL) else damaged
+                found.append(Garbage(path, size, what, too_new, held_by))
+                if dry_run or too_new or held_by:
+                    continue
+                if path.is_dir() and not path.is_symlink():
+                    shutil.rmtree(path, ignore_errors=True)
+                else:
+                    path.unlink()
+    cache = FeatureCache(files.embeddings)  # outside the transaction, since it may take seconds
+    if size := cache.size():
+        what = "cached features of images, which are computed again when needed"
+        found.append(Garbage(files.embeddings, size, what))
+        if not dry_run:
+            cache.clear()
+    return found
 
 
-class _CachedFeatures(Garbage):
-    def remove(self) -> None:
-        FeatureCache(self.path).clear()
-
-
-def cached(files: Files) -> list[Garbage]:
-    """Find the cache of features. It needs no transaction, and a running command doesn't depend on it."""
-    size = FeatureCache(files.embeddings).size()
-    what = "cached features of images, which are computed again when needed"
-    return [_CachedFeatures(files.embeddings, size, what)] if size else []
-
-
-def find(session: Session, files: Files) -> list[Garbage]:
-    """Return the files that no dataset or job refers to.
-
-    Call this and remove them in one write transaction, so that nothing comes to refer to them in between.
-    """
+def _unused(session: Session, files: Files) -> Iterator[tuple[Path, str, bool]]:
+    """Yield each path that no dataset or job refers to, what it is, and whether a command may be using it."""
     contents = set(session.exec(select(DatasetRow.content)))
     keys, unfinished = set(), set()
     for key, state, spec in session.exec(select(Job.key, Job.state, Job.spec)):
@@ -59,7 +67,8 @@ def find(session: Session, files: Files) -> list[Garbage]:
         if state != State.DONE:
             unfinished.add(key)
 
-    candidates = [_measure(path, "an import that was cut off") for path in abandoned_scratch(files)]
+    for path in abandoned_scratch(files):
+        yield path, "an import that was cut off", False
     for folder, what in (
         (files.datasets, "images of no dataset and no job"),
         (files.parts, "a part of no job"),
@@ -67,9 +76,9 @@ def find(session: Session, files: Files) -> list[Garbage]:
     ):
         for path in sorted(folder.glob("*")):
             if _HASH.fullmatch(path.name) and path.name not in contents:
-                candidates.append(_measure(path, what, may_be_in_use=True))
+                yield path, what, True
     for path in sorted(files.weights.glob(f"*/{PARTIAL}*")):
-        candidates.append(_measure(path, "a write that was cut off", may_be_in_use=True))
+        yield path, "a write that was cut off", True
     for path_of_key, wanted, what in (
         (files.checkpoint, keys, "a checkpoint of no job"),
         (files.array, keys, "clusters or features of no job"),
@@ -77,37 +86,6 @@ def find(session: Session, files: Files) -> list[Garbage]:
     ):
         for path in sorted(path_of_key("").parent.glob("*")):
             if path.name.startswith(PARTIAL):
-                candidates.append(_measure(path, "a write that was cut off", may_be_in_use=True))
+                yield path, "a write that was cut off", True
             elif _HASH.fullmatch(path.stem) and path == path_of_key(path.stem) and path.stem not in wanted:
-                candidates.append(_measure(path, what))
-    repairs = sorted(files.root.glob(f"{DAMAGED}*"))
-    return [_mark_if_held(garbage, repairs) for garbage in candidates if garbage]
-
-
-def _mark_if_held(garbage: Garbage, repairs: list[Path]) -> Garbage:
-    """Keep complete files while a damaged database is kept, since its lost rows may have used them."""
-    if repairs and not garbage.path.name.startswith(PARTIAL):
-        return replace(garbage, held_by=repairs[-1])
-    return garbage
-
-
-def _measure(path: Path, what: str, may_be_in_use: bool = False) -> Garbage | None:
-    try:
-        size = sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())
-        return Garbage(path, size, what, may_be_in_use and time.time() - path.stat().st_mtime < GRACE_SECONDS)
-    except FileNotFoundError:  # a write that has just ended
-        return None
-
-
-def collect(files: Files, database: Database, dry_run: bool) -> list[Garbage]:
-    """Remove and return the unused files and the cache of features. Those `too_new` or held are kept."""
-    with database.write() as session:
-        unused = find(session, files)
-        for item in unused:
-            if not (dry_run or item.too_new or item.held_by):
-                item.remove()
-    features = cached(files)  # outside the transaction, since it may take seconds
-    if not dry_run:
-        for item in features:
-            item.remove()
-    return unused + features
+                yield path, what, False

@@ -42,7 +42,7 @@ def run_ids(session: Session, keys: Iterable[str]) -> list[int]:
 
 
 def narrow(connection: sqlite3.Connection, study: str) -> None:
-    """Make every query on this connection, in_study or a user's, see only one study.
+    """Make every query on this connection, ours or a user's, see only one study.
 
     SQLite looks for a name among a connection's temporary views first. So views named `runs` and `jobs` stand
     in for those tables, and the public views are made again on top of them.

@@ -23,7 +23,7 @@ from fsl_tui.storage.db.tables import State
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.results.learner_names import find_learners
 from fsl_tui.study.results.run_table import grouped
-from fsl_tui.study.studies import LISTED, StudyContents
+from fsl_tui.study.studies import LISTED, StudyContents, study_file
 from fsl_tui.tables.escaping import printable
 
 app = typer.Typer(help="List, show, remove, export and import named studies.", no_args_is_help=True)
@@ -93,11 +93,10 @@ def show(
     """Show a study's runs, data and machines. CSV and JSON have a row for each run."""
     lab.queue.wake()
     _require_one(name, unnamed)
-    if toml:
-        print(lab.studies.study_file(name), end="")
-        return
     contents = lab.studies.contents(name)
-    if form is not Format.TABLE:
+    if toml:
+        print(study_file(contents.runs, lab.parts, contents.name), end="")
+    elif form is not Format.TABLE:
         rows = (
             [item.run.id, *(getattr(item.run, column) for column in _RUN_COLUMNS), item.state]
             for item in contents.runs
