@@ -47,6 +47,7 @@ _OF_MASKS = re.compile(
 )
 _OF_THUMBNAILS = re.compile("thumbs?|thumbnails?|previews?")
 _PART_OF_MARK = re.compile("mask|seg|gt|truth|label|anno|trimap|matte|superpixel|overlay|thumb|preview")
+_TOKEN = re.compile(r"[^\W\d_]+|\d+")
 _ALSO_CLASSES = {"mask", "label", "matte", "thumb", "truth"}
 _NEUTRAL = re.compile("image|img|photo|sat|rgb|raw|orig|original|input|ground|binary|class|object")
 _ORIGINAL = re.compile("colou?r(ed)?|rgb|orig|originals?|raw|full(size|res)?")
@@ -81,11 +82,8 @@ def set_non_examples_aside(tree: FileTree) -> None:
             _judge_folders(tree, name, images, namesakes, plainly_marked)
 
 
-# The same files again, byte for byte
-
-
 def _repeated_folders(tree: FileTree) -> None:
-    """Find cells/cells/cat beside cells/cat, or cat/cat. An image that is only inside keeps its class."""
+    """Find copies in cells/cells/cat of cells/cat, or in cat/cat. Any other image there keeps its class."""
     folders, known = tree.by_folder(), set(tree.images)
 
     def twins(folder: str, inner: str, outer: str) -> Pairs:
@@ -138,7 +136,7 @@ def _folders_of_everything(tree: FileTree) -> None:
 
 def _find_copies(tree: FileTree, files: Sequence[str], among: Sequence[str]) -> dict[str, str]:
     """Map files to their copies `among` the others. Only files whose sizes agree are read."""
-    for measure in (os.path.getsize, file_sha256):
+    for measure in (os.path.getsize, lambda path: file_sha256(Path(path))):
         ours, theirs = _measure_each(tree, files, measure), _measure_each(tree, among, measure)
         shared = set(ours.values()) & set(theirs.values())
         files = [file for file in ours if ours[file] in shared]
@@ -148,16 +146,13 @@ def _find_copies(tree: FileTree, files: Sequence[str], among: Sequence[str]) -> 
 
 
 def _measure_each(
-    tree: FileTree, files: Sequence[str], measure: Callable[[Path], object]
+    tree: FileTree, files: Sequence[str], measure: Callable[[str], object]
 ) -> dict[str, object]:
     measures = {}
     for file in files:
         with suppress(OSError):  # it is named as unreadable later
-            measures[file] = measure(tree.root / file)
+            measures[file] = measure(f"{tree.root}/{file}")
     return measures
-
-
-# Files that pair up by name
 
 
 class _Namesakes:
@@ -166,12 +161,11 @@ class _Namesakes:
     def __init__(self, images: list[str]) -> None:
         self._cores = {image: _core(stem_of(image)) for image in images}
         self._by_core = grouped(images, self._cores.__getitem__)
-        self._by_numbers = grouped(images, lambda image: _numbers(self._cores[image]))
+        self._by_numbers = grouped(images, self._numbers)
 
     def of(self, image: str, fits: Callable[[str], bool], most: float = math.inf) -> list[str]:
         """Return the closest namesakes that fit. A name that over `most` images share says nothing."""
-        core = self._cores[image]
-        for index, key in ((self._by_core, core), (self._by_numbers, _numbers(core))):
+        for index, key in ((self._by_core, self._cores[image]), (self._by_numbers, self._numbers(image))):
             for length in range(len(key), 0, -1):
                 sharing = index.get(key[:length])
                 if not sharing or len(sharing) > most:
@@ -179,6 +173,9 @@ class _Namesakes:
                 if namesakes := [other for other in sharing if other != image and fits(other)]:
                     return namesakes
         return []
+
+    def _numbers(self, image: str) -> Words:
+        return tuple(filter(str.isdecimal, self._cores[image]))
 
 
 def _groups_of_files(tree: FileTree) -> list[tuple[str, Pairs]]:
@@ -354,17 +351,14 @@ def _nearness(image: str, partner: str) -> tuple[bool, int, bool]:
 # What names say
 
 
-@lru_cache(maxsize=4096)
 def _core(name: str) -> Words:
     """Return the words and numbers that a name shares with its mask's."""
-    tokens = re.findall(r"[^\W\d_]+|\d+", name.casefold())
-    return tuple(
-        token for token in tokens if token.isdecimal() or not (_mark_in(token) or _NEUTRAL.fullmatch(token))
-    )
+    return tuple(token for token in _TOKEN.findall(name.casefold()) if token.isdecimal() or _is_own(token))
 
 
-def _numbers(core: Words) -> Words:
-    return tuple(filter(str.isdecimal, core))
+@lru_cache(maxsize=4096)
+def _is_own(word: str) -> bool:
+    return not (_mark_in(word) or _NEUTRAL.fullmatch(word))
 
 
 @lru_cache(maxsize=4096)

@@ -7,7 +7,7 @@ that you copy from it into your own. A folder without that file is recognised by
 """
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -28,7 +28,7 @@ from fsl_tui.core.datasets.sort_record import (
     read_class_records,
     read_record,
 )
-from fsl_tui.core.datasets.walk import folder_of, name_of, spread
+from fsl_tui.core.datasets.walk import folder_of, grouped, name_of, spread
 from fsl_tui.core.hashing import file_sha256
 
 SORTED = "sorted by predict"
@@ -104,10 +104,8 @@ def _sorted_below(tree: FileTree) -> Iterator[tuple[str, SortRecord]]:
 
 def _sorted_copies(tree: FileTree) -> Iterator[str]:
     """Yield the folders of classes that have no mark of ours, but hold copies of images from elsewhere."""
-    folders, inner = tree.by_folder(), defaultdict[str, list[str]](list)
-    for folder in folders:
-        inner[folder_of(folder)].append(folder)
-    by_name = defaultdict[str, list[str]](list)
+    folders, by_name = tree.by_folder(), dict[str, list[str]]()
+    inner = grouped(folders, folder_of)
     for folder, classes in inner.items():
         parent, name = folder_of(folder), name_of(folder)
         has_the_name = any(map(_NAMED_FOR_GUESSES.fullmatch, words(name)))
@@ -115,8 +113,7 @@ def _sorted_copies(tree: FileTree) -> Iterator[str]:
             continue
         if not (has_the_name or parent in folders or parent in inner):
             continue
-        for image in () if by_name else tree.images:
-            by_name[name_of(image)].append(image)
+        by_name = by_name or grouped(tree.images, name_of)
         images = [image for class_folder in classes for image in folders[class_folder]]
         sample = spread(images, _SAMPLED)
         originals = {image: _find_original(tree, image, by_name, folder) for image in sample}
@@ -137,9 +134,8 @@ def _find_original(tree: FileTree, image: str, by_name: dict[str, list[str]], fo
     name = re.sub(r"~[0-9a-f]{8}(?=\.\w+$)", "", name_of(image))
     for other in by_name.get(name, ()):
         is_elsewhere = not other.startswith(f"{folder}/") and other not in tree.aside
-        with suppress(OSError):
-            if is_elsewhere and tree.are_copies([image, other]):
-                return other
+        if is_elsewhere and tree.are_copies([image, other]):
+            return other
     return None
 
 

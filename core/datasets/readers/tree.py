@@ -122,7 +122,7 @@ class FileTree:
         return read_text(self.root / name, name)
 
     def are_copies(self, images: Sequence[str]) -> bool:
-        first, *others = (self.root / image for image in images)
+        first, *others = (os.path.join(self.root, image) for image in images)  # noqa: PTH118 (speed)
         with suppress(OSError):  # it is named as unreadable later
             return all(filecmp.cmp(first, other, shallow=False) for other in others)
         return False

@@ -185,9 +185,6 @@ def _of_xml(root: ElementTree.Element) -> Iterator[ImageEntry]:
         yield _entry({FILE: root.findtext("filename")}, [], [n.text for n in root.iterfind("object/name")])
 
 
-# Files of no known tool
-
-
 def _of_mapping(document: Record, name: str) -> Iterator[ImageEntry]:
     """Read a list of records under some key, labels by file, files by label, or a data frame's columns."""
     values = list(document.values())
@@ -262,12 +259,10 @@ def _has_images(values: list[Any]) -> bool:
 
 
 def _of_dicts(document: dict[str, Record], name: str) -> Iterator[ImageEntry]:
+    """Read a data frame's columns, each with its values by row number, or else records by their ids."""
     if all(key.isdecimal() for column in document.values() for key in column):
-        rows = defaultdict[str, Record](dict)
-        for heading, column in document.items():
-            for number, value in column.items():
-                rows[number][heading] = value
-        yield from map(_unknown, rows.values())
+        for row in dict.fromkeys(key for column in document.values() for key in column):
+            yield _unknown({heading: column.get(row) for heading, column in document.items()})
     else:
         yield from _of_json([{"id": key} | record for key, record in document.items()], name)
 
@@ -297,9 +292,6 @@ def _heading(name: str) -> str:
 
 def _unknown(record: Record) -> ImageEntry:
     return ImageEntry({key: value for key, value in record.items() if key != "predictions"}, is_known=False)
-
-
-# Known tools
 
 
 def _coco(project: Record) -> Iterator[ImageEntry]:
@@ -425,8 +417,7 @@ _TOOLS: list[tuple[set[str], Callable[[Record], ImageEntry | None]]] = [
 
 
 def _of_tool(record: Any) -> ImageEntry | None:
-    keys = _dict(record).keys()
-    return next((read(record) for fields, read in _TOOLS if keys >= fields), None)
+    return next((read(record) for fields, read in _TOOLS if _dict(record).keys() >= fields), None)
 
 
 def _entry(fields: Record, labels: list[Any], of_regions: list[Any]) -> ImageEntry:

@@ -22,7 +22,7 @@ from fsl_tui.core.datasets.label_history import why_outdated
 from fsl_tui.core.datasets.readers.label_tables.columns import LabelRow, LabelTable
 from fsl_tui.core.datasets.readers.label_tables.table import AS_CSV, SEVERAL, several_labels
 from fsl_tui.core.datasets.readers.tree import FileTree, leads_outside
-from fsl_tui.core.datasets.walk import folder_of
+from fsl_tui.core.datasets.walk import folder_of, grouped
 from fsl_tui.core.errors import InputError
 
 _OF_A_MODEL = (Origin.GUESSED, Origin.PREDICTED)  # a model's classes, each of which is one label
@@ -159,9 +159,7 @@ def _notes_on_classes(classes: set[str]) -> Iterator[str]:
     """Yield notes on labels that may be slips. Each may also be a real class, so it is kept."""
     for label in sorted(classes & _MAYBE_MISSING):
         yield f"The label {label} is taken as a class. If it means no label, empty those cells."
-    spellings = defaultdict[str, list[str]](list)
-    for label in sorted(classes):
-        spellings[unicodedata.normalize("NFKC", label).casefold().rstrip(".")].append(label)
+    spellings = grouped(sorted(classes), lambda c: unicodedata.normalize("NFKC", c).casefold().rstrip("."))
     for word, labels in spellings.items():
         if len(labels) > 1 and len(word) > 2:  # a and A are different letters
             yield f"{' and '.join(labels)} count as different classes. If they are one, spell them alike."

@@ -17,7 +17,6 @@ hold labels, and the images would otherwise have none, or only those of folders 
 """
 
 import re
-from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import PurePosixPath
@@ -194,12 +193,11 @@ def _worth_saying(refusals: list[NotLabels]) -> list[NotLabels]:
 
 def _group_files(tree: FileTree, names: list[str]) -> Iterator[list[str]]:
     """Yield the files of each table. Documents that come one for each image make one table."""
-    documents = defaultdict[tuple[str, str | None], list[str]](list)
-    for name in names:
-        if suffix(name) in DOCUMENT_SUFFIXES:
-            documents[suffix(name), None if tree.index.has(stem_of(name)) else folder_of(name)].append(name)
-        else:
-            yield [name]
+    yield from ([name] for name in names if suffix(name) not in DOCUMENT_SUFFIXES)
+    documents = grouped(
+        (name for name in names if suffix(name) in DOCUMENT_SUFFIXES),
+        lambda name: (suffix(name), None if tree.index.has(stem_of(name)) else folder_of(name)),
+    )
     for (_, folder), files in documents.items():
         if folder is None or len(files) > MOST_TEXT_FILES:
             yield files
