@@ -3,12 +3,16 @@ import io
 import json
 import math
 import re
+from types import SimpleNamespace
 
 import pytest
+from rich.console import Console
 
 from fsl_tui import Study
 from fsl_tui.cli.output import Format, console, print_promptly
+from fsl_tui.cli.study.waiting import _Reporter
 from fsl_tui.study.display.heatmap_table import heatmap_table
+from fsl_tui.study.jobs.worker import run_task
 from fsl_tui.study.results.run_table import Figure
 from tests.helpers import TINY, TINY_FLAGS, drain, dump, records, refusal, write_pack
 
@@ -208,3 +212,13 @@ def test_sql_prints_any_value_safely(cli):
 def test_rows_that_are_printed_one_by_one_are_valid_json(capsys):
     print_promptly(["novelty"], [[math.nan], [0.5]], Format.JSON)
     assert json.loads(capsys.readouterr().out) == [{"novelty": "nan"}, {"novelty": 0.5}]
+
+
+def test_a_terminal_gets_the_heatmap_over_a_bar_for_each_running_job(stocked):
+    receipt = stocked.enqueue(Study(targets="a", sources="b", **TINY))
+    screen, seen = Console(file=io.StringIO(), width=100, height=60), []
+    live = SimpleNamespace(console=screen, update=lambda shown, refresh: seen.append(shown))
+    report = _Reporter(stocked, (), live, receipt.grids[0])
+    drain(stocked, lambda task, emit: (report(stocked.status()), run_task(task, emit)))
+    screen.print(seen[-1])
+    assert all(words in screen.file.getvalue() for words in ("No-PT", "3 of 4 jobs", "b → a, supervised"))

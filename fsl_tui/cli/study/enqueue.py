@@ -17,7 +17,7 @@ from fsl_tui.cli.study.results import print_runs
 from fsl_tui.cli.study.study_options import StudyOptions
 from fsl_tui.cli.study.sweep import print_sweeps
 from fsl_tui.cli.study.waiting import exit_if_stopped, follow, print_reasons
-from fsl_tui.core.datasets.catalogue import CatalogueEntry, find_entry
+from fsl_tui.core.datasets.catalogue import find_entry
 from fsl_tui.core.errors import InputError, JobError
 from fsl_tui.core.extras import OFFLINE_VARIABLE, is_offline
 from fsl_tui.core.quantities import count, duration
@@ -181,23 +181,15 @@ def _offer_downloads(lab: Lab, studies: Sequence[Study], agreed: bool, dry_run: 
         raise InputError(f"{OFFLINE_VARIABLE} forbids downloading {listed}. Unset it, or drop --download.")
     may_fetch = not dry_run and not is_offline() and (agreed or has_terminal())
     if may_fetch:
-        _check_names(lab, names)
+        for member in (member for name in names for member in name.split(JOIN)):
+            if not ((known := find_entry(member)) and known.downloads):
+                lab.data.resolve(member)  # a misspelt dataset is refused now, and not after the downloads
     if may_fetch and (agreed or typer.confirm(f"Download {listed}?", default=True, err=True)):
+        size = max(DEFAULT_IMAGE_SIZE, *(study.image_size or 0 for study in studies))
         for entry in missing:
-            _download(lab, entry, max(DEFAULT_IMAGE_SIZE, *(study.image_size or 0 for study in studies)))
+            with importing() as progress:
+                added = lab.data.download(entry.name, image_size=size, progress=progress).dataset
+            say(f"Added {added.name}: {headline(added.info)}. {entry.difference(added.info) or ''}".strip())
     elif everything:  # a dataset that was named gets its own error when the study is planned
         command = f"fsl-tui data get {' '.join(entry.name for entry in missing)}"
         say(f"Not in this workspace: {listed}. `{command}` or --download fetches them.", "yellow")
-
-
-def _check_names(lab: Lab, names: list[str]) -> None:
-    """Refuse a misspelt dataset now, and not after the downloads."""
-    for member in (member for name in names for member in name.split(JOIN)):
-        if not ((entry := find_entry(member)) and entry.downloads):
-            lab.data.resolve(member)
-
-
-def _download(lab: Lab, entry: CatalogueEntry, image_size: int) -> None:
-    with importing() as progress:
-        dataset = lab.data.download(entry.name, image_size=image_size, progress=progress).dataset
-    say(f"Added {dataset.name}: {headline(dataset.info)}. {entry.difference(dataset.info) or ''}".strip())

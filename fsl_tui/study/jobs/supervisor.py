@@ -11,7 +11,6 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -224,27 +223,9 @@ def in_foreground(files: Files, new_executor: Callable[[], Executor], announce: 
         lock = FileLock(files.foreground_lock).acquire(timeout=LOCK_SECONDS)
     except Timeout:
         return False
-    with lock, closing(Database(files.database)) as database:
-        while stay or _has_work(files, database):
-            with FileLock(files.supervisor_lock):
-                _supervise(files, database, new_executor, announce, stay=stay)
+    with lock:
+        _supervise(files, new_executor, announce, stay, background=False)
     return True
-
-
-def in_background(files: Files) -> None:
-    """Work through the queue on this machine, until it is empty or a foreground supervisor wants it."""
-    should_yield = partial(is_locked, files.foreground_lock)
-    with closing(Database(files.database)) as database:
-        # Look again after letting go: a client may have added jobs, seen the lock held and started nobody.
-        while _has_work(files, database):
-            try:
-                lock = FileLock(files.supervisor_lock).acquire(timeout=LOCK_SECONDS)
-            except Timeout:
-                return
-            with lock:
-                if should_yield():
-                    return
-                _supervise(files, database, LocalExecutor, lambda _: None, should_yield=should_yield)
 
 
 def _has_work(files: Files, database: Database) -> bool:
@@ -253,24 +234,33 @@ def _has_work(files: Files, database: Database) -> bool:
 
 
 def _supervise(
-    files: Files,
-    database: Database,
-    new_executor: Callable[[], Executor],
-    announce: Announce,
-    stay: bool = False,
-    should_yield: Callable[[], bool] = lambda: False,
+    files: Files, new_executor: Callable[[], Executor], announce: Announce, stay: bool, background: bool
 ) -> None:
-    """Run a supervisor. If the disk fills up, stop its workers, and return once there is room."""
-    try:
-        with closing(new_executor()) as executor:
-            Supervisor(files, database, executor, announce).run(stay, should_yield)
-    except (OSError, DatabaseError):
-        if not (reason := files.why_full()):
-            raise
-        announce(reason)
-        while files.why_full() and not should_yield():
-            time.sleep(FULL_DISK_SECONDS)
+    """Work until the queue is empty. In the `background`, give way to any other supervisor."""
+
+    def should_yield() -> bool:
+        return background and is_locked(files.foreground_lock)
+
+    with closing(Database(files.database)) as database:
+        # Look again after letting go: a client may have added jobs, seen the lock held and started nobody.
+        while stay or _has_work(files, database):
+            try:
+                lock = FileLock(files.supervisor_lock).acquire(timeout=LOCK_SECONDS if background else -1)
+            except Timeout:
+                return
+            with lock:
+                if should_yield():
+                    return
+                try:
+                    with closing(new_executor()) as executor:
+                        Supervisor(files, database, executor, announce).run(stay, should_yield)
+                except (OSError, DatabaseError):
+                    if not (reason := files.why_full()):
+                        raise
+                    announce(reason)  # the workers are stopped until there is room
+                    while files.why_full() and not should_yield():
+                        time.sleep(FULL_DISK_SECONDS)
 
 
 if __name__ == "__main__":
-    in_background(Files(Path(sys.argv[1])))
+    _supervise(Files(Path(sys.argv[1])), LocalExecutor, announce=lambda _: None, stay=False, background=True)

@@ -109,10 +109,8 @@ def plan_studies(
     notes += notices.before_work(files, device)
     notes += published.notes
     if any(study.all_sources or study.all_targets for study in studies):
-        notes += (
-            f"{name} is left out: its images are missing or damaged. `fsl-tui doctor` says what to do."
-            for name in data.lost()
-        )
+        why = "its images are missing or damaged. `fsl-tui doctor` says what to do."
+        notes += (f"{name} is left out: {why}" for name in data.lost())
 
     with database.read() as session:
         stored, pace = queue.by_key(session, graph.jobs), Pace.of(session)
@@ -169,7 +167,6 @@ def _sources_by_target(
     sources = {}
     for target in targets:
         others = data.candidates(target) if study.all_sources else []
-        sources[dataset(target)] = list(
-            dict.fromkeys(named + [SourcePool((dataset(name),)) for name in others])
-        )
+        pools = named + [SourcePool((dataset(name),)) for name in others]
+        sources[dataset(target)] = list(dict.fromkeys(pools))
     return sources
