@@ -111,7 +111,9 @@ def _salvage(damaged: Path, new: Path) -> set[str]:
         with suppress(sqlite3.DatabaseError):
             stated = [row[0] for row in old.execute("SELECT * FROM alembic_version")]
         with create_engine(URL.create("sqlite", database=str(new)), poolclass=NullPool).begin() as connection:
-            migrations.upgrade(connection, next((text for text in stated if text in migrations.REVISIONS), None))
+            migrations.upgrade(
+                connection, next((text for text in stated if text in migrations.REVISIONS), None)
+            )
         with closing(sqlite3.connect(new)) as target:
             listed = "SELECT name FROM sqlite_master WHERE type = 'table' AND name <> 'alembic_version'"
             tables = [name for (name,) in target.execute(listed)]
