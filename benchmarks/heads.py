@@ -23,10 +23,10 @@ from workloads import SHOT, WAY, run_as_a_worker
 from fsl_tui.core.datasets.builtin import BUILTINS
 from fsl_tui.core.engine.evaluation import EpisodeFeatures, by_head
 from fsl_tui.core.episodes import ClassPool
+from fsl_tui.core.feedback import Monitor
 from fsl_tui.core.learners.heads.calling import Head
 from fsl_tui.core.learners.heads.pt_map import transformed
 from fsl_tui.core.learners.learner import build
-from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.choices import OWN_HEAD, Arch
 from fsl_tui.core.specs.jobs import Network

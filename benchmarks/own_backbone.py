@@ -19,8 +19,8 @@ from workloads import SHOT, WAY, Workload, run_as_a_worker
 from fsl_tui import Lab
 from fsl_tui.core.devices import Compute
 from fsl_tui.core.engine.pretraining import pretrained
+from fsl_tui.core.feedback import Monitor
 from fsl_tui.core.learners.sampling import Source
-from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.specs.jobs import Network, PretrainSpec
 from fsl_tui.core.specs.parts import PartKind
 

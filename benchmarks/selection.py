@@ -29,9 +29,9 @@ from torch import Tensor
 from fsl_tui import Lab, Wishes, recommend
 from fsl_tui.core.devices import Compute
 from fsl_tui.core.episodes import ClassPool
+from fsl_tui.core.feedback import Monitor
 from fsl_tui.core.images.imagefile import open_image
 from fsl_tui.core.images.pixels import resized
-from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.networks import dinov2, siglip2
 from fsl_tui.core.networks.features import OutputExtractor, embed_all
 from fsl_tui.core.networks.finding import find
@@ -42,7 +42,7 @@ from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 from fsl_tui.core.specs.choices import Strategy
 from fsl_tui.core.specs.published import REPOSITORIES, OnHub
 from fsl_tui.study.advice.recommend import Advice
-from fsl_tui.study.jobs.context import JobContext
+from fsl_tui.study.jobs.running import JobContext
 
 WAY, SHOT, QUERIES, EPISODES, DRAWS = 5, 5, 10, 600, 3
 CPU = Compute(torch.device("cpu"), torch.float32)

@@ -20,13 +20,10 @@ import numpy as np
 import torch
 
 from fsl_tui import Lab, Study
-from fsl_tui.core.datasets.sources import SourcePool
-from fsl_tui.core.datasets.splits import class_split
-from fsl_tui.core.device_images import DeviceImages
-from fsl_tui.core.devices import Compute
+from fsl_tui.core.datasets.splits import SourcePool, class_split
+from fsl_tui.core.devices import Compute, DeviceImages
 from fsl_tui.core.engine.adaptation import evaluate_adapted, recipe_for
-from fsl_tui.core.engine.evaluation import evaluate
-from fsl_tui.core.engine.features import EpisodeFeatures
+from fsl_tui.core.engine.evaluation import EpisodeFeatures, evaluate
 from fsl_tui.core.engine.pretraining import pretrain
 from fsl_tui.core.episodes import ClassPool, Episodes
 from fsl_tui.core.feedback import Monitor
@@ -34,12 +31,12 @@ from fsl_tui.core.learners import recipes
 from fsl_tui.core.learners.heads.calling import Head, as_given
 from fsl_tui.core.learners.learner import Learner, build
 from fsl_tui.core.learners.recipes import adaptation_spec
-from fsl_tui.core.learners.strategies.sampling import Source
+from fsl_tui.core.learners.sampling import Source
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.base import Spec
 from fsl_tui.core.specs.choices import Arch, Recipe, Strategy
 from fsl_tui.core.specs.jobs import Network, PretrainSpec
-from fsl_tui.study.jobs.context import JobContext
+from fsl_tui.study.jobs.running import JobContext
 
 DATASETS = ("omniglot", "cifar_fs", "egyptian", "organamnist")
 FROZEN_EPISODES, ADAPTED_EPISODES = 400, 4

@@ -13,9 +13,9 @@ from fsl_tui.core.engine.adaptation import evaluate_adapted, recipe_for
 from fsl_tui.core.engine.evaluation import evaluate
 from fsl_tui.core.engine.pretraining import pretrain
 from fsl_tui.core.episodes import ClassPool, Episodes, target_episodes
+from fsl_tui.core.feedback import Monitor
 from fsl_tui.core.learners.learner import Learner, build
 from fsl_tui.core.learners.sampling import Source
-from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.processes import WORKER_ENVIRONMENT
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.choices import Arch

@@ -13,12 +13,11 @@ from torch import Tensor
 from fsl_tui.core.devices import CPU_FLOAT32
 from fsl_tui.core.engine.adaptation import recipe_for
 from fsl_tui.core.engine.training import Trainer
-from fsl_tui.core.feedback import short_list
+from fsl_tui.core.feedback import Monitor, short_list
 from fsl_tui.core.learners.heads.calling import Head, Question, agree
 from fsl_tui.core.learners.learner import Learner, build
 from fsl_tui.core.learners.methods.outside import OutsideMethod
 from fsl_tui.core.learners.sampling import Batch
-from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.parts.watching import PartError
 from fsl_tui.core.quantities import count
 from fsl_tui.core.randomness import Stream

@@ -46,7 +46,7 @@ METHODS = {
     "lab.studies": ("study.studies.StudyStore", "names add remove export import_bundle"),
     "lab.parts": ("storage.parts.PartStore", "listing allow"),
     "episodes": (
-        "study.exchange.episodes.episode_set.EpisodeSet",
+        "study.exchange.episode_set.EpisodeSet",
         "dataset sampler loader training validation export score score_embeddings",
     ),
     "model": (
@@ -203,7 +203,7 @@ def algorithms() -> list[str]:
     }
     selection = {
         "The probe": "core.selection.probe",
-        "The factor": "core.selection.factors core.selection.validation",
+        "The factor": "core.selection.factors core.selection.factors",
         "Calibrations": "core.selection.calibration",
         "The descriptors": "core.selection.describe",
     }

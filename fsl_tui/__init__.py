@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from fsl_tui.core.errors import InputError, JobError
     from fsl_tui.core.specs.study import Study
     from fsl_tui.study.advice.recommend import recommend
-    from fsl_tui.study.advice.wishes import Wishes
+    from fsl_tui.study.advice.target import Wishes
     from fsl_tui.study.lab import Lab
 
 __all__ = ["FewShotClassifier", "InputError", "JobError", "Lab", "Study", "Wishes", "recommend"]
@@ -31,7 +31,7 @@ __all__ = ["FewShotClassifier", "InputError", "JobError", "Lab", "Study", "Wishe
 _HOMES = {
     "FewShotClassifier": "fsl_tui.classify.estimator",
     "JobError": "fsl_tui.core.errors",
-    "Wishes": "fsl_tui.study.advice.wishes",
+    "Wishes": "fsl_tui.study.advice.target",
     "recommend": "fsl_tui.study.advice.recommend",
     "InputError": "fsl_tui.core.errors",
     "Lab": "fsl_tui.study.lab",

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from PIL import Image
 
-from fsl_tui.core.datasets.assemble import Pack, assemble
 from fsl_tui.core.datasets.dataset import Dataset, ImageSet, Provenance
+from fsl_tui.core.datasets.importing import Pack, assemble
 from fsl_tui.core.devices import Compute
 from fsl_tui.storage.db.database import Database
 from fsl_tui.study.jobs.executor import Vacancy

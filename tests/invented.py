@@ -6,14 +6,21 @@ from fsl_tui.core.answers import Answers
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.selection.calibration import Calibration
 from fsl_tui.core.selection.descriptors import DESCRIPTORS
-from fsl_tui.core.selection.validation import Observation, validate
-from fsl_tui.core.specs.jobs import AdaptSpec, EvaluateSpec, PretrainSpec
-from fsl_tui.core.specs.outcomes import CurvePoint, Environment, Outcome, Scores
+from fsl_tui.core.selection.factors import Observation, validate
+from fsl_tui.core.specs.jobs import (
+    AdaptSpec,
+    CurvePoint,
+    Environment,
+    EvaluateSpec,
+    Outcome,
+    PretrainSpec,
+    Scores,
+)
 from fsl_tui.core.specs.published import EvaluatePublishedSpec
 from fsl_tui.storage import artifacts
-from fsl_tui.study.advice import calibration_files
+from fsl_tui.study.advice import calibrations
 from fsl_tui.study.jobs.kinds import parse_job
-from fsl_tui.study.jobs.messages import Failed, Finished
+from fsl_tui.study.jobs.worker_process import Failed, Finished
 from tests.helpers import drain
 
 ENVIRONMENT = Environment(
@@ -95,5 +102,5 @@ def invent_calibration(lab, grid, draws=3):
         gaps=found.gaps,
         picks=found.picks,
     )
-    calibration_files.save(calibration, lab.files.calibrations)
+    calibrations.save(calibration, lab.files.calibrations)
     return calibration

@@ -61,11 +61,11 @@ def desk(tmp_path, monkeypatch, inline):
         monkeypatch.setitem(PRESETS, preset, Budget(2, 3, 1, 3, seeds=1))
     brief = {"adaptation": {"steps": 3}, "autoencoder_steps": 2}
     monkeypatch.setattr(
-        "fsl_tui.study.advice.describing.ProfileSpec", lambda **fields: ProfileSpec(**fields, **brief)
+        "fsl_tui.study.advice.measuring.ProfileSpec", lambda **fields: ProfileSpec(**fields, **brief)
     )
-    monkeypatch.setattr("fsl_tui.study.advice.describing.EPISODES", 1)
+    monkeypatch.setattr("fsl_tui.study.advice.measuring.EPISODES", 1)
     monkeypatch.setattr(
-        "fsl_tui.study.advice.published.REPOSITORIES", {}
+        "fsl_tui.study.advice.measuring.REPOSITORIES", {}
     )  # whatever this machine has downloaded
     monkeypatch.setenv("FSL_TUI_HOME", str(tmp_path / ".local/share/fsl-tui"))
     monkeypatch.chdir(tmp_path)

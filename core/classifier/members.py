@@ -34,19 +34,16 @@ from fsl_tui.core.classifier.features import (
     rescaled,
     unit_vectors,
 )
-from fsl_tui.core.device_errors import memory_reported
 from fsl_tui.core.devices import Compute
-from fsl_tui.core.errors import InputError, JobError
+from fsl_tui.core.errors import InputError, JobError, memory_reported
 from fsl_tui.core.images.pixels import resized
-from fsl_tui.core.networks.base import Backbone, Layers, Weights
+from fsl_tui.core.networks.base import Backbone, Layers, Weights, trial_images, why_unsound
 from fsl_tui.core.networks.conv4 import conv4
 from fsl_tui.core.networks.dinov2 import Dinov2, stretch
 from fsl_tui.core.networks.feature_cache import FeatureCache, cache_name
 from fsl_tui.core.networks.features import cached_features, in_batches
-from fsl_tui.core.networks.libraries import TransformersBackbone, explained
-from fsl_tui.core.networks.loading import load_with_library
+from fsl_tui.core.networks.loading import TransformersBackbone, explained, load_with_library
 from fsl_tui.core.networks.siglip2 import Siglip2
-from fsl_tui.core.networks.soundness import trial_images, why_unsound
 from fsl_tui.core.parts.snapshots import Snapshot
 from fsl_tui.core.specs.parts import Outside
 from fsl_tui.core.specs.published import Colours, PublishedNetwork

@@ -15,20 +15,19 @@ import torch
 from torch import Tensor
 
 from fsl_tui.core.answers import score
-from fsl_tui.core.device_errors import what_ran_out
 from fsl_tui.core.devices import Compute, DeviceImages
 from fsl_tui.core.engine.cuda import stack_size, stacked, unstacked
 from fsl_tui.core.engine.evaluation import EpisodeFeatures, by_method, read
 from fsl_tui.core.engine.training import Trainer
 from fsl_tui.core.episodes import Episodes
+from fsl_tui.core.errors import what_ran_out
+from fsl_tui.core.feedback import Monitor, State
 from fsl_tui.core.learners.adaptations import OutsideRecipe
 from fsl_tui.core.learners.learner import Learner
 from fsl_tui.core.learners.sampling import Batch
-from fsl_tui.core.monitor import Monitor, State
 from fsl_tui.core.parts.loading import load
 from fsl_tui.core.randomness import Stream
-from fsl_tui.core.specs.jobs import Adaptation, Reading
-from fsl_tui.core.specs.outcomes import Scores
+from fsl_tui.core.specs.jobs import Adaptation, Reading, Scores
 from fsl_tui.core.specs.parts import Outside, PartKind
 
 _UPDATES_PER_CHECK = 20

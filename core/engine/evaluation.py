@@ -20,17 +20,16 @@ from fsl_tui.core.answers import score
 from fsl_tui.core.devices import CPU_FLOAT32, Compute, DeviceImages
 from fsl_tui.core.episodes import Episodes
 from fsl_tui.core.errors import JobError
+from fsl_tui.core.feedback import Monitor
 from fsl_tui.core.learners.heads.calling import Head, Question, Scorer, as_given
 from fsl_tui.core.learners.learner import Learner
 from fsl_tui.core.learners.methods import Method
 from fsl_tui.core.learners.methods.outside import OutsideMethod
 from fsl_tui.core.learners.sampling import pick
-from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.networks.base import Backbone
 from fsl_tui.core.quantities import count
 from fsl_tui.core.randomness import Indices, Stream, orders
-from fsl_tui.core.specs.jobs import Reading
-from fsl_tui.core.specs.outcomes import Scores
+from fsl_tui.core.specs.jobs import Reading, Scores
 from fsl_tui.core.specs.published import NEAREST_MEAN
 from fsl_tui.core.statistics import Accuracies
 

@@ -17,13 +17,12 @@ from fsl_tui.core.devices import Compute
 from fsl_tui.core.engine.evaluation import evaluate
 from fsl_tui.core.engine.training import Trainer
 from fsl_tui.core.episodes import target_episodes
+from fsl_tui.core.feedback import Monitor, State
 from fsl_tui.core.learners.learner import Learner, prepare
 from fsl_tui.core.learners.recipes import VALIDATION_TRIALS
 from fsl_tui.core.learners.sampling import ClassBatches, Source, TrainingEpisodes
-from fsl_tui.core.monitor import Monitor, State
 from fsl_tui.core.randomness import Stream
-from fsl_tui.core.specs.jobs import PretrainSpec, TargetEpisodes
-from fsl_tui.core.specs.outcomes import CurvePoint
+from fsl_tui.core.specs.jobs import CurvePoint, PretrainSpec, TargetEpisodes
 
 UPDATES_PER_POINT = 20  # of the training curve
 

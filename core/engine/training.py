@@ -8,10 +8,10 @@ from torch import Tensor
 
 from fsl_tui.core.engine.cuda import UpdateGraph
 from fsl_tui.core.errors import JobError
+from fsl_tui.core.feedback import Monitor, State
 from fsl_tui.core.learners.learner import Learner
 from fsl_tui.core.learners.methods.classification import ClassLayer
 from fsl_tui.core.learners.sampling import Batch, pick
-from fsl_tui.core.monitor import Monitor, State
 from fsl_tui.core.parts.watching import watched
 from fsl_tui.core.specs.jobs import Optimiser
 

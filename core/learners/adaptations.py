@@ -15,11 +15,11 @@ import torch
 from torch import Tensor, nn
 
 from fsl_tui.core.devices import Compute
+from fsl_tui.core.feedback import Monitor
 from fsl_tui.core.learners.augmentation import augment
 from fsl_tui.core.learners.heads.calling import as_given
 from fsl_tui.core.learners.learner import Learner
 from fsl_tui.core.learners.sampling import Batch
-from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.networks.module_backbone import ModuleBackbone
 from fsl_tui.core.parts.contracts import seed_globals
 from fsl_tui.core.parts.watching import LoadedPart, watched

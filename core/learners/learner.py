@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from fsl_tui.core.devices import Compute, layout
+from fsl_tui.core.feedback import Monitor
 from fsl_tui.core.learners.methods import Method
 from fsl_tui.core.learners.methods.outside import OutsideMethod
-from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.networks.base import Backbone
 from fsl_tui.core.networks.module_backbone import ModuleBackbone
 from fsl_tui.core.parts.contracts import seed_globals
@@ -22,7 +22,7 @@ from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.choices import CONV4
 from fsl_tui.core.specs.jobs import Network
 from fsl_tui.core.specs.parts import Outside, PartKind
-from fsl_tui.core.specs.revised import from_spec
+from fsl_tui.core.specs.tuning import from_spec
 
 
 class Learner(nn.Module):

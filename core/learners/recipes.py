@@ -19,7 +19,7 @@ tries changes to the recipes on those classes.
 
 from fsl_tui.core.datasets import splits
 from fsl_tui.core.datasets.dataset import Dataset
-from fsl_tui.core.datasets.sources import SourcePool
+from fsl_tui.core.datasets.splits import SourcePool
 from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.choices import CLASSIFICATION, Arch, ClusterFeatures, Recipe, Strategy
 from fsl_tui.core.specs.jobs import (

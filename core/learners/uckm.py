@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from fsl_tui.core.datasets.dataset import NO_LABEL, ImageSet
 from fsl_tui.core.datasets.splits import training_images
 from fsl_tui.core.devices import Compute, DeviceImages
-from fsl_tui.core.monitor import Monitor
+from fsl_tui.core.feedback import Monitor
 from fsl_tui.core.networks.features import dino_features
 from fsl_tui.core.randomness import Indices, Stream
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE

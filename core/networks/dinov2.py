@@ -14,9 +14,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from fsl_tui.core.device_errors import raise_if_out_of_memory
 from fsl_tui.core.devices import Compute
-from fsl_tui.core.errors import InputError, JobError
+from fsl_tui.core.errors import InputError, JobError, raise_if_out_of_memory
 from fsl_tui.core.extras import DINO_MODEL, DINO_VARIABLE, is_offline, why_no_dino
 from fsl_tui.core.networks import hub, transformer
 from fsl_tui.core.networks.base import Weights, normalise

@@ -19,8 +19,8 @@ from torch import Tensor
 from fsl_tui.core.devices import Compute
 from fsl_tui.core.errors import JobError
 from fsl_tui.core.extras import DINO_VARIABLE
+from fsl_tui.core.feedback import Monitor
 from fsl_tui.core.images.pixels import from_array
-from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.networks import dinov2
 from fsl_tui.core.networks.base import TRIAL_IMAGES, Backbone
 from fsl_tui.core.networks.feature_cache import LIMIT_BYTES, FeatureCache, cache_name

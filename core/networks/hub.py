@@ -16,8 +16,7 @@ from typing import Any
 from platformdirs import user_state_path
 from safetensors import SafetensorError, safe_open
 
-from fsl_tui.core.device_errors import raise_if_out_of_memory
-from fsl_tui.core.errors import InputError, JobError, require_regular
+from fsl_tui.core.errors import InputError, JobError, raise_if_out_of_memory, require_regular
 from fsl_tui.core.extras import OFFLINE_VARIABLE, is_offline, why_no_dino, why_no_published
 from fsl_tui.core.hashing import file_sha256, short_hash
 from fsl_tui.core.specs.published import DINOV2, REPOSITORIES, SIGLIP2, ModelFile, PublishedNetwork

@@ -25,9 +25,8 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from fsl_tui.core.device_errors import raise_if_out_of_memory
 from fsl_tui.core.devices import Compute
-from fsl_tui.core.errors import InputError, JobError
+from fsl_tui.core.errors import InputError, JobError, raise_if_out_of_memory
 from fsl_tui.core.extras import why_no_published
 from fsl_tui.core.networks import dinov2, siglip2
 from fsl_tui.core.networks.base import Backbone, Layers, as_maps, autocast_for, channels_first, normalise

@@ -12,9 +12,8 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from fsl_tui.core.device_errors import raise_if_out_of_memory
 from fsl_tui.core.devices import layout
-from fsl_tui.core.errors import JobError
+from fsl_tui.core.errors import JobError, raise_if_out_of_memory
 from fsl_tui.core.networks.base import Backbone, as_maps, autocast_for, channels_first, differ
 from fsl_tui.core.parts.contracts import shape_of
 from fsl_tui.core.parts.watching import LOADING_TIME_LIMIT, LoadedPart, PartError, watched

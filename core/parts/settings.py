@@ -13,7 +13,7 @@ from pathlib import Path
 from fsl_tui.core.errors import InputError, suggestion
 from fsl_tui.core.parts.snapshots import Snapshot
 from fsl_tui.core.specs.parts import BuiltIn, PartSettings, Value
-from fsl_tui.core.specs.revised import BY_SHOT
+from fsl_tui.core.specs.tuning import BY_SHOT
 
 _CORE = Path(__file__).parents[1]
 _WHAT_COUNTS = " A setting is an argument in its own `def` whose default is written out, as in width=32."

@@ -29,14 +29,12 @@ from torch import Tensor, nn
 
 from fsl_tui.core.datasets.dataset import DatasetInfo, ImageSet
 from fsl_tui.core.datasets.splits import training_images
-from fsl_tui.core.device_images import DeviceImages
-from fsl_tui.core.devices import Compute
+from fsl_tui.core.devices import Compute, DeviceImages
 from fsl_tui.core.engine.adaptation import recipe_for
-from fsl_tui.core.engine.features import embed
-from fsl_tui.core.learners.batches import Batch, pick
+from fsl_tui.core.engine.evaluation import embed
+from fsl_tui.core.feedback import Monitor
 from fsl_tui.core.learners.learner import Learner, build
-from fsl_tui.core.learners.strategies.sampling import TrainingEpisodes
-from fsl_tui.core.monitor import Monitor
+from fsl_tui.core.learners.sampling import Batch, TrainingEpisodes, pick
 from fsl_tui.core.randomness import Indices, Stream
 from fsl_tui.core.selection.descriptors import CATEGORY
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE

@@ -160,7 +160,7 @@ class Adaptation(Spec):
 
 
 class Reading(Spec):
-    """Which blocks and BatchNorm statistics are used at test time. See core/engine/features.py."""
+    """Which blocks and BatchNorm statistics are used at test time. See core/engine/evaluation.py."""
 
     blocks: tuple[int, ...] | None = None
     batchnorm: Literal["running", "support"] = "running"

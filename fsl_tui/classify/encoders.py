@@ -20,15 +20,14 @@ from fsl_tui.classify.ensemble import MemberChoice
 from fsl_tui.core.classifier.features import ENCODER
 from fsl_tui.core.classifier.members import Member, MemberKind, MemberSpec
 from fsl_tui.core.datasets.dataset import Dataset
-from fsl_tui.core.datasets.sources import SourcePool
-from fsl_tui.core.device_errors import memory_reported
+from fsl_tui.core.datasets.splits import SourcePool
 from fsl_tui.core.devices import CPU_FLOAT32, Compute, reproducibly
 from fsl_tui.core.engine.pretraining import pretrained
-from fsl_tui.core.errors import InputError, JobError
+from fsl_tui.core.errors import InputError, JobError, memory_reported
 from fsl_tui.core.feedback import Feedback, Monitor
 from fsl_tui.core.learners import recipes
 from fsl_tui.core.learners.learner import prepare
-from fsl_tui.core.learners.strategies.sampling import Source
+from fsl_tui.core.learners.sampling import Source
 from fsl_tui.core.processes import (
     WORKER_ENVIRONMENT,
     ChildProcess,
@@ -38,8 +37,7 @@ from fsl_tui.core.processes import (
     python_command,
 )
 from fsl_tui.core.specs.choices import Arch, DeviceChoice, Strategy
-from fsl_tui.core.specs.jobs import Network, PretrainSpec
-from fsl_tui.core.specs.outcomes import Outcome
+from fsl_tui.core.specs.jobs import Network, Outcome, PretrainSpec
 from fsl_tui.core.specs.runs import JOIN, Variant
 from fsl_tui.core.specs.study import Study
 from fsl_tui.storage import artifacts

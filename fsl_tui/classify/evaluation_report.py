@@ -21,10 +21,9 @@ from fsl_tui.core.errors import InputError
 from fsl_tui.core.feedback import short_list
 from fsl_tui.core.quantities import count
 from fsl_tui.storage.files import OutputKind, check_output, output
-from fsl_tui.tables.colours import ColourScale
 from fsl_tui.tables.escaping import printable
 from fsl_tui.tables.table import Column, Table, figure_columns
-from fsl_tui.tables.terminal import cut, folded, list_title
+from fsl_tui.tables.terminal import ColourScale, cut, folded, list_title
 
 MOST_NAMED = 5  # in one sentence
 PAGE_PICTURES = 48  # of the mistakes, and as many of unknown classes

@@ -21,8 +21,8 @@ from fsl_tui.core.errors import InputError
 from fsl_tui.core.feedback import Notify, short_list
 from fsl_tui.core.images.imagefile import UNSCALED, UnreadableImage
 from fsl_tui.core.images.pixels import standardise
+from fsl_tui.core.images.rendering import ScaleWarnings
 from fsl_tui.core.images.scale import PixelScale, ScaleOptions
-from fsl_tui.core.images.scale_warnings import ScaleWarnings
 from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 

@@ -35,8 +35,7 @@ from fsl_tui.core.classifier.features import Features
 from fsl_tui.core.classifier.members import Ensemble, MemberKind, Square
 from fsl_tui.core.classifier.model import Model, SuspectLabel
 from fsl_tui.core.datasets.items import Origin
-from fsl_tui.core.device_errors import memory_reported
-from fsl_tui.core.errors import InputError, suggestion
+from fsl_tui.core.errors import InputError, memory_reported, suggestion
 from fsl_tui.core.feedback import Feedback, Notify, Progress, indented_list, unwatched
 from fsl_tui.core.images.scale import PixelScale
 from fsl_tui.core.networks import hub

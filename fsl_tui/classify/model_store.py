@@ -33,9 +33,8 @@ from fsl_tui.core.classifier.head import HeadTerm, RidgeHead
 from fsl_tui.core.classifier.members import Ensemble, Format1Ensemble, Member, MemberSpec, checksum
 from fsl_tui.core.classifier.model import Model
 from fsl_tui.core.classifier.verdicts import VerdictRule
-from fsl_tui.core.device_errors import memory_reported
 from fsl_tui.core.devices import Compute, compute_for
-from fsl_tui.core.errors import InputError, JobError, OutOfMemory, special_kind, writing
+from fsl_tui.core.errors import InputError, JobError, OutOfMemory, memory_reported, special_kind, writing
 from fsl_tui.core.feedback import Notify, unheard
 from fsl_tui.core.hashing import short_hash
 from fsl_tui.core.images.scale import PixelScale

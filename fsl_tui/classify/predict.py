@@ -17,8 +17,8 @@ from fsl_tui.core.datasets.items import as_text
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.feedback import Notify
 from fsl_tui.core.images.imagefile import UnreadableImage, open_image
+from fsl_tui.core.images.rendering import ScaleWarnings
 from fsl_tui.core.images.scale import PixelScale
-from fsl_tui.core.images.scale_warnings import ScaleWarnings
 from fsl_tui.core.quantities import count
 
 _NEAREST = 3  # examples that --explain names

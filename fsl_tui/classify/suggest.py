@@ -27,8 +27,8 @@ from fsl_tui.core.datasets.items import Item, load_each
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.feedback import Feedback, Progress, unwatched
 from fsl_tui.core.images.imagefile import UnreadableImage
+from fsl_tui.core.images.rendering import ScaleWarnings
 from fsl_tui.core.images.scale import PixelScale
-from fsl_tui.core.images.scale_warnings import ScaleWarnings
 from fsl_tui.core.networks.feature_cache import FeatureCache, cache_name
 from fsl_tui.core.quantities import count
 from fsl_tui.storage.workspace import Files

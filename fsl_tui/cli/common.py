@@ -15,8 +15,7 @@ import typer
 from typer.core import TyperCommand
 
 from fsl_tui.cli.output import say
-from fsl_tui.core.device_errors import memory_reported
-from fsl_tui.core.errors import InputError, JobError, is_out_of_room, why_unwritten
+from fsl_tui.core.errors import InputError, JobError, is_out_of_room, memory_reported, why_unwritten
 from fsl_tui.core.specs.choices import DeviceChoice
 
 WORK_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130

@@ -45,8 +45,8 @@ if TYPE_CHECKING:
     from distributed.deploy import Cluster
 
     from fsl_tui.study.doctor.workspace_check import Diagnosis
-    from fsl_tui.study.exchange.episodes.episode_set import EpisodeSet
-    from fsl_tui.study.exchange.episodes.exchange import Exchange
+    from fsl_tui.study.exchange.draws import Exchange
+    from fsl_tui.study.exchange.episode_set import EpisodeSet
     from fsl_tui.study.studies import StudyStore
 
 _WAIT_SECONDS = 0.25
@@ -90,7 +90,7 @@ class Lab:
 
     @cached_property
     def outside(self) -> "Exchange":
-        from fsl_tui.study.exchange.episodes.exchange import Exchange
+        from fsl_tui.study.exchange.draws import Exchange
 
         return Exchange(self.files, self.database, self.data, self.parts)
 
@@ -290,7 +290,7 @@ class Lab:
         larger: bool = False,
     ) -> "EpisodeSet":
         """Return the test episodes of a Study with these values, for a model in code of your own."""
-        from fsl_tui.study.exchange.episodes.episode_set import EpisodeSet, warn
+        from fsl_tui.study.exchange.episode_set import EpisodeSet, warn
 
         fields = {"ways": way, "shots": shot, "seed": seed, "protocol": protocol, "image_size": image_size}
         fields |= {"test_episodes": test_episodes, "test_queries": test_queries}

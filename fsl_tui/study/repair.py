@@ -25,7 +25,7 @@ from fsl_tui.storage.db.tables import OF_A_JOB, TABLES, Detail, Episode, Job, Ne
 from fsl_tui.storage.files import scratch, sync
 from fsl_tui.storage.workspace import DAMAGED, Files
 from fsl_tui.study.jobs.kinds import needs, parse_job
-from fsl_tui.study.jobs.service import LOCK_SECONDS
+from fsl_tui.study.jobs.supervisor import LOCK_SECONDS
 
 _PAGE_BYTES = 4096  # SQLite's default, which we never change
 # sqlite.org/fileformat.html#the_database_header: WAL mode, schema format 4 and UTF-8. The counts are left

@@ -10,8 +10,7 @@ from textual.containers import VerticalScroll
 from textual.widgets import Static
 
 from fsl_tui.core.specs.parts import PartKind, built_in
-from fsl_tui.study.display.phrases import BEST, INCOMPLETE, SEEN, SEES_QUERIES, TIED, UNSURE
-from fsl_tui.study.results.labels import GENERATED
+from fsl_tui.study.results.labels import BEST, GENERATED, INCOMPLETE, SEEN, SEES_QUERIES, TIED, UNSURE
 from fsl_tui.tui.widgets import Dialog
 
 # Every term of art and every mark, by topic. A key lists the forms in which a term is shown.

@@ -17,9 +17,8 @@ from fsl_tui.core.datasets.dataset import DatasetInfo
 from fsl_tui.core.episodes import episodes_among
 from fsl_tui.core.specs.choices import Regime
 from fsl_tui.core.specs.jobs import OutsideSpec, TargetEpisodes
-from fsl_tui.core.specs.revised import BY_SHOT, FIRST_DEFAULTS, revisions
 from fsl_tui.core.specs.runs import LearnerName, Setting
-from fsl_tui.core.specs.tuning import as_text
+from fsl_tui.core.specs.tuning import BY_SHOT, FIRST_DEFAULTS, as_text, revisions
 from fsl_tui.storage.db import views
 from fsl_tui.storage.db.datasets import as_queued, record_splits
 from fsl_tui.storage.db.runs import NewRun, run_key

@@ -10,7 +10,7 @@ from pytest import approx
 from fsl_tui.cli.study.demo import NEXT_STEPS
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.choices import Regime
-from fsl_tui.study.results.follow_up import DEMO
+from fsl_tui.study.demo import DEMO
 from tests.helpers import arrays, write_folders
 from tests.invented import invent
 

@@ -7,10 +7,9 @@ import torch
 from torch import nn
 
 from fsl_tui.core import devices
-from fsl_tui.core.device_errors import memory_reported
 from fsl_tui.core.devices import Compute, available_devices, compute_for, device_troubles
 from fsl_tui.core.engine.training import Trainer
-from fsl_tui.core.errors import InputError, JobError, OutOfMemory
+from fsl_tui.core.errors import InputError, JobError, OutOfMemory, memory_reported
 from fsl_tui.core.learners.learner import build
 from fsl_tui.core.learners.sampling import Batch
 from fsl_tui.core.specs.choices import DeviceChoice

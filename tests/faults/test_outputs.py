@@ -9,7 +9,7 @@ from typer.main import get_command
 from fsl_tui import Study
 from fsl_tui.cli import app
 from fsl_tui.core.errors import InputError
-from fsl_tui.study.advice import calibration_files
+from fsl_tui.study.advice import calibrations
 from fsl_tui.study.report import gains
 from tests.faults.disks import contents
 from tests.helpers import TINY, refusal
@@ -155,9 +155,9 @@ def test_a_second_export_keeps_what_the_user_wrote_into_its_tables(run, name):
 
 
 def test_a_calibration_replaces_only_a_calibration(tmp_path):
-    calibration = calibration_files.shipped()[0]
+    calibration = calibrations.shipped()[0]
     for _ in range(2):
-        calibration_files.save(calibration, tmp_path, users_folder=True)
-    (tmp_path / calibration_files.file_name(calibration)).write_text("{}")
+        calibrations.save(calibration, tmp_path, users_folder=True)
+    (tmp_path / calibrations.file_name(calibration)).write_text("{}")
     with pytest.raises(InputError, match="isn't a calibration"):
-        calibration_files.save(calibration, tmp_path, users_folder=True)
+        calibrations.save(calibration, tmp_path, users_folder=True)

@@ -22,7 +22,7 @@ from fsl_tui import FewShotClassifier, Lab, Study, recommend
 from fsl_tui.cli import app
 from fsl_tui.core.datasets.larger import open_view, view_hash
 from fsl_tui.core.specs.study_files import to_toml
-from fsl_tui.study.advice import calibration_files
+from fsl_tui.study.advice import calibrations
 from tests.helpers import TINY, arrays, drain, records, rows, write_pack
 from tests.pictures import drawing, tagged
 
@@ -82,7 +82,7 @@ def stored(lab):
             name: view(name) for (name,) in rows(lab, "SELECT name FROM sqlite_master WHERE type = 'view'")
         },
         "datasets": {item.name: dataset(item.name) for item in lab.data.listing() if not item.builtin},
-        "factor": [list(c.factor.correlations) for c in calibration_files.load(lab.files.calibrations)],
+        "factor": [list(c.factor.correlations) for c in calibrations.load(lab.files.calibrations)],
     }
 
 
@@ -158,8 +158,8 @@ def _workspace(folder, scratch):
             lab.data.add(Path("images", name), name, "patterns")
         lab.enqueue(*FINISHED, *DOUBTFUL)
         drain(lab)
-        calibration_files.save(
-            min(calibration_files.shipped(), key=lambda c: (c.dino, c.target_images)), lab.files.calibrations
+        calibrations.save(
+            min(calibrations.shipped(), key=lambda c: (c.dino, c.target_images)), lab.files.calibrations
         )
         with patch.object(lab.data, "candidates", lambda without: ["b"]):
             recommend(lab, "a", "brightness", dino=False)

@@ -10,11 +10,11 @@ from pytest import approx
 from fsl_tui import FewShotClassifier
 from fsl_tui.core.engine.evaluation import evaluate
 from fsl_tui.core.episodes import target_episodes
+from fsl_tui.core.feedback import Monitor
 from fsl_tui.core.learners.learner import build
-from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.specs.study_files import read_studies
-from fsl_tui.study.jobs.context import JobContext
 from fsl_tui.study.jobs.kinds import parse_job
+from fsl_tui.study.jobs.running import JobContext
 from tests.helpers import FLOAT32, drain, records, rows
 from tests.released.conftest import RELEASES, WITH_BUNDLE, releases
 from tests.released.make import answers, finish_queue, score, stored

@@ -4,7 +4,7 @@ from fsl_tui import Study
 from fsl_tui.core.specs.choices import DeviceChoice
 from fsl_tui.storage.db import garbage, queue, tables
 from fsl_tui.study.jobs.kinds import parse_job
-from fsl_tui.study.jobs.messages import Finished
+from fsl_tui.study.jobs.worker_process import Finished
 from tests.helpers import TINY, TINY_FLAGS, drain, dump, records, refusal, rows
 from tests.invented import invent, outcome
 from tests.study.views import views

@@ -18,7 +18,7 @@ from PIL import Image, ImageDraw
 from fsl_tui.core.datasets.catalogue import ORGANAMNIST
 from fsl_tui.core.datasets.dataset import Provenance
 from fsl_tui.core.datasets.importing import Pack, Sample
-from fsl_tui.core.datasets.readers.npz import read_pack
+from fsl_tui.core.datasets.readers.arrays import read_pack
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE as SIZE
 
 CLASSES = 120  # a fifth of them, the test side, is enough for 20-way episodes

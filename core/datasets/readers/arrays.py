@@ -20,8 +20,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fsl_tui.core.datasets import limits
-from fsl_tui.core.datasets.assemble import Pack
 from fsl_tui.core.datasets.given_splits import Part, part_named, with_parts
+from fsl_tui.core.datasets.importing import Pack
 from fsl_tui.core.datasets.items import ImageListing, Item, Layout
 from fsl_tui.core.datasets.readers.tree import FileTree
 from fsl_tui.core.datasets.walk import name_of

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fsl_tui.core.learners.heads import from_batched, normalised, transductive
 from fsl_tui.core.learners.heads.tim import Objective, shannon_slope
-from fsl_tui.core.specs.revised import authors_alpha
+from fsl_tui.core.specs.tuning import authors_alpha
 
 
 @transductive

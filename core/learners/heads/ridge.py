@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fsl_tui.core.learners.heads import from_batched, membership, normalised
-from fsl_tui.core.specs.revised import is_extreme_penalty
+from fsl_tui.core.specs.tuning import is_extreme_penalty
 
 _LEAST_PENALTY, _MOST_PENALTY = 1e-9, 1e9  # at these, the answers have reached their limits
 

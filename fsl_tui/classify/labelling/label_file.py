@@ -20,8 +20,8 @@ from filelock import FileLock, Timeout
 
 from fsl_tui.core.datasets.items import Origin, as_text
 from fsl_tui.core.datasets.label_history import Changes, History, Rows, changed, difference
-from fsl_tui.core.datasets.readers.label_tables.cells import label_in, several_labels
 from fsl_tui.core.datasets.readers.label_tables.reader import CSV_SUFFIXES, read_one_table
+from fsl_tui.core.datasets.readers.label_tables.table import label_in, several_labels
 from fsl_tui.core.datasets.readers.options import ReadOptions
 from fsl_tui.core.datasets.readers.sorted_folders import set_sorted_aside
 from fsl_tui.core.datasets.readers.tree import FileTree

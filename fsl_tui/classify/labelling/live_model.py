@@ -12,14 +12,12 @@ from torch.overrides import TorchFunctionMode
 from fsl_tui.classify.ensemble import MemberChoice, build_ensemble
 from fsl_tui.classify.examples import LabelledImages, check_size, choose_scale, load_images
 from fsl_tui.classify.fit import Fitter
-from fsl_tui.classify.sketch_index import SketchIndex, check_pool
-from fsl_tui.classify.suggest import Suggestion, suggest_doubtful, suggest_typical
+from fsl_tui.classify.suggest import SketchIndex, Suggestion, check_pool, suggest_doubtful, suggest_typical
 from fsl_tui.core.classifier.active_learning import Pick, Picker
-from fsl_tui.core.classifier.estimate import AccuracyEstimate, estimate_accuracy
+from fsl_tui.core.classifier.estimate import AccuracyEstimate, cross_validate, estimate_accuracy
 from fsl_tui.core.classifier.examples import Examples
 from fsl_tui.core.classifier.head import SupportSet, balanced_sample, fit_head
 from fsl_tui.core.classifier.model import Model, SuspectLabel
-from fsl_tui.core.classifier.validation import cross_validate
 from fsl_tui.core.datasets.items import Item
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.feedback import Feedback

@@ -16,9 +16,9 @@ from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.choices import Regime
 from fsl_tui.core.statistics import Estimate, delta_acc
 from fsl_tui.storage.db.reading import RunState
+from fsl_tui.study.demo import DEMO
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.planning.plan import Receipt
-from fsl_tui.study.results.follow_up import DEMO
 from fsl_tui.study.results.run_table import Draw, RunTable, over_draws, paired_differences
 from fsl_tui.tables.terminal import paragraph
 

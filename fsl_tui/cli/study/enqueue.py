@@ -26,11 +26,11 @@ from fsl_tui.core.specs.runs import JOIN
 from fsl_tui.core.specs.study import Study
 from fsl_tui.core.specs.study_files import read_studies
 from fsl_tui.storage.db.tables import State
+from fsl_tui.study.display.heatmap_table import published_table
 from fsl_tui.study.display.phrases import plan_line
-from fsl_tui.study.display.published import published_table
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.planning.plan import Plan, Receipt, check_device
-from fsl_tui.study.results.notes import chance_warning
+from fsl_tui.study.results.labels import chance_warning
 from fsl_tui.tables.dataset_summary import headline
 
 _MOST_HEATMAPS = 4

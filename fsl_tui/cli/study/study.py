@@ -21,8 +21,8 @@ from fsl_tui.core.quantities import count, duration, size
 from fsl_tui.storage.db.reading import RunState
 from fsl_tui.storage.db.tables import State
 from fsl_tui.study.lab import Lab
-from fsl_tui.study.results.learner_names import find_learners
 from fsl_tui.study.results.run_table import grouped
+from fsl_tui.study.results.typed_names import find_learners
 from fsl_tui.study.studies import LISTED, StudyContents, study_file
 from fsl_tui.tables.escaping import printable
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from fsl_tui.core.datasets.dataset import Dataset
 from fsl_tui.core.datasets.larger import view_hash
-from fsl_tui.core.datasets.sources import SourcePool
+from fsl_tui.core.datasets.splits import SourcePool
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.extras import DINO_MODEL, DINO_VARIABLE, why_no_published
 from fsl_tui.core.feedback import Notify
@@ -42,8 +42,7 @@ from fsl_tui.storage.db.runs import NewDescription
 from fsl_tui.storage.workspace import Files
 from fsl_tui.study.advice.target import Pretraining, Target
 from fsl_tui.study.lab import Lab
-from fsl_tui.study.planning.graph import JobGraph
-from fsl_tui.study.planning.published_rows import PublishedRows
+from fsl_tui.study.planning.expansion import JobGraph, PublishedRows
 
 EPISODES = 8  # of each strategy, for class compactness
 RunJobs = Callable[[JobGraph], Mapping[str, int]]  # `Lab.run` on the user's device
@@ -106,7 +105,7 @@ def probe_encoders(files: Files, target: Target, encoders: Sequence[PretrainSpec
 
     from fsl_tui.core.devices import CPU_FLOAT32
     from fsl_tui.core.selection.probe import explained_probe, with_views_of_lone_images
-    from fsl_tui.study.jobs.context import JobContext
+    from fsl_tui.study.jobs.running import JobContext
 
     pixels = [sample.picture.pixels for samples in target.support for sample in samples]
     images, labels = with_views_of_lone_images(
@@ -209,7 +208,7 @@ def _probed(name: str, files: Files, key: str, content: str) -> RankedNetwork:
 
     from fsl_tui.core.devices import CPU_FLOAT32
     from fsl_tui.core.selection.probe import explained_probe
-    from fsl_tui.study.jobs.context import JobContext
+    from fsl_tui.study.jobs.running import JobContext
 
     context = JobContext(files, CPU_FLOAT32)
     labels = torch.tensor(context.dataset(content).labels).long()

@@ -13,7 +13,7 @@ import numpy as np
 from fsl_tui.core.datasets import splits
 from fsl_tui.core.datasets.dataset import Dataset
 from fsl_tui.core.datasets.readers.options import ReadOptions
-from fsl_tui.core.datasets.sources import SourcePool
+from fsl_tui.core.datasets.splits import SourcePool
 from fsl_tui.core.errors import InputError, suggestion
 from fsl_tui.core.feedback import Notify
 from fsl_tui.core.selection.calibration import FACTOR, PROBE, Calibration
@@ -36,9 +36,8 @@ from fsl_tui.study.advice.measuring import (
 )
 from fsl_tui.study.advice.target import Pretraining, SourceCandidates, Target, Wishes, one_or_many
 from fsl_tui.study.lab import Lab
-from fsl_tui.study.planning.graph import JobGraph
+from fsl_tui.study.planning.expansion import JobGraph, PublishedRows
 from fsl_tui.study.planning.plan import check_device
-from fsl_tui.study.planning.published_rows import PublishedRows
 from fsl_tui.study.queue_control import Wait
 
 AUTO = "auto"

@@ -13,14 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from fsl_tui.core.datasets.assemble import Sample
 from fsl_tui.core.datasets.dataset import Dataset, ImageSet
-from fsl_tui.core.datasets.importing import import_listing
+from fsl_tui.core.datasets.importing import Sample, import_listing
 from fsl_tui.core.datasets.larger import open_view, view_hash
 from fsl_tui.core.datasets.opening import open_dataset
 from fsl_tui.core.datasets.readers.options import ReadOptions
-from fsl_tui.core.datasets.sources import SourcePool, overlap
-from fsl_tui.core.datasets.splits import class_split
+from fsl_tui.core.datasets.splits import SourcePool, class_split, overlap
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.feedback import Notify, unwatched
 from fsl_tui.core.images.pixels import from_array, standardise

@@ -21,7 +21,7 @@ from fsl_tui.study.display.phrases import budget_words
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.results.budgets import FROZEN, BudgetRuns, Scheme, by_budget, with_baselines
 from fsl_tui.study.results.complete_grids import CompleteGrid, select
-from fsl_tui.study.results.notes import machines_of
+from fsl_tui.study.results.labels import machines_of
 from fsl_tui.study.results.run_table import FigureOf, RunTable
 
 Range = tuple[float, float]

@@ -17,7 +17,7 @@ from fsl_tui.storage.files import OutputKind, check_folder, output_folder
 from fsl_tui.study.claims import paper
 from fsl_tui.study.claims.evidence import ClaimResult, Evidence, Level
 from fsl_tui.study.lab import Lab
-from fsl_tui.study.planning import protocol
+from fsl_tui.study.planning import grid as protocol
 from fsl_tui.study.results.budgets import FROZEN, BudgetRuns, by_budget
 from fsl_tui.study.results.complete_grids import CompleteGrid, select
 from fsl_tui.study.results.labels import data_label
@@ -138,8 +138,8 @@ def _raw_pixels(lab: Lab, grid: CompleteGrid, progress: Progress) -> Level:
 def _pixel_accuracy(lab: Lab, target: str, setting: Setting, seed: int) -> Estimate:
     import torch
 
-    from fsl_tui.core.device_images import DeviceImages
-    from fsl_tui.core.engine.baselines import raw_pixel_accuracies
+    from fsl_tui.core.devices import DeviceImages
+    from fsl_tui.core.engine.evaluation import raw_pixel_accuracies
     from fsl_tui.core.episodes import target_episodes
 
     dataset, count = lab.data.get(target), min(setting.test_episodes, _PIXEL_EPISODES)

@@ -40,9 +40,8 @@ from fsl_tui.study.results.labels import (
     task_label,
 )
 from fsl_tui.study.results.run_table import Figure, grouped, over_seeds
-from fsl_tui.tables.colours import ColourScale
 from fsl_tui.tables.table import Column, Table, figure_columns
-from fsl_tui.tables.terminal import PAGE_WIDTH, folded, paragraph
+from fsl_tui.tables.terminal import PAGE_WIDTH, ColourScale, folded, paragraph
 
 _NO_RESULT = "· "  # a cell ends with a place for a mark
 _CORNER = "source \\ target"

@@ -240,11 +240,3 @@ def cell_sum(heatmap: Heatmap, source: str, target: str, in_full: bool = False) 
         f"{measured:.2f}% where Untrained had {measured - lead:.2f}%. On all {setting.test_episodes:,} it is "
         f"estimated as Untrained's {untrained:.2f}% {'−' if lead < 0 else '+'} {abs(lead):.2f}."
     )
-
-
-from fsl_tui.study.results.labels import BEST as BEST  # forward  # noqa  # isort: skip
-from fsl_tui.study.results.labels import TIED as TIED  # forward  # noqa  # isort: skip
-from fsl_tui.study.results.labels import UNSURE as UNSURE  # forward  # noqa  # isort: skip
-from fsl_tui.study.results.labels import SEEN as SEEN  # forward  # noqa  # isort: skip
-from fsl_tui.study.results.labels import INCOMPLETE as INCOMPLETE  # forward  # noqa  # isort: skip
-from fsl_tui.study.results.labels import SEES_QUERIES as SEES_QUERIES  # forward  # noqa  # isort: skip

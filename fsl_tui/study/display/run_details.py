@@ -22,10 +22,9 @@ from fsl_tui.storage.workspace import Files
 from fsl_tui.study.results.confusion import Confusion
 from fsl_tui.study.results.labels import learner_label
 from fsl_tui.study.results.methods import Weights
-from fsl_tui.tables.colours import ColourScale
 from fsl_tui.tables.escaping import printable
 from fsl_tui.tables.table import Table, figure_columns
-from fsl_tui.tables.terminal import cut, folded, list_title
+from fsl_tui.tables.terminal import ColourScale, cut, folded, list_title
 from fsl_tui.tables.thumbnails import Strip
 
 SHOWN = 10  # rows of a list, unless more are asked for

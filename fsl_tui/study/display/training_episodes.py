@@ -3,17 +3,17 @@
 import torch
 
 from fsl_tui.core.datasets.dataset import Dataset
-from fsl_tui.core.datasets.sources import SourcePool
+from fsl_tui.core.datasets.splits import SourcePool
 from fsl_tui.core.devices import Compute
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.learners import recipes
-from fsl_tui.core.learners.strategies.sampling import TrainingEpisodes
+from fsl_tui.core.learners.sampling import TrainingEpisodes
 from fsl_tui.core.specs.choices import Arch, Strategy
 from fsl_tui.core.specs.jobs import Network
 from fsl_tui.core.specs.study import Study
-from fsl_tui.study.jobs.context import JobContext
+from fsl_tui.study.jobs.running import JobContext
 from fsl_tui.study.lab import Lab
-from fsl_tui.study.planning.graph import JobGraph
+from fsl_tui.study.planning.expansion import JobGraph
 from fsl_tui.study.queue_control import Wait
 from fsl_tui.tables.thumbnails import Strip
 

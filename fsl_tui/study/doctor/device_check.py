@@ -18,15 +18,15 @@ import torch
 from safetensors.torch import save_file
 
 from fsl_tui.core.answers import Answers
-from fsl_tui.core.datasets.assemble import Pack
+from fsl_tui.core.datasets.importing import Pack
 from fsl_tui.core.devices import CPU_FLOAT32, Compute, device_troubles, devices_for
 from fsl_tui.core.engine.adaptation import recipe_for
 from fsl_tui.core.engine.cuda import WARM_UP_CALLS
 from fsl_tui.core.errors import InputError, JobError
 from fsl_tui.core.extras import OFFLINE_VARIABLE
+from fsl_tui.core.feedback import Monitor
 from fsl_tui.core.learners.learner import build
 from fsl_tui.core.learners.recipes import AUGMENTED_VIEWS
-from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.networks.hub import describe_file
 from fsl_tui.core.networks.resnet12 import ResNet12
 from fsl_tui.core.quantities import duration, size
@@ -45,12 +45,12 @@ from fsl_tui.core.specs.jobs import (
     JobSpec,
     Network,
     Optimiser,
+    Outcome,
     PretrainSpec,
     ProfileSpec,
     TargetEpisodes,
     Views,
 )
-from fsl_tui.core.specs.outcomes import Outcome
 from fsl_tui.core.specs.published import (
     Embedding,
     EmbedPublishedSpec,
@@ -63,8 +63,7 @@ from fsl_tui.storage.artifacts import Arrays
 from fsl_tui.storage.workspace import Files
 from fsl_tui.study.doctor.workspace_check import Diagnosis, Health
 from fsl_tui.study.jobs import kinds
-from fsl_tui.study.jobs.messages import Assignment, Died, Event, Failed, Finished
-from fsl_tui.study.jobs.worker_process import WorkerProcess
+from fsl_tui.study.jobs.worker_process import Assignment, Died, Event, Failed, Finished, WorkerProcess
 
 _CLASSES, _PER_CLASS, _WAY, _SHOT = 12, 12, 3, 2
 _SIZE, _RESNET, _RESNET_SIZE = 24, "resnet12", 16

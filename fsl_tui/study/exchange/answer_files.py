@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fsl_tui.core.datasets import limits
-from fsl_tui.core.datasets.readers.npz import read_member
+from fsl_tui.core.datasets.readers.arrays import read_member
 from fsl_tui.core.errors import InputError, OutOfMemory, require_regular
 from fsl_tui.core.feedback import short_list
 from fsl_tui.core.randomness import Indices

@@ -33,7 +33,7 @@ from fsl_tui.storage.db.database import Database
 from fsl_tui.storage.db.dataset_store import DatasetStore
 from fsl_tui.storage.parts import PartStore
 from fsl_tui.storage.workspace import Files
-from fsl_tui.study.planning import protocol
+from fsl_tui.study.planning import grid
 from fsl_tui.study.planning.notes import protocol_notes
 
 MAX_ROWS = 10_000_000  # of episodes.csv, which has one for each image of each episode
@@ -167,7 +167,7 @@ class Exchange:
             stored_size=dataset.info.image_size,
             settings=tuple(
                 setting.model_copy(update={"imbalance": general(sets).imbalance})
-                for setting in protocol.settings_for(study, dataset)
+                for setting in grid.settings_for(study, dataset)
                 for sets in combinations(study.sets)
             ),
             seeds=tuple(study.seed_numbers),
@@ -200,7 +200,7 @@ class Exchange:
         for setting, seed in product(selection.settings, selection.seeds):
             if reason := splits.why_no_test_episodes(as_drawn, seed, setting.n_way, setting.k_shot):
                 raise InputError(reason)
-            spec = protocol.test_episodes(target, seed, setting)
+            spec = grid.test_episodes(target, seed, setting)
             draws.append(Draw(selection, target, data, setting, spec, target_episodes(data, spec), first))
             first += spec.count
         return draws

@@ -18,11 +18,10 @@ from sqlalchemy import delete, update
 from sqlmodel import Session, col, select
 
 from fsl_tui.core.answers import score
-from fsl_tui.core.datasets.sources import SourcePool
+from fsl_tui.core.datasets.splits import SourcePool
 from fsl_tui.core.errors import InputError
-from fsl_tui.core.feedback import Progress, unwatched
+from fsl_tui.core.feedback import Monitor, Progress, unwatched
 from fsl_tui.core.hashing import short_hash
-from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.parts.snapshots import Snapshot
 from fsl_tui.core.randomness import Indices
 from fsl_tui.core.specs.choices import CONV4, OWN_HEAD, REFERENCES, Regime
@@ -37,7 +36,7 @@ from fsl_tui.storage.db.queue import NewJob
 from fsl_tui.storage.db.runs import NewRun
 from fsl_tui.storage.db.tables import Detail, Episode, Run, Score, State
 from fsl_tui.study.exchange.draws import Draw, Exchange, images_of
-from fsl_tui.study.planning.learner_grid import ConfiguredPart, learner_choices
+from fsl_tui.study.planning.grid import ConfiguredPart, learner_choices
 from fsl_tui.study.results.labels import task_label
 
 DEFAULT_HEAD = "nearest-mean"
@@ -120,7 +119,7 @@ class Submission:
         import torch
 
         from fsl_tui.core.devices import THREADS, Compute
-        from fsl_tui.core.engine.baselines import answers
+        from fsl_tui.core.engine.evaluation import answers
         from fsl_tui.core.learners.heads.calling import Head
         from fsl_tui.core.parts.contracts import globals_kept, set_apart
 

@@ -16,18 +16,17 @@ from torch import Tensor, nn
 from fsl_tui.core.answers import score
 from fsl_tui.core.datasets.dataset import ImageSet
 from fsl_tui.core.datasets.larger import open_view
-from fsl_tui.core.device_images import DeviceImages
-from fsl_tui.core.devices import Compute
+from fsl_tui.core.devices import Compute, DeviceImages
 from fsl_tui.core.engine.adaptation import evaluate_adapted, recipe_for
 from fsl_tui.core.engine.evaluation import EpisodeFeatures, Lookup, by_head, looked_up, read, scored
 from fsl_tui.core.engine.pretraining import pretrained
 from fsl_tui.core.episodes import target_episodes
 from fsl_tui.core.errors import JobError
+from fsl_tui.core.feedback import Monitor
 from fsl_tui.core.images.pixels import from_array
 from fsl_tui.core.learners.heads.calling import Head
 from fsl_tui.core.learners.learner import Learner, prepare
-from fsl_tui.core.learners.strategies.sampling import Source, TrainingEpisodes
-from fsl_tui.core.monitor import Monitor
+from fsl_tui.core.learners.sampling import Source, TrainingEpisodes
 from fsl_tui.core.networks import hub
 from fsl_tui.core.networks.feature_cache import FeatureCache
 from fsl_tui.core.parts.watching import watched
@@ -148,7 +147,7 @@ def run(spec: jobs.JobSpec, context: JobContext) -> Produced:
 
 @run.register
 def _cluster(spec: jobs.ClusterSpec, context: JobContext) -> Produced:
-    from fsl_tui.core.learners.strategies.uckm import cluster_labels
+    from fsl_tui.core.learners.uckm import cluster_labels
 
     labels = cluster_labels(context.dataset(spec.source), spec, context.compute, context.monitor)
     context.save_array(spec.key, labels)

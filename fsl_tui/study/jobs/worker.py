@@ -14,7 +14,7 @@ import torch
 
 from fsl_tui.core.devices import Compute, available_devices, device_troubles, reproducibly
 from fsl_tui.core.errors import JobError, OutOfMemory, memory_reported, raise_if_out_of_memory
-from fsl_tui.core.monitor import Monitor, State
+from fsl_tui.core.feedback import Monitor, State
 from fsl_tui.core.parts.contracts import set_apart
 from fsl_tui.core.parts.watching import PartError, watch_for_hangs
 from fsl_tui.core.processes import ParentLink

@@ -141,6 +141,3 @@ def _showing_only(device: str) -> dict[str, str]:
         if (allowed := os.environ.get(names[-1])) is not None:  # cuda:N is then the Nth of these
             visible = dict(enumerate(allowed.split(","))).get(int(visible), "").strip() or "-1"
     return dict.fromkeys(names, visible)
-
-
-from fsl_tui.core.processes import WORKER_ENVIRONMENT as WORKER_ENVIRONMENT  # forward  # noqa  # isort: skip

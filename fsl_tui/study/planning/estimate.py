@@ -174,8 +174,8 @@ def _time_training(device: DeviceChoice) -> float | None:
 
     from fsl_tui.core.devices import Compute, devices_for
     from fsl_tui.core.engine.training import Trainer
-    from fsl_tui.core.learners.batches import Batch
     from fsl_tui.core.learners.learner import build
+    from fsl_tui.core.learners.sampling import Batch
 
     if devices_for(device) != ["cpu"]:
         return None

@@ -8,7 +8,7 @@ from typing import Any
 
 from fsl_tui.core.datasets import larger, splits
 from fsl_tui.core.datasets.dataset import Dataset, DatasetInfo
-from fsl_tui.core.datasets.sources import SourcePool
+from fsl_tui.core.datasets.splits import SourcePool
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.hashing import short_hash
 from fsl_tui.core.learners import recipes

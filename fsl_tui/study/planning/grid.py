@@ -8,7 +8,7 @@ from functools import cached_property
 from fsl_tui.core.datasets import splits
 from fsl_tui.core.datasets.catalogue import usual_size
 from fsl_tui.core.datasets.dataset import Dataset
-from fsl_tui.core.datasets.sources import SourcePool
+from fsl_tui.core.datasets.splits import SourcePool
 from fsl_tui.core.errors import InputError, suggestion
 from fsl_tui.core.parts.settings import settings_of
 from fsl_tui.core.parts.snapshots import Snapshot

@@ -6,7 +6,7 @@ from functools import cache
 from itertools import chain, pairwise
 
 from fsl_tui.core.datasets.dataset import Dataset
-from fsl_tui.core.datasets.sources import SourcePool
+from fsl_tui.core.datasets.splits import SourcePool
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.networks.finding import FoundNetwork
 from fsl_tui.core.parts.snapshots import Snapshot

@@ -26,9 +26,8 @@ from fsl_tui.study.report.items import (
 from fsl_tui.study.results.budgets import FROZEN, SUPERVISED, BudgetRuns, Scheme
 from fsl_tui.study.results.complete_grids import CompleteGrid, select
 from fsl_tui.study.results.labels import dataset_name, learner_label, learner_names, strategy_name, task_label
-from fsl_tui.study.results.pairing import error_bar
 from fsl_tui.study.results.regimes import no_pt_accuracy, regimes_over_targets
-from fsl_tui.study.results.run_table import Figure, RunTable
+from fsl_tui.study.results.run_table import Figure, RunTable, error_bar
 
 _REGIMES: dict[str, str] = {Regime.ID_PT: "ID-PT", Regime.OOD_PT: "OOD-PT"}
 _MARKERS = "os^vDP*Xph<>"

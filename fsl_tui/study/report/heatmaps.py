@@ -18,14 +18,13 @@ from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.study_files import command
 from fsl_tui.storage.db.reading import Grid
 from fsl_tui.storage.db.tables import State
-from fsl_tui.study.display import heatmap_table, heatmap_words
+from fsl_tui.study.display import heatmap_table, phrases
 from fsl_tui.study.display.phrases import dataset_label, heatmap_title, state_text
 from fsl_tui.study.report.items import ReportItem
 from fsl_tui.study.results.heatmap import Heatmap
-from fsl_tui.study.results.labels import dataset_name, network_name
-from fsl_tui.study.results.notes import interval_meaning, machine_notes
-from fsl_tui.tables.colours import SCALE_COLOURS
+from fsl_tui.study.results.labels import dataset_name, interval_meaning, machine_notes, network_name
 from fsl_tui.tables.table import Cell, Column, Table, figure_columns
+from fsl_tui.tables.terminal import SCALE_COLOURS
 
 _MOST_NAME_LENGTH = 200
 _LETTERS_AN_INCH = 16
@@ -51,7 +50,7 @@ def _item(heatmap: Heatmap, name: str) -> ReportItem:
     seeds = max(column.seeds for column in heatmap.columns.values())
     episodes = setting.adapt_episodes if grid.ida else setting.test_episodes
     caption = (
-        f"{heatmap_words.sentence(heatmap)} A cell is ΔAcc, the mean over {count(episodes, 'episode')} and "
+        f"{phrases.sentence(heatmap)} A cell is ΔAcc, the mean over {count(episodes, 'episode')} and "
         f"{count(seeds, 'seed')}, with No-PT on {count(setting.adapt_episodes, 'episode')}. It is grey if "
         "its 95% interval, which the table has, includes zero. A tied source isn't clearly worse than the "
         "best. In LaTeX, the best and its ties are bold and ID-PT is in brackets. Numbers with % are "
@@ -133,7 +132,7 @@ def _draw(heatmap: Heatmap, canvas: Canvas) -> None:
     marks = "   ".join(mark.replace(" ", "\N{NO-BREAK SPACE}") for mark in heatmap_table.marks(heatmap))
     footnote = [
         line
-        for words in (marks, heatmap_words.sentence(heatmap))
+        for words in (marks, phrases.sentence(heatmap))
         for line in textwrap.wrap(words, int(_LETTERS_AN_INCH * width), break_on_hyphens=False)
     ]
     heights = [0.32 * len(rows), 0.19 * len(margin)]

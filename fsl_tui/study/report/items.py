@@ -12,7 +12,7 @@ from matplotlib.figure import Figure as Canvas
 from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.study_files import command
 from fsl_tui.study.results.complete_grids import CompleteGrid
-from fsl_tui.study.results.notes import interval_meaning
+from fsl_tui.study.results.labels import interval_meaning
 from fsl_tui.tables.table import Table
 
 Draw = Callable[[Canvas], None]

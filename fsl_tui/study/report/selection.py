@@ -27,8 +27,7 @@ from fsl_tui.study.report.items import (
 from fsl_tui.study.results.budgets import FROZEN, SUPERVISED, BudgetRuns, Scheme
 from fsl_tui.study.results.complete_grids import select
 from fsl_tui.study.results.labels import strategy_name
-from fsl_tui.study.results.pairing import error_bar
-from fsl_tui.study.results.run_table import Figure
+from fsl_tui.study.results.run_table import Figure, error_bar
 
 _TITLES = {
     "9": "Each descriptor's correlation with the gain",

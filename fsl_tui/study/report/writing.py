@@ -22,13 +22,12 @@ from fsl_tui.storage.files import OutputKind, check_folder, output_folder, stage
 from fsl_tui.study.advice import calibrations
 from fsl_tui.study.display.phrases import budget_words
 from fsl_tui.study.lab import Lab
-from fsl_tui.study.pinning import study_file
 from fsl_tui.study.report import gains, heatmaps, selection, summaries
 from fsl_tui.study.report.items import STYLE, ReportItem
 from fsl_tui.study.results.budgets import BudgetRuns, by_budget
-from fsl_tui.study.results.labels import GENERATED
-from fsl_tui.study.results.learner_names import find_one_learner
-from fsl_tui.study.results.notes import chance_warning, machine_notes, machines_of
+from fsl_tui.study.results.labels import GENERATED, chance_warning, machine_notes, machines_of
+from fsl_tui.study.results.typed_names import find_one_learner
+from fsl_tui.study.studies import study_file
 from fsl_tui.tables import writers
 from fsl_tui.tables.escaping import latex_text
 from fsl_tui.tables.table import Table

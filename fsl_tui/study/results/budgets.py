@@ -14,9 +14,8 @@ from fsl_tui.core.specs.choices import REFERENCES, ClusterFeatures, Recipe, Stra
 from fsl_tui.core.specs.runs import LearnerName, RunKey, Setting, Variant
 from fsl_tui.storage.db.reading import Grid, RunState
 from fsl_tui.storage.db.tables import State
-from fsl_tui.study.results.heatmap import Heatmap, build_heatmap
+from fsl_tui.study.results.heatmap import Heatmap, build_heatmap, runs_beside
 from fsl_tui.study.results.labels import learner_label
-from fsl_tui.study.results.published import runs_beside
 from fsl_tui.study.results.run_table import Figure, ReadEpisodes, RunTable, grouped
 
 SUPERVISED = Variant(Strategy.SUPERVISED)

@@ -16,16 +16,6 @@ from fsl_tui.study.results.run_table import Figure, grouped
 
 _EPISODE_FACTOR = 4  # four times the episodes halve an interval
 _FEWEST_EPISODES = 40
-_DEMO_DATA = ("organamnist-sample", "digits", "glyphs", "shapes")
-# Built-in data, at a budget of a minute or two on two cores.
-DEMO = Study(
-    targets=_DEMO_DATA,
-    sources=_DEMO_DATA,
-    pretrain_episodes=300,
-    test_episodes=300,
-    adapt_episodes=4,
-    adapt_steps=90,
-)
 
 
 def studies(pretrained: Iterable[RunKey]) -> list[Study]:

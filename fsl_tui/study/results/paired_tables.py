@@ -10,11 +10,10 @@ import pandas as pd
 from fsl_tui.core.specs.choices import Arch, Regime
 from fsl_tui.core.specs.runs import LearnerName
 from fsl_tui.study.results.budgets import BudgetRuns
+from fsl_tui.study.results.heatmap import references, row_name
 from fsl_tui.study.results.labels import data_label, task_label
-from fsl_tui.study.results.pairing import over_draws, paired_differences, shared_runs
-from fsl_tui.study.results.published import references, row_name
 from fsl_tui.study.results.regimes import RegimeAccuracies, regimes_by_target
-from fsl_tui.study.results.run_table import RunTable, Sample
+from fsl_tui.study.results.run_table import RunTable, Sample, over_draws, paired_differences, shared_runs
 
 Row = dict[str, object]
 ByLearner = Mapping[LearnerName, RunTable]

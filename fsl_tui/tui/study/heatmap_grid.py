@@ -18,8 +18,9 @@ from fsl_tui.study.display.heatmap_table import (
     padded,
     source_rows,
 )
-from fsl_tui.study.display.phrases import UNSURE, dataset_label
+from fsl_tui.study.display.phrases import dataset_label
 from fsl_tui.study.results.heatmap import Heatmap
+from fsl_tui.study.results.labels import UNSURE
 from fsl_tui.tables.terminal import cut
 
 _LABEL_WIDTHS = (15, 24)

@@ -17,9 +17,9 @@ from fsl_tui.core.quantities import count, duration
 from fsl_tui.storage.db.reading import Grid, RunState
 from fsl_tui.storage.db.tables import PENDING, State
 from fsl_tui.study.demo import DEMO
-from fsl_tui.study.display import heatmap_table, heatmap_words
+from fsl_tui.study.display import heatmap_table, phrases
+from fsl_tui.study.display.heatmap_table import published_table
 from fsl_tui.study.display.phrases import budget_words
-from fsl_tui.study.display.published import published_table
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.results.heatmap import Heatmap
 from fsl_tui.study.results.labels import TRANSDUCTIVE
@@ -287,7 +287,7 @@ class HeatmapPane(Pane, can_focus=True):
         legend = heatmap_table.legend(heatmap, columns)
         self._rewrite("#legend", Text("\n").join(legend))
         self.query_one("#legend").styles.height = len(legend)
-        self._rewrite("#sentence", Text(heatmap_words.sentence(heatmap, 2 * columns - _WRAPPING)))
+        self._rewrite("#sentence", Text(phrases.sentence(heatmap, 2 * columns - _WRAPPING)))
         taken = _OTHER_LINES + len(filters) + len(legend) + 2 * roomy
         table.show(heatmap, columns, max(3, lines - taken), self._has_margins)
         self._describe_cell()
@@ -298,12 +298,8 @@ class HeatmapPane(Pane, can_focus=True):
         if heatmap:
             place, words = table.place, ""
             if place:
-                rest = (
-                    heatmap_words.cell_sum(heatmap, *place)
-                    if place in heatmap.cells
-                    else "Press e to queue it."
-                )
-                words = f"{heatmap_words.cell_line(heatmap, *place)} {rest}"
+                rest = phrases.cell_sum(heatmap, *place) if place in heatmap.cells else "Press e to queue it."
+                words = f"{phrases.cell_line(heatmap, *place)} {rest}"
             elif row := table.margin_row:
                 published = heatmap.columns[table.target].published.get(row.label) if table.target else None
                 words = f"{row.label}: {row.meaning}. {(published and published.overlap) or ''}"

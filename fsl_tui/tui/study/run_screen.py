@@ -24,15 +24,14 @@ from textual.widgets import Footer, OptionList, Static, TabbedContent, TabPane
 from fsl_tui.core.quantities import count, duration
 from fsl_tui.core.specs.study_files import command
 from fsl_tui.storage.db.reading import RunRecord
-from fsl_tui.study.display import confusion as confusion_tables
-from fsl_tui.study.display import heatmap_words
+from fsl_tui.study.display import phrases, run_details
+from fsl_tui.study.display import run_details as confusion_tables
 from fsl_tui.study.display.phrases import heatmap_title, shortened, with_interval
+from fsl_tui.study.display.run_details import HardEpisode, OtherRun, Paired
 from fsl_tui.study.lab import Lab
-from fsl_tui.study.results import run_details
 from fsl_tui.study.results.confusion import Confusion
 from fsl_tui.study.results.heatmap import Heatmap
-from fsl_tui.study.results.notes import machine_notes
-from fsl_tui.study.results.run_details import HardEpisode, OtherRun, Paired
+from fsl_tui.study.results.labels import machine_notes
 from fsl_tui.study.results.run_table import percent
 from fsl_tui.tables.thumbnails import Thumbnails
 from fsl_tui.tui.background import Background
@@ -165,7 +164,7 @@ class RunScreen(Screen[None]):
         title += f"; showing seed {self._runs[self._shown].key.seed}" * (len(self._runs) > 1)
         self._write(
             "#heading",
-            Text.assemble((heatmap_words.cell_line(self._heatmap, *self._place), "bold"), f"\n{title}"),
+            Text.assemble((phrases.cell_line(self._heatmap, *self._place), "bold"), f"\n{title}"),
         )
         self._load()
 
@@ -266,7 +265,7 @@ class RunScreen(Screen[None]):
             seeds.append(
                 f" [{item.key.seed}: {figure}]" if marked else f" {figure} ", "bold" * (number == self._shown)
             )
-        if words := heatmap_words.cell_sum(self._heatmap, *self._place, in_full=True):
+        if words := phrases.cell_sum(self._heatmap, *self._place, in_full=True):
             seeds.append(f"\n{'Over the seeds: ' * several}{words}")
         if record.stages:
             stages = " → ".join(f"{100 * accuracy:.1f}" for accuracy in record.stages)

@@ -16,12 +16,12 @@ from textual.widgets import Static
 from fsl_tui.core.errors import InputError
 from fsl_tui.storage.db.reading import RunState
 from fsl_tui.storage.db.tables import State
-from fsl_tui.study.display import accuracy, comparison
 from fsl_tui.study.display.phrases import budget_words
 from fsl_tui.study.lab import Lab
+from fsl_tui.study.results import accuracy_table as accuracy
+from fsl_tui.study.results import comparison
 from fsl_tui.study.results.accuracy_table import accuracy_table
 from fsl_tui.study.results.comparison import compare
-from fsl_tui.study.results.method_names import choices, spelt_out
 from fsl_tui.study.results.methods import (
     Filters,
     MethodRuns,
@@ -30,6 +30,7 @@ from fsl_tui.study.results.methods import (
     group_by_method,
     setting_conditions,
 )
+from fsl_tui.study.results.typed_names import choices, spelt_out
 from fsl_tui.tables import terminal, writers
 from fsl_tui.tables.escaping import printable
 from fsl_tui.tables.table import Table

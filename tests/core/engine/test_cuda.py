@@ -13,10 +13,10 @@ from fsl_tui.core.engine import cuda
 from fsl_tui.core.engine.adaptation import evaluate_adapted, recipe_for
 from fsl_tui.core.engine.cuda import GRAPHS_VARIABLE, stacked
 from fsl_tui.core.engine.training import Trainer
+from fsl_tui.core.feedback import Monitor
 from fsl_tui.core.learners import recipes
 from fsl_tui.core.learners.adaptations import augmented
 from fsl_tui.core.learners.learner import build
-from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.networks.conv4 import in_turn, side_by_side
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.choices import Arch

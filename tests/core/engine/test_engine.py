@@ -14,10 +14,10 @@ from fsl_tui.core.engine.pretraining import pretrain
 from fsl_tui.core.engine.training import Trainer
 from fsl_tui.core.episodes import target_episodes
 from fsl_tui.core.errors import JobError
+from fsl_tui.core.feedback import Monitor
 from fsl_tui.core.learners.adaptations import resampled
 from fsl_tui.core.learners.learner import build
 from fsl_tui.core.learners.sampling import Batch, Source
-from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.choices import Arch
 from fsl_tui.core.specs.jobs import Adaptation, Network, Optimiser, PretrainSpec, TargetEpisodes

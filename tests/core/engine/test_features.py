@@ -5,8 +5,8 @@ import torch
 import torch.nn.functional as F
 
 from fsl_tui.core.engine.evaluation import read
+from fsl_tui.core.feedback import Monitor
 from fsl_tui.core.learners.learner import build
-from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.specs.jobs import Network, Reading
 from tests.core.engine.test_engine import CPU, episodes_of, grey, same_weights  # noqa: F401
 from tests.core.learners.reference import Reference

@@ -9,18 +9,17 @@ from easyfsl.modules import MultiHeadAttention
 from torch import nn
 
 from fsl_tui import Study
-from fsl_tui.core.datasets.sources import SourcePool
-from fsl_tui.core.datasets.splits import class_split
+from fsl_tui.core.datasets.splits import SourcePool, class_split
 from fsl_tui.core.devices import DeviceImages
 from fsl_tui.core.engine import cuda
 from fsl_tui.core.engine.adaptation import evaluate_adapted, recipe_for
 from fsl_tui.core.engine.evaluation import evaluate
 from fsl_tui.core.engine.pretraining import pretrain
 from fsl_tui.core.engine.training import Trainer
+from fsl_tui.core.feedback import Monitor
 from fsl_tui.core.learners import recipes
 from fsl_tui.core.learners.learner import build
 from fsl_tui.core.learners.sampling import Batch, ClassBatches, Source
-from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.choices import CLASSIFICATION, CONV4, Strategy
 from fsl_tui.core.specs.jobs import Adaptation, Network, Optimiser, PretrainSpec

@@ -13,10 +13,10 @@ from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from fsl_tui.core.datasets.builtin import BUILTINS
 from fsl_tui.core.engine.evaluation import EpisodeFeatures, by_head
 from fsl_tui.core.episodes import ClassPool
+from fsl_tui.core.feedback import Monitor
 from fsl_tui.core.learners.heads.calling import Head, as_given
 from fsl_tui.core.learners.heads.pt_map import transformed
 from fsl_tui.core.learners.learner import build
-from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.randomness import Stream, orders
 from fsl_tui.core.specs.choices import OWN_HEAD, Arch
 from fsl_tui.core.specs.jobs import Network

@@ -10,8 +10,8 @@ import torch
 
 from fsl_tui.core.engine.evaluation import EpisodeFeatures, by_head, scored
 from fsl_tui.core.episodes import ClassPool
+from fsl_tui.core.feedback import Monitor
 from fsl_tui.core.learners.heads.calling import Head
-from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.parts.watching import LoadedPart
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.parts import PartKind

@@ -6,15 +6,14 @@ import numpy as np
 import pytest
 import torch
 
-from fsl_tui.core.datasets.sources import SourcePool
-from fsl_tui.core.datasets.splits import class_split
+from fsl_tui.core.datasets.splits import SourcePool, class_split
 from fsl_tui.core.devices import DeviceImages
+from fsl_tui.core.feedback import Monitor
 from fsl_tui.core.learners import recipes
 from fsl_tui.core.learners.adaptations import augmented
 from fsl_tui.core.learners.recipes import adaptation_spec
 from fsl_tui.core.learners.sampling import Source, TrainingEpisodes
 from fsl_tui.core.learners.uckm import cluster_labels
-from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.choices import Arch, Recipe, Strategy
 from fsl_tui.core.specs.jobs import Network

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
+from fsl_tui.core.feedback import Monitor
 from fsl_tui.core.learners.uckm import assign, constrained_kmeans
-from fsl_tui.core.monitor import Monitor
 from fsl_tui.core.randomness import Stream
 
 SHAPES = {

@@ -5,7 +5,7 @@ from PIL import Image
 
 from fsl_tui.core.devices import CPU_FLOAT32
 from fsl_tui.core.errors import JobError
-from fsl_tui.core.monitor import Monitor
+from fsl_tui.core.feedback import Monitor
 from fsl_tui.core.networks import features
 from fsl_tui.core.networks.base import Backbone
 from fsl_tui.core.networks.feature_cache import FeatureCache

@@ -11,7 +11,7 @@ from fsl_tui.core.engine import adaptation, cuda
 from fsl_tui.study.doctor import device_check
 from fsl_tui.study.doctor.device_check import prepare_trials
 from fsl_tui.study.jobs import kinds, worker_process
-from fsl_tui.study.jobs.messages import Assignment, Died, Failed
+from fsl_tui.study.jobs.worker_process import Assignment, Died, Failed
 from tests import stand_ins
 from tests.helpers import records, refusal
 

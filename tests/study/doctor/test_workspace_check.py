@@ -10,11 +10,11 @@ import pytest
 from fsl_tui import Study
 from fsl_tui.storage.files import scratch
 from fsl_tui.study.doctor import device_check
-from fsl_tui.study.jobs import service
+from fsl_tui.study.jobs import supervisor
 from fsl_tui.study.jobs.kinds import required_output
-from fsl_tui.study.jobs.messages import Failed
-from fsl_tui.study.jobs.service import Launcher
+from fsl_tui.study.jobs.supervisor import Launcher
 from fsl_tui.study.jobs.worker import run_task
+from fsl_tui.study.jobs.worker_process import Failed
 from tests.helpers import DAMAGES, TINY, InlineExecutor, drain, dump, records, refusal
 
 STRAY = "0123456789abcdef" * 2
@@ -145,6 +145,6 @@ def test_a_full_disk_fails_no_job_and_is_reported_until_there_is_room(stocked, c
             set_free(10**9)
 
     stocked.enqueue(Study(targets="a", sources="b", **TINY))
-    assert service.in_foreground(stocked.files, lambda: InlineExecutor(run), make_room, stay=False)
+    assert supervisor.in_foreground(stocked.files, lambda: InlineExecutor(run), make_room, stay=False)
     assert len(said) == 2 and all("4 kB are free" in message for message in said)
     assert [job.attempt for job in stocked.status(states=["done"]).jobs] == [1, 1, 2, 1]

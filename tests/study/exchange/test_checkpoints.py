@@ -6,8 +6,8 @@ import torch
 
 from fsl_tui import Study
 from fsl_tui.core.specs.parts import PartKind, built_in
-from fsl_tui.study.jobs.context import JobContext
 from fsl_tui.study.jobs.kinds import parse_job
+from fsl_tui.study.jobs.running import JobContext
 from tests.helpers import FLOAT32, TINY, refusal
 from tests.invented import invent
 

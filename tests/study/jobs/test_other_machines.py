@@ -14,8 +14,8 @@ from fsl_tui import Study
 from fsl_tui.core import processes
 from fsl_tui.study.jobs import dask_worker, notices, worker_process
 from fsl_tui.study.jobs.executor import LocalExecutor, Vacancy
-from fsl_tui.study.jobs.messages import Assignment, Ready
-from fsl_tui.study.jobs.service import Launcher
+from fsl_tui.study.jobs.supervisor import Launcher
+from fsl_tui.study.jobs.worker_process import Assignment, Ready
 from tests import stand_ins
 from tests.helpers import TINY, TINY_FLAGS, InlineExecutor, drain, until
 
@@ -27,7 +27,7 @@ TOO_OLD = "The NVIDIA driver is too old."
 TWO_GPUS = """
 import json, os
 from fsl_tui.core.processes import ParentLink
-from fsl_tui.study.jobs.messages import Logged, Ready
+from fsl_tui.study.jobs.worker_process import Logged, Ready
 parent = ParentLink()
 parent.send(Ready(["cuda:0", "cuda:1", "cpu"]))
 for task in parent:

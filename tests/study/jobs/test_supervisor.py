@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from fsl_tui import Study
-from fsl_tui.core.learners.methods.base import Method
+from fsl_tui.core.learners.methods import Method
 from fsl_tui.study.jobs import worker
 from fsl_tui.study.jobs.kinds import parse_job
 from fsl_tui.study.jobs.worker import run_task

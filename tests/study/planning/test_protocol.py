@@ -12,9 +12,9 @@ from fsl_tui.core.datasets import splits
 from fsl_tui.core.engine.evaluation import evaluate
 from fsl_tui.core.engine.pretraining import pretrain
 from fsl_tui.core.episodes import target_episodes
-from fsl_tui.core.monitor import Monitor
-from fsl_tui.study.jobs.context import JobContext
+from fsl_tui.core.feedback import Monitor
 from fsl_tui.study.jobs.kinds import parse_job
+from fsl_tui.study.jobs.running import JobContext
 from tests.core.engine.test_engine import Saving, same_weights
 from tests.helpers import FLOAT32, TINY, arrays, records, rows
 from tests.own_parts import errors, run

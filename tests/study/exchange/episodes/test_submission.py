@@ -1,7 +1,7 @@
 import pytest
 
 from fsl_tui import InputError, Study
-from fsl_tui.study.results import run_details
+from fsl_tui.study.display import run_details
 from tests.helpers import TINY, dump, records, rows
 from tests.invented import invent
 from tests.study.exchange.episodes.answers import store_outside

@@ -1,8 +1,0 @@
-# forward-module: fsl_tui.core.datasets.importing
-# ruff: noqa
-# fmt: off
-import importlib, sys, typing
-if typing.TYPE_CHECKING:
-    from fsl_tui.core.datasets.importing import *
-else:
-    sys.modules[__name__] = importlib.import_module("fsl_tui.core.datasets.importing")

@@ -1,8 +1,0 @@
-# forward-module: fsl_tui.tables.terminal
-# ruff: noqa
-# fmt: off
-import importlib, sys, typing
-if typing.TYPE_CHECKING:
-    from fsl_tui.tables.terminal import *
-else:
-    sys.modules[__name__] = importlib.import_module("fsl_tui.tables.terminal")
