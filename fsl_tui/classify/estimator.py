@@ -15,7 +15,7 @@ from PIL.Image import Image
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from fsl_tui.classify import model_store
+from fsl_tui.classify import model_file
 from fsl_tui.classify.ensemble import MemberChoice
 from fsl_tui.classify.evaluate import evaluate
 from fsl_tui.classify.examples import LAYOUT_NOTE, Images, Reader, load_images
@@ -180,7 +180,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def save(self, path: Place) -> None:
         """Write the model file and its companion, as `fsl-tui fit --out` does."""
-        model_store.save(self._fitted(), Path(path))
+        model_file.save(self._fitted(), Path(path))
 
     def export_onnx(self, path: Place) -> str:
         """Write the model as an ONNX file, and return a short program that uses it."""
@@ -196,7 +196,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
         The file doesn't hold the arguments, `doubts_`, `summary_` or `notes_`.
         """
-        model = model_store.load(Path(path), _one_of(DeviceChoice, "device", device), backbone, _warn)
+        model = model_file.load(Path(path), _one_of(DeviceChoice, "device", device), backbone, _warn)
         return cls(device=device)._set_model(model)
 
     def _fitted(self) -> Model:

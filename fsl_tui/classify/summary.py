@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from fsl_tui.classify.model_store import companion_of
+from fsl_tui.classify.model_file import companion_of
 from fsl_tui.core.classifier.estimate import Accuracy
 from fsl_tui.core.classifier.features import CLASSICAL, DINO, ENCODER, PIXELS, SIGLIP
 from fsl_tui.core.classifier.members import MemberSpec

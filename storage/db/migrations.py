@@ -224,7 +224,7 @@ def _answers(op: "Operations") -> None:
 
 
 def rename_runs(connection: Connection) -> None:
-    """Name the old values in the runs, from before 0007, of parts whose defaults changed (specs/revised.py).
+    """Name the old values in the runs, from before 0007, of parts whose defaults changed (specs/tuning.py).
 
     `proto/laplacianshot` becomes `proto/laplacianshot[laplacianshot.neighbours=3]`, which is also how a study
     asks for that run today. No result changes.

@@ -21,7 +21,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import cross_val_score
 
 from fsl_tui import FewShotClassifier, InputError
-from fsl_tui.classify import model_store
+from fsl_tui.classify import model_file
 from fsl_tui.core.classifier.members import Member, checksum
 from fsl_tui.core.classifier.model import Model
 from tests.helpers import arrays, records, refusal, rows, write_folders
@@ -101,7 +101,7 @@ def test_a_model_keeps_enough_to_be_fitted_again_without_the_images(examples, ev
     assert "learnt from 18 unlabelled images" in fitted.summary_
     fitted.save(tmp_path / "m")
     loaded = FewShotClassifier.load(tmp_path / "m").model_
-    model_store.save(Model.fit(loaded.members, loaded.examples, scale=loaded.scale)[0], tmp_path / "again")
+    model_file.save(Model.fit(loaded.members, loaded.examples, scale=loaded.scale)[0], tmp_path / "again")
     assert (tmp_path / "again").read_bytes() == (tmp_path / "m").read_bytes()
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fsl_tui.classify.model_store import companion_of
+from fsl_tui.classify.model_file import companion_of
 from tests.helpers import records
 from tests.photos import CHANGES, export, photo
 

@@ -6,7 +6,7 @@ from pytest import approx
 
 from fsl_tui import Study
 from fsl_tui.study.results.budgets import by_budget
-from fsl_tui.study.results.paired_tables import learner_table
+from fsl_tui.study.results.learner_table import learner_table
 from tests.helpers import TINY, TINY_FLAGS, records, refusal
 from tests.invented import invent
 from tests.learners import write_parts

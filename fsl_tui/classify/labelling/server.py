@@ -124,12 +124,12 @@ class ModelServer:
             self._reply(messages.Estimated(len(request.labels), accuracy, estimate.doubled))
 
     def _save(self, request: Save) -> None:
-        from fsl_tui.classify import model_store
+        from fsl_tui.classify import model_file
         from fsl_tui.classify.summary import saved_line, summary
 
-        model_store.check_destination(request.path)
+        model_file.check_destination(request.path)
         model, doubts = self._loaded.result().fit(request.labels)
-        model_store.save(model, request.path)
+        model_file.save(model, request.path)
         self._reply(messages.Saved(request.path, [saved_line(model, request.path), *summary(model, doubts)]))
 
     def _guarded(self, kind: type, work: Callable[[], None]) -> None:

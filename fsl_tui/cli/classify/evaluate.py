@@ -34,7 +34,7 @@ def evaluate(
 ) -> None:
     """Test a model on labelled images. It uses no workspace."""
     from fsl_tui.classify import evaluation_report as report
-    from fsl_tui.classify import model_store
+    from fsl_tui.classify import model_file
     from fsl_tui.classify.evaluate import evaluate as evaluate_model
     from fsl_tui.classify.examples import Reader
 
@@ -47,7 +47,7 @@ def evaluate(
         note(text)
 
     reader = Reader(note_and_keep, layout.hints, pixels.pixels, **groups.given())
-    loaded, pictures = model_store.load(model, device, backbone, note), report.PAGE_PICTURES if out else 0
+    loaded, pictures = model_file.load(model, device, backbone, note), report.PAGE_PICTURES if out else 0
     if loaded.examples and loaded.examples.why_unnamed:
         note_and_keep(
             "Without the model's companion file, cropped or shifted copies of its examples count as new."

@@ -30,18 +30,18 @@ def fit(
     device: Device = DeviceChoice.AUTO,
 ) -> None:
     """Make a classifier from a few labelled images per class."""
-    from fsl_tui.classify import model_store
+    from fsl_tui.classify import model_file
     from fsl_tui.classify.ensemble import MemberChoice
     from fsl_tui.classify.examples import Reader
     from fsl_tui.classify.fit import fit as fit_model
     from fsl_tui.classify.summary import privacy_line, saved_line, summary
 
-    model_store.check_destination(out)
+    model_file.check_destination(out)
     files, choice = Files.locate(workspace), MemberChoice(**members.given(), device=device)
     reader = Reader(note, layout.hints, pixels.pixels, **groups.given())
     with reader, showing_progress() as progress:
         model, suspects = fit_model(files, choice, reader, folder, unlabelled, other, progress)
-    model_store.save(model, out)
+    model_file.save(model, out)
 
     for line in (saved_line(model, out), *summary(model, suspects), privacy_line(model, out)):
         print(printable(line))

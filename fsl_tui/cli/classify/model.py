@@ -27,10 +27,10 @@ app = Typer(help="Inspect, update and export a model that `fit` made.", no_args_
 @app.command()
 def inspect(model: ModelPath, form: FormatOption = Format.TABLE) -> None:
     """Show a model's classes, networks and estimated accuracy. CSV has only the classes."""
-    from fsl_tui.classify import model_store, summary
+    from fsl_tui.classify import summary
     from fsl_tui.core.classifier.model import NEEDS_NEW_FIT
 
-    loaded = model_store.load(model, DeviceChoice.CPU, run=False)
+    loaded = model_file.load(model, DeviceChoice.CPU, run=False)
     facts = summary.facts(loaded)
     if form is Format.JSON:
         print(json.dumps(facts, indent=2))
@@ -69,22 +69,21 @@ def update(
     backbone: Backbone = None,
 ) -> None:
     """Add examples or classes, and correct labels. The original images aren't needed."""
-    from fsl_tui.classify import model_store
     from fsl_tui.classify.examples import Reader
     from fsl_tui.classify.fit import describe_changes
     from fsl_tui.classify.fit import update as update_model
     from fsl_tui.classify.summary import privacy_line, saved_line, summary
 
     out, reader = out or model, Reader(note, layout.hints, pixels.pixels, **groups.given())
-    turn = model_store.locked(out, note) if model.is_file() else nullcontext()  # a second update waits
+    turn = model_file.locked(out, note) if model.is_file() else nullcontext()  # a second update waits
     with turn, reader, showing_progress() as progress:
-        old = model_store.load(model, device, backbone, note)
+        old = model_file.load(model, device, backbone, note)
         if not (folder or other or old.format == 2):  # format 2 is worth writing again, with a companion
             raise InputError("Give a FOLDER of labelled images, or --other FOLDER.")
         if not folder and (layout, groups) != (LayoutOptions(), GroupOptions()):
             note("The options for labels, files and groups have no effect without a FOLDER.")
         new, suspects = update_model(Files.locate(workspace), old, reader, folder, other, progress)
-        model_store.save(new, out)
+        model_file.save(new, out)
     changes = describe_changes(old.require_examples(), new.require_examples())
     for line in (*changes, saved_line(new, out), *summary(new, suspects)):
         print(printable(line))
@@ -101,11 +100,11 @@ def export(
     """Write a model as one ONNX file, and print a program that uses it. It uses no workspace."""
     if reason := why_no_onnx():
         raise InputError(reason)
-    from fsl_tui.classify import model_store
+    from fsl_tui.classify import model_file
     from fsl_tui.classify.export import ONNX_FILE, export_onnx
 
     check_output(onnx, ONNX_FILE)
-    loaded = model_store.load(model, DeviceChoice.CPU, backbone, say)
+    loaded = model_file.load(model, DeviceChoice.CPU, backbone, say)
     loaded.require_examples()
     say("Tracing the model and checking its graph, which can take a minute.")
     program = export_onnx(loaded, onnx)

@@ -64,11 +64,11 @@ def predict(
     if asked.link and not asked.sort_into:
         raise InputError("--link needs --sort-into DIR.")
     _check_paths(paths, piped)  # before the seconds that torch takes to import
-    from fsl_tui.classify import model_store
+    from fsl_tui.classify import model_file
     from fsl_tui.classify.predict import FilePredictor, Predictor
     from fsl_tui.classify.sort import Sorter
 
-    warn, loaded = partial(say, style="yellow"), model_store.load(model, device, backbone, say)
+    warn, loaded = partial(say, style="yellow"), model_file.load(model, device, backbone, say)
     verdict = asked.verdict or asked.precision is not None or bool(asked.sort_into and loaded.examples)
     predictor = Predictor(loaded, verdict, asked.precision, asked.top, asked.explain)
     sorter = Sorter(asked.sort_into, loaded.classes, asked.link) if asked.sort_into else None

@@ -38,7 +38,7 @@ def suggest(
     backbone: Backbone = None,
 ) -> None:
     """Name the images that are most worth labelling."""
-    from fsl_tui.classify import model_store
+    from fsl_tui.classify import model_file
     from fsl_tui.classify.ensemble import MemberChoice
     from fsl_tui.classify.examples import Reader
     from fsl_tui.classify.suggest import suggest as suggest_images
@@ -51,7 +51,7 @@ def suggest(
         note("--backbone has no effect without --model. To look with a network of yours, use --published.")
     hints = ReadOptions(include=as_globs(include), exclude=as_globs(exclude), keep_all=keep_all)
     choice = MemberChoice(**members.given(), device=device)
-    by = model_store.load(model, device, backbone, note) if model else choice
+    by = model_file.load(model, device, backbone, note) if model else choice
     with Reader(note, hints, pixels.pixels) as reader, showing_progress() as progress:
         columns, rows = suggest_images(Files.locate(workspace), by, reader, folder, count, progress)
     if form is Format.CSV:  # for the user to fill in. Without it, `fit` would take another column for labels

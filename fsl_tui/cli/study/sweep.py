@@ -13,7 +13,7 @@ from fsl_tui.cli.study.common import (
 )
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.results.labels import machines_of
-from fsl_tui.study.results.regimes import SweepRow, untuned
+from fsl_tui.study.results.sweeps import SweepRow, untuned
 
 
 @with_lab

@@ -21,7 +21,7 @@ from fsl_tui.study.planning import grid as protocol
 from fsl_tui.study.results.budgets import FROZEN, BudgetRuns, by_budget
 from fsl_tui.study.results.complete_grids import CompleteGrid, select
 from fsl_tui.study.results.labels import data_label
-from fsl_tui.study.results.paired_tables import PROTO, in_reference_order, shared_by_learners
+from fsl_tui.study.results.learner_table import PROTO, in_reference_order, shared_by_learners
 from fsl_tui.study.results.regimes import RegimeAccuracies, regimes_by_target
 from fsl_tui.study.results.run_table import Figure, RunTable
 from fsl_tui.tables import writers

@@ -9,7 +9,7 @@ from rich.text import Text
 from fsl_tui.storage.db.reading import RunState
 from fsl_tui.study.results.budgets import by_budget
 from fsl_tui.study.results.labels import SEEN, SEEN_MARK, interval_meaning, machine_notes, machines_of
-from fsl_tui.study.results.paired_tables import MEAN, LearnerTable, learner_table
+from fsl_tui.study.results.learner_table import MEAN, LearnerTable, learner_table
 from fsl_tui.study.results.run_table import ReadEpisodes
 from fsl_tui.tables.table import Column, Table, TableLayout, figure_columns
 from fsl_tui.tables.terminal import folded, paragraph

@@ -15,7 +15,7 @@ from fsl_tui.study.report.items import ReportItem, commands, coverage
 from fsl_tui.study.results.budgets import FROZEN, SUPERVISED, BudgetRuns, Scheme
 from fsl_tui.study.results.complete_grids import select
 from fsl_tui.study.results.labels import data_label, interval_meaning, task_label
-from fsl_tui.study.results.paired_tables import MEAN, Row, difference_columns, learner_table
+from fsl_tui.study.results.learner_table import MEAN, Row, difference_columns, learner_table
 from fsl_tui.study.results.regimes import best_sources
 from fsl_tui.study.results.run_table import RunTable, Sample, grouped
 

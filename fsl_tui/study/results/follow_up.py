@@ -1,4 +1,4 @@
-"""Studies to offer: the demo, those that queue given runs, and those that narrow a heatmap's intervals."""
+"""Studies to offer next: those that queue given runs, and those that narrow a heatmap's intervals."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace

@@ -20,8 +20,8 @@ from fsl_tui.storage.db.tables import Run, Score, SettingRow
 from fsl_tui.storage.db.user_sql import Rows
 from fsl_tui.study.results.confusion import Confusion, finished
 from fsl_tui.study.results.heatmap import Heatmap, build_heatmap
-from fsl_tui.study.results.regimes import SweepRow, sweeps
 from fsl_tui.study.results.run_table import Figure
+from fsl_tui.study.results.sweeps import SweepRow, sweeps
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from fsl_tui.study.jobs.kinds import parse_job
 from fsl_tui.study.report import gains
 from fsl_tui.study.results.budgets import FROZEN, by_budget
 from fsl_tui.study.results.complete_grids import select
-from fsl_tui.study.results.paired_tables import MEAN, learner_table
+from fsl_tui.study.results.learner_table import MEAN, learner_table
 from tests.helpers import TINY, TINY_FLAGS, drain, records, refusal, rows
 from tests.invented import invent
 from tests.photos import export, photo

@@ -9,7 +9,7 @@ from fsl_tui.core.specs.study_files import read_studies
 from fsl_tui.core.statistics import mean_interval
 from fsl_tui.study.report import heatmaps
 from fsl_tui.study.results.budgets import by_budget
-from fsl_tui.study.results.paired_tables import learner_table
+from fsl_tui.study.results.learner_table import learner_table
 from tests.helpers import TINY, records, refusal
 from tests.invented import invent
 from tests.learners import GRID, invent_learners, write_parts

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fsl_tui.classify import model_store
+from fsl_tui.classify import model_file
 from fsl_tui.tui.app import Dashboard
 from fsl_tui.tui.classify.labelling_view import LabellingView
 from tests.pictures import snapshot
@@ -76,7 +76,7 @@ async def test_odd_labels_stay_text_on_the_screen_in_the_table_and_in_the_model(
     assert written(photos) == {name: own.replace("=", "'=") for name, own in given.items()}
     assert cli("fit", "photos/labels.csv", "--out", "again.model", "--no-dino").exit_code == 0
     for model in "photos.model", "again.model":
-        assert {own.name: own.label for own in model_store.load(project / model).examples.records} == given
+        assert {own.name: own.label for own in model_file.load(project / model).examples.records} == given
     assert {path.name.removesuffix(".private") for path in project.iterdir()} == {
         "photos",
         "photos.model",
@@ -215,7 +215,7 @@ async def test_saving_asks_before_it_replaces_a_model_and_never_drops_what_was_a
         assert snapshot(project) == before
         await press(pilot, "enter")
         await shows(pilot, "The model is saved")
-    assert len(model_store.load(project / "other.model").examples.records) == 4
+    assert len(model_file.load(project / "other.model").examples.records) == 4
 
 
 @pytest.mark.slow
