@@ -267,6 +267,7 @@ def test_pools_share_a_row_in_a_heatmap_with_no_single_source(stocked):
 def test_the_dashboard_shows_a_heatmap_without_importing_anything_heavy(filled):
     script = """
 import sys
+import importlib.util
 import fsl_tui.cli
 from fsl_tui import Lab
 from fsl_tui.tui.app import Dashboard
@@ -274,7 +275,9 @@ from tests.tui.screens import shows
 
 async def look(pilot):
     await shows(pilot, "Optimistic bias")
-    ours = {f"fsl_tui.{name}" for name in ("core.datasets.layouts", "studies", "outside.exchange", "doctor")}
+    ours = {f"fsl_tui.study.{name}" for name in ("studies", "exchange", "doctor")}
+    ours.add("fsl_tui.core.datasets.opening")
+    assert all(map(importlib.util.find_spec, ours))
     pilot.app.exit(sorted({"textual", "torch", "pandas", "sklearn", "matplotlib", *ours} & set(sys.modules)))
 
 print(Dashboard(Lab()).run(headless=True, auto_pilot=look))

@@ -127,9 +127,8 @@ async def test_the_table_is_that_of_the_command_in_any_regime_and_budget(named, 
 )
 async def test_keys_work_while_the_figures_are_computed(named, monkeypatch, tab, work, sign):
     released = threading.Event()
-    monkeypatch.setattr(
-        f"fsl_tui.tui.study.table_panes.{work.__name__}", lambda *own: released.wait(180) and work(*own)
-    )
+    home = "fsl_tui.tui.study.table_panes" if work is compare else work.__module__
+    monkeypatch.setattr(f"{home}.{work.__name__}", lambda *own: released.wait(180) and work(*own))
     async with Dashboard(named).run_test() as pilot:
         type_ahead(pilot.app, tab, "s")
         await shows(pilot, "The one with the most results")

@@ -27,7 +27,7 @@ app = Typer(help="Inspect, update and export a model that `fit` made.", no_args_
 @app.command()
 def inspect(model: ModelPath, form: FormatOption = Format.TABLE) -> None:
     """Show a model's classes, networks and estimated accuracy. CSV has only the classes."""
-    from fsl_tui.classify import summary
+    from fsl_tui.classify import model_file, summary
     from fsl_tui.core.classifier.model import NEEDS_NEW_FIT
 
     loaded = model_file.load(model, DeviceChoice.CPU, run=False)
@@ -69,6 +69,7 @@ def update(
     backbone: Backbone = None,
 ) -> None:
     """Add examples or classes, and correct labels. The original images aren't needed."""
+    from fsl_tui.classify import model_file
     from fsl_tui.classify.examples import Reader
     from fsl_tui.classify.fit import describe_changes
     from fsl_tui.classify.fit import update as update_model

@@ -24,8 +24,8 @@ from fsl_tui.core.specs.study import Study
 from fsl_tui.core.specs.study_files import options
 from fsl_tui.storage.workspace import Files
 from fsl_tui.study.advice import calibrations
-from fsl_tui.study.advice.measuring import RankedNetwork as RankedNetwork
 from fsl_tui.study.advice.measuring import (
+    RankedNetwork,
     RunJobs,
     describe,
     find_networks,

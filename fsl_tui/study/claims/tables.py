@@ -17,7 +17,7 @@ from fsl_tui.storage.files import OutputKind, check_folder, output_folder
 from fsl_tui.study.claims import paper
 from fsl_tui.study.claims.evidence import ClaimResult, Evidence, Level
 from fsl_tui.study.lab import Lab
-from fsl_tui.study.planning import grid as protocol
+from fsl_tui.study.planning.grid import test_episodes
 from fsl_tui.study.results.budgets import FROZEN, BudgetRuns, by_budget
 from fsl_tui.study.results.complete_grids import CompleteGrid, select
 from fsl_tui.study.results.labels import data_label
@@ -143,7 +143,7 @@ def _pixel_accuracy(lab: Lab, target: str, setting: Setting, seed: int) -> Estim
     from fsl_tui.core.episodes import target_episodes
 
     dataset, count = lab.data.get(target), min(setting.test_episodes, _PIXEL_EPISODES)
-    data, spec = lab.data.images(dataset), protocol.test_episodes(dataset, seed, setting)
+    data, spec = lab.data.images(dataset), test_episodes(dataset, seed, setting)
     pixels = DeviceImages.load(data, setting.image_size, torch.device("cpu")).pixels.numpy()
     accuracies = raw_pixel_accuracies(pixels, target_episodes(data, spec.model_copy(update={"count": count})))
     return Estimate(float(100 * accuracies.mean()), None, count)

@@ -25,7 +25,6 @@ from fsl_tui.core.quantities import count, duration
 from fsl_tui.core.specs.study_files import command
 from fsl_tui.storage.db.reading import RunRecord
 from fsl_tui.study.display import phrases, run_details
-from fsl_tui.study.display import run_details as confusion_tables
 from fsl_tui.study.display.phrases import heatmap_title, shortened, with_interval
 from fsl_tui.study.display.run_details import HardEpisode, OtherRun, Paired
 from fsl_tui.study.lab import Lab
@@ -136,7 +135,7 @@ class RunScreen(Screen[None]):
         self._hard: list[HardEpisode] = []
         self._rivals: dict[object, OtherRun] = {}  # by what they are on any seed
         self._confusion: Confusion | None = None
-        self._listed = confusion_tables.SHOWN
+        self._listed = run_details.SHOWN
 
     def compose(self) -> ComposeResult:
         yield Static(id="heading")
@@ -183,7 +182,7 @@ class RunScreen(Screen[None]):
         self._open_seed()
 
     def action_more(self) -> None:
-        self._listed = confusion_tables.SHOWN if self._listed == _MOST_LISTED else _MOST_LISTED
+        self._listed = run_details.SHOWN if self._listed == _MOST_LISTED else _MOST_LISTED
         self._draw_confusion(self._confusion)
 
     def action_copy(self) -> None:
@@ -252,7 +251,7 @@ class RunScreen(Screen[None]):
         self._confusion, most = confusion, self._listed
         if confusion:
             self._write(
-                "#classes", FitWidth(cache(lambda width: confusion_tables.summary(confusion, width, most)))
+                "#classes", FitWidth(cache(lambda width: run_details.summary(confusion, width, most)))
             )
         self.refresh_bindings()
 

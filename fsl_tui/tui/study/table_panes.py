@@ -18,9 +18,7 @@ from fsl_tui.storage.db.reading import RunState
 from fsl_tui.storage.db.tables import State
 from fsl_tui.study.display.phrases import budget_words
 from fsl_tui.study.lab import Lab
-from fsl_tui.study.results import accuracy_table as accuracy
-from fsl_tui.study.results import comparison
-from fsl_tui.study.results.accuracy_table import accuracy_table
+from fsl_tui.study.results import accuracy_table, comparison
 from fsl_tui.study.results.comparison import compare
 from fsl_tui.study.results.methods import (
     Filters,
@@ -244,9 +242,9 @@ class TablePane(SheetPane):
 
 
 def _compute_table(seen: _Runs, filters: Filters) -> _Result:
-    result = accuracy_table(seen.runs, seen.lab.reader.accuracies, filters)
-    on_screen, for_print = (accuracy.as_table(result, printed) for printed in (False, True))
-    return _Result(on_screen, for_print, list(accuracy.left_out(result)))
+    result = accuracy_table.accuracy_table(seen.runs, seen.lab.reader.accuracies, filters)
+    on_screen, for_print = (accuracy_table.as_table(result, printed) for printed in (False, True))
+    return _Result(on_screen, for_print, list(accuracy_table.left_out(result)))
 
 
 class _SideDialog(PickDialog[str]):
