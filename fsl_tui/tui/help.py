@@ -239,7 +239,7 @@ KEYS = {
     },
     "New study": {"Space, a, Tab": "tick, tick all, move on", "Ctrl-S": "queue it"},
     "Recommend": {"Enter": "rank the sources for the target", "m": "next method", "e": "queue the top three"},
-    "Datasets": {"a": "add your meanings images", "g": "download one of the paper's datasets"},
+    "Datasets": {"a": "add your own images", "g": "download one of the paper's datasets"},
     "SQL": {"Ctrl-R": "run the query", "Esc": "cancel it", "Ctrl-N": "next example"},
     "Compare": {"a b x": "pick A, pick B, swap them", "s": "pick the budget", "y l m": _COPYING},
     "Table": {"r": "pick the regime", "s": "pick the budget", "y l m": _COPYING},

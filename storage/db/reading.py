@@ -32,6 +32,7 @@ from fsl_tui.storage.db.tables import (
 
 # The arguments of `_machines`: where a run's job was computed, and the jobs that made its inputs.
 _COMPUTED = (
+    col(Job.kind),
     col(Job.device),
     col(Job.hardware),
     col(Job.precision),
@@ -47,6 +48,7 @@ class Machine(NamedTuple):
     device: str  # cpu, cuda or mps
     hardware: str
     precision: str
+    always_float32: bool = False  # as published networks are on every machine
 
 
 @dataclass(frozen=True)
@@ -221,16 +223,20 @@ def machines(session: Session, run_ids: Iterable[int]) -> frozenset[Machine]:
 
 
 @cache
-def _machines(device: str | None, hardware: str, precision: str, needed: str) -> frozenset[Machine]:
+def _machines(
+    kind: str, device: str | None, hardware: str, precision: str, needed: str
+) -> frozenset[Machine]:
     """Return the machines of a job and of the jobs that it needed, which `needed` lists as JSON."""
     jobs = json.loads(needed)
     # A head that reads an adapted network's features runs no network, so its job's precision says nothing.
-    precision = next(
-        (needed_precision for kind, _, _, needed_precision in jobs if kind == "adapt" and needed_precision),
-        precision,
-    )
+    adapted = (job_precision for job_kind, _, _, job_precision in jobs if job_kind == "adapt")
+    precision = next(filter(None, adapted), precision)
     computed = [(device, hardware, precision), *(job[1:] for job in jobs)]
-    return frozenset(Machine(name.partition(":")[0], *rest) for name, *rest in computed if name and all(rest))
+    return frozenset(
+        Machine(name.partition(":")[0], model, number_format, kind == "evaluate_published")
+        for name, model, number_format in computed
+        if name and model and number_format
+    )
 
 
 def accuracies(session: Session, job_ids: Iterable[int]) -> dict[int, Accuracies]:

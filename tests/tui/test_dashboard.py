@@ -21,7 +21,7 @@ from tests.tui.screens import screen, shows
 @pytest.mark.slow
 async def test_an_empty_workspace_says_what_to_do_and_one_key_starts_the_demo(lab):
     async with Dashboard(lab).run_test() as pilot:
-        await shows(pilot, "No results in this workspace yet")
+        await shows(pilot, "No results in this workspace yet", "a study of your own", "your own images")
         await pilot.press("d")
         await shows(pilot, "queued", "glyphs†")
         assert len(lab.status().pending) == 28
@@ -35,7 +35,7 @@ async def test_keys_lead_from_an_empty_workspace_to_a_heatmap_a_run_and_a_recomm
     for seed, name in enumerate("bc", 1):
         write_pack(tmp_path / f"{name}.npz", seed=seed)
     async with Dashboard(lab).run_test() as pilot:
-        await shows(pilot, "No results in this workspace yet")
+        await shows(pilot, "No results in this workspace yet", "a study of your own", "your own images")
         await pilot.press("5")
         for name in "bc":
             await shows(pilot, "a Add")

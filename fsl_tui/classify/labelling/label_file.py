@@ -225,7 +225,7 @@ class LabelFile:
         if self._guesses:
             return f"holds {counted(self._guesses, 'label')} that a model guessed, and is left as it is"
         if self._sheet is None or (len(self._sheet.headings) > 2 and not self._history.versions):
-            return "isn't a plain table of image and label, and is left as it is"
+            return "isn't a plain UTF-8 table headed image and label, and is left as it is"
         return None if _can_write(self.path) else "can't be written"
 
     def _read(self) -> None:

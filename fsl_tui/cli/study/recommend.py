@@ -16,7 +16,8 @@ from fsl_tui.core.selection.calibration import PROBE, RANDOM
 from fsl_tui.core.specs.choices import Arch, DeviceChoice, Strategy
 from fsl_tui.core.specs.study import Preset
 from fsl_tui.study.advice import recommend as recommending
-from fsl_tui.study.advice.recommend import Advice, Ranked, RankedNetwork
+from fsl_tui.study.advice.measuring import RankedNetwork
+from fsl_tui.study.advice.recommend import Advice, Ranked
 from fsl_tui.study.advice.target import Wishes
 from fsl_tui.study.lab import Lab
 from fsl_tui.tables.escaping import printable

@@ -26,6 +26,7 @@ from fsl_tui.cli.study.common import (
 )
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.specs.choices import OWN_HEAD, Strategy
+from fsl_tui.core.text import read_text
 from fsl_tui.storage.db.reading import RunState
 from fsl_tui.storage.files import OutputKind, check_output, output
 from fsl_tui.study.lab import Lab
@@ -171,7 +172,10 @@ _FILE_PATTERNS = {
 def _is_table_file(path: Path) -> bool:
     if path.stat().st_size > 2**24:  # far more than any table
         return False
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    try:
+        text = read_text(path)
+    except InputError:
+        return False
     return any(re.fullmatch(pattern, text) for pattern in _FILE_PATTERNS.values())
 
 

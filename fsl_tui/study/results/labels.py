@@ -115,7 +115,16 @@ def machines_of(runs: Iterable[RunState]) -> frozenset[Machine]:
 
 
 def machine_names(machines: Collection[Machine]) -> list[str]:
-    """Name the machines, if there are several. The hardware is named where one kind of device has several."""
+    """Name the machines, if there are several. The hardware is named where one kind of device has several.
+
+    A published network's float32 is nobody's choice, so it counts only on a machine that ran nothing else.
+    """
+    others = {(machine.device, machine.hardware) for machine in machines if not machine.always_float32}
+    machines = [
+        machine
+        for machine in machines
+        if not (machine.always_float32 and (machine.device, machine.hardware) in others)
+    ]
 
     def name(machine: Machine) -> str:
         models = {other.hardware for other in machines if other.device == machine.device}

@@ -41,7 +41,7 @@ def ask_terminal(app: App[Any]) -> None:
     if _LIBRARY not in sys.modules:
         with nullcontext() if app.is_headless or app.is_web else app.suspend():
             import_module(_LIBRARY)
-        gc.freeze()  # half blocks set off full collections, which would settings every module's objects
+        gc.freeze()  # half blocks set off full collections, which would visit every module's objects
 
 
 def has_graphics() -> bool:

@@ -39,8 +39,8 @@ WELCOME = """\
 [b]No results in this workspace yet.[/]
 
 [b $accent]d[/]  run a small demo on the built-in datasets
-[b $accent]n[/]  set up a study of your along
-[b $accent]5[/]  add your along images, or download the paper's datasets
+[b $accent]n[/]  set up a study of your own
+[b $accent]5[/]  add your own images, or download the paper's datasets
 [b $accent]9[/]  label a folder of images, and make a classifier of it
 [b $accent]?[/]  see every key, and what the words mean"""
 _OTHER_LINES = 5  # the title, and two each for the sentence and the cell

@@ -65,6 +65,7 @@ def test_a_command_says_so_only_if_its_runs_are_mixed(done, cli, command):
         ("device = 'mps'", "kind = 'adapt' AND NOT instr(spec, 'ridge')", ["cpu float32", "mps float32"]),
         ("hardware = 'Other CPU'", SEED_1, ["cpu float32 (Other CPU)", "cpu float32 (Some CPU)"]),
         ("device = 'cuda:' || (id % 2)", "1", []),
+        ("precision = 'bfloat16'", "kind != 'evaluate_published'", []),
         ("precision = 'bfloat16'", "kind = 'adapt' AND instr(spec, 'ridge')", []),
     ],
 )
