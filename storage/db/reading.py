@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import NamedTuple
 
+import sqlalchemy
 from sqlalchemy import ColumnElement, String, func, literal_column
 from sqlmodel import Session, col, select
 
@@ -217,7 +218,7 @@ def runs(session: Session, *conditions: ColumnElement[bool]) -> list[RunState]:
 
 def machines(session: Session, run_ids: Iterable[int]) -> frozenset[Machine]:
     """Return the machines that these finished runs were computed on."""
-    query = select(*_COMPUTED).join_from(Run, Job, col(Job.id) == Run.job_id)
+    query = sqlalchemy.select(*_COMPUTED).join_from(Run, Job, col(Job.id) == Run.job_id)
     rows = session.execute(query.where(among(Run.id, run_ids)).distinct())
     return frozenset().union(*(_machines(*computed) for computed in rows))
 

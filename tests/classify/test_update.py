@@ -113,7 +113,7 @@ def test_an_image_keeps_its_group_when_its_label_is_corrected():
 @pytest.mark.slow
 def test_a_kill_while_writing_leaves_the_old_model(cli, model, tmp_path):
     program = (
-        "import os, sys; from fsl_tui.classify import model_store as m\n"
+        "import os, sys; from fsl_tui.classify import model_file as m\n"
         "from fsl_tui.cli.app import app\n"
         "def half(tensors, path, header): open(path, 'wb', 0).write(b'half'); os.kill(os.getpid(), 9)\n"
         "m.save_file = half; app(sys.argv[1:])"

@@ -6,6 +6,7 @@ import pytest
 from textual.events import Paste
 from textual.widgets import Input
 
+from fsl_tui.study.results.reader import ResultReader
 from fsl_tui.tui.app import Dashboard
 from fsl_tui.tui.background import Background
 from tests.helpers import rows
@@ -62,9 +63,9 @@ async def test_a_query_is_typed_into_the_console_and_a_key_acts_on_the_heatmap_t
 
 
 async def test_keys_dont_wait_long_for_a_slow_store(filled, monkeypatch):
-    released, grids = threading.Event(), filled.reader.grids
+    released, grids = threading.Event(), ResultReader.grids
     monkeypatch.setattr("fsl_tui.tui.base_app.PATIENCE", 0.05)
-    monkeypatch.setattr(filled.reader, "grids", lambda: released.wait(180) and grids())
+    monkeypatch.setattr(ResultReader, "grids", lambda reader: released.wait(180) and grids(reader))
     async with Dashboard(filled).run_test() as pilot:
         type_ahead(pilot.app, "2")
         await shows(pilot, "2 failed")
