@@ -34,7 +34,7 @@ TOUR = {
 @pytest.mark.slow
 @pytest.mark.parametrize("size", [(80, 24), (140, 40)], ids=str)
 async def test_every_screen(filled, size, snapshot, monkeypatch):
-    def recommend(self, name, words, said, then):
+    def recommend(self, name, workspace, words, said, then):
         reasons = "for: it covers much of the target; against: far from the target in sharpness"
         rows = [
             {"rank": n, "source": s, "score": 1 / n, "method": "factor", "generated": 0, "reasons": reasons}
