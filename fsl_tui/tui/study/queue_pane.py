@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
@@ -12,6 +12,7 @@ from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.events import Resize
+from textual.widget import Widget
 from textual.widgets import DataTable, Static
 
 from fsl_tui.core.quantities import count, duration
@@ -40,6 +41,24 @@ class _Queue:
     pace: Pace
 
 
+class _Log(Widget):
+    """The end of a job's log, and then its error: as many lines as fit."""
+
+    _lines: Sequence[str] = ()
+    _error = ""
+
+    def show(self, job: Job, log: str) -> None:
+        self.border_title = Text(f"Job {job.id}: {_brief(job.label)}")
+        self._lines = log.splitlines()[-100:] or ([] if job.error else ["It has no log."])
+        self._error = job.error or ""
+        self.refresh()
+
+    def render(self) -> Text:
+        cause = map(Text, textwrap.wrap(self._error, max(20, self.size.width)))
+        lines = [*(Text(printable(line), "dim") for line in self._lines), *cause]
+        return Text("\n").join(lines[-max(1, self.size.height) :])
+
+
 class QueuePane(Pane):
     DEFAULT_CSS = """
     QueuePane DataTable { height: 2fr; }
@@ -61,7 +80,7 @@ class QueuePane(Pane):
     def content(self) -> ComposeResult:
         yield Static(id="totals")
         yield DataTable[Text](cursor_type="row", cursor_foreground_priority="css")
-        yield Static(id="log")
+        yield _Log(id="log")
 
     def enter(self) -> None:
         self.query_one(DataTable).focus()
@@ -165,17 +184,13 @@ class QueuePane(Pane):
 
     @on(DataTable.RowHighlighted)
     def _follow_log(self) -> None:
-        job, box = self._selected, self.query_one("#log", Static)
-        if job is None or (job.state != State.RUNNING and self._logged == (job.id, job.state, box.size)):
+        job = self._selected
+        if job is None or (job.state != State.RUNNING and self._logged == (job.id, job.state)):
             return
 
         def show(log: str) -> None:
-            self._logged = job.id, job.state, box.size
-            box.border_title = Text(f"Job {job.id}: {_brief(job.label)}")
-            cause = map(Text, textwrap.wrap(job.error or "", max(20, box.size.width)))
-            lines = [*(Text(printable(line), "dim") for line in log.splitlines()[-100:]), *cause]
-            lines = lines or [Text("It has no log.", "dim")]
-            box.update(Text("\n").join(lines[-max(1, box.size.height) :]))
+            self._logged = job.id, job.state
+            self.query_one(_Log).show(job, log)
 
         self.background.call("log", lambda: self.lab.log(job.id), show)
 

@@ -11,6 +11,7 @@ from fsl_tui import Lab, Study
 from fsl_tui.core.datasets import splits
 from fsl_tui.core.engine.evaluation import evaluate
 from fsl_tui.core.engine.pretraining import pretrain
+from fsl_tui.core.engine.training import Trainer
 from fsl_tui.core.episodes import target_episodes
 from fsl_tui.core.feedback import Monitor
 from fsl_tui.study.jobs.kinds import parse_job
@@ -79,13 +80,19 @@ def test_the_validation_and_test_classes_are_never_trained_on(lab, tmp_path, mon
 
 
 @pytest.mark.slow
-def test_the_checkpoint_is_the_best_on_validation_episodes_and_resumes_exactly(lab, tmp_path):
+def test_the_checkpoint_is_the_best_on_validation_episodes_and_resumes_exactly(lab, tmp_path, monkeypatch):
+    def forget_near_the_end(trainer, episodes_seen):
+        schedule(trainer, episodes_seen)
+        if episodes_seen >= 80:
+            for weight in trainer.model.parameters():
+                weight.detach().zero_()
+
+    schedule = Trainer.schedule
+    monkeypatch.setattr(Trainer, "schedule", forget_near_the_end)
     add(lab, tmp_path)
     (spec,) = trained(run(lab, **STANDARD, pretrain_episodes=100, sets="lr=0.03"))
     tried = dict(rows(lab, "SELECT DISTINCT episode, validation_accuracy FROM training_curves"))
-    assert len(tried) == 5 and max(tried, key=tried.get) < 100, (
-        "the last must not be the best, or this proves little"
-    )
+    assert len(tried) == 5 and tried[100] < min(tried[20], tried[80])
     bench = JobContext(lab.files, FLOAT32)
     kept, (source,) = bench.learner(spec.network, spec), bench.sources(spec)
     episodes = target_episodes(source.images.data, spec.validation[0])
