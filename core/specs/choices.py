@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 CONV4, OWN_HEAD = "conv4", "own"  # the backbone and the head of a run that names none
+SELF = "self"  # the source that stands for the target's own images
 CLASSIFICATION = "classification"  # the method that needs classes that last from batch to batch
 
 
@@ -17,6 +18,7 @@ class Regime(StrEnum):
     NO_PT = "no_pt"
     ID_PT = "id_pt"
     OOD_PT = "ood_pt"
+    SELF_PT = "self_pt"  # pre-trained without labels on those images of the target that no episode has
     PUBLISHED = "published"  # such a run also has this as its method
     OUTSIDE = "outside"  # scores of a model in other code. Such a run also has this as its method
 

@@ -19,6 +19,7 @@ from fsl_tui.core.specs.choices import (
     CONV4,
     OWN_HEAD,
     REFERENCES,
+    SELF,
     Arch,
     ClusterFeatures,
     Recipe,
@@ -26,6 +27,7 @@ from fsl_tui.core.specs.choices import (
     Strategy,
 )
 from fsl_tui.core.specs.parts import PartKind, built_in
+from fsl_tui.core.specs.published import REPOSITORIES
 
 JOIN = "+"  # between the members of a pool
 
@@ -110,6 +112,14 @@ class LearnerName:
         return ",".join(word for word in self.tuning.split(",") if word.startswith(f"{name}."))
 
     @property
+    def starts_published(self) -> bool:
+        """Whether its backbone is a published network that is trained here. Its Untrained run is "Frozen".
+
+        Such a backbone has a short name, or one that starts with timm:, hf: or local:.
+        """
+        return self.method not in REFERENCES and (self.backbone in REPOSITORIES or ":" in self.backbone)
+
+    @property
     def is_papers(self) -> bool:
         """Whether it is one of the paper's three networks, with its own head, on Conv-4."""
         return str(self) in tuple(Arch)
@@ -155,6 +165,8 @@ class RunKey:
             return Regime(self.learner.method)
         if self.source is None:
             return Regime.NO_PT if self.recipe else Regime.UNTRAINED
+        if self.source.names == (SELF,) and self.source.contents == self.target.contents:
+            return Regime.SELF_PT
         return Regime.ID_PT if self.target.names[0] in self.source.names else Regime.OOD_PT
 
     @property
