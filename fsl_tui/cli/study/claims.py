@@ -1,5 +1,6 @@
 """The `claims` command."""
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,9 +9,13 @@ from typer import Option
 from fsl_tui.cli.output import Format, FormatOption, print_rows, say
 from fsl_tui.cli.progress import showing_progress
 from fsl_tui.cli.study.common import (
+    ARCH_METAVAR,
+    BackboneFilter,
     BudgetFilter,
+    HeadFilter,
     NameFilter,
     dataset_in_results,
+    filter_option,
     warn_if_mixed,
     with_lab,
 )
@@ -19,10 +24,14 @@ from fsl_tui.core.errors import InputError
 from fsl_tui.storage.db.tables import PENDING
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.results.labels import learner_label
+from fsl_tui.study.results.typed_names import first_few
 from fsl_tui.tables.table import Table
 
 if TYPE_CHECKING:
+    from fsl_tui.study.claims.evidence import Evidence
     from fsl_tui.study.claims.tables import HeadTable
+
+_BOUNDS = "low and high are the ends of a 95% interval over targets, in points."
 
 
 @with_lab
@@ -32,6 +41,16 @@ def claims(
     out: Annotated[
         Path | None, Option(metavar="DIR", file_okay=False, help="Also write all the tables here, as CSV.")
     ] = None,
+    arch: Annotated[
+        str | None,
+        filter_option(
+            ARCH_METAVAR,
+            "Only this learner, as in proto or proto/HEAD@BACKBONE. With --head or --backbone, it names only "
+            "the method.",
+        ),
+    ] = None,
+    head: HeadFilter = None,
+    backbone: BackboneFilter = None,
     setting: BudgetFilter = None,
     stand_in: Annotated[
         list[str] | None,
@@ -44,7 +63,8 @@ def claims(
 ) -> None:
     """Test the paper's claims against the finished runs.
 
-    Without --setting, each claim uses the budget that has the most results for it.
+    It uses the paper's networks, or else the matching learner with the most results. Without --setting, each
+    claim uses the budget that has the most results for it.
     """
     lab.queue.wake()
     lab = lab.within(name)
@@ -54,7 +74,7 @@ def claims(
 
     if out:
         tables.check_destination(out)
-    evidence = Evidence(lab, setting)
+    evidence = Evidence(lab, setting, arch, head, backbone)
     with showing_progress() as progress:
         frames, heads = tables.tested(evidence, stand_ins, progress)
     if out:
@@ -62,19 +82,21 @@ def claims(
     frame = frames[tables.VERDICTS].round(9)
     table = Table.from_frame(frame.loc[:, :"verdict"] if form is Format.TABLE else frame)
     print_rows(table.names, table.rows, form, decimals=2)
-    say(
-        "low and high are the ends of a 95% interval over targets, in points. For claim 7 it is over "
-        "sources, and is a rank correlation (ρ)."
-    )
+    if evidence.learner.is_papers:
+        say(f"{_BOUNDS} For claim 7 it is over sources, and is a rank correlation (ρ).")
+    else:
+        say(f"These claims are tested on {evidence.learner}. The paper's figures are for its own networks.")
+        say(_BOUNDS)
     for covers, names in frame[frame.ours.notna()].groupby("covers", sort=False).claim:
         say(f"{', '.join(names)}: {covers!s}.")
     for needing, need in paper.NEEDS.items():
         if untested := [claim for claim in frame.claim[frame.ours.isna()] if claim in needing.split()]:
             say(f"To test {', '.join(untested)}, a study needs {need}.", "yellow")
     if form is Format.TABLE:
-        _print_heads(heads)
+        _print_heads(heads, evidence.untrained)
+    _offer_other_learners(evidence)
     warn_if_mixed(evidence.machines)
-    if len(budgets := {grid.setting.budget for grid in lab.reader.grids()}) > 1 and setting is None:
+    if len(budgets := {budget.setting.budget for budget in evidence.budgets}) > 1:
         say(
             f"There are runs at {len(budgets)} budgets. Each claim used the one with the most results. "
             "--setting chooses one for all."
@@ -85,7 +107,14 @@ def claims(
         say("Jobs are still queued, so these figures may change.", "yellow")
 
 
-def _print_heads(heads: "HeadTable") -> None:
+def _offer_other_learners(evidence: "Evidence") -> None:
+    if names := [str(learner) for learner in evidence.other_learners]:
+        study = ["--name", evidence.lab.study] if evidence.lab.study else []
+        command = shlex.join(["fsl-tui", "claims", *study, "--arch", names[0]])
+        say(f"There are also runs of {first_few(names)}. Choose one with --arch, as in `{command}`.")
+
+
+def _print_heads(heads: "HeadTable", untrained: str) -> None:
     """Print how the accuracies and the optimistic bias change with the head."""
     from fsl_tui.study.claims.evidence import covers
     from fsl_tui.study.claims.tables import ACCURACIES, DIFFERENCES
@@ -103,12 +132,14 @@ def _print_heads(heads: "HeadTable") -> None:
                 figures = [figure(record[name], record[f"± {name}"], sign) for name in names]
                 rows.append([learner_label(record["learner"], record["transductive"]), *figures])
             print()
-            print_rows(["learner", *names], rows, Format.TABLE)
+            print_rows(
+                ["learner", *(name.replace("Untrained", untrained) for name in names)], rows, Format.TABLE
+            )
         say(
             "By head: accuracy in percent, then differences in points, each ± its 95% interval over "
             "targets. The bias is ID-PT minus mean OOD-PT. The two gains compare mean OOD-PT with the "
             "baselines that have the same head. The last column is this head's bias minus the bias with "
-            "ProtoNet's own head."
+            "the method's own head."
         )
         say(f"By head: {covers(heads.grid)}.")
     if left_out := ", ".join(heads.left_out):

@@ -5,6 +5,7 @@ seeds. One over episodes would be about ten times narrower, and would leave out 
 another training or another dataset changes.
 """
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from math import inf
@@ -15,6 +16,8 @@ import pandas as pd
 
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.quantities import count
+from fsl_tui.core.specs.choices import Regime
+from fsl_tui.core.specs.runs import LearnerName
 from fsl_tui.core.statistics import Estimate, across_targets_and_seeds
 from fsl_tui.storage.db.reading import Machine
 from fsl_tui.study.display.phrases import budget_words
@@ -23,6 +26,7 @@ from fsl_tui.study.results.budgets import FROZEN, BudgetRuns, Scheme, by_budget,
 from fsl_tui.study.results.complete_grids import CompleteGrid, select
 from fsl_tui.study.results.labels import machines_of
 from fsl_tui.study.results.run_table import FigureOf, RunTable
+from fsl_tui.study.results.typed_names import find_learners, first_few
 
 Range = tuple[float, float]
 POSITIVE: Range = (0, inf)
@@ -32,20 +36,39 @@ _NO_VALUES = pd.Series(index=pd.MultiIndex.from_tuples([], names=["target", "see
 
 
 class Evidence:
-    """The runs of the paper's networks, and a record of those that the claims have used."""
+    """The runs of the learners that the claims are tested on, and a record of those that they have used."""
 
-    def __init__(self, lab: Lab, setting_id: int | None = None) -> None:
-        """With `setting_id`, only the runs at its budget are used."""
-        self.lab, self.setting_id, self.all_runs = lab, setting_id, lab.reader.runs()
-        self._papers = [run for run in self.all_runs if run.key.learner.is_papers]
-        if self.all_runs and not self._papers:
-            raise InputError(
-                "The claims are about the paper's networks, and none of them has been run. "
-                "Enqueue a study with --arch proto, --head own and no --backbone."
-            )
-        self.budgets, _ = by_budget(self._papers, lab.reader.accuracies, setting_id)
+    def __init__(
+        self,
+        lab: Lab,
+        setting_id: int | None = None,
+        arch: str | None = None,
+        head: str | None = None,
+        backbone: str | None = None,
+    ) -> None:
+        """With `setting_id`, only the runs at its budget are used. The other options narrow the learners."""
+        self.lab, self.setting_id = lab, setting_id
+        self.all_runs = [run for run in lab.reader.runs() if run.key.regime is not Regime.SELF_PT]
+        budgets, _ = by_budget(self.all_runs, lab.reader.accuracies, setting_id)
+        cells = Counter[LearnerName]()
+        for budget in budgets:
+            cells.update(budget.finished_cells)
+        self.learners = _choose(find_learners(cells, arch, head, backbone), cells)
+        self.other_learners = sorted(cells.keys() - self.learners)
+        self._runs = [run for run in self.all_runs if run.key.learner in self.learners]
+        self.budgets, _ = by_budget(self._runs, lab.reader.accuracies, setting_id)
         self.run_ids: set[int] = set()  # of the runs that `select` has returned, except for a single target
         self.machines: set[Machine] = set()  # of all runs that were used, and of their baselines
+
+    @property
+    def learner(self) -> LearnerName:
+        """The only learner, unless they are the paper's networks."""
+        return self.learners[0]
+
+    @property
+    def untrained(self) -> str:
+        """What the run with unchanged weights is called."""
+        return "Frozen" if self.learner.starts_published else "Untrained"
 
     def select(
         self,
@@ -62,7 +85,7 @@ class Evidence:
 
         budgets = self.budgets
         if target:
-            budgets, _ = by_budget(self._papers, self.lab.reader.accuracies, self.setting_id, [target])
+            budgets, _ = by_budget(self._runs, self.lab.reader.accuracies, self.setting_id, [target])
         grid = max((select(budget, schemes(budget), in_domain, across) for budget in budgets), key=size)
         if not target:
             self.run_ids.update(run.run.id for run in grid.runs)
@@ -71,6 +94,20 @@ class Evidence:
 
     def note_machines(self, grid: CompleteGrid) -> None:
         self.machines |= machines_of(with_baselines(grid.runs))
+
+
+def _choose(matching: set[LearnerName], cells: Counter[LearnerName]) -> list[LearnerName]:
+    """Return the paper's networks, or else the one learner with the most finished cells.
+
+    A learner that has no results yet is chosen only if none has any. An untuned one wins a tie.
+    """
+    if not matching:
+        names = first_few([str(learner) for learner in cells])
+        raise InputError(f"No pre-trained run matches these options. There are runs of {names}.")
+    candidates = sorted(learner for learner in matching if cells[learner]) or sorted(matching)
+    if any(learner.is_papers for learner in candidates):
+        return sorted(learner for learner in matching if learner.is_papers)
+    return [max(candidates, key=lambda learner: (cells[learner], not learner.tuning))]
 
 
 def covers(grid: CompleteGrid) -> str:

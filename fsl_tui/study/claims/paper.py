@@ -3,8 +3,9 @@
 Those figures are in points, and are means over eight datasets and three networks.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from math import inf
 
 import numpy as np
@@ -13,11 +14,13 @@ import pandas as pd
 from fsl_tui.core.datasets.catalogue import find_entry
 from fsl_tui.core.quantities import count
 from fsl_tui.core.selection.calibration import FACTOR
-from fsl_tui.core.specs.choices import Arch, Recipe
+from fsl_tui.core.specs.choices import Arch, Recipe, Strategy
+from fsl_tui.core.specs.runs import LearnerName, Setting, Variant
 from fsl_tui.core.statistics import difference_of_groups, median_interval, rank_correlation
 from fsl_tui.study.advice import calibrations
 from fsl_tui.study.claims.evidence import MATCHING, ClaimResult, Evidence, Interval, Level, covers
-from fsl_tui.study.results.budgets import PAPERS_CLUSTERS, SUPERVISED, BudgetRuns, Scheme
+from fsl_tui.study.lab import Lab
+from fsl_tui.study.results.budgets import FROZEN, PAPERS_CLUSTERS, SUPERVISED, BudgetRuns, Scheme
 from fsl_tui.study.results.complete_grids import CompleteGrid
 from fsl_tui.study.results.labels import data_label
 from fsl_tui.study.results.run_table import Figure
@@ -50,9 +53,11 @@ NEEDS = {
     "3a 3b": "--arch proto --arch matching --arch relation",
     "3c": "--way 5 --way 20, with 20 test classes a target and 20 training classes a source",
     "4b 4c": "--ida --shot 1 --shot 10, with each target among the sources",
-    "5a 5b": "--strategy supervised --strategy uiaug --strategy uckm",
+    "5a": "--strategy supervised --strategy uiaug",
+    "5b": "--strategy supervised --strategy uckm",
     "5c": "--strategy uckm --clusters 5 --clusters 20, or more values",
     "6a 6b 6c 6d 6e": "five datasets as targets and sources, and then `fsl-tui calibrate`",
+    "6f": "more datasets as targets and sources",
     "7a 7b 7c": "the target greek, and four of the paper's datasets (or --stand-in) as sources",
 }
 
@@ -90,13 +95,14 @@ def over_baselines(evidence: Evidence, frozen: CompleteGrid, pixels: Level) -> I
     yield ClaimResult("2a", "OOD-PT beats No-PT", over_no_pt, covers(frozen))
     over_no_pt = Level.of("adapted OOD-PT − No-PT", adapted.ood, DELTA, 27.97)
     yield ClaimResult("2b", "OOD-PT with IDA beats No-PT", over_no_pt, covers(adapted))
-    over_untrained = Level.of("OOD-PT − Untrained", frozen.ood, Figure.UNTRAINED.of)
-    yield ClaimResult("2c", "OOD-PT beats Untrained", over_untrained, covers(frozen))
-    over_pixels = Level.of("OOD-PT", frozen.ood, Figure.ACCURACY.of).minus(pixels)
-    yield ClaimResult("2d", "OOD-PT beats raw pixels", over_pixels, covers(frozen))
+    over_untrained = Level.of(f"OOD-PT − {evidence.untrained}", frozen.ood, Figure.UNTRAINED.of)
+    yield ClaimResult("2c", f"OOD-PT beats {evidence.untrained}", over_untrained, covers(frozen))
+    if not evidence.learner.starts_published:
+        over_pixels = Level.of("OOD-PT", frozen.ood, Figure.ACCURACY.of).minus(pixels)
+        yield ClaimResult("2d", "OOD-PT beats raw pixels", over_pixels, covers(frozen))
 
 
-def networks_and_ways(evidence: Evidence) -> Iterator[ClaimResult]:
+def networks(evidence: Evidence) -> Iterator[ClaimResult]:
     """Section 5.1.1."""
     grid = evidence.select(across=["arch"])
     by_arch = {arch: Level.of(arch, grid.ood.where(arch=arch), DELTA, across="arch") for arch in Arch}
@@ -105,6 +111,9 @@ def networks_and_ways(evidence: Evidence) -> Iterator[ClaimResult]:
         statement = f"Prototypical gains more than {arch.capitalize()}"
         yield ClaimResult(claim, statement, proto.minus(other), covers(grid), [proto, other])
 
+
+def ways(evidence: Evidence) -> Iterator[ClaimResult]:
+    """Section 5.1.1."""
     grid = evidence.select(across=["way"])
     few = Level.of("5-way", grid.ood.where(way=5), DELTA, 23.64, "way")
     many = Level.of("20-way", grid.ood.where(way=20), DELTA, 10.0, "way")
@@ -130,16 +139,11 @@ def adaptation(evidence: Evidence) -> Iterator[ClaimResult]:
 
 def label_free(evidence: Evidence) -> Iterator[ClaimResult]:
     """Section 5.1.3 and appendix B, without IDA."""
-    grid = evidence.select(lambda budget: budget.strategies()[:3])
-    supervised, uiaug, uckm = (
-        Level.of(str(scheme.variant), scheme.select(grid.ood), DELTA, papers)
-        for scheme, papers in zip(grid.budget.strategies(), (20.35, 19.78, 16.51), strict=False)
-    )
+    covered, supervised, uiaug = _beside_supervised(evidence, Strategy.UIAUG, 19.78)
     statement = "UIAug matches supervised"
-    yield ClaimResult("5a", statement, uiaug.minus(supervised), covers(grid), [supervised, uiaug], MATCHING)
-    yield ClaimResult(
-        "5b", "UCKM trails supervised", supervised.minus(uckm), covers(grid), [supervised, uckm]
-    )
+    yield ClaimResult("5a", statement, uiaug.minus(supervised), covered, [supervised, uiaug], MATCHING)
+    covered, supervised, uckm = _beside_supervised(evidence, Strategy.UCKM, 16.51)
+    yield ClaimResult("5b", "UCKM trails supervised", supervised.minus(uckm), covered, [supervised, uckm])
 
     # A sweep keeps only the sources that can fill every K. Without its largest K, it may have more of them.
     whole = evidence.select(BudgetRuns.cluster_sweep)
@@ -148,6 +152,30 @@ def label_free(evidence: Evidence) -> Iterator[ClaimResult]:
     schemes = shorter.budget.cluster_sweep()[:-1]
     if len(shorter.ood.values("source")) > len(whole.ood.values("source")) and len(schemes) > 1:
         yield _improvement("5d", "UCKM improves with K, on more sources", shorter, schemes)
+
+    # The paper has no contrastive pre-training, so a study without it lacks nothing.
+    covered, supervised, contrastive = _beside_supervised(evidence, Strategy.CONTRASTIVE)
+    if not contrastive.values.empty:
+        gain, statement = contrastive.minus(supervised), "Contrastive matches or beats supervised"
+        yield ClaimResult("5e", statement, gain, covered, [supervised, contrastive], (MATCHING[0], inf))
+
+
+def _beside_supervised(
+    evidence: Evidence, strategy: Strategy, papers: float | None = None
+) -> tuple[str, Level, Level]:
+    """Return what supervised pre-training and a label-free one have both finished, and the ΔAcc of each."""
+
+    def scheme(budget: BudgetRuns) -> Scheme:
+        known = (scheme for scheme in budget.strategies() if scheme.variant.strategy is strategy)
+        return next(known, Scheme(Variant(strategy)))
+
+    grid = evidence.select(lambda budget: [FROZEN, scheme(budget)])
+    other = scheme(grid.budget)
+    return (
+        covers(grid),
+        Level.of(str(SUPERVISED), FROZEN.select(grid.ood), DELTA, 20.35),
+        Level.of(str(other.variant), other.select(grid.ood), DELTA, papers),
+    )
 
 
 def _improvement(claim: str, statement: str, grid: CompleteGrid, schemes: list[Scheme]) -> ClaimResult:
@@ -169,25 +197,20 @@ def source_selection(evidence: Evidence) -> Iterator[ClaimResult]:
     }
     budgets = {budget.setting.budget for budget in evidence.budgets}
     saved = calibrations.load(evidence.lab.files.calibrations)
-    if not (usable := [calibration for calibration in saved if calibration.setting.budget in budgets]):
+    usable = [
+        it for it in saved if it.setting.budget in budgets and LearnerName(it.arch) in evidence.learners
+    ]
+    if not usable:
         yield from (ClaimResult(claim, statement) for claim, statement in statements.items())
         return
     calibration = calibrations.fullest(usable)
     covered = f"{calibration.case}, {count(calibration.draws, 'support set')} each"
-    # A target's support sets take the seeds in turn, so there is no figure for each seed.
-    draws = [(target, 0) for target, picks in calibration.picks.items() for _ in picks]
-    index, descriptors = (
-        pd.MultiIndex.from_tuples(draws, names=["target", "seed"]),
-        list[str](calibration.correlations),
-    )
+    index, descriptors = _draws(calibration.picks), list[str](calibration.correlations)
     in_sample = pd.DataFrame({method: gaps.in_sample for method, gaps in calibration.gaps.items()}, index)
     held_out = pd.DataFrame({method: gaps.held_out for method, gaps in calibration.gaps.items()}, index)
 
     for claim, gaps in (("6a", in_sample), ("6b", held_out)):
-        by_target = gaps[FACTOR].groupby(["target", "seed"])
-        measure = Level("median gap", by_target.median(), FACTOR_GAP)
-        value = Interval(*median_interval([values.tolist() for _, values in by_target]))
-        yield ClaimResult(claim, statements[claim], measure, covered, (), (-inf, FACTOR_GAP), value)
+        yield _median_gap(claim, statements[claim], gaps[FACTOR], covered)
     for claim, gaps in (("6c", in_sample), ("6d", held_out), ("6e", held_out)):
         means = gaps.groupby(["target", "seed"]).mean()
         # The best descriptor is chosen in hindsight, as in the paper's appendix C.
@@ -195,6 +218,44 @@ def source_selection(evidence: Evidence) -> Iterator[ClaimResult]:
         average = Level("average descriptor", means[descriptors].mean(axis="columns"))
         other, factor = average if claim == "6e" else Level(best, means[best]), Level(FACTOR, means[FACTOR])
         yield ClaimResult(claim, statements[claim], other.minus(factor), covered, [other, factor])
+
+
+def selection_gaps(lab: Lab, learner: LearnerName, setting: Setting) -> dict[str, dict[str, list[float]]]:
+    """Return no gaps, since nothing ranks the sources of a published network yet."""
+    return {}
+
+
+def published_source_selection(evidence: Evidence) -> Iterator[ClaimResult]:
+    """Section 5.2.3 for a published network: the method of `recommend --backbone`, and then its baselines."""
+    grid, statement = evidence.select(), f"The recommended source's gap is at most {FACTOR_GAP}, held out"
+    runs = max(grid.ood.by(lambda key: key.setting.shared).values(), key=len, default=None)
+    by_method = selection_gaps(evidence.lab, evidence.learner, runs[0].key.setting.shared) if runs else {}
+    if not (runs and by_method):
+        yield ClaimResult("6f", statement)
+        return
+    gaps = {name: pd.Series([*chain(*lost.values())], _draws(lost)) for name, lost in by_method.items()}
+    default, *baselines = (
+        Level(name, lost.groupby(["target", "seed"]).mean()) for name, lost in gaps.items()
+    )
+    covered = f"{default.name}, on {covers(replace(grid, runs=runs))}"
+    yield _median_gap("6f", statement, gaps[default.name], covered)
+    for letter, baseline in zip("ghijkl", baselines, strict=False):
+        statement = f"The recommended source beats {baseline.name}, held out"
+        yield ClaimResult(f"6{letter}", statement, baseline.minus(default), covered, [baseline, default])
+
+
+def _draws(by_target: Mapping[str, Sequence[object]]) -> pd.MultiIndex:
+    """Index the targets' support sets. They take the seeds in turn, so there is no figure for each seed."""
+    draws = [(target, 0) for target, values in by_target.items() for _ in values]
+    return pd.MultiIndex.from_tuples(draws, names=["target", "seed"])
+
+
+def _median_gap(claim: str, statement: str, gaps: "pd.Series[float]", covered: str) -> ClaimResult:
+    """Test the claim that the median gap to the best source is at most the paper's."""
+    by_target = gaps.groupby(["target", "seed"])
+    measure = Level("median gap", by_target.median(), FACTOR_GAP)
+    value = Interval(*median_interval([values.tolist() for _, values in by_target]))
+    return ClaimResult(claim, statement, measure, covered, (), (-inf, FACTOR_GAP), value)
 
 
 def greek_accuracies(evidence: Evidence, stand_ins: Mapping[str, str]) -> pd.DataFrame:

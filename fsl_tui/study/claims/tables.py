@@ -9,9 +9,9 @@ from pathlib import Path
 import pandas as pd
 
 from fsl_tui.core.feedback import Progress
-from fsl_tui.core.specs.choices import CONV4, Arch, Regime
+from fsl_tui.core.specs.choices import Regime
 from fsl_tui.core.specs.parts import PartKind, built_in
-from fsl_tui.core.specs.runs import Setting
+from fsl_tui.core.specs.runs import LearnerName, Setting
 from fsl_tui.core.statistics import Estimate
 from fsl_tui.storage.files import OutputKind, check_folder, output_folder
 from fsl_tui.study.claims import paper
@@ -65,30 +65,35 @@ class HeadTable:
 def tested(
     evidence: Evidence, stand_ins: Mapping[str, str], progress: Progress
 ) -> tuple[dict[str, pd.DataFrame], HeadTable]:
-    """Test every claim. Return the tables by their file names, and that of the heads with its coverage.
+    """Test every claim that fits the learner. Return the tables by their file names, and that of the heads.
 
     `stand_ins` maps a dataset's name here to the paper's dataset that it stands for.
     """
     frozen = evidence.select(in_domain=True)
     frozen = frozen if frozen.runs else evidence.select()  # the diagonal hasn't been run
-    pixels = _raw_pixels(evidence.lab, frozen, progress)
+    learner = evidence.learner
+    pixels = Level() if learner.starts_published else _raw_pixels(evidence.lab, frozen, progress)
     greek = paper.greek_accuracies(evidence, stand_ins)
     results = [
         *paper.in_domain_bias(evidence),
         *paper.over_baselines(evidence, frozen, pixels),
-        *paper.networks_and_ways(evidence),
+        *paper.ways(evidence),
         *paper.adaptation(evidence),
         *paper.label_free(evidence),
-        *paper.source_selection(evidence),
-        *paper.greek_order(greek),
     ]
+    if learner.is_papers:
+        results += [*paper.networks(evidence), *paper.source_selection(evidence), *paper.greek_order(greek)]
+    elif learner.starts_published:
+        results += paper.published_source_selection(evidence)
+    results.sort(key=lambda result: result.claim)
     levels, targets = [], []
     for result in results:
         targets += [(result.claim, target, value) for target, value in result.measure.by_target.items()]
         levels += [(result.claim, it.name, it.paper, *it.interval) for it in result.levels if it.interval]
     budgets, _ = by_budget(evidence.all_runs, evidence.lab.reader.accuracies, evidence.setting_id)
+    plain = PROTO if learner.is_papers else LearnerName(learner.method, backbone=learner.backbone)
     heads = max(
-        map(_heads_at, budgets),
+        (_heads_at(budget, plain) for budget in budgets),
         key=lambda at: (len(at.table), len(at.grid.runs), at.grid.budget.setting.budget),
     )
     evidence.note_machines(heads.grid)
@@ -160,13 +165,13 @@ def _regime_table(grid: CompleteGrid, pixels: Level) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["target", "raw pixels", *names])
 
 
-def _heads_at(budget: BudgetRuns) -> HeadTable:
-    """Compare ProtoNet's heads, supervised and frozen, on the largest grid that all of them have finished."""
+def _heads_at(budget: BudgetRuns, plain: LearnerName) -> HeadTable:
+    """Compare the heads of `plain`, supervised and frozen, on the largest grid that all have finished."""
     queued = FROZEN.select(budget.pretrained).where(lambda key: key.learner.head in built_in(PartKind.HEAD))
-    queued = queued.where(lambda key: (key.learner.method, key.learner.backbone) == (Arch.PROTO, CONV4))
+    queued = queued.where(lambda key: LearnerName(key.learner.method, backbone=key.learner.backbone) == plain)
     shared = shared_by_learners(in_reference_order(queued.where(budget.is_settled)))
     grid = CompleteGrid(budget, _largest_grid(budget, next(iter(shared.values()), queued.subset([]))))
-    learners = sorted(shared, key=lambda name: (name != PROTO, name in budget.transductive, name))
+    learners = sorted(shared, key=lambda name: (name != plain, name in budget.transductive, name))
     levels = {
         name: _head_levels(grid.runs.related(partial(replace, learner=name)))
         for name in learners
@@ -175,8 +180,8 @@ def _heads_at(budget: BudgetRuns) -> HeadTable:
     sizes = {f"{noun}s": len(grid.ood.values(noun)) for noun in ("target", "source", "seed")}
     rows = []
     for learner, figures in levels.items():
-        if learner != PROTO and PROTO in levels:
-            figures["bias less own"] = figures["bias"].minus(levels[PROTO]["bias"])
+        if learner != plain and plain in levels:
+            figures["bias less own"] = figures["bias"].minus(levels[plain]["bias"])
         row = {"learner": str(learner), "transductive": int(learner in budget.transductive), **sizes}
         for name, level in figures.items():
             if estimate := level.estimate:

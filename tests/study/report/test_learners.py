@@ -66,7 +66,7 @@ def test_without_the_papers_networks_the_figures_are_of_the_fullest_learner(stoc
     tables, page = report()
     assert tables["figure-4"]["mean"].tolist() == figure_4(stocked, stocked.reader.grids()[1].arch)
     assert "--arch matching" not in page and "fsl-tui calibrate" not in page
-    assert "none of them has been run" in refusal(cli("claims"))
+    assert "tested on Mine-" in cli("claims").stderr
 
 
 def test_figure_5a_warns_of_its_baselines_and_has_a_companion_by_accuracy(stocked, report):
