@@ -19,6 +19,7 @@ from fsl_tui.cli.study.common import (
     warn_if_mixed,
     with_lab,
 )
+from fsl_tui.cli.study.waiting import warn_of_collapse
 from fsl_tui.core.datasets.catalogue import CATALOGUE, find_entry
 from fsl_tui.core.errors import InputError
 from fsl_tui.storage.db.tables import PENDING
@@ -96,6 +97,7 @@ def claims(
         _print_heads(heads, evidence.untrained)
     _offer_other_learners(evidence)
     warn_if_mixed(evidence.machines)
+    warn_of_collapse(lab, (run.run.job_id for run in evidence.all_runs if run.run.id in evidence.run_ids))
     if len(budgets := {budget.setting.budget for budget in evidence.budgets}) > 1:
         say(
             f"There are runs at {len(budgets)} budgets. Each claim used the one with the most results. "

@@ -7,7 +7,7 @@ from typer import Option
 
 from fsl_tui.cli.output import Format, FormatOption, print_rows, say
 from fsl_tui.cli.study.common import NameFilter, with_lab
-from fsl_tui.cli.study.waiting import exit_if_stopped, follow
+from fsl_tui.cli.study.waiting import exit_if_stopped, follow, warn_of_collapse
 from fsl_tui.core.quantities import duration
 from fsl_tui.storage.db.tables import Job, State
 from fsl_tui.study.jobs import notices
@@ -42,6 +42,7 @@ def status(
         print_rows(["job_id", *_FIELDS], rows, form)
     for note in [] if wait else notices.read(lab.files):
         say(note, "yellow")
+    warn_of_collapse(lab)
     if hindrance := lab.queue.hindrance:
         say(hindrance, "yellow")
     elif now.pending and lab.queue.unattended:

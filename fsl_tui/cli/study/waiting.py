@@ -19,6 +19,7 @@ from fsl_tui.study.display.heatmap_table import brief_table
 from fsl_tui.study.jobs import notices
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.queue_control import Status
+from fsl_tui.study.results.collapse import collapse_note
 from fsl_tui.tables.escaping import printable
 
 _MOST_LISTED = 5
@@ -30,22 +31,32 @@ def follow(
     """Wait for jobs, with progress bars in a terminal and with a line for each job anywhere else.
 
     `grid` is drawn above the bars, and fills in as its cells finish. Notices about the devices are printed as
-    they come, except those that were `said` already.
+    they come, except those that were `said` already. At the end, it warns if `job_ids` had a collapse.
     """
     if asked_workers() == 0:
         say(f"{WORKERS_VARIABLE} is 0, so jobs run only while `fsl-tui worker` does.")
     errors = console(stderr=True)
     try:
         if not errors.is_terminal:
-            return lab.wait(job_ids, _Reporter(lab, said))
-        with Live(console=errors, transient=True, auto_refresh=False) as live:
-            return lab.wait(job_ids, _Reporter(lab, said, live, grid))
+            status = lab.wait(job_ids, _Reporter(lab, said))
+        else:
+            with Live(console=errors, transient=True, auto_refresh=False) as live:
+                status = lab.wait(job_ids, _Reporter(lab, said, live, grid))
     except KeyboardInterrupt:
         say(
             "The work continues in the background. `fsl-tui status` shows it, and `fsl-tui cancel --all` "
             "stops it."
         )
         raise typer.Exit(INTERRUPTED) from None
+    if job_ids is not None:
+        warn_of_collapse(lab, (job.id for job in status.jobs))
+    return status
+
+
+def warn_of_collapse(lab: Lab, job_ids: Iterable[int] | None = None) -> None:
+    """Warn if the pre-training of these jobs' runs collapsed. Without `job_ids`, check every run."""
+    if note := collapse_note(lab.reader, job_ids):
+        say(note, "yellow")
 
 
 def print_reasons(jobs: Sequence[Job]) -> None:
