@@ -5,6 +5,7 @@ import platform
 import re
 import shutil
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ from fsl_tui.core.specs.jobs import Environment
 # The thread count changes how sums are rounded, so it is the same on every machine. Cores are used by
 # running jobs side by side.
 THREADS = 1
+_IMAGES_PER_CALL = {"cpu": 25, "cuda": 1024, "mps": 256}
 
 # Before this release of PyTorch, BatchNorm's backward pass on the device crashes on channels-last maps, or is
 # silently wrong (pytorch issue 175189).
@@ -90,8 +92,36 @@ class Compute:
 CPU_FLOAT32 = Compute(torch.device("cpu"), torch.float32)
 
 
+class Images(ABC):
+    """A dataset's images, as the engine reads them."""
+
+    data: ImageSet
+
+    @abstractmethod
+    def rows(self, numbers: Tensor) -> Tensor:
+        """Return the images with these numbers on the device: as bytes, or as a backbone's activations."""
+
+    @property
+    @abstractmethod
+    def per_call(self) -> int:
+        """How many to embed at once. A CPU is fastest on what fits its cache, a GPU on what keeps it busy."""
+
+    def take(self, numbers: Tensor, dtype: torch.dtype) -> Tensor:
+        """Return the images with these numbers, as (images, size, size, channels) in [0, 1]."""
+        return as_input(self.rows(numbers), dtype)
+
+    def as_pixels(self) -> "Images":
+        """Return the same images in a form that can be augmented."""
+        return self
+
+
+def as_input(rows: Tensor, dtype: torch.dtype) -> Tensor:
+    """Turn what `Images.rows` gave into what a backbone takes."""
+    return rows.to(dtype).div_(255) if rows.dtype is torch.uint8 else rows.to(dtype)
+
+
 @dataclass(frozen=True)
-class DeviceImages:
+class DeviceImages(Images):
     """A dataset's images on the device, as bytes, so that a batch needs no copy from the host."""
 
     data: ImageSet
@@ -107,9 +137,12 @@ class DeviceImages:
                 images[number] = resized(from_array(image), size)
         return cls(data, torch.from_numpy(images).to(device))
 
-    def take(self, numbers: Tensor, dtype: torch.dtype) -> Tensor:
-        """Return the images with these numbers, as (images, size, size, channels) in [0, 1]."""
-        return self.pixels.index_select(0, numbers).to(dtype).div_(255)
+    @property
+    def per_call(self) -> int:
+        return _IMAGES_PER_CALL[self.pixels.device.type]
+
+    def rows(self, numbers: Tensor) -> Tensor:
+        return self.pixels.index_select(0, numbers)
 
 
 @contextmanager

@@ -19,8 +19,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fsl_tui.core.datasets.dataset import DatasetInfo, ImageSet
-from fsl_tui.core.datasets.splits import episode_classes
+from fsl_tui.core.datasets.dataset import NO_LABEL, DatasetInfo, ImageSet
+from fsl_tui.core.datasets.splits import episode_classes, set_aside
 from fsl_tui.core.errors import JobError
 from fsl_tui.core.randomness import Indices, Stream
 from fsl_tui.core.specs.jobs import TargetEpisodes
@@ -162,6 +162,8 @@ def episodes_among(
             "Repeat the `enqueue` command."
         )
     versions = info.versions.sets if spec.versions and info.versions else ()
+    if spec.unlabelled:
+        labels = np.where(set_aside(labels, info, spec.seed, spec.unlabelled), NO_LABEL, labels)
     pool = ClassPool(labels, episode_classes(info, spec), spec.shot + 1, versions)
     # The content hash covers the test images, which must have no effect on validation.
     side = ("test", spec.target) if spec.validation_classes is None else ("validation",)

@@ -20,6 +20,10 @@ def why_no_published(package: str = "transformers") -> str | None:
     return _why_no("A published network", "published", package)
 
 
+def why_no_lora() -> str | None:
+    return _why_no("--set tune=lora", "published", "peft")
+
+
 def why_no_cluster() -> str | None:
     return _why_no("--dask", "cluster", "distributed")
 

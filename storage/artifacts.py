@@ -17,7 +17,7 @@ Arrays = dict[str, NDArray[Any]]
 def write(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
     packed = {name: array.copy(order="C") for name, array in arrays.items()}
     with atomic(path) as partial:
-        partial.write_bytes(save(packed, {"sha256": _checksum(packed)}))
+        partial.write_bytes(save(packed, {"sha256": checksum(packed)}))
 
 
 def read(path: Path) -> Arrays | None:
@@ -27,12 +27,12 @@ def read(path: Path) -> Arrays | None:
     try:
         with safe_open(path, "numpy") as file:
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (no dict)
-            return arrays if file.metadata() == {"sha256": _checksum(arrays)} else None
+            return arrays if file.metadata() == {"sha256": checksum(arrays)} else None
     except (FileNotFoundError, SafetensorError, TypeError, AttributeError):  # or a type that numpy lacks
         return None
 
 
-def _checksum(arrays: Arrays) -> str:
+def checksum(arrays: Arrays) -> str:
     digest = hashlib.sha256()
     for name, array in sorted(arrays.items()):
         digest.update(f"{name} {array.dtype} {array.shape}".encode() + array.tobytes())

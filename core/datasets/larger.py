@@ -12,15 +12,18 @@ a network that takes more than 256 pixels may get enlarged images.
 import hashlib
 import io
 import os
+import weakref
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile, ZipInfo
 
 from PIL import Image
 
+from fsl_tui.core.datasets.dataset import ImageSet
 from fsl_tui.core.errors import JobError
 from fsl_tui.core.images.imagefile import read_image
+from fsl_tui.core.images.pixels import from_array
 
 LARGER_FILE = "larger.zip"
 # Most networks bring the shorter side to 256 pixels or fewer, and then take the middle.
@@ -108,6 +111,21 @@ def open_view(folder: Path, wanted_hash: str) -> Iterator[Callable[[int], Image.
         if archive.comment != wanted_hash.encode():
             raise _lost(folder)
         yield picture
+
+
+def pictures_of(data: ImageSet, folder: Path, view: str | None) -> Callable[[int], Image.Image]:
+    """Return a function from an image's number to the image: in the view with this hash, or else as stored.
+
+    The view stays open for as long as the function lives.
+    """
+    opened = ExitStack()
+    larger = opened.enter_context(open_view(folder, view)) if view else None
+
+    def picture(number: int) -> Image.Image:
+        return larger(number) if larger else from_array(data.images[number])
+
+    weakref.finalize(picture, opened.close)
+    return picture
 
 
 def _lost(folder: Path) -> JobError:

@@ -10,6 +10,8 @@
 - Validation classes are trained on, unless the protocol is `standard`. They are those that came with the
   data, or the published ones of CIFAR-FS and miniImageNet. Without any, each seed draws a fifth of the
   training classes, and at least five.
+- `--source self` is the exception: it splits by image. A share of each class (`--set unlabelled`) is trained
+  on without labels, and the episodes draw from the rest. The versions of one image stay on one side.
 
 A source is one dataset, or a pool of several. Each episode of a pool comes from one of its datasets, drawn
 with equal probability. The whole pool has the budget of one source.
@@ -23,7 +25,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from fsl_tui.core.datasets.dataset import Dataset, DatasetInfo, ImageSet, marked
 from fsl_tui.core.quantities import count
@@ -119,14 +121,46 @@ def episode_classes(info: DatasetInfo, spec: TargetEpisodes) -> Indices:
     return class_split(info, spec.seed).test if held_out is None else np.array(held_out, dtype=np.int64)
 
 
-def training_images(data: ImageSet, seed: int, held_out: Sequence[int] = ()) -> Indices:
+def set_aside(labels: NDArray[np.integer], info: DatasetInfo, seed: int, share: float) -> NDArray[np.bool_]:
+    """Return whether each image is on the unlabelled side, which has this share of each class, or less."""
+    firsts = np.arange(len(labels))
+    for members in info.versions.sets if info.versions else ():
+        firsts[list(members)] = members[0]
+    distinct = np.unique(firsts)
+    lots = Stream.named("unlabelled", seed).bits([0], distinct.shape)[0]
+    by_class = distinct[np.lexsort((lots, labels[distinct]))]
+    _, starts, sizes = np.unique(labels[by_class], return_index=True, return_counts=True)
+    ranks = np.arange(len(by_class)) - starts.repeat(sizes)
+    return np.isin(firsts, by_class[ranks < _aside(sizes, share).repeat(sizes)])
+
+
+def _aside(sizes: ArrayLike, share: float | None) -> Indices:
+    return np.floor(np.multiply(sizes, share or 0) + 1e-9).astype(np.int64)
+
+
+def sizes_for_tests(info: DatasetInfo, unlabelled: float | None) -> list[int]:
+    """Return how many distinct images each class has for test episodes."""
+    return list(map(int, info.distinct_sizes - _aside(info.distinct_sizes, unlabelled)))
+
+
+def training_images(
+    data: ImageSet, seed: int, held_out: Sequence[int] = (), unlabelled: float | None = None
+) -> Indices:
     """Return the images that label-free pre-training may use. Labels only keep the other classes out."""
+    if unlabelled:
+        return np.flatnonzero(
+            set_aside(data.labels, data.info, seed, unlabelled) & ~np.isin(data.labels, held_out)
+        )
     if not is_split(data.info):
         return np.arange(len(data.labels))
     return np.flatnonzero(np.isin(data.labels, training_classes(data.info, seed, held_out)))
 
 
-def count_training_images(info: DatasetInfo, seed: int, held_out: Sequence[int] = ()) -> int:
+def count_training_images(
+    info: DatasetInfo, seed: int, held_out: Sequence[int] = (), unlabelled: float | None = None
+) -> int:
+    if unlabelled:  # at least so many, since a set of versions counts once
+        return int(np.delete(_aside(info.distinct_sizes, unlabelled), list(held_out)).sum())
     if not is_split(info):
         return info.n_images
     return sum(info.class_sizes[number] for number in training_classes(info, seed, held_out))
@@ -150,9 +184,18 @@ def why_no_validation(
     return _too_few(dataset, "validation", classes, sizes, way, shot, 1)
 
 
-def why_no_test_episodes(target: Dataset, seed: int, way: int, shot: int) -> str | None:
+def why_no_test_episodes(
+    target: Dataset, seed: int, way: int, shot: int, unlabelled: float | None = None
+) -> str | None:
     classes = class_split(target.info, seed).test
-    return _too_few(target, "test", classes, target.info.distinct_sizes, way, shot, 1)
+    if reason := _too_few(target, "test", classes, target.info.distinct_sizes, way, shot, 1):
+        return reason
+    if (np.array(sizes_for_tests(target.info, unlabelled))[classes] > shot).sum() < way:
+        return (
+            f"With {unlabelled:.0%} of its images set aside, {target.name} has too few left for {way}-way "
+            f"{shot}-shot episodes. Use a smaller share, as in --set unlabelled=0.2, or fewer shots."
+        )
+    return None
 
 
 def why_no_training_episodes(

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from fsl_tui.core.answers import score
-from fsl_tui.core.devices import Compute, DeviceImages
+from fsl_tui.core.devices import Compute, Images
 from fsl_tui.core.engine.cuda import stack_size, stacked, unstacked
 from fsl_tui.core.engine.evaluation import EpisodeFeatures, by_method, read
 from fsl_tui.core.engine.training import Trainer
@@ -25,6 +25,7 @@ from fsl_tui.core.feedback import Monitor, State
 from fsl_tui.core.learners.adaptations import OutsideRecipe
 from fsl_tui.core.learners.learner import Learner
 from fsl_tui.core.learners.sampling import Batch
+from fsl_tui.core.networks.tunable import TunableBackbone
 from fsl_tui.core.parts.loading import load
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.jobs import Adaptation, Reading, Scores
@@ -86,7 +87,7 @@ class Adapted:
 
 def evaluate_adapted(
     model: Learner,
-    images: DeviceImages,
+    images: Images,
     episodes: Episodes,
     recipe: EpisodicRecipe | OutsideRecipe,
     stream: Stream,
@@ -97,6 +98,9 @@ def evaluate_adapted(
 ) -> Adapted:
     """Adapt a fresh copy of `model` to each episode, and score its queries after each stage."""
     at_once = stack_size(model) if isinstance(recipe, EpisodicRecipe) else 1
+    if isinstance(recipe, OutsideRecipe) and isinstance(model.encoder, TunableBackbone):
+        model.encoder.release()
+    to_adapt_on = images.as_pixels() if recipe.spec.views else images
     progress = _Progress(monitor, len(episodes), at_once, keep_features)
     last_layer = reading and reading.model_copy(update={"blocks": None})  # a method reads no inner block
 
@@ -111,7 +115,7 @@ def evaluate_adapted(
         places = compute.indices(episodes.support[numbers])
         streams = [stream.child(number) for number in numbers]
         try:
-            supports = images.take(places.flatten(), torch.float32).unflatten(0, places.shape)
+            supports = to_adapt_on.take(places.flatten(), torch.float32).unflatten(0, places.shape)
             for models in recipe.adapt(model, supports, streams, compute, progress):
                 features = embed(models, last_layer)
                 answers = [by_method(*pair, Monitor()) for pair in zip(models, features, strict=True)]

@@ -8,6 +8,7 @@ also answer from features that need no training: a published network's, a user's
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from fsl_tui.core.answers import score
-from fsl_tui.core.devices import CPU_FLOAT32, Compute, DeviceImages
+from fsl_tui.core.devices import CPU_FLOAT32, Compute, Images
 from fsl_tui.core.episodes import Episodes
 from fsl_tui.core.errors import JobError
 from fsl_tui.core.feedback import Monitor
@@ -27,6 +28,8 @@ from fsl_tui.core.learners.methods import Method
 from fsl_tui.core.learners.methods.outside import OutsideMethod
 from fsl_tui.core.learners.sampling import pick
 from fsl_tui.core.networks.base import Backbone
+from fsl_tui.core.networks.prepared import PreparedImages
+from fsl_tui.core.networks.tunable import TunableBackbone
 from fsl_tui.core.quantities import count
 from fsl_tui.core.randomness import Indices, Stream, orders
 from fsl_tui.core.specs.jobs import Reading, Scores
@@ -34,8 +37,8 @@ from fsl_tui.core.specs.published import NEAREST_MEAN
 from fsl_tui.core.statistics import Accuracies
 
 LARGEST_GRID = 5  # a block's maps are averaged down to this side, which Conv-4's third block has at 40 pixels
+PUBLISHED_GRID = 2  # the same for a published backbone, whose maps have many more channels
 # A CPU is fastest on what fits its cache, and a GPU on what keeps it busy.
-_IMAGES_PER_CALL = {"cpu": 25, "cuda": 1024, "mps": 256}
 _VALUES_PER_CALL = {"cpu": 2**20, "cuda": 2**27, "mps": 2**24}
 _VALUES_AT_ONCE = 2**25  # all the pixels of a large dataset, as float32, wouldn't fit in memory
 
@@ -64,15 +67,25 @@ class EpisodeFeatures:
     def embed(
         cls,
         model: Learner,
-        images: DeviceImages,
+        images: Images,
         episodes: Episodes,
         compute: Compute,
         monitor: Monitor,
         blocks: Sequence[int] | None = None,
+        shared_as: str | None = None,
     ) -> "EpisodeFeatures":
-        """Embed the episodes' images in evaluation mode, so that no image affects another's features."""
+        """Embed the episodes' images in evaluation mode, so that no image affects another's features.
+
+        `shared_as` names the weights and the blocks. With it, a published backbone's features are cached.
+        """
         model.eval().seed(Stream.named("embed"))
-        return cls.of(lambda used: embed(model, images, used, compute, monitor, blocks), episodes, compute)
+
+        def features(used: Indices, monitor: Monitor = Monitor()) -> Tensor:  # noqa: B008 (it has no state)
+            return embed(model, images, used, compute, monitor, blocks)
+
+        if shared_as and isinstance(images, PreparedImages):
+            return cls.of(lambda used: images.shared(features, used, shared_as, monitor), episodes, compute)
+        return cls.of(partial(features, monitor=monitor), episodes, compute)
 
     def by_slot(self) -> Tensor:
         """Return (episodes, way, shot + queries, height, width, channels), in float32 on the CPU."""
@@ -107,18 +120,19 @@ def looked_up(features: Lookup, episodes: Episodes, compute: Compute) -> Iterato
 
 def read(
     model: Learner,
-    images: DeviceImages,
+    images: Images,
     episodes: Episodes,
     compute: Compute,
     monitor: Monitor,
     reading: Reading | None,
+    shared_as: str | None = None,
 ) -> Iterator[EpisodeFeatures]:
     """Yield the features of all episodes at once, or one by one if each has its own BatchNorm statistics."""
     reading = reading or Reading()
     if reason := why_unreadable(model.encoder, reading):
         raise JobError(reason)
     if reading.batchnorm == "running":
-        yield EpisodeFeatures.embed(model, images, episodes, compute, monitor, reading.blocks)
+        yield EpisodeFeatures.embed(model, images, episodes, compute, monitor, reading.blocks, shared_as)
         return
     for number in range(len(episodes)):
         episode = episodes[number : number + 1]
@@ -141,7 +155,7 @@ def why_unreadable(backbone: Backbone, reading: Reading) -> str | None:
 
 def embed(
     model: Learner,
-    images: DeviceImages,
+    images: Images,
     numbers: Indices,
     compute: Compute,
     monitor: Monitor,
@@ -151,7 +165,7 @@ def embed(
 
     Every batch has the same size, since the size chooses the kernel, and with it how sums are rounded.
     """
-    size = _IMAGES_PER_CALL[compute.device.type]
+    size = images.per_call
     padded = compute.indices(np.pad(numbers, (0, -len(numbers) % size), mode="edge"))
     parts = []
     for indices in padded.split(size):
@@ -164,12 +178,15 @@ def embed(
 def _embed_blocks(backbone: Backbone, images: Tensor, numbers: Sequence[int]) -> Tensor:
     """Return the outputs of these blocks side by side, each flattened to length 1."""
     _, layers = backbone.embed_layers(images, numbers)
-    vectors = []
+    vectors, published = [], isinstance(backbone, TunableBackbone)
+    grid = PUBLISHED_GRID if published else LARGEST_GRID
     for number in numbers:
-        maps = layers[number].movedim(-1, 1)
-        if max(maps.shape[2:]) > LARGEST_GRID:
+        maps = layers[number]
+        # A few of a transformer's patches have huge values, which would decide a mean.
+        maps = (F.layer_norm(maps.float(), maps.shape[-1:]) if published else maps).movedim(-1, 1)
+        if max(maps.shape[2:]) > grid:
             # MPS refuses adaptive pooling between sizes that don't divide (pytorch issue 143864).
-            maps = F.adaptive_avg_pool2d(maps.cpu() if maps.is_mps else maps, LARGEST_GRID).to(images.device)
+            maps = F.adaptive_avg_pool2d(maps.cpu() if maps.is_mps else maps, grid).to(images.device)
         vectors.append(F.normalize(maps.flatten(1).float()))
     return torch.cat(vectors, dim=1)[:, None, None]
 
@@ -201,7 +218,7 @@ def _batch_norms(backbone: nn.Module) -> list[_BatchNorm]:
 
 
 def evaluate(
-    model: Learner, images: DeviceImages, episodes: Episodes, compute: Compute, monitor: Monitor
+    model: Learner, images: Images, episodes: Episodes, compute: Compute, monitor: Monitor
 ) -> Scores:
     """Return the model's scores on the episodes, by its method's own rule."""
     return scored(model, episodes, read(model, images, episodes, compute, monitor, None), monitor)

@@ -21,6 +21,7 @@ from fsl_tui.core.learners.heads.calling import as_given
 from fsl_tui.core.learners.learner import Learner
 from fsl_tui.core.learners.sampling import Batch
 from fsl_tui.core.networks.module_backbone import ModuleBackbone
+from fsl_tui.core.networks.tunable import TunableBackbone
 from fsl_tui.core.parts.contracts import seed_globals
 from fsl_tui.core.parts.watching import LoadedPart, watched
 from fsl_tui.core.randomness import Indices, Stream
@@ -86,6 +87,7 @@ class Adaptable(nn.Module):
     @property
     def backbone(self) -> nn.Module:
         encoder = self._learner.encoder
+        encoder = encoder.network if isinstance(encoder, TunableBackbone) else encoder
         return encoder.module if isinstance(encoder, ModuleBackbone) else encoder
 
     def forward(self, images: Tensor) -> Tensor:

@@ -10,11 +10,16 @@ import torch
 from torch import Tensor, nn
 
 from fsl_tui.core.devices import Compute, layout
+from fsl_tui.core.errors import JobError
 from fsl_tui.core.feedback import Monitor
 from fsl_tui.core.learners.methods import Method
 from fsl_tui.core.learners.methods.outside import OutsideMethod
 from fsl_tui.core.networks.base import Backbone
+from fsl_tui.core.networks.conv4 import Conv4
+from fsl_tui.core.networks.loading import load_network
 from fsl_tui.core.networks.module_backbone import ModuleBackbone
+from fsl_tui.core.networks.transformer import VisionTransformer
+from fsl_tui.core.networks.tunable import TunableBackbone
 from fsl_tui.core.parts.contracts import seed_globals
 from fsl_tui.core.parts.loading import load
 from fsl_tui.core.parts.watching import LoadedPart, watched
@@ -44,7 +49,7 @@ class Learner(nn.Module):
     @property
     def stackable(self) -> bool:
         """Whether it is Conv-4 with a `stackable` method, which core/engine/cuda.py can speed up."""
-        return not self.parts and self.method.stackable
+        return isinstance(self.encoder, Conv4) and not self.parts and self.method.stackable
 
     def embed(self, images: Tensor) -> Tensor:
         """Eq. 2: the encoder f.
@@ -63,9 +68,12 @@ class Learner(nn.Module):
             return copy.deepcopy(self)
 
 
-def build(network: Network, device: torch.device, stored: Path | None = None) -> Learner:
-    """Return a learner with its initial weights. `stored` is the folder with the copies of users' parts.
+def build(
+    network: Network, device: torch.device, stored: Path | None = None, published: Path | None = None
+) -> Learner:
+    """Return a learner with its initial weights.
 
+    `stored` is the folder with the copies of users' parts, and `published` has a published backbone's files.
     The weights are drawn on the CPU, so that a seed gives the same ones on every device.
     """
     backbone_part = load(PartKind.BACKBONE, network.backbone or CONV4, stored, network.backbone_settings)
@@ -75,10 +83,16 @@ def build(network: Network, device: torch.device, stored: Path | None = None) ->
     stream, outside = Stream.named("weights", network.seed), isinstance(network.arch, Outside)
     encoder: Backbone
     with torch.random.fork_rng(devices=[]):
-        if outside or network.backbone:
+        if outside or network.backbone or network.published:
             seed_globals(stream)
         torch.default_generator.manual_seed(stream.seed)
-        if network.backbone:
+        if network.published:
+            assert published
+            cpu, size = torch.device("cpu"), network.image_size
+            loaded = load_network(network.published, published, cpu, size, stored)
+            loaded.image_size = size  # in the place of any that a backbone's code names
+            encoder = TunableBackbone(loaded, network.tune)
+        elif network.backbone:
             encoder = ModuleBackbone(backbone_part, network.image_size, device)
         else:
             encoder = backbone_part.value(large_maps=not outside and method_part.value.large_maps)
@@ -87,7 +101,7 @@ def build(network: Network, device: torch.device, stored: Path | None = None) ->
     model = Learner(encoder, method, network.image_size).to(device).train()
     model.device = device
     for module in (encoder, method):
-        if not module.part:  # a user's module may not work channels-last
+        if not (module.part or isinstance(module, TunableBackbone)):  # others' may not work channels-last
             module.to(memory_format=layout(device))
     return model
 
@@ -98,20 +112,22 @@ def prepare(
     monitor: Monitor,
     stored: Path | None = None,
     weights: Mapping[str, Tensor] | None = None,
+    published: Path | None = None,
 ) -> tuple[Learner, Compute]:
     """Build a learner for a job, load any `weights` into it, and check its backbone.
 
     Return it with the precision to use, which is float32 if the backbone fails in that of `compute`.
     """
-    model = build(network, compute.device, stored)
+    model = build(network, compute.device, stored, published)
     if compute.dtype is not torch.float32 and not model.encoder.runs_in(compute.device, compute.dtype):
         monitor.log(f"the backbone fails in {compute.precision}, so this job runs in float32")
         compute = replace(compute, dtype=torch.float32)
     if weights is not None:
         with watched(*model.parts):
             model.load_state_dict(weights)
-    if (part := model.encoder.part) and (fault := model.encoder.why_unsound(compute.device)):
-        raise part.fault(fault)
+    ours = isinstance(getattr(model.encoder, "network", model.encoder), Conv4 | VisionTransformer)
+    if not ours and (fault := model.encoder.why_unsound(compute.device)):
+        raise part.fault(fault) if (part := model.encoder.part) else JobError(f"The network {fault}.")
     return model, compute
 
 

@@ -17,11 +17,13 @@ the training classes of omniglot, cifar_fs, egyptian and organamnist, and then f
 tries changes to the recipes on those classes.
 """
 
+from collections.abc import Callable
+
 from fsl_tui.core.datasets import splits
 from fsl_tui.core.datasets.dataset import Dataset
 from fsl_tui.core.datasets.splits import SourcePool
 from fsl_tui.core.quantities import count
-from fsl_tui.core.specs.choices import CLASSIFICATION, Arch, ClusterFeatures, Recipe, Strategy
+from fsl_tui.core.specs.choices import CLASSIFICATION, SELF, Arch, ClusterFeatures, Recipe, Strategy
 from fsl_tui.core.specs.jobs import (
     Adaptation,
     ClusterSpec,
@@ -33,7 +35,7 @@ from fsl_tui.core.specs.jobs import (
 )
 from fsl_tui.core.specs.parts import Outside, Part, PartSettings
 from fsl_tui.core.specs.runs import Setting, Variant
-from fsl_tui.core.specs.tuning import Tuning
+from fsl_tui.core.specs.tuning import PublishedTuning, Tuning, tune_parts
 
 MOST_DEFAULT_CLUSTERS = 1000
 VALIDATION_TRIALS = 10  # spread evenly over the training
@@ -57,13 +59,37 @@ CONTRASTIVE_DISTANCE_SCALE = 0.1
 AUGMENTED_VIEWS = Views(crop_scale=(0.5, 1.0), rotation=15)
 AUGMENTED_QUERIES = 1
 
+# A published network's learning rate is that of the strategy or recipe, times a factor for what trains.
+PUBLISHED_RATES: dict[str, float] = {
+    Strategy.SUPERVISED: 3e-5,
+    Strategy.UIAUG: 3e-5,
+    Strategy.UCKM: 3e-5,
+    Strategy.CONTRASTIVE: 3e-5,
+    Recipe.PAPER: 3e-5,
+    Recipe.AUGMENTED: 3e-5,
+}
+RATE_FACTORS = {"last": 1, "all": 0.3, "lora": 10, "norm": 30}
+
 
 def pretraining(
-    setting: Setting, network: Network, variant: Variant, pool: SourcePool, tuning: Tuning | None = None
+    setting: Setting,
+    network: Network,
+    variant: Variant,
+    pool: SourcePool,
+    tuning: Tuning | None = None,
+    *,
+    view_of: Callable[[Dataset], str | None] = lambda _: None,
+    own_images: bool = False,
 ) -> PretrainSpec:
-    """Return the pre-training on a pool. Its sources are sorted by content, so their names have no effect."""
+    """Return the pre-training on a pool. Its sources are sorted by content, so their names have no effect.
+
+    A published network sees the second view whose hash `view_of` gives. With `own_images`, the pool is the
+    target, and only the images that its episodes set aside are trained on.
+    """
     members = sorted(pool.members, key=lambda member: member.info.content)
-    tuning = tuning or Tuning()
+    tuning = tuning or (PublishedTuning() if network.published else Tuning())
+    rate = tuning.learning_rate
+    rate = _published_rate(network, variant.strategy) if rate is None else rate
     supervised = PretrainSpec(
         network=network,
         sources=tuple(member.info.content for member in members),
@@ -74,11 +100,13 @@ def pretraining(
         queries=setting.train_queries,
         episodes=setting.pretrain_episodes,
         episodes_per_update=setting.episodes_per_update,
-        optimiser=_optimiser(tuning, setting.pretrain_episodes),
+        optimiser=_optimiser(tuning, rate, setting.pretrain_episodes),
         augmentation=None if tuning.augmentation == "none" else tuning.augmentation,
         validation=tuple(_validation(setting, member, network.seed) for member in members)
         if setting.protocol
         else None,
+        unlabelled=setting.unlabelled if own_images else None,
+        larger=tuple(map(view_of, members)) if network.published else None,
     )
     match variant.strategy:
         case Strategy.SUPERVISED:
@@ -93,27 +121,39 @@ def pretraining(
 
 
 def adaptation_spec(
-    setting: Setting, recipe: Part, settings: PartSettings | None = None, rate: float | None = None
+    setting: Setting,
+    recipe: Part,
+    settings: PartSettings | None = None,
+    rate: float | None = None,
+    network: Network | None = None,
 ) -> Adaptation:
-    """Return the adaptation by this recipe. `rate` replaces a built-in recipe's learning rate."""
+    """Return the adaptation of `network` by this recipe. `rate` replaces that of a built-in recipe."""
     if isinstance(recipe, Outside):  # it chooses its own episodes, views and optimiser
         return Adaptation(recipe=recipe, steps=setting.adapt_steps, settings=settings)
+    if rate is None and network and network.published:
+        rate = _published_rate(network, recipe)
+    elif rate is None:
+        rate = 1e-4 if recipe == Recipe.PAPER else 1e-3
     if recipe == Recipe.PAPER:
         return Adaptation(
-            steps=setting.adapt_steps, queries=setting.train_queries, optimiser=Optimiser(rate=rate or 1e-4)
+            steps=setting.adapt_steps, queries=setting.train_queries, optimiser=Optimiser(rate=rate)
         )
     return Adaptation(
         recipe=recipe,
         steps=setting.adapt_steps,
         queries=AUGMENTED_QUERIES,
-        optimiser=Optimiser(rate=rate or 1e-3),
+        optimiser=Optimiser(rate=rate),
         views=AUGMENTED_VIEWS,
     )
 
 
-def _optimiser(tuning: Tuning, episodes: int) -> Optimiser:
+def _published_rate(network: Network, purpose: str) -> float:
+    return float(f"{PUBLISHED_RATES[purpose] * RATE_FACTORS[tune_parts(network.tune)[0]]:.3g}")
+
+
+def _optimiser(tuning: Tuning, rate: float, episodes: int) -> Optimiser:
     return Optimiser(
-        rate=tuning.learning_rate,
+        rate=rate,
         weight_decay=tuning.weight_decay,
         halve_every=tuning.halve_every if tuning.schedule == "halve" else None,
         cosine_over=episodes if tuning.schedule == "cosine" else None,
@@ -139,7 +179,9 @@ def _validation(setting: Setting, source: Dataset, seed: int) -> TargetEpisodes:
 
 
 def _training_images(spec: PretrainSpec, source: Dataset) -> int:
-    return splits.count_training_images(source.info, spec.seed, spec.held_out(source.info.content))
+    return splits.count_training_images(
+        source.info, spec.seed, spec.held_out(source.info.content), spec.unlabelled
+    )
 
 
 def _clustering(spec: PretrainSpec, variant: Variant, source: Dataset) -> ClusterSpec:
@@ -152,6 +194,7 @@ def _clustering(spec: PretrainSpec, variant: Variant, source: Dataset) -> Cluste
         min_size=min_size,
         features=variant.features or ClusterFeatures.PCA,
         held_out=spec.held_out(source.info.content) or None,
+        unlabelled=spec.unlabelled,
     )
 
 
@@ -188,9 +231,27 @@ def why_no_pretraining(spec: PretrainSpec, pool: SourcePool) -> str | None:
             f"The method {CLASSIFICATION} trains on classes, and --strategy {spec.strategy} has none. "
             "Use --strategy supervised or uckm, or another method."
         )
-    size = spec.network.image_size
-    reasons = (member.why_not_at_size(size) or _why_no_episodes(spec, member) for member in pool.members)
+    if spec.unlabelled and spec.strategy is Strategy.SUPERVISED:
+        return f"--source {SELF} has no labels to pre-train on. Use --strategy contrastive, uiaug or uckm."
+    views = dict(zip(spec.sources, spec.larger or (), strict=False))
+    reasons = (
+        why_unseen(spec.network, member, views.get(member.info.content)) or _why_no_episodes(spec, member)
+        for member in pool.members
+    )
     return next(filter(None, reasons), None)
+
+
+def why_unseen(network: Network, dataset: Dataset, larger: str | None) -> str | None:
+    """Return why a dataset can't give the images that a network takes, or None. `larger` is its view."""
+    if not network.published:
+        return dataset.why_not_at_size(network.image_size)
+    if larger or dataset.original_size <= dataset.info.image_size:
+        return None
+    return (
+        f"This workspace has {dataset.name} only at {dataset.info.image_size} pixels, and a published "
+        "network trains on the originals. Repeat its `fsl-tui data add` command, or `data get` with "
+        "--replace."
+    )
 
 
 def _why_no_episodes(spec: PretrainSpec, source: Dataset) -> str | None:

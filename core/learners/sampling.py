@@ -19,7 +19,7 @@ from torch import Tensor
 
 from fsl_tui.core.datasets.dataset import ImageSet
 from fsl_tui.core.datasets.splits import training_classes, training_images
-from fsl_tui.core.devices import Compute, DeviceImages
+from fsl_tui.core.devices import Compute, DeviceImages, Images, as_input
 from fsl_tui.core.episodes import ClassPool
 from fsl_tui.core.learners.augmentation import TURNS, augment, crop_flip, turned
 from fsl_tui.core.randomness import Indices, Stream
@@ -66,7 +66,7 @@ def pick(features: Tensor, places: Tensor) -> Tensor:
 class Source:
     """A dataset to pre-train on."""
 
-    images: DeviceImages
+    images: Images
     clusters: NDArray[np.int32] | None = None  # for UCKM: each image's pseudo-label
 
     @classmethod
@@ -95,17 +95,17 @@ class TrainingEpisodes:
         per_update = self._spec.episodes_per_update
         updates = self._pixels(episodes).split(per_update)
         for first, pixels in zip(episodes[::per_update], updates, strict=True):
-            yield self._batch(pixels.to(self._compute.dtype).div_(255), self._stream.child("views", first))
+            yield self._batch(as_input(pixels, self._compute.dtype), self._stream.child("views", first))
 
     def _pixels(self, episodes: range) -> Tensor:
-        """Return the episodes' images as bytes: (episodes, way, images per class, size, size, channels).
+        """Return the episodes' `Images.rows`: (episodes, way, images per class, size, size, channels).
 
         An episode is from one source, and each source is equally likely. Mixing sources within an episode
         did no better on the tuning classes.
         """
         drawn = [self._draw(pool, episodes) for pool in self._pools]
         chosen = self._stream.child("sources").integers(episodes, (1,), len(drawn))[:, 0]
-        pixels = _gather(self._sources, drawn, chosen, self._compute)
+        pixels = _gather(self._spec, self._sources, drawn, chosen, self._compute)
         if self._spec.augmentation == "rotations":  # a turned class is another class
             return turned(pixels, self._stream.child("turns").integers(episodes, (self._spec.way,), TURNS))
         return pixels
@@ -165,7 +165,7 @@ class ClassBatches:
             drawn.append(numbers[places])
             drawn_labels.append(classes[places])
         chosen = stream.child("sources").integers(episodes, (size,), len(drawn)).ravel()
-        pixels = _gather(self._sources, drawn, chosen, self._compute)
+        pixels = _gather(self._spec, self._sources, drawn, chosen, self._compute)
         labels = np.stack(drawn_labels)[chosen, np.arange(len(chosen))]
         if spec.augmentation == "rotations":  # a turned class is another class
             turns = stream.child("turns").integers(episodes, (size,), TURNS).ravel()
@@ -174,7 +174,7 @@ class ClassBatches:
         for first, batch_pixels, batch_labels in zip(
             firsts, pixels.split(per_update), self._compute.indices(labels).split(per_update), strict=True
         ):
-            images = batch_pixels.to(self._compute.dtype).div_(255)
+            images = as_input(batch_pixels, self._compute.dtype)
             if spec.augmentation == "crop-flip":
                 images = crop_flip(images, stream.child("views", first))
             yield Batch.labelled(images, batch_labels)
@@ -184,19 +184,27 @@ def _pool(spec: PretrainSpec, source: Source) -> ClassPool | Indices:
     """Return what episodes are drawn from: classes or clusters or, where a class is one image, the images."""
     if spec.views:
         data = source.images.data
-        return training_images(data, spec.seed, spec.held_out(data.info.content))
+        return training_images(data, spec.seed, spec.held_out(data.info.content), spec.unlabelled)
     return ClassPool(*source.training_classes(spec), spec.shot + spec.queries)
 
 
-def _gather(sources: Sequence[Source], drawn: Sequence[Indices], chosen: Indices, compute: Compute) -> Tensor:
-    """Return the pixels of each row of image numbers, from the source that `chosen` names for the row.
+def _gather(
+    spec: PretrainSpec, sources: Sequence[Source], drawn: Sequence[Indices], chosen: Indices, compute: Compute
+) -> Tensor:
+    """Return the images of each row of image numbers, from the source that `chosen` names for the row.
 
     `drawn` has the rows of each source. If any source is in colour, grey images get three channels too.
     """
-    image_shape = max(source.images.pixels.shape[1:] for source in sources)
-    pixels = sources[0].images.pixels.new_empty((*drawn[0].shape, *image_shape))
-    for number, (source, numbers) in enumerate(zip(sources, drawn, strict=True)):
-        rows = np.flatnonzero(chosen == number)
-        images = source.images.pixels[compute.indices(numbers[rows])]
-        pixels[compute.indices(rows)] = images.expand(*images.shape[:-3], *image_shape)
-    return pixels
+    places = [np.flatnonzero(chosen == number) for number in range(len(sources))]
+    parts = []
+    for source, numbers, rows in zip(sources, drawn, places, strict=True):
+        images = source.images.as_pixels() if spec.views or spec.augmentation else source.images
+        part = images.rows(compute.indices(numbers[rows].ravel()))
+        parts.append(part.view(*numbers[rows].shape, *part.shape[1:]))
+    if len(parts) == 1:
+        return parts[0]
+    image_shape = max(part.shape[-3:] for part in parts)
+    gathered = parts[0].new_empty((*drawn[0].shape, *image_shape))
+    for rows, part in zip(places, parts, strict=True):
+        gathered[compute.indices(rows)] = part.expand(*part.shape[:-3], *image_shape)
+    return gathered

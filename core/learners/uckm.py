@@ -31,7 +31,7 @@ def cluster_labels(
     data: ImageSet, spec: ClusterSpec, compute: Compute, monitor: Monitor
 ) -> NDArray[np.int32]:
     """Return the cluster of each image on the training side, and NO_LABEL for the other images."""
-    numbers = training_images(data, spec.seed, spec.held_out or ())
+    numbers = training_images(data, spec.seed, spec.held_out or (), spec.unlabelled)
     if spec.features is ClusterFeatures.DINO:
         features = dino_features(data.images, numbers, compute)
         points = _principal_components(features, np.arange(len(numbers)), spec.dimensions)

@@ -20,9 +20,9 @@ from fsl_tui.core.extras import DINO_MODEL, DINO_VARIABLE, is_offline, why_no_di
 from fsl_tui.core.networks import hub, transformer
 from fsl_tui.core.networks.base import Weights, normalise
 from fsl_tui.core.networks.transformer import VisionTransformer
+from fsl_tui.core.specs.published import DINOV2, PATCHES, SMALL_SIZE
 
-PATCH = 14
-SMALL_SIZE = 112  # half the usual side, for a quarter of the work
+PATCH = PATCHES[DINOV2]
 _WIDTH, _TRAINED_SIDE = 384, 37
 _PATCHES, _POSITIONS = "embeddings.patch_embeddings.projection", "embeddings.position_embeddings"
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -30,6 +30,8 @@ _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 class Dinov2(VisionTransformer):
     """Its features are the class token. `published` has the weights under their published names."""
+
+    summarised = 1
 
     def __init__(self, published: Weights, compute: Compute) -> None:
         weights = _convert(published)

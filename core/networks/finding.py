@@ -15,6 +15,7 @@ import ast
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -34,7 +35,10 @@ from fsl_tui.core.specs.published import (
     PIXELS,
     REPOSITORIES,
     SIGLIP2,
+    SMALL_SIZE,
+    USUAL_SIZE,
     InFolder,
+    Kept,
     Library,
     ModelFile,
     OnHub,
@@ -60,6 +64,7 @@ class FoundNetwork:
 
     network: PublishedNetwork
     paths: Mapping[str, Path]  # where each of its files is now, or will be once it is downloaded
+    training_size: int | None  # the side of the images that suits it as a backbone. None: the study's usual
 
     @property
     def bytes_to_download(self) -> int:
@@ -67,7 +72,7 @@ class FoundNetwork:
 
 
 def find(
-    named: OnHub | InFolder | WithWeights, backbone_of: Callable[[str], Part | Snapshot]
+    named: OnHub | InFolder | WithWeights | Kept, backbone_of: Callable[[str], Part | Snapshot]
 ) -> FoundNetwork:
     """Find the network that `parse_published` read. `backbone_of` finds the backbone of BACKBONE=FILE."""
     match named:
@@ -81,15 +86,43 @@ def find(
                 near = suggestion(str(named.path), [PIXELS, *REPOSITORIES])
                 raise InputError(f"There is no published network or folder {str(path)!r}.{near} Use {FORMS}.")
             return _in_folder(re.sub(r"[^\w.-]+", "_", path.resolve().name), ModelFolder(path))
+        case Kept():
+            raise InputError(f"{named.name} is a workspace's copy, which only --backbone of `enqueue` takes.")
         case WithWeights():
             backbone, path = backbone_of(named.backbone), _expanded(named.weights)
             is_safetensors = path.suffix.lower() == ".safetensors"
             file = hub.describe_file(path, "weights.safetensors" if is_safetensors else "weights.pt")
             sized = isinstance(backbone, Snapshot) and _sizes_its_module(backbone)
+            size = _size_in_code(backbone) or USUAL_SIZE if isinstance(backbone, Snapshot) else None
             backbone = backbone.manifest.part if isinstance(backbone, Snapshot) else backbone
             name = backbone.name if isinstance(backbone, Outside) else backbone
             network = _network(name, Library.TORCH, [file], backbone, sized_by_module=sized or None)
-            return FoundNetwork(network, {file.name: path})
+            return FoundNetwork(network, {file.name: path}, size)
+
+
+def _size_in_code(code: Snapshot) -> int | None:
+    """Return the number that a backbone's file gives an `image_size`, if it is written out."""
+    written = re.search(rb"\bimage_size\b(?:: *\w+)? *= *\(?(\d+)", code.contents[code.manifest.entry])
+    return int(written[1]) if written else None
+
+
+def processor_size(settings: dict[str, Any]) -> int:
+    """Return the side of the images that an image processor with these settings makes."""
+    size = (settings.get("do_center_crop") and settings.get("crop_size")) or settings.get("size") or {}
+    sides = {"height": size} if isinstance(size, int) else dict(size)
+    return int(sides.get("height") or sides.get("shortest_edge") or USUAL_SIZE)
+
+
+def _training_size(network: PublishedNetwork, folder: ModelFolder) -> int:
+    """Return a library model's own image size or, for one with a short name, the smaller one."""
+    if network.name in REPOSITORIES:
+        return SMALL_SIZE
+    with suppress(AttributeError, LookupError, TypeError, ValueError):  # its library will say what is wrong
+        if network.library is Library.TIMM:
+            return int(folder.settings(network.files[0])["pretrained_cfg"]["input_size"][-1])
+        settings = folder.settings(network.files[1])
+        return processor_size(settings.get("image_processor", settings))
+    return USUAL_SIZE
 
 
 def _sizes_its_module(code: Snapshot) -> bool:
@@ -137,7 +170,9 @@ def _in_folder(name: str, folder: ModelFolder, **origin: Any) -> FoundNetwork:
     # We have our own form of each network with a short name.
     if network.name not in REPOSITORIES and (reason := why_no_published(library)):
         raise InputError(reason)
-    return FoundNetwork(network, {file.name: folder.path / file.name for file in files})
+    return FoundNetwork(
+        network, {file.name: folder.path / file.name for file in files}, _training_size(network, folder)
+    )
 
 
 def _weights_files(folder: ModelFolder) -> list[ModelFile]:

@@ -30,6 +30,7 @@ from fsl_tui.core.errors import InputError, JobError, raise_if_out_of_memory
 from fsl_tui.core.extras import why_no_published
 from fsl_tui.core.networks import dinov2, siglip2
 from fsl_tui.core.networks.base import Backbone, Layers, as_maps, autocast_for, channels_first, normalise
+from fsl_tui.core.networks.finding import processor_size
 from fsl_tui.core.networks.module_backbone import load_with_weights
 from fsl_tui.core.parts.loading import load
 from fsl_tui.core.specs.parts import PartKind
@@ -143,7 +144,7 @@ class TransformersBackbone(Backbone):
         self.model, self._lacks_pooler = _load_transformers_model(folder, trained)
         self._processor = AutoImageProcessor.from_pretrained(folder, **_LOCAL)
         self._name, self._settings = name, self._processor.to_dict()
-        usual_size = _processor_size(self._settings)
+        usual_size = processor_size(self._settings)
         self.image_size = size or usual_size
         self._resized = self.image_size != usual_size
         can_stretch = "interpolate_pos_encoding" in inspect.signature(self.model.forward).parameters
@@ -230,13 +231,6 @@ def _load_transformers_model(folder: Path, trained: bool) -> tuple[Any, bool]:
     if needed := [name for name in missing if not name.startswith("pooler.")]:
         raise ValueError(f"its weights lack {needed[0]}")
     return model.to(torch.float32), bool(missing)
-
-
-def _processor_size(settings: dict[str, Any]) -> int:
-    """Return the side of the images that a processor with these settings makes."""
-    size = (settings.get("do_center_crop") and settings.get("crop_size")) or settings.get("size") or {}
-    sides = {"height": size} if isinstance(size, int) else dict(size)
-    return int(sides.get("height") or sides.get("shortest_edge") or USUAL_SIZE)
 
 
 def _measure_colours(processor: Any) -> Colours:

@@ -13,8 +13,9 @@ from fsl_tui.core.devices import Compute
 from fsl_tui.core.networks import hub, transformer
 from fsl_tui.core.networks.base import Weights
 from fsl_tui.core.networks.transformer import EPSILON, HEAD_WIDTH, VisionTransformer
+from fsl_tui.core.specs.published import PATCHES, SIGLIP2
 
-PATCH, TOKENIZER = 16, hub.TOKENIZER
+PATCH, TOKENIZER = PATCHES[SIGLIP2], hub.TOKENIZER
 _TEXT_TOKENS = 64
 _VOCABULARY = "text_model.embeddings.token_embedding.weight"
 _POSITIONS = "embeddings.position_embedding.weight"

@@ -33,10 +33,14 @@ class TransformerBlock(nn.Module):
         self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
         self.fc1, self.gelu, self.fc2 = nn.Linear(width, hidden), nn.GELU(gelu), nn.Linear(hidden, width)
 
-    def forward(self, tokens: Tensor) -> Tensor:
+    def forward(self, tokens: Tensor, wanted: int | None = None) -> Tensor:
+        """With `wanted`, only so many of the first tokens are returned, which saves most of the work."""
         dtype = self.qkv.weight.dtype
         query_key_value = self.qkv(self.norm1(tokens).to(dtype)).unflatten(2, (3, -1, HEAD_WIDTH))
-        attended = F.scaled_dot_product_attention(*query_key_value.permute(2, 0, 3, 1, 4))
+        query, key, value = query_key_value.permute(2, 0, 3, 1, 4)
+        if wanted:
+            tokens, query = tokens[:, :wanted], query[:, :, :wanted]
+        attended = F.scaled_dot_product_attention(query, key, value)
         tokens = tokens + self.out(attended.transpose(1, 2).flatten(2))
         return torch.add(tokens, self.fc2(self.gelu(self.fc1(self.norm2(tokens).to(dtype)))))
 
@@ -47,6 +51,8 @@ class VisionTransformer(Backbone):
     It takes only images of `image_size`, which its position embeddings decide. A subclass adds its own
     layers, and then calls `assign_weights`.
     """
+
+    summarised: int | None = None  # how many of the first tokens `summarise` reads, if not all
 
     def __init__(self, weights: Weights, gelu: str) -> None:
         super().__init__()
@@ -79,8 +85,9 @@ class VisionTransformer(Backbone):
         with autocast_for(images):
             tokens = self.tokenise(channels_first(images))
             for number, block in enumerate(self.layers, 1):
-                tokens = block(tokens)
-                if numbers is None or number in numbers:
+                read = numbers is None or number in numbers
+                tokens = block(tokens, None if read or number < len(self.layers) else self.summarised)
+                if read:
                     layers[number] = tokens[:, -(self._side**2) :].unflatten(1, (self._side, self._side))
             return self.summarise(tokens)[:, None, None].to(images.dtype), layers
 

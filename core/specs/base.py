@@ -20,7 +20,8 @@ Steps = Annotated[int, Field(ge=1, le=10_000_000)]
 MAX_EPISODES = 1_000_000
 EpisodeCount = Annotated[int, Field(ge=1, le=MAX_EPISODES)]
 EpisodesPerUpdate = Annotated[int, Field(ge=1, le=64)]
-ImageSize = Annotated[int, Field(ge=MIN_IMAGE_SIZE, le=MAX_IMAGE_SIZE)]
+ImageSize = Annotated[int, Field(ge=MIN_IMAGE_SIZE, le=1024)]  # only a published network takes the largest
+Share = Annotated[float, Field(ge=0.01, le=0.95)]
 
 
 class Spec(BaseModel):

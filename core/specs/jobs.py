@@ -5,7 +5,7 @@ is complete on its own and its `key` can serve as a cache key.
 """
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
@@ -17,6 +17,7 @@ from fsl_tui.core.specs.base import (
     EpisodesPerUpdate,
     ImageSize,
     Queries,
+    Share,
     Shot,
     Spec,
     Steps,
@@ -24,6 +25,7 @@ from fsl_tui.core.specs.base import (
 )
 from fsl_tui.core.specs.choices import CONV4, ClusterFeatures, Recipe, Strategy
 from fsl_tui.core.specs.parts import Part, PartSettings
+from fsl_tui.core.specs.published import Digest, PublishedNetwork
 
 
 class Network(Spec):
@@ -37,6 +39,8 @@ class Network(Spec):
     backbone: Part | None = None  # None for Conv-4, whose keys are from before there was a choice
     method_settings: PartSettings | None = None
     backbone_settings: PartSettings | None = None
+    published: PublishedNetwork | None = None  # in the place of `backbone`: the weights to start from
+    tune: str | None = None  # what trains of those, as `--set tune` spells it. None: the last blocks
 
     @classmethod
     def of(cls, method: Part, backbone: Part, seed: int, image_size: int) -> "Network":
@@ -97,6 +101,7 @@ class ClusterSpec(JobSpec):
     dimensions: int = 50
     rounds: int = 25
     held_out: tuple[int, ...] | None = None  # validation classes
+    unlabelled: Share | None = None  # as in PretrainSpec
 
 
 class TargetEpisodes(Spec):
@@ -111,6 +116,12 @@ class TargetEpisodes(Spec):
     imbalance: float | None = None  # the Dirichlet concentration of the classes' shares of the queries
     validation_classes: tuple[int, ...] | None = None  # drawn from in place of the test classes
     versions: str | None = None  # the digest of the target's sets of versions, if it draws from those
+    unlabelled: Share | None = None  # the share of each class that is set aside, and is in no episode
+
+    @property
+    def task(self) -> tuple[int, int, int, float | None, bool, float | None]:
+        """What `Setting.task` is for these episodes."""
+        return self.way, self.shot, self.queries, self.imbalance, bool(self.versions), self.unlabelled
 
 
 class PretrainSpec(JobSpec):
@@ -134,6 +145,8 @@ class PretrainSpec(JobSpec):
     views: Views | None = None
     augmentation: Literal["crop-flip", "rotations"] | None = None
     validation: tuple[TargetEpisodes, ...] | None = None  # for each source; they choose the checkpoint
+    unlabelled: Share | None = None  # train on the images that episodes with this share set aside
+    larger: tuple[Digest | None, ...] | None = None  # for each source, the view that a published network sees
 
     def held_out(self, source: str) -> tuple[int, ...]:
         """Return a source's validation classes, which are never trained on."""
@@ -176,6 +189,7 @@ class EvaluateSpec(JobSpec):
     head: Part | None = None  # None for the method's own
     head_settings: PartSettings | None = None
     reading: Reading | None = None
+    larger: Digest | None = None  # the hash of the target's second view, if a published network sees that
 
     @property
     def embeds_once(self) -> bool:
@@ -194,11 +208,67 @@ class AdaptSpec(JobSpec):
     head: Part | None = None
     head_settings: PartSettings | None = None
     reading: Reading | None = None
+    larger: Digest | None = None
 
     @property
     def without_head(self) -> "AdaptSpec":
         """The job that adapts the same networks, and whose features every head can read."""
         return self.model_copy(update={"head": None, "head_settings": None})
+
+
+class Embedding(Spec):
+    """One network on one view of a dataset."""
+
+    network: PublishedNetwork
+    dataset: str
+    larger: Digest | None = None  # the second view's hash. None: the stored images
+    image_size: ImageSize | None = None  # in the place of its own. A size in a backbone's code comes first
+
+    @property
+    def key(self) -> str:
+        """A hash without the network's name and origin, since the same files give the same features."""
+        return _key(self, {"network": {"name", "repository", "revision"}})
+
+
+class EmbedPublishedSpec(JobSpec):
+    """The features of all images of some classes, in the dataset's order."""
+
+    kind: Literal["embed_published"] = "embed_published"
+    embedding: Embedding
+    classes: tuple[int, ...]
+
+    @property
+    def key(self) -> str:
+        return _key(self, {"embedding"}, self.embedding.key)
+
+
+class EvaluatePublishedSpec(JobSpec):
+    """A head on a published network's features or, without `embedding`, on the pixels at `image_size`."""
+
+    kind: Literal["evaluate_published"] = "evaluate_published"
+    episodes: TargetEpisodes
+    head: Part
+    head_settings: PartSettings | None = None
+    embedding: Embedding | None = None
+    image_size: ImageSize | None = None
+    # The classes of each job that holds some of its features. That depends on what was queued before, and
+    # changes no result, so it isn't in the key.
+    shards: tuple[tuple[int, ...], ...] = ()
+
+    @property
+    def embed_jobs(self) -> list[EmbedPublishedSpec]:
+        if not self.embedding:
+            return []
+        return [EmbedPublishedSpec(embedding=self.embedding, classes=classes) for classes in self.shards]
+
+    @property
+    def key(self) -> str:
+        return _key(self, {"embedding", "shards"}, self.embedding.key if self.embedding else "")
+
+
+def _key(spec: Spec, without: Any, also: str = "") -> str:
+    text = spec.model_dump_json(exclude=without, exclude_none=True)
+    return short_hash(f"{ALGORITHM_VERSION}:{text}{also}")
 
 
 class OutsideSpec(JobSpec):

@@ -1,21 +1,19 @@
-"""Published networks: what a user may type after --published, what is stored of them, and their jobs."""
+"""Published networks: what a user may type after --published or --backbone, and what is stored of them."""
 
 import hashlib
 import re
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from fsl_tui.core.errors import InputError
+from fsl_tui.core.errors import InputError, suggestion
 from fsl_tui.core.extras import DINO_MODEL
-from fsl_tui.core.hashing import short_hash
-from fsl_tui.core.specs.base import ALGORITHM_VERSION, ImageSize, Spec
+from fsl_tui.core.specs.base import Spec
 from fsl_tui.core.specs.choices import CONV4
-from fsl_tui.core.specs.jobs import JobSpec, TargetEpisodes
-from fsl_tui.core.specs.parts import Part, PartKind, PartSettings, parse_part
+from fsl_tui.core.specs.parts import Part, PartKind, built_in, installed, parse_part
 
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
 FILE_NAME = r"^\w[\w.-]*$"
@@ -85,64 +83,13 @@ class PublishedFacts(Spec):
     training_overlap: str | None = None  # whether the network's training data may hold the target
 
 
-class Embedding(Spec):
-    """One network on one view of a dataset."""
-
-    network: PublishedNetwork
-    dataset: str
-    larger: Digest | None = None  # the second view's hash. None: the stored images
-    image_size: ImageSize | None = None  # for a backbone that names no size of its own
-
-    @property
-    def key(self) -> str:
-        """A hash without the network's name and origin, since the same files give the same features."""
-        return _key(self, {"network": {"name", "repository", "revision"}})
-
-
-class EmbedPublishedSpec(JobSpec):
-    """The features of all images of some classes, in the dataset's order."""
-
-    kind: Literal["embed_published"] = "embed_published"
-    embedding: Embedding
-    classes: tuple[int, ...]
-
-    @property
-    def key(self) -> str:
-        return _key(self, {"embedding"}, self.embedding.key)
-
-
-class EvaluatePublishedSpec(JobSpec):
-    """A head on a published network's features or, without `embedding`, on the pixels at `image_size`."""
-
-    kind: Literal["evaluate_published"] = "evaluate_published"
-    episodes: TargetEpisodes
-    head: Part
-    head_settings: PartSettings | None = None
-    embedding: Embedding | None = None
-    image_size: ImageSize | None = None
-    # The classes of each job that holds some of its features. That depends on what was queued before, and
-    # changes no result, so it isn't in the key.
-    shards: tuple[tuple[int, ...], ...] = ()
-
-    @property
-    def embed_jobs(self) -> list[EmbedPublishedSpec]:
-        if not self.embedding:
-            return []
-        return [EmbedPublishedSpec(embedding=self.embedding, classes=classes) for classes in self.shards]
-
-    @property
-    def key(self) -> str:
-        return _key(self, {"embedding", "shards"}, self.embedding.key if self.embedding else "")
-
-
-def _key(spec: Spec, without: Any, also: str = "") -> str:
-    text = spec.model_dump_json(exclude=without, exclude_none=True)
-    return short_hash(f"{ALGORITHM_VERSION}:{text}{also}")
-
-
-PIXELS, DINOV2, SIGLIP2 = "pixels", "dinov2-small", "siglip2-base"
+PIXELS, FIT, DINOV2, SIGLIP2, LOCAL = "pixels", "fit", "dinov2-small", "siglip2-base", "local"
 REPOSITORIES = {DINOV2: DINO_MODEL, SIGLIP2: "google/siglip2-base-patch16-224"}
-FORMS = f"{PIXELS}, {', '.join(REPOSITORIES)}, timm:NAME, hf:OWNER/NAME, a folder, or FILE.py:Name=WEIGHTS"
+PATCHES = {DINOV2: 14, SIGLIP2: 16}  # the side of a patch, in pixels
+DEPTH = 12  # the blocks of either
+SMALL_SIZE = 112  # at which either is trained: half the usual side, for a quarter of the work
+OTHER_FORMS = "timm:NAME, hf:OWNER/NAME, a folder, FILE.py:Name=WEIGHTS"
+FORMS = f"{PIXELS}, {', '.join(REPOSITORIES)}, {OTHER_FORMS.replace(', FILE', ', or FILE')}"
 
 _WEIGHTS_FILES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt")
 _WORD = r"\w[\w.-]*"
@@ -164,6 +111,13 @@ class InFolder:
 
 
 @dataclass(frozen=True)
+class Kept:
+    """local:NAME-1a2b3c4d: the workspace's copy of a folder or a weights file that was a --backbone there."""
+
+    name: str
+
+
+@dataclass(frozen=True)
 class WithWeights:
     """BACKBONE=FILE."""
 
@@ -174,19 +128,45 @@ class WithWeights:
 def typed_as(stored: str) -> str | None:
     """Return what to type for a row of this name, or None for a folder or a file, whose path isn't kept."""
     name = re.sub(r"~\d+px$", "", stored)
-    if name == PIXELS or name in REPOSITORIES:
+    if name in (PIXELS, FIT, *REPOSITORIES):
         return name
     name = name.rpartition("-")[0]  # its hash
     return name if name.startswith(("timm:", "hf:")) else None
 
 
-def parse_published(typed: str) -> OnHub | InFolder | WithWeights | None:
+def backbone_name(network: PublishedNetwork) -> str:
+    """Return a network's name as the backbone of a learner. It can't be taken for the name of a part."""
+    return network.name if typed_as(network.name) else f"{LOCAL}:{network.name}"
+
+
+def names_published(typed: str) -> bool:
+    """Return whether a value of --backbone names a published network, and not a part."""
+    if typed.lower() in (PIXELS, FIT):
+        raise InputError(f"{typed} has no weights to train. Test it with --published {typed.lower()}.")
+    try:
+        return not parse_part(PartKind.BACKBONE, typed)
+    except InputError:
+        if re.search(r"\.py(:\w*)?$", typed.lower()):
+            raise
+        if typed.lower() in REPOSITORIES or re.search(r"[:=/\\~]", typed) or Path(typed or "?").exists():
+            return True
+        known = [*built_in(PartKind.BACKBONE), *installed(PartKind.BACKBONE), *REPOSITORIES]
+        raise InputError(
+            f"There is no backbone {typed!r}.{suggestion(typed, known) * typed.islower()} Use "
+            f"{', '.join(known)}, {OTHER_FORMS}, or FILE.py:Name for one of your own. `fsl-tui parts` lists "
+            "those queued before."
+        ) from None
+
+
+def parse_published(typed: str) -> OnHub | InFolder | WithWeights | Kept | None:
     """Read a value of --published, without opening a file or the network. Return None for the pixels."""
     if typed.lower() == PIXELS:
         return None
     if typed.lower() in REPOSITORIES:
         return OnHub(typed.lower(), REPOSITORIES[typed.lower()])
     scheme, _, rest = typed.partition(":")
+    if scheme == LOCAL:
+        return Kept(typed)
     if scheme == "timm":
         if not re.fullmatch(rf"\w+\.{_WORD}", rest):
             raise InputError(
@@ -208,7 +188,5 @@ def parse_published(typed: str) -> OnHub | InFolder | WithWeights | None:
             )
         return WithWeights(pair[1], Path(pair[2]))
     if not typed or re.search(r"\.py(:\w*=?)?$", typed) or typed.lower().endswith(_WEIGHTS_FILES):
-        raise InputError(
-            f"--published {typed!r} needs both a backbone and its weights, such as mine.py:Net=weights.pt."
-        )
+        raise InputError(f"{typed!r} needs both a backbone and its weights, such as mine.py:Net=weights.pt.")
     return InFolder(Path(typed))

@@ -10,6 +10,7 @@ from fsl_tui.core.specs.base import (
     EpisodesPerUpdate,
     ImageSize,
     Queries,
+    Share,
     Shot,
     Spec,
     Steps,
@@ -48,6 +49,7 @@ class Setting(Spec):
     protocol: Literal["standard"] | None = None  # None for the paper's
     imbalance: float | None = None
     versions_apart: Literal[True] | None = None  # for a target that has versions of one image
+    unlabelled: Share | None = None  # the share of the target's images that is set aside for `--source self`
 
     @property
     def shared(self) -> "Setting":
@@ -58,14 +60,21 @@ class Setting(Spec):
     def budget(self) -> tuple[float, ...]:
         """All values but the way, the shot and the kind of draw, over which the paper's figures average."""
         numbers = self.model_dump(
-            exclude={"n_way", "k_shot", "protocol", "imbalance", "versions_apart"}
+            exclude={"n_way", "k_shot", "protocol", "imbalance", "versions_apart", "unlabelled"}
         ).values()
-        return *numbers, self.protocol is not None, self.imbalance or 0
+        return *numbers, self.protocol is not None, self.imbalance or 0, self.unlabelled or 0
 
     @property
-    def task(self) -> tuple[int, int, int, float | None, bool]:
+    def task(self) -> tuple[int, int, int, float | None, bool, float | None]:
         """The values that, with a target and a seed, decide the test episodes, but not how many are used."""
-        return self.n_way, self.k_shot, self.test_queries, self.imbalance, bool(self.versions_apart)
+        return (
+            self.n_way,
+            self.k_shot,
+            self.test_queries,
+            self.imbalance,
+            bool(self.versions_apart),
+            self.unlabelled,
+        )
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,10 @@ from pydantic import Field, InstanceOf, ValidationError, ValidationInfo, field_v
 from pydantic_core import ErrorDetails
 
 from fsl_tui.core.errors import InputError, suggestion
-from fsl_tui.core.extras import why_no_dino
+from fsl_tui.core.extras import why_no_dino, why_no_lora
 from fsl_tui.core.specs.base import (
     DEFAULT_IMAGE_SIZE,
+    MAX_IMAGE_SIZE,
     EpisodeCount,
     EpisodesPerUpdate,
     ImageSize,
@@ -36,9 +37,10 @@ from fsl_tui.core.specs.choices import (
     Strategy,
 )
 from fsl_tui.core.specs.parts import SHOWN_DIGITS, BuiltIn, PartKind, built_in, parse_part
-from fsl_tui.core.specs.published import parse_published
+from fsl_tui.core.specs.published import DINOV2, PATCHES, OnHub, names_published, parse_published
 from fsl_tui.core.specs.runs import Setting, Variant
 from fsl_tui.core.specs.tuning import (
+    EPISODE_KEYS,
     Tuning,
     as_text,
     broken_rule,
@@ -46,6 +48,7 @@ from fsl_tui.core.specs.tuning import (
     combinations,
     general,
     spelt_out,
+    tune_parts,
 )
 
 MAX_NAME = 100
@@ -125,6 +128,11 @@ PRESETS = {
     Preset.QUICK: Budget(800, 600, 10, 3 * 40, seeds=1),
     Preset.PAPER: Budget(4000, 4000, 20, 3 * 1000, seeds=5),
 }
+# A published network starts from good weights, and each of its updates costs about 20 of Conv-4's.
+PUBLISHED_PRESETS = {
+    Preset.QUICK: Budget(200, 600, 10, 3 * 5, seeds=1),
+    Preset.PAPER: Budget(1000, 4000, 20, 3 * 20, seeds=5),
+}
 
 PART_FIELDS = {
     "archs": PartKind.METHOD,
@@ -145,7 +153,8 @@ def flag_of(field: str) -> str:
 class Study(Spec):
     """Every combination of the plural fields is run. A budget left at None is the preset's.
 
-    A part is a built-in name, the name of an installed entry point, or "FILE.py:Name".
+    A part is a built-in name, the name of an installed entry point, or "FILE.py:Name". A backbone may also be
+    a published network.
 
     There is a field for each option of `fsl-tui enqueue` that describes runs, in the plural where the option
     may repeat. `sets` may be a dictionary in which a list sweeps, and `pins` takes a study file's pins as a
@@ -185,9 +194,7 @@ class Study(Spec):
     pins: tuple[InstanceOf[Pin], ...] = Field((), exclude=True)  # given as a dictionary, as in a study file
 
     def __init__(self, **fields: Any) -> None:
-        usual = PROTOCOL_DEFAULTS[
-            Protocol.STANDARD if fields.get("protocol") == "standard" else Protocol.PAPER
-        ]
+        usual = usual_fields(fields.get("protocol"), fields.get("backbones"))
         try:
             super().__init__(**fields | {name: usual[name] for name in usual if fields.get(name) is None})
         except ValidationError as error:
@@ -198,13 +205,16 @@ class Study(Spec):
         """Return a study in this setting, under the preset that leaves the fewest budgets to spell out."""
         values = setting.model_dump(exclude={"versions_apart"}, exclude_none=True)
         values |= {"ways": values.pop("n_way"), "shots": values.pop("k_shot"), "seeds": 1} | fields
-        if imbalance := values.pop("imbalance", None):
-            values["sets"] = [*values.get("sets", ()), f"imbalance={as_text(imbalance)}"]
+        for key in EPISODE_KEYS:
+            if value := values.pop(key, None):
+                values["sets"] = [*values.get("sets", ()), f"{key}={as_text(value)}"]
         if values.get("seed"):
             del values["seeds"]
 
         def unlike(preset: Preset) -> dict[str, Any]:
-            usual = asdict(PRESETS[preset])
+            usual = asdict(
+                (PUBLISHED_PRESETS if _published_among(fields.get("backbones")) else PRESETS)[preset]
+            )
             return {
                 name: value for name, value in values.items() if name not in usual or usual[name] != value
             }
@@ -223,8 +233,13 @@ class Study(Spec):
     @field_validator(*PART_FIELDS)
     @classmethod
     def _are_parts(cls, names: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
-        parts = {typed: parse_part(PART_FIELDS[str(info.field_name)], typed) for typed in names}
-        return tuple(part.name if isinstance(part, BuiltIn) else typed for typed, part in parts.items())
+        def spelling(typed: str) -> str:
+            if info.field_name == "backbones" and names_published(typed):
+                return network.name if isinstance(network := parse_published(typed), OnHub) else typed
+            part = parse_part(PART_FIELDS[str(info.field_name)], typed)
+            return part.name if isinstance(part, BuiltIn) else typed
+
+        return tuple(map(spelling, names))
 
     @field_validator("name")
     @classmethod
@@ -247,7 +262,7 @@ class Study(Spec):
     def _is_possible(self) -> Self:
         if not (self.targets or self.all_targets):
             raise InputError("The study has no target. Use --target NAME or --all-targets.")
-        if not (self.has_sources or self.published):
+        if not (self.has_sources or self.published or self.published_backbones):
             raise InputError("The study has no source. Use --source NAME or --all-sources.")
         for typed in self.published:
             parse_published(typed)
@@ -268,14 +283,15 @@ class Study(Spec):
                 f"--adapt-episodes {budget.adapt_episodes} is more than the {budget.test_episodes} test "
                 "episodes that they are taken from. Lower it, or raise --test-episodes."
             )
-        tunings = list(map(general, combinations(self.sets)))
-        self._check_keys(tunings)
-        if self.image_size:
-            self._check_size(self.image_size, tunings)
+        self._check_keys()
+        for name in self.backbones if self.image_size else ():
+            self.check_size(self.image_size or 0, name if name in self.published_backbones else None)
         return self
 
-    def _check_keys(self, tunings: list[Tuning]) -> None:
+    def _check_keys(self) -> None:
         """Refuse a key of `--set` that would change nothing, since the runs would bear its name."""
+        kinds = {name in self.published_backbones for name in self.backbones}
+        tunings = [general(sets, published) for sets in combinations(self.sets) for published in kinds]
         changed = {key for tuning in tunings for key in tuning.changes()}
         asked = {
             key
@@ -283,9 +299,15 @@ class Study(Spec):
             for key, value in sets.items()
             if "." not in key and Tuning.model_validate({key: value}).changes()
         }
-        for key, needs in (("momentum", "optimiser=sgd"), ("halve_every", "schedule=halve")):
+        for key, needs in (
+            ("momentum", "--set optimiser=sgd"),
+            ("halve_every", "--set schedule=halve"),
+            ("tune", f"a published network to start from, such as --backbone {DINOV2}"),
+        ):
             if key in asked - changed:
-                raise InputError(f"--set {key} has no effect without --set {needs}.")
+                raise InputError(f"--set {key} has no effect without {needs}.")
+        if any(tune_parts(tuning.tune)[0] == "lora" for tuning in tunings) and (reason := why_no_lora()):
+            raise InputError(reason)
         if "adapt_rate" in changed and (users := set(self.ida_recipes) - set(Recipe)):
             raise InputError(
                 f"--set adapt_rate has no effect on {min(users)}, and would change only the No-PT that it is "
@@ -301,8 +323,17 @@ class Study(Spec):
             for key in sorted(changed & idle.get(strategy, set())):
                 raise InputError(f"--strategy {strategy} has its own {key}. Queue it apart from --set {key}.")
 
-    def _check_size(self, size: int, tunings: list[Tuning]) -> None:
-        """Refuse images that are too small for a network, and updates that are too large for memory."""
+    def check_size(self, size: int, published: str | None) -> None:
+        """Refuse images that don't suit a `published` backbone or else ours, and too large updates."""
+        if size > MAX_IMAGE_SIZE and not published:
+            raise InputError(f"--image-size {size} is impossible: the limit is {MAX_IMAGE_SIZE}.")
+        if (patch := PATCHES.get(published or "")) and (size % patch or size < 2 * patch):
+            lower = max(2, size // patch) * patch
+            raise InputError(
+                f"{published} cuts an image into patches of {patch} pixels, so it can't take {size}. "
+                f"Use --image-size {lower} or {lower + patch}, or leave it out."
+            )
+        tunings = list(map(general, combinations(self.sets)))
         for kind, name in self.parts():
             part = built_in(kind).get(name)
             if part and size < part.smallest_image and (kind is PartKind.BACKBONE or CONV4 in self.backbones):
@@ -313,7 +344,7 @@ class Study(Spec):
         way = max(tuning.train_way or max(self.ways) for tuning in tunings)
         shot = max(tuning.train_shot or max(self.shots) for tuning in tunings)
         images = way * (shot + (self.train_queries or 1)) * self.episodes_per_update
-        if images > (limit := MAX_PIXELS_PER_UPDATE // size**2):
+        if images > (limit := MAX_PIXELS_PER_UPDATE // min(size, MAX_IMAGE_SIZE) ** 2):
             raise InputError(
                 f"{way}-way {shot}-shot training puts {images:,} images in an update, "
                 f"and the limit at {size} pixels is {limit:,}. Lower --way or --shot."
@@ -324,8 +355,21 @@ class Study(Spec):
         return bool(self.sources or self.all_sources)
 
     @property
+    def published_backbones(self) -> list[str]:
+        return _published_among(self.backbones)
+
+    @property
+    def only_published(self) -> bool:
+        """Whether every backbone is a published network."""
+        return len(self.published_backbones) == len(self.backbones)
+
+    @property
     def budget(self) -> Budget:
-        preset = PRESETS[self.preset]
+        return self.budget_for(self.only_published)
+
+    def budget_for(self, published: bool) -> Budget:
+        """Return the budget of a published backbone, or of one that starts from random weights."""
+        preset = (PUBLISHED_PRESETS if published else PRESETS)[self.preset]
         test_episodes = self.test_episodes or preset.test_episodes
         return Budget(
             self.pretrain_episodes or preset.pretrain_episodes,
@@ -345,17 +389,32 @@ class Study(Spec):
         return [v for s in self.strategies for v in (uckm if s is Strategy.UCKM else [Variant(s)])]
 
     def parts(self) -> list[tuple[PartKind, str]]:
-        """Return the kind and the typed name of every part."""
-        return [(kind, name) for field, kind in PART_FIELDS.items() for name in getattr(self, field)]
+        """Return the kind and the typed name of every part. A published backbone is none."""
+        named = ((kind, name) for field, kind in PART_FIELDS.items() for name in getattr(self, field))
+        published = [(PartKind.BACKBONE, name) for name in self.published_backbones]
+        return [part for part in named if part not in published]
 
-    def settings(self) -> list[Setting]:
-        """Return a setting for each way and shot. The planner adds `--set imbalance` to them later."""
+    def settings(self, published: bool = False) -> list[Setting]:
+        """Return a setting for each way and shot. The planner adds the EPISODE_KEYS of `--set` to them."""
         values = {name: value for name, value in self if name in Setting.model_fields and value}
-        values |= asdict(self.budget)
+        values |= asdict(self.budget_for(published))
         values["protocol"] = "standard" if self.protocol is Protocol.STANDARD else None
         del values["seeds"]
         tasks = itertools.product(self.ways, self.shots)
         return [Setting(n_way=way, k_shot=shot, **values) for way, shot in tasks]
+
+
+def usual_fields(protocol: object, backbones: object) -> dict[str, Any]:
+    """Return the protocol's values for fields left at None. A published backbone has a size of its own."""
+    usual = PROTOCOL_DEFAULTS[Protocol.STANDARD if protocol == "standard" else Protocol.PAPER]
+    sized = not _published_among(backbones)
+    return {name: value for name, value in usual.items() if sized or name != "image_size"}
+
+
+def _published_among(backbones: object) -> list[str]:
+    """Return the published networks in a value of `backbones`, which may not have been validated."""
+    names = backbones if isinstance(backbones, list | tuple) else [backbones]
+    return [str(name) for name in names if isinstance(name, str | PurePath) and names_published(str(name))]
 
 
 def _explain(error: ErrorDetails) -> str:

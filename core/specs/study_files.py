@@ -13,15 +13,15 @@ from typing import Any
 from fsl_tui.core.errors import InputError, require_regular, suggestion
 from fsl_tui.core.specs.choices import Recipe
 from fsl_tui.core.specs.parts import BuiltIn, InFile, Outside, parse_part
-from fsl_tui.core.specs.published import InFolder, WithWeights, parse_published
+from fsl_tui.core.specs.published import InFolder, WithWeights, names_published, parse_published
 from fsl_tui.core.specs.study import (
     PART_FIELDS,
     PARTS,
     PIN_KINDS,
     PLURALS,
-    PROTOCOL_DEFAULTS,
     Study,
     flag_of,
+    usual_fields,
 )
 from fsl_tui.core.specs.tuning import canonical, spelt_out
 from fsl_tui.core.text import read_text
@@ -109,7 +109,7 @@ def _with_allowed_parts(
         return folder / os.path.expanduser(path)  # noqa: PTH111 (Path's raises on an unknown ~user)
 
     def placed(field: str, typed: str) -> str:
-        if field == "published":
+        if field == "published" or (field == "backbones" and names_published(typed)):
             network = parse_published(typed)
             if isinstance(network, WithWeights):
                 return f"{placed('backbones', network.backbone)}={beside(network.weights)}"
@@ -219,5 +219,6 @@ def merged(studies: Iterable[Study]) -> list[Study]:
 
 def given_fields(study: Study) -> dict[str, Any]:
     """Return the fields that differ from their defaults."""
-    usual, given = PROTOCOL_DEFAULTS[study.protocol], study.model_dump(mode="json", exclude_defaults=True)
+    usual = usual_fields(study.protocol, study.backbones)
+    given = study.model_dump(mode="json", exclude_defaults=True)
     return {field: value for field, value in given.items() if value != usual.get(field)}

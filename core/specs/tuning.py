@@ -9,6 +9,16 @@ These keys change pre-training:
   quarter turn of a class as another class, as is usual for Omniglot.
 - `train_way`, `train_shot`: the size of a training episode. By default it is that of the tests.
 
+`tune` chooses which weights of a published `--backbone` train, in pre-training and in adaptation:
+
+- `last2`: the last two blocks. The default is the last third of them, which is `last4` for DINOv2.
+- `lora`, or `lora16` for a rank other than 8: LoRA (Hu et al. 2022) on the linear layers of every block, or
+  on the convolutions if there are none. It needs the `published` extra.
+- `norm`: the scale and shift of every normalisation layer.
+- `all`: every weight.
+
+For such a network, the default `schedule` is `cosine`, and the default rates depend on `tune`.
+
 These change only the tests:
 
 - `adapt_rate`: the learning rate of No-PT and of the built-in IDA recipes. By default it is the recipe's.
@@ -19,24 +29,29 @@ These change only the tests:
 - `imbalance`: draws each class's share of the queries from a Dirichlet distribution with this concentration.
   Veilleux et al. 2021 use 2. Where a class is too small for its share, all the shares shrink alike. It
   changes the episodes, so its runs have their own `setting_id`.
+- `unlabelled`: sets this share of each class's images aside, for `--source self`, which makes it 0.5. The
+  episodes have only the other images, so these runs too have their own `setting_id`.
 
 A value equal to the default changes nothing, and is found in the cache. A key that would have no effect is
 refused, or named in a note.
 """
 
 import itertools
+import re
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 from pydantic_core import ErrorDetails
 
 from fsl_tui.core.errors import InputError, suggestion
-from fsl_tui.core.specs.base import Shot, Spec, Steps, Way
+from fsl_tui.core.specs.base import Share, Shot, Spec, Steps, Way
 from fsl_tui.core.specs.parts import Part, PartSettings, Value
 
 MOST_COMBINATIONS = 1000
-TEST_TIME_KEYS = ("adapt_rate", "blocks", "batchnorm", "imbalance")  # they change no checkpoint
+EPISODE_KEYS = ("imbalance", "unlabelled")  # they belong to the setting, and not to the learner
+TEST_TIME_KEYS = ("adapt_rate", "blocks", "batchnorm", *EPISODE_KEYS)  # they change no checkpoint
+LORA_RANK = 8
 _ALIASES = {
     "lr": "learning_rate",
     "rate": "learning_rate",
@@ -53,14 +68,34 @@ def _block_numbers(typed: object) -> object:
     return sorted(set(typed.replace(",", "+").split("+"))) if isinstance(typed, str) else typed
 
 
-Rate = Annotated[float, Field(gt=0, le=100)]
+def _tune_name(typed: str) -> str:
+    """Return the one spelling of a value of `tune`."""
+    word = re.sub(r"[-_: ]|blocks?", "", typed)
+    for pattern, name in (
+        (r"(?:last)?([1-9]\d?)", r"last\1"),
+        (rf"lora(?:{LORA_RANK}|([1-9]\d{{0,2}}))?", r"lora\1"),
+        (r"(?:layer|batch)?norm(?:ali[sz]ation)?s?", "norm"),
+        (r"all|everything|full", "all"),
+    ):
+        if match := re.fullmatch(pattern, word):
+            return match.expand(name)
+    raise ValueError("it must be lastN (the last N blocks, as in last4), lora, norm or all")
+
+
+def tune_parts(tune: str | None) -> tuple[str, int | None]:
+    """Split a value of `tune` into its kind and its number, if it has one."""
+    kind = (tune or "last").rstrip("0123456789")
+    return kind, int(digits) if (digits := (tune or "").removeprefix(kind)) else None
+
+
+Rate = Annotated[float, Field(ge=0, le=100)]
 Blocks = Annotated[tuple[Annotated[int, Field(ge=1, le=99)], ...], BeforeValidator(_block_numbers)]
 
 
 class Tuning(Spec):
     """The keys without a dot. The defaults are the paper's protocol."""
 
-    learning_rate: Rate = 1e-3
+    learning_rate: Rate | None = 1e-3
     optimiser: Literal["adam", "adamw", "sgd"] = "adam"
     momentum: Annotated[float, Field(gt=0, lt=1)] = 0.9
     weight_decay: Annotated[float, Field(ge=0, le=100)] = 1e-6
@@ -69,16 +104,18 @@ class Tuning(Spec):
     augmentation: Literal["none", "crop-flip", "rotations"] = "none"
     train_way: Way | None = None
     train_shot: Shot | None = None
+    tune: Annotated[str, AfterValidator(_tune_name)] | None = None
     adapt_rate: Rate | None = None
     blocks: Blocks | None = None
     batchnorm: Literal["running", "support"] = "running"
     imbalance: Annotated[float, Field(ge=0.05, le=1000)] | None = None
+    unlabelled: Share | None = None
 
-    def without(self, *keys: str) -> "Tuning":
+    def without(self, *keys: str) -> Self:
         """Return a copy with these keys at their defaults."""
-        return Tuning(**self.model_dump(exclude=set(keys)))
+        return type(self)(**self.model_dump(exclude=set(keys)))
 
-    def in_effect(self) -> "Tuning":
+    def in_effect(self) -> Self:
         """Return a copy without the keys that have no effect, so that a sweep runs nothing twice."""
         idle = {"momentum": self.optimiser != "sgd", "halve_every": self.schedule != "halve"}
         return self.without(*(key for key in idle if idle[key]))
@@ -86,6 +123,13 @@ class Tuning(Spec):
     def changes(self) -> dict[str, Any]:
         """Return the values that differ from the defaults."""
         return self.model_dump(exclude_defaults=True)
+
+
+class PublishedTuning(Tuning):
+    """The same keys, with the defaults for a published backbone."""
+
+    learning_rate: Rate | None = None  # core/learners/recipes.py has one for each kind of `tune`
+    schedule: Literal["halve", "cosine", "constant"] = "cosine"
 
 
 def as_text(value: object) -> str:
@@ -120,7 +164,8 @@ def canonical(typed: str) -> str:
 
 def broken_rule(error: ErrorDetails) -> str:
     """Return pydantic's complaint in words that can follow a colon."""
-    return error["msg"].replace("Input should be", "it must be").partition(", unable to")[0]
+    rule = error["msg"].removeprefix("Value error, ").replace("Input should be", "it must be")
+    return rule.partition(", unable to")[0]
 
 
 def spelt_out(values: Mapping[str, Any], prefix: str = "") -> list[str]:
@@ -148,11 +193,12 @@ def combinations(sets: Iterable[str]) -> list[dict[str, str]]:
     return [dict(zip(values, choice, strict=True)) for choice in choices]
 
 
-def general(combination: Mapping[str, str]) -> Tuning:
-    """Return the keys of a combination that belong to no single part."""
-    return Tuning.model_validate(
-        {key: value for key, value in combination.items() if "." not in key}
-    ).in_effect()
+def general(combination: Mapping[str, str], published: bool = False) -> Tuning:
+    """Return the keys of a combination that belong to no single part. Their defaults follow the backbone."""
+    values = {key: value for key, value in combination.items() if "." not in key}
+    if published:
+        return PublishedTuning.model_validate(values).in_effect()
+    return Tuning.model_validate(values).without("tune").in_effect()
 
 
 # Some defaults of built-in parts have changed since results were first stored. A learner's name lists the

@@ -293,5 +293,6 @@ _STEPS: dict[str, Callable[["Operations"], object]] = {
     "0006": _answers,
     "0007": lambda op: rename_runs(op.get_bind()),
     "0008": lambda op: op.add_column("settings", sa.Column("versions_apart", sa.Boolean)),
+    "0009": lambda op: op.add_column("settings", sa.Column("unlabelled", sa.Float)),
 }
 REVISIONS = tuple(_STEPS)

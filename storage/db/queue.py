@@ -1,5 +1,6 @@
 """The job table as a queue. Every function works inside its caller's transaction."""
 
+import json
 import time
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -9,9 +10,9 @@ from sqlalchemy.orm import aliased
 from sqlmodel import Session, col, select
 
 from fsl_tui.core.errors import InputError
-from fsl_tui.core.specs.jobs import Outcome
-from fsl_tui.core.specs.published import EmbedPublishedSpec
-from fsl_tui.storage.db.tables import PENDING, STOPPED, Job, Need, State, among
+from fsl_tui.core.specs.jobs import EmbedPublishedSpec, Network, Outcome
+from fsl_tui.core.specs.published import LOCAL, backbone_name
+from fsl_tui.storage.db.tables import PENDING, STOPPED, Job, Need, Run, State, among
 
 MAX_DEATHS = 6
 
@@ -224,3 +225,13 @@ def embedding_specs(session: Session, imported: bool = True) -> list[EmbedPublis
     here = (col(Job.attempt) > 0) | col(Job.state).in_(PENDING)
     specs = session.exec(query if imported else query.where(here))
     return list(map(EmbedPublishedSpec.model_validate_json, specs))
+
+
+def kept_backbones(session: Session) -> dict[str, Network]:
+    """Return the latest use of each folder or weights file that was a backbone here, by its name in runs."""
+    latest = (
+        select(func.max(Run.job_id)).where(col(Run.backbone).startswith(f"{LOCAL}:")).group_by(Run.backbone)
+    )
+    specs = session.exec(select(Job.spec).where(col(Job.id).in_(latest)))
+    networks = (Network.model_validate(json.loads(spec)["network"]) for spec in specs)
+    return {backbone_name(network.published): network for network in networks if network.published}

@@ -5,15 +5,16 @@ In the views `results` and `gains`, these columns describe a run:
 - `run_id`, `job_id`: the run, and the job that scored it. Runs in several settings may share a job.
 - `setting_id`: equal for runs that may be compared, so **group by it**. The setting is spelt out in `n_way`,
   `k_shot`, `pretrain_episodes`, `test_episodes`, `adapt_episodes`, `adapt_steps`, `image_size`,
-  `test_queries_asked`, `train_queries`, `episodes_per_update`, `protocol`, `imbalance`, `versions_apart`
-  and `algorithm_version`.
+  `test_queries_asked`, `train_queries`, `episodes_per_update`, `protocol`, `imbalance`, `unlabelled`,
+  `versions_apart` and `algorithm_version`.
 - `versions_apart`: 1 if the target has versions of one image, and no episode has two of them.
 - `test_queries`, `mean_queries`: the most and the mean queries per class that its episodes really had. For a
   run of release 0.1.0 whose target is gone, they are what was asked for, and NULL.
 - `validation_accuracy`: under the standard protocol, its accuracy on the target's validation classes.
 - `target`, `source`: names. `source` is NULL for the baselines and published networks, and `a+b` for a pool.
   Their `_hash` columns identify the content, and `_generated` says whether it is synthetic.
-- `regime`: `untrained`, `no_pt`, `id_pt`, `ood_pt`, `published` or `outside`.
+- `regime`: `untrained` (shown as Frozen for a published backbone), `no_pt`, `id_pt`, `ood_pt`, `self_pt`,
+  `published` or `outside`.
 - `strategy`, `seed`: how it was pre-trained.
 - `arch`: the whole learner, as `METHOD/HEAD@BACKBONE` without the default head `own` and the default backbone
   `conv4`. **Group by it.** `method`, `head` and `backbone` are its pieces, and `tuning` is what `--set`

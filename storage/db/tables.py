@@ -100,6 +100,7 @@ class SettingRow(SQLModel, table=True):
     protocol: str | None  # None for the paper's
     imbalance: float | None
     versions_apart: bool | None = None
+    unlabelled: float | None = None
 
 
 class Run(SQLModel, table=True):

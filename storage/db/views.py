@@ -188,5 +188,6 @@ BY_REVISION = {
     "0004": _PROTOCOL,
     "0005": {"study_runs": "SELECT study, run_id FROM filings WHERE study <> ''"},
     "0006": {name: " ".join(query.split()) for name, query in ANSWER_VIEWS.items()},
-    "0008": _with_columns(_PROTOCOL, ", coalesce(s.versions_apart, 0) AS versions_apart"),
+    "0008": (_VERSIONS := _with_columns(_PROTOCOL, ", coalesce(s.versions_apart, 0) AS versions_apart")),
+    "0009": _with_columns(_VERSIONS, ", s.unlabelled"),
 }

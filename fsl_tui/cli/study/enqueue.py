@@ -22,6 +22,7 @@ from fsl_tui.core.errors import InputError, JobError
 from fsl_tui.core.extras import OFFLINE_VARIABLE, is_offline
 from fsl_tui.core.quantities import count, duration
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
+from fsl_tui.core.specs.choices import SELF
 from fsl_tui.core.specs.runs import JOIN
 from fsl_tui.core.specs.study import Study
 from fsl_tui.core.specs.study_files import read_studies
@@ -171,7 +172,7 @@ def _print_plan(plan: Plan, form: Format) -> None:
 
 def _offer_downloads(lab: Lab, studies: Sequence[Study], agreed: bool, dry_run: bool) -> None:
     """Download the public datasets that the studies lack, if the user agrees. Otherwise say how to."""
-    names = [name for study in studies for name in (*study.targets, *study.sources)]
+    names = [name for study in studies for name in (*study.targets, *study.sources) if name.lower() != SELF]
     everything = any(study.all_sources or study.all_targets for study in studies)
     missing = lab.data.missing(names, everything)
     if not missing:
@@ -185,7 +186,9 @@ def _offer_downloads(lab: Lab, studies: Sequence[Study], agreed: bool, dry_run: 
             if not ((known := find_entry(member)) and known.downloads):
                 lab.data.resolve(member)  # a misspelt dataset is refused now, and not after the downloads
     if may_fetch and (agreed or typer.confirm(f"Download {listed}?", default=True, err=True)):
-        size = max(DEFAULT_IMAGE_SIZE, *(study.image_size or 0 for study in studies))
+        size = max(
+            DEFAULT_IMAGE_SIZE, *(study.image_size or 0 for study in studies if not study.only_published)
+        )
         for entry in missing:
             with importing() as progress:
                 added = lab.data.download(entry.name, image_size=size, progress=progress).dataset

@@ -48,7 +48,9 @@ class StudyOptions(Options):
 
     targets: list[str] | None = _data("--target NAME", "A dataset to test on.")
     sources: list[str] | None = _data(
-        "--source NAME", "A dataset to pre-train on, or several together (a pool): a+b+c."
+        "--source NAME",
+        "A dataset to pre-train on, or several together (a pool): a+b+c. self is half of the target's own "
+        "images, without labels, and the episodes then have the other half.",
     )
     all_targets: bool | None = _data("--all-targets", "Test on every ready dataset.")
     all_sources: bool | None = _data("--all-sources", "Pre-train on every ready dataset.")
@@ -58,7 +60,8 @@ class StudyOptions(Options):
     )
     backbones: list[str] | None = _learners(
         f"--backbone {_parts(PartKind.BACKBONE)}",
-        "The network that turns images into features. Default: conv4.",
+        "The network that turns images into features. Default: conv4. A network that --published takes is "
+        "trained from its published weights.",
     )
     heads: list[str] | None = _learners(
         f"--head {_parts(PartKind.HEAD)}",
@@ -78,7 +81,7 @@ class StudyOptions(Options):
     image_size: int | None = _episodes(
         "--image-size PIXELS",
         f"The width and height of the images. Default: {DEFAULT_IMAGE_SIZE}, or with --protocol standard the "
-        "size that is usual for the target.",
+        "size that is usual for the target. A published --backbone gets a size that suits it.",
     )
 
     preset: Preset | None = _budget(

@@ -22,21 +22,15 @@ from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 from fsl_tui.core.specs.jobs import (
     DescribeDinoSpec,
     DescribeSpec,
+    Embedding,
+    EmbedPublishedSpec,
     EmbedSpec,
     ImageSample,
     Network,
     PretrainSpec,
     ProfileSpec,
 )
-from fsl_tui.core.specs.published import (
-    PIXELS,
-    REPOSITORIES,
-    Embedding,
-    EmbedPublishedSpec,
-    OnHub,
-    parse_published,
-    typed_as,
-)
+from fsl_tui.core.specs.published import PIXELS, REPOSITORIES, OnHub, parse_published, typed_as
 from fsl_tui.storage import dataset_files, weights
 from fsl_tui.storage.db.runs import NewDescription
 from fsl_tui.storage.workspace import Files

@@ -39,7 +39,10 @@ from fsl_tui.core.specs.jobs import (
     ClusterSpec,
     DescribeDinoSpec,
     DescribeSpec,
+    Embedding,
+    EmbedPublishedSpec,
     EmbedSpec,
+    EvaluatePublishedSpec,
     EvaluateSpec,
     ImageSample,
     JobSpec,
@@ -51,13 +54,7 @@ from fsl_tui.core.specs.jobs import (
     TargetEpisodes,
     Views,
 )
-from fsl_tui.core.specs.published import (
-    Embedding,
-    EmbedPublishedSpec,
-    EvaluatePublishedSpec,
-    Library,
-    PublishedNetwork,
-)
+from fsl_tui.core.specs.published import Library, PublishedNetwork
 from fsl_tui.storage import artifacts, dataset_files
 from fsl_tui.storage.artifacts import Arrays
 from fsl_tui.storage.workspace import Files

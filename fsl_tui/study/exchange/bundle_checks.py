@@ -22,6 +22,7 @@ from fsl_tui.core.specs.base import ALGORITHM_VERSION
 from fsl_tui.core.specs.choices import REFERENCES
 from fsl_tui.core.specs.jobs import TargetEpisodes
 from fsl_tui.core.specs.parts import BuiltIn, PartKind, Stored, parse_part
+from fsl_tui.core.specs.published import Kept, OnHub, parse_published
 from fsl_tui.core.specs.runs import RunKey, Setting, split_tuning
 from fsl_tui.storage.db import outcomes
 from fsl_tui.storage.db.datasets import as_queued, used_by
@@ -177,9 +178,8 @@ def _check_run(
         _require(new.key == run.key and columns.items() <= run.model_dump().items(), _WRONG_KEY)
 
         scored = episodes[run.job_id]
-        task = scored and (scored.way, scored.shot, scored.queries, scored.imbalance, bool(scored.versions))
         same_target = scored and (scored.target, scored.seed) == (run.target_hash, run.seed)
-        _require(same_target and task == setting.task, "the job scores other episodes")
+        _require(same_target and scored and scored.task == setting.task, "the job scores other episodes")
         _require(run.validation_job_id is None or episodes.get(run.validation_job_id), "a job is missing")
         return key
 
@@ -189,6 +189,9 @@ def _check_parts(run: RunKey) -> None:
     named = {PartKind.HEAD: run.learner.head}
     if run.regime not in REFERENCES:
         named |= {PartKind.METHOD: run.learner.method, PartKind.BACKBONE: run.learner.backbone}
+    if run.learner.starts_published:
+        name = named.pop(PartKind.BACKBONE)
+        _require(isinstance(parse_published(name), OnHub | Kept), f"{name!r} can't be a backbone")
     if run.recipe:
         named[PartKind.ADAPTATION] = split_tuning(run.recipe)[0]
     for kind, name in named.items():

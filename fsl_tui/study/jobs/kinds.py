@@ -11,9 +11,9 @@ from fsl_tui.core.datasets.dataset import FINGERPRINTS_FILE, IMAGES_FILE, INFO_F
 from fsl_tui.core.datasets.larger import LARGER_FILE
 from fsl_tui.core.errors import JobError
 from fsl_tui.core.specs import jobs
-from fsl_tui.core.specs.jobs import JobSpec
+from fsl_tui.core.specs.jobs import EmbedPublishedSpec, EvaluatePublishedSpec, JobSpec
 from fsl_tui.core.specs.parts import outside_parts
-from fsl_tui.core.specs.published import EmbedPublishedSpec, EvaluatePublishedSpec
+from fsl_tui.core.specs.published import PublishedNetwork
 from fsl_tui.storage.workspace import Files
 
 SPECS: dict[str, type[JobSpec]] = {
@@ -79,12 +79,17 @@ def files_read(spec: JobSpec, files: Files) -> set[Path]:
     paths = {files.dataset(content) / name for content in _datasets(spec) for name in names}
     paths |= {path for needed in needs(spec) if (path := output(needed, files))}
     paths |= {path for part in outside_parts(spec) for path in (files.parts / part.digest).rglob("*")}
-    if isinstance(spec, EmbedPublishedSpec):
-        network = spec.embedding.network
+    if network := published_network(spec):
         paths |= {files.weights / network.digest / file.name for file in network.files}
-        if spec.embedding.larger:
-            paths.add(files.dataset(spec.embedding.dataset) / LARGER_FILE)
+        paths |= {files.dataset(content) / LARGER_FILE for content in _datasets(spec)}
     return {path for path in paths if path.is_file()}
+
+
+def published_network(spec: JobSpec) -> PublishedNetwork | None:
+    """Return the published network that a job loads, if it loads one."""
+    if isinstance(spec, jobs.PretrainSpec | jobs.EvaluateSpec | jobs.AdaptSpec):
+        return spec.network.published
+    return spec.embedding.network if isinstance(spec, EmbedPublishedSpec) else None
 
 
 def _datasets(spec: JobSpec) -> Sequence[str]:

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Iterable
-from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, singledispatch
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -15,27 +15,28 @@ from torch import Tensor, nn
 
 from fsl_tui.core.answers import score
 from fsl_tui.core.datasets.dataset import ImageSet
-from fsl_tui.core.datasets.larger import open_view
-from fsl_tui.core.devices import Compute, DeviceImages
+from fsl_tui.core.datasets.larger import pictures_of
+from fsl_tui.core.devices import Compute, DeviceImages, Images
 from fsl_tui.core.engine.adaptation import evaluate_adapted, recipe_for
 from fsl_tui.core.engine.evaluation import EpisodeFeatures, Lookup, by_head, looked_up, read, scored
-from fsl_tui.core.engine.pretraining import pretrained
+from fsl_tui.core.engine.pretraining import pretrain
 from fsl_tui.core.episodes import target_episodes
 from fsl_tui.core.errors import JobError
 from fsl_tui.core.feedback import Monitor
-from fsl_tui.core.images.pixels import from_array
 from fsl_tui.core.learners.heads.calling import Head
 from fsl_tui.core.learners.learner import Learner, prepare
 from fsl_tui.core.learners.sampling import Source, TrainingEpisodes
 from fsl_tui.core.networks import hub
 from fsl_tui.core.networks.feature_cache import FeatureCache
+from fsl_tui.core.networks.loading import load_network
+from fsl_tui.core.networks.prepared import PreparedImages
+from fsl_tui.core.networks.tunable import TunableBackbone
 from fsl_tui.core.parts.watching import watched
 from fsl_tui.core.randomness import Indices, Stream
 from fsl_tui.core.specs import jobs
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
-from fsl_tui.core.specs.jobs import Produced, Scores
+from fsl_tui.core.specs.jobs import EmbedPublishedSpec, EvaluatePublishedSpec, Produced, Scores
 from fsl_tui.core.specs.parts import Part, PartSettings
-from fsl_tui.core.specs.published import EmbedPublishedSpec, EvaluatePublishedSpec
 from fsl_tui.core.specs.tuning import from_spec
 from fsl_tui.storage import artifacts
 from fsl_tui.storage.workspace import Files
@@ -72,11 +73,34 @@ class JobContext:
         versions = self.dataset(content).info.versions_digest
         return _load_images(self.files.dataset(content), size, self.compute.device, versions)
 
-    def sources(self, spec: jobs.PretrainSpec) -> list[Source]:
+    def images_for(self, model: Learner, network: jobs.Network, content: str, larger: str | None) -> Images:
+        """Return a dataset's images as this learner takes them."""
+        if not (network.published and isinstance(model.encoder, TunableBackbone)):
+            return self.images(content, network.image_size)
+        self.dataset(content)  # which explains a lost one
+        folder, cache = self.files.dataset(content), FeatureCache(self.files.embeddings)
+        return PreparedImages.open(
+            folder, larger, model.encoder, network.published.digest, self.compute, cache
+        )
+
+    def target(self, model: Learner, spec: jobs.EvaluateSpec | jobs.AdaptSpec) -> Images:
+        """Return the images that a learner is tested on. What the test reads isn't left in a frozen part."""
+        if (reading := spec.reading) and isinstance(model.encoder, TunableBackbone):
+            model.encoder.read_from(1 if reading.batchnorm == "support" else min(reading.blocks or [1]))
+        return self.images_for(model, spec.network, spec.episodes.target, spec.larger)
+
+    def sources(self, spec: jobs.PretrainSpec, model: Learner | None = None) -> list[Source]:
         """Return the images to pre-train on, with their clusters if the strategy has any."""
         clusters = {clustering.source: self.array(clustering.key) for clustering in spec.clusterings or ()}
-        size = spec.network.image_size
-        return [Source(self.images(content, size), clusters.get(content)) for content in spec.sources]
+        network, sources = spec.network, []
+        for content, larger in zip_longest(spec.sources, spec.larger or ()):
+            images = (
+                self.images_for(model, network, content, larger)
+                if model
+                else self.images(content, network.image_size)
+            )
+            sources.append(Source(images, clusters.get(content)))
+        return sources
 
     def learner(self, network: jobs.Network, pretrain: jobs.PretrainSpec | None = None) -> Learner:
         """Return a learner with the weights that `pretrain` made, or else with its initial ones.
@@ -84,7 +108,8 @@ class JobContext:
         If its backbone fails in bfloat16, `compute` changes to float32.
         """
         weights = self._weights(pretrain.key) if pretrain else None
-        model, self.compute = prepare(network, self.compute, self.monitor, self.files.parts, weights)
+        folder = hub.fetch(network.published, self.files.weights) if network.published else None
+        model, self.compute = prepare(network, self.compute, self.monitor, self.files.parts, weights, folder)
         return model
 
     def use_float32(self) -> None:
@@ -100,9 +125,7 @@ class JobContext:
         return _read_output(key, self.files.array(key))["values"]
 
     def save_weights(self, key: str, module: nn.Module) -> None:
-        with watched(*getattr(module, "parts", ())):
-            arrays = {name: tensor.cpu().numpy() for name, tensor in module.state_dict().items()}
-        artifacts.write(self.files.checkpoint(key), arrays)
+        artifacts.write(self.files.checkpoint(key), _arrays(module))
 
     def load_weights(self, key: str, module: nn.Module) -> None:
         weights = self._weights(key)
@@ -112,6 +135,11 @@ class JobContext:
     def _weights(self, key: str) -> dict[str, Tensor]:
         arrays = _read_output(key, self.files.checkpoint(key))
         return {name: torch.from_numpy(array) for name, array in arrays.items()}
+
+
+def _arrays(module: nn.Module) -> artifacts.Arrays:
+    with watched(*getattr(module, "parts", ())):
+        return {name: tensor.cpu().numpy() for name, tensor in module.state_dict().items()}
 
 
 def _open_dataset(folder: Path) -> ImageSet:
@@ -156,10 +184,10 @@ def _cluster(spec: jobs.ClusterSpec, context: JobContext) -> Produced:
 
 @run.register
 def _pretrain(spec: jobs.PretrainSpec, context: JobContext) -> Produced:
-    result = pretrained(spec, context.sources(spec), context.compute, context.monitor, context.files.parts)
-    context.compute = result.compute
-    context.save_weights(spec.key, result.model)
-    return Produced(curve=result.curve)
+    model = context.learner(spec.network)
+    curve = pretrain(model, spec, context.sources(spec, model), context.compute, context.monitor)
+    context.save_weights(spec.key, model)
+    return Produced(curve=curve)
 
 
 # Scoring on a target's episodes
@@ -169,12 +197,16 @@ def _pretrain(spec: jobs.PretrainSpec, context: JobContext) -> Produced:
 def _evaluate(spec: jobs.EvaluateSpec, context: JobContext) -> Produced:
     head = context.head(spec.head, spec.head_settings) if spec.head else None
     model = context.learner(spec.network, spec.pretrain)
-    target = context.images(spec.episodes.target, spec.network.image_size)
+    target = context.target(model, spec)
     episodes = target_episodes(target.data, spec.episodes)
+    shared_as = None
+    if spec.network.published:  # by the weights themselves, since a lost checkpoint is trained again
+        weights = artifacts.checksum(_arrays(model.encoder))
+        shared_as = f"{weights} {spec.reading}"
     features: Iterable[EpisodeFeatures] = read(
-        model, target, episodes, context.compute, context.monitor, spec.reading
+        model, target, episodes, context.compute, context.monitor, spec.reading, shared_as
     )
-    if spec.embeds_once:
+    if spec.embeds_once and not shared_as:
         key = context.files, context.compute, spec.model_copy(update={"head": None, "head_settings": None})
         if key not in _latest_features or head is None:
             _latest_features.clear()
@@ -206,7 +238,7 @@ def _adapted(
     """Return the scores of the method's own head, and the features if they are needed or small."""
     recipe = recipe_for(spec.adaptation, context.files.parts)
     model = context.learner(spec.network, spec.pretrain)
-    target = context.images(spec.episodes.target, spec.network.image_size)
+    target = context.target(model, spec)
     episodes = target_episodes(target.data, spec.episodes)
     stream = Stream.named("adapt", spec.episodes.seed)
     feature_bytes = 4 * (episodes.support.size + episodes.query.size) * math.prod(model.shape)
@@ -226,7 +258,6 @@ def _adapted(
 def _embed(spec: jobs.EmbedSpec | EmbedPublishedSpec, context: JobContext) -> Produced:
     """The one feature job. Its two specifications name the network and the images in different ways."""
     from fsl_tui.core.networks.features import OutputExtractor, dino_features, embed_all, require_sound
-    from fsl_tui.core.networks.loading import load_network
 
     files, cache = context.files, FeatureCache(context.files.embeddings)
     if isinstance(spec, jobs.EmbedSpec):
@@ -239,16 +270,12 @@ def _embed(spec: jobs.EmbedSpec | EmbedPublishedSpec, context: JobContext) -> Pr
         embedding, published, compute = spec.embedding, spec.embedding.network, context.compute
         data = context.dataset(embedding.dataset)
         numbers = np.flatnonzero(np.isin(data.labels, spec.classes))
-        with (
-            open_view(files.dataset(embedding.dataset), embedding.larger)
-            if embedding.larger
-            else nullcontext(lambda number: from_array(data.images[number]))
-        ) as picture:
-            folder = hub.fetch(published, files.weights)
-            network = load_network(published, folder, compute.device, embedding.image_size, files.parts)
-            require_sound(network, picture, numbers, compute.device)
-            extractor = OutputExtractor(network, published.digest, compute)
-            values = embed_all(extractor, picture, numbers, context.monitor, cache).numpy()
+        picture = pictures_of(data, files.dataset(embedding.dataset), embedding.larger)
+        folder = hub.fetch(published, files.weights)
+        network = load_network(published, folder, compute.device, embedding.image_size, files.parts)
+        require_sound(network, picture, numbers, compute.device)
+        extractor = OutputExtractor(network, published.digest, compute)
+        values = embed_all(extractor, picture, numbers, context.monitor, cache).numpy()
     context.save_array(spec.key, values)
     return Produced()
 

@@ -4,25 +4,34 @@
 machine: from the workspace's finished jobs, or from a short trial.
 """
 
+import math
+import os
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from sqlmodel import Session, col, select
 
 from fsl_tui.core.datasets.dataset import DatasetInfo
 from fsl_tui.core.datasets.splits import count_training_images, episode_classes
+from fsl_tui.core.errors import InputError, JobError, writing
 from fsl_tui.core.learners.recipes import VALIDATION_TRIALS
+from fsl_tui.core.networks.finding import FoundNetwork
+from fsl_tui.core.parts.snapshots import Snapshot
 from fsl_tui.core.processes import WORKER_ENVIRONMENT, asked_workers, call_in_child, cpu_workers
 from fsl_tui.core.specs import jobs
 from fsl_tui.core.specs.choices import CONV4, Arch, ClusterFeatures, DeviceChoice, Strategy
-from fsl_tui.core.specs.jobs import Network, TargetEpisodes
+from fsl_tui.core.specs.jobs import EmbedPublishedSpec, EvaluatePublishedSpec, Network, TargetEpisodes
 from fsl_tui.core.specs.parts import Outside, Part, PartKind, built_in
-from fsl_tui.core.specs.published import EmbedPublishedSpec, EvaluatePublishedSpec
 from fsl_tui.storage.db.tables import Job, State
+from fsl_tui.study.jobs.kinds import parse_job
+from fsl_tui.study.planning.network_cost import NetworkCost, NetworkUse
 
 # Seconds, for images of 40 x 40. A pair is a query and a class, which RelationNet's head compares.
 _TRAIN_IMAGE, _TRAIN_PAIR, _UPDATE = 1.7e-3, 1.2e-4, 6e-3
@@ -30,27 +39,67 @@ _EMBED_IMAGE, _COMPARE_PAIR = 5.8e-4, 2.0e-5
 _JOB, _DINO_IMAGE, _PCA_IMAGE, _IMAGE_AND_CLUSTER, _AUTOENCODER_STEP = 0.05, 1.5e-2, 1e-4, 5e-7, 0.02
 # The planner runs no user's code, so it guesses: a plain Conv-4, and a head of a few operations.
 _OUTSIDE_BACKBONE, _OUTSIDE_HEAD = 1.1, 1e-3
-# A published network's cost is guessed from its weights' size. Much of a larger file is for text.
-_LOADING, _IMAGE_PER_BYTE, _MOST_BYTES = 5.0, 1e-9, 350_000_000
+_LOADING = 2.0  # a published network
 
 _START_UP_SECONDS = 6.0
 _PRIOR_SECONDS = 15.0  # of work at the modelled pace, so that a few tiny jobs don't decide the ratio
-_WORTH_A_TRIAL = 60  # seconds
+_WORTH_A_TRIAL, _WORTH_TIMING = 60, 300  # seconds
 _TRIAL_WAY, _TRIAL_SHOT, _WARM_UP_UPDATES, _TRIAL_SECONDS = 5, 5, 3, 1.5
 
 Infos = Mapping[str, DatasetInfo]  # by content hash
 
 
-def work(spec: jobs.JobSpec, infos: Infos) -> float:
-    """Return a job's seconds on the reference core."""
+def work(spec: jobs.JobSpec, infos: Infos, embedded: bool = False) -> float:
+    """Return a job's seconds on the reference core. With `embedded`, its images' features are cached."""
+    use = NetworkUse.of(spec)
+    if embedded and isinstance(spec, jobs.EvaluateSpec):
+        return _LOADING + spec.episodes.count * _head(spec.head)
+    return _own_work(spec, infos) + (_LOADING + _once_only(spec, infos, use.cost) if use else 0)
+
+
+def _once_only(spec: jobs.JobSpec, infos: Infos, cost: NetworkCost) -> float:
+    """Return a published network's seconds for what is cached: all its features, or its frozen part.
+
+    On test images, the Frozen run pays for the frozen part. On views of an image, it runs each time.
+    """
+    match spec:
+        case EmbedPublishedSpec(embedding=view):
+            return cost.rest * sum(infos[view.dataset].class_sizes[number] for number in spec.classes)
+        case jobs.PretrainSpec():
+            seen = spec.episodes * _images_in_episode(spec)
+            distinct = sum(count_training_images(infos[source], spec.seed) for source in spec.sources)
+            return cost.frozen * (seen if spec.views or spec.augmentation else _distinct(seen, distinct))
+        case jobs.EvaluateSpec() if not spec.pretrain:
+            return cost.frozen * _test_images(spec.episodes, infos)
+        case jobs.AdaptSpec(episodes=episodes, adaptation=adaptation) if not spec.head:
+            users = isinstance(adaptation.recipe, Outside)
+            trained = episodes.count * episodes.way * episodes.shot * adaptation.steps
+            scored = adaptation.stages * _test_images(episodes)
+            return cost.frozen * (trained * bool(users or adaptation.views) + scored * users)
+    return 0.0
+
+
+def _distinct(draws: int, among: int) -> float:
+    """Return how many different images so many random draws meet."""
+    return among * -math.expm1(-draws / among) if among else 0.0
+
+
+def _images_in_episode(spec: jobs.PretrainSpec) -> int:
+    return spec.way * ((1 if spec.strategy is Strategy.CONTRASTIVE else spec.shot) + spec.queries)
+
+
+def _own_work(spec: jobs.JobSpec, infos: Infos) -> float:
     match spec:
         case jobs.ClusterSpec():
-            images = count_training_images(infos[spec.source], spec.seed, spec.held_out or ())
+            images = count_training_images(
+                infos[spec.source], spec.seed, spec.held_out or (), spec.unlabelled
+            )
             features = _DINO_IMAGE if spec.features is ClusterFeatures.DINO else _PCA_IMAGE
             return 1 + images * (features + spec.clusters * _IMAGE_AND_CLUSTER)
         case jobs.PretrainSpec():
-            images = spec.way * ((1 if spec.strategy is Strategy.CONTRASTIVE else spec.shot) + spec.queries)
-            training = spec.episodes * _update(spec.network, images, spec.way**2 * spec.queries)
+            training = spec.episodes * _update(
+                spec.network, _images_in_episode(spec), spec.way**2 * spec.queries
+            )
             validation = sum(_scoring(spec.network, episodes, infos) for episodes in spec.validation or ())
             return _JOB + training + VALIDATION_TRIALS * validation
         case jobs.EvaluateSpec():
@@ -64,10 +113,6 @@ def work(spec: jobs.JobSpec, infos: Infos) -> float:
             return _JOB + spec.episodes.count * _head(spec.head)
         case jobs.EmbedSpec(images=sample):
             return _JOB + (infos[sample.content].n_images if sample.whole else sample.size) * _DINO_IMAGE
-        case EmbedPublishedSpec(embedding=view):
-            images = sum(infos[view.dataset].class_sizes[number] for number in spec.classes)
-            size = min(_MOST_BYTES, sum(file.size for file in view.network.weights))
-            return _JOB + _LOADING + images * size * _IMAGE_PER_BYTE
         case jobs.ProfileSpec():
             images = infos[spec.support].n_images
             encoder = spec.adaptation.steps * _update(spec.network, images, images)
@@ -76,17 +121,27 @@ def work(spec: jobs.JobSpec, infos: Infos) -> float:
 
 
 def _update(network: Network, images: int, pairs: int) -> float:
+    if use := NetworkUse.to_train(network):
+        return _UPDATE + images * use.cost.training
     return _UPDATE + _scaled(network, images * _TRAIN_IMAGE, pairs * _TRAIN_PAIR)
 
 
 def _scoring(network: Network, episodes: TargetEpisodes, infos: Infos | None = None) -> float:
     """Return the seconds for all these episodes. With `infos`, no image is embedded a second time."""
-    images = episodes.count * episodes.way * (episodes.shot + episodes.queries)
-    if infos:
-        target = infos[episodes.target]
-        images = min(images, sum(target.class_sizes[number] for number in episode_classes(target, episodes)))
+    images = _test_images(episodes, infos)
+    if use := NetworkUse.to_train(network):
+        return images * use.cost.rest
     pairs = episodes.count * episodes.way**2 * episodes.queries
     return _scaled(network, images * _EMBED_IMAGE, pairs * _COMPARE_PAIR)
+
+
+def _test_images(episodes: TargetEpisodes, infos: Infos | None = None) -> float:
+    images = episodes.count * episodes.way * (episodes.shot + episodes.queries)
+    if not infos:
+        return images
+    target = infos[episodes.target]
+    among = sum(target.class_sizes[number] for number in episode_classes(target, episodes))
+    return _distinct(images, round(among * (1 - (episodes.unlabelled or 0))))
 
 
 def _head(name: Part | None) -> float:
@@ -167,6 +222,43 @@ def slowness(device: DeviceChoice, workers: int) -> float | None:
         answers = threads.map(partial(call_in_child, variables=WORKER_ENVIRONMENT), trials)
         ratios = [ratio for ratio in answers if isinstance(ratio, float)]
     return sum(ratios) / workers if len(ratios) == workers else None
+
+
+def time_networks(
+    jobs_to_run: Iterable[tuple[str, float]],
+    networks: Iterable[FoundNetwork],
+    code: Iterable[Snapshot],
+    always: bool,
+) -> bool:
+    """Time the published networks of these specifications and works, and return whether any was new.
+
+    Only those on this machine can be timed. Unless `always`, the jobs must be long enough to be worth it.
+    """
+    paths = {found.network.digest: found.paths for found in networks if not found.bytes_to_download}
+    guessed = defaultdict[NetworkUse, float](float)
+    for spec, job_work in jobs_to_run if paths and asked_workers() != 0 else ():
+        if (use := NetworkUse.of(parse_job(spec))) and use.network.digest in paths:
+            guessed[use] += job_work
+    uses = [(use, paths[use.network.digest]) for use in guessed if not use.timed]
+    if not uses or not (always or sum(guessed.values()) >= _WORTH_TIMING):
+        return False
+    with TemporaryDirectory(ignore_cleanup_errors=True) as scratch, writing(scratch):
+        for snapshot in code:
+            snapshot.write(Path(scratch))
+        call_in_child(partial(_time_networks, uses, Path(scratch)), WORKER_ENVIRONMENT)
+    return True
+
+
+def _time_networks(uses: Iterable[tuple[NetworkUse, Mapping[str, Path]]], scratch: Path) -> None:
+    from fsl_tui.core.parts.contracts import set_apart
+    from fsl_tui.core.parts.watching import watch_for_hangs
+
+    slow = _time_training(DeviceChoice.CPU) or 1.0
+    with watch_for_hangs(lambda _: os._exit(1)):
+        for use, paths in uses:
+            absolute = {name: path.absolute() for name, path in paths.items()}
+            with suppress(InputError, JobError, OSError), set_apart():  # its job will say what is wrong
+                use.measure(absolute, scratch, slow)
 
 
 def _time_training(device: DeviceChoice) -> float | None:

@@ -2,30 +2,40 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fsl_tui.core.datasets import larger, splits
 from fsl_tui.core.datasets.dataset import Dataset, DatasetInfo
 from fsl_tui.core.datasets.splits import SourcePool
-from fsl_tui.core.errors import InputError
+from fsl_tui.core.errors import InputError, suggestion
 from fsl_tui.core.hashing import short_hash
 from fsl_tui.core.learners import recipes
 from fsl_tui.core.learners.recipes import adaptation_spec
 from fsl_tui.core.networks.finding import FoundNetwork, find, training_overlap
 from fsl_tui.core.parts.snapshots import Snapshot
 from fsl_tui.core.quantities import count, size
-from fsl_tui.core.specs.choices import OWN_HEAD, Recipe, Regime, Strategy
-from fsl_tui.core.specs.jobs import AdaptSpec, EvaluateSpec, JobSpec, PretrainSpec, TargetEpisodes
+from fsl_tui.core.specs.choices import OWN_HEAD, SELF, Recipe, Regime, Strategy
+from fsl_tui.core.specs.jobs import (
+    AdaptSpec,
+    Embedding,
+    EmbedPublishedSpec,
+    EvaluatePublishedSpec,
+    EvaluateSpec,
+    JobSpec,
+    Network,
+    PretrainSpec,
+    TargetEpisodes,
+)
 from fsl_tui.core.specs.parts import Part, PartKind
 from fsl_tui.core.specs.published import (
     NEAREST_MEAN,
     PIXELS,
-    Embedding,
-    EmbedPublishedSpec,
-    EvaluatePublishedSpec,
+    REPOSITORIES,
+    USUAL_SIZE,
     ImageView,
+    Kept,
     PublishedFacts,
     PublishedNetwork,
     parse_published,
@@ -36,7 +46,7 @@ from fsl_tui.storage.db.queue import NewJob
 from fsl_tui.storage.db.runs import NewDescription, NewRun
 from fsl_tui.storage.parts import PartStore
 from fsl_tui.storage.workspace import Files
-from fsl_tui.study.jobs.kinds import needs
+from fsl_tui.study.jobs.kinds import needs, parse_job
 from fsl_tui.study.planning.estimate import work
 from fsl_tui.study.planning.grid import (
     ConfiguredPart,
@@ -72,6 +82,7 @@ class JobGraph:
     infos: dict[str, DatasetInfo] = field(default_factory=dict)  # of all that the jobs read, by content hash
     ends: list[int] = field(default_factory=list)  # for each study, the number of jobs up to its last
     run_ends: list[int] = field(default_factory=list)  # for each study, the number of runs up to its last
+    _embedded: set[JobSpec] = field(default_factory=set)
 
     def add_datasets(self, *datasets: Dataset) -> None:
         self.datasets.update(datasets)
@@ -84,8 +95,24 @@ class JobGraph:
             self.jobs.setdefault(key, NewJob(key, spec.kind, label, spec.to_json(), 0.0, (), infeasible))
         elif key not in self.jobs:
             needed = tuple(dict.fromkeys(job.key for job in needs(spec)))
-            self.jobs[key] = NewJob(key, spec.kind, label, spec.to_json(), work(spec, self.infos), needed)
+            self.jobs[key] = NewJob(key, spec.kind, label, spec.to_json(), self._work(spec), needed)
         return key
+
+    def estimate_again(self) -> None:
+        """Renew each job's work, after networks have been timed."""
+        self._embedded.clear()
+        for key, job in self.jobs.items():
+            if not job.infeasible:
+                self.jobs[key] = replace(job, work=self._work(parse_job(job.spec)))
+
+    def _work(self, spec: JobSpec) -> float:
+        """Return a job's work. Of the heads that read the same published backbone, the first embeds."""
+        if not (isinstance(spec, EvaluateSpec) and spec.network.published):
+            return work(spec, self.infos)
+        features = spec.model_copy(update={"head": None, "head_settings": None})
+        embedded = features in self._embedded
+        self._embedded.add(features)
+        return work(spec, self.infos, embedded)
 
     def add_pretraining(
         self,
@@ -98,7 +125,8 @@ class JobGraph:
         self.add_clusterings(spec, pool)
         way = "" if spec.strategy is Strategy.CONTRASTIVE else f" {spec.way}-way"  # it has no way
         task = f"{name or spec.network.arch}{way} {spec.shot}-shot, seed {spec.seed}"
-        return self.add_job(spec, f"{variant or spec.strategy} on {pool.shown}, {task}")
+        images = f"the unlabelled images of {pool.shown}" if spec.unlabelled else pool.shown
+        return self.add_job(spec, f"{variant or spec.strategy} on {images}, {task}")
 
     def add_clusterings(self, spec: PretrainSpec, pool: SourcePool) -> None:
         self.add_datasets(*pool.members)
@@ -121,20 +149,15 @@ def expand(studies: Sequence[ResolvedStudy], overlap: Overlap, published_rows: "
     graph, obstacles = JobGraph(), []
     for resolved in studies:
         graph.add_datasets(*resolved.sources)
-        groups = list(resolved.run_groups())
-        for target, seed, setting, family in groups if resolved.study.has_sources else ():
-            group = _RunGroup(graph, target, seed, setting, family)
-            obstacles.append(group.obstacle)
-            group.add_baselines(resolved.adaptations)
-            for variant, pool in itertools.product(resolved.study.variants(), resolved.sources[target]):
-                group.add_source(pool, variant, resolved.adaptations, overlap)
-        heads = dict.fromkeys(
-            (learner.head, target, seed, setting)
-            for target, seed, setting, family in groups
-            for learner in family
-        )
-        for (head, target, seed, setting), network in itertools.product(heads, resolved.published):
-            obstacles.append(published_rows.add(graph, network, head, target, seed, setting))
+        for target, seed, setting, family in resolved.run_groups():
+            if resolved.study.has_sources or family[0].start:
+                group = _RunGroup(graph, target, seed, setting, family, published_rows)
+                obstacles.append(group.obstacle)
+                group.add_baselines(resolved.adaptations)
+                for variant in resolved.study.variants():
+                    for pool in [*resolved.sources[target], *[None] * resolved.own_images]:
+                        group.add_source(pool, variant, resolved.adaptations, overlap)
+        obstacles += published_rows.add_all(graph, resolved)
         graph.ends.append(len(graph.jobs))
         graph.run_ends.append(len(graph.runs))
     if all(obstacles):
@@ -149,31 +172,54 @@ class _RunGroup:
     """
 
     def __init__(
-        self, graph: JobGraph, target: Dataset, seed: int, setting: Setting, family: Sequence[LearnerChoice]
+        self,
+        graph: JobGraph,
+        target: Dataset,
+        seed: int,
+        setting: Setting,
+        family: Sequence[LearnerChoice],
+        published_rows: "PublishedRows",
     ) -> None:
         self.graph, self.target, self.setting, self.family = graph, target, setting, family
         self.network, self.tuning = family[0].network(seed, setting), family[0].tuning
         self.untrained = RunKey(setting, family[0].name, seed, SourcePool((target,)).in_runs)
-        self.obstacle = target.why_not_at_size(setting.image_size) or splits.why_no_test_episodes(
-            target, seed, setting.n_way, setting.k_shot
+        self.view_of, published = published_rows.view_of, self.network.published
+        self.larger = self.view_of(target) if published else None
+        self.facts = published_rows.facts(published, target) if published else None
+        self.obstacle = recipes.why_unseen(self.network, target, self.larger) or splits.why_no_test_episodes(
+            target, seed, setting.n_way, setting.k_shot, setting.unlabelled
         )
 
     def add_baselines(self, adaptations: Adaptations) -> None:
-        """Add the Untrained runs, and the No-PT runs that these adaptations are measured against."""
-        where = f"on {self.target.shown}"
-        self._add_runs(self.untrained, None, None, f"Untrained {where}", self.obstacle)
-        for recipe in dict.fromkeys(ConfiguredPart(no_pt_recipe(str(recipe))) for recipe in adaptations):
+        """Add the Untrained runs, and the No-PT runs that these adaptations are measured against.
+
+        Published weights are worth adapting as they are, so they also get a No-PT by each user's adaptation.
+        """
+        where, published = f"on {self.target.shown}", self.network.published
+        self._add_runs(
+            self.untrained, None, None, f"{'Frozen' if published else 'Untrained'} {where}", self.obstacle
+        )
+        built_in = (ConfiguredPart(no_pt_recipe(str(recipe))) for recipe in adaptations)
+        for recipe in dict.fromkeys([*built_in, *filter(None, adaptations if published else ())]):
             run = replace(self.untrained, recipe=str(recipe))
             self._add_runs(run, None, recipe, f"No-PT{_recipe_suffix(recipe)} {where}", self.obstacle)
 
     def add_source(
-        self, pool: SourcePool, variant: Variant, adaptations: Adaptations, overlap: Overlap
+        self, source: SourcePool | None, variant: Variant, adaptations: Adaptations, overlap: Overlap
     ) -> None:
-        """Add the pre-training on one source, and its runs with each adaptation."""
-        pretrain = recipes.pretraining(self.setting, self.network, variant, pool, self.tuning)
-        obstacle = (
-            self.obstacle or self._why_not_from(pool, overlap) or recipes.why_no_pretraining(pretrain, pool)
+        """Add the pre-training on one source, and its runs with each adaptation. None is `--source self`."""
+        pool = source or SourcePool((self.target,))
+        pretrain = recipes.pretraining(
+            self.setting,
+            self.network,
+            variant,
+            pool,
+            self.tuning,
+            view_of=self.view_of,
+            own_images=not source,
         )
+        obstacle = self.obstacle or (source and self._why_not_from(source, overlap))
+        obstacle = obstacle or recipes.why_no_pretraining(pretrain, pool)
         for key in ("way", "shot"):  # the remedy is then another value of that key
             if obstacle and not self.obstacle and getattr(self.tuning, f"train_{key}"):
                 obstacle = obstacle.replace(f"Use --{key} ", f"Use --set train_{key}=")
@@ -182,12 +228,13 @@ class _RunGroup:
                 self.family[0], head=ConfiguredPart(OWN_HEAD), tuning=self.tuning.without(*TEST_TIME_KEYS)
             )
             self.graph.add_pretraining(pretrain, pool, variant, trained.name)
-        frozen = replace(self.untrained, source=pool.in_runs, variant=variant)
+        name, shown = (pool.in_runs, pool.shown) if source else (replace(pool.in_runs, names=(SELF,)), SELF)
+        frozen = replace(self.untrained, source=name, variant=variant)
         for recipe in adaptations:
             adapted = f" with IDA{_recipe_suffix(recipe)}" if recipe else ""
             run = replace(frozen, recipe=str(recipe)) if recipe else frozen
             self._add_runs(
-                run, pretrain, recipe, f"{pool.shown} → {self.target.shown}{adapted}, {variant}", obstacle
+                run, pretrain, recipe, f"{shown} → {self.target.shown}{adapted}, {variant}", obstacle
             )
 
     def _why_not_from(self, pool: SourcePool, overlap: Overlap) -> str | None:
@@ -209,7 +256,9 @@ class _RunGroup:
     ) -> None:
         """Add a run for each head. Jobs on the same episodes are adjacent, so that they share features."""
         target, setting = self.target, self.setting
-        adaptation = recipe and adaptation_spec(setting, recipe.part, recipe.settings, self.tuning.adapt_rate)
+        adaptation = recipe and adaptation_spec(
+            setting, recipe.part, recipe.settings, self.tuning.adapt_rate, self.network
+        )
 
         def add_job(learner: LearnerChoice, episodes: TargetEpisodes, ending: str = "") -> str:
             head = None if learner.head.part == OWN_HEAD else learner.head.part
@@ -217,7 +266,7 @@ class _RunGroup:
                 add_job(replace(learner, head=ConfiguredPart(OWN_HEAD)), episodes, ending)
             fields: dict[str, Any] = {"network": self.network, "pretrain": pretrain, "episodes": episodes}
             fields |= {"head": head, "head_settings": learner.head.spec_settings(episodes.shot)}
-            fields |= {"reading": learner.reading}
+            fields |= {"reading": learner.reading, "larger": self.larger}
             spec = AdaptSpec(**fields, adaptation=adaptation) if adaptation else EvaluateSpec(**fields)
             label = (
                 f"{what}, {learner.name} {setting.n_way}-way {setting.k_shot}-shot, seed {run.seed}{ending}"
@@ -231,7 +280,9 @@ class _RunGroup:
         for learner, key in zip(self.family, keys, strict=True):
             validation_key = add_job(learner, validation, _ON_VALIDATION) if validation else None
             new = NewRun.of(replace(run, learner=learner.name), key, clusters or None)
-            self.graph.runs.append(new.model_copy(update={"validation_key": validation_key}))
+            self.graph.runs.append(
+                new.model_copy(update={"validation_key": validation_key, "published": self.facts})
+            )
 
 
 def _recipe_suffix(recipe: ConfiguredPart) -> str:
@@ -239,10 +290,19 @@ def _recipe_suffix(recipe: ConfiguredPart) -> str:
 
 
 class PublishedRows:
-    """The published rows of one plan. Each image is embedded once, so it needs the jobs `queued` earlier."""
+    """The published networks of one plan, and their rows.
 
-    def __init__(self, files: Files, parts: PartStore, queued: Iterable[EmbedPublishedSpec]) -> None:
-        self._files, self._parts = files, parts
+    Each image is embedded once, so it needs the jobs `queued` earlier. `kept` is of `queue.kept_backbones`.
+    """
+
+    def __init__(
+        self,
+        files: Files,
+        parts: PartStore,
+        queued: Iterable[EmbedPublishedSpec],
+        kept: Mapping[str, Network] | None = None,
+    ) -> None:
+        self._files, self._parts, self._kept = files, parts, kept or {}
         self._shards: dict[str, list[tuple[int, ...]]] = defaultdict(list)
         for job in queued:
             self._shards[job.embedding.key].append(job.classes)
@@ -255,7 +315,60 @@ class PublishedRows:
         by_name = {network.name if network else PIXELS: network for network in map(self._network, typed)}
         return list(by_name.values())
 
-    def add(
+    def starts(self, typed: Sequence[str]) -> list[FoundNetwork]:
+        """Find the published networks that --backbone names."""
+        self.networks(typed)
+        return [self.found[name] for name in typed]
+
+    def view_of(self, dataset: Dataset) -> str | None:
+        """Return the hash of a dataset's second view, if it has one."""
+        reduced = dataset.original_size > dataset.info.image_size
+        return larger.view_hash(self._files.dataset(dataset.info.content)) if reduced else None
+
+    def facts(self, network: PublishedNetwork, target: Dataset) -> PublishedFacts:
+        """Return what the runs of a network on a target record, and note if it may have seen the target."""
+        view = ImageView.STORED
+        if target.original_size > target.info.image_size:
+            view = ImageView.LARGER if self.view_of(target) else ImageView.REDUCED
+        if overlap := training_overlap(network, target):
+            self.notes.append(overlap)
+        return PublishedFacts(
+            revision=network.revision,
+            weights_hash=network.weights_hash,
+            image_view=view,
+            training_overlap=overlap,
+        )
+
+    def add_all(self, graph: JobGraph, resolved: ResolvedStudy) -> list[str | None]:
+        """Add a study's published rows to the graph. Return for each why it is infeasible, if it is.
+
+        --image-size reaches a row only if its network is a backbone of the study too.
+        """
+        study, backbones = (
+            resolved.study,
+            {learner.start.network for learner in resolved.learners if learner.start},
+        )
+        rows = dict.fromkeys(
+            (learner.head, target, seed, setting)
+            for seed, target, learner in itertools.product(
+                study.seed_numbers, resolved.sources, resolved.learners
+            )
+            for setting in (resolved.settings(target, learner, None) if resolved.published else ())
+        )
+        return [
+            self._add(
+                graph,
+                network,
+                head,
+                target,
+                seed,
+                setting,
+                study.image_size if network in backbones else None,
+            )
+            for (head, target, seed, setting), network in itertools.product(rows, resolved.published)
+        ]
+
+    def _add(
         self,
         graph: JobGraph,
         network: PublishedNetwork | None,
@@ -263,14 +376,16 @@ class PublishedRows:
         target: Dataset,
         seed: int,
         setting: Setting,
+        image_size: int | None,
     ) -> str | None:
-        """Add one run and its jobs to the graph. Return why the run is infeasible, if it is."""
-        obstacle = splits.why_no_test_episodes(target, seed, setting.n_way, setting.k_shot)
+        obstacle = splits.why_no_test_episodes(
+            target, seed, setting.n_way, setting.k_shot, setting.unlabelled
+        )
         name, facts, embedding = PIXELS, PublishedFacts(image_view=ImageView.STORED), None
         if network is None:
             obstacle = target.why_not_at_size(setting.image_size) or obstacle
         else:
-            name, facts, embedding = self._view_of(network, target, setting)
+            name, facts, embedding = self._row_of(network, target, setting, image_size)
         learner = LearnerName(Regime.PUBLISHED, str(head.part), name, ",".join(head.tuning))
         label = f"{learner} on {target.shown}, {setting.n_way}-way {setting.k_shot}-shot, seed {seed}"
 
@@ -298,11 +413,24 @@ class PublishedRows:
     def _network(self, typed: str) -> PublishedNetwork | None:
         if (named := parse_published(typed)) is None:
             return None
-        if typed not in self.found:
+        if isinstance(named, Kept):
+            self.found[typed] = self._copy_of(typed)
+        elif typed not in self.found:
             found = self.found[typed] = find(named, self._backbone)
             if missing := found.bytes_to_download:
                 self.notes.append(f"Embedding with {found.network.name} first downloads {size(missing)}.")
         return self.found[typed].network
+
+    def _copy_of(self, name: str) -> FoundNetwork:
+        if not ((used := self._kept.get(name)) and (network := used.published)):
+            raise InputError(
+                f"This workspace has no backbone {name}.{suggestion(name, self._kept)} "
+                "Name its folder or file."
+            )
+        paths = {file.name: self._files.weights / network.digest / file.name for file in network.files}
+        if not all(path.is_file() for path in paths.values()):
+            raise InputError(f"This workspace has no copy of the weights of {name}. Name its folder or file.")
+        return FoundNetwork(network, paths, used.image_size)
 
     def _backbone(self, typed: str) -> Part | Snapshot:
         backbone = self._parts.find(PartKind.BACKBONE, typed)
@@ -311,37 +439,30 @@ class PublishedRows:
             return backbone
         return backbone.name
 
-    def _view_of(
-        self, network: PublishedNetwork, target: Dataset, setting: Setting
+    def _row_of(
+        self, network: PublishedNetwork, target: Dataset, setting: Setting, image_size: int | None
     ) -> tuple[str, PublishedFacts, Embedding]:
         """Choose which images of the target the network sees. Return the row's name, facts and embedding.
 
-        A row that sees reduced images has another name, so that it is never taken for the usual one.
+        A row that sees reduced images, or another size than its own, says so in its name.
         """
-        name, view, second, stored = network.name, ImageView.STORED, None, target.info.image_size
-        if target.original_size > stored:
-            second = larger.view_hash(self._files.dataset(target.info.content))
-            view = ImageView.LARGER if second else ImageView.REDUCED
-        if view is ImageView.REDUCED:
-            name += f"~{stored}px"
+        name, stored = network.name, target.info.image_size
+        if network.backbone or (name in REPOSITORIES and image_size == USUAL_SIZE):
+            image_size = None
+        if not self.view_of(target) and target.original_size > stored:
+            name, image_size = f"{name}~{stored}px", None
             self.notes.append(
                 f"This workspace has {target.name} only at {stored} pixels, so published networks see those "
                 f"images, and their names end in ~{stored}px. To give them the originals, repeat its "
                 "`fsl-tui data add` command, or `data get` with --replace. Its results stay."
             )
-        if overlap := training_overlap(network, target):
-            self.notes.append(overlap)
-        facts = PublishedFacts(
-            revision=network.revision,
-            weights_hash=network.weights_hash,
-            image_view=view,
-            training_overlap=overlap,
-        )
-        image_size = setting.image_size if network.backbone else None
         embedding = Embedding(
-            network=network, dataset=target.info.content, larger=second, image_size=image_size
+            network=network,
+            dataset=target.info.content,
+            larger=self.view_of(target),
+            image_size=setting.image_size if network.backbone else image_size,
         )
-        return name, facts, embedding
+        return f"{name}~{image_size}px" if image_size else name, self.facts(network, target), embedding
 
     def _cover(
         self, graph: JobGraph, embedding: Embedding, target: Dataset, episodes: TargetEpisodes, name: str

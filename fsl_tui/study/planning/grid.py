@@ -2,24 +2,36 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cache, cached_property
 
 from fsl_tui.core.datasets import splits
 from fsl_tui.core.datasets.catalogue import usual_size
 from fsl_tui.core.datasets.dataset import Dataset
 from fsl_tui.core.datasets.splits import SourcePool
 from fsl_tui.core.errors import InputError, suggestion
+from fsl_tui.core.networks.finding import FoundNetwork
 from fsl_tui.core.parts.settings import settings_of
 from fsl_tui.core.parts.snapshots import Snapshot
-from fsl_tui.core.specs.choices import OWN_HEAD
+from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
+from fsl_tui.core.specs.choices import CONV4, OWN_HEAD, Protocol
 from fsl_tui.core.specs.jobs import Network, Reading, TargetEpisodes
 from fsl_tui.core.specs.parts import BLOCKS, BuiltIn, Part, PartKind, PartSettings
-from fsl_tui.core.specs.published import PublishedNetwork
+from fsl_tui.core.specs.published import DEPTH, REPOSITORIES, PublishedNetwork, backbone_name
 from fsl_tui.core.specs.runs import LearnerName, Setting, with_tuning
 from fsl_tui.core.specs.study import Study
-from fsl_tui.core.specs.tuning import Tuning, as_text, combinations, for_spec, general
+from fsl_tui.core.specs.tuning import (
+    EPISODE_KEYS,
+    Tuning,
+    as_text,
+    combinations,
+    for_spec,
+    general,
+    tune_parts,
+)
 from fsl_tui.storage.parts import as_part
+
+UNLABELLED_SHARE = 0.5  # of a target's images, which `--source self` trains on
 
 PartsByName = Mapping[tuple[PartKind, str], BuiltIn | Snapshot]  # by kind, and the name that was typed
 
@@ -56,11 +68,12 @@ class LearnerChoice:
     method: ConfiguredPart
     backbone: ConfiguredPart
     head: ConfiguredPart
-    tuning: Tuning  # its imbalance belongs to the setting, and is no part of the learner's name
+    tuning: Tuning  # its EPISODE_KEYS belong to the setting, and are no part of the learner's name
+    start: FoundNetwork | None = field(default=None, compare=False)  # the backbone, if it is a published one
 
     @cached_property
     def name(self) -> LearnerName:
-        changes = self.tuning.without("imbalance").changes()
+        changes = self.tuning.without(*EPISODE_KEYS).changes()
         words = [f"{key}={as_text(value)}" for key, value in changes.items()]
         words += [word for part in (self.method, self.backbone, self.head) for word in part.tuning]
         return LearnerName(
@@ -75,8 +88,10 @@ class LearnerChoice:
 
     def network(self, seed: int, setting: Setting) -> Network:
         method_settings = self.method.spec_settings(self.tuning.train_shot or setting.k_shot)
-        return Network.of(self.method.part, self.backbone.part, seed, setting.image_size).model_copy(
-            update={"method_settings": method_settings, "backbone_settings": self.backbone.settings}
+        backbone = CONV4 if self.start else self.backbone.part
+        fields = {"method_settings": method_settings, "backbone_settings": self.backbone.settings}
+        return Network.of(self.method.part, backbone, seed, setting.image_size).model_copy(
+            update=fields | {"published": self.start and self.start.network, "tune": self.tuning.tune}
         )
 
 
@@ -89,6 +104,7 @@ class ResolvedStudy:
     learners: Sequence[LearnerChoice]
     adaptations: Sequence[ConfiguredPart | None]  # None is the frozen run
     published: Sequence[PublishedNetwork | None]  # None is the pixels
+    own_images: bool = False  # whether each target's own images are a source too
 
     @property
     def datasets(self) -> list[Dataset]:
@@ -100,7 +116,7 @@ class ResolvedStudy:
     def size(self) -> int:
         """About how many runs it has."""
         study, per_source = self.study, len(self.study.variants()) * len(self.adaptations)
-        trained = sum(2 + len(pools) * per_source for pools in self.sources.values()) * study.has_sources
+        trained = sum(2 + len(pools) * per_source for pools in self.sources.values())
         grids = len(study.seed_numbers) * len(study.settings()) * len(self.learners)
         return grids * (trained + len(self.published) * len(self.sources))
 
@@ -110,17 +126,24 @@ class ResolvedStudy:
         for learner in self.learners:
             shared = learner.method, learner.backbone, learner.tuning.without("blocks")
             families.setdefault(shared, []).append(learner)
-        settings = {target: settings_for(self.study, target) for target in self.sources}
+        settings = cache(lambda target, first: self.settings(target, first, first.start))
         tasks = range(len(self.study.settings()))
         for seed, task, family, target in itertools.product(
             self.study.seed_numbers, tasks, families.values(), self.sources
         ):
-            imbalance = {"imbalance": family[0].tuning.imbalance}
-            yield target, seed, settings[target][task].model_copy(update=imbalance), family
+            yield target, seed, settings(target, family[0])[task], family
+
+    def settings(self, target: Dataset, learner: LearnerChoice, start: FoundNetwork | None) -> list[Setting]:
+        """Return the settings of a learner's episodes, with the size and the budget that suit `start`."""
+        episodes = learner.tuning.model_dump(include=set(EPISODE_KEYS))
+        episodes["unlabelled"] = episodes["unlabelled"] or (UNLABELLED_SHARE if self.own_images else None)
+        return [setting.model_copy(update=episodes) for setting in settings_for(self.study, target, start)]
 
 
-def learner_choices(study: Study, parts: PartsByName) -> list[LearnerChoice]:
-    """Return every distinct learner of a study."""
+def learner_choices(
+    study: Study, parts: PartsByName, starts: Sequence[FoundNetwork] = ()
+) -> list[LearnerChoice]:
+    """Return every distinct learner of a study. `starts` are its published backbones."""
     names = [_name(parts[named]) for named in study.parts()]
     for key in combinations(study.sets)[0]:
         if (name := key.rpartition(".")[0]) and name not in names:
@@ -131,15 +154,32 @@ def learner_choices(study: Study, parts: PartsByName) -> list[LearnerChoice]:
     learners = []
     for sets in combinations(study.sets):
         kinds = PartKind.METHOD, PartKind.BACKBONE, PartKind.HEAD
-        for method, backbone, head in itertools.product(*(_configured(study, k, parts, sets) for k in kinds)):
-            tuning = general(sets).without("blocks") if head.part == OWN_HEAD else general(sets)
-            if study.has_sources and isinstance(backbone.part, str) and max(tuning.blocks or [0]) > BLOCKS:
-                raise InputError(
-                    f"--set blocks={sets['blocks']} is impossible: {backbone.part} has {BLOCKS} blocks. "
-                    f"Use numbers from 1 to {BLOCKS}."
-                )
-            learners.append(LearnerChoice(method, backbone, head, tuning))
+        methods, of_parts, heads = (_configured(study, kind, parts, sets) for kind in kinds)
+        backbones: list[tuple[ConfiguredPart, FoundNetwork | None]] = [(part, None) for part in of_parts]
+        backbones += ((ConfiguredPart(backbone_name(start.network)), start) for start in starts)
+        for method, (backbone, start), head in itertools.product(methods, backbones, heads):
+            tuning = general(sets, published=bool(start))
+            tuning = tuning.without("blocks") if head.part == OWN_HEAD else tuning
+            if backbone.part in REPOSITORIES:
+                tuning = _checked(tuning, backbone.part, DEPTH)
+            elif study.has_sources and isinstance(backbone.part, str) and not start:
+                tuning = _checked(tuning, backbone.part, BLOCKS)
+            learners.append(LearnerChoice(method, backbone, head, tuning, start))
     return list(dict.fromkeys(learners))
+
+
+def _checked(tuning: Tuning, backbone: Part, blocks: int) -> Tuning:
+    """Refuse a block that the backbone lacks. Return the tuning without a `tune` that is its default."""
+    if backbone in REPOSITORIES and tuning.batchnorm == "support":
+        raise InputError(f"--set batchnorm=support would change nothing, since {backbone} has no BatchNorm.")
+    kind, number = tune_parts(tuning.tune)
+    for key, most in (("blocks", max(tuning.blocks or [0])), ("tune", (kind == "last" and number) or 0)):
+        if most > blocks:
+            raise InputError(
+                f"--set {key}={as_text(getattr(tuning, key))} is impossible: {backbone} has {blocks} blocks. "
+                f"Use numbers from 1 to {blocks}."
+            )
+    return tuning.without("tune") if (kind, number) == ("last", blocks // 3) else tuning
 
 
 def adaptation_choices(study: Study, parts: PartsByName) -> list[ConfiguredPart | None]:
@@ -167,15 +207,21 @@ def _name(part: BuiltIn | Snapshot) -> str:
     return part.name if isinstance(part, BuiltIn) else part.manifest.name
 
 
-def sized_for(study: Study, target: Dataset) -> Study:
-    """Return the study with an image size: the target's usual one, if it names none."""
-    return study if study.image_size else Study(**dict(study) | {"image_size": usual_size(target.provenance)})
+def sized_for(study: Study, target: Dataset, start: FoundNetwork | None = None) -> Study:
+    """Return the study with an image size. If it names none, that suits `start`, or else is the usual one."""
+    if study.image_size:
+        return study
+    usual = usual_size(target.provenance) if study.protocol is Protocol.STANDARD else DEFAULT_IMAGE_SIZE
+    study.check_size(size := (start and start.training_size) or usual, start.network.name if start else None)
+    return study.model_copy(update={"image_size": size})
 
 
-def settings_for(study: Study, target: Dataset) -> list[Setting]:
-    """Return the study's settings with what the target decides: the image size, and the kind of draw."""
+def settings_for(study: Study, target: Dataset, start: FoundNetwork | None = None) -> list[Setting]:
+    """Return the study's settings with the image size and the kind of draw, for `start` or random weights."""
     apart = {"versions_apart": True if target.info.versions_digest else None}
-    return [setting.model_copy(update=apart) for setting in sized_for(study, target).settings()]
+    return [
+        setting.model_copy(update=apart) for setting in sized_for(study, target, start).settings(bool(start))
+    ]
 
 
 def test_episodes(target: Dataset, seed: int, setting: Setting, adapted: bool = False) -> TargetEpisodes:
@@ -189,6 +235,7 @@ def test_episodes(target: Dataset, seed: int, setting: Setting, adapted: bool = 
         count=setting.adapt_episodes if adapted else setting.test_episodes,
         imbalance=setting.imbalance,
         versions=target.info.versions_digest if setting.versions_apart else None,
+        unlabelled=setting.unlabelled,
     )
 
 
@@ -199,6 +246,9 @@ def on_validation_classes(
     task = episodes.seed, episodes.way, episodes.shot
     if not setting.protocol or splits.why_no_validation(target, *task, as_target=True):
         return None
-    return episodes.model_copy(
-        update={"validation_classes": splits.validation_classes(target, episodes.seed)}
+    classes, sizes = (
+        splits.validation_classes(target, episodes.seed),
+        splits.sizes_for_tests(target.info, setting.unlabelled),
     )
+    enough = sum(sizes[number] > episodes.shot for number in classes) >= episodes.way
+    return episodes.model_copy(update={"validation_classes": classes}) if enough else None

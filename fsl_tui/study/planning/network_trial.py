@@ -16,9 +16,9 @@ from fsl_tui.core.errors import InputError, JobError, writing
 from fsl_tui.core.networks import hub
 from fsl_tui.core.processes import WORKER_ENVIRONMENT, call_in_child
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
-from fsl_tui.core.specs.jobs import Reading
+from fsl_tui.core.specs.jobs import EmbedPublishedSpec, Reading
 from fsl_tui.core.specs.parts import Outside, PartKind, PartSettings
-from fsl_tui.core.specs.published import EmbedPublishedSpec, PublishedNetwork
+from fsl_tui.core.specs.published import PublishedNetwork
 from fsl_tui.storage.workspace import Files
 from fsl_tui.study.jobs.kinds import parse_job
 from fsl_tui.study.planning.plan import Plan
@@ -31,6 +31,8 @@ class _Candidate:
     settings: PartSettings | None = None  # of a backbone
     reading: Reading | None = None  # of a backbone
     trained: bool = True  # False where a job has yet to download the weights
+    tune: str | None = None  # of a published backbone
+    is_backbone: bool = False
 
 
 def require_sound_networks(plan: Plan, files: Files, only_readings: bool = False) -> None:
@@ -58,9 +60,14 @@ def _candidates(plan: Plan) -> Iterator[_Candidate]:
             network, size = spec.embedding.network, spec.embedding.image_size or DEFAULT_IMAGE_SIZE
             if network.repository not in hub.PINNED:
                 yield _Candidate(network, size, trained=network.digest not in absent)
-        elif (ours := getattr(spec, "network", None)) and isinstance(ours.backbone, Outside):
+        elif ours := getattr(spec, "network", None):
             reading = getattr(spec, "reading", None)
-            yield _Candidate(ours.backbone, ours.image_size, ours.backbone_settings, reading)
+            if isinstance(ours.backbone, Outside):
+                yield _Candidate(ours.backbone, ours.image_size, ours.backbone_settings, reading)
+            elif (start := ours.published) and start.repository not in hub.PINNED:
+                yield _Candidate(
+                    start, ours.image_size, None, reading, start.digest not in absent, ours.tune, True
+                )
 
 
 def _try_in_child(candidates: list[_Candidate], weights: Path, parts: Path) -> str | None:
@@ -91,6 +98,7 @@ def _refusal(candidate: _Candidate, weights: Path, parts: Path) -> str | None:
     from fsl_tui.core.engine.evaluation import why_unreadable
     from fsl_tui.core.networks.loading import load_network
     from fsl_tui.core.networks.module_backbone import ModuleBackbone
+    from fsl_tui.core.networks.tunable import TunableBackbone
     from fsl_tui.core.parts.loading import load
 
     network, size, cpu = candidate.network, candidate.image_size, torch.device("cpu")
@@ -105,6 +113,15 @@ def _refusal(candidate: _Candidate, weights: Path, parts: Path) -> str | None:
         folder = hub.fetch(network, weights)
     else:
         folder = hub.download(str(network.repository), hub.CONFIG, network.revision).parent
-    loaded = load_network(network, folder, cpu, size if network.backbone else None, parts, candidate.trained)
+    own_size = not (network.backbone or candidate.is_backbone)
+    loaded = load_network(network, folder, cpu, None if own_size else size, parts, candidate.trained)
+    if candidate.is_backbone:
+        loaded.image_size = size
+        try:
+            loaded = TunableBackbone(loaded, candidate.tune)
+        except JobError as error:
+            return f"{network.name} can't be trained in this way. {error}"
+        if reason := candidate.reading and why_unreadable(loaded, candidate.reading):
+            return f"{network.name} can't be read in this way. {reason}"
     fault = loaded.why_unsound(cpu)
     return fault and f"The network {network.name} {fault}."

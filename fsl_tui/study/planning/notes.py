@@ -13,7 +13,7 @@ from fsl_tui.core.specs.choices import DeviceChoice, Protocol, Strategy
 from fsl_tui.core.specs.runs import Setting
 from fsl_tui.core.specs.study import DATA, PARTS, WEIGHTS, Pin, Preset, Study, flag_of
 from fsl_tui.core.specs.study_files import given_fields
-from fsl_tui.core.specs.tuning import Tuning, combinations, is_extreme_penalty
+from fsl_tui.core.specs.tuning import EPISODE_KEYS, TEST_TIME_KEYS, Tuning, combinations, is_extreme_penalty
 from fsl_tui.storage.db.dataset_store import DatasetStore
 from fsl_tui.storage.db.tables import Job, State
 from fsl_tui.study.planning.grid import ConfiguredPart, ResolvedStudy, sized_for
@@ -21,6 +21,13 @@ from fsl_tui.study.planning.grid import ConfiguredPart, ResolvedStudy, sized_for
 _FIELDS_OF_OUR_NETWORKS = (
     *("ida", "ida_recipes", "archs", "backbones", "strategies", "clusters", "cluster_features"),
     *("pretrain_episodes", "adapt_episodes", "adapt_steps", "train_queries", "episodes_per_update"),
+)
+_FIELDS_OF_PRETRAINING = (
+    "strategies",
+    "clusters",
+    "cluster_features",
+    "pretrain_episodes",
+    "episodes_per_update",
 )
 # By part: the settings that switch something off at 0, and the other settings that only that thing uses.
 _SWITCHES: dict[object, tuple[set[str], set[str]]] = {
@@ -44,12 +51,16 @@ def idle_options(resolved: ResolvedStudy) -> Iterator[str]:
     if study.has_sources:
         parts += (learner.method for learner in learners)
         yield from _idle_in_pretraining(study, [learner.tuning for learner in learners])
+    elif study.published_backbones:
+        yield from _idle_without_sources(study)
     if study.published:
         yield from _idle_for_published(resolved)
     yield from idle_settings(parts, study.shots)
     budget, quick = study.budget, study.model_copy(update={"preset": Preset.QUICK}).budget
     same_tests = (budget.test_episodes, budget.seeds) == (quick.test_episodes, quick.seeds)
-    if study.preset is not Preset.QUICK and (budget == quick if study.has_sources else same_tests):
+    if study.preset is not Preset.QUICK and (
+        budget == quick if study.has_sources or study.published_backbones else same_tests
+    ):
         yield _no_effect(["--preset"], "other options give each of its values")
 
 
@@ -96,14 +107,27 @@ def _idle_in_pretraining(study: Study, tunings: Sequence[Tuning]) -> Iterator[st
     too_short = f"the {count(episodes, 'episode')} end before the rate is first halved"
     for tuning in tunings:
         if tuning.schedule != "cosine" and episodes <= min(tuning.halve_every, Tuning().halve_every):
-            for key in tuning.changes().keys() & {"schedule", "halve_every"}:
+            # A published backbone's default is the cosine, so another schedule does have an effect.
+            for key in tuning.changes().keys() & {"halve_every", *["schedule"] * (type(tuning) is Tuning)}:
                 yield _no_effect([f"--set {key}={getattr(tuning, key)}"], too_short)
+
+
+def _idle_without_sources(study: Study) -> Iterator[str]:
+    given, keys = given_fields(study), dict.fromkeys(word.partition("=")[0] for word in study.sets)
+    idle = [flag_of(field) for field in _FIELDS_OF_PRETRAINING if field in given]
+    idle += (f"--set {key}" for key in keys if key not in ("tune", *TEST_TIME_KEYS) and "." not in key)
+    if idle:
+        yield _no_effect(
+            idle, "nothing is pre-trained without --source. --set adapt_rate is adaptation's rate"
+        )
+    if ours := [name for name in study.backbones if name not in study.published_backbones]:
+        yield _no_effect([f"--backbone {name}" for name in ours], "random weights need a --source")
 
 
 def _idle_for_published(resolved: ResolvedStudy) -> Iterator[str]:
     study, why = resolved.study, "published networks and pixels are tested as they are"
     keys = dict.fromkeys(word.partition("=")[0] for word in study.sets)
-    if study.has_sources:
+    if study.has_sources or study.published_backbones:
         missed = ["--ida"] if study.ida else []
         missed += (f"--set {key}" for key in keys if key in ("blocks", "batchnorm"))
         if missed:
@@ -111,7 +135,9 @@ def _idle_for_published(resolved: ResolvedStudy) -> Iterator[str]:
         return
     given, heads = given_fields(study), {learner.head.plain_name for learner in resolved.learners}
     idle = [flag_of(field) for field in _FIELDS_OF_OUR_NETWORKS if field in given]
-    idle += (f"--set {key}" for key in keys if key != "imbalance" and key.rpartition(".")[0] not in heads)
+    idle += (
+        f"--set {key}" for key in keys if key not in EPISODE_KEYS and key.rpartition(".")[0] not in heads
+    )
     if idle:
         yield _no_effect(idle, f"{why}. Add --source NAME to train networks of our own")
     if "image_size" in given and all(network and not network.backbone for network in resolved.published):
@@ -138,7 +164,7 @@ def protocol_notes(
                 "setting of their own, and aren't paired with any that were drawn without this."
             )
         for setting in sized_for(study, target).settings():
-            yield from _episode_notes(target, setting, study.seed_numbers[0])
+            yield from _episode_notes(target, setting, study)
     if study.protocol is Protocol.STANDARD:
         for dataset in dict.fromkeys([*targets, *sources]):
             if (
@@ -154,7 +180,8 @@ def protocol_notes(
         )
 
 
-def _episode_notes(target: Dataset, setting: Setting, seed: int) -> Iterator[str]:
+def _episode_notes(target: Dataset, setting: Setting, study: Study) -> Iterator[str]:
+    seed, resampled = study.seed_numbers[0], setting.protocol and not study.only_published
     way, shot, stored_size = setting.n_way, setting.k_shot, target.info.image_size
     if splits.why_no_test_episodes(target, seed, way, shot):
         return
@@ -164,7 +191,7 @@ def _episode_notes(target: Dataset, setting: Setting, seed: int) -> Iterator[str
             f"At {count(shot, 'shot')}, the classes of {target.name} have enough images for at most {most} "
             f"of the {setting.test_queries} queries each."
         )
-    if setting.protocol and setting.image_size != stored_size and not target.builtin:
+    if resampled and setting.image_size != stored_size and not target.builtin:
         yield (
             f"{target.name} is stored at {stored_size} pixels, and is resampled to {setting.image_size}. "
             f"`fsl-tui data add --image-size {setting.image_size}` would resize the originals just once."

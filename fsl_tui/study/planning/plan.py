@@ -10,7 +10,7 @@ from fsl_tui.core.datasets.splits import SourcePool
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.networks.finding import FoundNetwork
 from fsl_tui.core.parts.snapshots import Snapshot
-from fsl_tui.core.specs.choices import DeviceChoice
+from fsl_tui.core.specs.choices import SELF, DeviceChoice, Strategy
 from fsl_tui.core.specs.runs import JOIN
 from fsl_tui.core.specs.study import Study
 from fsl_tui.storage.db import queue
@@ -22,7 +22,7 @@ from fsl_tui.storage.db.tables import STOPPED, Job, State
 from fsl_tui.storage.parts import PartStore
 from fsl_tui.storage.workspace import Files
 from fsl_tui.study.jobs import notices
-from fsl_tui.study.planning.estimate import Pace, trial_pace
+from fsl_tui.study.planning.estimate import Pace, time_networks, trial_pace
 from fsl_tui.study.planning.expansion import JobGraph, PublishedRows, expand
 from fsl_tui.study.planning.grid import ResolvedStudy, adaptation_choices, learner_choices
 from fsl_tui.study.planning.notes import idle_device, idle_options, pin_notes, protocol_notes
@@ -75,9 +75,17 @@ class Receipt:
 
 
 def plan_studies(
-    studies: Sequence[Study], data: DatasetStore, parts: PartStore, database: Database, trial: bool = False
+    studies: Sequence[Study],
+    data: DatasetStore,
+    parts: PartStore,
+    database: Database,
+    trial: bool = False,
+    to_queue: bool = False,
 ) -> Plan:
-    """Plan studies without changing the queue. With `trial`, a few seconds of training may give the time."""
+    """Plan studies without changing the queue. With `trial`, a few seconds of training may give the time.
+
+    If the plan is `to_queue`, that is done only for published networks that have much to compute.
+    """
     if len({study.device for study in studies}) != 1:
         raise InputError("Give one or more studies, all for the same device.")
     device, files = studies[0].device, Files(database.path.parent)
@@ -87,18 +95,23 @@ def plan_studies(
     notes = list(filter(None, map(parts.why_new, snapshots)))
 
     with database.read() as session:
-        published = PublishedRows(files, parts, queue.embedding_specs(session))
+        published = PublishedRows(files, parts, queue.embedding_specs(session), queue.kept_backbones(session))
     resolved = [
         ResolvedStudy(
             study,
             _sources_by_target(study, data, notes.append),
-            learner_choices(study, parts_by_name),
+            learner_choices(study, parts_by_name, published.starts(study.published_backbones)),
             adaptation_choices(study, parts_by_name),
             published.networks(study.published),
+            any(_is_self(source, data) for source in study.sources),
         )
         for study in studies
     ]
     for study in resolved:
+        if study.own_images and study.study.strategies == (Strategy.SUPERVISED,):
+            raise InputError(
+                f"--source {SELF} trains without labels. Add --strategy contrastive, uiaug or uckm."
+            )
         notes += protocol_notes(study.study, study.sources.keys(), study.datasets)
     graph = expand(resolved, data.overlap, published)
     snapshots += published.snapshots
@@ -115,8 +128,12 @@ def plan_studies(
     with database.read() as session:
         stored, pace = queue.by_key(session, graph.jobs), Pace.of(session)
     idle = [*chain(*map(idle_options, resolved)), *idle_device(device, stored.values())]
-    new_work = [job.work for key, job in graph.jobs.items() if key not in stored]
-    timed = trial_pace(pace, device, new_work) if trial else None
+    new = [key for key in graph.jobs if key not in stored]
+    new_jobs = ((graph.jobs[key].spec, graph.jobs[key].work) for key in new)
+    if (trial or to_queue) and time_networks(new_jobs, published.found.values(), published.snapshots, trial):
+        graph.estimate_again()
+    trial = trial or (to_queue and any(study.published_backbones for study in studies))
+    timed = trial_pace(pace, device, (graph.jobs[key].work for key in new)) if trial else None
     pace = timed or pace
     jobs = [PlannedJob.of(job, stored.get(key), pace) for key, job in graph.jobs.items()]
     return Plan(
@@ -147,6 +164,11 @@ def check_device(device: DeviceChoice) -> None:
         require_device(device)
 
 
+def _is_self(source: str, data: DatasetStore) -> bool:
+    """Return whether a source means the target's own images. A dataset that has this name comes first."""
+    return source.lower() == SELF and all(item.name.lower() != SELF for item in data.listing())
+
+
 def _sources_by_target(
     study: Study, data: DatasetStore, notify: Callable[[str], None]
 ) -> dict[Dataset, list[SourcePool]]:
@@ -163,7 +185,7 @@ def _sources_by_target(
             raise InputError(f"The pool {source!r} lacks a name beside a {JOIN}. Write it as a{JOIN}b.")
         return SourcePool.of(dataset(data.resolve(name, notify)) for name in source.split(JOIN))
 
-    named = list(map(pool, study.sources))
+    named = [pool(source) for source in study.sources if not _is_self(source, data)]
     sources = {}
     for target in targets:
         others = data.candidates(target) if study.all_sources else []
