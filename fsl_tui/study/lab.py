@@ -30,19 +30,24 @@ from fsl_tui.storage.workspace import Files
 from fsl_tui.study.jobs import supervisor
 from fsl_tui.study.jobs.executor import LocalExecutor
 from fsl_tui.study.planning.estimate import Pace
-from fsl_tui.study.planning.expansion import JobGraph
+from fsl_tui.study.planning.graph import JobGraph
 from fsl_tui.study.planning.network_trial import require_sound_networks
 from fsl_tui.study.planning.plan import Plan, Receipt, check_device, plan_studies
 from fsl_tui.study.queue_control import QueueControl, Status, Wait
-from fsl_tui.study.results.accuracy_table import AccuracyTable, accuracy_table
+from fsl_tui.study.results.accuracy_table import MEAN, AccuracyTable, accuracy_table
 from fsl_tui.study.results.comparison import MethodComparison, compare
+from fsl_tui.study.results.heatmap import Heatmap
+from fsl_tui.study.results.heatmap_choice import HeatmapChoice, headline
+from fsl_tui.study.results.labels import machine_notes
 from fsl_tui.study.results.methods import Filters
 from fsl_tui.study.results.reader import ResultReader
+from fsl_tui.study.results.typed_names import spelt_out
 
 if TYPE_CHECKING:
     import pandas as pd
     from distributed import Security
     from distributed.deploy import Cluster
+    from matplotlib.figure import Figure as Canvas
 
     from fsl_tui.study.doctor.workspace_check import Diagnosis
     from fsl_tui.study.exchange.draws import Exchange
@@ -133,7 +138,7 @@ class Lab:
         queued. By default, it warns of options that have no effect.
         """
         self.files.require_writable()
-        plan = self.plan(*studies)
+        plan = plan_studies(studies, self.data, self.parts, self.database, to_queue=True)
         check_device(plan.device)
         if announce:
             announce(plan)
@@ -265,7 +270,7 @@ class Lab:
         """Return the rows of `fsl-tui compare A B --format json`, as a DataFrame.
 
         The filters are `targets`, `sources`, `ways`, `shots`, `seeds`, `regimes`, `strategies`, `clusters`,
-        `ida`, `ida_recipes` and `setting_id`.
+        `cluster_features`, `ida`, `ida_recipes` and `setting_id`.
         """
         runs = (self if name is None else self.within(name)).reader.runs()
         return _as_frame(compare(runs, self.reader.accuracies, a, b, Filters.of(**filters)))
@@ -274,6 +279,49 @@ class Lab:
         """Return the rows of `fsl-tui table --format json`, one per cell. It has `compare`'s filters."""
         runs = (self if name is None else self.within(name)).reader.runs()
         return _as_frame(accuracy_table(runs, self.reader.accuracies, Filters.of(**filters), rows))
+
+    def heatmap(self, *, name: str | None = None, figure: str = "delta", **filters: Any) -> "pd.DataFrame":
+        """Return the heatmap of `fsl-tui heatmap`, as a DataFrame of sources by targets.
+
+        `figure` is `delta`, `untrained` or `ida` for a gain in points, or `accuracy` in percent. The filters
+        are `arch`, `head`, `backbone`, `way`, `shot`, `strategy`, `clusters`, `ida`, `ida_recipe` and
+        `setting`. Without sources, or with `networks=True`, it has the accuracies of networks by targets.
+        """
+        import pandas as pd
+
+        heatmap = self._heatmap(name, figure, filters)
+        if isinstance(heatmap, Heatmap):
+            index, rows, targets = "source", heatmap.sources, heatmap.targets
+            values = {place: cell.value.mean for place, cell in heatmap.cells.items() if cell.value}
+        else:
+            index, rows = "network", list(map(spelt_out, heatmap.rows))
+            targets = [str(column.target) for column in heatmap.columns if column.target != MEAN]
+            cells = ((row, task, cell) for (row, task), cell in heatmap.cells.items() if task.target != MEAN)
+            values = {(spelt_out(row), str(task.target)): cell.accuracy.mean for row, task, cell in cells}
+        numbers = [[values.get((row, target)) for target in targets] for row in rows]
+        return pd.DataFrame(numbers, pd.Index(rows, name=index), pd.Index(targets, name="target"), float)
+
+    def heatmap_figure(self, *, name: str | None = None, figure: str = "delta", **filters: Any) -> "Canvas":
+        """Return the same heatmap as a matplotlib Figure, as the report draws it. A notebook shows it."""
+        from fsl_tui.study.display.heatmap_figure import notebook_figure  # matplotlib
+
+        return notebook_figure(self._heatmap(name, figure, filters))
+
+    def _heatmap(self, name: str | None, figure: str, filters: dict[str, Any]) -> Heatmap | AccuracyTable:
+        from fsl_tui.study.display.phrases import no_heatmap
+
+        reader = (self if name is None else self.within(name)).reader
+        choice = HeatmapChoice.of(figure=figure, **filters)
+        heatmap: Heatmap | AccuracyTable
+        if grids := choice.grids(reader):
+            heatmap = reader.heatmap(headline(grids), choice.figure)
+        elif tables := choice.network_heatmaps(reader):
+            heatmap = tables[0]
+        else:
+            raise InputError(no_heatmap(reader))
+        for note in machine_notes(heatmap.machines) if isinstance(heatmap, Heatmap) else heatmap.mixed:
+            warnings.warn(note, stacklevel=3)
+        return heatmap
 
     def episodes(
         self,

@@ -55,5 +55,12 @@ def latex_text(text: str) -> str:
     return printable(text).translate(_LATEX).replace("--", "-{}-").replace("--", "-{}-")
 
 
+def unescaped(text: str) -> str:
+    """Return the text that `latex_text` or `markdown_text` wrote this for."""
+    for code, escape in _LATEX.items():
+        text = text.replace(escape, chr(code))
+    return re.sub(r"\\([^\w\s]|_)", r"\1", text.replace("-{}", "-"))
+
+
 def html_text(text: str) -> str:
     return printable(text).translate(_HTML)

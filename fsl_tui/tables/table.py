@@ -36,6 +36,7 @@ class Cell:
     text: str = ""
     bold: bool = False
     mark: str = ""  # stands for the bold in a terminal, since a pipe loses bold
+    style: str = ""  # its colours in a terminal
 
 
 def figure_columns(*names: str) -> list[Column]:

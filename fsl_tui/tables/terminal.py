@@ -73,7 +73,8 @@ def _group_line(layout: TableLayout, block: Sequence[int]) -> Text:
 
 def _styled(layout: TableLayout, index: int, text: str, value: object) -> Text:
     text += mark_of(value).ljust(layout.marked[index])
-    return Text(_padded(layout, index, text), "bold" if is_bold(value) else "")
+    colours = value.style if isinstance(value, Cell) else ""
+    return Text(_padded(layout, index, text), f"{'bold' if is_bold(value) else ''} {colours}".strip())
 
 
 def _line(cells: Sequence[Text]) -> Text:

@@ -135,7 +135,10 @@ GLOSSARY = {
         "Set": "changes a value such as the learning rate, written as KEY=VALUE",
         "sweep": "a study that tries several values of one key of Set",
         "pool": "several sources that are pre-trained on together",
-        "regime": "how a network got its weights: OOD-PT, pools, ID-PT, No-PT or Untrained",
+        "regime": "how a network got its weights: OOD-PT, pools, ID-PT, Self-PT, No-PT, Untrained or Frozen",
+        "Frozen": "a published network with its weights unchanged. It takes the place of Untrained, and its "
+        "No-PT is those weights adapted to the support set alone",
+        "Self-PT": "pre-training without labels, on images of the target that no test episode has",
         "hash": "a short code that is computed from data or code, and changes when they do",
         "pin": "a hash in a study file, which says exactly which data or code the study used",
         "bundle": "one file with a study's results, for import into another workspace",

@@ -11,7 +11,8 @@ from sqlalchemy import ColumnElement, String, func, literal_column
 from sqlmodel import Session, col, select
 
 from fsl_tui.core.errors import InputError
-from fsl_tui.core.specs.choices import ClusterFeatures, Recipe
+from fsl_tui.core.specs.choices import ClusterFeatures, Recipe, Regime
+from fsl_tui.core.specs.published import typed_as
 from fsl_tui.core.specs.runs import LearnerName, RunKey, Setting, Variant, split_tuning
 from fsl_tui.core.specs.study import Study, seed_fields
 from fsl_tui.core.statistics import Accuracies
@@ -33,7 +34,7 @@ from fsl_tui.storage.db.tables import (
 
 # The arguments of `_machines`: where a run's job was computed, and the jobs that made its inputs.
 _COMPUTED = (
-    col(Job.kind),
+    col(Run.regime),
     col(Job.device),
     col(Job.hardware),
     col(Job.precision),
@@ -81,6 +82,7 @@ class Grid:
         `seeds` is a number of seeds, counted from 0, or the seeds themselves.
         """
         recipe, recipe_tuning = split_tuning(self.ida_recipe or Recipe.PAPER)
+        backbone = self.learner.backbone
         return Study.at(
             self.setting,
             targets=targets,
@@ -89,7 +91,7 @@ class Grid:
             sets=[word for word in f"{self.learner.tuning},{recipe_tuning}".split(",") if word],
             archs=self.learner.method,
             heads=self.learner.head,
-            backbones=self.learner.backbone,
+            backbones=(self.learner.starts_published and typed_as(backbone)) or backbone,
             strategies=self.variant.strategy,
             clusters=self.variant.clusters or (),
             cluster_features=self.variant.features or ClusterFeatures.PCA,
@@ -225,16 +227,17 @@ def machines(session: Session, run_ids: Iterable[int]) -> frozenset[Machine]:
 
 @cache
 def _machines(
-    kind: str, device: str | None, hardware: str, precision: str, needed: str
+    regime: str, device: str | None, hardware: str, precision: str, needed: str
 ) -> frozenset[Machine]:
     """Return the machines of a job and of the jobs that it needed, which `needed` lists as JSON."""
     jobs = json.loads(needed)
     # A head that reads an adapted network's features runs no network, so its job's precision says nothing.
     adapted = (job_precision for job_kind, _, _, job_precision in jobs if job_kind == "adapt")
     precision = next(filter(None, adapted), precision)
+    published = regime == Regime.PUBLISHED
     computed = [(device, hardware, precision), *(job[1:] for job in jobs)]
     return frozenset(
-        Machine(name.partition(":")[0], model, number_format, kind == "evaluate_published")
+        Machine(name.partition(":")[0], model, number_format, published and number_format == "float32")
         for name, model, number_format in computed
         if name and model and number_format
     )

@@ -7,7 +7,7 @@ from pytest import approx
 from fsl_tui import Study
 from fsl_tui.study.results.budgets import by_budget
 from fsl_tui.study.results.learner_table import learner_table
-from tests.helpers import TINY, TINY_FLAGS, records, refusal
+from tests.helpers import TINY, TINY_FLAGS, records
 from tests.invented import invent
 from tests.learners import write_parts
 
@@ -61,18 +61,18 @@ def test_no_command_is_offered_that_would_run_code_that_isnt_allowed(stocked, cl
     assert "can't be queued here" in said and "--adapt-episodes" not in said
 
 
-def test_published_rows_alone_are_shown_as_a_table(stocked, cli, tmp_path):
+def test_published_rows_alone_have_a_heatmap_and_a_report(stocked, cli, tmp_path):
     invent(stocked, Study(targets="a", published="pixels", **TINY))
-    accuracy = f"{100 * stocked.results().accuracy.item():.1f}%"
+    accuracy = 100 * stocked.results().accuracy.item()
     for command in (
         ["heatmap"],
         ["enqueue", "--target", "a", "--published", "pixels", *TINY_FLAGS, "--wait"],
     ):
-        assert ["a", "pixels", "nearest", "mean", accuracy] in [
-            line.split()[:5] for line in cli(*command).stdout.splitlines()
-        ]
-    assert records(cli("heatmap", "--format", "json")) == []
-    assert "only published or outside" in refusal(cli("report", "--out", tmp_path / "report"))
+        assert any(
+            "pixels" in line and f"{accuracy:.1f}" in line for line in cli(*command).stdout.splitlines()
+        )
+    assert [cell["arch"] for cell in records(cli("heatmap", "--format", "json"))] == ["published@pixels"]
+    assert cli("report", "--out", tmp_path / "report").exit_code == 0
 
 
 def test_among_several_heatmaps_the_offer_says_which_it_is_for(stocked, cli):

@@ -77,14 +77,14 @@ def test_a_long_name_is_shortened_and_keeps_its_versions():
 
 async def test_published_rows_show_alone_and_then_under_the_heatmap_of_their_head(stocked):
     invent(stocked, Study(targets="a", published="pixels", heads="ridge", **TINY))
-    accuracy = f"{100 * stocked.results().accuracy.item():.1f}%"
+    accuracy = f"{100 * stocked.results().accuracy.item():.1f}"
     async with Dashboard(stocked).run_test() as pilot:
-        await shows(pilot, "Published networks", accuracy)
+        await shows(pilot, "networks without a source", accuracy)
         assert "No results" not in screen(pilot.app)
         await asyncio.to_thread(
             invent, stocked, Study(targets="a", sources="b", heads=["own", "ridge"], **TINY)
         )
-        await shows(pilot, f"{accuracy}  the raw pixels")
+        await shows(pilot, f"{accuracy}%  the raw pixels")
         await pilot.press("a")
         await shows(pilot, "a  proto\n")
         assert "pixels" not in screen(pilot.app)

@@ -19,7 +19,6 @@ from fsl_tui.study.results.labels import machine_notes
 
 FILTERS = "Filters"  # a heading of the help
 ARCH_METAVAR = f"<{'|'.join(Arch)}|NAME>"
-NO_RESULTS = "No results yet. Try `fsl-tui demo` or `fsl-tui enqueue`."
 
 
 def filter_option(metavar: str | None, about: str, *flags: str, **settings: Any) -> Any:

@@ -1,6 +1,6 @@
 """The `heatmap` command."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
@@ -9,7 +9,6 @@ from typer import Option
 
 from fsl_tui.cli.output import Format, FormatOption, console, print_rows, say
 from fsl_tui.cli.study.common import (
-    NO_RESULTS,
     IdaFilter,
     LearnerFilters,
     NameFilter,
@@ -21,18 +20,22 @@ from fsl_tui.cli.study.common import (
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.quantities import count, duration
 from fsl_tui.core.specs.choices import Recipe
+from fsl_tui.core.specs.runs import RunKey
 from fsl_tui.core.specs.study_files import command
 from fsl_tui.storage.db.reading import Grid, Machine
-from fsl_tui.study.display.heatmap_table import heatmap_table, published_table
-from fsl_tui.study.display.phrases import grid_title
+from fsl_tui.storage.db.tables import State
+from fsl_tui.study.display.heatmap_table import heatmap_table
+from fsl_tui.study.display.network_heatmap import network_heatmap
+from fsl_tui.study.display.phrases import no_heatmap
 from fsl_tui.study.lab import Lab
+from fsl_tui.study.results.accuracy_table import AccuracyTable
 from fsl_tui.study.results.follow_up import narrowing
 from fsl_tui.study.results.heatmap import Heatmap
+from fsl_tui.study.results.heatmap_choice import HeatmapChoice, headline, network_heatmaps
+from fsl_tui.study.results.labels import machines_of
 from fsl_tui.study.results.run_table import Figure
-from fsl_tui.study.results.typed_names import find_learners, find_recipes
 from fsl_tui.tables.escaping import printable
 
-_MOST_SUGGESTED = 6
 _CELL_COLUMNS = (
     *("setting_id", "target", "source", "regime", "strategy", "clusters", "cluster_features", "arch"),
     *("n_way", "k_shot", "ida", "ida_recipe", "figure", "state"),
@@ -52,30 +55,6 @@ class GridFilters(LearnerFilters):
     ] = None
     setting: SettingFilter = None
 
-    def select(self, grids: Sequence[Grid], lab: Lab) -> list[Grid]:
-        """Return the grids that pass every filter."""
-        known = [*(grid.learner for grid in grids), *(run.key.learner for run in lab.reader.published_runs())]
-        learners = find_learners(known, self.arch, self.head, self.backbone)
-        stored_recipes = (grid.ida_recipe for grid in grids if grid.ida_recipe)
-        recipes = None if self.ida_recipe is None else find_recipes(stored_recipes, self.ida_recipe)
-        # A grid that only borrows cells from the setting counts if no grid of its family has that setting.
-        exact_families = {grid.family for grid in grids if grid.setting_id == self.setting}
-        return [
-            grid
-            for grid in grids
-            if grid.learner in learners
-            and (recipes is None or grid.ida_recipe in recipes)
-            and self.way in (None, grid.setting.n_way)
-            and self.shot in (None, grid.setting.k_shot)
-            and self.strategy in (None, grid.variant.strategy)
-            and self.clusters in (None, grid.variant.clusters)
-            and self.ida in (None, grid.ida)
-            and (
-                self.setting in (None, grid.setting_id)
-                or (self.setting in grid.setting_ids and grid.family not in exact_families)
-            )
-        ]
-
 
 @with_lab
 def heatmap(
@@ -87,40 +66,80 @@ def heatmap(
         Figure,
         Option(
             case_sensitive=False,
-            help="What a cell shows: the gain over No-PT (ΔAcc), the gain over Untrained, the accuracy, or "
-            "the gain from IDA.",
+            help="What a cell shows: the gain over No-PT (ΔAcc), the gain over Untrained or Frozen, the "
+            "accuracy, or the gain from IDA.",
         ),
     ] = Figure.DELTA,
+    networks: Annotated[
+        bool, Option("--networks", help="Accuracies of networks by targets, as for a study without sources.")
+    ] = False,
     everything: Annotated[bool, Option("--all", help="Every matching heatmap, not just the latest.")] = False,
     intervals: Annotated[bool, Option("--intervals", help="Put each cell's 95% interval under it.")] = False,
     form: FormatOption = Format.TABLE,
 ) -> None:
-    """Print a heatmap of sources by targets. It is the latest one that matches the options."""
+    """Print the latest heatmap that matches the options: of sources by targets, or else of networks."""
     lab.queue.wake()
     lab = lab.within(name)
-    if figure is Figure.IDA and filters.ida is False:
-        raise InputError("--figure ida compares adapted runs with frozen ones, so it can't go with --no-ida.")
-    grids = lab.reader.grids()
-    matching = (replace(filters, ida=True) if figure is Figure.IDA else filters).select(grids, lab)
-    # ΔAcc without IDA is the headline figure, so a frozen grid goes before the adapted ones.
-    shown = matching if everything else sorted(matching, key=lambda grid: grid.ida)[:1]
-    if form is Format.TABLE:
-        offer_narrower_intervals(lab, print_heatmaps(lab, shown, figure, intervals))
+    choice = HeatmapChoice(figure, networks, **vars(filters))
+    grids = choice.grids(lab.reader)
+    tables = [] if grids else choice.network_heatmaps(lab.reader)
+    if tables:
+        _print_networks(tables if everything else tables[:1], form, intervals)
     else:
-        print_cells(lab, shown, form, figure)
-    if not grids and (published := lab.reader.published_runs()):
+        shown = [headline(grids)] if grids and not everything else grids
         if form is Format.TABLE:
-            console().print(published_table(published))
+            offer_narrower_intervals(lab, print_heatmaps(lab, shown, figure, intervals))
         else:
-            say(
-                "There is no heatmap, since no run has a source. `fsl-tui results` lists the published and "
-                "outside rows."
-            )
-    elif not matching:
-        latest = (f"{grid_title(grid)} (setting {grid.setting_id})" for grid in grids[:_MOST_SUGGESTED])
-        say(f"No heatmap matches. The latest are: {'; '.join(latest)}." if grids else NO_RESULTS)
-    elif len(matching) > len(shown):
-        say(f"There is more: {count(len(matching) - 1, 'other heatmap')}. Use --all or the filters.", "dim")
+            print_cells(lab, shown, form, figure)
+    if not (matching := len(grids or tables)):
+        say(no_heatmap(lab.reader))
+    elif matching > 1 and not everything:
+        say(f"There is more: {count(matching - 1, 'other heatmap')}. Use --all or the filters.", "dim")
+    if grids and any(run.key.learner.starts_published for run in lab.reader.network_runs()):
+        say("--networks shows Frozen, No-PT and the published rows side by side.", "dim")
+
+
+def print_networks(lab: Lab, keys: Collection[RunKey]) -> None:
+    """Print the heatmaps of networks by targets that these runs make."""
+    tables = network_heatmaps(lab.reader.runs(), lab.reader.accuracies, keys.__contains__)
+    _print_networks(list(tables), Format.TABLE)
+
+
+def _print_networks(tables: Sequence[AccuracyTable], form: Format, intervals: bool = False) -> None:
+    if form is Format.TABLE:
+        out = console()
+        for table in tables:
+            out.print()
+            out.print(network_heatmap(table, out.width, intervals))
+    else:
+        cells = (cell for table in tables for cell in _network_cells(table))
+        print_rows(_CELL_COLUMNS, (list(map(cell.get, _CELL_COLUMNS)) for cell in cells), form)
+        warn_if_mixed(machines_of(run for table in tables for row in table.rows for run in row.finished))
+
+
+def _network_cells(table: AccuracyTable) -> Iterator[dict[str, Any]]:
+    """Yield each cell with those of `_CELL_COLUMNS` that apply to it. The means over targets are left out."""
+    for (row, task), cell in table.cells.items():
+        if runs := row.tasks.get(task):
+            value = cell.accuracy
+            yield runs[0].run.model_dump() | {
+                "n_way": task.way,
+                "k_shot": task.shot,
+                "figure": Figure.ACCURACY,
+                "state": State.DONE,
+                "value": value.mean,
+                "accuracy": value.mean,
+                "n_episodes": value.n,
+                "seeds": value.seeds,
+                "ci95": value.ci95,
+                "episode_ci95": value.episode_ci95,
+                "seed_sd": value.seed_sd,
+                "best": int(cell.best),
+                "tied_with_best": int(cell.bold and not cell.best),
+                "ida": 0,
+                "target_generated": int(task.target.generated),
+                "transductive": int(row.transductive),
+            }
 
 
 def print_heatmaps(
@@ -161,7 +180,7 @@ def _cell_rows(drawn: Heatmap) -> Iterator[list[Any]]:
             *(grid.arch, grid.setting.n_way, grid.setting.k_shot, int(grid.ida), grid.ida_recipe),
             *(drawn.figure, cell.state),
             *((value.mean, value.ci95, value.seed_sd, value.seeds, value.n) if value else [None] * 5),
-            *(int(best), int(target in drawn.generated), int(source in drawn.generated), cell.reason),
+            *(int(best), int(target in drawn.generated), int(bool(run.source_generated)), cell.reason),
             *(grid.learner.method, grid.learner.head, grid.learner.backbone, int(drawn.transductive)),
             *(cell.accuracy, int(drawn.may_be_zero(source, target)), int(tied), value and value.episode_ci95),
         ]

@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 from fsl_tui.cli.output import Format, FormatOption, print_rows, say
 from fsl_tui.cli.study.common import (
-    NO_RESULTS,
     LearnerFilters,
     NameFilter,
     SettingFilter,
@@ -18,6 +17,7 @@ from fsl_tui.cli.study.common import (
     with_lab,
 )
 from fsl_tui.core.specs.runs import LearnerName
+from fsl_tui.study.display.phrases import NO_RESULTS
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.results.labels import GENERATED, TRANSDUCTIVE
 from fsl_tui.study.results.typed_names import find_learners
@@ -61,6 +61,7 @@ def results(
         with lab.reader.query("SELECT DISTINCT method, head, backbone FROM results") as query:
             stored = [LearnerName(*row) for row in query.rows]
         stored += (grid.learner for grid in lab.reader.grids())
+        stored += (run.key.learner for run in lab.reader.network_runs())
         allowed["arch"] = [str(learner) for learner in find_learners(stored, *parts)]
     rows = print_runs(lab, allowed, form)
     if not rows:

@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
@@ -38,6 +38,7 @@ from fsl_tui.study.results.accuracy_table import (
     wide_records,
 )
 from fsl_tui.study.results.methods import Filters, Weights
+from fsl_tui.study.results.short_names import ShortNames
 from fsl_tui.study.results.typed_names import find_learners, find_recipes, methods_named
 from fsl_tui.tables import terminal, writers
 from fsl_tui.tables.table import Table
@@ -200,10 +201,12 @@ def table(
 ) -> None:
     """Print accuracies by method, dataset and shot. The best, and those tied with it, are marked."""
     runs, filters = chosen.read(lab)
+    short = ShortNames.of(runs)  # of all runs, so that `compare` takes each name for the same row
     if head is not None or backbone is not None:
         learners = find_learners({run.key.learner for run in runs}, None, head, backbone)
         runs = [run for run in runs if run.key.learner in learners]
     result = accuracy_table(runs, lab.reader.accuracies, filters, [*(rows or ()), *(archs or ())])
+    result = replace(result, short=short)
     is_json = output.chosen_form is TableFormat.JSON
     if labels and is_json:
         say("--label has no effect on JSON, which gives each row's own name.", "yellow")

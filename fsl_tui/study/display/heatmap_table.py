@@ -6,7 +6,7 @@ The commands print it whole with `heatmap_table`. The dashboard and the report a
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import starmap
+from itertools import starmap, zip_longest
 
 from rich.cells import cell_len, chop_cells
 from rich.console import Group, RenderableType
@@ -15,9 +15,10 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from fsl_tui.core.quantities import count
+from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 from fsl_tui.core.specs.choices import OWN_HEAD, Regime
-from fsl_tui.core.specs.published import PIXELS
-from fsl_tui.core.specs.runs import JOIN, with_tuning
+from fsl_tui.core.specs.published import FIT, PIXELS, typed_as
+from fsl_tui.core.specs.runs import JOIN, RunKey, Setting, with_tuning
 from fsl_tui.core.statistics import Estimate
 from fsl_tui.storage.db.reading import RunState
 from fsl_tui.storage.db.tables import State
@@ -33,13 +34,16 @@ from fsl_tui.study.results.labels import (
     TIED,
     UNSURE,
     data_label,
+    first_weights,
     learner_label,
     machine_names,
     machine_notes,
     machines_of,
     task_label,
+    untrained_label,
 )
 from fsl_tui.study.results.run_table import Figure, grouped, over_seeds
+from fsl_tui.study.results.short_names import shortest
 from fsl_tui.tables.table import Column, Table, figure_columns
 from fsl_tui.tables.terminal import PAGE_WIDTH, ColourScale, folded, paragraph
 
@@ -100,9 +104,8 @@ def source_rows(heatmap: Heatmap) -> list[SourceRow]:
     A pool of every dataset except its target has only one cell. Such pools would make a diagonal, so they
     share one row.
     """
-    singles = sorted(
-        {name for source in heatmap.sources for name in heatmap.data[source].names}, key=str.casefold
-    )
+    datasets = (heatmap.data[source] for source in heatmap.sources if source != heatmap.own_images)
+    singles = sorted({name for data in datasets for name in data.names}, key=str.casefold)
     all_but = {target: JOIN.join(name for name in singles if name != target) for target in heatmap.targets}
     pools = {source for source in heatmap.sources if heatmap.data[source].is_pool}
     used_elsewhere = {source for source, target in heatmap.cells if source != all_but[target]}
@@ -114,7 +117,8 @@ def source_rows(heatmap: Heatmap) -> list[SourceRow]:
         if source not in merged
     ]
     if merged:
-        rows.append(SourceRow(_POOLED + (GENERATED if merged & heatmap.generated else ""), all_but))
+        pooled = SourceRow(_POOLED + (GENERATED if merged & heatmap.generated else ""), all_but)
+        rows.insert(len(rows) - bool(heatmap.own_images), pooled)
     return rows
 
 
@@ -183,6 +187,7 @@ class MarginRow:
     cells: list[Text]  # one for each target
     meaning: str = ""
     minor: bool = False  # it is left out on a small screen
+    overlaps: Sequence[str | None] = ()  # for each target, why the network may have been trained on it
 
 
 def margin_rows(heatmap: Heatmap, paired: bool = True) -> Iterator[MarginRow]:
@@ -190,11 +195,11 @@ def margin_rows(heatmap: Heatmap, paired: bool = True) -> Iterator[MarginRow]:
 
     Without `paired`, the optimistic bias is left blank, since it is slow to compute.
     """
-    targets, setting = heatmap.targets, heatmap.grid.setting
+    targets, setting, learner = heatmap.targets, heatmap.grid.setting, heatmap.grid.learner
     columns = [heatmap.columns[target] for target in targets]
     feasible = [(s, cell) for (s, _), cell in heatmap.cells.items() if cell.state is not State.INFEASIBLE]
     has_id_pt = any(cell.in_domain for _, cell in feasible)
-    has_ood_pt = any(not cell.in_domain and not heatmap.data[source].is_pool for source, cell in feasible)
+    has_ood_pt = any(not cell.in_domain and source in heatmap.single_sources for source, cell in feasible)
 
     if has_ood_pt:
         means = [mean_text(heatmap, heatmap.column_mean(target), 0) for target in targets]
@@ -205,20 +210,26 @@ def margin_rows(heatmap: Heatmap, paired: bool = True) -> Iterator[MarginRow]:
         id_pt = (cell.accuracy if (cell := heatmap.cells.get((name, name))) else None for name in targets)
         yield MarginRow("ID-PT", _percents(id_pt), "pre-trained on other target classes", minor=True)
 
-    no_pt = [column.no_pt for column in columns]
-    accuracies = _percents(estimate.mean if estimate else None for estimate in no_pt)
-    yield MarginRow("No-PT", accuracies, "trained only on an episode's examples")
+    no_pt, overlaps = [column.no_pt for column in columns], [column.overlap for column in columns]
+    accuracies = _percents((estimate.mean if estimate else None for estimate in no_pt), overlaps)
+    meaning = "trained only on an episode's examples"
+    meaning = (
+        "the published weights adapted to the support set alone" if learner.starts_published else meaning
+    )
+    yield MarginRow("No-PT", accuracies, meaning, overlaps=overlaps)
     estimated = setting.adapt_episodes < setting.test_episodes and not heatmap.grid.ida
     meaning = "an estimate for all test episodes" if estimated else ""
     yield MarginRow(f"  {count(setting.adapt_episodes, 'episode')}", _intervals(no_pt), meaning, minor=True)
-    untrained = _percents(column.floor for column in columns)
-    yield MarginRow("Untrained", untrained, "random weights, never trained")
+    untrained = _percents((column.floor for column in columns), overlaps)
+    meaning = f"{first_weights(learner)}, {'unchanged' if learner.starts_published else 'never trained'}"
+    yield MarginRow(untrained_label(learner), untrained, meaning, overlaps=overlaps)
 
-    for name in heatmap.published:
-        cells = [_reference_text(column.published.get(name)) for column in columns]
-        regime = next(column.published[name].regime for column in columns if name in column.published)
-        meaning = "the raw pixels, with no network" if name == PIXELS else "a published network"
-        yield MarginRow(name, cells, "a model from other code" if regime is Regime.OUTSIDE else meaning)
+    for name, label in shortest(heatmap.published).items():
+        rows = [column.published.get(name) for column in columns]
+        meaning = _reference_meaning(next(filter(None, rows)).key, setting)
+        yield MarginRow(
+            label, list(map(_reference_text, rows)), meaning, overlaps=[r and r.overlap for r in rows]
+        )
     if has_id_pt and has_ood_pt:
         biases = [column.bias if paired else None for column in columns]
         cells = [Text(f"{bias.mean:+z.1f} " if bias else _NO_RESULT) for bias in biases]
@@ -226,8 +237,27 @@ def margin_rows(heatmap: Heatmap, paired: bool = True) -> Iterator[MarginRow]:
         yield MarginRow("", _intervals(biases), minor=True)
 
 
-def _percents(values: Iterable[float | None]) -> list[Text]:
-    return [Text(_NO_RESULT if value is None else f"{value:.1f}%") for value in values]
+def _reference_meaning(key: RunKey, setting: Setting) -> str:
+    """Say what a row beside a heatmap of this `setting` is, with its image size where that is another."""
+    size = "" if key.setting.image_size == setting.image_size else f", at {key.setting.image_size} px"
+    if key.regime is Regime.OUTSIDE:
+        return "a model from other code"
+    if key.learner.starts_published:
+        return f"a published network{size}"
+    own = {PIXELS: f"the raw pixels, with no network{size}", FIT: "the classifier of `fsl-tui fit`"}
+    usual = (
+        setting.image_size == DEFAULT_IMAGE_SIZE
+        or "~" in key.learner.backbone
+        or not typed_as(key.learner.backbone)
+    )
+    return own.get(key.learner.backbone, "a published network" + ("" if usual else ", at its own size"))
+
+
+def _percents(values: Iterable[float | None], overlaps: Iterable[str | None] = ()) -> list[Text]:
+    return [
+        Text(_NO_RESULT if value is None else f"{SEEN if overlap else ''}{value:.1f}%")
+        for value, overlap in zip_longest(values, overlaps)
+    ]
 
 
 def _intervals(estimates: Iterable[Estimate | None], missing: str = _NO_RESULT) -> list[Text]:
@@ -260,7 +290,7 @@ def marks(heatmap: Heatmap) -> list[str]:
         or any(mean and not mean.complete for mean in means)
         or any(not row.complete for row in published),
         "n/a can't be run": any(cell.state is State.INFEASIBLE for cell in cells),
-        SEEN_MARK: any(row.overlap for row in published),
+        SEEN_MARK: any(row.overlap for row in published) or any(column.overlap for column in columns),
         f"mixed devices or number formats: {', '.join(mixed)}": bool(mixed),
     }
     return [mark for mark, used in is_used.items() if used]
@@ -279,7 +309,7 @@ def legend(heatmap: Heatmap, width: int) -> list[Text]:
 
 
 def _title(heatmap: Heatmap) -> Text:
-    return Text.assemble((heatmap.figure.caption, "bold"), f": {heatmap_title(heatmap)}")
+    return Text.assemble((heatmap.caption, "bold"), f": {heatmap_title(heatmap)}")
 
 
 def _budget_line(heatmap: Heatmap) -> str:

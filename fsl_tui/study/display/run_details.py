@@ -97,7 +97,7 @@ def rivals(record: RunRecord, on_same_episodes: Iterable[RunState]) -> list[Othe
     def describe(other: RunState) -> OtherRun:
         key = other.key
         weights = Weights.of(key)
-        words = [str(key.source or (weights.label if weights else key.regime.capitalize()))]
+        words = [str(key.source or (weights.label_for(key.learner) if weights else key.regime.capitalize()))]
         if key.variant not in (None, ours.variant):
             words.append(str(key.variant))
         if key.recipe:

@@ -13,7 +13,7 @@ from fsl_tui.core.specs.jobs import Network
 from fsl_tui.core.specs.study import Study
 from fsl_tui.study.jobs.running import JobContext
 from fsl_tui.study.lab import Lab
-from fsl_tui.study.planning.expansion import JobGraph
+from fsl_tui.study.planning.graph import JobGraph
 from fsl_tui.study.queue_control import Wait
 from fsl_tui.tables.thumbnails import Strip
 

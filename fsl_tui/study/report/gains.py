@@ -25,9 +25,16 @@ from fsl_tui.study.report.items import (
 )
 from fsl_tui.study.results.budgets import FROZEN, SUPERVISED, BudgetRuns, Scheme
 from fsl_tui.study.results.complete_grids import CompleteGrid, select
-from fsl_tui.study.results.labels import dataset_name, learner_label, learner_names, strategy_name, task_label
+from fsl_tui.study.results.labels import (
+    dataset_name,
+    learner_label,
+    strategy_name,
+    task_label,
+    untrained_label,
+)
 from fsl_tui.study.results.regimes import no_pt_accuracy, regimes_over_targets
 from fsl_tui.study.results.run_table import Figure, RunTable, error_bar
+from fsl_tui.study.results.short_names import ShortNames
 
 _REGIMES: dict[str, str] = {Regime.ID_PT: "ID-PT", Regime.OOD_PT: "OOD-PT"}
 _MARKERS = "os^vDP*Xph<>"
@@ -108,8 +115,9 @@ def _regimes(grid: CompleteGrid) -> ReportItem:
     table = pd.DataFrame(rows, columns=["task", "regime", "accuracy", "best", "worst", "ci95"])
     caption = (
         "Supervised, as the mean over targets. The paper's is of Omniglot alone (--target). No-PT is "
-        "estimated as Untrained plus No-PT's gain over it on the adapted episodes, so a bar's distance from "
-        "it is ΔAcc. The best and the worst source are those of each target and network, by their means "
+        f"estimated as {untrained_label(grid.budget.learners[0])} plus No-PT's gain over it on the adapted "
+        "episodes, so a bar's distance from it is ΔAcc. The best and the worst source are those of each "
+        "target and network, by their means "
         f"over seeds. {error_bars(grid)} {coverage(grid)}"
     )
     return ReportItem(*names, caption, table, partial(_draw_regimes, table), commands(grid))
@@ -150,8 +158,10 @@ def _bars(
         f"{' '.join(remarks)}"
     )
     printed = {
-        budget.label(learner): learner_label(name, learner in budget.transductive)
-        for learner, name in learner_names(budget.learners).items()
+        budget.label(learner): learner_label(
+            ShortNames(budget.learners).printed(learner), learner in budget.transductive
+        )
+        for learner in budget.learners
     }
 
     def draw(canvas: Canvas) -> None:

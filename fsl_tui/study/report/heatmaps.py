@@ -1,34 +1,28 @@
 """Each grid's heatmap in a report: as a picture, as a table of its cells, and as a grid for LaTeX."""
 
 import re
-import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
 
-import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.cm import ScalarMappable
-from matplotlib.colors import LinearSegmentedColormap, ListedColormap, Normalize
-from matplotlib.figure import Figure as Canvas
-from matplotlib.patches import Rectangle
 
 from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.study_files import command
 from fsl_tui.storage.db.reading import Grid
 from fsl_tui.storage.db.tables import State
 from fsl_tui.study.display import heatmap_table, phrases
+from fsl_tui.study.display.heatmap_figure import draw_heatmap, draw_networks, target_names
+from fsl_tui.study.display.network_heatmap import network_table
 from fsl_tui.study.display.phrases import dataset_label, heatmap_title, state_text
 from fsl_tui.study.report.items import ReportItem
+from fsl_tui.study.results.accuracy_table import AccuracyTable, wide_records
 from fsl_tui.study.results.heatmap import Heatmap
-from fsl_tui.study.results.labels import dataset_name, interval_meaning, machine_notes, network_name
+from fsl_tui.study.results.labels import dataset_name, interval_meaning, machine_notes
+from fsl_tui.study.results.short_names import network_name
 from fsl_tui.tables.table import Cell, Column, Table, figure_columns
-from fsl_tui.tables.terminal import SCALE_COLOURS
 
 _MOST_NAME_LENGTH = 200
-_LETTERS_AN_INCH = 16
-_COLOURS = LinearSegmentedColormap.from_list("gain", np.array(SCALE_COLOURS) / 255)
 
 
 def items(heatmaps: Iterable[Heatmap]) -> Iterator[ReportItem]:
@@ -36,6 +30,18 @@ def items(heatmaps: Iterable[Heatmap]) -> Iterator[ReportItem]:
     for heatmap in heatmaps:
         taken[name := _file_name(heatmap.grid)] += 1
         yield _item(heatmap, name if taken[name] == 1 else f"{name}-{taken[name]}")
+
+
+def network_items(results: Iterable[AccuracyTable]) -> Iterator[ReportItem]:
+    """Yield the heatmaps of networks by targets."""
+    taken: Counter[str] = Counter()
+    for result in results:
+        task, table = result.columns[0], network_table(result, for_print=True, intervals=True)
+        taken[name := f"networks-{task.way}way{task.shot}shot"] += 1
+        name += f"-{taken[name]}" * (taken[name] > 1)
+        numbers = pd.DataFrame(wide_records(result, {}))
+        draw = partial(draw_networks, result)
+        yield ReportItem(name, table.title, " ".join(table.notes), numbers, draw, latex=table)
 
 
 def _file_name(grid: Grid) -> str:
@@ -56,8 +62,12 @@ def _item(heatmap: Heatmap, name: str) -> ReportItem:
         "best. In LaTeX, the best and its ties are bold and ID-PT is in brackets. Numbers with % are "
         f"accuracies on the same episodes. {interval_meaning([seeds])}"
     )
-    references = (row for column in heatmap.columns.values() for row in column.published.values())
-    overlaps = dict.fromkeys(row.overlap for row in references if row.overlap)
+    margin = list(heatmap_table.margin_rows(heatmap, paired=False))
+    if grid.learner.starts_published or heatmap.own_images:
+        meanings = (f"{network_name(row.label)}: {row.meaning}." for row in margin if row.overlaps)
+        sizes = f"Its images have {setting.image_size} pixels."
+        caption = " ".join([caption, phrases.introduction(heatmap), sizes, *meanings])
+    overlaps = dict.fromkeys(overlap for row in margin for overlap in row.overlaps if overlap)
     caption = " ".join([caption, *overlaps, *machine_notes(heatmap.machines)])
     lacking = [
         place
@@ -67,7 +77,7 @@ def _item(heatmap: Heatmap, name: str) -> ReportItem:
     sources, targets = (list(dict.fromkeys(place[n] for place in lacking)) for n in (0, 1))
     seed_numbers = {run.key.seed for cell in heatmap.cells.values() for run in cell.runs}
     commands = [command(grid.study(targets, sources, seed_numbers))] if lacking else []
-    title, draw = heatmap_title(heatmap), partial(_draw, heatmap)
+    title, draw = heatmap_title(heatmap), partial(draw_heatmap, heatmap)
     return ReportItem(name, title, caption, _table(heatmap), draw, commands, _latex_grid(heatmap))
 
 
@@ -92,12 +102,8 @@ def _latex_grid(heatmap: Heatmap) -> Table:
         [Cell(network_name(row.label.strip())), *(Cell(_plain(cell.plain)) for cell in row.cells)]
         for row in heatmap_table.margin_rows(heatmap)
     ]
-    columns = [Column("Source"), *figure_columns(*_target_names(heatmap))]
+    columns = [Column("Source"), *figure_columns(*target_names(heatmap))]
     return Table(columns, rows + below, rules=[len(rows)])
-
-
-def _target_names(heatmap: Heatmap) -> list[str]:
-    return [dataset_name(dataset_label(heatmap, target)) for target in heatmap.targets]
 
 
 def _plain(figure: str) -> str:
@@ -124,62 +130,3 @@ def _table(heatmap: Heatmap) -> pd.DataFrame:
             }
         )
     return pd.DataFrame(rows).dropna(axis="columns", how="all")
-
-
-def _draw(heatmap: Heatmap, canvas: Canvas) -> None:
-    rows, margin = heatmap_table.source_rows(heatmap), list(heatmap_table.margin_rows(heatmap))
-    width = max(4.4, 2.6 + 0.62 * len(heatmap.targets))
-    marks = "   ".join(mark.replace(" ", "\N{NO-BREAK SPACE}") for mark in heatmap_table.marks(heatmap))
-    footnote = [
-        line
-        for words in (marks, phrases.sentence(heatmap))
-        for line in textwrap.wrap(words, int(_LETTERS_AN_INCH * width), break_on_hyphens=False)
-    ]
-    heights = [0.32 * len(rows), 0.19 * len(margin)]
-    canvas.set_size_inches(width, 1.1 + sum(heights) + 0.14 * len(footnote))
-    above, below = canvas.subplots(2, sharex=True, height_ratios=heights)
-    _draw_cells(heatmap, above)
-    for row, margin_row in enumerate(margin):
-        for column, text in enumerate(margin_row.cells):
-            _write(below, column, row, text.plain, "black" if margin_row.meaning else "#555555")
-    below.tick_params(length=0, labelbottom=False)
-    below.set_yticks(range(len(margin)), [network_name(row.label.strip()) for row in margin])
-    below.set_ylim(len(margin) - 0.5, -0.5)
-    for axes in (above, below):
-        axes.spines[:].set_visible(False)
-    canvas.supxlabel("\n".join(footnote), x=0.01, ha="left", fontsize=8)
-
-
-def _draw_cells(heatmap: Heatmap, axes: Axes) -> None:
-    """Draw the coloured cells with their labels, and a colour bar unless all of them are neutral."""
-    rows, scale = heatmap_table.source_rows(heatmap), heatmap_table.colour_scale(heatmap)
-    targets = heatmap.targets
-    shades = np.full((len(rows), len(targets)), np.nan)
-    row_of = {place: number for number, row in enumerate(rows) for place in row.places}
-    for (source, target), cell in heatmap.cells.items():
-        row, column = row_of[source, target], targets.index(target)
-        if cell.value:
-            shades[row, column] = 0 if heatmap.may_be_zero(source, target) else scale.shade(cell.value.mean)
-        words = heatmap_table.cell_text(heatmap, source, target, scale, 9).plain
-        _write(axes, column, row, words, "white" if abs(shades[row, column]) > 0.75 else "black")
-        if cell.in_domain and cell.value:
-            axes.add_patch(Rectangle((column - 0.47, row - 0.45), 0.94, 0.9, fill=False, linewidth=1.1))
-    axes.imshow(shades, cmap=_COLOURS, vmin=-1, vmax=1, aspect="auto")
-    axes.set_yticks(range(len(rows)), [dataset_name(row.label) for row in rows])
-    axes.set_ylabel("source")
-    axes.tick_params(bottom=False, labeltop=True)
-    axes.set_xticks(range(len(targets)), _target_names(heatmap))
-    if len(targets) > 1:
-        for label in axes.get_xticklabels():
-            label.set(rotation=30, ha="left", rotation_mode="anchor")
-    axes.set_title("target", fontsize="medium")
-    if np.nan_to_num(shades).any():
-        steps = np.linspace(-scale.reach, scale.reach, 201)
-        colours = ListedColormap(_COLOURS([(1 + scale.shade(step)) / 2 for step in steps]))
-        bar = ScalarMappable(Normalize(-scale.reach, scale.reach), colours)
-        axes.figure.colorbar(bar, ax=axes, label="ΔAcc, points")
-
-
-def _write(axes: Axes, column: int, row: int, words: str, colour: str) -> None:
-    words = words.strip().replace("-", "−")
-    axes.text(column, row, words, ha="center", va="center", fontsize=8, color=colour)

@@ -18,14 +18,6 @@ from fsl_tui.tables.table import Table
 Draw = Callable[[Canvas], None]
 # Okabe and Ito's colours, which stay apart under every common colour blindness.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#999999", "#F0E442")
-STYLE: dict[Any, Any] = {
-    "text.parse_math": False,  # a dollar in a user's name is a dollar
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "legend.frameon": False,
-    "pdf.fonttype": 42,  # publishers refuse Type 3
-}
 WIDTH = 7.0  # inches
 _LINE_LETTERS = 100  # about as many letters as fit that width
 _KEY_LETTERS = 6  # the width of a legend's key, in letters

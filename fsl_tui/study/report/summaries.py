@@ -8,14 +8,14 @@ from statistics import fmean
 import pandas as pd
 
 from fsl_tui.core.quantities import count
-from fsl_tui.core.specs.choices import Regime
 from fsl_tui.core.specs.runs import DataName, RunKey
 from fsl_tui.storage.db.tables import State
 from fsl_tui.study.report.items import ReportItem, commands, coverage
 from fsl_tui.study.results.budgets import FROZEN, SUPERVISED, BudgetRuns, Scheme
 from fsl_tui.study.results.complete_grids import select
-from fsl_tui.study.results.labels import data_label, interval_meaning, task_label
+from fsl_tui.study.results.labels import data_label, interval_meaning, task_label, untrained_label
 from fsl_tui.study.results.learner_table import MEAN, Row, difference_columns, learner_table
+from fsl_tui.study.results.methods import Weights
 from fsl_tui.study.results.regimes import best_sources
 from fsl_tui.study.results.run_table import RunTable, Sample, grouped
 
@@ -40,11 +40,12 @@ def _learners(budget: BudgetRuns) -> ReportItem:
     name, title, learners = "table-learners", "The learners side by side", learner_table(budget)
     if learners.table.empty:
         return ReportItem.missing(name, title, select(budget, [FROZEN]))
+    untrained = " or ".join(sorted(set(map(untrained_label, budget.finished_cells))))
     caption = (
         f"Accuracy in percent without IDA, on {count(budget.setting.test_episodes, 'test episode')} per run. "
         "A target's learners are compared on the sources and seeds that all of them have, and a mean is "
-        f"over the targets that all of them have. {_BEST} No-PT is estimated as Untrained plus No-PT's gain "
-        f"over it on {count(budget.setting.adapt_episodes, 'episode')}. {_intervals(budget)}"
+        f"over the targets that all of them have. {_BEST} No-PT is estimated as {untrained} plus No-PT's "
+        f"gain over it on {count(budget.setting.adapt_episodes, 'episode')}. {_intervals(budget)}"
     )
     if budget.transductive:
         caption += " A transductive learner sees all of an episode's queries at once, and the others don't."
@@ -52,7 +53,7 @@ def _learners(budget: BudgetRuns) -> ReportItem:
         caption += " A published network has the row's head, and the same targets, seeds and episodes."
         if any(column.startswith("outside@") for column in learners.published):
             caption += " Outside scores are those of a model in other code, on the same episodes."
-        caption = " ".join([caption, *chain(*learners.overlaps.values())])
+    caption = " ".join([caption, *dict.fromkeys(chain(*learners.overlaps.values()))])
     if learners.unmatched:
         names = ", ".join(map(str, learners.unmatched))
         caption += f" Left out of the targets where they share no source and seed with the others: {names}."
@@ -77,9 +78,9 @@ def _strategies(budget: BudgetRuns) -> ReportItem:
 
 def _strategy_rows(task: RunTable) -> Iterator[Row]:
     """Compare a task's strategies with Untrained and with the first of them."""
-    untrained = task.related(lambda key: key.untrained)
-    yield {"pre-training": "none (Untrained)", "mean source": untrained.accuracy()}
-    baselines = {"Untrained": untrained.sample()}
+    untrained, label = task.related(lambda key: key.untrained), untrained_label(task[0].key.learner)
+    yield {"pre-training": f"none ({label})", "mean source": untrained.accuracy()}
+    baselines = {label: untrained.sample()}
     for number, (strategy, runs) in enumerate(task.by("strategy").items()):
         sample, best = runs.sample(), best_sources(runs)
         row: Row = {"pre-training": strategy, "mean source": runs.accuracy()}
@@ -110,9 +111,8 @@ def _recipes(budget: BudgetRuns) -> ReportItem:
     """Compare each learner's adapted runs with the same weights frozen and with No-PT, for each recipe."""
 
     def headings(key: RunKey) -> tuple[str, str, str]:
-        regime = "ID-PT" if key.regime is Regime.ID_PT else "OOD-PT"
-        weights = "pools" if key.source and key.source.is_pool else regime
-        return _task_heading(budget, key), f"{key.variant}, {weights}", str(key.recipe)
+        weights = Weights.POOLS if key.source and key.source.is_pool else Weights(key.regime)
+        return _task_heading(budget, key), f"{key.variant}, {weights.label}", str(key.recipe)
 
     name, title = "table-ida", "IDA and No-PT, by recipe"
     adapted = budget.runs.subset(
@@ -139,7 +139,10 @@ def _recipes(budget: BudgetRuns) -> ReportItem:
     )
     if unfinished:
         caption += f" Left out as unfinished: {count(unfinished, 'group')}."
-    return ReportItem(name, title, caption, pd.DataFrame(rows))
+    table = pd.DataFrame(rows)
+    if any(learner.starts_published for learner in adapted.values("learner")):  # Frozen is another run
+        table = table.rename(columns={"frozen": "without IDA"})
+    return ReportItem(name, title, caption, table)
 
 
 def _ida_figures(runs: RunTable) -> Row:

@@ -6,7 +6,7 @@ import re
 import shlex
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib import resources
 from importlib.metadata import version
@@ -17,14 +17,21 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure as Canvas
 
+from fsl_tui.core.errors import InputError
 from fsl_tui.core.feedback import Progress
+from fsl_tui.core.specs.runs import LearnerName, RunKey
+from fsl_tui.storage.db.reading import RunState
 from fsl_tui.storage.files import OutputKind, check_folder, output_folder, staged_files
 from fsl_tui.study.advice import calibrations
+from fsl_tui.study.display.heatmap_figure import STYLE
 from fsl_tui.study.display.phrases import budget_words
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.report import gains, heatmaps, selection, summaries
-from fsl_tui.study.report.items import STYLE, ReportItem
+from fsl_tui.study.report.items import ReportItem
+from fsl_tui.study.results.accuracy_table import left_out
 from fsl_tui.study.results.budgets import BudgetRuns, by_budget
+from fsl_tui.study.results.heatmap import is_network_row
+from fsl_tui.study.results.heatmap_choice import network_heatmaps
 from fsl_tui.study.results.labels import GENERATED, chance_warning, machine_notes, machines_of
 from fsl_tui.study.results.typed_names import find_one_learner
 from fsl_tui.study.studies import study_file
@@ -54,6 +61,14 @@ _PREAMBLE = rf"""% Names in other scripts than Latin need lualatex, and a font t
 """
 
 
+@dataclass(frozen=True)
+class _Contents:
+    sections: dict[str, list[ReportItem]]
+    runs: list[RunState]  # those that its study file repeats
+    notes: list[str]
+    budget: str = ""  # in words. Runs without a source have none in common
+
+
 def write_report(
     lab: Lab, folder: Path, setting: int | None, targets: list[str], arch: str | None, progress: Progress
 ) -> tuple[list[ReportItem], list[str]]:
@@ -66,26 +81,53 @@ def write_report(
     kind = OutputKind("a file as an earlier report wrote it", earlier.wrote)
     check_folder(folder, kind, [PAGE, STUDY, DOCUMENT])
     learner = None if arch is None else find_one_learner((run.key.learner for run in runs), arch)
-    (budget, *_), other_settings = by_budget(runs, lab.reader.accuracies, setting, targets, learner)
-    mixed = machine_notes(machines_of([*budget.runs, *budget.published_shown]), "This report's results")
-    sections = _sections(lab, budget, mixed)
-    items = list(chain(*sections.values()))
+    contents = _contents(lab, runs, setting, targets, learner)
+    items = list(chain(*contents.sections.values()))
     check_folder(folder, kind, (name.format(item.name) for item in items for name in _ITEM_FILES))
     with output_folder(folder, kind, PAGE, earlier.item_files()) as staged:
         pictures, font_notes = _write_items(items, staged, progress)
-        chance = filter(None, [chance_warning(budget.runs)])
-        notes = [*_learners_left_out(budget), *font_notes, *chance, *mixed]
-        if other_settings:
-            notes.append(
-                f"This report covers one budget: {budget_words(budget.setting)}. For the other "
-                f"budgets, give --setting {' or '.join(map(str, other_settings))}."
-            )
-        study = study_file([*budget.pretrained, *budget.published_shown], lab.parts, lab.study)
+        notes = [*contents.notes, *font_notes]
+        study = study_file(contents.runs, lab.parts, lab.study)
         (staged / STUDY).write_text(study, encoding="utf-8")
         (staged / DOCUMENT).write_text(_latex_document(items), encoding="utf-8")
-        page = _page(lab, budget, notes, sections=sections, pictures=pictures, study=study)
+        page = _page(lab, contents, notes, pictures=pictures, study=study)
         (staged / PAGE).write_text(page, encoding="utf-8")
     return items, notes
+
+
+def _contents(
+    lab: Lab, runs: Sequence[RunState], setting: int | None, targets: list[str], learner: LearnerName | None
+) -> _Contents:
+    """Return a budget's figures, and the heatmaps of networks if one is trained or no run has a source."""
+
+    def wanted(key: RunKey) -> bool:
+        return not targets or str(key.target) in targets
+
+    chosen = [run.key for run in runs if wanted(run.key) and setting in (None, run.run.setting_id)]
+    chosen = [key for key in chosen if learner in (None, key.learner)]
+    sourceless = bool(chosen) and all(map(is_network_row, chosen))
+    networks = []
+    if sourceless or any(key.learner.starts_published for key in chosen):
+        networks = list(network_heatmaps(runs, lab.reader.accuracies, wanted, setting))
+    section = {"Networks": list(heatmaps.network_items(networks))} if networks else {}
+    shown = [run for table in networks for row in table.rows for run in row.runs]
+    if sourceless:
+        if not networks:
+            raise InputError("No run has finished yet. `fsl-tui status` shows the jobs.")
+        notes = [chance_warning(shown), *(note for table in networks for note in left_out(table))]
+        return _Contents(section, shown, list(dict.fromkeys(filter(None, notes))))
+
+    (budget, *_), other_settings = by_budget(runs, lab.reader.accuracies, setting, targets, learner)
+    mixed = machine_notes(machines_of([*budget.runs, *budget.published_shown]), "This report's results")
+    words = budget_words(budget.setting)
+    remarks = [*_learners_left_out(budget), *filter(None, [chance_warning(budget.runs)]), *mixed]
+    if other_settings:
+        settings = " or ".join(map(str, other_settings))
+        remarks.append(
+            f"This report covers one budget: {words}. For the other budgets, give --setting {settings}."
+        )
+    repeated = {run.key: run for run in (*budget.pretrained, *budget.published_shown, *shown)}
+    return _Contents(_sections(lab, budget, mixed) | section, list(repeated.values()), remarks, words)
 
 
 def _sections(lab: Lab, budget: BudgetRuns, notes: Sequence[str]) -> dict[str, list[ReportItem]]:
@@ -113,11 +155,11 @@ def _learners_left_out(budget: BudgetRuns) -> list[str]:
     if not others:
         return []
     covered = ", ".join(map(budget.label, budget.learners))
-    left_out = ", ".join(map(budget.label, others[:_MOST_NAMED]))
+    rest = ", ".join(map(budget.label, others[:_MOST_NAMED]))
     if len(others) > _MOST_NAMED:
-        left_out += f" and {len(others) - _MOST_NAMED} more"
+        rest += f" and {len(others) - _MOST_NAMED} more"
     return [
-        f"The paper's figures and the table of strategies cover {covered}. They leave out {left_out}, which "
+        f"The paper's figures and the table of strategies cover {covered}. They leave out {rest}, which "
         "the other tables and the heatmaps show. For the figures of one of those, give its name: "
         f"--arch {shlex.quote(str(others[0]))}."
     ]
@@ -168,8 +210,9 @@ def _latex_document(items: Sequence[ReportItem]) -> str:
     return _PREAMBLE + "\n".join(sections) + "\\end{document}\n"
 
 
-def _page(lab: Lab, budget: BudgetRuns, notes: Sequence[str], **contents: object) -> str:
-    datasets = budget.pretrained.values("target") | budget.pretrained.values("source")
+def _page(lab: Lab, contents: _Contents, notes: Sequence[str], **parts: object) -> str:
+    keys = [run.key for run in contents.runs]
+    datasets = {data for key in keys for data in (key.target, key.source) if data}
     names = {name for data in datasets for name in data.names}  # a pool has several
     if any(data.generated for data in datasets):
         notes = [*notes, f"{GENERATED} marks generated data."]
@@ -177,11 +220,13 @@ def _page(lab: Lab, budget: BudgetRuns, notes: Sequence[str], **contents: object
     template = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(source)
     return template.render(
         version=version("fsl-tui"),
-        budget=budget_words(budget.setting),
+        budget=contents.budget,
+        sections=contents.sections,
+        published=any(key.learner.starts_published for key in keys),
         html_table=lambda frame: writers.html(Table.from_frame(frame)),
         notes=notes,
         datasets=[data for data in lab.data.listing() if data.name in names],
-        **contents,
+        **parts,
     )
 
 

@@ -21,7 +21,6 @@ from fsl_tui.study.results.labels import (
     SEES_QUERIES,
     TIED,
     TRANSDUCTIVE,
-    VERSION,
     count_range,
     data_label,
     dataset_name,
@@ -45,6 +44,7 @@ from fsl_tui.study.results.run_table import (
     over_draws,
     paired_differences,
 )
+from fsl_tui.study.results.short_names import VERSION, ShortNames
 from fsl_tui.study.results.typed_names import methods_named, spelt_out
 from fsl_tui.tables.table import Cell, Column, Table
 
@@ -66,6 +66,7 @@ class AccuracyTable:
     cells: dict[tuple[MethodRuns, TargetTask], AccuracyCell]  # absent where there is no finished run
     other_settings: list[int]  # of runs that are left out for their budget
     other_weights: list[Weights]  # that have runs, but weren't asked for
+    short: ShortNames
 
     @property
     def mixed(self) -> list[str]:
@@ -119,16 +120,25 @@ def accuracy_table(
     left_out = {method.setting_id for method in methods if method not in kept}
     left_out |= {run.run.setting_id for row in kept for task in superseded for run in row.tasks.get(task, [])}
     shown = list(dict.fromkeys(column for _, column in cells))
-    return AccuracyTable(kept, shown, cells, sorted(left_out), other_weights)
+    return AccuracyTable(kept, shown, cells, sorted(left_out), other_weights, ShortNames.of(runs))
 
 
 def _default_rows(runs: Sequence[RunState], filters: Filters) -> tuple[list[MethodRuns], list[Weights]]:
-    """Return the methods with the most usual weights, or those of `filters`, and the weights left out."""
+    """Return the methods with the most usual weights, or those of `filters`, and the weights left out.
+
+    A published network's baselines are shown unasked, since they need no source and are hard to beat.
+    """
     methods = group_by_method(filters.apply(runs))
     present = [weights for weights in Weights if any(method.weights is weights for method in methods)]
     wanted = filters.regimes or [weights for weights in present if weights not in BASELINES][:1]
-    rows = sorted((method for method in methods if method.weights in (None, *wanted)), key=_row_order)
-    return rows, [weights for weights in present if weights not in wanted]
+    rows = [
+        method
+        for method in methods
+        if method.weights in (None, *wanted)
+        or (method.learner.starts_published and method.weights in BASELINES)
+    ]
+    hidden = {method.weights for method in methods if method not in rows}
+    return sorted(rows, key=_row_order), [weights for weights in present if weights in hidden]
 
 
 def _named_rows(names: Collection[str], runs: Sequence[RunState], filters: Filters) -> list[MethodRuns]:
@@ -246,7 +256,10 @@ def _is_complete(row: MethodRuns, rows: Sequence[MethodRuns], task: TargetTask) 
 
 
 def as_table(
-    result: AccuracyTable, for_print: bool = False, labels: Mapping[int, str] | None = None
+    result: AccuracyTable,
+    for_print: bool = False,
+    labels: Mapping[int, str] | None = None,
+    intervals: bool = True,
 ) -> Table:
     """Return the accuracies by method and target.
 
@@ -263,10 +276,10 @@ def as_table(
         if (cell := result.cells.get((row, column))) is None:
             return Cell("-")
         figure = f"{'' if cell.complete else INCOMPLETE}{cell.accuracy.mean:.1f}"
-        interval = "" if cell.accuracy.ci95 is None else f" ± {cell.accuracy.ci95:.1f}"
+        interval = "" if cell.accuracy.ci95 is None or not intervals else f" ± {cell.accuracy.ci95:.1f}"
         return Cell(figure + interval, cell.bold, BEST if cell.best else TIED if cell.bold else "")
 
-    names = captions.row_names(result.rows, for_print)
+    names = captions.row_names(result.rows, result.short, for_print)
     names = [(labels or {}).get(number, name) for number, name in enumerate(names)]
     rows = [
         [name + SEES_QUERIES if row.transductive else name, *(text(row, column) for column in result.columns)]
@@ -276,12 +289,12 @@ def as_table(
         ["Method", *map(heading, result.columns)],
         rows,
         title=f"Accuracy in percent with 95% intervals{captions.shared_task(result.columns)}",
-        notes=[" ".join(_caption(result, names, for_print))],
+        notes=[" ".join(_caption(result, names, for_print, intervals))],
         rules=[n for n in range(1, len(rows)) if result.rows[n].weights is not result.rows[n - 1].weights],
     )
 
 
-def _caption(result: AccuracyTable, names: list[str], for_print: bool) -> Iterator[str]:
+def _caption(result: AccuracyTable, names: list[str], for_print: bool, intervals: bool) -> Iterator[str]:
     accuracies = [cell.accuracy for (_, column), cell in result.cells.items() if column.target != MEAN]
     seeds = {accuracy.seeds for accuracy in accuracies}
     episodes = {accuracy.n // accuracy.seeds for accuracy in accuracies}
@@ -294,7 +307,8 @@ def _caption(result: AccuracyTable, names: list[str], for_print: bool) -> Iterat
         yield "those tied with it: no row beats them in a paired test on the same episodes at the 5% level."
     yield from captions.trainings(result.rows, names, for_print)
     yield f"A cell has {count_range(seeds, 'seed')} of {count_range(episodes, 'test episode')}."
-    yield interval_meaning(seeds)
+    if intervals:
+        yield interval_meaning(seeds)
     if not all(cell.complete for cell in result.cells.values()):
         yield (
             f"{INCOMPLETE} marks a cell that lacks some seeds or sources. It is ranked on those that the "
@@ -302,7 +316,8 @@ def _caption(result: AccuracyTable, names: list[str], for_print: bool) -> Iterat
         )
     if any(row.transductive for row in result.rows):
         yield f"{SEES_QUERIES} is {TRANSDUCTIVE}: it sees all of an episode's queries at once."
-    yield from captions.cautions(result.rows, result.columns, image_sizes=True)
+    yield from captions.short_keys(result.rows, result.short)
+    yield from captions.cautions(result.rows, result.columns, for_print, image_sizes=True)
 
 
 def left_out(result: AccuracyTable) -> Iterator[str]:

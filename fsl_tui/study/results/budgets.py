@@ -10,13 +10,13 @@ from functools import cached_property
 from itertools import chain
 
 from fsl_tui.core.errors import InputError
-from fsl_tui.core.specs.choices import REFERENCES, ClusterFeatures, Recipe, Strategy
+from fsl_tui.core.specs.choices import ClusterFeatures, Recipe, Strategy
 from fsl_tui.core.specs.runs import LearnerName, RunKey, Setting, Variant
 from fsl_tui.storage.db.reading import Grid, RunState
 from fsl_tui.storage.db.tables import State
-from fsl_tui.study.results.heatmap import Heatmap, build_heatmap, runs_beside
+from fsl_tui.study.results.heatmap import Heatmap, build_heatmap, is_network_row, runs_beside
 from fsl_tui.study.results.labels import learner_label
-from fsl_tui.study.results.run_table import Figure, ReadEpisodes, RunTable, grouped
+from fsl_tui.study.results.run_table import Figure, ReadEpisodes, RunTable, grouped, is_single
 
 SUPERVISED = Variant(Strategy.SUPERVISED)
 PAPERS_CLUSTERS = (5, 20, 250, 1000)
@@ -124,7 +124,7 @@ class BudgetRuns:
         )
         schemes = [Scheme(variant, recipe) for variant in (SUPERVISED, Variant(Strategy.UIAUG), uckm)]
         contrastive = Scheme(Variant(Strategy.CONTRASTIVE), recipe)
-        if any(not source.is_pool for source in contrastive.select(self.averaged).values("source")):
+        if contrastive.select(self.averaged).where(is_single):
             schemes.append(contrastive)
         return schemes
 
@@ -180,12 +180,7 @@ def by_budget(
     """Return the budgets that match, the fullest first, and the ids of the settings outside that one."""
     if not runs:
         raise InputError("There are no runs to report yet. Try `fsl-tui demo` or `fsl-tui enqueue`.")
-    published = [run for run in runs if run.key.regime in REFERENCES]
-    if len(published) == len(runs):
-        raise InputError(
-            "There are only published or outside rows, which `fsl-tui heatmap` prints. A report needs "
-            "sources too: enqueue the study again with --all-sources."
-        )
+    published = [run for run in runs if is_network_row(run.key)]
     is_superseded = superseded_among(run.key for run in runs if run.key.source)
     old_wanted = {
         run.key.target for run in runs if run.run.setting_id == setting_id and is_superseded(run.key)

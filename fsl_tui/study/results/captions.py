@@ -1,14 +1,17 @@
 """The row names and caption sentences that the tables of `table` and `compare` share."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from fsl_tui.core.quantities import count
-from fsl_tui.core.specs.choices import Recipe
+from fsl_tui.core.specs.choices import Recipe, Regime
+from fsl_tui.core.specs.published import PIXELS
+from fsl_tui.core.specs.runs import split_tuning
 from fsl_tui.study.results.labels import (
     GENERATED,
     count_range,
     dataset_name,
-    learner_names,
+    first_weights,
     listed,
     machine_notes,
     machines_of,
@@ -16,6 +19,7 @@ from fsl_tui.study.results.labels import (
 )
 from fsl_tui.study.results.methods import BASELINES, MethodRuns, Weights
 from fsl_tui.study.results.run_table import TargetTask, draw_of, grouped
+from fsl_tui.study.results.short_names import ShortNames, network_name, shortest
 from fsl_tui.study.results.typed_names import spelt_out
 
 _MOST_SOURCES = 4
@@ -23,12 +27,12 @@ _TRAININGS: dict[Weights | None, str] = {
     Weights.OOD_PT: "pre-trained on another dataset (OOD-PT)",
     Weights.POOLS: "pre-trained on a pool of other datasets",
     Weights.ID_PT: "pre-trained on the target's other classes (ID-PT)",
+    Weights.SELF_PT: "pre-trained without labels on target images that no episode has (Self-PT)",
     Weights.NO_PT: "trained on each episode's support set alone (No-PT)",
-    Weights.UNTRAINED: "left at random weights (Untrained)",
 }
 
 
-def row_names(rows: Sequence[MethodRuns], for_print: bool) -> list[str]:
+def row_names(rows: Sequence[MethodRuns], names: ShortNames, for_print: bool) -> list[str]:
     """Return the rows' names as they are typed, or `for_print` as a paper would have them.
 
     A name leaves out what all the rows share.
@@ -36,20 +40,20 @@ def row_names(rows: Sequence[MethodRuns], for_print: bool) -> list[str]:
     kinds = [row.kind for row in rows]
     differing = {name for name in ("weights", "strategy") if len({k[name] for k in kinds if name in k}) > 1}
     if not for_print:
-        return [spelt_out(row, differing) for row in rows]
-    learners = learner_names(row.learner for row in rows)
-    return [", ".join([learners[row.learner], *_details(row, differing)]) for row in rows]
+        return [spelt_out(row, differing, names) for row in rows]
+    return [", ".join([names.printed(row.learner), *_details(row, names, differing)]) for row in rows]
 
 
-def _details(row: MethodRuns, differing: set[str]) -> Iterator[str]:
+def _details(row: MethodRuns, names: ShortNames, differing: set[str]) -> Iterator[str]:
+    recipe = row.recipe and names.recipe(row.recipe)
     if row.weights and ("weights" in differing or row.weights in BASELINES):
-        yield row.kind["weights"]
+        yield replace(row, recipe=recipe).kind["weights"]
     if row.variant and "strategy" in differing:
         yield strategy_name(row.variant)
     if "source" in row.named:
         yield f"from {dataset_name(row.sources[0])}"
     if row.variant and row.recipe:
-        yield "IDA" if row.recipe == Recipe.PAPER else f"IDA ({row.recipe})"
+        yield "IDA" if row.recipe == Recipe.PAPER else f"IDA ({recipe})"
     if "setting" in row.named:
         yield f"setting {row.setting_id}"
 
@@ -72,6 +76,10 @@ def trainings(rows: Sequence[MethodRuns], names: Sequence[str], for_print: bool)
     """Yield a sentence for each way in which some of the rows got their weights."""
 
     def training(row: MethodRuns) -> str:
+        if row.weights is Weights.UNTRAINED:
+            return f"left at {first_weights(row.learner)} ({row.kind['weights']})"
+        if row.weights is Weights.NO_PT and row.learner.starts_published:
+            return "adapted from the published weights to each episode's support set alone (No-PT)"
         words, setting = _TRAININGS[row.weights], row.runs[0].key.setting
         if row.variant:
             words += f" for {count(setting.pretrain_episodes, 'episode')}"
@@ -87,7 +95,13 @@ def trainings(rows: Sequence[MethodRuns], names: Sequence[str], for_print: bool)
         elif len(group) == len(ours):
             subject = "The networks" if len(group) == len(rows) else "Our networks"
         else:
-            subject = f"The {len(group)} rows from {ours[first]} on"
+            start = rows.index(first)
+            adjacent = list(rows[start : start + len(group)]) == group
+            subject = (
+                f"The {len(group)} rows from {ours[first]} on"
+                if adjacent
+                else listed(map(ours.__getitem__, group))
+            )
         one_strategy = len({row.variant for row in group}) == 1
         strategy = f", {strategy_name(first.variant)}" if one_strategy and first.variant else ""
         yield f"{subject} {'were' if len(group) > 1 else 'was'} {words}{strategy}."
@@ -104,13 +118,38 @@ def _sources_sentence(rows: Sequence[MethodRuns], for_print: bool) -> str:
     return f"Each number is the mean over {count_range(per_number, 'source')}{among}."
 
 
+def short_keys(rows: Sequence[MethodRuns], names: ShortNames) -> Iterator[str]:
+    """Yield a sentence that explains the shortened keys of the rows' tunings, if there are any."""
+    tunings = (text for row in rows for text in (row.learner.tuning, split_tuning(row.recipe or "")[1]))
+    if keys := sorted({pair for tuning in tunings for pair in names.short_keys(tuning)}):
+        yield f"In the names, {listed(f'{short} is {full}' for short, full in keys)}."
+
+
+def _network_sizes(
+    rows: Sequence[MethodRuns], tasks: Collection[TargetTask], for_print: bool
+) -> Iterator[str]:
+    """Yield the size of the images that each network saw."""
+    sized = [row for row in rows if row.weights or row.learner.backbone == PIXELS]
+    runs = (run for row in sized for task in tasks for run in row.tasks.get(task, []))
+    sizes = sorted({(run.key.setting.image_size, run.key.learner.backbone) for run in runs})
+    names = shortest(network for _, network in sizes)
+    names = {network: network_name(name) if for_print else name for network, name in names.items()}
+    names[PIXELS] = "the raw pixels"
+    yield f"Images had {listed(f'{size} pixels for {names[network]}' for size, network in sizes)}."
+    if any(row.learner.method == Regime.PUBLISHED and row not in sized for row in rows):
+        yield "A published row has its network's usual size, unless its name gives another."
+
+
 def cautions(
-    rows: Sequence[MethodRuns], tasks: Collection[TargetTask], image_sizes: bool = False
+    rows: Sequence[MethodRuns], tasks: Collection[TargetTask], for_print: bool, image_sizes: bool = False
 ) -> Iterator[str]:
     """Yield a caption's last sentences: on generated data, seen targets, and mixed devices or image sizes."""
     targets = {task.target for task in tasks}
     if any(data.generated for data in targets) or any(GENERATED in "".join(row.sources) for row in rows):
         yield f"{GENERATED} is generated data."
+    if any(row.learner.starts_published for row in rows):
+        yield from _network_sizes(rows, tasks, for_print)
+        image_sizes = False
     for task in tasks if image_sizes else ():
         sizes = {run.key.setting.image_size for row in rows if row.weights for run in row.tasks.get(task, [])}
         if len(sizes) > 1:

@@ -16,6 +16,7 @@ from fsl_tui.core.specs.base import MAX_EPISODES
 from fsl_tui.core.specs.choices import OWN_HEAD
 from fsl_tui.core.specs.runs import RunKey
 from fsl_tui.core.specs.study import MAX_SEEDS
+from fsl_tui.core.specs.tuning import EPISODE_KEYS
 from fsl_tui.core.statistics import Estimate, across_seeds, episodes_factor, holm, seeds_needed
 from fsl_tui.storage.db.reading import RunState
 from fsl_tui.study.results import captions
@@ -28,7 +29,14 @@ from fsl_tui.study.results.labels import (
     listed,
     task_label,
 )
-from fsl_tui.study.results.methods import Filters, MethodRuns, clashes, paired_runs
+from fsl_tui.study.results.methods import (
+    EPISODE_CONDITIONS,
+    Filters,
+    MethodRuns,
+    budget_owner,
+    clashes,
+    paired_runs,
+)
 from fsl_tui.study.results.run_table import (
     ReadEpisodes,
     RunTable,
@@ -38,12 +46,12 @@ from fsl_tui.study.results.run_table import (
     paired_differences,
     sample_accuracy,
 )
+from fsl_tui.study.results.short_names import ShortNames
 from fsl_tui.study.results.typed_names import first_few, methods_named, parse_name, spelt_out
 from fsl_tui.tables.table import Cell, Column, Table, figure_columns
 
 LEVEL = 0.05
 ALL = "all"  # in place of a target
-_EPISODE_CONDITIONS = {"test_queries", "imbalance"}  # runs that differ in these share no episode
 _WORDS = {"better": "A wins", "worse": "B wins", "open": "open", "same": "the same"}
 _VERBS = {"better": "beats", "worse": "loses to"}
 _NARROW = 0.3  # points. An interval narrower than this needs a second decimal
@@ -85,9 +93,10 @@ class Match:
     def other_budget(self) -> dict[str, tuple[object, object]]:
         """The options that the two ran with different values of, with both values."""
         ours, theirs = self.ours.conditions, self.theirs.conditions
-        options = {name: (ours[name], theirs[name]) for name in clashes(ours, theirs)}
-        if self.ours.weights and self.theirs.weights:  # the standard protocol has a size for each target
-            for sides in self.tasks.values():
+        options = {name.partition("@")[0]: (ours[name], theirs[name]) for name in clashes(ours, theirs)}
+        one_budget = budget_owner(self.ours.learner) == budget_owner(self.theirs.learner)
+        if self.ours.weights and self.theirs.weights and one_budget:
+            for sides in self.tasks.values():  # the standard protocol has a size for each target
                 first, second = (runs[0].key.setting.image_size for runs in sides)
                 if first != second:
                     options["image_size"] = first, second
@@ -96,7 +105,7 @@ class Match:
     @property
     def is_fair(self) -> bool:
         """Whether they share episodes, and have one budget or settings that the user named."""
-        allowed = "setting" in self.named and _EPISODE_CONDITIONS.isdisjoint(self.other_budget)
+        allowed = "setting" in self.named and self.other_budget.keys().isdisjoint(EPISODE_CONDITIONS)
         return bool(self.tasks) and (allowed or not self.other_budget)
 
 
@@ -140,6 +149,7 @@ class MethodComparison:
     rows: list[ComparisonRow]  # one for each target and task
     overall: ComparisonRow
     other_settings: list[int]  # at whose budgets the two can be compared too
+    short: ShortNames
 
     @property
     def mixed(self) -> list[str]:
@@ -147,7 +157,7 @@ class MethodComparison:
         return captions.mixed(self.match.paired)
 
     def names(self, for_print: bool) -> list[str]:
-        return captions.row_names([self.match.ours, self.match.theirs], for_print)
+        return captions.row_names([self.match.ours, self.match.theirs], self.short, for_print)
 
     def records(self) -> Iterator[dict[str, object]]:
         """Yield each row and then their mean, with accuracies and differences as fractions."""
@@ -197,7 +207,7 @@ def compare(
     others = (side for other in other_matches for side in (other.ours, other.theirs))
     settings = {side.setting_id for side in others if side.weights}
     settings -= {match.ours.setting_id, match.theirs.setting_id}
-    return MethodComparison(match, rows, overall, sorted(settings))
+    return MethodComparison(match, rows, overall, sorted(settings), ShortNames.of(runs))
 
 
 def _fair_matches(runs: Sequence[RunState], a: str, b: str, filters: Filters) -> list[Match]:
@@ -250,12 +260,12 @@ def _obstacles(match: Match, a: str, b: str) -> Iterator[str]:
         yield f"{a} has {ours}, and {b} has {theirs}."
     budget = {} if match.is_fair else match.other_budget
     for name, values in budget.items():
-        option = "--set imbalance" if name == "imbalance" else f"--{name.replace('_', '-')}"
+        option = f"--set {name}" if name in EPISODE_KEYS else f"--{name.replace('_', '-')}"
         ours, theirs = (str(value or ("paper" if name == "protocol" else "unset")) for value in values)
         yield f"{option} is {ours} for {a} and {theirs} for {b}."
     if not match.tasks:
         yield _why_nothing_is_shared(match, a, b)
-    if not match.tasks or _EPISODE_CONDITIONS.intersection(budget):
+    if not match.tasks or budget.keys() & EPISODE_CONDITIONS:
         yield "So they have no episode in common. Queue one again with the other's options."
     else:
         words = [*unnamed, *match.named, *(["setting"] if budget else [])]
@@ -395,7 +405,8 @@ def _caption(result: MethodComparison, for_print: bool) -> Iterator[str]:
     yield interval_meaning(seeds)
     if transductive := [name for name, side in zip(names, sides, strict=True) if side.transductive]:
         yield f"{listed(transductive)} saw all of an episode's queries at once ({TRANSDUCTIVE})."
-    yield from captions.cautions(sides, result.match.tasks)
+    yield from captions.short_keys(sides, result.short)
+    yield from captions.cautions(sides, result.match.tasks, for_print)
 
 
 def _to_settle(row: ComparisonRow) -> str:

@@ -17,7 +17,7 @@ from fsl_tui.core.specs.study import Study
 from fsl_tui.storage.db.tables import State
 from fsl_tui.study.results import follow_up
 from fsl_tui.study.results.budgets import BudgetRuns, Scheme
-from fsl_tui.study.results.run_table import FIELDS, RunTable, grouped
+from fsl_tui.study.results.run_table import FIELDS, RunTable, grouped, is_single
 
 # The fields that a figure may compare, with the paper's values.
 _PAPERS_VALUES: dict[str, Sequence[Any]] = {"arch": tuple(Arch), "way": (5, 20), "shot": (1, 5, 10)}
@@ -55,9 +55,7 @@ def select(
     of their values gets the same runs.
     """
     keys = [run.key for run in budget.averaged]
-    singles = [key for key in keys if key.source and not key.source.is_pool] or [
-        key.in_domain for key in keys
-    ]
+    singles = list(filter(is_single, keys)) or [key.in_domain for key in keys]
     tasks = sorted(set(map(_task, singles)), key=lambda task: _values(task, ["arch", "way", "shot", "seed"]))
     targets, sources = {key.target for key in singles}, {key.source for key in singles if key.source}
     wanted = _places(tasks, targets, sources, in_domain, singles)

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from fsl_tui.core.specs.choices import Regime
+from fsl_tui.core.specs.choices import Regime, Strategy
 from fsl_tui.core.specs.published import typed_as
-from fsl_tui.core.specs.runs import RunKey
+from fsl_tui.core.specs.runs import RunKey, Variant
 from fsl_tui.core.specs.study import Study, seed_fields
 from fsl_tui.core.specs.study_files import merged
 from fsl_tui.core.statistics import Estimate, t_quantile
@@ -18,14 +18,27 @@ _EPISODE_FACTOR = 4  # four times the episodes halve an interval
 _FEWEST_EPISODES = 40
 
 
-def studies(pretrained: Iterable[RunKey]) -> list[Study]:
-    """Return as few studies as it takes to queue these pre-trained runs."""
-    cells = _seeds_by_cell(pretrained)
+def studies(runs: Iterable[RunKey]) -> list[Study]:
+    """Return as few studies as it takes to queue these runs: pre-trained ones, and Frozen or No-PT ones."""
+    keys = list(dict.fromkeys(runs))
+    cells = _seeds_by_cell(key for key in keys if key.source)
     columns = grouped(cells, lambda cell: (cell.in_domain, frozenset(cells[cell])))
-    return merged(
+    with_sources = [
         Grid.of(column, 0).study([str(column.target)], [str(cell.source) for cell in sources], seeds)
         for (column, seeds), sources in columns.items()
-    )
+    ]
+    # Each run brings its baselines along, so most of those need no study.
+    implied = {replace(key, source=None, variant=None) for key in keys if key.source}
+    implied |= {key.untrained for key in keys if key.source or key.recipe}
+    implied |= {key.no_pt for key in keys if key.source}
+    alone = _seeds_by_cell(key for key in keys if not key.source and key not in implied)
+    without_sources = [
+        Grid(0, cell.setting, cell.learner, Variant(Strategy.SUPERVISED), cell.recipe).study(
+            [str(cell.target)], [], seeds
+        )
+        for cell, seeds in alone.items()
+    ]
+    return merged([*with_sources, *without_sources])
 
 
 def published_studies(published: Iterable[RunKey]) -> list[Study]:

@@ -6,7 +6,8 @@ from functools import cached_property
 from itertools import chain
 from statistics import fmean
 
-from fsl_tui.core.specs.choices import Regime
+from fsl_tui.core.specs.choices import REFERENCES, SELF, Regime
+from fsl_tui.core.specs.published import FIT, PIXELS, typed_as
 from fsl_tui.core.specs.runs import DataName, RunKey, Setting
 from fsl_tui.core.statistics import Estimate
 from fsl_tui.storage.db.reading import Grid, Machine, RunState
@@ -32,26 +33,32 @@ _STATE_PRIORITY = (State.RUNNING, State.FAILED, State.QUEUED, State.CANCELLED, S
 
 @dataclass(frozen=True)
 class Reference:
-    """A published network, or outside scores, on the test episodes of a heatmap's column."""
+    """A published network, outside scores or another network's Frozen run, on the episodes of a column."""
 
     accuracy: float | None  # percent, over the seeds that it has finished
     state: State  # of its first run
     complete: bool  # whether it has all of the column's seeds
     overlap: str | None
-    regime: Regime
+    key: RunKey  # of its first run
     machines: frozenset[Machine]
+
+
+def is_network_row(key: RunKey) -> bool:
+    """Whether a run needs no source: it is a published row, outside scores, or Frozen or No-PT beside it."""
+    return key.regime in REFERENCES or (key.source is None and key.learner.starts_published)
 
 
 def row_name(run: RunState) -> str:
     """Return a row's name. It lacks a published network's head, which is always that of the heatmap."""
     learner = run.key.learner
-    return learner_label(learner, run.transductive) if run.key.regime is Regime.OUTSIDE else learner.backbone
+    if run.key.regime is Regime.OUTSIDE:
+        return learner_label(learner, run.transductive)
+    return f"{learner.backbone}:frozen" if learner.starts_published else learner.backbone
 
 
 def runs_beside(column: RunTable, published: RunTable) -> dict[str, RunTable]:
     """Select, for each network, one run for each seed of a column, with its head and test episodes.
 
-    A run may come from a setting that differs only in training. Outside scores need only have the episodes.
     Among several, a finished run wins, then one that was tested like the column, and then the latest.
     """
     ours, seeds = column[0].key, column.values("seed")
@@ -74,7 +81,7 @@ def references(column: RunTable, published: RunTable) -> dict[str, Reference]:
             state=runs[0].state,
             complete=len(runs.finished) == len(column.values("seed")),
             overlap=runs[0].run.training_overlap,
-            regime=runs[0].key.regime,
+            key=runs[0].key,
             machines=machines_of(runs),
         )
         for name, runs in runs_beside(column, published).items()
@@ -95,11 +102,19 @@ def accuracy_on_episodes_of(key: RunKey, frozen: RunTable) -> float | None:
 
 
 def _fits(row: RunKey, ours: RunKey) -> bool:
-    if row.regime is Regime.OUTSIDE:
-        enough = row.setting.test_episodes >= ours.setting.test_episodes
-        return enough and row.setting.task == ours.setting.task
-    same_head = (row.learner.head, row.learner.head_tuning) == (ours.learner.head, ours.learner.head_tuning)
-    return same_head and _tested_alike(row.setting, ours.setting)
+    """Whether a row belongs beside our run. Most need only its episodes, and its head if they take one."""
+    theirs, learner = row.learner, ours.learner
+    enough = row.setting.test_episodes >= ours.setting.test_episodes and row.setting.task == ours.setting.task
+    if row.regime is Regime.OUTSIDE or theirs.backbone == FIT:
+        return enough
+    if (theirs.head, theirs.head_tuning) != (learner.head, learner.head_tuning):
+        return False
+    if row.regime is not Regime.PUBLISHED:
+        plain = theirs.method == learner.method and theirs.tuning == theirs.head_tuning
+        return enough and plain and row.regime is Regime.UNTRAINED and theirs.backbone != learner.backbone
+    if learner.starts_published or typed_as(theirs.backbone) not in (None, PIXELS):
+        return enough
+    return _tested_alike(row.setting, ours.setting)  # it may have seen images of its setting's size
 
 
 def _tested_alike(first: Setting, second: Setting) -> bool:
@@ -130,6 +145,11 @@ class HeatmapColumn:
     published: dict[str, Reference]
     runs: RunTable  # the finished runs of each regime. OOD-PT has those of `ranked`
     ranked: dict[str, RunTable]  # the single other sources, the best first
+
+    @property
+    def overlap(self) -> str | None:
+        """Why the weights that its learner starts from may have been trained on the target."""
+        return next(filter(None, (run.run.training_overlap for run in self.baselines)), None)
 
     @cached_property
     def offset(self) -> Estimate | None:
@@ -174,9 +194,19 @@ class Heatmap:
     data: dict[str, DataName]  # for each of `sources` and `targets`
     transductive: bool
 
+    @property
+    def caption(self) -> str:
+        return self.figure.caption(self.grid.learner)
+
+    @cached_property
+    def own_images(self) -> str | None:
+        """The source that stands for each target's own images (Self-PT). It is in no mean and no ranking."""
+        regimes = {cell.runs[0].key.regime: source for (source, _), cell in self.cells.items()}
+        return regimes.get(Regime.SELF_PT)
+
     @cached_property
     def generated(self) -> frozenset[str]:
-        return frozenset(name for name, data in self.data.items() if data.generated)
+        return frozenset(name for name, data in self.data.items() if data.generated) - {self.own_images}
 
     @cached_property
     def published(self) -> list[str]:
@@ -212,21 +242,22 @@ class Heatmap:
 
     def mean_out_of_domain(self, places: Iterable[tuple[str, str]]) -> CellMean | None:
         """Return the mean of these (source, target) cells, without those whose source holds the target."""
-        return self._mean((s, t) for s, t in places if s not in self.data or t not in self.data[s].names)
+        others = ((s, t) for s, t in places if s != self.own_images)
+        return self._mean((s, t) for s, t in others if s not in self.data or t not in self.data[s].names)
 
     def column_mean(self, target: str) -> CellMean | None:
         """Return the mean over a target's single other sources."""
-        return self._mean((source, target) for source in self._single_sources if source != target)
+        return self._mean((source, target) for source in self.single_sources if source != target)
 
     def column_accuracy(self, target: str) -> float | None:
         """Return the mean accuracy of the cells in `column_mean`, in percent."""
-        cells = (self.cells.get((source, target)) for source in self._single_sources if source != target)
+        cells = (self.cells.get((source, target)) for source in self.single_sources if source != target)
         known = [cell.accuracy for cell in cells if cell and cell.accuracy is not None]
         return fmean(known) if known else None
 
     @property
-    def _single_sources(self) -> list[str]:
-        return [source for source in self.sources if not self.data[source].is_pool]
+    def single_sources(self) -> list[str]:
+        return [name for name in self.sources if not self.data[name].is_pool and name != self.own_images]
 
     def _mean(self, places: Iterable[tuple[str, str]]) -> CellMean | None:
         values, complete = [], True
@@ -262,7 +293,7 @@ def build_heatmap(
     # The targets come first and in the columns' order, so that ID-PT is the diagonal.
     rows = sorted(
         {source for source, _ in cells},
-        key=lambda name: (name not in columns, data[name].is_pool, name.casefold()),
+        key=lambda name: (name == SELF, name not in columns, data[name].is_pool, name.casefold()),
     )
     transductive = any(run.transductive for run in table)
     return Heatmap(grid, figure, rows, sorted(columns, key=str.casefold), cells, columns, data, transductive)

@@ -4,45 +4,22 @@ A *label* keeps the name that users type, and adds marks. A *name* is as a paper
 """
 
 import re
-from collections import Counter
 from collections.abc import Collection, Iterable
 from math import isclose
 
 from fsl_tui.core.datasets.catalogue import CATALOGUE
 from fsl_tui.core.quantities import count
-from fsl_tui.core.specs.choices import CONV4, OWN_HEAD, REFERENCES, Regime
-from fsl_tui.core.specs.parts import SHOWN_DIGITS
-from fsl_tui.core.specs.runs import DataName, LearnerName, Setting, Variant, with_tuning
+from fsl_tui.core.specs.runs import DataName, LearnerName, Setting, Variant
 from fsl_tui.storage.db.reading import Machine, RunState
-
-VERSION = re.compile(rf"-[0-9a-f]{{{SHOWN_DIGITS}}}\b")  # the hash that ends the name of a user's part
+from fsl_tui.study.results.short_names import VERSION
 
 # No mark is a star, which would be read as significance.
 UNSURE, BEST, TIED, SEEN, INCOMPLETE, SEES_QUERIES = "?", "▲", "△", "!", "~", "‡"
 SEEN_MARK = f"{SEEN} may have been trained on the target"
 GENERATED = "†"
 TRANSDUCTIVE = "transductive"
+FROZEN_LABEL, SELF_PT_LABEL = "Frozen", "Self-PT"
 _FEWEST_EPISODES = 10  # fewer might all be at chance by luck
-_PARTS = {
-    "proto": "ProtoNet",
-    "matching": "MatchingNet",
-    "relation": "RelationNet",
-    "classification": "Classifier",
-    "r2d2": "R2D2",
-    "feat": "FEAT",
-    "nearest-mean": "nearest mean",
-    "simpleshot": "SimpleShot",
-    "finetune": "fine-tuning",
-    "bd-cspn": "BD-CSPN",
-    "laplacianshot": "LaplacianShot",
-    "tim": "TIM",
-    "alpha-tim": "α-TIM",
-    "pt-map": "PT-MAP",
-    **{f"resnet{depth}": f"ResNet-{depth}" for depth in (12, 18, 34, 50)},
-    "pixels": "Raw pixels",
-    "dinov2-small": "DINOv2-S",
-    "siglip2-base": "SigLIP 2-B",
-}
 _STRATEGIES = {"uiaug": "UIAug", "uckm": "UCKM"}
 _DATASETS = {entry.name: entry.provenance.origin for entry in CATALOGUE}
 
@@ -59,26 +36,16 @@ def task_label(setting: Setting) -> str:
     return f"{setting.n_way}-way {setting.k_shot}-shot"
 
 
-def learner_names(learners: Iterable[LearnerName]) -> dict[LearnerName, str]:
-    """Name each learner. A user's part loses its hash, unless two learners would then have one name."""
-    short = {learner: _learner_name(learner, hashes=False) for learner in learners}
-    uses = Counter(short.values())
-    return {
-        learner: name if uses[name] == 1 else _learner_name(learner, hashes=True)
-        for learner, name in short.items()
-    }
+def untrained_label(learner: LearnerName) -> str:
+    """Return what the run with a learner's unchanged weights is called."""
+    return FROZEN_LABEL if learner.starts_published else "Untrained"
 
 
-def _learner_name(learner: LearnerName, hashes: bool) -> str:
-    def part(name: str) -> str:
-        return _PARTS.get(name) or (name if hashes else VERSION.sub("", name))
-
-    published = learner.method in REFERENCES
-    name = part(learner.backbone if published else learner.method)
-    name = learner.backbone if learner.method == Regime.OUTSIDE else name
-    name += "" if learner.head == OWN_HEAD else f" + {part(learner.head)}"
-    name += "" if published or learner.backbone == CONV4 else f" ({part(learner.backbone)})"
-    return with_tuning(f"{name} ", learner.tuning).rstrip()
+def first_weights(learner: LearnerName) -> str:
+    """Say which weights a learner starts from. A user's own backbone may load some itself."""
+    if learner.starts_published:
+        return "the published weights"
+    return "initial weights" if VERSION.search(learner.backbone) else "random weights"
 
 
 def strategy_name(variant: Variant | str) -> str:
@@ -89,11 +56,6 @@ def strategy_name(variant: Variant | str) -> str:
 def dataset_name(label: str) -> str:
     """Put the published name of each catalogue dataset into a label. Users' datasets keep their names."""
     return re.sub(r"[\w.-]+", lambda word: _DATASETS.get(word[0]) or word[0], label)
-
-
-def network_name(name: str) -> str:
-    """Return the printed name of a published network."""
-    return _PARTS.get(name, name)
 
 
 def interval_meaning(seeds: Collection[int]) -> str:

@@ -7,11 +7,11 @@ from statistics import fmean
 
 import pandas as pd
 
-from fsl_tui.core.specs.choices import Arch, Regime
+from fsl_tui.core.specs.choices import REFERENCES, Arch, Regime
 from fsl_tui.core.specs.runs import LearnerName
 from fsl_tui.study.results.budgets import BudgetRuns
 from fsl_tui.study.results.heatmap import references, row_name
-from fsl_tui.study.results.labels import data_label, task_label
+from fsl_tui.study.results.labels import FROZEN_LABEL, SELF_PT_LABEL, data_label, task_label, untrained_label
 from fsl_tui.study.results.regimes import RegimeAccuracies, regimes_by_target
 from fsl_tui.study.results.run_table import RunTable, Sample, over_draws, paired_differences, shared_runs
 
@@ -22,7 +22,7 @@ PROTO = LearnerName(Arch.PROTO)
 _LEARNER_GAINS = {Regime.OOD_PT: "OOD-PT over reference", Regime.ID_PT: "ID-PT over reference"}
 _LEARNER_COLUMNS = [
     *("task", "pre-training", "target", "learner", "runs"),
-    *("Untrained", "No-PT", "mean OOD-PT", "best source", "ID-PT", "reference"),
+    *("Untrained", FROZEN_LABEL, "No-PT", "mean OOD-PT", "best source", "ID-PT", SELF_PT_LABEL, "reference"),
     *(column for gain in _LEARNER_GAINS.values() for column in (gain, f"± {gain}")),
 ]
 
@@ -40,7 +40,7 @@ class LearnerTable:
     table: pd.DataFrame
     unmatched: list[LearnerName]  # left out of a target on which they share no run with the others
     published: dict[str, str]  # the networks, by their columns
-    overlaps: dict[str, list[str]]  # by network, why its training data may hold a target
+    overlaps: dict[str, list[str]]  # by network or learner, why its training data may hold a target
 
 
 def learner_table(budget: BudgetRuns) -> LearnerTable:
@@ -69,14 +69,16 @@ def learner_table(budget: BudgetRuns) -> LearnerTable:
             }
             rows += _learner_rows(budget, joined, MEAN)
 
-    networks = {f"{run.key.regime}@{row_name(run)}": row_name(run) for run in budget.published}
+    published = budget.published.where(lambda key: key.regime in REFERENCES)
+    networks = {f"{run.key.regime}@{row_name(run)}": row_name(run) for run in published}
     table = pd.DataFrame(rows, columns=[*_LEARNER_COLUMNS, *networks]).dropna(axis="columns", how="all")
     shown = {column: name for column, name in networks.items() if column in table}
     all_targets = budget.pretrained.values("target")
     overlaps: dict[str, list[str]] = {}
-    for run in budget.published.where(lambda key: key.target in all_targets):
-        name, why = run.run.backbone, run.run.training_overlap
-        if why and name in shown.values() and why not in overlaps.setdefault(name, []):
+    names = [(run, row_name(run)) for run in published if row_name(run) in shown.values()]
+    for run, name in [*names, *((run, budget.label(run.key.learner)) for run in frozen)]:
+        why = run.run.training_overlap
+        if why and run.key.target in all_targets and why not in overlaps.setdefault(name, []):
             overlaps[name].append(why)
     return LearnerTable(table, sorted(unmatched), shown, overlaps)
 
@@ -112,11 +114,12 @@ def _learner_rows(budget: BudgetRuns, learners: ByLearner, target: str) -> Itera
             "target": target,
             "learner": budget.label(learner),
             "runs": len(runs),
-            "Untrained": accuracies.untrained,
+            untrained_label(learner): accuracies.untrained,
             "No-PT": accuracies.no_pt,
             "mean OOD-PT": accuracies.mean_source,
             "best source": accuracies.best_source,
             "ID-PT": accuracies.in_domain,
+            SELF_PT_LABEL: runs.where(regime=Regime.SELF_PT).accuracy(),
             **_published_columns(budget, runs),
         }
         if learner != reference:
@@ -135,7 +138,7 @@ def _published_columns(budget: BudgetRuns, runs: RunTable) -> Row:
     """Return the accuracy of each published network that has these runs' head, targets and seeds."""
     columns = [references(column, budget.published) for column in runs.by("target").values()]
     return {
-        f"{first.regime}@{name}": fmean(column[name].accuracy or 0 for column in columns)
+        f"{first.key.regime}@{name}": fmean(column[name].accuracy or 0 for column in columns)
         for name, first in columns[0].items()
         if all(name in column and column[name].complete for column in columns)
     }

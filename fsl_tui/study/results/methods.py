@@ -12,11 +12,12 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
 from fsl_tui.core.errors import InputError
-from fsl_tui.core.specs.choices import Recipe, Regime, Strategy
+from fsl_tui.core.specs.choices import ClusterFeatures, Recipe, Regime, Strategy
 from fsl_tui.core.specs.runs import LearnerName, RunKey, Setting, Variant
+from fsl_tui.core.specs.tuning import EPISODE_KEYS
 from fsl_tui.storage.db.reading import RunState
 from fsl_tui.storage.db.tables import State
-from fsl_tui.study.results.labels import data_label
+from fsl_tui.study.results.labels import SELF_PT_LABEL, data_label, untrained_label
 from fsl_tui.study.results.run_table import TargetTask, draw_of, grouped, shared_runs
 
 
@@ -26,6 +27,7 @@ class Weights(StrEnum):
     OOD_PT = "ood_pt"  # the mean over single other sources
     POOLS = "pools"
     ID_PT = "id_pt"
+    SELF_PT = "self_pt"
     NO_PT = "no_pt"
     UNTRAINED = "untrained"
 
@@ -40,11 +42,23 @@ class Weights(StrEnum):
     def label(self) -> str:
         return _LABELS[self]
 
+    def label_for(self, learner: LearnerName) -> str:
+        return untrained_label(learner) if self is Weights.UNTRAINED else self.label
+
 
 _WEIGHTS = {str(weights): weights for weights in Weights}
-_LABELS = dict(zip(Weights, ("OOD-PT", "pools", "ID-PT", "No-PT", "Untrained"), strict=True))
+_LABELS = dict(zip(Weights, ("OOD-PT", "pools", "ID-PT", SELF_PT_LABEL, "No-PT", "Untrained"), strict=True))
 BASELINES = (Weights.NO_PT, Weights.UNTRAINED)
-Conditions = Mapping[str, object]  # some fields of a Setting, by name
+Conditions = Mapping[str, object]  # some fields of a Setting, as NAME or as NAME@NETWORK
+EPISODE_CONDITIONS = ("test_queries", *EPISODE_KEYS)  # runs that differ in these share no episode
+
+
+def budget_owner(learner: LearnerName) -> str:
+    """Return the network that has a budget and an image size of its own, or "" for the shared ones.
+
+    What suits one published network suits no other, so its budget clashes only with its own other budgets.
+    """
+    return learner.backbone if learner.starts_published else ""
 
 
 def conditions(key: RunKey) -> Conditions:
@@ -52,24 +66,24 @@ def conditions(key: RunKey) -> Conditions:
 
     The numbers of episodes aren't among them, since a shorter run has the first episodes of a longer one.
     """
-    return _conditions(key.setting, Weights.of(key) is not None, bool(key.source), bool(key.recipe))
+    ours = Weights.of(key) is not None
+    return _conditions(key.setting, budget_owner(key.learner), ours, bool(key.source), bool(key.recipe))
 
 
-def setting_conditions(setting: Setting) -> Conditions:
+def setting_conditions(setting: Setting, owner: str = "") -> Conditions:
     """Return all the conditions that any run in this setting may depend on."""
-    return _conditions(setting, ours=True, pretrained=True, adapted=True)
+    return _conditions(setting, owner, ours=True, pretrained=True, adapted=True)
 
 
 @lru_cache(1024)
-def _conditions(setting: Setting, ours: bool, pretrained: bool, adapted: bool) -> Conditions:
-    names = ["test_queries", "imbalance"]
-    if adapted:
-        names.append("adapt_steps")
+def _conditions(setting: Setting, owner: str, ours: bool, pretrained: bool, adapted: bool) -> Conditions:
+    names = ["adapt_steps"] if adapted else []
     if pretrained:
         names += ["pretrain_episodes", "train_queries", "episodes_per_update", "protocol"]
     if ours and not setting.protocol:
         names.append("image_size")
-    return {name: getattr(setting, name) for name in names}
+    budget = {f"{name}@{owner}" if owner else name: getattr(setting, name) for name in names}
+    return {name: getattr(setting, name) for name in EPISODE_CONDITIONS} | budget
 
 
 def clashes(first: Conditions, second: Conditions) -> list[str]:
@@ -123,7 +137,7 @@ class MethodRuns:
     @property
     def kind(self) -> dict[str, str]:
         """Its `weights`, `strategy` and `recipe` in words. Those that don't apply to it are left out."""
-        words = {"weights": self.weights.label} if self.weights else {}
+        words = {"weights": self.weights.label_for(self.learner)} if self.weights else {}
         if self.variant:
             adapted = f"with IDA ({self.recipe} recipe)" if self.recipe else "no IDA"
             words |= {"strategy": str(self.variant), "recipe": adapted}
@@ -154,6 +168,8 @@ class MethodRuns:
             list(Weights).index(self.weights) if self.weights else 0,
             [None, *Recipe, self.recipe].index(self.recipe),
             list(Strategy).index(self.variant.strategy) if self.variant else 0,
+            bool(self.variant and self.variant.features is ClusterFeatures.DINO),
+            bool(self.variant and self.variant.clusters),
         )
 
 
@@ -195,6 +211,7 @@ class Filters(BaseModel):
     regimes: tuple[Weights, ...] = ()
     strategies: tuple[Strategy, ...] = ()
     clusters: tuple[int, ...] = ()
+    cluster_features: tuple[ClusterFeatures, ...] = ()
     ida_recipes: tuple[str, ...] = ()
     ida: bool | None = None
     setting_id: int | None = None  # stands for its budget, at any way and shot
@@ -225,7 +242,10 @@ class Filters(BaseModel):
             raise InputError(
                 f"No run has setting {self.setting_id}. `fsl-tui results` shows each run's setting."
             )
-        budget = setting_conditions(in_setting[0].setting) if in_setting else {}
+        owners = {budget_owner(key.learner) for key in in_setting if Weights.of(key)} or {""}
+        budget: dict[str, object] = {}
+        for owner in owners if in_setting else ():
+            budget |= setting_conditions(in_setting[0].setting, owner)
         versions_apart = {key.target: key.setting.versions_apart for key in in_setting}
 
         def fits_setting(key: RunKey) -> bool:
@@ -247,6 +267,7 @@ class Filters(BaseModel):
                 (str(key.source), self.sources),
                 (key.variant.strategy, self.strategies),
                 (key.variant.clusters, self.clusters),
+                (key.variant.features, self.cluster_features),
                 (key.recipe, self.ida_recipes),
                 (key.ida, () if self.ida is None else [self.ida]),
             ]

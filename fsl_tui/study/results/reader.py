@@ -10,8 +10,9 @@ from sqlalchemy import ColumnElement
 from sqlmodel import col, select
 
 from fsl_tui.core.errors import InputError
-from fsl_tui.core.specs.choices import REFERENCES, Regime
-from fsl_tui.core.specs.runs import RunKey, no_pt_recipe
+from fsl_tui.core.specs.choices import REFERENCES
+from fsl_tui.core.specs.published import REPOSITORIES
+from fsl_tui.core.specs.runs import RunKey
 from fsl_tui.core.statistics import Accuracies
 from fsl_tui.storage.db import datasets, outcomes, reading, user_sql
 from fsl_tui.storage.db.database import Database
@@ -20,8 +21,14 @@ from fsl_tui.storage.db.tables import Run, Score, SettingRow
 from fsl_tui.storage.db.user_sql import Rows
 from fsl_tui.study.results.confusion import Confusion, finished
 from fsl_tui.study.results.heatmap import Heatmap, build_heatmap
+from fsl_tui.study.results.methods import EPISODE_CONDITIONS
 from fsl_tui.study.results.run_table import Figure
 from fsl_tui.study.results.sweeps import SweepRow, sweeps
+
+# The runs that pass `is_network_row`.
+_NETWORK_ROWS = col(Run.regime).in_(REFERENCES) | (
+    col(Run.source).is_(None) & (col(Run.backbone).in_(REPOSITORIES) | col(Run.backbone).contains(":"))
+)
 
 
 @dataclass(frozen=True)
@@ -43,9 +50,7 @@ class ResultReader:
             & col(Run.cluster_features).is_not_distinct_from(grid.variant.features)
             & col(Run.ida_recipe).is_not_distinct_from(grid.ida_recipe)
         )
-        no_pt = (col(Run.regime) == Regime.NO_PT) & (col(Run.ida_recipe) == no_pt_recipe(grid.ida_recipe))
-        wanted = (col(Run.arch) == grid.arch) & (pretrained | no_pt | (col(Run.regime) == Regime.UNTRAINED))
-        same_head = (col(Run.head) == grid.learner.head) | (col(Run.regime) == Regime.OUTSIDE)
+        wanted = (col(Run.arch) == grid.arch) & (pretrained | col(Run.source).is_(None))
         with self.database.read(self.study) as session:
             runs = reading.runs(session, col(Run.setting_id).in_(grid.setting_ids), wanted)
             # A target shows one setting: the grid's own if it has a source there, or else the plain one.
@@ -53,7 +58,9 @@ class ResultReader:
             settings = {run.target: run.setting_id for run in own}
             plain = grid.shared_setting_id or grid.setting_id
             runs = [run for run in runs if run.run.setting_id == settings.get(run.run.target, plain)]
-            published = reading.runs(session, col(Run.regime).in_(REFERENCES), same_head)
+            baselines = {key for run in runs if run.key.source for key in (run.key.untrained, run.key.no_pt)}
+            runs = [run for run in runs if run.key.source or run.key in baselines]
+            published = reading.runs(session, _NETWORK_ROWS)
             return build_heatmap(grid, figure, runs, published, partial(reading.accuracies, session))
 
     def published_runs(self) -> list[RunState]:
@@ -61,11 +68,16 @@ class ResultReader:
         with self.database.read(self.study) as session:
             return reading.runs(session, col(Run.regime).in_(REFERENCES))
 
+    def network_runs(self) -> list[RunState]:
+        """Return `published_runs`, with the Frozen and No-PT runs of the published networks."""
+        with self.database.read(self.study) as session:
+            return reading.runs(session, _NETWORK_ROWS)
+
     def runs(self, beside: RunKey | None = None) -> list[RunState]:
         """Return every run in any state, or only those that have the test episodes of `beside`."""
         conditions: list[ColumnElement[bool]] = []
         if beside:
-            fields = {"n_way", "k_shot", "test_queries", "imbalance", "versions_apart"}
+            fields = {"n_way", "k_shot", "versions_apart", *EPISODE_CONDITIONS}
             task = beside.setting.model_dump(include=fields)
             conditions.append(col(Run.setting_id).in_(select(SettingRow.id).filter_by(**task)))
             conditions += [col(Run.target_hash) == beside.target.contents[0], col(Run.seed) == beside.seed]

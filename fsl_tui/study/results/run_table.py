@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import numpy as np
 
 from fsl_tui.core.specs.choices import Regime
-from fsl_tui.core.specs.runs import DataName, RunKey
+from fsl_tui.core.specs.runs import DataName, LearnerName, RunKey
 from fsl_tui.core.statistics import Accuracies, Estimate, across_seeds, across_targets, paired_gain
 from fsl_tui.storage.db.reading import RunState
 from fsl_tui.storage.db.tables import Score
-from fsl_tui.study.results.labels import data_label
+from fsl_tui.study.results.labels import data_label, untrained_label
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,11 +45,10 @@ class Figure(StrEnum):
     ACCURACY = "accuracy"
     IDA = "ida"
 
-    @property
-    def caption(self) -> str:
+    def caption(self, learner: LearnerName) -> str:
         return {
             Figure.DELTA: "ΔAcc over No-PT, in points",
-            Figure.UNTRAINED: "Gain over Untrained, in points",
+            Figure.UNTRAINED: f"Gain over {untrained_label(learner)}, in points",
             Figure.ACCURACY: "Accuracy, in percent",
             Figure.IDA: "Gain from IDA, in points",
         }[self]
@@ -119,6 +118,11 @@ FIELDS: dict[str, Callable[[RunKey], Any]] = {
 
 def draw_of(run: RunState) -> Draw:
     return TargetTask.of(run.key), run.key.seed
+
+
+def is_single(key: RunKey) -> bool:
+    """Whether the source is one dataset, which may be the target's other classes but not its own images."""
+    return key.source is not None and not key.source.is_pool and key.regime is not Regime.SELF_PT
 
 
 def is_single_other(key: RunKey) -> bool:

@@ -1,23 +1,40 @@
 """Find the stored learners, recipes and methods that a user means by a typed name. No file is opened.
 
-A method's name is a learner's, followed by words such as `:contrastive`.
+A method's name is a learner's, followed by words such as `:contrastive`. Any name that a table shows will do.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import product, starmap
 from typing import Any
 
 from fsl_tui.core.errors import InputError, suggestion
-from fsl_tui.core.specs.choices import CONV4, OWN_HEAD, Recipe, Regime, Strategy
+from fsl_tui.core.specs.choices import CONV4, OWN_HEAD, ClusterFeatures, Recipe, Regime, Strategy
 from fsl_tui.core.specs.parts import PartKind, built_in
 from fsl_tui.core.specs.published import typed_as
 from fsl_tui.core.specs.runs import JOIN, LearnerName, split_tuning
 from fsl_tui.storage.db.reading import RunState
-from fsl_tui.study.results.labels import VERSION, learner_names
+from fsl_tui.study.results.labels import GENERATED, SEES_QUERIES, TRANSDUCTIVE, dataset_name
 from fsl_tui.study.results.methods import BASELINES, Filters, MethodRuns, Weights, group_by_method
+from fsl_tui.study.results.short_names import VERSION, ShortNames, part_forms
+from fsl_tui.tables.escaping import unescaped
 
-WORDS = f"{', '.join([*Weights, *Strategy])}, clusters=K, frozen, ida, ida=RECIPE, source=NAME or setting=ID"
+WORDS = (
+    f"{', '.join([*Weights, *Strategy])}, clusters=K, features=dino, frozen, no_ida, ida, ida=RECIPE, "
+    "source=NAME or setting=ID"
+)
+# The ends of printed names, each with the words that it stands for.
+_PRINTED_ENDS = {
+    r", Frozen": ":untrained",
+    r", (OOD-PT|pools|ID-PT|Self-PT|No-PT|Untrained|supervised|UIAug|UCKM|contrastive|IDA)": r":\1",
+    r" \((\S+) recipe\)": r":ida=\1",
+    r", IDA \((\S+)\)": r":ida=\1",
+    r" K=(\d+)": r":clusters=\1",
+    r" on DINOv2": ":features=dino",
+    r", from ([^:]+)": r":source=\1",
+    r", setting (\d+)": r":setting=\1",
+}
 _MOST_LISTED = 12
 
 
@@ -75,7 +92,7 @@ def _find(option: str, typed: str, known: Collection[str]) -> set[str]:
 
 
 def _is_part(typed: str, stored: str) -> bool:
-    """Whether `typed` names a stored part: in full, without its hash, or as FILE.py:Name.
+    """Whether `typed` names a stored part: in full, in a short form, or as FILE.py:Name.
 
     Only built-in names ignore case.
     """
@@ -83,7 +100,9 @@ def _is_part(typed: str, stored: str) -> bool:
     if not VERSION.search(stored):
         return typed.casefold() == stored.casefold()
     forms = (stored, split_tuning(stored)[0])
-    return (name if file.endswith(".py") else typed) in (*forms, *(VERSION.sub("", form) for form in forms))
+    return (name if file.endswith(".py") else typed) in (
+        short for form in forms for short in part_forms(form)
+    )
 
 
 def _is_learner(typed: str, learner: LearnerName, alone: bool) -> bool:
@@ -139,7 +158,9 @@ def methods_named(
     methods = group_by_method(filters.apply(runs, learners), named)
     if not (baselines or filters.regimes):
         methods = [method for method in methods if method.weights not in BASELINES]
-    if named & {"strategy", "recipe", "source"}:
+    if "recipe" in named and filters.ida and filters.regimes == (Weights.NO_PT,):
+        methods = [method for method in methods if method.recipe in (filters.ida_recipes or [method.recipe])]
+    elif named & {"strategy", "recipe", "source"}:
         methods = [method for method in methods if method.variant]
     if not methods:
         names = ", ".join(choices(run for run in runs if run.key.learner in learners))
@@ -152,15 +173,43 @@ def parse_name(
     typed: str, runs: Sequence[RunState], filters: Filters
 ) -> tuple[set[LearnerName], Filters, set[str]]:
     """Return a name's learners, `filters` as its words override them, and what those words chose."""
-    name, named = typed.strip(), set[str]()
-    stored = {run.run.arch for run in runs}
-    while True:
+    names = ShortNames.of(runs)
+    stored = {run.key.learner: Weights.of(run.key) is not None for run in runs}
+    spellings = (names.printed, names.typed, str)  # a later one wins
+    shown = {spell(learner): learner for spell in spellings for learner in stored}
+    name, words = _without_marks(typed), list[str]()
+    while name not in shown:
         front, _, word = name.rpartition(":")
-        if not front or front.endswith(".py") or name in stored or not (parsed := _parse_word(word, runs)):
-            return _learners_called(name, runs), filters, named
-        choice, overrides = parsed
-        name, filters = front, filters.model_copy(update=overrides)
+        if front and not front.endswith(".py") and _parse_word(word, runs):
+            name, words = front, [*words, word]
+        elif (retyped := _end_as_word(name)) != name:
+            name = retyped
+        else:
+            break
+    choices = {choice for word in words if (parsed := _parse_word(word, runs)) for choice in parsed[:1]}
+    learners = {shown[name]} if name in shown else _learners_called(name, stored, shown, choices)
+    # For a published network, "frozen" alone is the Frozen run. Otherwise it means "without IDA".
+    if choices <= {"recipe", "setting"} and all(learner.starts_published for learner in learners):
+        words = [Weights.UNTRAINED if word.lower() == "frozen" else word for word in words]
+    named = set()
+    for choice, overrides in filter(None, (_parse_word(word, runs) for word in words)):
+        filters = filters.model_copy(update=overrides)
         named.add(choice)
+    return learners, filters, named
+
+
+def _without_marks(typed: str) -> str:
+    """Remove a table's marks from a name, and the escapes of LaTeX and Markdown. A path is left alone."""
+    name = typed if ".py:" in typed else unescaped(typed)
+    return name.strip().removesuffix(SEES_QUERIES).removesuffix(f" ({TRANSDUCTIVE})")
+
+
+def _end_as_word(name: str) -> str:
+    """Turn the last detail of a printed name, such as ", ID-PT", into the word that is typed for it."""
+    for printed, word in _PRINTED_ENDS.items():
+        if (retyped := re.sub(f"{printed}$", word, name)) != name:
+            return retyped
+    return name
 
 
 def _parse_word(word: str, runs: Sequence[RunState]) -> tuple[str, dict[str, Any]] | None:
@@ -174,13 +223,18 @@ def _parse_word(word: str, runs: Sequence[RunState]) -> tuple[str, dict[str, Any
         return "strategy", {"strategies": (Strategy(key),)}
     if key == "clusters" and number:
         return "strategy", {"clusters": (number,)}
-    if key == "ida" or word.lower() == "frozen":
-        stored = (run.key.recipe for run in runs if run.key.recipe)
-        return "recipe", {"ida": key == "ida", "ida_recipes": find_recipes(stored, value) if value else ()}
+    if key == "features" and value in tuple(ClusterFeatures):
+        return "strategy", {"cluster_features": (ClusterFeatures(value),)}
+    if key == "ida" or (not value and key in ("frozen", "no_ida")):
+        stored, names = {run.key.recipe for run in runs if run.key.recipe}, ShortNames.of(runs)
+        exact = {recipe for recipe in stored if value in (recipe, names.recipe(recipe))}
+        recipes = exact or (find_recipes(stored, value) if value else ())
+        return "recipe", {"ida": key == "ida", "ida_recipes": recipes}
     if key == "source" and value:
         sources = {str(run.key.source) for run in runs if run.key.source}
-        for source in sources:  # in any case, and with a pool's members in any order
-            if sorted(source.casefold().split(JOIN)) == sorted(value.casefold().split(JOIN)):
+        members = sorted(value.removesuffix(GENERATED).casefold().split(JOIN))
+        for spell, source in product((str, dataset_name), sorted(sources)):
+            if sorted(spell(source).casefold().split(JOIN)) == members:  # in any case and any order
                 return "source", {"sources": [source]}
         raise _unknown("the source", value, sources)
     if key == "setting" and number:
@@ -188,44 +242,54 @@ def _parse_word(word: str, runs: Sequence[RunState]) -> tuple[str, dict[str, Any
     return None
 
 
-def _learners_called(name: str, runs: Iterable[RunState]) -> set[LearnerName]:
-    """Find a learner by its `arch`, printed name, head or backbone. A published network has all its heads."""
-    stored = {run.key.learner: Weights.of(run.key) is not None for run in runs}
-    if exact := {learner for learner in stored if str(learner) == name}:
-        return exact
+def _learners_called(
+    name: str, stored: Mapping[LearnerName, bool], shown: Mapping[str, LearnerName], choices: set[str]
+) -> set[LearnerName]:
+    """Find a learner by its `arch`, printed name, head or backbone. A published network has all its heads.
+
+    `stored` says whether each is trained here. Such a one goes first if the name has `choices` of training.
+    """
     ours = {learner for learner, trained_here in stored.items() if trained_here}
+    trained = {learner for learner in ours if _is_part(name, learner.backbone)}
+    if trained and choices - {"setting"}:
+        return {_choose(name, trained)}
     others = stored.keys() - ours
-    aliases = ((other, alias) for other in others for alias in (other.backbone, typed_as(other.backbone)))
-    if networks := {other for other, alias in aliases if alias and alias.casefold() == name.casefold()}:
-        return networks
+    for aliases in (lambda network: [network, typed_as(network) or network], part_forms):
+        if networks := {one for one in others if name.casefold() in map(str.casefold, aliases(one.backbone))}:
+            return networks
     matching = set()
     with suppress(InputError):
         matching = find_learners(stored, name)
-    printed = learner_names(stored)
-    matching = matching or {learner for learner in stored if printed[learner].casefold() == name.casefold()}
+    matching = matching or {shown[spelling] for spelling in shown if spelling.casefold() == name.casefold()}
     matching = matching or {learner for learner in ours if _is_part(name, learner.head)}
-    if matching := matching or {learner for learner in ours if _is_part(name, learner.backbone)}:
+    if matching := matching or trained:
         return {_choose(name, matching)}
     known, front = set(map(str, stored)), name.rpartition(":")[0]
-    if front in known:
+    if front in shown:
         raise InputError(f"After {front}: write one of {WORDS}.")
     raise InputError(f"No run is of {name!r}.{suggestion(name, known)} {_known_names(known)}")
 
 
-def spelt_out(method: MethodRuns, always: Collection[str] = ()) -> str:
-    """Return what to type for a method. A default is left out, unless `always` names that choice."""
-    words = [str(method.learner)]
+def spelt_out(method: MethodRuns, always: Collection[str] = (), names: ShortNames | None = None) -> str:
+    """Return what to type for a method, in full or with short `names`.
+
+    A default is left out, unless `always` names that choice.
+    """
+    names, published = names or ShortNames(), method.learner.starts_published
+    words, variant, recipe = [names.typed(method.learner)], method.variant, method.recipe
     if method.weights and (method.weights is not Weights.OOD_PT or "weights" in always):
-        words.append(method.weights)
-    if variant := method.variant:
+        words.append("frozen" if published and method.weights is Weights.UNTRAINED else method.weights)
+    if variant:
         if variant.strategy is not Strategy.SUPERVISED or "strategy" in always:
             words.append(variant.strategy)
         if variant.clusters:
             words.append(f"clusters={variant.clusters}")
-        if recipe := method.recipe:
-            words.append("ida" if recipe == Recipe.PAPER else f"ida={recipe}")
-        elif "recipe" in always:
-            words.append("frozen")
+        if variant.features is ClusterFeatures.DINO:
+            words.append(f"features={variant.features}")
+    if recipe not in (None, Recipe.PAPER):
+        words.append(f"ida={names.recipe(str(recipe))}")
+    elif variant and (recipe or "recipe" in always):
+        words.append("ida" if recipe else "no_ida" if published else "frozen")
     if "source" in method.named:
         words.append(f"source={method.runs[0].key.source}")
     if "setting" in (*always, *method.named):

@@ -21,6 +21,7 @@ from fsl_tui.study.display.heatmap_table import (
 from fsl_tui.study.display.phrases import dataset_label
 from fsl_tui.study.results.heatmap import Heatmap
 from fsl_tui.study.results.labels import UNSURE
+from fsl_tui.study.results.short_names import shortest
 from fsl_tui.tables.terminal import cut
 
 _LABEL_WIDTHS = (15, 24)
@@ -91,7 +92,9 @@ class HeatmapGrid(DataTable[Text]):
         margin = list(margin_rows(heatmap, paired))
         room = columns - _MEAN_WIDTH - 1  # for a scroll bar
         spare = room - len(heatmap.targets) * cell_width(heatmap, 0)
-        longest = 1 + max(map(cell_len, [*(row.label for row in rows), *heatmap.published]))
+        longest = 1 + max(
+            map(cell_len, [*(row.label for row in rows), *shortest(heatmap.published).values()])
+        )
         scrolls = spare < _LABEL_WIDTHS[0]  # then there is no gain in cutting names short
         label_width = max(_LABEL_WIDTHS[0], min(_LABEL_WIDTHS[1], room // 4 if scrolls else spare, longest))
         width = cell_width(
@@ -183,7 +186,11 @@ class SourceBars(Widget):
         if self._shown is None or self.size.height < _FEWEST_LINES:
             return Text()
         heatmap, target, chosen = self._shown
-        cells = ((source, heatmap.cells.get((source, target))) for source in heatmap.sources)
+        cells = (
+            (source, heatmap.cells.get((source, target)))
+            for source in heatmap.sources
+            if source != heatmap.own_images
+        )
         values = {source: cell.value for source, cell in cells if cell and cell.value}
         if len(values) < 2:
             return Text()

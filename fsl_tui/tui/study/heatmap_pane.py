@@ -14,14 +14,16 @@ from textual.events import Resize
 from textual.widgets import DataTable, Static
 
 from fsl_tui.core.quantities import count, duration
-from fsl_tui.storage.db.reading import Grid, RunState
+from fsl_tui.storage.db.reading import Grid
 from fsl_tui.storage.db.tables import PENDING, State
 from fsl_tui.study.demo import DEMO
 from fsl_tui.study.display import heatmap_table, phrases
-from fsl_tui.study.display.heatmap_table import published_table
+from fsl_tui.study.display.network_heatmap import network_heatmap
 from fsl_tui.study.display.phrases import budget_words
 from fsl_tui.study.lab import Lab
+from fsl_tui.study.results.accuracy_table import AccuracyTable
 from fsl_tui.study.results.heatmap import Heatmap
+from fsl_tui.study.results.heatmap_choice import headline, network_heatmaps
 from fsl_tui.study.results.labels import TRANSDUCTIVE
 from fsl_tui.study.results.run_table import Figure
 from fsl_tui.tui.pane import Pane
@@ -34,6 +36,7 @@ from fsl_tui.tui.study.heatmap_filters import (
     next_grid,
 )
 from fsl_tui.tui.study.heatmap_grid import HeatmapGrid, SourceBars
+from fsl_tui.tui.widgets import FitWidth
 
 WELCOME = """\
 [b]No results in this workspace yet.[/]
@@ -60,7 +63,7 @@ class _Snapshot:
     grids: list[Grid]
     heatmaps: dict[tuple[Grid, Figure], Heatmap]  # those that have been asked for
     progress: str
-    published: list[RunState]  # only where there is no heatmap to show them
+    networks: list[AccuracyTable] | None  # only where there are runs, but none has a source
 
     def heatmap(self, lab: Lab, grid: Grid, figure: Figure) -> Heatmap:
         heatmap = self.heatmaps.get((grid, figure)) or lab.reader.heatmap(grid, figure)
@@ -74,6 +77,8 @@ class HeatmapPane(Pane, can_focus=True):
     DEFAULT_CSS = """
     HeatmapPane { padding: 0 0 0 1; }
     HeatmapPane #welcome { padding: 2 4; }
+    HeatmapPane.networks { overflow-y: auto; }
+    HeatmapPane.networks #welcome { padding: 0 1 0 0; }
     HeatmapPane Horizontal { height: auto; }
     HeatmapPane #title { width: 1fr; height: 1; text-wrap: nowrap; text-overflow: ellipsis; }
     HeatmapPane #filters { link-style: none; link-color: $foreground; }
@@ -90,6 +95,7 @@ class HeatmapPane(Pane, can_focus=True):
         Binding("r", "fill('row')", "row", tooltip="Queue row"),
         Binding("c", "fill('column')", "column", tooltip="Queue column"),
         Binding("d", "demo", "Demo"),
+        *(Binding(key, f"scroll_{key}", show=False) for key in ("up", "down")),  # a heatmap of networks
         *(Binding(f.key, f"filter({n})", f"Next {f.name}", show=False) for n, f in enumerate(FILTERS)),
     ]
     grid: Grid | None = None
@@ -204,11 +210,7 @@ class HeatmapPane(Pane, can_focus=True):
             snapshot = _read_snapshot(lab, seen)
             if not snapshot.grids:
                 return snapshot, None
-            grid = (
-                most_like(snapshot.grids, chosen)
-                if chosen
-                else min(snapshot.grids, key=lambda grid: grid.ida)
-            )
+            grid = most_like(snapshot.grids, chosen) if chosen else headline(snapshot.grids)
             return snapshot, snapshot.heatmap(lab, grid, _offered(grid, figure))
 
         self.background.call(
@@ -226,7 +228,8 @@ class HeatmapPane(Pane, can_focus=True):
             self.query_one("#filled").display = heatmap is not None
             self.query_one("#welcome").display = heatmap is None
             self.refresh_bindings()
-        if heatmap is None and (seen is None or seen.published is not snapshot.published):
+        self.set_class(bool(snapshot.networks), "networks")
+        if heatmap is None and (seen is None or seen.networks is not snapshot.networks):
             self.query_one("#welcome", Static).update(_without_heatmap(snapshot))
             self.query_one(HeatmapGrid).heatmap = None
         if seen is None or seen.progress != snapshot.progress:
@@ -240,9 +243,7 @@ class HeatmapPane(Pane, can_focus=True):
         self._last_shown[snapshot.study] = self.grid = heatmap.grid
         budget = budget_words(heatmap.grid.setting)
         marked = f" · {TRANSDUCTIVE}" * heatmap.transductive
-        title = Text.assemble(
-            (heatmap.figure.caption, "bold"), (marked, "bold italic"), (f" · {budget}", "dim")
-        )
+        title = Text.assemble((heatmap.caption, "bold"), (marked, "bold italic"), (f" · {budget}", "dim"))
         self._rewrite("#title", title)
         self._draw(heatmap)
         self.set_timer(_READ_AHEAD_SECONDS, self._read_ahead)
@@ -301,8 +302,8 @@ class HeatmapPane(Pane, can_focus=True):
                 rest = phrases.cell_sum(heatmap, *place) if place in heatmap.cells else "Press e to queue it."
                 words = f"{phrases.cell_line(heatmap, *place)} {rest}"
             elif row := table.margin_row:
-                published = heatmap.columns[table.target].published.get(row.label) if table.target else None
-                words = f"{row.label}: {row.meaning}. {(published and published.overlap) or ''}"
+                overlap = dict(enumerate(row.overlaps, 1)).get(table.cursor_column)
+                words = f"{row.label}: {row.meaning}. {overlap or ''}"
             self._rewrite("#cell", Text(words))
             self.query_one(SourceBars).show(heatmap, table.target, place[0] if place else None)
 
@@ -326,8 +327,10 @@ def _offered(grid: Grid | None, figure: Figure) -> Figure:
 
 
 def _without_heatmap(snapshot: _Snapshot) -> RenderableType:
-    if snapshot.published:
-        return Group(published_table(snapshot.published), Text.from_markup("[b]n[/] sets up a study."))
+    if tables := snapshot.networks:
+        return FitWidth(lambda width: Group(*(Group(network_heatmap(one, width), "") for one in tables)))
+    if tables is not None:
+        return Text("No run has finished yet. Press 2 for the queue.")
     return WELCOME if snapshot.study is None else Text("This study has no runs. Press o to pick another.")
 
 
@@ -345,8 +348,8 @@ def _read_snapshot(lab: Lab, seen: _Snapshot | None) -> _Snapshot:
         progress = f"{count(pending, 'job')}, {held or f'{duration(lab.queue.seconds_left())} left'}"
     # A running job changes the database all the time, but a heatmap only as jobs change their state.
     if seen and seen.counts == counts and (counts[State.RUNNING] or seen.version == version):
-        return _Snapshot(lab.study, version, counts, seen.grids, seen.heatmaps, progress, seen.published)
-    grids = lab.reader.grids()
-    return _Snapshot(
-        lab.study, version, counts, grids, {}, progress, [] if grids else lab.reader.published_runs()
-    )
+        return _Snapshot(lab.study, version, counts, seen.grids, seen.heatmaps, progress, seen.networks)
+    grids, networks = lab.reader.grids(), None
+    if not grids and (runs := lab.reader.network_runs()):
+        networks = list(network_heatmaps(runs, lab.reader.accuracies))
+    return _Snapshot(lab.study, version, counts, grids, {}, progress, networks)

@@ -216,6 +216,7 @@ _REGIMES: dict[tuple[Weights, ...], str] = {
     (): "default regime",
     tuple(Weights): "every regime",
     **{(regime,): regime.label for regime in Weights},
+    (Weights.UNTRAINED,): "Untrained or Frozen",
 }
 
 

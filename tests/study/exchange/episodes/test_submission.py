@@ -21,7 +21,7 @@ def test_outside_scores_are_a_regime_of_their_own_under_the_users_name(stocked, 
     ]
     assert rows(stocked, "SELECT * FROM gains") == []
     assert len(records(cli("results", "--arch", "baseline++", "--format", "json"))) == 1
-    assert "Outside scores" in cli("heatmap").stdout
+    assert "Baseline++" in cli("heatmap").stdout
 
 
 def test_their_job_is_done_and_no_upkeep_touches_it(stocked, monkeypatch):

@@ -1,0 +1,59 @@
+"""The heatmap of networks by targets, for runs without a source. It is `table`'s accuracies, in colour."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from rich.console import Group
+from rich.text import Text
+
+from fsl_tui.study.results.accuracy_table import AccuracyTable, as_table, left_out
+from fsl_tui.study.results.labels import SEEN, SEEN_MARK
+from fsl_tui.study.results.methods import MethodRuns, Weights
+from fsl_tui.study.results.run_table import TargetTask
+from fsl_tui.tables.table import Cell, Table
+from fsl_tui.tables.terminal import ColourScale, captioned, paragraph
+
+
+def network_scale(result: AccuracyTable) -> ColourScale:
+    """Return a scale from chance upwards."""
+    chance = 100 / result.columns[0].way
+    return ColourScale(chance, 100 - chance)
+
+
+def network_table(result: AccuracyTable, for_print: bool = False, intervals: bool = False) -> Table:
+    """Return the heatmap with its title and caption. `for_print` uses a paper's names."""
+    table, scale = as_table(result, for_print, intervals=intervals), network_scale(result)
+
+    def coloured(row: MethodRuns, column: TargetTask, plain: object) -> object:
+        if not ((cell := result.cells.get((row, column))) and isinstance(plain, Cell)):
+            return plain
+        seen = SEEN * any(run.run.training_overlap for run in row.tasks.get(column, []))
+        return replace(plain, text=seen + plain.text, style=str(scale.style(cell.accuracy.mean)))
+
+    task = result.columns[0].task
+    rows = [
+        [name, *(coloured(row, *place) for place in zip(result.columns, cells, strict=True))]
+        for row, (name, *cells) in zip(result.rows, table.rows, strict=True)
+    ]
+    return replace(
+        table,
+        columns=["Network", *table.columns[1:]],
+        rows=rows,
+        title=f"Accuracy in percent{' with 95% intervals' * intervals}, of networks without a source, {task}",
+        notes=[" ".join([*table.notes, *_remarks(result)])],
+    )
+
+
+def _remarks(result: AccuracyTable) -> Iterator[str]:
+    runs = [run for row in result.rows for run in row.finished]
+    if any(run.run.training_overlap for run in runs):
+        yield f"{SEEN_MARK}."
+    settings = (run.key.setting for run in runs if Weights.of(run.key) is Weights.NO_PT)
+    if any(setting.adapt_episodes < setting.test_episodes for setting in settings):
+        yield "No-PT has only the first episodes, so its rank is from those, and not from the numbers shown."
+
+
+def network_heatmap(result: AccuracyTable, width: int, intervals: bool = False) -> Group:
+    """Return the heatmap for a terminal, with notes on what it lacks."""
+    notes = (part for note in left_out(result) for part in (Text(), paragraph(note, width, "dim")))
+    return Group(captioned(network_table(result, intervals=intervals), width), *notes)
