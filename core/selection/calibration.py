@@ -24,6 +24,7 @@ from fsl_tui.core.specs.runs import Setting
 
 FACTOR, PROBE, RANDOM, USUAL = "factor", "probe", "random", "best_on_average"
 FAMILY = "family"
+SIMILARITY, BRIGHTNESS = "similarity", "brightness"
 
 
 class FactorTerm(BaseModel):

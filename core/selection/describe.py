@@ -184,6 +184,14 @@ def neighbourhoods(source: Points, target: Points, neighbours: int = NEIGHBOURS)
     }
 
 
+def similarity(source: Points, target: Points, neighbours: int = NEIGHBOURS) -> float:
+    """Return the mean cosine between a target's point and its nearest points of the source.
+
+    It is not in the paper. Unlike the counts of `neighbourhoods`, it doesn't tie where all sources are far.
+    """
+    return 1 - float(np.sort(cdist(target, source, "cosine"))[:, :neighbours].mean())
+
+
 def log_likelihood(fitted_to: Points, scored: Points, floor: float, components: int = COMPONENTS) -> float:
     """Return GIQA (Gu et al. 2020). It isn't rescaled within the set, which would discard the distance."""
     mixture = GaussianMixture(min(components, len(fitted_to)), reg_covar=floor, random_state=0)

@@ -151,7 +151,7 @@ def fit(observations: Sequence[Observation], names: Sequence[str]) -> SelectionF
     gains = np.array([pair.gain for pair in observations])
     factor = fit_factor(names, values, gains)
     correlation = dict(zip(names, correlations(values, gains).tolist(), strict=True))
-    usual = _usual_advantage(observations)
+    usual = usual_advantage(observations)
     scorers: dict[str, Scorer] = {
         FACTOR: lambda pair: sum(factor.contributions(pair.descriptors).values()),
         USUAL: lambda pair: usual.get(pair.source, 0.0),
@@ -176,7 +176,7 @@ def _weighted(weights: Mapping[str, float]) -> Scorer:
     return lambda pair: sum(weight * pair.descriptors[name] for name, weight in weights.items())
 
 
-def _usual_advantage(observations: Sequence[Observation]) -> dict[str, float]:
+def usual_advantage(observations: Sequence[Observation]) -> dict[str, float]:
     """Return each source's mean gain above its targets' means, since sources don't share all targets."""
     by_target, by_source = _by(observations, "target"), _by(observations, "source")
     level = {target: fmean(pair.gain for pair in pairs) for target, pairs in by_target.items()}

@@ -6,6 +6,7 @@ The probe takes milliseconds on cached encoders and features, so it runs here an
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -36,7 +37,8 @@ from fsl_tui.storage.db.runs import NewDescription
 from fsl_tui.storage.workspace import Files
 from fsl_tui.study.advice.target import Pretraining, Target
 from fsl_tui.study.lab import Lab
-from fsl_tui.study.planning.expansion import JobGraph, PublishedRows
+from fsl_tui.study.planning.graph import JobGraph
+from fsl_tui.study.planning.published_rows import PublishedRows
 
 EPISODES = 8  # of each strategy, for class compactness
 RunJobs = Callable[[JobGraph], Mapping[str, int]]  # `Lab.run` on the user's device
@@ -172,7 +174,7 @@ def rank_networks(
         )
     lab.parts.keep(rows.snapshots)
     weights.keep(files, rows.found.values())
-    support = dataset_files.write_content(files, target.for_networks).info
+    support = dataset_files.write_content(files, chain(*target.for_networks)).info
     graph, keys = JobGraph(), {}
     graph.infos[support.content] = support
     # Two spellings of one network are one candidate, under the first.

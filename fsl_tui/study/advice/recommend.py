@@ -36,8 +36,9 @@ from fsl_tui.study.advice.measuring import (
 )
 from fsl_tui.study.advice.target import Pretraining, SourceCandidates, Target, Wishes, one_or_many
 from fsl_tui.study.lab import Lab
-from fsl_tui.study.planning.expansion import JobGraph, PublishedRows
+from fsl_tui.study.planning.graph import JobGraph
 from fsl_tui.study.planning.plan import check_device
+from fsl_tui.study.planning.published_rows import PublishedRows
 from fsl_tui.study.queue_control import Wait
 
 AUTO = "auto"
@@ -184,7 +185,7 @@ class _Advisor:
         All are probed on the same images. Under another method, only its first dataset is pre-trained.
         """
         notify = self.notify
-        target = replace(self.target, support=[images for images in self.target.support if len(images) > 1])
+        target = self.target.without_lone_images()
         if len(target.support) < 2:
             remedy = "Add images." if target.path or self.wishes.shot != 1 else "Use --shot 2."
             notify(f"Published networks aren't ranked: that needs two classes with two images each. {remedy}")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import filterfalse
+from itertools import compress, filterfalse
 from pathlib import Path, PurePath
 
 import numpy as np
@@ -108,13 +108,24 @@ class Target:
     dataset: Dataset
     fingerprints: NDArray[np.uint64]  # of all its images
     support: list[list[Sample]]  # by class
-    for_networks: list[Sample]  # with their larger view, if asked for. It has no class of one image
+    numbers: list[list[int]]  # of the same images, in the dataset
+    for_networks: list[list[Sample]]  # the same with their larger view. They are empty unless asked for
     path: Path | None = None  # None for a dataset of the workspace
 
     @property
     def size(self) -> int:
         """The number of support images."""
         return sum(map(len, self.support))
+
+    def without_lone_images(self) -> "Target":
+        """Return the target without its classes of one image."""
+        kept = [len(samples) > 1 for samples in self.support]
+        return replace(
+            self,
+            support=list(compress(self.support, kept)),
+            numbers=list(compress(self.numbers, kept)),
+            for_networks=list(compress(self.for_networks, kept)),
+        )
 
     @classmethod
     def of_dataset(
@@ -159,7 +170,7 @@ class Target:
         distinct = np.ones(len(data.labels), bool)  # the probe takes each image as a query for the others
         if versions := dataset.info.versions:
             distinct[[number for members in versions.sets for number in members[1:]]] = False
-        support, for_networks, view = [], list[Sample](), larger and view_hash(folder)
+        support, drawn, for_networks, view = [], [], [], larger and view_hash(folder)
         with open_view(folder, view) if view else nullcontext(stored) as original:
             for label in choose(classes, way, -1).tolist():
                 numbers = choose(np.flatnonzero((data.labels == label) & distinct), shot, label).tolist()
@@ -167,9 +178,10 @@ class Target:
                 support.append(
                     [Sample(standardise(stored(n), DEFAULT_IMAGE_SIZE), name, "") for n in numbers]
                 )
-                if larger and len(numbers) > 1:
-                    for_networks += map(_with_view, support[-1], map(original, numbers))
-        return cls(dataset, data.fingerprints, support, for_networks)
+                drawn.append(numbers)
+                if larger:
+                    for_networks.append(list(map(_with_view, support[-1], map(original, numbers))))
+        return cls(dataset, data.fingerprints, support, drawn, for_networks)
 
     def samples(self, images: int, way: int) -> list[Sample]:
         """Return `images` support images, shared evenly among `way` classes, or among more if needed."""
