@@ -18,7 +18,7 @@ from fsl_tui.core.specs.choices import Regime
 from fsl_tui.core.specs.jobs import JobSpec
 from fsl_tui.core.specs.study_files import read_studies
 from fsl_tui.study.jobs.kinds import needs, parse_job
-from fsl_tui.study.planning.expansion import JobGraph
+from fsl_tui.study.planning.graph import JobGraph
 
 
 def main() -> None:

@@ -271,6 +271,14 @@ def _key(spec: Spec, without: Any, also: str = "") -> str:
     return short_hash(f"{ALGORITHM_VERSION}:{text}{also}")
 
 
+class EvaluateFitSpec(JobSpec):
+    """`fit`'s default classifier, fitted to each episode. `embedding` names its DINOv2 and the images."""
+
+    kind: Literal["evaluate_fit"] = "evaluate_fit"
+    episodes: TargetEpisodes
+    embedding: Embedding
+
+
 class OutsideSpec(JobSpec):
     """Answers that a model in other code gave to our episodes. This job is done from the start.
 

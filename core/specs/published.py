@@ -142,7 +142,7 @@ def backbone_name(network: PublishedNetwork) -> str:
 def names_published(typed: str) -> bool:
     """Return whether a value of --backbone names a published network, and not a part."""
     if typed.lower() in (PIXELS, FIT):
-        raise InputError(f"{typed} has no weights to train. Test it with --published {typed.lower()}.")
+        raise InputError(f"{typed} is no single network to train. Test it with --published {typed.lower()}.")
     try:
         return not parse_part(PartKind.BACKBONE, typed)
     except InputError:

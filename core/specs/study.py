@@ -37,7 +37,7 @@ from fsl_tui.core.specs.choices import (
     Strategy,
 )
 from fsl_tui.core.specs.parts import SHOWN_DIGITS, BuiltIn, PartKind, built_in, parse_part
-from fsl_tui.core.specs.published import DINOV2, PATCHES, OnHub, names_published, parse_published
+from fsl_tui.core.specs.published import DINOV2, FIT, PATCHES, OnHub, names_published, parse_published
 from fsl_tui.core.specs.runs import Setting, Variant
 from fsl_tui.core.specs.tuning import (
     EPISODE_KEYS,
@@ -240,6 +240,11 @@ class Study(Spec):
             return part.name if isinstance(part, BuiltIn) else typed
 
         return tuple(map(spelling, names))
+
+    @field_validator("published")
+    @classmethod
+    def _fit_in_any_case(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(FIT if name.lower() == FIT else name for name in names)
 
     @field_validator("name")
     @classmethod

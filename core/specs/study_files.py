@@ -13,7 +13,7 @@ from typing import Any
 from fsl_tui.core.errors import InputError, require_regular, suggestion
 from fsl_tui.core.specs.choices import Recipe
 from fsl_tui.core.specs.parts import BuiltIn, InFile, Outside, parse_part
-from fsl_tui.core.specs.published import InFolder, WithWeights, names_published, parse_published
+from fsl_tui.core.specs.published import FIT, InFolder, WithWeights, names_published, parse_published
 from fsl_tui.core.specs.study import (
     PART_FIELDS,
     PARTS,
@@ -109,6 +109,8 @@ def _with_allowed_parts(
         return folder / os.path.expanduser(path)  # noqa: PTH111 (Path's raises on an unknown ~user)
 
     def placed(field: str, typed: str) -> str:
+        if (field, typed) == ("published", FIT):
+            return typed
         if field == "published" or (field == "backbones" and names_published(typed)):
             network = parse_published(typed)
             if isinstance(network, WithWeights):

@@ -19,7 +19,7 @@ from fsl_tui.storage.workspace import Files
 from fsl_tui.study.jobs.kinds import required_output
 from fsl_tui.study.jobs.supervisor import Launcher
 from fsl_tui.study.planning.estimate import Pace
-from fsl_tui.study.planning.expansion import JobGraph
+from fsl_tui.study.planning.graph import JobGraph
 from fsl_tui.study.planning.network_trial import require_sound_networks
 from fsl_tui.study.planning.plan import Plan, Receipt
 

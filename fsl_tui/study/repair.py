@@ -33,7 +33,7 @@ _PAGE_BYTES = 4096  # SQLite's default, which we never change
 _HEADER = struct.pack(">16sH6B20xI8xI40x", b"SQLite format 3", _PAGE_BYTES, 2, 2, 0, 64, 32, 32, 4, 1)
 _INCOMPLETE_JOBS = """
     SELECT jobs.id FROM jobs LEFT JOIN scores ON scores.job_id = jobs.id
-    WHERE kind IN ('evaluate', 'adapt', 'evaluate_published', 'outside') AND (
+    WHERE kind IN ('evaluate', 'adapt', 'evaluate_published', 'evaluate_fit', 'outside') AND (
         (state = 'done') <> (scores.job_id IS NOT NULL)
         OR coalesce(n_episodes, 0) <> (SELECT count(*) FROM episodes WHERE job_id = jobs.id))"""
 # For these kinds of job, a table besides the scores in which a finished job must have rows.

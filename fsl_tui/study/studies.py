@@ -19,7 +19,7 @@ from fsl_tui.core.datasets.catalogue import folded
 from fsl_tui.core.errors import InputError, suggestion
 from fsl_tui.core.specs.choices import Regime
 from fsl_tui.core.specs.parts import Stored, parse_part
-from fsl_tui.core.specs.published import typed_as
+from fsl_tui.core.specs.published import DINOV2, FIT, LOCAL, typed_as
 from fsl_tui.core.specs.study import DATA, PART_FIELDS, PARTS, WEIGHTS, Pin, study_name
 from fsl_tui.core.specs.study_files import to_toml
 from fsl_tui.storage.db import datasets, queue, reading, recording, studies
@@ -57,6 +57,7 @@ _BY_HASH = """\
 # write FILE.py:Name in its place: the same code gets the same hash. `fsl-tui parts show NAME` prints it.
 """
 _OUTSIDE = "# The study also has outside scores, which this file can't repeat.\n"
+_LOCAL_BACKBONE = "# {} is a copy in one workspace. In another, name its folder or file instead.\n"
 _LOCAL_NETWORK = "# The published network {} came from a folder or a file. Add its path to `published`.\n"
 
 
@@ -143,7 +144,7 @@ class StudyStore:
             runs = reading.runs(writing, among(Run.id, wanted))
             if unknown := wanted - {item.run.id for item in runs}:
                 raise InputError(f"There is no run {min(unknown)}.")
-            pretrained = [item.key for item in runs if item.key.source]
+            pretrained = [item.key for item in runs if item.key.source or item.key.learner.starts_published]
             baselines = {other for key in pretrained for other in (key.untrained, key.no_pt, key.frozen)}
             candidates = reading.runs(writing, among(Run.setting_id, {item.run.setting_id for item in runs}))
             studies.add(writing, name, wanted | {item.run.id for item in candidates if item.key in baselines})
@@ -264,7 +265,7 @@ def _not_in_study(session: Session, study: str, run_id: int) -> InputError:
 def study_file(runs: Iterable[RunState], parts: PartStore, name: str | None = None) -> str:
     """Return the TOML that repeats these runs. Outside scores can't be repeated, and are left out."""
     runs = list(runs)
-    pretrained = [item.key for item in runs if item.key.source]
+    pretrained = [item.key for item in runs if item.key.source or item.key.learner.starts_published]
     published = [item for item in runs if item.key.regime is Regime.PUBLISHED]
     typed_names = {item.run.backbone: typed_as(item.run.backbone) for item in published}
     repeatable = [item for item in published if typed_names[item.run.backbone]]
@@ -282,9 +283,10 @@ def study_file(runs: Iterable[RunState], parts: PartStore, name: str | None = No
         Pin(DATA, *dataset) for dataset in datasets.used_by([*pretrained, *(item.key for item in repeatable)])
     }
     pins |= {Pin(PARTS, manifest.name, manifest.part.digest) for manifest in manifests.values()}
-    for item in repeatable:
-        if item.run.weights_hash:
-            pins.add(Pin(WEIGHTS, str(typed_names[item.run.backbone]), item.run.weights_hash))
+    for item in runs:
+        if item.run.weights_hash and (typed := typed_as(item.run.backbone)):
+            pins.add(Pin(WEIGHTS, DINOV2 if typed == FIT else typed, item.run.weights_hash))
+    local = {key.learner.backbone for key in pretrained if key.learner.backbone.startswith(f"{LOCAL}:")}
     # A name that stands for two things can't be pinned to either.
     uses = Counter((pin.kind, pin.name) for pin in pins)
     unique_pins = tuple(sorted(pin for pin in pins if uses[pin.kind, pin.name] == 1))
@@ -294,6 +296,7 @@ def study_file(runs: Iterable[RunState], parts: PartStore, name: str | None = No
         *[_OUTSIDE] * any(item.key.regime is Regime.OUTSIDE for item in runs),
         *[_BY_HASH] * bool(stored_parts - set(manifests)),
         *(_LOCAL_NETWORK.format(network) for network in sorted(typed_names) if not typed_names[network]),
+        *map(_LOCAL_BACKBONE.format, sorted(local)),
     ]
     origins = {  # parts are named by entry point or file, and not by hash
         part: manifest.name if manifest.package else f"{manifest.entry}:{manifest.attribute}"

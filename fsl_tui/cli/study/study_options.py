@@ -68,7 +68,9 @@ class StudyOptions(Options):
         "The rule that classifies the features at test time. Default: the method's own.",
     )
     published: list[str] | None = _learners(
-        "--published NETWORK", f"Also test a network that others have trained, or the raw pixels: {FORMS}."
+        "--published NETWORK",
+        f"Also test a network that others have trained, or the raw pixels: {FORMS}. fit is the "
+        "classifier of `fsl-tui fit`.",
     )
 
     ways: list[int] | None = _episodes("--way N", "Classes per episode. Default: 5.")

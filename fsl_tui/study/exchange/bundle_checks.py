@@ -41,7 +41,7 @@ from fsl_tui.storage.db.tables import (
     jobs_behind,
 )
 from fsl_tui.study.jobs.kinds import needs, parse_job
-from fsl_tui.study.planning.expansion import infeasible_key
+from fsl_tui.study.planning.graph import infeasible_key
 
 _WORST = TypeAdapter(dict[int, list[list[int]]])
 _WRONG_KEY = "the key doesn't match"

@@ -1,23 +1,33 @@
-"""Export a run's pre-trained weights as a safetensors file, with Python that loads it without fsl-tui."""
+"""Export a run's pre-trained weights as a safetensors file, with Python that loads it.
+
+That Python needs no fsl-tui, except for a published backbone, whose file has only the weights that trained.
+"""
 
 import re
+from collections.abc import Collection
 from importlib import resources
 from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
 
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from fsl_tui.core.errors import InputError
+from fsl_tui.core.networks import hub
 from fsl_tui.core.parts.snapshots import CODE, Snapshot
 from fsl_tui.core.specs.choices import Arch
-from fsl_tui.core.specs.jobs import AdaptSpec, EvaluateSpec, Network
-from fsl_tui.core.specs.parts import Outside
+from fsl_tui.core.specs.jobs import AdaptSpec, EvaluateSpec, Network, PretrainSpec
+from fsl_tui.core.specs.parts import Outside, outside_parts
 from fsl_tui.storage import artifacts
 from fsl_tui.storage.db.reading import RunRecord
 from fsl_tui.storage.db.tables import State
 from fsl_tui.storage.files import OutputKind, output
+from fsl_tui.storage.parts import why_not_allowed
 from fsl_tui.storage.workspace import Files
 from fsl_tui.study.jobs.kinds import parse_job
+
+if TYPE_CHECKING:
+    from fsl_tui.core.networks.base import Backbone
 
 _BLOCK = """\
 from collections import OrderedDict
@@ -55,6 +65,42 @@ def export_checkpoint(record: RunRecord, files: Files, out: Path) -> str:
     if (arrays := artifacts.read(files.checkpoint(pretrain.key))) is None:
         raise InputError(_why_absent(record))
     tensors = {_plain_name(name, network): array for name, array in arrays.items()}
+    code = _published_code(out, files) if network.published else _plain_code(network, tensors, out, files)
+    facts = {name: str(getattr(run, name)) for name in ("arch", "source", "strategy", "seed")}
+    with output(out, OutputKind("a checkpoint that this command wrote", _is_exported)) as partial:
+        partial.write_bytes(save(tensors, facts | {"format": "pt", "pretraining": pretrain.to_json()}))
+    return code
+
+
+def load_backbone(path: str | Path, workspace: str | Path | None = None) -> "Backbone":
+    """Return the published backbone of an exported checkpoint, with its trained weights, on the CPU."""
+    import torch
+    from safetensors.torch import load_file
+
+    from fsl_tui.core.learners.learner import build
+
+    with safe_open(path, "numpy") as file:
+        network = PretrainSpec.model_validate_json(file.metadata()["pretraining"]).network
+    if not network.published:
+        raise InputError(f"{path} isn't of a published network. Use the Python that its export printed.")
+    if reason := next(filter(None, map(why_not_allowed, outside_parts(network))), None):
+        raise InputError(reason)
+    files = Files.locate(workspace)
+    folder = hub.fetch(network.published, files.weights)
+    backbone = build(network, torch.device("cpu"), files.parts, folder).encoder
+    backbone.load_state_dict({name: t for name, t in load_file(path).items() if not name.startswith(_METHOD)})
+    return backbone
+
+
+def _published_code(out: Path, files: Files) -> str:
+    return (
+        f"from {__name__} import load_backbone\n\n"
+        f"backbone = load_backbone({str(out.absolute())!r}, {str(files.root)!r})\n"
+        "# backbone.embed(backbone.prepare(pictures)) gives the features of a list of Pillow's images"
+    )
+
+
+def _plain_code(network: Network, tensors: Collection[str], out: Path, files: Files) -> str:
     lines = [
         "from safetensors.torch import load_file",
         _plain_backbone(network, files.parts),
@@ -72,9 +118,6 @@ def export_checkpoint(record: RunRecord, files: Files, out: Path) -> str:
     ]
     if network.arch == Arch.RELATION and network.backbone is None:
         lines.append(_RELATION_MODULE)
-    facts = {name: str(getattr(run, name)) for name in ("arch", "source", "strategy", "seed")}
-    with output(out, OutputKind("a checkpoint that this command wrote", _is_exported)) as partial:
-        partial.write_bytes(save(tensors, facts | {"format": "pt", "pretraining": pretrain.to_json()}))
     return "\n".join(lines)
 
 

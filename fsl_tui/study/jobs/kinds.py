@@ -25,6 +25,7 @@ SPECS: dict[str, type[JobSpec]] = {
     "embed": jobs.EmbedSpec,
     "embed_published": EmbedPublishedSpec,
     "evaluate_published": EvaluatePublishedSpec,
+    "evaluate_fit": jobs.EvaluateFitSpec,
     "profile": jobs.ProfileSpec,
     "describe": jobs.DescribeSpec,
     "describe_dino": jobs.DescribeDinoSpec,
@@ -89,7 +90,7 @@ def published_network(spec: JobSpec) -> PublishedNetwork | None:
     """Return the published network that a job loads, if it loads one."""
     if isinstance(spec, jobs.PretrainSpec | jobs.EvaluateSpec | jobs.AdaptSpec):
         return spec.network.published
-    return spec.embedding.network if isinstance(spec, EmbedPublishedSpec) else None
+    return spec.embedding.network if isinstance(spec, EmbedPublishedSpec | jobs.EvaluateFitSpec) else None
 
 
 def _datasets(spec: JobSpec) -> Sequence[str]:
@@ -98,7 +99,7 @@ def _datasets(spec: JobSpec) -> Sequence[str]:
             return [spec.source]
         case jobs.PretrainSpec():
             return spec.sources
-        case jobs.EvaluateSpec() | jobs.AdaptSpec() | EvaluatePublishedSpec():
+        case jobs.EvaluateSpec() | jobs.AdaptSpec() | EvaluatePublishedSpec() | jobs.EvaluateFitSpec():
             return [spec.episodes.target]
         case jobs.EmbedSpec():
             return [spec.images.content]

@@ -289,6 +289,20 @@ def _evaluate_published(spec: EvaluatePublishedSpec, context: JobContext) -> Pro
     return Produced(scores=scored(head, episodes, features, context.monitor))
 
 
+@run.register
+def _evaluate_fit(spec: jobs.EvaluateFitSpec, context: JobContext) -> Produced:
+    from fsl_tui.core.classifier.baseline import default_members, fitted_answers
+
+    files, view, data = context.files, spec.embedding, context.dataset(spec.episodes.target)
+    members = default_members(hub.fetch(view.network, files.weights), context.compute)
+    picture, episodes = (
+        pictures_of(data, files.dataset(view.dataset), view.larger),
+        target_episodes(data, spec.episodes),
+    )
+    given = fitted_answers(members, picture, episodes, FeatureCache(files.embeddings), context.monitor)
+    return Produced(scores=score(episodes, [given], transductive=False))
+
+
 def _lookup(spec: EvaluatePublishedSpec, context: JobContext) -> Lookup:
     """Return the pixels or else the features by image number. Each embedding job holds some classes."""
     if spec.image_size:

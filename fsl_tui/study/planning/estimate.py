@@ -40,6 +40,7 @@ _JOB, _DINO_IMAGE, _PCA_IMAGE, _IMAGE_AND_CLUSTER, _AUTOENCODER_STEP = 0.05, 1.5
 # The planner runs no user's code, so it guesses: a plain Conv-4, and a head of a few operations.
 _OUTSIDE_BACKBONE, _OUTSIDE_HEAD = 1.1, 1e-3
 _LOADING = 2.0  # a published network
+_FIT_IMAGE, _FIT_EPISODE = 0.2, 0.08
 
 _START_UP_SECONDS = 6.0
 _PRIOR_SECONDS = 15.0  # of work at the modelled pace, so that a few tiny jobs don't decide the ratio
@@ -111,6 +112,8 @@ def _own_work(spec: jobs.JobSpec, infos: Infos) -> float:
             return _JOB + episodes.count * adaptation.steps * update + scoring
         case jobs.AdaptSpec() | EvaluatePublishedSpec():
             return _JOB + spec.episodes.count * _head(spec.head)
+        case jobs.EvaluateFitSpec(episodes=episodes):
+            return _LOADING + _test_images(episodes, infos) * _FIT_IMAGE + episodes.count * _FIT_EPISODE
         case jobs.EmbedSpec(images=sample):
             return _JOB + (infos[sample.content].n_images if sample.whole else sample.size) * _DINO_IMAGE
         case jobs.ProfileSpec():

@@ -10,6 +10,7 @@ from fsl_tui.core.networks.finding import FoundNetwork
 from fsl_tui.core.parts.snapshots import Snapshot
 from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.choices import DeviceChoice, Protocol, Strategy
+from fsl_tui.core.specs.published import FIT
 from fsl_tui.core.specs.runs import Setting
 from fsl_tui.core.specs.study import DATA, PARTS, WEIGHTS, Pin, Preset, Study, flag_of
 from fsl_tui.core.specs.study_files import given_fields
@@ -140,6 +141,8 @@ def _idle_for_published(resolved: ResolvedStudy) -> Iterator[str]:
     )
     if idle:
         yield _no_effect(idle, f"{why}. Add --source NAME to train networks of our own")
+    if study.published == (FIT,) and "heads" in given:
+        yield _no_effect(["--head"], "`fit` has a head of its own")
     if "image_size" in given and all(network and not network.backbone for network in resolved.published):
         yield _no_effect(["--image-size"], "these published networks see images at their own size")
 

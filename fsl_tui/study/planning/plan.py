@@ -11,6 +11,7 @@ from fsl_tui.core.errors import InputError
 from fsl_tui.core.networks.finding import FoundNetwork
 from fsl_tui.core.parts.snapshots import Snapshot
 from fsl_tui.core.specs.choices import SELF, DeviceChoice, Strategy
+from fsl_tui.core.specs.published import FIT
 from fsl_tui.core.specs.runs import JOIN
 from fsl_tui.core.specs.study import Study
 from fsl_tui.storage.db import queue
@@ -23,9 +24,11 @@ from fsl_tui.storage.parts import PartStore
 from fsl_tui.storage.workspace import Files
 from fsl_tui.study.jobs import notices
 from fsl_tui.study.planning.estimate import Pace, time_networks, trial_pace
-from fsl_tui.study.planning.expansion import JobGraph, PublishedRows, expand
+from fsl_tui.study.planning.expansion import expand
+from fsl_tui.study.planning.graph import JobGraph
 from fsl_tui.study.planning.grid import ResolvedStudy, adaptation_choices, learner_choices
 from fsl_tui.study.planning.notes import idle_device, idle_options, pin_notes, protocol_notes
+from fsl_tui.study.planning.published_rows import PublishedRows
 
 
 @dataclass(frozen=True)
@@ -102,7 +105,7 @@ def plan_studies(
             _sources_by_target(study, data, notes.append),
             learner_choices(study, parts_by_name, published.starts(study.published_backbones)),
             adaptation_choices(study, parts_by_name),
-            published.networks(study.published),
+            published.networks(name for name in study.published if name != FIT),
             any(_is_self(source, data) for source in study.sources),
         )
         for study in studies

@@ -1,6 +1,7 @@
 """The New study tab: a form that estimates a study and queues it."""
 
 import re
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any, ClassVar
 
@@ -19,8 +20,8 @@ from textual.widgets import Button, Input, Label, Select, SelectionList, Static
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.specs.choices import CONV4, OWN_HEAD, Protocol, Recipe, Strategy
 from fsl_tui.core.specs.parts import PartKind, built_in, installed
-from fsl_tui.core.specs.published import FORMS, PIXELS, REPOSITORIES
-from fsl_tui.core.specs.study import MAX_NAME, PART_FIELDS, PLURALS, PRESETS, Preset, Study
+from fsl_tui.core.specs.published import FIT, FORMS, PIXELS, REPOSITORIES, names_published
+from fsl_tui.core.specs.study import MAX_NAME, PART_FIELDS, PLURALS, PRESETS, PUBLISHED_PRESETS, Preset, Study
 from fsl_tui.storage.db.dataset_store import Listing
 from fsl_tui.study.display.phrases import plan_line
 from fsl_tui.tui.pane import Pane
@@ -122,10 +123,12 @@ class StudyPane(Pane):
         with Grid(id="parts") as parts:
             parts.border_title = "Parts: names or FILE.py:Name, separated by commas"
             for field, (label, default) in _PARTS.items():
-                names = SuggestFromList(_choices(PART_FIELDS[field]), case_sensitive=False)
+                choices = _choices(PART_FIELDS[field]) + list(REPOSITORIES) * (field == "backbones")
+                names = SuggestFromList(choices, case_sensitive=False)
                 yield Label(label)
-                yield Input(placeholder=default, suggester=names, compact=True, name=field)
-            names = SuggestFromList([PIXELS, *REPOSITORIES], case_sensitive=False)
+                classes = "networks" if field == "backbones" else None
+                yield Input(placeholder=default, suggester=names, compact=True, name=field, classes=classes)
+            names = SuggestFromList([PIXELS, FIT, *REPOSITORIES], case_sensitive=False)
             yield Label("Published")
             yield Input(placeholder="none", suggester=names, compact=True, name="published", id="published")
             yield Label("Set")
@@ -155,9 +158,12 @@ class StudyPane(Pane):
         if study := self._study():
             self.queue_study(study, otherwise=self._refuse)
 
-    @on(Select.Changed, "#preset")
-    def _show_defaults(self, event: Select.Changed) -> None:
-        for field, default in asdict(PRESETS[Preset(str(event.value))]).items():
+    def _show_defaults(self) -> None:
+        backbones = [name.strip() for name in self.query_one(".networks", Input).value.split(",")]
+        presets = PRESETS
+        with suppress(InputError):
+            presets = PUBLISHED_PRESETS if all(map(names_published, backbones)) else PRESETS
+        for field, default in asdict(presets[Preset(str(self.query_one("#preset", Select).value))]).items():
             self.query_one(f"#{field}", Input).placeholder = str(default)
 
     def _list(self, listing: list[Listing]) -> None:
@@ -181,9 +187,8 @@ class StudyPane(Pane):
         for entry in self.query("#parts Input").results(Input):
             if names := [name.strip() for name in entry.value.split(",") if name.strip()]:
                 fields[str(entry.name)] = [*fields.get(str(entry.name), ()), *names]
-        if not all(
-            value or (field == "sources" and "published" in fields) for field, value in fields.items()
-        ):
+        optional = "sources" if fields.keys() & {"published", "backbones"} else None
+        if not all(value or field == optional for field, value in fields.items()):
             self.write("#plan", "Tick at least one in each list: Space ticks, Tab moves on.", "dim")
             return None
         fields |= {name: self.query_one(f"#{name}", Select).value for name in ("preset", "protocol")}
@@ -203,12 +208,18 @@ class StudyPane(Pane):
     @on(SelectionList.SelectedChanged)
     @on(Select.Changed)
     @on(Input.Changed)
-    @on(Input.Blurred, "#published")
+    @on(Input.Blurred, "#published, .networks")
     def _estimate(self) -> None:
         self.background.cancel("plan")
-        if self.ready and self.query_one("#published").has_focus:  # or the hub is asked for half-typed names
+        if not self.ready:
+            return
+        self._show_defaults()
+        backbones = self.query_one(".networks", Input)
+        if self.query_one("#published").has_focus:  # or the hub is asked for half-typed names
             self.write("#plan", f"Use {FORMS}. Tab estimates the time.", "dim")
-        elif self.ready and (study := self._study()):
+        elif backbones.has_focus and re.search(r"\b(timm|hf):", backbones.value):
+            self.write("#plan", "Tab estimates the time.", "dim")
+        elif study := self._study():
             self.background.call(
                 "plan",
                 lambda: self.lab.plan(study),

@@ -1,0 +1,96 @@
+"""The graph of the runs and jobs that some work needs."""
+
+from dataclasses import dataclass, field, replace
+
+from fsl_tui.core.datasets.dataset import Dataset, DatasetInfo
+from fsl_tui.core.datasets.splits import SourcePool
+from fsl_tui.core.hashing import short_hash
+from fsl_tui.core.specs.choices import Strategy
+from fsl_tui.core.specs.jobs import (
+    EvaluateSpec,
+    JobSpec,
+    PretrainSpec,
+)
+from fsl_tui.core.specs.runs import LearnerName, Variant
+from fsl_tui.storage.db.queue import NewJob
+from fsl_tui.storage.db.runs import NewDescription, NewRun
+from fsl_tui.study.jobs.kinds import needs, parse_job
+from fsl_tui.study.planning.estimate import work
+
+ON_VALIDATION = ", on validation classes"  # ends a job's label
+
+
+def infeasible_key(spec: JobSpec, reason: str) -> str:
+    """Return the key of a job that can't run.
+
+    It includes the reason, since a copy of the target is an infeasible source, yet has ID-PT's specification.
+    """
+    return short_hash(f"{spec.key}:{reason}")
+
+
+@dataclass
+class JobGraph:
+    """The jobs that some work needs, each once and after those that it depends on."""
+
+    jobs: dict[str, NewJob] = field(default_factory=dict)  # by key
+    runs: list[NewRun] = field(default_factory=list)
+    descriptions: list[NewDescription] = field(default_factory=list)
+    datasets: set[Dataset] = field(default_factory=set)  # those with a name that the jobs read
+    infos: dict[str, DatasetInfo] = field(default_factory=dict)  # of all that the jobs read, by content hash
+    ends: list[int] = field(default_factory=list)  # for each study, the number of jobs up to its last
+    run_ends: list[int] = field(default_factory=list)  # for each study, the number of runs up to its last
+    _embedded: set[JobSpec] = field(default_factory=set)
+
+    def add_datasets(self, *datasets: Dataset) -> None:
+        self.datasets.update(datasets)
+        self.infos |= {dataset.info.content: dataset.info for dataset in datasets}
+
+    def add_job(self, spec: JobSpec, label: str, infeasible: str | None = None) -> str:
+        """Add a job, and return its key. The jobs that it needs and its datasets must be added first."""
+        key = infeasible_key(spec, infeasible) if infeasible else spec.key
+        if infeasible:
+            self.jobs.setdefault(key, NewJob(key, spec.kind, label, spec.to_json(), 0.0, (), infeasible))
+        elif key not in self.jobs:
+            needed = tuple(dict.fromkeys(job.key for job in needs(spec)))
+            self.jobs[key] = NewJob(key, spec.kind, label, spec.to_json(), self._work(spec), needed)
+        return key
+
+    def estimate_again(self) -> None:
+        """Renew each job's work, after networks have been timed."""
+        self._embedded.clear()
+        for key, job in self.jobs.items():
+            if not job.infeasible:
+                self.jobs[key] = replace(job, work=self._work(parse_job(job.spec)))
+
+    def _work(self, spec: JobSpec) -> float:
+        """Return a job's work. Of the heads that read the same published backbone, the first embeds."""
+        if not (isinstance(spec, EvaluateSpec) and spec.network.published):
+            return work(spec, self.infos)
+        features = spec.model_copy(update={"head": None, "head_settings": None})
+        embedded = features in self._embedded
+        self._embedded.add(features)
+        return work(spec, self.infos, embedded)
+
+    def add_pretraining(
+        self,
+        spec: PretrainSpec,
+        pool: SourcePool,
+        variant: Variant | None = None,
+        name: LearnerName | None = None,
+    ) -> str:
+        """Add a pre-training with the clusterings that it needs, and return its key."""
+        self.add_clusterings(spec, pool)
+        way = "" if spec.strategy is Strategy.CONTRASTIVE else f" {spec.way}-way"  # it has no way
+        task = f"{name or spec.network.arch}{way} {spec.shot}-shot, seed {spec.seed}"
+        images = f"the unlabelled images of {pool.shown}" if spec.unlabelled else pool.shown
+        return self.add_job(spec, f"{variant or spec.strategy} on {images}, {task}")
+
+    def add_clusterings(self, spec: PretrainSpec, pool: SourcePool) -> None:
+        self.add_datasets(*pool.members)
+        members = {member.info.content: member for member in pool.members}
+        for clustering in spec.clusterings or ():
+            self.add_job(
+                clustering,
+                f"{members[clustering.source].shown} into {clustering.clusters:,} clusters of "
+                f"{clustering.min_size} or more, by {clustering.features}, seed {clustering.seed}",
+            )
