@@ -13,12 +13,13 @@ from fsl_tui.cli.study.common import with_lab
 from fsl_tui.cli.study.waiting import follow
 from fsl_tui.core.quantities import count
 from fsl_tui.core.selection.calibration import PROBE, RANDOM
-from fsl_tui.core.specs.choices import Arch, DeviceChoice, Strategy
+from fsl_tui.core.specs.choices import CONV4, Arch, DeviceChoice, Strategy
+from fsl_tui.core.specs.published import DINOV2
 from fsl_tui.core.specs.study import Preset
 from fsl_tui.study.advice import recommend as recommending
 from fsl_tui.study.advice.measuring import RankedNetwork
 from fsl_tui.study.advice.recommend import Advice, Ranked
-from fsl_tui.study.advice.target import Wishes
+from fsl_tui.study.advice.target import PublishedPretraining, Wishes
 from fsl_tui.study.lab import Lab
 from fsl_tui.tables.escaping import printable
 
@@ -64,7 +65,8 @@ def recommend(
             metavar="METHOD",
             help="How to rank. probe pre-trains on each source and tries it on your images. factor needs "
             "no pre-training. auto takes probe if the pre-training is already done. A descriptor's "
-            "name ranks by that measure alone.",
+            "name ranks by that measure alone. A published --backbone takes probe (the default), or "
+            "similarity or brightness, which need no pre-training.",
         ),
     ] = recommending.AUTO,
     domain: Annotated[
@@ -86,6 +88,23 @@ def recommend(
         Strategy | None,
         Option(case_sensitive=False, help="How you will pre-train.", rich_help_panel=TrainingOptions.heading),
     ] = None,
+    backbone: Annotated[
+        str,
+        Option(
+            metavar="NAME",
+            help=f"The network that you will pre-train: {CONV4}, or a published one such as {DINOV2}, named "
+            "as for `enqueue`.",
+            rich_help_panel=TrainingOptions.heading,
+        ),
+    ] = CONV4,
+    image_size: Annotated[
+        int | None,
+        Option(
+            metavar="PIXELS",
+            help="For a published --backbone, the same as for `enqueue`.",
+            rich_help_panel=TrainingOptions.heading,
+        ),
+    ] = None,
     source: Annotated[
         list[str] | None,
         Option(metavar="NAME", help="Rank only these datasets.", rich_help_panel=_CANDIDATES),
@@ -103,7 +122,7 @@ def recommend(
         Option(
             "--all-published/--no-published",
             help="Also rank the published networks that are on this machine. Default: yes for a table, no "
-            "for CSV and JSON.",
+            "for CSV, JSON or a published --backbone.",
             rich_help_panel=_CANDIDATES,
         ),
     ] = None,
@@ -116,7 +135,13 @@ def recommend(
         lab,
         target,
         method.lower(),
-        Wishes(strategy=strategy, sources=source or (), **vars(training)),
+        Wishes(
+            strategy=strategy,
+            sources=source or (),
+            backbone=backbone,
+            image_size=image_size,
+            **vars(training),
+        ),
         domain=domain,
         dino=dino,
         published=published or (),
@@ -126,7 +151,7 @@ def recommend(
     )
     rows = [{"rank": rank, **_row(advice, each, form)} for rank, each in enumerate(advice.candidates, 1)]
     columns = ["rank", "source", "score", "reasons"] if form is Format.TABLE else list(rows[0])
-    if form is Format.TABLE and advice.published:
+    if form is Format.TABLE and (advice.published or advice.frozen):
         columns[2:3] = ["kind", "score"] if advice.method == PROBE else ["kind", "score", "probe"]
     print_rows(columns, ([row[name] for name in columns] for row in rows), form)
     _print_explanation(advice)
@@ -148,7 +173,7 @@ def _row(advice: Advice, candidate: Ranked | RankedNetwork, form: Format) -> dic
         "held_out_gap": median(advice.gaps) if dataset and advice.gaps else None,
         "generated": int(bool(dataset and dataset.provenance.generated)),
         "reasons": candidate.reasons,
-        "kind": "dataset" if dataset else "published",
+        "kind": "dataset" if dataset else "frozen" if candidate is advice.frozen else "published",
         "probe": candidate.probe,
     }
 
@@ -156,7 +181,7 @@ def _row(advice: Advice, candidate: Ranked | RankedNetwork, form: Format) -> dic
 def _print_explanation(advice: Advice) -> None:
     encoders = f", with {advice.training.strategies[0]} encoders" if advice.method == PROBE else ""
     say(f"Method: {advice.method}, on {count(advice.support_images, 'support image')}{encoders}.")
-    if advice.method != PROBE:
+    if advice.method != PROBE and advice.calibration:
         say('"For" and "against" compare a dataset with the others. They explain only its score.')
     if advice.method == PROBE or advice.published:
         say("The probe also counts how clear each answer is, so it can rank a lower percentage higher.")
@@ -168,5 +193,7 @@ def _print_explanation(advice: Advice) -> None:
             f"{median(random):.1f}. Measured on {advice.calibration.case}. Expect a "
             "larger gap on a new kind of image."
         )
-    else:
+    elif not isinstance(advice.training, PublishedPretraining):
         say("Its error hasn't been measured on so few images.")
+    if advice.keep_frozen:
+        say("No source is likely to beat the frozen network by a point.", "yellow")

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from fsl_tui.core.datasets.larger import view_hash
 from fsl_tui.core.devices import Compute, reproducibly
+from fsl_tui.core.errors import InputError
 from fsl_tui.core.feedback import Monitor
 from fsl_tui.core.learners.learner import Learner
 from fsl_tui.core.networks.prepared import PreparedImages
@@ -21,7 +22,9 @@ from fsl_tui.core.randomness import Indices
 from fsl_tui.core.selection import describe
 from fsl_tui.core.selection.probe import explained_probe, with_views_of_lone_images
 from fsl_tui.core.specs.jobs import ImageSample, Network, PretrainSpec
+from fsl_tui.core.specs.parts import outside_parts
 from fsl_tui.storage import artifacts, dataset_files
+from fsl_tui.storage.parts import why_not_allowed
 from fsl_tui.storage.workspace import Files
 from fsl_tui.study.advice.target import Target
 from fsl_tui.study.jobs.running import JobContext
@@ -49,6 +52,8 @@ class BackboneScores:
     """Scores sources for one published network. A higher score is better, and sources are content hashes."""
 
     def __init__(self, files: Files, network: Network) -> None:
+        if refusal := next(filter(None, map(why_not_allowed, outside_parts(network))), None):
+            raise InputError(refusal)  # the network may come from someone else's workspace
         self._context, self._network = JobContext(files, Compute.on("cpu")), network
         self._frozen = cache(lambda: self._context.learner(network).eval())
         self._frozen_features = cache(lambda images: self._features(self._frozen(), [images])[0][0])

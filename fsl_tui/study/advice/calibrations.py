@@ -54,6 +54,8 @@ def calibrate(
     from fsl_tui.core.networks.loading import use_dino  # torch
     from fsl_tui.core.selection.factors import Observation, validate  # scikit-learn
 
+    if wishes.study().only_published:
+        raise InputError("A published backbone needs no calibration. `fsl-tui claims` tests its choices.")
     if out:
         check_folder(out, CALIBRATION_FILE)
     training, gains = _measured_gains(lab, wishes, notify)

@@ -13,9 +13,7 @@ from fsl_tui.core.errors import InputError, JobError
 from fsl_tui.core.feedback import Notify
 from fsl_tui.core.selection.calibration import BRIGHTNESS, PROBE, SIMILARITY
 from fsl_tui.core.specs.jobs import EvaluateSpec, Network, PretrainSpec
-from fsl_tui.core.specs.parts import outside_parts
 from fsl_tui.core.specs.runs import DataName, LearnerName, RunKey, Setting
-from fsl_tui.storage.parts import why_not_allowed
 from fsl_tui.study.advice.target import Target
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.results.budgets import SUPERVISED, superseded_among
@@ -136,6 +134,4 @@ def _pairs(lab: Lab, learner: LearnerName, setting: Setting) -> Iterator[_Pair]:
     for run in runs:
         spec, gain = EvaluateSpec.model_validate_json(jobs[run.run.job_id].spec), Figure.UNTRAINED.of(run)
         assert spec.pretrain and gain
-        if refusal := next(filter(None, map(why_not_allowed, outside_parts(spec.pretrain))), None):
-            raise InputError(refusal)
         yield _Pair(run.key, gain.mean, spec.network, spec.pretrain)

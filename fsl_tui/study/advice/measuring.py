@@ -159,19 +159,24 @@ def find_networks(lab: Lab, names: Sequence[str]) -> PublishedRows:
     return rows
 
 
-def rank_networks(
-    lab: Lab, rows: PublishedRows, target: Target, run: RunJobs, notify: Notify
-) -> list[RankedNetwork]:
-    """Rank the networks on the target's classes that have two images or more, the best first."""
-    files, dataset, stored = lab.files, target.dataset, target.dataset.info.image_size
-    for note in rows.notes:
-        notify(note)
+def note_reduced_images(files: Files, target: Target, notify: Notify) -> None:
+    """Say so if the workspace lacks the larger view of a target whose originals had one."""
+    dataset, stored = target.dataset, target.dataset.info.image_size
     reduced = not target.path and dataset.original_size > stored
     if reduced and not view_hash(files.dataset(dataset.info.content)):
         notify(
             f"This workspace has {dataset.name} only at {stored} pixels, which makes published networks "
             "less accurate. Repeat its `fsl-tui data add` command, or `data get` with --replace."
         )
+
+
+def rank_networks(
+    lab: Lab, rows: PublishedRows, target: Target, run: RunJobs, notify: Notify
+) -> list[RankedNetwork]:
+    """Rank the networks on the target's classes that have two images or more, the best first."""
+    files, dataset = lab.files, target.dataset
+    for note in rows.notes:
+        notify(note)
     lab.parts.keep(rows.snapshots)
     weights.keep(files, rows.found.values())
     support = dataset_files.write_content(files, chain(*target.for_networks)).info

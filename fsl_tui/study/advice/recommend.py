@@ -4,9 +4,10 @@ import itertools
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from statistics import fmean
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,9 +17,10 @@ from fsl_tui.core.datasets.readers.options import ReadOptions
 from fsl_tui.core.datasets.splits import SourcePool
 from fsl_tui.core.errors import InputError, suggestion
 from fsl_tui.core.feedback import Notify
-from fsl_tui.core.selection.calibration import FACTOR, PROBE, Calibration
+from fsl_tui.core.selection.calibration import BRIGHTNESS, FACTOR, PROBE, SIMILARITY, Calibration
 from fsl_tui.core.selection.descriptors import CATEGORY, DESCRIPTORS, Family, reasons
-from fsl_tui.core.specs.choices import DeviceChoice, Strategy
+from fsl_tui.core.specs.choices import CONV4, DeviceChoice, Strategy
+from fsl_tui.core.specs.jobs import PretrainSpec
 from fsl_tui.core.specs.published import DINOV2
 from fsl_tui.core.specs.study import Study
 from fsl_tui.core.specs.study_files import options
@@ -31,18 +33,31 @@ from fsl_tui.study.advice.measuring import (
     find_networks,
     has_dino,
     networks_on_this_machine,
+    note_reduced_images,
     probe_encoders,
     rank_networks,
 )
-from fsl_tui.study.advice.target import Pretraining, SourceCandidates, Target, Wishes, one_or_many
+from fsl_tui.study.advice.target import (
+    Pretraining,
+    PublishedPretraining,
+    SourceCandidates,
+    Target,
+    Wishes,
+    one_or_many,
+)
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.planning.graph import JobGraph
 from fsl_tui.study.planning.plan import check_device
 from fsl_tui.study.planning.published_rows import PublishedRows
 from fsl_tui.study.queue_control import Wait
 
+if TYPE_CHECKING:
+    from fsl_tui.study.advice.backbone_scores import BackboneScores, StoredImages
+
 AUTO = "auto"
 METHODS = (AUTO, FACTOR, PROBE, *DESCRIPTORS)
+BACKBONE_METHODS = (AUTO, PROBE, SIMILARITY, BRIGHTNESS)  # for a published backbone
+LEAST_LEAD = 0.0  # in the probe, of a source that is likely to beat the frozen network by a point
 
 
 @dataclass(frozen=True)
@@ -68,6 +83,8 @@ class Advice:
     command: str | None = None  # to run next
     # The method's held-out gaps in every usable calibration, since the chosen one's would flatter it.
     gaps: list[float] = field(default_factory=list)
+    frozen: RankedNetwork | None = None  # a published backbone without pre-training, if it was probed
+    keep_frozen: bool = False  # whether no source is likely to beat that
 
     @property
     def candidates(self) -> list[Ranked | RankedNetwork]:
@@ -76,7 +93,7 @@ class Advice:
         Only the probe compares the two, so a network that beats no probed dataset comes last.
         """
         merged: list[Ranked | RankedNetwork] = []
-        waiting = list(self.published)
+        waiting = sorted(filter(None, [*self.published, self.frozen]), key=lambda network: -network.probe)
         for ranked in self.ranking:
             while waiting and ranked.probe is not None and waiting[0].probe > ranked.probe:
                 merged.append(waiting.pop(0))
@@ -103,6 +120,9 @@ def recommend(
     `published` names networks to rank too, and `all_published` adds those that are on this machine. They are
     added by default under the methods auto and probe, unless one is named or `dino` is False.
 
+    With `Wishes(backbone="dinov2-small")` the sources are ranked for that network, and no other is added by
+    default. `keep_frozen` in the answer then tells that no source is likely to beat its published weights.
+
     In the answer, `ranking` has the datasets, `published` the networks, and `candidates` both in one order.
 
         from fsl_tui import Lab, Wishes, recommend
@@ -112,25 +132,31 @@ def recommend(
             print(advice.method, [(r.source.name, r.score, r.reasons) for r in advice.ranking])
             print([(n.name, n.probe) for n in advice.published], advice.command)
     """
-    if method not in METHODS:
-        hint = suggestion(method, METHODS)
-        raise InputError(f"There is no method {method!r}.{hint} Use {', '.join(METHODS)}.")
     wishes, published = wishes or Wishes(), one_or_many(published)
+    for_backbone = wishes.study().only_published
+    if method not in (methods := BACKBONE_METHODS if for_backbone else METHODS):
+        scope = f" for {wishes.backbone}" * (method in METHODS + BACKBONE_METHODS)
+        hint = suggestion(method, methods)
+        raise InputError(f"There is no method {method!r}{scope}.{hint} Use {', '.join(methods)}.")
     check_device(wishes.device)
     if all_published is None:
-        all_published = method in (AUTO, PROBE) and not published and dino is not False
+        all_published = method in (AUTO, PROBE) and not (published or for_backbone) and dino is not False
     if all_published:
         at_hand = networks_on_this_machine(lab, notify)
         published += tuple(name for name in at_hand if name != DINOV2 or dino is not False)
     networks = find_networks(lab, published)
-    support = _read_target(lab, target, wishes, hints, bool(published), notify)
+    support = _read_target(lab, target, wishes, hints, bool(published) or for_backbone, notify)
+    if published or for_backbone:
+        note_reduced_images(lab.files, support, notify)
     support = replace(support, dataset=support.dataset.named(support.dataset.name, domain))
     candidates = SourceCandidates(lab, support, wishes.sources, notify)
     run = partial(lab.run, device=wishes.device, wait=wait or lab.wait)
-    advisor = _Advisor(lab, support, candidates, wishes, run, notify)
+    advisor = (_BackboneAdvisor if for_backbone else _Advisor)(lab, support, candidates, wishes, run, notify)
     advice = advisor.advise(method, dino)
     for option, given in (("--domain", domain), ("--dino", dino)):
-        if given and advice.method == PROBE:
+        if given and for_backbone:
+            notify(f"{option} has no effect with a published --backbone.")
+        elif given and advice.method == PROBE:
             notify(f"{option} has no effect on the probe. It is for --method {FACTOR}.")
     if published:
         advice = advisor.add_networks(networks, advice)
@@ -195,8 +221,8 @@ class _Advisor:
         published = rank_networks(self.lab, networks, target, self.run, notify)
         training, (first, *others) = self._training_of(advice), advice.ranking
         if advice.method == PROBE:
-            ranking = self._probed(target, training, self.candidates.sources)
-            return replace(advice, ranking=ranking, support_images=target.size, published=published)
+            again = replace(self, target=target)._by_probe(training)
+            return replace(again, calibration=advice.calibration, gaps=advice.gaps, published=published)
         notify(f"To compare {first.source.name} with the published networks, its encoder is probed too.")
         (probed,) = self._probed(target, training, [first.source])
         first = replace(first, probe=probed.score, reasons=f"{first.reasons}; {probed.reasons}")
@@ -228,11 +254,11 @@ class _Advisor:
 
     def _cached_training(self) -> Pretraining | None:
         """Return the latest pre-training that the wishes allow and that every candidate has been through."""
-        wishes = self.wishes
+        wishes, wished = self.wishes, self._wished()
         settings = [grid.setting for grid in self.lab.reader.grids() if wishes.allow(grid.setting)]
         for setting in dict.fromkeys([wishes.setting(), *settings]):
             for strategy in [wishes.strategy] if wishes.strategy else Strategy:
-                training = Pretraining(wishes.arch, setting, (strategy,))
+                training = replace(wished, setting=setting, strategies=(strategy,))
                 specs = [spec for source in self.candidates.sources for spec in training.specs(source)]
                 if specs and all(self.lab.files.checkpoint(spec.key).exists() for spec in specs):
                     return training
@@ -246,18 +272,22 @@ class _Advisor:
 
     def _probed(self, target: Target, training: Pretraining, sources: Sequence[Dataset]) -> list[Ranked]:
         """Pre-train on each source unless that is cached, and rank the sources by the probe."""
-        graph = JobGraph()
+        graph, name = (
+            JobGraph(),
+            training.learner.name if isinstance(training, PublishedPretraining) else None,
+        )
         for source in sources:
             for spec in training.specs(source):
-                graph.add_pretraining(spec, SourcePool((source,)))
+                graph.add_pretraining(spec, SourcePool((source,)), name=name)
         self.run(graph)
-        alone = any(len(samples) == 1 for samples in target.support)
-        images = "your examples and their altered copies" if alone else "your examples"
         ranking = []
         for source in sources:
-            score, accuracy = probe_encoders(self.lab.files, target, training.specs(source))
-            ranking.append(Ranked(source, score, f"leave-one-out accuracy on {images}: {accuracy}", score))
+            score, accuracy = self._probe(target, training.specs(source))
+            ranking.append(Ranked(source, score, _probe_reason(target, accuracy), score))
         return _ordered(ranking)
+
+    def _probe(self, target: Target, encoders: Sequence[PretrainSpec]) -> tuple[float, str]:
+        return probe_encoders(self.lab.files, target, encoders)
 
     def _calibrations(self, strategy: Strategy | None = None) -> list[Calibration]:
         """Return the calibrations of the one case that suits best. The workspace's beat those that ship."""
@@ -320,8 +350,69 @@ class _Advisor:
         return [c for c in suitable if dino is not False or not c.dino]
 
 
+class _BackboneAdvisor(_Advisor):
+    """Ranks the candidates for a published backbone. No method needs a calibration."""
+
+    def advise(self, method: str, dino: bool | None) -> Advice:
+        training = self._training
+        self.wishes = replace(self.wishes, image_size=training.setting.image_size)
+        for note in training.rows.notes:
+            self.notify(note)
+        if method in (AUTO, PROBE):
+            return self._by_probe(self._cached_training() or training)
+        ranking, support = [], self._support(self.target)
+        for source in self.candidates.keep_usable(training):
+            if method == SIMILARITY:
+                score = self._scores.similarity(source.info.content, support)
+                why = f"to the frozen network, its nearest images have a cosine of {score:.2f} with yours"
+            else:
+                score = self._scores.brightness(source.info.content, support)
+                why = f"its brightness differs from the target's by {-score:.0%} of the range"
+            ranking.append(Ranked(source, score, why))
+        return Advice(_ordered(ranking), method, self.target.size, training, None)
+
+    @cached_property
+    def _training(self) -> PublishedPretraining:
+        return PublishedPretraining.of(self.lab, self.wishes, self.target.dataset)
+
+    @cached_property
+    def _scores(self) -> "BackboneScores":
+        from fsl_tui.study.advice.backbone_scores import BackboneScores  # it imports torch
+
+        return BackboneScores(self.lab.files, self._training.network())
+
+    def _support(self, target: Target) -> "StoredImages":
+        from fsl_tui.study.advice.backbone_scores import StoredImages
+
+        return StoredImages.support(self.lab.files, target)
+
+    def _wished(self, *otherwise: Strategy) -> Pretraining:
+        return self._training
+
+    def _probe(self, target: Target, encoders: Sequence[PretrainSpec]) -> tuple[float, str]:
+        return self._scores.probes(next(iter(encoders), None), [self._support(target)])[0]
+
+    def _by_probe(self, training: Pretraining) -> Advice:
+        target = self.target
+        ranking = self._probed(target, training, self.candidates.keep_usable(training))
+        score, accuracy = self._probe(target, ())
+        frozen = RankedNetwork(self._training.backbone, score, f"frozen; {_probe_reason(target, accuracy)}")
+        # Altered copies are another task than the one on which LEAST_LEAD was chosen.
+        keep = not target.has_lone_images and ranking[0].score - score < LEAST_LEAD
+        return Advice(ranking, PROBE, target.size, training, None, frozen=frozen, keep_frozen=keep)
+
+
+def _probe_reason(target: Target, accuracy: str) -> str:
+    images = "your examples and their altered copies" if target.has_lone_images else "your examples"
+    return f"leave-one-out accuracy on {images}: {accuracy}"
+
+
 def _ordered(ranking: list[Ranked]) -> list[Ranked]:
     return sorted(ranking, key=lambda ranked: (-ranked.score, ranked.source.name))
+
+
+def _backbone(training: Pretraining) -> str:
+    return training.backbone if isinstance(training, PublishedPretraining) else CONV4
 
 
 def _fit_words(
@@ -333,10 +424,20 @@ def _fit_words(
     out = next(name for name in names if not Path(name).exists())
     words = ["fit", f"./{path}" if str(path).startswith("-") else str(path), "--out", out]
     words += (hints or ReadOptions()).flags()
-    if isinstance(first := advice.candidates[0], RankedNetwork):
+    if isinstance(first := advice.candidates[0], RankedNetwork) and first is not advice.frozen:
         return [*words, "--published", first.name]
-    words += ["--source", first.source.name, *(["--no-dino"] if dino is False else [])]
-    if (episodes := training.setting.pretrain_episodes) != Wishes().setting().pretrain_episodes:
+    backbone = _backbone(training)
+    words += ["--published", backbone] * (backbone not in (CONV4, DINOV2))
+    if advice.keep_frozen or first is advice.frozen:
+        return words
+    words += [
+        "--source",
+        advice.ranking[0].source.name,
+        *["--no-dino"] * (dino is False and backbone == CONV4),
+    ]
+    if (episodes := training.setting.pretrain_episodes) != Wishes(
+        backbone=backbone
+    ).setting().pretrain_episodes:
         words += ["--pretrain-episodes", str(episodes)]
     return words
 
@@ -350,14 +451,15 @@ def _enqueue_words(target: Dataset, advice: Advice, training: Pretraining) -> li
     setting = training.setting
     sizes = -np.sort(-np.array(target.info.distinct_sizes)[splits.class_split(target.info, 0).test])
     way = min(setting.n_way, int((sizes > 1).sum()))
-    if way < 2 or target.why_not_at_size(setting.image_size):
+    if way < 2 or training.why_unseen(target):
         return []
     first = advice.candidates[0]
     study = Study.at(
         setting.model_copy(update={"n_way": way, "k_shot": min(setting.k_shot, int(sizes[way - 1]) - 1)}),
         targets=target.name,
         sources=advice.ranking[0].source.name,
-        published=first.name if isinstance(first, RankedNetwork) else (),
+        published=first.name if isinstance(first, RankedNetwork) and first is not advice.frozen else (),
+        backbones=_backbone(training),
         archs=training.arch,
         strategies=training.strategies,
     )

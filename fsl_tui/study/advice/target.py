@@ -4,7 +4,7 @@ import io
 import tempfile
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import compress, filterfalse
 from pathlib import Path, PurePath
@@ -25,11 +25,16 @@ from fsl_tui.core.images.pixels import from_array, standardise
 from fsl_tui.core.learners import recipes
 from fsl_tui.core.randomness import Indices, Stream
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
-from fsl_tui.core.specs.choices import Arch, DeviceChoice, Strategy
+from fsl_tui.core.specs.choices import CONV4, Arch, DeviceChoice, Strategy
 from fsl_tui.core.specs.jobs import Network, PretrainSpec
+from fsl_tui.core.specs.published import DINOV2
 from fsl_tui.core.specs.runs import JOIN, Setting, Variant
 from fsl_tui.core.specs.study import Preset, Study
+from fsl_tui.storage import weights
+from fsl_tui.storage.db import queue
 from fsl_tui.study.lab import Lab
+from fsl_tui.study.planning.grid import LearnerChoice, learner_choices, settings_for
+from fsl_tui.study.planning.published_rows import PublishedRows
 
 _BUDGETS = ("pretrain_episodes", "test_episodes", "adapt_episodes", "adapt_steps")
 # A folder is all support, but this much of it is enough to rank sources.
@@ -59,17 +64,33 @@ class Wishes:
     adapt_steps: int | None = None
     device: DeviceChoice = DeviceChoice.AUTO
     sources: Sequence[str] = ()  # the datasets that `recommend` ranks. Default: those of --all-sources
+    backbone: str | Path = CONV4  # or a published network, named as for `enqueue`
+    image_size: int | None = None  # for a published backbone. Default: the size that suits it
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "sources", one_or_many(self.sources))
-        self.setting()  # refuses impossible values
+        study = self.study()  # refuses impossible values
+        if not study.only_published and study.backbones != (CONV4,):
+            raise InputError(
+                f"Sources can't be ranked for {self.backbone}. Use --backbone {CONV4}, or a published "
+                f"network such as {DINOV2}."
+            )
+        if self.image_size and not study.only_published:
+            raise InputError(
+                f"--image-size is for a published network. Add one, such as --backbone {DINOV2}."
+            )
+
+    def study(self) -> Study:
+        """Return the study of all datasets that `enqueue` would make of these options."""
+        given = {"ways": self.way, "shots": self.shot, "preset": self.preset, "strategies": self.strategy}
+        given |= {name: getattr(self, name) for name in (*_BUDGETS, "image_size")}
+        fields = {name: value for name, value in given.items() if value is not None}
+        return Study(all_targets=True, all_sources=True, archs=self.arch, backbones=self.backbone, **fields)
 
     def setting(self) -> Setting:
-        """Return the setting that `enqueue` would use with these options."""
-        given = {"ways": self.way, "shots": self.shot, "preset": self.preset, "strategies": self.strategy}
-        given |= {name: getattr(self, name) for name in _BUDGETS}
-        fields = {name: value for name, value in given.items() if value is not None}
-        return Study(all_targets=True, all_sources=True, archs=self.arch, **fields).settings()[0]
+        """Return the setting of that study."""
+        study = self.study()
+        return study.settings(study.only_published)[0]
 
     def allow(self, setting: Setting) -> bool:
         """Return whether a stored setting agrees with every option that was given."""
@@ -93,12 +114,49 @@ class Pretraining:
 
     def specs(self, source: Dataset, seed: int = 0) -> tuple[PretrainSpec, ...]:
         """Return a job for each of the strategies that `source` can serve."""
-        network, pool = Network(arch=self.arch, seed=seed), SourcePool((source,))
-        specs = (
-            recipes.pretraining(self.setting, network, Variant.default(strategy), pool)
-            for strategy in self.strategies
-        )
+        pool = SourcePool((source,))
+        specs = (self._spec(Variant.default(strategy), pool, seed) for strategy in self.strategies)
         return tuple(spec for spec in specs if recipes.why_no_pretraining(spec, pool) is None)
+
+    def why_unseen(self, dataset: Dataset) -> str | None:
+        """Return why the workspace lacks a dataset's images as the network takes them, or None."""
+        return dataset.why_not_at_size(self.setting.image_size)
+
+    def _spec(self, variant: Variant, pool: SourcePool, seed: int) -> PretrainSpec:
+        return recipes.pretraining(self.setting, Network(arch=self.arch, seed=seed), variant, pool)
+
+
+@dataclass(frozen=True)
+class PublishedPretraining(Pretraining):
+    """The same for a published backbone. It is planned as `enqueue` plans it, so they share checkpoints."""
+
+    backbone: str  # as it was typed
+    learner: LearnerChoice
+    rows: PublishedRows = field(compare=False)
+
+    @classmethod
+    def of(cls, lab: Lab, wishes: Wishes, target: Dataset) -> "PublishedPretraining":
+        """Find the backbone that the wishes name, and copy its files into the workspace if it has any."""
+        study = wishes.study()
+        with lab.database.read() as session:
+            rows = PublishedRows(lab.files, lab.parts, (), queue.kept_backbones(session))
+        parts = {named: lab.parts.find(*named) for named in study.parts()}
+        (learner,) = learner_choices(study, parts, rows.starts(study.backbones))
+        (setting,) = settings_for(study, target, learner.start)
+        lab.parts.keep(rows.snapshots)
+        weights.keep(lab.files, rows.found.values())
+        strategy = wishes.strategy or Strategy.SUPERVISED
+        return cls(wishes.arch, setting.shared, (strategy,), study.backbones[0], learner, rows)
+
+    def network(self, seed: int = 0) -> Network:
+        return self.learner.network(seed, self.setting)
+
+    def why_unseen(self, dataset: Dataset) -> str | None:
+        return recipes.why_unseen(self.network(), dataset, self.rows.view_of(dataset))
+
+    def _spec(self, variant: Variant, pool: SourcePool, seed: int) -> PretrainSpec:
+        network, tuning = self.network(seed), self.learner.tuning
+        return recipes.pretraining(self.setting, network, variant, pool, tuning, view_of=self.rows.view_of)
 
 
 @dataclass(frozen=True)
@@ -116,6 +174,11 @@ class Target:
     def size(self) -> int:
         """The number of support images."""
         return sum(map(len, self.support))
+
+    @property
+    def has_lone_images(self) -> bool:
+        """Whether a class has only one image."""
+        return any(len(samples) == 1 for samples in self.support)
 
     def without_lone_images(self) -> "Target":
         """Return the target without its classes of one image."""
@@ -255,6 +318,7 @@ class SourceCandidates:
             task = f"{training.setting.n_way}-way {training.setting.k_shot}-shot"
             for source in filterfalse(training.specs, sources):
                 what = f"{task} {' or '.join(training.strategies)} pre-training"
-                self._notify(f"{source.name} isn't a candidate: it can't supply {what}.")
+                why = training.why_unseen(source) or f"it can't supply {what}."
+                self._notify(f"{source.name} isn't a candidate: {why}")
             sources = list(filter(training.specs, sources))
         return sources

@@ -13,7 +13,9 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, VerticalScroll
 from textual.widgets import OptionList, Static
 
-from fsl_tui.core.specs.choices import Arch
+from fsl_tui.core.specs.choices import CONV4, Arch
+from fsl_tui.core.specs.published import typed_as
+from fsl_tui.core.specs.runs import LearnerName
 from fsl_tui.core.specs.study import Study
 from fsl_tui.storage.db.dataset_store import Listing
 from fsl_tui.storage.db.reading import Grid
@@ -30,8 +32,13 @@ _METHODS = {
     "probe": "how well each source's encoder separates the images",
     "factor": "the paper's score, which needs no pre-training",
 }
+_BACKBONE_METHODS = {  # for a heatmap of a published network
+    "probe": "how well the network separates the images after pre-training on each source",
+    "similarity": "how alike the frozen network finds the images, which needs no pre-training",
+}
 _PARTS = ("ranking", "messages", "reasons")
 _TOP = 3
+_NETWORKS = ("published", "frozen")  # the kinds of row that are no dataset
 _BUDGETS = ("pretrain_episodes", "test_episodes", "adapt_episodes", "adapt_steps")
 
 
@@ -47,7 +54,7 @@ class RecommendPane(Pane):
         Binding("m", "next_method", "Method", tooltip="Next method"),
         Binding("e", "queue_top", "Queue the top three"),
     ]
-    _method = "auto"
+    _methods, _method = _METHODS, "auto"
     _queue_top: Callable[[], None] | None = None
 
     def __init__(self, title: str, lab: Lab, id: str, grid: Callable[[], Grid | None]) -> None:
@@ -64,26 +71,37 @@ class RecommendPane(Pane):
 
     def enter(self) -> None:
         self.query_one(OptionList).focus()
+        self._follow(self._grid())
         self.background.call("datasets", self.lab.data.listing, self._list, awaited=True)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return action != "queue_top" or self._queue_top is not None
 
     def action_next_method(self) -> None:
-        methods = list(_METHODS)
-        self._method = methods[(methods.index(self._method) + 1) % len(methods)]
-        self.background.cancel("rank")
-        self._clear(self._introduction())
+        methods = list(self._methods)
+        self._choose(methods[(methods.index(self._method) + 1) % len(methods)])
 
     def action_queue_top(self) -> None:
         assert self._queue_top
         self._queue_top()
 
+    def _follow(self, grid: Grid | None) -> None:
+        """Offer the methods that suit the heatmap's backbone."""
+        methods = _BACKBONE_METHODS if grid and grid.learner.starts_published else _METHODS
+        if methods is not self._methods:
+            self._methods = methods
+            self._choose(next(iter(methods)))
+
+    def _choose(self, method: str) -> None:
+        self._method = method
+        self.background.cancel("rank")
+        self._clear(self._introduction())
+
     def _introduction(self) -> Text:
         text = Text(
             "Choose a target and press Enter. Sources are ranked from just a few of its labelled images.\n"
         )
-        for method, meaning in _METHODS.items():
+        for method, meaning in self._methods.items():
             chosen = method == self._method
             text.append(f"\n{'▸' if chosen else ' '} {method}", "bold" if chosen else "")
             text.append(f"\n  {meaning}", "dim")
@@ -105,17 +123,21 @@ class RecommendPane(Pane):
     @on(OptionList.OptionSelected)
     def _rank(self) -> None:
         target, grid = self.query_one(Choices).chosen, self._grid()
+        self._follow(grid)
         words = ["recommend", f"--target={target}", "--method", self._method, "--format", "json"]
-        words += ["--all-published"] * (self._method != "factor")
+        words += ["--all-published"] * (self._methods is _METHODS and self._method != "factor")
         if grid:
-            setting = grid.setting
+            learner, setting = _ranked_for(grid), grid.setting
             task = {
-                "arch": _papers_network(grid),
+                "arch": learner.method,
                 "strategy": grid.variant.strategy,
                 "way": setting.n_way,
                 "shot": setting.k_shot,
             }
             task |= setting.model_dump(include=set(_BUDGETS))
+            if learner.starts_published:
+                task |= {"backbone": typed_as(learner.backbone) or learner.backbone}
+                task |= {"image_size": setting.image_size}
             words += [f"--{name.replace('_', '-')}={value}" for name, value in task.items()]
         self._clear(Text(f"Ranking sources for {target}…", "bold"))
 
@@ -136,15 +158,16 @@ class RecommendPane(Pane):
         )
 
     def _show(self, target: str, rows: list[dict[str, Any]], heatmap: Heatmap | None) -> None:
-        top = [row["source"] for row in rows if row.get("kind") != "published"][:_TOP]
+        top = [row["source"] for row in rows if row.get("kind") not in _NETWORKS][:_TOP]
         if heatmap:
             self._queue_top = partial(self.queue_cells, heatmap.grid, {target: top})
         else:
             self._queue_top = lambda: self.queue_study(self.named(Study(targets=target, sources=top)))
         self.refresh_bindings()
         task = f"\n{heatmap_title(heatmap)}" if heatmap else ""
-        if heatmap and not heatmap.grid.learner.is_papers:
-            task += f"\nThe scores are for {_papers_network(heatmap.grid)}, one of the paper's networks."
+        if heatmap and (learner := _ranked_for(heatmap.grid)) != heatmap.grid.learner:
+            kind = ", one of the paper's networks" * learner.is_papers
+            task += f"\nThe scores are for {learner}{kind}."
         self.write(
             "#about", Text.assemble((f"Sources for {target}, by {rows[0]['method']}", "bold"), (task, "dim"))
         )
@@ -158,13 +181,13 @@ class RecommendPane(Pane):
         )
         reasons = Table.grid(Column(justify="right"), Column(), padding=(0, 2))
         for row in rows:
-            network = row.get("kind") == "published"
+            network = row.get("kind") in _NETWORKS
             cell = None if network or not heatmap else heatmap.cells.get((row["source"], target))
             table.add_row(
                 str(row["rank"]),
                 Text.assemble(
                     (row["source"] + GENERATED * row["generated"], "bold" * (row["source"] in top)),
-                    (" (published)" * network, "dim"),
+                    (f" ({row.get('kind')})" * network, "dim"),
                 ),
                 "·" if row["score"] is None else f"{row['score']:.2f}",
                 f"{cell.value.mean:+z.1f}" if cell and cell.value else "·",
@@ -174,6 +197,8 @@ class RecommendPane(Pane):
         self.query_one("#reasons", Static).update(reasons)
 
 
-def _papers_network(grid: Grid) -> str:
-    """Return the grid's method, or proto: sources are ranked only for the paper's networks."""
-    return grid.learner.method if grid.learner.method in tuple(Arch) else Arch.PROTO
+def _ranked_for(grid: Grid) -> LearnerName:
+    """Return the nearest learner that `recommend` takes: a paper's method on Conv-4 or published weights."""
+    learner = grid.learner
+    method = learner.method if learner.method in tuple(Arch) else Arch.PROTO
+    return LearnerName(method, backbone=learner.backbone if learner.starts_published else CONV4)
