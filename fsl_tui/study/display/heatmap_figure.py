@@ -16,7 +16,7 @@ from matplotlib.patches import Rectangle
 from numpy.typing import NDArray
 
 from fsl_tui.study.display import heatmap_table, phrases
-from fsl_tui.study.display.network_heatmap import network_scale, network_table
+from fsl_tui.study.display.network_heatmap import network_scale, network_table, network_task
 from fsl_tui.study.display.phrases import dataset_label
 from fsl_tui.study.results.accuracy_table import AccuracyTable
 from fsl_tui.study.results.heatmap import Heatmap
@@ -59,7 +59,7 @@ def notebook_figure(heatmap: Heatmap | AccuracyTable) -> Canvas:
             title = phrases.heatmap_title(heatmap)
         else:
             draw_networks(heatmap, canvas)
-            title = heatmap.columns[0].task
+            title = network_task(heatmap)
         canvas.suptitle(title, fontsize="medium", wrap=True)
         canvas.set_figheight(canvas.get_figheight() + 0.3)
     return canvas
@@ -72,7 +72,7 @@ def target_names(heatmap: Heatmap) -> list[str]:
 def draw_heatmap(heatmap: Heatmap, canvas: Canvas) -> None:
     """Draw a heatmap of sources by targets, with the rows that belong under it."""
     rows, margin = heatmap_table.source_rows(heatmap), list(heatmap_table.margin_rows(heatmap))
-    width = max(4.4, 2.6 + 0.62 * len(heatmap.targets))
+    width = _width([row.label for row in rows] + [row.label for row in margin], target_names(heatmap))
     lines = _footnote(canvas, width, _legend(heatmap_table.marks(heatmap)), phrases.sentence(heatmap))
     heights = [0.32 * len(rows), 0.19 * len(margin)]
     canvas.set_size_inches(width, 1.1 + sum(heights) + 0.14 * lines)
@@ -93,7 +93,7 @@ def draw_networks(result: AccuracyTable, canvas: Canvas) -> None:
     table, scale = network_table(result, for_print=True), network_scale(result)
     layout, axes = TableLayout(table), canvas.subplots()
     names = [texts[0] for texts in layout.texts]
-    width = max(4.4, 1.3 + max(map(len, names)) / _LETTERS_AN_INCH + 0.62 * len(result.columns))
+    width = _width(names, layout.headings[1:])
     marks = [f"{BEST} best", f"{TIED} tied with it", f"{INCOMPLETE} incomplete", SEEN_MARK]
     words = [
         [text + mark_of(value) for text, value in zip(*row, strict=True)][1:]
@@ -109,6 +109,12 @@ def draw_networks(result: AccuracyTable, canvas: Canvas) -> None:
         _write(axes, column, row, words[row][column], "white" if abs(shades[row, column]) > 0.75 else "black")
     _paint(axes, shades, names, layout.headings[1:], scale, "accuracy, %")
     axes.spines[:].set_visible(False)
+
+
+def _width(rows: Sequence[str], targets: Sequence[str]) -> float:
+    """Return a figure's width in inches. The rows' names and the last slanted name stand beside the cells."""
+    letters = max(map(len, rows)) + max(0, len(targets[-1]) - 4)
+    return max(4.4, 1.4 + letters / _LETTERS_AN_INCH + 0.62 * len(targets))
 
 
 def _legend(marks: Iterable[str]) -> str:

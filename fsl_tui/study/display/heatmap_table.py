@@ -228,7 +228,10 @@ def margin_rows(heatmap: Heatmap, paired: bool = True) -> Iterator[MarginRow]:
         rows = [column.published.get(name) for column in columns]
         meaning = _reference_meaning(next(filter(None, rows)).key, setting)
         yield MarginRow(
-            label, list(map(_reference_text, rows)), meaning, overlaps=[r and r.overlap for r in rows]
+            label,
+            list(map(_reference_text, rows)),
+            meaning,
+            overlaps=[row.overlap if row else None for row in rows],
         )
     if has_id_pt and has_ood_pt:
         biases = [column.bias if paired else None for column in columns]

@@ -6,8 +6,9 @@ from dataclasses import replace
 from rich.console import Group
 from rich.text import Text
 
+from fsl_tui.study.display.phrases import episode_words
 from fsl_tui.study.results.accuracy_table import AccuracyTable, as_table, left_out
-from fsl_tui.study.results.labels import SEEN, SEEN_MARK
+from fsl_tui.study.results.labels import SEEN, SEEN_MARK, task_label
 from fsl_tui.study.results.methods import MethodRuns, Weights
 from fsl_tui.study.results.run_table import TargetTask
 from fsl_tui.tables.table import Cell, Table
@@ -20,6 +21,11 @@ def network_scale(result: AccuracyTable) -> ColourScale:
     return ColourScale(chance, 100 - chance)
 
 
+def network_task(result: AccuracyTable) -> str:
+    setting = result.rows[0].runs[0].key.setting
+    return ", ".join([task_label(setting), *episode_words(setting)])
+
+
 def network_table(result: AccuracyTable, for_print: bool = False, intervals: bool = False) -> Table:
     """Return the heatmap with its title and caption. `for_print` uses a paper's names."""
     table, scale = as_table(result, for_print, intervals=intervals), network_scale(result)
@@ -30,7 +36,7 @@ def network_table(result: AccuracyTable, for_print: bool = False, intervals: boo
         seen = SEEN * any(run.run.training_overlap for run in row.tasks.get(column, []))
         return replace(plain, text=seen + plain.text, style=str(scale.style(cell.accuracy.mean)))
 
-    task = result.columns[0].task
+    task = network_task(result)
     rows = [
         [name, *(coloured(row, *place) for place in zip(result.columns, cells, strict=True))]
         for row, (name, *cells) in zip(result.rows, table.rows, strict=True)

@@ -98,8 +98,12 @@ def budget_words(setting: Setting) -> str:
         parts.append(f"{setting.image_size} px")
     if setting.protocol:
         parts.append("standard protocol")
-    parts += (f"{key} {value:g}" for key in EPISODE_KEYS if (value := getattr(setting, key)))
-    return ", ".join(parts)
+    return ", ".join([*parts, *episode_words(setting)])
+
+
+def episode_words(setting: Setting) -> list[str]:
+    """Return the values of --set that change the test episodes."""
+    return [f"{key} {value:g}" for key in EPISODE_KEYS if (value := getattr(setting, key))]
 
 
 def plan_line(plan: Plan) -> str:

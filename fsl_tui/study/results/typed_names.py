@@ -233,8 +233,12 @@ def _parse_word(word: str, runs: Sequence[RunState]) -> tuple[str, dict[str, Any
     if key == "source" and value:
         sources = {str(run.key.source) for run in runs if run.key.source}
         members = sorted(value.removesuffix(GENERATED).casefold().split(JOIN))
-        for spell, source in product((str, dataset_name), sorted(sources)):
-            if sorted(spell(source).casefold().split(JOIN)) == members:  # in any case and any order
+        spellings = [
+            *((source, source) for source in sources),
+            *((dataset_name(s), s) for s in sorted(sources)),
+        ]
+        for spelling, source in spellings:  # in any case, and with a pool's members in any order
+            if sorted(spelling.casefold().split(JOIN)) == members:
                 return "source", {"sources": [source]}
         raise _unknown("the source", value, sources)
     if key == "setting" and number:
