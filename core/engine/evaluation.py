@@ -29,7 +29,6 @@ from fsl_tui.core.learners.methods.outside import OutsideMethod
 from fsl_tui.core.learners.sampling import pick
 from fsl_tui.core.networks.base import Backbone
 from fsl_tui.core.networks.prepared import PreparedImages
-from fsl_tui.core.networks.tunable import TunableBackbone
 from fsl_tui.core.quantities import count
 from fsl_tui.core.randomness import Indices, Stream, orders
 from fsl_tui.core.specs.jobs import Reading, Scores
@@ -37,7 +36,6 @@ from fsl_tui.core.specs.published import NEAREST_MEAN
 from fsl_tui.core.statistics import Accuracies
 
 LARGEST_GRID = 5  # a block's maps are averaged down to this side, which Conv-4's third block has at 40 pixels
-PUBLISHED_GRID = 2  # the same for a published backbone, whose maps have many more channels
 # A CPU is fastest on what fits its cache, and a GPU on what keeps it busy.
 _VALUES_PER_CALL = {"cpu": 2**20, "cuda": 2**27, "mps": 2**24}
 _VALUES_AT_ONCE = 2**25  # all the pixels of a large dataset, as float32, wouldn't fit in memory
@@ -72,20 +70,10 @@ class EpisodeFeatures:
         compute: Compute,
         monitor: Monitor,
         blocks: Sequence[int] | None = None,
-        shared_as: str | None = None,
     ) -> "EpisodeFeatures":
-        """Embed the episodes' images in evaluation mode, so that no image affects another's features.
-
-        `shared_as` names the weights and the blocks. With it, a published backbone's features are cached.
-        """
+        """Embed the episodes' images in evaluation mode, so that no image affects another's features."""
         model.eval().seed(Stream.named("embed"))
-
-        def features(used: Indices, monitor: Monitor = Monitor()) -> Tensor:  # noqa: B008 (it has no state)
-            return embed(model, images, used, compute, monitor, blocks)
-
-        if shared_as and isinstance(images, PreparedImages):
-            return cls.of(lambda used: images.shared(features, used, shared_as, monitor), episodes, compute)
-        return cls.of(partial(features, monitor=monitor), episodes, compute)
+        return cls.of(lambda used: embed(model, images, used, compute, monitor, blocks), episodes, compute)
 
     def by_slot(self) -> Tensor:
         """Return (episodes, way, shot + queries, height, width, channels), in float32 on the CPU."""
@@ -127,18 +115,27 @@ def read(
     reading: Reading | None,
     shared_as: str | None = None,
 ) -> Iterator[EpisodeFeatures]:
-    """Yield the features of all episodes at once, or one by one if each has its own BatchNorm statistics."""
+    """Yield the features of all episodes at once, or one by one if each has its own BatchNorm statistics.
+
+    With `shared_as`, which names the weights and the reading, a published backbone's features are shared
+    with other jobs, and come in pieces that fit in memory.
+    """
     reading = reading or Reading()
     if reason := why_unreadable(model.encoder, reading):
         raise JobError(reason)
+    if reading.batchnorm == "running" and shared_as and isinstance(images, PreparedImages):
+        some = partial(embed, model.eval(), images, compute=compute, monitor=Monitor(), blocks=reading.blocks)
+        with images.embedded(some, np.flatnonzero(_used(episodes)), shared_as, monitor) as features:
+            yield from looked_up(features, episodes, compute)
+        return
     if reading.batchnorm == "running":
-        yield EpisodeFeatures.embed(model, images, episodes, compute, monitor, reading.blocks, shared_as)
+        yield EpisodeFeatures.embed(model, images, episodes, compute, monitor, reading.blocks)
         return
     for number in range(len(episodes)):
         episode = episodes[number : number + 1]
         with _statistics_of(images.take(compute.indices(episode.support.ravel()), compute.dtype), model):
-            features = EpisodeFeatures.embed(model, images, episode, compute, Monitor(), reading.blocks)
-        yield features
+            piece = EpisodeFeatures.embed(model, images, episode, compute, Monitor(), reading.blocks)
+        yield piece
 
 
 def why_unreadable(backbone: Backbone, reading: Reading) -> str | None:
@@ -178,15 +175,12 @@ def embed(
 def _embed_blocks(backbone: Backbone, images: Tensor, numbers: Sequence[int]) -> Tensor:
     """Return the outputs of these blocks side by side, each flattened to length 1."""
     _, layers = backbone.embed_layers(images, numbers)
-    vectors, published = [], isinstance(backbone, TunableBackbone)
-    grid = PUBLISHED_GRID if published else LARGEST_GRID
+    vectors = []
     for number in numbers:
-        maps = layers[number]
-        # A few of a transformer's patches have huge values, which would decide a mean.
-        maps = (F.layer_norm(maps.float(), maps.shape[-1:]) if published else maps).movedim(-1, 1)
-        if max(maps.shape[2:]) > grid:
+        maps = layers[number].movedim(-1, 1)
+        if max(maps.shape[2:]) > LARGEST_GRID:
             # MPS refuses adaptive pooling between sizes that don't divide (pytorch issue 143864).
-            maps = F.adaptive_avg_pool2d(maps.cpu() if maps.is_mps else maps, grid).to(images.device)
+            maps = F.adaptive_avg_pool2d(maps.cpu() if maps.is_mps else maps, LARGEST_GRID).to(images.device)
         vectors.append(F.normalize(maps.flatten(1).float()))
     return torch.cat(vectors, dim=1)[:, None, None]
 

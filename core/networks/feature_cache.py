@@ -11,7 +11,9 @@ import shutil
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from io import BufferedRandom
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 import numpy as np
@@ -60,6 +62,13 @@ class FeatureCache:
             # The tally isn't created here: without one, the next trim counts the files.
             with os.fdopen(os.open(self._tally, os.O_WRONLY | os.O_APPEND), "wb") as tally:
                 tally.write(bytes(1 + len(content) // 1000))
+
+    def temporary_file(self) -> BufferedRandom:
+        """Return a file without a name. It is here if it can be, since /tmp may be held in memory."""
+        with suppress(OSError):
+            self._folder.mkdir(exist_ok=True)
+            return TemporaryFile(dir=self._folder)
+        return TemporaryFile()
 
     def trim(self) -> None:
         """Remove the least recently used files that exceed the limit, but none used since this was opened."""

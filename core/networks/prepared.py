@@ -4,9 +4,9 @@ Where the backbone has a frozen part, they are its activations. The workspace's 
 source, seed and episode. A job that finds none there computes the same values.
 """
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -24,8 +24,9 @@ from fsl_tui.core.networks.tunable import TunableBackbone
 from fsl_tui.core.randomness import Indices
 from fsl_tui.core.specs.base import ALGORITHM_VERSION
 
+_IMAGES_PER_CALL = {"cpu": 20, "cuda": 100, "mps": 50}  # each divides the 100 images of a usual episode
 _MOST_WRITTEN = LIMIT_BYTES // 3  # by one job, since the cache never drops what a running job has used
-_IMAGES_PER_ENTRY = 100  # of `shared`
+_IMAGES_PER_ENTRY, _MOST_SHARED_BYTES = 100, 2**14  # of finished features. The bytes are those of one image
 
 
 @dataclass
@@ -53,7 +54,7 @@ class PreparedImages(Images):
     compute: Compute
     identity: str  # of the network's published weights, and of the pictures
     entries: _Entries
-    as_activations: bool = field(default=True, kw_only=True)
+    as_activations: bool = True
 
     @classmethod
     def open(
@@ -74,7 +75,7 @@ class PreparedImages(Images):
 
     @property
     def per_call(self) -> int:
-        return math.ceil(IMAGES_PER_CALL[self.compute.device.type] * 2.5)  # a fifth of a usual episode
+        return _IMAGES_PER_CALL[self.compute.device.type]
 
     def as_pixels(self) -> "PreparedImages":
         return replace(self, as_activations=False)
@@ -101,23 +102,39 @@ class PreparedImages(Images):
                 self.entries.write(key, str(number), values)
         return rows.to(self.compute.device)
 
-    def shared(
+    @contextmanager
+    def embedded(
         self, embed: Callable[[Indices], Tensor], numbers: Indices, identity: str, monitor: Monitor
-    ) -> Tensor:
-        """Return `embed(numbers)`, computed in pieces that the cache keeps under `identity`.
+    ) -> Iterator[Callable[[Indices], Tensor]]:
+        """Embed these sorted images, and yield a function from some of their numbers to their features.
 
-        So the job of another head, or a job that was interrupted, embeds nothing again. The pieces are taken
-        in any order, so that two workers on one target seldom run the frozen part on the same image.
+        The features wait in a temporary file. Unless they are large, the cache keeps them too, under
+        `identity`. So the job of another head, or a job that was interrupted, embeds nothing again.
         """
-        key, features = cache_name(f"{self.identity} {identity}"), {}
-        pieces = np.split(numbers, range(_IMAGES_PER_ENTRY, len(numbers), _IMAGES_PER_ENTRY))
-        for place in np.random.default_rng().permutation(len(pieces)):
-            name = str(pieces[place].tolist())
-            if (values := self.entries.read(key, name, torch.float32)) is None:
-                self.entries.write(key, name, values := embed(pieces[place]).float().contiguous())
-            features[place] = values.to(self.compute.device)
-            monitor.advance(len(features), len(pieces) + 1)
-        return torch.cat([features.pop(place) for place in range(len(pieces))])
+        key, shape = cache_name(f"{self.identity} {identity}"), torch.Size()
+        starts = np.arange(0, len(numbers), _IMAGES_PER_ENTRY)
+
+        def features(wanted: Indices) -> Tensor:
+            rows = np.empty((len(wanted), *shape), np.float32)
+            for row, place in zip(rows, np.searchsorted(numbers, wanted), strict=True):
+                file.seek(place * row.nbytes)
+                file.readinto(row)
+            return torch.from_numpy(rows)
+
+        with self.entries.cache.temporary_file() as file:
+            # In any order, so that two workers on one target seldom run the frozen part on the same image.
+            for done, start in enumerate(np.random.default_rng().permutation(starts), 1):
+                piece = numbers[start : start + _IMAGES_PER_ENTRY]
+                if (values := self.entries.read(key, name := str(piece.tolist()), torch.float32)) is None:
+                    with torch.no_grad():
+                        values = embed(piece).float().cpu().contiguous()
+                    if values[0].nbytes <= _MOST_SHARED_BYTES:
+                        self.entries.write(key, name, values)
+                shape = values.shape[1:]
+                file.seek(start * values[0].nbytes)
+                file.write(values.numpy())
+                monitor.advance(done, len(starts) + 1)
+            yield features
 
     def _pixels(self, numbers: list[int]) -> Tensor:
         side = self.backbone.image_size
