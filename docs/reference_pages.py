@@ -40,7 +40,7 @@ METHODS = {
     "lab": (
         "study.lab.Lab",
         "plan enqueue wait status cancel retry pause resume to_front log work results gains sql compare "
-        "table within episodes",
+        "table heatmap heatmap_figure within episodes",
     ),
     "lab.data": ("storage.db.dataset_store.DatasetStore", "add download listing remove"),
     "lab.studies": ("study.studies.StudyStore", "names add remove export import_bundle"),
@@ -165,6 +165,8 @@ def parts() -> list[str]:
                 "How your head is called": "core.learners.heads.calling",
                 "The hash of your code": "core.parts.snapshots",
                 "Published networks": "core.networks.loading core.networks.finding core.networks.features",
+                "Published networks as backbones": "core.networks.tunable core.networks.prepared",
+                "The row of fit": "core.classifier.baseline",
             }
         ),
     ]

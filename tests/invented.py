@@ -11,12 +11,13 @@ from fsl_tui.core.specs.jobs import (
     AdaptSpec,
     CurvePoint,
     Environment,
+    EvaluateFitSpec,
+    EvaluatePublishedSpec,
     EvaluateSpec,
     Outcome,
     PretrainSpec,
     Scores,
 )
-from fsl_tui.core.specs.published import EvaluatePublishedSpec
 from fsl_tui.storage import artifacts
 from fsl_tui.study.advice import calibrations
 from fsl_tui.study.jobs.kinds import parse_job
@@ -32,13 +33,15 @@ def outcome(spec, accuracies=None):
     found, stream = Outcome(environment=ENVIRONMENT, seconds=2), Stream.named(spec.key)
     if isinstance(spec, PretrainSpec):
         found.curve = [CurvePoint(episode=20 * n, loss=2 / n, accuracy=1 - 0.5 / n) for n in range(1, 21)]
-    if isinstance(spec, EvaluateSpec | AdaptSpec | EvaluatePublishedSpec):
+    if isinstance(spec, EvaluateSpec | AdaptSpec | EvaluatePublishedSpec | EvaluateFitSpec):
         episodes, stages = spec.episodes, 3 if isinstance(spec, AdaptSpec) else 1
         queries, level = episodes.way * episodes.queries, 3 + int(stream.integers([0], (1,), 4)[0, 0])
         luck = stream.integers(range(1, 1 + stages), (episodes.count, queries), 8)
         right = np.tile(accuracies(spec), (stages, 1)) if accuracies else (luck <= level).mean(-1)
         answers = stream.integers([9], (episodes.way, episodes.queries), episodes.way)[0].tolist()
-        together = str(spec.head).startswith(("together", "tim"))  # the first is of tests/learners.py
+        together = str(getattr(spec, "head", "")).startswith(
+            ("together", "tim")
+        )  # the first is of tests/learners.py
         worst = {int(right[-1].argmin()): answers}
         found.scores = Scores(stages=right.tolist(), worst=worst, transductive=together)
         if not accuracies:

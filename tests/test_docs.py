@@ -17,7 +17,7 @@ import fsl_tui
 from docs import build, reference_pages
 from fsl_tui import Lab, Study
 from fsl_tui.core.specs.jobs import ProfileSpec
-from fsl_tui.core.specs.study import PRESETS, Budget, Preset
+from fsl_tui.core.specs.study import PRESETS, PUBLISHED_PRESETS, Budget, Preset
 from fsl_tui.core.specs.tuning import Tuning
 from tests.helpers import arrays, rows, write_folders, write_pack
 from tests.invented import invent
@@ -58,7 +58,8 @@ def commands(name):
 def desk(tmp_path, monkeypatch, inline):
     """A folder with the files that the manual names."""
     for preset in Preset:
-        monkeypatch.setitem(PRESETS, preset, Budget(2, 3, 1, 3, seeds=1))
+        for presets in (PRESETS, PUBLISHED_PRESETS):
+            monkeypatch.setitem(presets, preset, Budget(2, 3, 1, 3, seeds=1))
     brief = {"adaptation": {"steps": 3}, "autoencoder_steps": 2}
     monkeypatch.setattr(
         "fsl_tui.study.advice.measuring.ProfileSpec", lambda **fields: ProfileSpec(**fields, **brief)
@@ -128,7 +129,9 @@ def test_the_tutorial_goes_from_its_sample_images_to_an_onnx_file(desk, cli, cap
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in PAGES if blocks(name, "sh") and name != "tutorial.md"])
-def test_a_pages_commands_run(name, desk, cli):
+def test_a_pages_commands_run(name, desk, cli, request):
+    if "dinov2-small" in "".join(blocks(name, "sh")):
+        request.getfixturevalue("dino")
     with Lab() as lab:
         for pack in FIVE * (name in ON_THE_PACKS):
             lab.data.add(f"packs/{pack}.npz", pack)
@@ -156,6 +159,12 @@ def test_a_pages_commands_run(name, desk, cli):
             re.S,
         )
         assert re.search(r"\nall & .* to .* & (0\.|1\.|\\textless)", Path("test.tex").read_text())
+    if name == "own-adaptation.md":
+        table = Path("table.tex").read_text()
+        assert all(re.search(rf"\n.*{row}.* & .*\d\.\d", table) for row in ("NormTuning", "logistic", "fit"))
+        with Lab() as lab:
+            (adapted,) = rows(lab, "SELECT seconds FROM results WHERE ida_recipe LIKE 'NormTuning-%' LIMIT 1")
+            assert adapted and {job.state for job in lab.status().jobs} == {"done"}
     if name == "own-method.md":
         learners = Path("report/tables/table-learners.csv").read_text(encoding="utf-8")
         assert re.search(r"proto/score-\w{8}@Net-\w{8}", learners)
@@ -233,7 +242,7 @@ def test_every_page_can_be_reached_from_the_readme():
     assert set(PAGES) - set(linked) == {"README.md"}
 
 
-def test_the_manual_without_the_generated_reference_is_under_14000_words():
+def test_the_manual_without_the_generated_reference_is_under_15000_words():
     """As `wc -w README.md docs/*.md` counts them, with code and the bars of tables."""
     assert sum(len(text(name).split()) for name in WRITTEN) < 15_000
 

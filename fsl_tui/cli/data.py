@@ -104,7 +104,7 @@ def show(
     if strategy and (left_out or form is not Format.TABLE):
         raise InputError("--strategy shows thumbnails, so it can't go with --left-out or --format.")
     if strategy:
-        from fsl_tui.study.display import training_episodes  # torch
+        from fsl_tui.study import training_episodes  # torch
 
         strips = training_episodes.strips(lab, dataset, study, classes, partial(follow, lab))
         console().print(Text(f"{dataset.name}, as {study.variants()[0]} pre-training sees it.", "bold"))

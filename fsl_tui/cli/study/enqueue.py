@@ -12,7 +12,7 @@ from fsl_tui.cli.common import has_terminal
 from fsl_tui.cli.output import Format, FormatOption, console, print_rows, say
 from fsl_tui.cli.progress import importing
 from fsl_tui.cli.study.common import with_lab
-from fsl_tui.cli.study.heatmap import offer_narrower_intervals, print_cells, print_heatmaps
+from fsl_tui.cli.study.heatmap import offer_narrower_intervals, print_cells, print_heatmaps, print_networks
 from fsl_tui.cli.study.results import print_runs
 from fsl_tui.cli.study.study_options import StudyOptions
 from fsl_tui.cli.study.sweep import print_sweeps
@@ -27,7 +27,6 @@ from fsl_tui.core.specs.runs import JOIN
 from fsl_tui.core.specs.study import Study
 from fsl_tui.core.specs.study_files import read_studies
 from fsl_tui.storage.db.tables import State
-from fsl_tui.study.display.heatmap_table import published_table
 from fsl_tui.study.display.phrases import plan_line
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.planning.plan import Plan, Receipt, check_device
@@ -87,7 +86,7 @@ def enqueue(
     if wait:
         wait_and_print(lab, receipt, form)
     elif not receipt.plan.seconds:
-        command = "heatmap" if receipt.grids else "results"
+        command = "heatmap" if receipt.grids else "heatmap --networks"
         command += f" --name {shlex.quote(lab.study)}" if lab.study else ""
         say(f"Nothing is left to compute. `fsl-tui {command}` shows the results.")
     elif hindrance := lab.queue.hindrance:
@@ -113,7 +112,7 @@ def wait_and_print(lab: Lab, receipt: Receipt, form: Format) -> None:
         _print_outcome(lab, receipt)
     elif receipt.grids:
         print_cells(lab, receipt.grids, form)
-    else:  # published rows alone make no heatmap
+    else:  # without sources, each run is a row
         print_runs(lab, {"job_id": receipt.job_ids}, form)
     job_ids = set(receipt.job_ids)
     if stuck := chance_warning(item for item in lab.reader.runs() if item.run.job_id in job_ids):
@@ -125,7 +124,7 @@ def _print_outcome(lab: Lab, receipt: Receipt) -> None:
     """Print the study's heatmaps. Those of different learners aren't comparable, so they get a table."""
     grids, keys = receipt.grids, {new.run for new in receipt.plan.graph.runs}
     if not grids:
-        console().print(published_table(run for run in lab.reader.published_runs() if run.key in keys))
+        print_networks(lab, keys)
         return
     several = len({grid.learner for grid in grids}) > 1
     drawn = print_heatmaps(lab, grids[: 1 if several else _MOST_HEATMAPS])

@@ -6,7 +6,7 @@ The commands print it whole with `heatmap_table`. The dashboard and the report a
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import starmap, zip_longest
+from itertools import zip_longest
 
 from rich.cells import cell_len, chop_cells
 from rich.console import Group, RenderableType
@@ -16,15 +16,14 @@ from rich.text import Text
 
 from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
-from fsl_tui.core.specs.choices import OWN_HEAD, Regime
+from fsl_tui.core.specs.choices import Regime
 from fsl_tui.core.specs.published import FIT, PIXELS, typed_as
-from fsl_tui.core.specs.runs import JOIN, RunKey, Setting, with_tuning
+from fsl_tui.core.specs.runs import JOIN, RunKey, Setting
 from fsl_tui.core.statistics import Estimate
-from fsl_tui.storage.db.reading import RunState
 from fsl_tui.storage.db.tables import State
 from fsl_tui.study.display import phrases
 from fsl_tui.study.display.phrases import budget_words, dataset_label, heatmap_title, state_text
-from fsl_tui.study.results.heatmap import CellMean, Heatmap, Reference, row_name
+from fsl_tui.study.results.heatmap import CellMean, Heatmap, Reference
 from fsl_tui.study.results.labels import (
     BEST,
     GENERATED,
@@ -33,23 +32,17 @@ from fsl_tui.study.results.labels import (
     SEEN_MARK,
     TIED,
     UNSURE,
-    data_label,
     first_weights,
-    learner_label,
     machine_names,
-    machine_notes,
-    machines_of,
-    task_label,
     untrained_label,
 )
-from fsl_tui.study.results.run_table import Figure, grouped, over_seeds
+from fsl_tui.study.results.run_table import Figure
 from fsl_tui.study.results.short_names import shortest
-from fsl_tui.tables.table import Column, Table, figure_columns
-from fsl_tui.tables.terminal import PAGE_WIDTH, ColourScale, folded, paragraph
+from fsl_tui.tables.terminal import PAGE_WIDTH, ColourScale, paragraph
 
 _NO_RESULT = "· "  # a cell ends with a place for a mark
 _CORNER = "source \\ target"
-_ROW_KINDS = {Regime.PUBLISHED: "published networks", Regime.OUTSIDE: "outside scores"}
+
 _POOLED = "all the others"
 _NARROWEST_CELL = len("[+10.0]")
 _WIDEST_LABEL = 22
@@ -371,50 +364,3 @@ def _blocks(
     if explain and not meanings_beside:
         meanings = " ".join(f"{row.label.strip()}: {row.meaning}." for row in margin if row.meaning)
         yield from (Text(), paragraph(meanings, screen_width, "dim"))
-
-
-def published_table(runs: Iterable[RunState]) -> Group:
-    """Return published networks and outside scores by themselves, for when no heatmap is there to hold them.
-
-    Each setting has a table, with each target's most accurate row first.
-    """
-    runs = list(runs)
-    parts: list[RenderableType] = []
-    for number, group in grouped(runs, lambda run: run.run.setting_id).items():
-        setting, regimes = group[0].key.setting, {run.key.regime for run in group}
-        kinds = " and ".join(words for regime, words in _ROW_KINDS.items() if regime in regimes).capitalize()
-        details = f": {task_label(setting)}, {count(setting.test_episodes, 'test episode')}, setting {number}"
-        networks = grouped(group, lambda run: (run.key.learner, run.run.target, run.run.image_view))
-        rows = [(seeds, over_seeds(map(Figure.ACCURACY.of, seeds))) for seeds in networks.values()]
-        rows.sort(key=lambda row: (row[0][0].run.target, -row[1].mean if row[1] else 0))
-        columns: list[Column | str] = [
-            "target",
-            "network",
-            "head",
-            *figure_columns("accuracy", "± 95%", "seeds"),
-        ]
-        table = Table(columns, starmap(_published_row, rows))
-        parts += [Text.assemble((kinds, "bold"), details), Text(), folded(table, "bold"), Text()]
-    is_used = {
-        SEEN_MARK: any(run.run.training_overlap and run.score for run in runs),
-        f"{GENERATED} generated data": any(run.key.target.generated for run in runs),
-    }
-    if used := [mark for mark in is_used if is_used[mark]]:
-        parts.append(Text("  ".join(used), "dim"))
-    parts += map(Text, machine_notes(machines_of(runs)))
-    return Group(*parts, Text("A heatmap needs sources too: enqueue the study again with --all-sources."))
-
-
-def _published_row(seeds: list[RunState], accuracy: Estimate | None) -> list[object]:
-    first, learner = seeds[0], seeds[0].key.learner
-    head = "nearest mean" if learner.head == OWN_HEAD else with_tuning(learner.head, learner.tuning)
-    head = learner_label(head, any(run.transductive for run in seeds))
-    names = [
-        data_label(first.key.target),
-        row_name(first),
-        head if first.key.regime is Regime.PUBLISHED else "",
-    ]
-    if accuracy is None:
-        return [*names, state_text(first.state, len("accuracy")), None, None]
-    mean = f"{SEEN if first.run.training_overlap else ''}{accuracy.mean:.1f}%"
-    return [*names, mean, None if accuracy.ci95 is None else f"{accuracy.ci95:.1f}", accuracy.seeds]

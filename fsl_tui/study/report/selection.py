@@ -48,7 +48,7 @@ def items(budget: BudgetRuns, saved: Sequence[Calibration]) -> Iterator[ReportIt
     if usable := [c for c in saved if c.setting.budget == budget.setting.budget and c.arch in archs]:
         yield from _figures(budget, calibrations.fullest(usable))
         return
-    caption, needed = "Sources are selected only for the paper's three networks.", []
+    caption, needed = "These figures are only for the paper's three networks.", []
     if budget.learners[0].is_papers:
         caption = "It needs a calibration at this budget, which takes five datasets or more."
         needed = [*commands(select(budget, [FROZEN])), _calibrate_command(budget)]
