@@ -112,7 +112,8 @@ class BackboneScores:
                 pixels = images.as_pixels().take(torch.from_numpy(numbers), torch.float32)
                 pixels, labels = with_views_of_lone_images(pixels, labels)
                 return embed(pixels), labels
-            return images.shared(by_number, numbers, f"{weights} for advice", Monitor()), labels
+            with images.embedded(by_number, np.sort(numbers), f"{weights} for advice", Monitor()) as features:
+                return features(numbers), labels
 
         with reproducibly():  # as in a job, since jobs read the same cached activations
             return list(map(of, sets))
