@@ -24,7 +24,7 @@ from fsl_tui.core.datasets.catalogue import CATALOGUE, find_entry
 from fsl_tui.core.errors import InputError
 from fsl_tui.storage.db.tables import PENDING
 from fsl_tui.study.lab import Lab
-from fsl_tui.study.results.labels import learner_label
+from fsl_tui.study.results.labels import learner_label, untrained_label
 from fsl_tui.study.results.typed_names import first_few
 from fsl_tui.tables.table import Table
 
@@ -77,7 +77,7 @@ def claims(
         tables.check_destination(out)
     evidence = Evidence(lab, setting, arch, head, backbone)
     with showing_progress() as progress:
-        frames, heads = tables.tested(evidence, stand_ins, progress)
+        frames, heads = tables.tested(evidence, stand_ins, progress, say)
     if out:
         tables.write(frames, out)
     frame = frames[tables.VERDICTS].round(9)
@@ -94,7 +94,7 @@ def claims(
         if untested := [claim for claim in frame.claim[frame.ours.isna()] if claim in needing.split()]:
             say(f"To test {', '.join(untested)}, a study needs {need}.", "yellow")
     if form is Format.TABLE:
-        _print_heads(heads, evidence.untrained)
+        _print_heads(heads, untrained_label(evidence.learner))
     _offer_other_learners(evidence)
     warn_if_mixed(evidence.machines)
     warn_of_collapse(lab, (run.run.job_id for run in evidence.all_runs if run.run.id in evidence.run_ids))

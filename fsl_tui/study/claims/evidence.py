@@ -49,6 +49,8 @@ class Evidence:
         """With `setting_id`, only the runs at its budget are used. The other options narrow the learners."""
         self.lab, self.setting_id = lab, setting_id
         self.all_runs = [run for run in lab.reader.runs() if run.key.regime is not Regime.SELF_PT]
+        if self.all_runs and not any(run.key.source for run in self.all_runs):
+            raise InputError("The claims need runs from other datasets. Enqueue a study with --all-sources.")
         budgets, _ = by_budget(self.all_runs, lab.reader.accuracies, setting_id)
         cells = Counter[LearnerName]()
         for budget in budgets:
@@ -64,11 +66,6 @@ class Evidence:
     def learner(self) -> LearnerName:
         """The only learner, unless they are the paper's networks."""
         return self.learners[0]
-
-    @property
-    def untrained(self) -> str:
-        """What the run with unchanged weights is called."""
-        return "Frozen" if self.learner.starts_published else "Untrained"
 
     def select(
         self,

@@ -12,17 +12,18 @@ import numpy as np
 import pandas as pd
 
 from fsl_tui.core.datasets.catalogue import find_entry
+from fsl_tui.core.feedback import Notify
 from fsl_tui.core.quantities import count
 from fsl_tui.core.selection.calibration import FACTOR
 from fsl_tui.core.specs.choices import Arch, Recipe, Strategy
-from fsl_tui.core.specs.runs import LearnerName, Setting, Variant
+from fsl_tui.core.specs.runs import LearnerName, Variant
 from fsl_tui.core.statistics import difference_of_groups, median_interval, rank_correlation
 from fsl_tui.study.advice import calibrations
+from fsl_tui.study.advice.held_out import selection_gaps
 from fsl_tui.study.claims.evidence import MATCHING, ClaimResult, Evidence, Interval, Level, covers
-from fsl_tui.study.lab import Lab
 from fsl_tui.study.results.budgets import FROZEN, PAPERS_CLUSTERS, SUPERVISED, BudgetRuns, Scheme
 from fsl_tui.study.results.complete_grids import CompleteGrid
-from fsl_tui.study.results.labels import data_label
+from fsl_tui.study.results.labels import data_label, untrained_label
 from fsl_tui.study.results.run_table import Figure
 
 DELTA, IDA = Figure.DELTA.of, Figure.IDA.of
@@ -57,7 +58,7 @@ NEEDS = {
     "5b": "--strategy supervised --strategy uckm",
     "5c": "--strategy uckm --clusters 5 --clusters 20, or more values",
     "6a 6b 6c 6d 6e": "five datasets as targets and sources, and then `fsl-tui calibrate`",
-    "6f": "more datasets as targets and sources",
+    "6f": "three targets, each with two other sources and their checkpoints",
     "7a 7b 7c": "the target greek, and four of the paper's datasets (or --stand-in) as sources",
 }
 
@@ -95,8 +96,9 @@ def over_baselines(evidence: Evidence, frozen: CompleteGrid, pixels: Level) -> I
     yield ClaimResult("2a", "OOD-PT beats No-PT", over_no_pt, covers(frozen))
     over_no_pt = Level.of("adapted OOD-PT − No-PT", adapted.ood, DELTA, 27.97)
     yield ClaimResult("2b", "OOD-PT with IDA beats No-PT", over_no_pt, covers(adapted))
-    over_untrained = Level.of(f"OOD-PT − {evidence.untrained}", frozen.ood, Figure.UNTRAINED.of)
-    yield ClaimResult("2c", f"OOD-PT beats {evidence.untrained}", over_untrained, covers(frozen))
+    untrained = untrained_label(evidence.learner)
+    over_untrained = Level.of(f"OOD-PT − {untrained}", frozen.ood, Figure.UNTRAINED.of)
+    yield ClaimResult("2c", f"OOD-PT beats {untrained}", over_untrained, covers(frozen))
     if not evidence.learner.starts_published:
         over_pixels = Level.of("OOD-PT", frozen.ood, Figure.ACCURACY.of).minus(pixels)
         yield ClaimResult("2d", "OOD-PT beats raw pixels", over_pixels, covers(frozen))
@@ -220,16 +222,11 @@ def source_selection(evidence: Evidence) -> Iterator[ClaimResult]:
         yield ClaimResult(claim, statements[claim], other.minus(factor), covered, [other, factor])
 
 
-def selection_gaps(lab: Lab, learner: LearnerName, setting: Setting) -> dict[str, dict[str, list[float]]]:
-    """Return no gaps, since nothing ranks the sources of a published network yet."""
-    return {}
-
-
-def published_source_selection(evidence: Evidence) -> Iterator[ClaimResult]:
+def published_source_selection(evidence: Evidence, notify: Notify) -> Iterator[ClaimResult]:
     """Section 5.2.3 for a published network: the method of `recommend --backbone`, and then its baselines."""
     grid, statement = evidence.select(), f"The recommended source's gap is at most {FACTOR_GAP}, held out"
     runs = max(grid.ood.by(lambda key: key.setting.shared).values(), key=len, default=None)
-    by_method = selection_gaps(evidence.lab, evidence.learner, runs[0].key.setting.shared) if runs else {}
+    by_method = selection_gaps(evidence.lab, evidence.learner, runs[0].key.setting, notify) if runs else {}
     if not (runs and by_method):
         yield ClaimResult("6f", statement)
         return
@@ -240,7 +237,7 @@ def published_source_selection(evidence: Evidence) -> Iterator[ClaimResult]:
     covered = f"{default.name}, on {covers(replace(grid, runs=runs))}"
     yield _median_gap("6f", statement, gaps[default.name], covered)
     for letter, baseline in zip("ghijkl", baselines, strict=False):
-        statement = f"The recommended source beats {baseline.name}, held out"
+        statement = f"The recommended source beats '{baseline.name}', held out"
         yield ClaimResult(f"6{letter}", statement, baseline.minus(default), covered, [baseline, default])
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from fsl_tui.core.feedback import Progress
+from fsl_tui.core.feedback import Notify, Progress
 from fsl_tui.core.specs.choices import Regime
 from fsl_tui.core.specs.parts import PartKind, built_in
 from fsl_tui.core.specs.runs import LearnerName, Setting
@@ -63,7 +63,7 @@ class HeadTable:
 
 
 def tested(
-    evidence: Evidence, stand_ins: Mapping[str, str], progress: Progress
+    evidence: Evidence, stand_ins: Mapping[str, str], progress: Progress, notify: Notify
 ) -> tuple[dict[str, pd.DataFrame], HeadTable]:
     """Test every claim that fits the learner. Return the tables by their file names, and that of the heads.
 
@@ -84,7 +84,7 @@ def tested(
     if learner.is_papers:
         results += [*paper.networks(evidence), *paper.source_selection(evidence), *paper.greek_order(greek)]
     elif learner.starts_published:
-        results += paper.published_source_selection(evidence)
+        results += paper.published_source_selection(evidence, notify)
     results.sort(key=lambda result: result.claim)
     levels, targets = [], []
     for result in results:

@@ -8,11 +8,11 @@ from pytest import approx
 
 from fsl_tui import Study
 from fsl_tui.core.specs.choices import SELF
-from fsl_tui.core.specs.runs import LearnerName
 from fsl_tui.study.claims import paper
 from fsl_tui.study.results.reader import ResultReader
-from tests.helpers import TINY, records, refusal
+from tests.helpers import TINY, drain, records, refusal
 from tests.invented import invent
+from tests.networks import save_dinov2
 
 pytestmark = pytest.mark.slow
 
@@ -30,11 +30,13 @@ def mean_gain(lab, arch, regime="ood_pt", strategy="supervised"):
 
 
 @pytest.fixture
-def published(stocked, monkeypatch):
-    """ResNet-12 stands for a published network, so that no weights are needed."""
-    invent(stocked, Study(backbones="resnet12", heads="ridge", **GRID))
-    monkeypatch.setattr(LearnerName, "starts_published", property(lambda name: name.backbone == "resnet12"))
-    monkeypatch.setattr(paper, "selection_gaps", lambda *_: {})
+def tiny(tmp_path, inline_trials, float32):
+    return str(save_dinov2(tmp_path / "tiny", num_hidden_layers=2))
+
+
+@pytest.fixture
+def published(stocked, tiny):
+    invent(stocked, Study(backbones=tiny, heads="ridge", **GRID))
     return stocked
 
 
@@ -65,7 +67,7 @@ def test_filters_choose_the_matching_learner_with_the_most_results(stocked, cli)
 
 
 def test_the_only_learner_is_used_and_named_and_its_untrained_run_is_frozen(published, cli):
-    result, arch = cli("claims"), "proto/ridge@resnet12"
+    result, arch = cli("claims"), published.reader.grids()[0].arch
     assert f"tested on {arch}." in result.stderr and "also runs" not in result.stderr
     assert "Frozen" in result.stdout and "Untrained" not in result.stdout and "pixels" not in result.stdout
     bias = mean_gain(published, arch, "id_pt") - mean_gain(published, arch)
@@ -85,17 +87,29 @@ def test_one_label_free_strategy_is_enough_for_its_claim(stocked, cli, strategy,
 def test_a_published_networks_gap_is_that_of_the_default_method_beside_its_baselines(
     published, cli, monkeypatch
 ):
-    assert claims(cli)["6f"]["verdict"] == "not run"
+    assert claims(cli)["6f"]["verdict"] == "not run" and "lacks checkpoints" in cli("claims").stderr
     gaps = {
         "probe": {"a": [0, 1], "b": [2, 9], "c": [0, 0]},
         "brightness": {"a": [4, 4], "b": [3, 3], "c": [5, 5]},
     }
     (grid,) = published.reader.grids()
     asked = {(grid.learner, grid.setting): gaps}
-    monkeypatch.setattr(paper, "selection_gaps", lambda _, learner, setting: asked[learner, setting])
+    monkeypatch.setattr(paper, "selection_gaps", lambda _, learner, setting, notify: asked[learner, setting])
     found = claims(cli)
     assert [found[claim]["ours"] for claim in ("6f", "6g")] == [0.5, 2]
     assert found["6g"]["measure"] == "brightness − probe" and "6a" not in found
+
+
+def test_a_trained_published_network_has_its_bias_label_free_gain_and_gap(stocked, tiny, cli):
+    stocked.enqueue(Study(backbones=tiny, strategies=["supervised", "uiaug"], **GRID))
+    drain(stocked)
+    tested = {claim for claim, row in claims(cli).items() if row["ours"] is not None}
+    assert tested == {"1a", "2a", "2c", "5a", "6f", "6g", "6h", "6i"}
+
+
+def test_a_study_without_sources_is_told_to_add_them(stocked, cli):
+    invent(stocked, Study(targets="a", published="pixels", **TINY))
+    assert "--all-sources" in refusal(cli("claims"))
 
 
 def test_a_targets_own_images_belong_to_no_claim(stocked, cli, monkeypatch):
