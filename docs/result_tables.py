@@ -27,6 +27,7 @@ CLASSIFIERS = {
     "SigLIP 2 rival": "SigLIP 2 rival",
     "best": "`best`",
 }
+RATES = (0.001, 3e-5)  # of data/studies/label-free.toml
 
 
 def number(value: float, form: str = "z.1f") -> str:
@@ -77,6 +78,27 @@ def levels(table: pd.DataFrame) -> pd.DataFrame:
         )
         rows.append({"": claim, "ours [paper]": "; ".join(map(str.__add__, ours, theirs))})
     return pd.DataFrame(rows)
+
+
+def claims_by_rate(table: pd.DataFrame) -> pd.DataFrame:
+    """Return the claims that were tested at both learning rates."""
+    tested = table[table.ours.notna()].set_index("claim", drop=False)
+    shown = pd.DataFrame({"": tested.claim, "claim": tested.statement, "measure": tested.measure})
+    shown["paper"] = [number(paper, ".2f") for paper in tested.paper]
+    for rate in RATES:
+        rows = read(f"replication/rate-{rate:g}/claims").set_index("claim", drop=False).loc[tested.index]
+        shown[f"at {rate:g}"] = [f"{with_interval(row)}: **{row.verdict}**" for _, row in rows.iterrows()]
+    return shown
+
+
+def strategies_by_rate(table: pd.DataFrame) -> pd.DataFrame:
+    """Return each strategy's accuracy on validation classes at every rate, and on test classes at two."""
+    rates = table.sort_values("rate", ascending=False).groupby("rate", sort=False)
+    columns = {f"validation, {rate:g}": rows.set_index("strategy").accuracy for rate, rows in rates}
+    for rate in RATES:
+        runs = read(f"replication/rate-{rate:g}/claims-runs").query("target != source")
+        columns[f"test, {rate:g}"] = 100 * runs.groupby("strategy").accuracy.mean()
+    return pd.DataFrame(columns).loc[["supervised", "uiaug", "uckm"]].reset_index()
 
 
 def joined(table: pd.DataFrame) -> pd.DataFrame:
@@ -137,6 +159,7 @@ def section(title: str, file: str, page: str, unit: str, shape: Callable[..., pd
 
 def results() -> list[str]:
     claims, label_free = "replication.md#the-claims", "measurements.md#strategies"
+    rates = "replication.md#the-learning-rate"
     selection, gap = "measurements.md#source-selection", "Gap to the best source in points, one seed"
     two, one = "Accuracy in percent, two seeds", "Accuracy in percent and gains in points, one seed"
     return [
@@ -155,6 +178,20 @@ def results() -> list[str]:
             claims,
             f"{two}; the last three columns are the authors'",
             pd.DataFrame,
+        ),
+        section(
+            "Strategies by learning rate",
+            "replication/rates",
+            rates,
+            "Mean OOD-PT in percent. Validation has one seed, and the test two",
+            strategies_by_rate,
+        ),
+        section(
+            "The claims by learning rate",
+            "replication/rate-3e-05/claims",
+            rates,
+            "Points with their 95% intervals, two seeds",
+            claims_by_rate,
         ),
         section(
             "The bias by head",
