@@ -118,7 +118,7 @@ class PreparedImages(Images):
             rows = np.empty((len(wanted), *shape), np.float32)
             for row, place in zip(rows, np.searchsorted(numbers, wanted), strict=True):
                 file.seek(place * row.nbytes)
-                file.readinto(row)
+                file.readinto(row.data)
             return torch.from_numpy(rows)
 
         with self.entries.cache.temporary_file() as file:
@@ -132,7 +132,7 @@ class PreparedImages(Images):
                         self.entries.write(key, name, values)
                 shape = values.shape[1:]
                 file.seek(start * values[0].nbytes)
-                file.write(values.numpy())
+                file.write(values.numpy().data)
                 monitor.advance(done, len(starts) + 1)
             yield features
 

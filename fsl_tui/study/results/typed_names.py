@@ -14,6 +14,7 @@ from fsl_tui.core.specs.choices import CONV4, OWN_HEAD, ClusterFeatures, Recipe,
 from fsl_tui.core.specs.parts import PartKind, built_in
 from fsl_tui.core.specs.published import typed_as
 from fsl_tui.core.specs.runs import JOIN, LearnerName, split_tuning
+from fsl_tui.core.specs.tuning import canonical
 from fsl_tui.storage.db.reading import RunState
 from fsl_tui.study.results.labels import GENERATED, SEES_QUERIES, TRANSDUCTIVE, dataset_name
 from fsl_tui.study.results.methods import BASELINES, Filters, MethodRuns, Weights, group_by_method
@@ -113,6 +114,8 @@ def _is_learner(typed: str, learner: LearnerName, alone: bool) -> bool:
     if learner.method == Regime.OUTSIDE:
         return _is_part(typed, str(learner)) or typed.casefold() == learner.backbone.casefold()
     typed, tuning = split_tuning(typed) if typed.endswith("]") else (typed, "")
+    with suppress(InputError):  # any spelling that `--set` takes, such as lr=3e-5
+        tuning = tuning and ",".join(map(canonical, tuning.split(",")))
     for method, head, backbone in _splits(typed):
         users_method = head is None and backbone is None and VERSION.search(learner.method)
         if tuning != learner.tuning and (tuning or (alone and not users_method)):
