@@ -58,6 +58,7 @@ class HeldOut:
     labels: Tensor
     counts: Tensor  # those of a burst sum to 1
     clusters: Tensor
+    folds: Tensor
     scores: Tensor
     novelty: Tensor
     halved: Tensor  # the answer of a head that had half as many examples
@@ -104,6 +105,7 @@ def hold_out(support: SupportSet, clusters: Tensor, tested: Tensor | bool = True
         labels[held],
         counts[held],
         clusters[held],
+        folds[held],
         scores[held],
         novelty[held],
         halved[held].argmax(1),
@@ -168,6 +170,14 @@ class ConfusedPair(BaseModel, frozen=True):
     images: int  # held out, of both
 
 
+class Trial(BaseModel, frozen=True):
+    """What the held-out examples said of a trained network. See choice.py."""
+
+    member: str
+    kept: bool = False
+    probabilities: tuple[float, float] | None = None  # the mean of the right classes: with it, and without
+
+
 class AccuracyEstimate(BaseModel, frozen=True):
     accuracy: Accuracy | None = None  # None if no example could be held out
     balanced: float | None = None  # the mean of the classes' accuracies
@@ -180,6 +190,7 @@ class AccuracyEstimate(BaseModel, frozen=True):
     near_copies: int = 0  # images in those
     groups: int = 0  # that the user gave
     unestimated: list[int] = []  # classes of which no example could be held out
+    trials: list[Trial] = []
 
 
 class Suspect(NamedTuple):

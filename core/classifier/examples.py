@@ -5,7 +5,7 @@ share a group, such as a patient, and is held out as a whole.
 """
 
 from collections.abc import Collection, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -83,6 +83,18 @@ class Examples:
         return Examples(
             [self.records[n] for n in numbers], rows(self.features, which), self.thumbnails[which]
         )
+
+    def without(self, members: Collection[str]) -> "Examples":
+        """Return the same images without the features of these members."""
+
+        def rest(features: Features) -> Features:
+            return {key: values for key, values in features.items() if key.member not in members}
+
+        unlabelled, others = (
+            replace(pool, features=rest(pool.features)) if pool else None
+            for pool in (self.unlabelled, self.others)
+        )
+        return replace(self, features=rest(self.features), unlabelled=unlabelled, others=others)
 
     @property
     def classes(self) -> list[Label]:

@@ -3,11 +3,16 @@
 A member is its specification and its tensors, which is what a model file holds of it. It makes its network
 from those when it first runs. It then computes with tensors alone, so that all members and the head can be
 traced into one graph.
+
+A *trained* member is a published network after pre-training on a source. It holds only the weights that
+changed, and shares the others with its *base*, the member that has the published ones. It is read like its
+base, and beside it. In tuning that did better than reading it at the size of its training, or in its place.
 """
 
+import copy
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
 from itertools import islice
@@ -49,6 +54,7 @@ from fsl_tui.core.specs.parts import Outside
 from fsl_tui.core.specs.published import Colours, PublishedNetwork
 
 LEAST_SIZE, MOST_SIZE = 28, 1024
+TRAINED_ON = " trained on "  # joins the names of a trained member's base and source
 
 Square = NDArray[np.uint8]  # (side, side, 3)
 
@@ -74,6 +80,7 @@ class MemberSpec(BaseModel, frozen=True):
     size: int = Field(ge=1, le=4 * MOST_SIZE)  # the side at which it sees an image
     network: PublishedNetwork | None = None  # where the weights came from
     colours: Colours | None = None  # its image processor's, when it was fitted
+    base: str | None = None  # the name of a trained member's base
 
 
 @dataclass(frozen=True)
@@ -82,6 +89,7 @@ class Member:
     tensors: Weights
     compute: Compute
     code: Snapshot | None = None  # of a user's backbone, which a model file never holds
+    base: "Member | None" = None  # the ensemble sets it
 
     @cached_property
     def key(self) -> str:
@@ -89,11 +97,18 @@ class Member:
         spec = self.spec
         code = spec.network.digest if spec.network and spec.kind is MemberKind.LIBRARY else ""
         colours = spec.colours.to_json() if spec.colours else ""
-        return checksum(f"{spec.kind} {spec.size} {code}{colours} {self.compute.precision}", self.tensors)
+        how = f"{spec.kind} {spec.size} {code}{colours} {self.compute.precision}"
+        return checksum(how + self.base.key if self.base else how, self.tensors)
 
     @cached_property
     def network(self) -> Backbone:
         """The network that the tensors describe. The classical features and the pixels have none."""
+        if self.base:
+            state = self.base.network.state_dict(keep_vars=True)
+            shared = {id(values): values for name, values in state.items() if name not in self.tensors}
+            network = copy.deepcopy(self.base.network, shared)
+            network.load_state_dict(state | self.tensors)
+            return network
         spec, device = self.spec, self.compute.device
         match spec.kind:
             case MemberKind.CONV4:
@@ -148,6 +163,13 @@ class Ensemble:
     """All the members of a model."""
 
     members: Sequence[Member]
+
+    def __post_init__(self) -> None:
+        by_name = {member.spec.name: member for member in self.members}
+        self.members = [
+            replace(member, base=by_name[member.spec.base]) if member.spec.base else member
+            for member in self.members
+        ]
 
     def prepare(self, image: Image.Image) -> Any:
         """Stretch the whole image to the one square that every member starts from."""
@@ -237,6 +259,14 @@ def library_member(
         colours=colours,
     )
     return Member(spec, files, compute, code)
+
+
+def trained_member(base: Member, source: str, trained: Weights) -> Member:
+    """Return `base` after pre-training on a source. `trained` has the weights of its network that changed."""
+    if base.spec.kind is not MemberKind.LIBRARY:  # as the base's are
+        trained = {name: values.half() for name, values in trained.items()}
+    names = {"name": f"{base.spec.name}{TRAINED_ON}{source}", "base": base.spec.name}
+    return replace(base, spec=base.spec.model_copy(update=names), tensors=trained, base=base)
 
 
 def _load_encoder(weights: Weights) -> Backbone:

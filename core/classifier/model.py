@@ -6,6 +6,7 @@ Each image is stretched to a square. Each member of the model turns that into se
   scales. Some ignore flips and turns.
 - A published network: its output and three layers, each averaged over the whole image, its middle and its
   very centre. One layer also keeps a 4 x 4 grid.
+- That network after pre-training on a source, if held-out examples favour it: the same sets again.
 - An encoder of a source: its last two blocks.
 
 Published networks start with 80% of the weight. With two or more images per class, the weight moves to the
@@ -26,11 +27,8 @@ from typing import NamedTuple, TypeVar
 from PIL import Image
 from torch import Tensor
 
-from fsl_tui.core.classifier.estimate import (
-    AccuracyEstimate,
-    cross_validate,
-    estimate_accuracy,
-)
+from fsl_tui.core.classifier.choice import choose
+from fsl_tui.core.classifier.estimate import AccuracyEstimate, estimate_accuracy
 from fsl_tui.core.classifier.examples import Examples, Label
 from fsl_tui.core.classifier.features import Features
 from fsl_tui.core.classifier.head import RidgeHead, fit_head
@@ -85,9 +83,15 @@ class Model:
     def fit(
         cls, members: Ensemble, examples: Examples, scale: PixelScale = UNSCALED
     ) -> tuple["Model", list[SuspectLabel]]:
-        """Fit on examples that `members` have embedded. Also return the suspect ones, the likeliest first."""
-        support, classes, records = examples.support(), examples.classes, examples.records
-        held, trusted = cross_validate(examples, support)
+        """Fit on examples that `members` have embedded. Also return the suspect ones, the likeliest first.
+
+        Of the members that are trained networks, the model keeps at most one.
+        """
+        bursts, classes, records = examples.support().bursts, examples.classes, examples.records
+        choice = choose(examples, bursts, [member.spec.name for member in members.members if member.base])
+        if dropped := {trial.member for trial in choice.trials if not trial.kept}:
+            members = Ensemble([member for member in members.members if member.spec.name not in dropped])
+        examples, held, support = choice.examples, choice.held, choice.examples.support(bursts)
         estimate, suspects = estimate_accuracy(held) if held else (AccuracyEstimate(), [])
         burst_sizes, tested = support.bursts.bincount(), set(held.labels.tolist() if held else ())
         facts = {
@@ -95,6 +99,7 @@ class Model:
             "near_copies": int(burst_sizes[burst_sizes > 1].sum()),
             "groups": examples.groups,
             "unestimated": [number for number in range(len(classes)) if number not in tested],
+            "trials": choice.trials,
         }
         model = cls(
             classes,
@@ -103,7 +108,7 @@ class Model:
             estimate.model_copy(update=facts),
             examples,
             scale=scale,
-            verdict_rule=fit_verdict_rule(held, trusted, estimate.sharpness) if held else None,
+            verdict_rule=fit_verdict_rule(held, choice.trusted, estimate.sharpness) if held else None,
             bursts=support.bursts,
             history=[examples.version],
         )

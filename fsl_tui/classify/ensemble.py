@@ -31,7 +31,7 @@ from fsl_tui.core.quantities import size as in_bytes
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 from fsl_tui.core.specs.choices import DeviceChoice, Quality
 from fsl_tui.core.specs.parts import Part, PartKind
-from fsl_tui.core.specs.published import DINOV2, SIGLIP2, USUAL_SIZE, parse_published
+from fsl_tui.core.specs.published import DINOV2, PATCHES, SIGLIP2, USUAL_SIZE, OnHub, parse_published
 from fsl_tui.storage.parts import PartStore, as_part
 from fsl_tui.storage.workspace import Files
 
@@ -44,7 +44,7 @@ class MemberChoice:
     quality: Quality = Quality.FAST
     published: Sequence[str] = ()
     size: int | None = None  # at which published networks see an image
-    sources: Sequence[str] = ()  # datasets to pre-train an encoder on
+    sources: Sequence[str] = ()  # datasets to pre-train on
     cached_encoders: bool = False
     exclude_sources: Sequence[str] = ()  # datasets whose cached encoders are left out
     pretrain_episodes: int | None = None
@@ -54,6 +54,14 @@ class MemberChoice:
         size: object = self.size  # Python programs may give anything
         if size is not None and not (isinstance(size, Integral) and LEAST_SIZE <= int(size) <= MOST_SIZE):
             raise InputError(f"--size must be from {LEAST_SIZE} to {MOST_SIZE:,} pixels, not {size!r}.")
+
+
+@dataclass(frozen=True)
+class Trainable:
+    """The published network that is pre-trained on each source."""
+
+    found: FoundNetwork
+    base: Member
 
 
 def build_ensemble(files: Files, choice: MemberChoice, feedback: Feedback) -> Ensemble:
@@ -90,12 +98,25 @@ def build_ensemble(files: Files, choice: MemberChoice, feedback: Feedback) -> En
     if None in names:  # it stands for `pixels`
         untrained.append(MemberSpec(name=PIXELS, kind=MemberKind.PIXELS, size=DEFAULT_IMAGE_SIZE))
     published = _dino(dino in names or choice.dino, size, compute, feedback)
-    for found in {found.network.digest: found for found in networks}.values():
+    distinct = list({found.network.digest: found for found in networks}.values())
+    for found in distinct:
         published.append(_published(files, found, size, compute, code.get(found.network.backbone), feedback))
     if size and not published:
         feedback.notify("--size has no effect, since no published network is used.")
     members = [Member(spec, {}, compute) for spec in untrained] + published
-    return Ensemble(members + encoders.members(compute) if encoders else members)
+    if not (encoders and wanted):
+        return Ensemble(members)
+
+    start = None  # the first network that the options name, or else DINOv2
+    if published and choice.dino is not False:
+        if next(filter(None, names), dino) != dino:
+            start = Trainable(distinct[0], published[-len(distinct)])
+        else:
+            try:  # a study's job also names two small files, which the frozen network does without
+                start = Trainable(find(OnHub(DINOV2, DINO_MODEL), find_backbone), published[0])
+            except InputError as error:
+                feedback.notify(f"Continuing without pre-training {DINO}. {error}")
+    return Ensemble(members + encoders.members(compute, start))
 
 
 def _dino(wanted: bool | None, size: int | None, compute: Compute, feedback: Feedback) -> list[Member]:
@@ -115,14 +136,17 @@ def _published(
     code: Snapshot | None,
     feedback: Feedback,
 ) -> Member:
-    """Return any other published network, after downloading it if need be."""
+    """Return a published network that was found, after downloading it if need be."""
     network, paths = found.network, found.paths
     if network.repository:
         with _downloading(network.repository, found.bytes_to_download, feedback):
             home = hub.fetch(network, files.weights)
         paths = {name: home / name for name in paths}
-    if network.name == SIGLIP2:
-        size, folder = _whole_patches(size, siglip2.PATCH), paths[network.files[0].name].parent
+    if network.name in PATCHES:  # we have our own form of these
+        size, folder = _whole_patches(size, PATCHES[network.name]), paths[network.files[0].name].parent
+        if network.name == DINOV2:
+            spec = MemberSpec(name=DINOV2, kind=MemberKind.DINOV2, size=size, network=network)
+            return Member(spec, _halved(dinov2.load_weights(size, folder)), compute)
         spec = MemberSpec(name=SIGLIP, kind=MemberKind.SIGLIP2, size=size, network=network)
         return Member(spec, _halved(siglip2.load_weights(size, folder)), compute)
     contents = {name: torch.from_numpy(np.fromfile(path, np.uint8)) for name, path in paths.items()}

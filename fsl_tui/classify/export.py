@@ -150,7 +150,7 @@ def _simplify(model: ir.Model) -> None:
         passes.RemoveUnusedNodesPass(),
         passes.RemoveUnusedOpsetsPass(),
         passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
-        passes.DeduplicateInitializersPass(),
+        passes.DeduplicateHashedInitializersPass(),  # also the weights that a trained member shares
         passes.CommonSubexpressionEliminationPass(),
         passes.NameFixPass(),
         passes.ClearMetadataAndDocStringPass(),  # tracebacks, with this machine's paths

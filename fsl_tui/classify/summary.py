@@ -4,14 +4,14 @@ The sentences hold the user's text, unescaped.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from fsl_tui.classify.model_file import companion_of
-from fsl_tui.core.classifier.estimate import Accuracy
+from fsl_tui.core.classifier.estimate import Accuracy, Trial
 from fsl_tui.core.classifier.features import CLASSICAL, DINO, ENCODER, PIXELS, SIGLIP
-from fsl_tui.core.classifier.members import MemberSpec
+from fsl_tui.core.classifier.members import TRAINED_ON, MemberSpec
 from fsl_tui.core.classifier.model import Model, SuspectLabel
 from fsl_tui.core.datasets.items import Origin, as_text
 from fsl_tui.core.datasets.versions import listed_sets
@@ -79,6 +79,7 @@ def summary(model: Model, suspects: Sequence[SuspectLabel]) -> Iterator[str]:
 def estimate_lines(model: Model) -> Iterator[str]:
     """Yield what the estimate rests on, and then the estimate or the reason why there is none."""
     estimate = model.estimate
+    yield from (_trial_line(trial, any(other.kept for other in estimate.trials)) for trial in estimate.trials)
     origins = Counter(record.origin for record in (model.examples.records if model.examples else ()))
     has_guesses = origins.total() > origins[Origin.INDEPENDENT]
     units = ["independently labelled image" if has_guesses else "image"]  # what is held out as one
@@ -106,6 +107,17 @@ def estimate_lines(model: Model) -> Iterator[str]:
     else:
         yield f"With one {unit} per class, its accuracy can't be estimated. Add another to each class."
         yield "Until then its probabilities are unchecked, and may be much too high."
+
+
+def _trial_line(trial: Trial, any_kept: bool) -> str:
+    if not trial.probabilities:
+        return f"{trial.member} is left out, since no example could be held out to test it."
+    with_it, without = trial.probabilities
+    reason = "another source did better" if any_kept else "it shows no gain"
+    return (
+        f"{trial.member} is {'kept' if trial.kept else f'left out, since {reason}'}. On held-out examples, "
+        f"the right class has a mean probability of {with_it:.1%} with it, and {without:.1%} without."
+    )
 
 
 def _accuracy_lines(model: Model, accuracy: Accuracy, unit: str, has_guesses: bool) -> Iterator[str]:
@@ -154,7 +166,7 @@ def facts(model: Model) -> dict[str, Any]:
                 "name": name,
                 "weight": weight,
                 "size": specs[name].size if specs else None,
-                "licence": _licence(name, specs.get(name)),
+                "licence": _licence(name, specs),
             }
             for name, weight in model.head.weights.items()
         ],
@@ -173,7 +185,10 @@ def _near_copy_names(model: Model) -> list[list[str]] | None:
     return sorted(sorted(records[n].name for n in numbers) for numbers in listed_sets(model.bursts.numpy()))
 
 
-def _licence(name: str, spec: MemberSpec | None) -> str:
+def _licence(name: str, specs: Mapping[str, MemberSpec]) -> str:
+    if (spec := specs.get(name)) and spec.base:
+        source = name.removeprefix(spec.base + TRAINED_ON)
+        return f"{_licence(spec.base, specs)}, and the terms of the dataset {source}"
     if name in _LICENCES:
         return _LICENCES[name]
     if name.startswith(ENCODER):

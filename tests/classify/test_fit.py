@@ -174,7 +174,7 @@ def test_a_cut_off_foreign_damaged_or_newer_model_file_gets_its_cause(model, cli
     for content in (b"", model.read_bytes()[:20], model.read_bytes()[:-1], b"\x80\x04a pickle"):
         assert "cut off, or isn't a model file" in cause(content)
     assert "wasn't made by `fsl-tui fit`" in cause()
-    assert "a newer fsl-tui made it" in cause(format=4)
+    assert "a newer fsl-tui made it" in cause(format=5)
     assert "damaged" in cause(classes=["only", "two"])
     assert "damaged" in cause(tensors={"x": torch.zeros(1)}, format=1)
     assert "damaged" in cause(estimate={"sharpness": 1.5})

@@ -69,19 +69,28 @@ class MemberOptions(Options):
     ] = None
     sources: Annotated[
         list[str] | None,
-        Option("--source", metavar="NAME", help="Add an encoder that is pre-trained on this dataset."),
+        Option(
+            "--source",
+            metavar="NAME",
+            help="Pre-train a small encoder and the published network on this dataset. `fit` keeps the "
+            "latter only if it helps on held-out examples.",
+        ),
     ] = None
     cached_encoders: Annotated[
         bool,
         Option(
             "--cached-encoders",
-            help="Add the encoders in the workspace that were pre-trained with --strategy contrastive.",
+            help="Use every dataset's pre-trained networks that the workspace has, as --source would.",
         ),
     ] = False
     exclude_sources: Annotated[
         list[str] | None,
-        Option("--exclude-source", metavar="NAME", help="Leave out the encoder of this dataset."),
+        Option("--exclude-source", metavar="NAME", help="Leave this dataset out of --cached-encoders."),
     ] = None
     pretrain_episodes: Annotated[
-        int | None, Option(metavar="N", help="Pre-training episodes for each encoder. Default: 800.")
+        int | None,
+        Option(
+            metavar="N",
+            help="Pre-training episodes. Default: 800 for an encoder, 200 for a published network.",
+        ),
     ] = None
