@@ -212,6 +212,7 @@ def algorithms() -> list[str]:
     classifier = {
         "The model": "core.classifier.model",
         "The estimate": "core.classifier.estimate",
+        "Keeping a trained network": "core.classifier.choice",
         "Versions of one image": "core.datasets.versions",
         "Suggestions": "core.classifier.active_learning",
         "Novelty": "core.classifier.novelty",

@@ -6,7 +6,6 @@ format.
 
 Format 3 leaves the examples' names, groups and thumbnails to the *companion*, MODEL.private. That lists the
 model's history, so it also fits a copy from before an update, and a renamed model finds it beside itself.
-Format 4 adds trained members. A model without one is still written in format 3, which older releases read.
 """
 
 import json
@@ -48,12 +47,12 @@ from fsl_tui.storage.files import OutputKind, check_output, output
 from fsl_tui.storage.workspace import Files
 
 _MODEL_KEY, _COMPANION_KEY, _CHECKSUM = "fsl-tui model", "fsl-tui examples", "sha256"
-_FORMAT, _PRIVATE, _POOLS = 4, ".private", ("unlabelled", "others")
+_FORMAT, _PRIVATE, _POOLS = 3, ".private", ("unlabelled", "others")
 _UNREADABLE = (OSError, SafetensorError, KeyError, TypeError, ValueError)
 
 
 class _Header(BaseModel):
-    format: int
+    format: int = _FORMAT
     written_by: dict[str, str]  # versions, by package
     classes: list[Label]
     members: list[MemberSpec]
@@ -323,7 +322,6 @@ def _pack(model: Model) -> tuple[str, Weights]:
         tensors |= {"names/vectors": examples.names, "names/matrix": head.names}
     tensors = {name: values.contiguous() for name, values in tensors.items()}
     header = _Header(
-        format=_FORMAT if any(member.base for member in members) else 3,
         written_by={package: version(package) for package in ("fsl-tui", "torch")},
         classes=list(model.classes),
         members=[member.spec for member in members],

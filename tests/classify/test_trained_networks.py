@@ -95,7 +95,7 @@ def test_a_kept_network_travels_in_the_file_and_one_without_a_gain_leaves_no_tra
     gain(False)
     assert "trained on a is left out, since it shows no gain" in fit("--source", "a")
     facts = records(cli("model", "inspect", "m", "--format", "json"))
-    assert facts["format"] == 3 and not any(TRAINED_ON in member["name"] for member in facts["members"])
+    assert not any(TRAINED_ON in member["name"] for member in facts["members"])
 
     gain(True)
     assert "trained on a is kept" in (said := fit("--source", "a")) and "encoder of a" in said
@@ -104,7 +104,7 @@ def test_a_kept_network_travels_in_the_file_and_one_without_a_gain_leaves_no_tra
         "member2/module.2.weight",
     ]
     facts = records(cli("model", "inspect", "m", "--format", "json"))
-    assert facts["format"] == 4 and any("the dataset a" in member["licence"] for member in facts["members"])
+    assert any("the dataset a" in member["licence"] for member in facts["members"])
     stocked.close()
     shutil.rmtree(stocked.files.root)
     Path("weights.pt").unlink()
