@@ -4,14 +4,15 @@
 
 WORKSPACE has the finished grid of the packs, with the head ridge. Each folder of DOMAINS is added to it, and
 tested with seed 0's checkpoints. FILE.csv gets a row for each target and support set: each method's gap, the
-gains over Frozen of the best source and of the probe's choice, and that choice's lead in the probe.
+best source's gain over Frozen, and the probe's choice with its score and that of the frozen network.
 
-`keep_frozen` is the message that no source is likely to gain a point. Its threshold on the lead is chosen
-without the target.
+`keep_frozen` is the message that no source is likely to gain a point. Its ceiling is chosen without the
+target. The ceiling was added after a threshold on the choice's lead alone had failed on these targets.
 """
 
 import sys
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -19,10 +20,10 @@ import pandas as pd
 from scipy import stats
 
 from fsl_tui import Lab
-from fsl_tui.core.selection.calibration import PROBE, RANDOM
+from fsl_tui.core.selection.calibration import PROBE, RANDOM, frozen_suffices
 from fsl_tui.core.selection.factors import Observation
 from fsl_tui.storage.db.reading import Grid
-from fsl_tui.study.advice.held_out import METHODS, gaps_of, observe
+from fsl_tui.study.advice.held_out import FROZEN, METHODS, gaps_of, observe
 
 LEARNER = "proto/ridge@dinov2-small"
 USEFUL_GAIN = 1.0  # points
@@ -45,25 +46,20 @@ def run_domains(lab: Lab, grid: Grid, folders: list[Path]) -> Grid:
 
 
 def by_draw(observations: list[Observation]) -> pd.DataFrame:
-    pairs = pd.DataFrame(
-        {"target": it.target, "draw": it.draw, "gain": it.gain, **it.descriptors} for it in observations
-    )
+    pairs = pd.DataFrame({**vars(it), **it.descriptors} for it in observations)
     draws = pairs.groupby(["target", "draw"])
     best, chosen = draws.gain.max(), pairs.loc[draws[PROBE].idxmax()].set_index(["target", "draw"])
     gaps = {method: np.concatenate(list(lost.values())) for method, lost in gaps_of(observations).items()}
-    figures = {
-        RANDOM: best - draws.gain.mean(),
-        "best_gain": best,
-        "probe_gain": chosen.gain,
-        "lead": chosen[PROBE],
-    }
-    return pd.DataFrame(gaps | figures).reset_index()
+    gains = {RANDOM: best - draws.gain.mean(), "best_gain": best, "choice": chosen.source}
+    probes = {"probe_of_choice": chosen[PROBE], "probe_of_frozen": chosen[FROZEN]}
+    return pd.DataFrame(gaps | gains | probes).reset_index()
 
 
-def least_lead(table: pd.DataFrame) -> float:
-    """Return the threshold that is right most often. The lowest wins a tie, so the message is rarer."""
-    leads, useless = np.sort(table.lead), table.best_gain < USEFUL_GAIN
-    return max([-1, *(leads[1:] + leads[:-1]) / 2], key=lambda cut: ((table.lead < cut) == useless).sum())
+def ceiling(table: pd.DataFrame) -> float:
+    """Return the threshold on the frozen network's probe that is right most often. The highest wins a tie."""
+    probes, useless = np.sort(table.probe_of_frozen)[::-1], table.best_gain < USEFUL_GAIN
+    cuts = [1, *(probes[1:] + probes[:-1]) / 2]
+    return max(cuts, key=lambda cut: ((table.probe_of_frozen > cut) == useless).sum())
 
 
 def report(table: pd.DataFrame) -> None:
@@ -76,8 +72,24 @@ def report(table: pd.DataFrame) -> None:
         summary |= {"less the default's": behind.mean(), "± paired": reach * behind.sem()}
         print(name, pd.DataFrame(summary).round(2), "", sep="\n")
     print(pd.crosstab(table.keep_frozen, table.best_gain < USEFUL_GAIN, colnames=["no source gains a point"]))
-    print(table.groupby("keep_frozen")[["best_gain", "probe_gain"]].mean().round(2))
-    print(f"LEAST_LEAD, chosen on all targets: {least_lead(table):.4f}")
+    print(f"The ceiling, chosen on all targets: {ceiling(table):.3f}")
+
+
+def write(groups: dict[str, list[Observation]], out: str) -> None:
+    tables = {name: by_draw(observations) for name, observations in groups.items()}
+    table = pd.concat(tables, names=["group"]).reset_index("group").reset_index(drop=True)
+    ceilings = {name: ceiling(table[table.target != name]) for name in table.target.unique()}
+    table["keep_frozen"] = list(
+        map(frozen_suffices, table.probe_of_frozen, table.probe_of_choice, table.target.map(ceilings))
+    )
+    table.round(4).to_csv(out, index=False)
+    report(table)
+    right = [
+        it.gain < USEFUL_GAIN
+        for it in chain(*groups.values())
+        if frozen_suffices(it.descriptors[FROZEN], it.descriptors[PROBE], ceilings[it.target])
+    ]
+    print(f"With each source as the only candidate, the message is right {sum(right)} of {len(right)} times.")
 
 
 def main(domains: str, workspace: str, out: str) -> None:
@@ -88,11 +100,7 @@ def main(domains: str, workspace: str, out: str) -> None:
         packs = [it for it in observe(lab, grid.learner, grid.setting) if it.target not in names]
         brief = run_domains(lab, grid, folders)
         others = [it for it in observe(lab, brief.learner, brief.setting) if it.target in names]
-    groups = {"packs": by_draw(packs), "domains": by_draw(others)}
-    table = pd.concat(groups, names=["group"]).reset_index("group").reset_index(drop=True)
-    table["keep_frozen"] = table.lead < table.target.map(lambda name: least_lead(table[table.target != name]))
-    table.round(4).to_csv(out, index=False)
-    report(table)
+    write({"packs": packs, "domains": others}, out)
 
 
 if __name__ == "__main__":

@@ -26,6 +26,15 @@ FACTOR, PROBE, RANDOM, USUAL = "factor", "probe", "random", "best_on_average"
 FAMILY = "family"
 SIMILARITY, BRIGHTNESS = "similarity", "brightness"
 
+# A published backbone has no calibration. These figures are from benchmarks/backbone_selection.py.
+DINO_GAPS = {PROBE: (0.1, 0.8), SIMILARITY: (1.9, 3.6), BRIGHTNESS: (2.4, 4.7)}  # the median and the mean
+CEILING = 0.89  # above this probe, the frozen network leaves a source no point to gain
+
+
+def frozen_suffices(frozen: float, best_source: float, ceiling: float = CEILING) -> bool:
+    """Return whether no source is likely to beat the frozen network by a point, given their probes."""
+    return frozen > min(best_source, ceiling)
+
 
 class FactorTerm(BaseModel):
     """How one descriptor is standardised, and how much it counts in a factor."""

@@ -12,7 +12,7 @@ from fsl_tui.cli.output import Format, FormatOption, print_rows, say
 from fsl_tui.cli.study.common import with_lab
 from fsl_tui.cli.study.waiting import follow
 from fsl_tui.core.quantities import count
-from fsl_tui.core.selection.calibration import PROBE, RANDOM
+from fsl_tui.core.selection.calibration import DINO_GAPS, PROBE, RANDOM
 from fsl_tui.core.specs.choices import CONV4, Arch, DeviceChoice, Strategy
 from fsl_tui.core.specs.published import DINOV2
 from fsl_tui.core.specs.study import Preset
@@ -193,7 +193,13 @@ def _print_explanation(advice: Advice) -> None:
             f"{median(random):.1f}. Measured on {advice.calibration.case}. Expect a "
             "larger gap on a new kind of image."
         )
-    elif not isinstance(advice.training, PublishedPretraining):
+    elif isinstance(advice.training, PublishedPretraining):
+        middle, mean = DINO_GAPS[advice.method]
+        say(
+            f"For {DINOV2} on 23 held-out targets of 25 images, the method's first choice was behind the "
+            f"best dataset by {middle} points (median; mean {mean})."
+        )
+    else:
         say("Its error hasn't been measured on so few images.")
     if advice.keep_frozen:
         say("No source is likely to beat the frozen network by a point.", "yellow")

@@ -58,6 +58,7 @@ class BackboneScores:
         self._frozen = cache(lambda: self._context.learner(network).eval())
         self._frozen_features = cache(lambda images: self._features(self._frozen(), [images])[0][0])
 
+    @reproducibly()  # as in a job, since jobs read the same cached activations
     def probes(
         self, pretrain: PretrainSpec | None, supports: Sequence[StoredImages]
     ) -> list[tuple[float, str]]:
@@ -68,6 +69,7 @@ class BackboneScores:
         features = self._features(model, supports, lone_views=True)
         return [explained_probe([values], labels) for values, labels in features]
 
+    @reproducibly()
     def similarity(self, source: str, support: StoredImages) -> float:
         """Return how near a source's images are to the support set, in the frozen network's features."""
         features = map(self._frozen_features, (self._sample(source), support))
@@ -115,5 +117,4 @@ class BackboneScores:
             with images.embedded(by_number, np.sort(numbers), f"{weights} for advice", Monitor()) as features:
                 return features(numbers), labels
 
-        with reproducibly():  # as in a job, since jobs read the same cached activations
-            return list(map(of, sets))
+        return list(map(of, sets))

@@ -22,7 +22,7 @@ from fsl_tui.study.results.run_table import Figure, grouped, is_single_other
 if TYPE_CHECKING:
     from fsl_tui.core.selection.factors import Observation
 
-SAME_SOURCE = "always the same source"
+SAME_SOURCE, FROZEN = "always the same source", "frozen"
 METHODS = (PROBE, SIMILARITY, SAME_SOURCE, BRIGHTNESS)  # the default first, and the baselines last
 DRAWS = 3  # support sets of each target, or one for each seed if there are more. They take the seeds in turn
 FEWEST_TARGETS = 3
@@ -66,7 +66,7 @@ def gaps_of(observations: Sequence["Observation"]) -> Gaps:
 
 
 def observe(lab: Lab, learner: LearnerName, setting: Setting) -> list["Observation"]:
-    """Return each source's gain and scores for each target and draw. The probe's is its lead over Frozen."""
+    """Return each source's gain and scores for each target and draw. FROZEN is the frozen network's probe."""
     by_target = _measured(lab, learner, setting)
     from fsl_tui.core.selection.factors import Observation
     from fsl_tui.study.advice.backbone_scores import BackboneScores, StoredImages  # torch
@@ -87,7 +87,8 @@ def observe(lab: Lab, learner: LearnerName, setting: Setting) -> list["Observati
         probes, (source,) = scores.probes(pretrain, [support for *_, support in its_cases]), pretrain.sources
         for (pair, draw, support), (probe, _) in zip(its_cases, probes, strict=True):
             values = {
-                PROBE: probe - frozen[support][0],
+                PROBE: probe,
+                FROZEN: frozen[support][0],
                 SIMILARITY: scores.similarity(source, support),
                 BRIGHTNESS: scores.brightness(source, support),
             }

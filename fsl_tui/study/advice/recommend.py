@@ -17,7 +17,14 @@ from fsl_tui.core.datasets.readers.options import ReadOptions
 from fsl_tui.core.datasets.splits import SourcePool
 from fsl_tui.core.errors import InputError, suggestion
 from fsl_tui.core.feedback import Notify
-from fsl_tui.core.selection.calibration import BRIGHTNESS, FACTOR, PROBE, SIMILARITY, Calibration
+from fsl_tui.core.selection.calibration import (
+    BRIGHTNESS,
+    FACTOR,
+    PROBE,
+    SIMILARITY,
+    Calibration,
+    frozen_suffices,
+)
 from fsl_tui.core.selection.descriptors import CATEGORY, DESCRIPTORS, Family, reasons
 from fsl_tui.core.specs.choices import CONV4, DeviceChoice, Strategy
 from fsl_tui.core.specs.jobs import PretrainSpec
@@ -57,7 +64,6 @@ if TYPE_CHECKING:
 AUTO = "auto"
 METHODS = (AUTO, FACTOR, PROBE, *DESCRIPTORS)
 BACKBONE_METHODS = (AUTO, PROBE, SIMILARITY, BRIGHTNESS)  # for a published backbone
-LEAST_LEAD = 0.0  # in the probe, of a source that is likely to beat the frozen network by a point
 
 
 @dataclass(frozen=True)
@@ -397,8 +403,8 @@ class _BackboneAdvisor(_Advisor):
         ranking = self._probed(target, training, self.candidates.keep_usable(training))
         score, accuracy = self._probe(target, ())
         frozen = RankedNetwork(self._training.backbone, score, f"frozen; {_probe_reason(target, accuracy)}")
-        # Altered copies are another task than the one on which LEAST_LEAD was chosen.
-        keep = not target.has_lone_images and ranking[0].score - score < LEAST_LEAD
+        # Altered copies are another task than the one on which the rule was tested.
+        keep = not target.has_lone_images and frozen_suffices(score, ranking[0].score)
         return Advice(ranking, PROBE, target.size, training, None, frozen=frozen, keep_frozen=keep)
 
 

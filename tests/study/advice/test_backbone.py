@@ -4,15 +4,18 @@ import shlex
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
 
 from fsl_tui import Study, Wishes, recommend
 from fsl_tui.core.errors import InputError
+from fsl_tui.core.selection.calibration import DINO_GAPS, frozen_suffices
 from fsl_tui.core.selection.probe import probe
 from fsl_tui.study.advice.backbone_scores import BackboneScores
 from fsl_tui.study.advice.calibrations import calibrate
+from fsl_tui.study.advice.held_out import METHODS
 from tests.helpers import arrays, records, rows, write_folders
 from tests.networks import by_transformers, save_dinov2
 
@@ -135,3 +138,14 @@ def test_what_cant_be_ranked_is_refused(stocked, cli, options, remedy):
 def test_a_published_backbone_has_no_calibration(lab):
     with pytest.raises(InputError, match="needs no calibration"):
         calibrate(lab, Wishes(backbone="dinov2-small"))
+
+
+def test_a_frozen_network_suffices_if_it_leads_or_leaves_nothing_to_gain():
+    assert frozen_suffices(0.6, 0.5) and frozen_suffices(0.95, 0.97) and not frozen_suffices(0.6, 0.7)
+
+
+def test_the_quoted_gaps_are_the_measured_ones_and_the_default_has_the_least():
+    table = pd.read_csv(Path(__file__).parents[3] / "data/measured/selection-dinov2.csv")
+    assert table[list(METHODS)].mean().idxmin() == METHODS[0]
+    for method, quoted in DINO_GAPS.items():
+        assert quoted == tuple(table[method].agg(["median", "mean"]).round(1))
