@@ -72,8 +72,8 @@ class BackboneScores:
     @reproducibly()
     def similarity(self, source: str, support: StoredImages) -> float:
         """Return how near a source's images are to the support set, in the frozen network's features."""
-        features = map(self._frozen_features, (self._sample(source), support))
-        return describe.similarity(*(values.double().numpy() for values in features))
+        ours, theirs = (self._frozen_features(it).double().numpy() for it in (self._sample(source), support))
+        return describe.similarity(ours, theirs)
 
     def brightness(self, source: str, support: StoredImages) -> float:
         """Return minus the difference in brightness (Eq. 13)."""
