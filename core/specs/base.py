@@ -12,6 +12,7 @@ ALGORITHM_VERSION = 1
 
 DEFAULT_IMAGE_SIZE = 40
 MIN_IMAGE_SIZE, MAX_IMAGE_SIZE = 16, 224
+MAX_PUBLISHED_SIZE = 1024  # only a published network may see more than MAX_IMAGE_SIZE
 
 Way = Annotated[int, Field(ge=2, le=200)]
 Shot = Annotated[int, Field(ge=1, le=200)]
@@ -20,7 +21,7 @@ Steps = Annotated[int, Field(ge=1, le=10_000_000)]
 MAX_EPISODES = 1_000_000
 EpisodeCount = Annotated[int, Field(ge=1, le=MAX_EPISODES)]
 EpisodesPerUpdate = Annotated[int, Field(ge=1, le=64)]
-ImageSize = Annotated[int, Field(ge=MIN_IMAGE_SIZE, le=1024)]  # only a published network takes the largest
+ImageSize = Annotated[int, Field(ge=MIN_IMAGE_SIZE, le=MAX_PUBLISHED_SIZE)]
 Share = Annotated[float, Field(ge=0.01, le=0.95)]
 
 

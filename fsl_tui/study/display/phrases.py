@@ -147,6 +147,7 @@ def introduction(heatmap: Heatmap) -> str:
     network, own_images = "The network is", ""
     if learner.starts_published:
         no_pt = "the published weights adapted to the support set alone"
+        untrained = f"{untrained_label(learner)}, the published weights as they are"
         network = "The network starts from its published weights, is"
     if heatmap.own_images:
         own_images = f" {SELF_PT_LABEL} pre-trains without labels on target images that no episode has."

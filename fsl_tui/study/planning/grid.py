@@ -13,7 +13,7 @@ from fsl_tui.core.errors import InputError, suggestion
 from fsl_tui.core.networks.finding import FoundNetwork
 from fsl_tui.core.parts.settings import settings_of
 from fsl_tui.core.parts.snapshots import Snapshot
-from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
+from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE, MAX_PUBLISHED_SIZE, MIN_IMAGE_SIZE
 from fsl_tui.core.specs.choices import CONV4, OWN_HEAD, Protocol
 from fsl_tui.core.specs.jobs import Network, Reading, TargetEpisodes
 from fsl_tui.core.specs.parts import BLOCKS, BuiltIn, Part, PartKind, PartSettings
@@ -212,7 +212,8 @@ def sized_for(study: Study, target: Dataset, start: FoundNetwork | None = None) 
     if study.image_size:
         return study
     usual = usual_size(target.provenance) if study.protocol is Protocol.STANDARD else DEFAULT_IMAGE_SIZE
-    study.check_size(size := (start and start.training_size) or usual, start.network.name if start else None)
+    size = min(max((start and start.training_size) or usual, MIN_IMAGE_SIZE), MAX_PUBLISHED_SIZE)
+    study.check_size(size, start.network.name if start else None)
     return study.model_copy(update={"image_size": size})
 
 
