@@ -18,8 +18,9 @@ from workloads import SHOT, WAY, Workload, run_as_a_worker
 
 from fsl_tui import Lab
 from fsl_tui.core.devices import Compute
-from fsl_tui.core.engine.pretraining import pretrained
+from fsl_tui.core.engine.pretraining import pretrain
 from fsl_tui.core.feedback import Monitor
+from fsl_tui.core.learners.learner import prepare
 from fsl_tui.core.learners.sampling import Source
 from fsl_tui.core.specs.jobs import Network, PretrainSpec
 from fsl_tui.core.specs.parts import PartKind
@@ -79,7 +80,8 @@ def engine(lab: Lab, typed: str, load: Workload, compute: Compute) -> Callable[[
     spec = PretrainSpec(network=network, sources=sources, seed=0, way=WAY, shot=SHOT, episodes=EPISODES)
 
     def train() -> None:
-        pretrained(spec, [Source.load(load.data, spec, compute)], compute, Monitor(), lab.files.parts)
+        model, compute = prepare(spec.network, compute, Monitor(), lab.files.parts)
+        pretrain(model, spec, [Source.load(load.data, spec, compute)], compute, Monitor())
 
     return train
 

@@ -183,14 +183,14 @@ def results() -> list[str]:
             "Strategies by learning rate",
             "replication/rates",
             rates,
-            "Mean OOD-PT in percent. Validation has one seed, and the test two",
+            "Mean OOD-PT in percent. Validation has one seed, and the test three",
             strategies_by_rate,
         ),
         section(
             "The claims by learning rate",
             "replication/rate-3e-05/claims",
             rates,
-            "Points with their 95% intervals, two seeds",
+            "Points with their 95% intervals, three seeds",
             claims_by_rate,
         ),
         section(

@@ -7,8 +7,6 @@ statistics, so a query's answer depends on no other query.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
 from statistics import fmean
 
 import numpy as np
@@ -18,36 +16,13 @@ from fsl_tui.core.engine.evaluation import evaluate
 from fsl_tui.core.engine.training import Trainer
 from fsl_tui.core.episodes import target_episodes
 from fsl_tui.core.feedback import Monitor, State
-from fsl_tui.core.learners.learner import Learner, prepare
+from fsl_tui.core.learners.learner import Learner
 from fsl_tui.core.learners.recipes import VALIDATION_TRIALS
 from fsl_tui.core.learners.sampling import ClassBatches, Source, TrainingEpisodes
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.jobs import CurvePoint, PretrainSpec, TargetEpisodes
 
 UPDATES_PER_POINT = 20  # of the training curve
-
-
-@dataclass(frozen=True)
-class Pretrained:
-    model: Learner
-    curve: list[CurvePoint]
-    compute: Compute  # float32, if the backbone fails in the precision that was asked for
-
-
-def pretrained(
-    spec: PretrainSpec,
-    sources: Sequence[Source],
-    compute: Compute,
-    monitor: Monitor,
-    stored: Path | None = None,
-) -> Pretrained:
-    """Build the specification's network and pre-train it. `sources` are in the order of `spec.sources`.
-
-    `stored` is the folder that holds the copies of users' parts.
-    """
-    with compute.in_force():
-        model, compute = prepare(spec.network, compute, monitor, stored)
-        return Pretrained(model, pretrain(model, spec, sources, compute, monitor), compute)
 
 
 def pretrain(

@@ -15,6 +15,12 @@ chance when only one pair in 50 matches, so its steps are three episodes of five
 The contrastive strategy is ours. Its numbers, those of augmented IDA and the sampling of pools were chosen on
 the training classes of omniglot, cifar_fs, egyptian and organamnist, and then frozen. benchmarks/tuning.py
 tries changes to the recipes on those classes.
+
+A published backbone trains at 0.00003 in its last blocks, 0.00001 with `tune=all`, 0.0003 with LoRA, and
+0.001 in its normalisation layers. These rates were chosen for DINOv2-small on validation classes, by
+benchmarks/rates.py and data/studies/published-rates.toml. In the last blocks, the same rate suited all four
+strategies and both adaptations, and was the highest tried without labels. The other three rates are each the
+better of two in supervised pre-training. No other network was tuned.
 """
 
 from collections.abc import Callable
@@ -59,16 +65,8 @@ CONTRASTIVE_DISTANCE_SCALE = 0.1
 AUGMENTED_VIEWS = Views(crop_scale=(0.5, 1.0), rotation=15)
 AUGMENTED_QUERIES = 1
 
-# A published network's learning rate is that of the strategy or recipe, times a factor for what trains.
-PUBLISHED_RATES: dict[str, float] = {
-    Strategy.SUPERVISED: 3e-5,
-    Strategy.UIAUG: 3e-5,
-    Strategy.UCKM: 3e-5,
-    Strategy.CONTRASTIVE: 3e-5,
-    Recipe.PAPER: 3e-5,
-    Recipe.AUGMENTED: 3e-5,
-}
-RATE_FACTORS = {"last": 1, "all": 0.3, "lora": 10, "norm": 30}
+# A published network's learning rate, by what trains. The module's docstring says how they were chosen.
+PUBLISHED_RATES = {"last": 3e-5, "all": 1e-5, "lora": 3e-4, "norm": 1e-3}
 
 
 def pretraining(
@@ -89,7 +87,7 @@ def pretraining(
     members = sorted(pool.members, key=lambda member: member.info.content)
     tuning = tuning or (PublishedTuning() if network.published else Tuning())
     rate = tuning.learning_rate
-    rate = _published_rate(network, variant.strategy) if rate is None else rate
+    rate = _published_rate(network) if rate is None else rate
     supervised = PretrainSpec(
         network=network,
         sources=tuple(member.info.content for member in members),
@@ -131,7 +129,7 @@ def adaptation_spec(
     if isinstance(recipe, Outside):  # it chooses its own episodes, views and optimiser
         return Adaptation(recipe=recipe, steps=setting.adapt_steps, settings=settings)
     if rate is None and network and network.published:
-        rate = _published_rate(network, recipe)
+        rate = _published_rate(network)
     elif rate is None:
         rate = 1e-4 if recipe == Recipe.PAPER else 1e-3
     if recipe == Recipe.PAPER:
@@ -147,8 +145,8 @@ def adaptation_spec(
     )
 
 
-def _published_rate(network: Network, purpose: str) -> float:
-    return float(f"{PUBLISHED_RATES[purpose] * RATE_FACTORS[tune_parts(network.tune)[0]]:.3g}")
+def _published_rate(network: Network) -> float:
+    return PUBLISHED_RATES[tune_parts(network.tune)[0]]
 
 
 def _optimiser(tuning: Tuning, rate: float, episodes: int) -> Optimiser:

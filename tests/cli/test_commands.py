@@ -112,7 +112,7 @@ def test_waiting_reports_each_job_and_ends_with_the_heatmap(stocked, cli, inline
 
 def test_failed_work_exits_with_1_and_its_cause_until_it_is_retried(stocked, cli, inline, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("fsl_tui.core.engine.pretraining.pretrain", lambda *_: 1 / 0)
+        patch.setattr("fsl_tui.study.jobs.running.pretrain", lambda *_: 1 / 0)
         result = cli(*PAIR, *TINY_FLAGS, "--wait")
     assert result.exit_code == 1 and "Job 3 failed: ZeroDivisionError" in result.stderr
     assert "Jobs: 2 done, 2 failed." in cli("status").stdout

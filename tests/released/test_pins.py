@@ -86,6 +86,9 @@ def test_a_command_prints_what_it_did(command, grid):
     if isinstance(then, str):
         assert now == then
     else:  # rows may gain keys
+        if command.startswith("claims"):  # 5e is new, and 5a needed runs of UCKM too, which it doesn't use
+            assert [row["verdict"] for row in then if row["claim"] == "5a"] == ["not run"]
+            then, now = ([row for row in rows if row["claim"] not in ("5a", "5e")] for rows in (then, now))
         for old, row in zip(then, now, strict=True):
             if "test_queries" in old:  # it gave what was asked for, but a class of four images has only two
                 assert (old["test_queries"], row["test_queries"]) == (3, 2)

@@ -77,7 +77,10 @@ def heatmap(
     intervals: Annotated[bool, Option("--intervals", help="Put each cell's 95% interval under it.")] = False,
     form: FormatOption = Format.TABLE,
 ) -> None:
-    """Print the latest heatmap that matches the options: of sources by targets, or else of networks."""
+    """Print a heatmap of sources by targets.
+
+    It is the latest that matches the options. A study without sources has one of networks by targets.
+    """
     lab.queue.wake()
     lab = lab.within(name)
     choice = HeatmapChoice(figure, networks, **vars(filters))

@@ -46,7 +46,7 @@ def test_a_nan_loss_fails_its_job_and_dependents_and_stores_nothing_for_them(sto
 
 
 def test_an_unexpected_error_keeps_its_cause_and_its_traceback(stocked, monkeypatch):
-    monkeypatch.setattr("fsl_tui.core.engine.pretraining.pretrain", lambda *_: 1 / 0)
+    monkeypatch.setattr("fsl_tui.study.jobs.running.pretrain", lambda *_: 1 / 0)
     stocked.enqueue(STUDY)
     drain(stocked)
     assert stocked.queue.job(3).error == "ZeroDivisionError: division by zero"

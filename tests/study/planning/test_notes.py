@@ -68,6 +68,8 @@ OTHER_KEYS = {
     "blocks": 3,
     "batchnorm": "support",
     "imbalance": 2,
+    "tune": "norm",
+    "unlabelled": 0.2,
 }
 
 
