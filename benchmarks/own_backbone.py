@@ -80,7 +80,7 @@ def engine(lab: Lab, typed: str, load: Workload, compute: Compute) -> Callable[[
     spec = PretrainSpec(network=network, sources=sources, seed=0, way=WAY, shot=SHOT, episodes=EPISODES)
 
     def train() -> None:
-        model, compute = prepare(spec.network, compute, Monitor(), lab.files.parts)
+        model, _ = prepare(spec.network, compute, Monitor(), lab.files.parts)
         pretrain(model, spec, [Source.load(load.data, spec, compute)], compute, Monitor())
 
     return train

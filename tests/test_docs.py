@@ -161,7 +161,7 @@ def test_a_pages_commands_run(name, desk, cli, request):
         assert re.search(r"\nall & .* to .* & (0\.|1\.|\\textless)", Path("test.tex").read_text())
     if name == "own-adaptation.md":
         table = Path("table.tex").read_text()
-        assert all(re.search(rf"\n.*{row}.* & .*\d\.\d", table) for row in ("NormTuning", "logistic", "fit"))
+        assert all(re.search(rf"\n.*{row}.* & .*\d\.\d", table) for row in ("Ours", "Linear probe", "fit"))
         with Lab() as lab:
             (adapted,) = rows(lab, "SELECT seconds FROM results WHERE ida_recipe LIKE 'NormTuning-%' LIMIT 1")
             assert adapted and {job.state for job in lab.status().jobs} == {"done"}

@@ -22,6 +22,7 @@ from sqlmodel import Session, col, select
 from fsl_tui.core.datasets.catalogue import folded
 from fsl_tui.core.datasets.dataset import INFO_FILE, Dataset, DatasetInfo, Provenance
 from fsl_tui.core.datasets.splits import class_split, validation_classes, why_no_validation
+from fsl_tui.core.specs.choices import Regime
 from fsl_tui.core.specs.runs import JOIN, DataName, RunKey
 from fsl_tui.storage.db import queue
 from fsl_tui.storage.db.tables import PENDING, DatasetRow, Job
@@ -185,7 +186,12 @@ def as_queued(run: RunKey) -> RunKey:
 
 def used_by(runs: Iterable[RunKey]) -> list[tuple[str, str]]:
     """Return the name and hash of each dataset that these runs use, alone or in a pool."""
-    pools = {data for run in runs for data in (run.target, run.source) if data}
+    pools = {
+        data
+        for run in runs
+        for data in (run.target, None if run.regime is Regime.SELF_PT else run.source)  # `self` is no dataset
+        if data
+    }
     return sorted({member for data in pools for member in zip(data.names, data.contents, strict=True)})
 
 
@@ -222,5 +228,5 @@ def rename_runs(session: Session, name: str, content: str) -> int:
 def _pools(session: Session) -> Sequence[Any]:
     """Return each target and source of the runs: its column, its names and its hashes."""
     query = """SELECT 'target', target, target_hash FROM runs
-        UNION SELECT 'source', source, source_hash FROM runs WHERE source IS NOT NULL"""
+        UNION SELECT 'source', source, source_hash FROM runs WHERE regime IN ('id_pt', 'ood_pt')"""
     return session.connection().exec_driver_sql(query).all()

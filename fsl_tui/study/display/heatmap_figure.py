@@ -56,12 +56,12 @@ def notebook_figure(heatmap: Heatmap | AccuracyTable) -> Canvas:
         canvas = NotebookFigure(layout="constrained")
         if isinstance(heatmap, Heatmap):
             draw_heatmap(heatmap, canvas)
-            title = phrases.heatmap_title(heatmap)
+            title = f"{heatmap.caption}\n{phrases.heatmap_title(heatmap)}"
         else:
             draw_networks(heatmap, canvas)
-            title = network_task(heatmap)
+            title = f"Accuracy, in percent\n{network_task(heatmap)}"
         canvas.suptitle(title, fontsize="medium", wrap=True)
-        canvas.set_figheight(canvas.get_figheight() + 0.3)
+        canvas.set_figheight(canvas.get_figheight() + 0.45)
     return canvas
 
 

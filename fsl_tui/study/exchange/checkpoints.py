@@ -95,8 +95,8 @@ def load_backbone(path: str | Path, workspace: str | Path | None = None) -> "Bac
 def _published_code(out: Path, files: Files) -> str:
     return (
         f"from {__name__} import load_backbone\n\n"
-        f"backbone = load_backbone({str(out.absolute())!r}, {str(files.root)!r})\n"
-        "# backbone.embed(backbone.prepare(pictures)) gives the features of a list of Pillow's images"
+        f"backbone = load_backbone({str(out.absolute())!r}, workspace={str(files.root)!r})\n"
+        "# backbone.embed(backbone.prepare(pictures)).flatten(1) gives (N, D) for a list of Pillow's images"
     )
 
 

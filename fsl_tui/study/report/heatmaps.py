@@ -18,7 +18,7 @@ from fsl_tui.study.display.phrases import dataset_label, heatmap_title, state_te
 from fsl_tui.study.report.items import ReportItem
 from fsl_tui.study.results.accuracy_table import AccuracyTable, wide_records
 from fsl_tui.study.results.heatmap import Heatmap
-from fsl_tui.study.results.labels import dataset_name, interval_meaning, machine_notes
+from fsl_tui.study.results.labels import BEST, TIED, dataset_name, interval_meaning, machine_notes
 from fsl_tui.study.results.short_names import network_name
 from fsl_tui.tables.table import Cell, Column, Table, figure_columns
 
@@ -41,7 +41,11 @@ def network_items(results: Iterable[AccuracyTable]) -> Iterator[ReportItem]:
         name += f"-{taken[name]}" * (taken[name] > 1)
         numbers = pd.DataFrame(wide_records(result, {}))
         draw = partial(draw_networks, result)
-        yield ReportItem(name, table.title, " ".join(table.notes), numbers, draw, latex=table)
+        drawn = network_table(result, for_print=True)  # the picture has no intervals, and marks for bold
+        caption = " ".join(drawn.notes).replace(
+            "Bold marks the best of a column, and", f"{BEST} marks the best, and {TIED}"
+        )
+        yield ReportItem(name, drawn.title, caption, numbers, draw, latex=table)
 
 
 def _file_name(grid: Grid) -> str:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.choices import Recipe, Regime
-from fsl_tui.core.specs.published import PIXELS
+from fsl_tui.core.specs.published import DINOV2, FIT, PIXELS, SIGLIP2, USUAL_SIZE
 from fsl_tui.core.specs.runs import split_tuning
 from fsl_tui.study.results.labels import (
     GENERATED,
@@ -137,7 +137,8 @@ def _network_sizes(
     names[PIXELS] = "the raw pixels"
     yield f"Images had {listed(f'{size} pixels for {names[network]}' for size, network in sizes)}."
     if any(row.learner.method == Regime.PUBLISHED and row not in sized for row in rows):
-        yield "A published row has its network's usual size, unless its name gives another."
+        usual = f"{USUAL_SIZE} pixels for {listed([DINOV2, SIGLIP2, FIT])}"
+        yield f"A published row has its network's usual size ({usual}), unless its name gives another."
 
 
 def cautions(

@@ -71,8 +71,7 @@ class HeatmapChoice:
     def grids(self, reader: ResultReader) -> list[Grid]:
         """Return the grids that match, the latest first."""
         grids, wanted = reader.grids(), self._learner_and_task(reader)
-        stored_recipes = (grid.ida_recipe for grid in grids if grid.ida_recipe)
-        recipes = None if self.ida_recipe is None else find_recipes(stored_recipes, self.ida_recipe)
+        recipes = self._recipes(reader)
         # A grid that only borrows cells from the setting counts if no grid of its family has that setting.
         exact_families = {grid.family for grid in grids if grid.setting_id == self.setting}
         return [
@@ -93,12 +92,21 @@ class HeatmapChoice:
 
     def network_heatmaps(self, reader: ResultReader) -> list[AccuracyTable]:
         """Return the heatmaps of networks that match, the latest first. None has a strategy or IDA."""
-        if self.strategy or self.clusters or self.ida or self.ida_recipe or self.figure is Figure.IDA:
+        if self.strategy or self.clusters or self.ida or self.figure is Figure.IDA:
             return []
-        runs = reader.runs()
+        runs, recipes = reader.runs(), self._recipes(reader)
+        if recipes is not None:
+            if not any(is_network_row(run.key) and run.key.recipe in recipes for run in runs):
+                return []
+            runs = [run for run in runs if run.key.recipe in (None, *recipes)]
         if self.setting not in (None, *(run.run.setting_id for run in runs if is_network_row(run.key))):
             return []
         return list(network_heatmaps(runs, reader.accuracies, self._learner_and_task(reader), self.setting))
+
+    def _recipes(self, reader: ResultReader) -> set[str] | None:
+        if self.ida_recipe is None:
+            return None
+        return find_recipes({run.key.recipe for run in reader.runs() if run.key.recipe}, self.ida_recipe)
 
     def _learner_and_task(self, reader: ResultReader) -> Callable[[Grid | RunKey], bool]:
         known = [

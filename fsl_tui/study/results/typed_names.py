@@ -181,6 +181,11 @@ def parse_name(
     spellings = (names.printed, names.typed, str)  # a later one wins
     shown = {spell(learner): learner for spell in spellings for learner in stored}
     name, words = _without_marks(typed), list[str]()
+    # A user's adaptation that ran without a source is known by its own name.
+    adapted = (run.key for run in runs if run.key.recipe not in (None, *Recipe))
+    if alike := {(key.learner, key.regime) for key in adapted if _is_part(name, str(key.recipe))}:
+        learner, regime = alike.pop()
+        name = f"{learner}:{regime}:ida={name}" if regime is Regime.NO_PT and not alike else name
     while name not in shown:
         front, _, word = name.rpartition(":")
         if front and not front.endswith(".py") and _parse_word(word, runs):
@@ -259,7 +264,8 @@ def _learners_called(
     ours = {learner for learner, trained_here in stored.items() if trained_here}
     trained = {learner for learner in ours if _is_part(name, learner.backbone)}
     if trained and choices - {"setting"}:
-        return {_choose(name, trained)}
+        plain = {learner for learner in trained if learner.head == OWN_HEAD and not learner.tuning}
+        return {_choose(name, plain or trained)}
     others = stored.keys() - ours
     for aliases in (lambda network: [network, typed_as(network) or network], part_forms):
         if networks := {one for one in others if name.casefold() in map(str.casefold, aliases(one.backbone))}:

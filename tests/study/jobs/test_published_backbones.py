@@ -166,6 +166,15 @@ def test_own_images_give_every_run_of_the_study_the_same_smaller_episodes(stocke
         run(stocked, sources="self", strategies="uiaug", sets="unlabelled=0.9")
 
 
+def test_own_images_are_no_dataset_to_pins_bundles_or_a_later_one_of_that_name(stocked, tmp_path):
+    run(stocked, targets=["a", "b"], sources="self", strategies="uiaug", name="own")
+    assert '"self" =' not in study_file(stocked.reader.runs(), stocked.parts)
+    stocked.data.add(write_pack(tmp_path / "self.npz", seed=7), "self")
+    with another_lab(tmp_path) as other:
+        other.studies.import_bundle(stocked.studies.export("own", tmp_path / "own.zip").path)
+        assert rows(other, "SELECT source, regime FROM gains") == [("self", "self_pt")] * 2
+
+
 def test_a_dataset_named_self_is_an_ordinary_source(stocked, tmp_path):
     stocked.data.add(write_pack(tmp_path / "self.npz", seed=7), "self")
     run(stocked, sources="self")
@@ -226,6 +235,7 @@ def test_a_users_adaptation_of_a_frozen_weight_changes_the_result_without_any_so
     frozen = accuracies(stocked, "regime = 'untrained'")
     changed = accuracies(stocked, "regime = 'no_pt' AND ida_recipe LIKE 'Norms-________'")
     unchanged = accuracies(stocked, "regime = 'no_pt' AND ida_recipe LIKE '%rate=0]'")
+    assert len(stocked.heatmap(ida_recipe="Norms")) == 3  # with Frozen, and without the built-in No-PT
     assert np.abs(np.subtract(unchanged, frozen)).mean() < 0.02 < np.abs(np.subtract(changed, frozen)).mean()
 
 
