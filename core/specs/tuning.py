@@ -65,7 +65,9 @@ _ALIASES = {
 
 
 def _block_numbers(typed: object) -> object:
-    return sorted(set(typed.replace(",", "+").split("+"))) if isinstance(typed, str) else typed
+    if not isinstance(typed, str):
+        return typed
+    return sorted(set(typed.replace(",", "+").split("+")), key=lambda number: number.zfill(2))
 
 
 def _tune_name(typed: str) -> str:

@@ -115,7 +115,7 @@ def _is_learner(typed: str, learner: LearnerName, alone: bool) -> bool:
         return _is_part(typed, str(learner)) or typed.casefold() == learner.backbone.casefold()
     typed, tuning = split_tuning(typed) if typed.endswith("]") else (typed, "")
     with suppress(InputError):  # any spelling that `--set` takes, such as lr=3e-5
-        tuning = tuning and ",".join(map(canonical, tuning.split(",")))
+        tuning = tuning if tuning in ("", learner.tuning) else ",".join(map(canonical, tuning.split(",")))
     for method, head, backbone in _splits(typed):
         users_method = head is None and backbone is None and VERSION.search(learner.method)
         if tuning != learner.tuning and (tuning or (alone and not users_method)):

@@ -327,6 +327,7 @@ def test_each_kind_of_backbone_gets_its_own_size_budget_and_rate(stocked, tiny):
         (40, 800, True),
         (40, 200, True),
     ]
+    assert Study(targets="a", backbones=tiny, heads="ridge", sets="blocks=12+9").sets == ("blocks=9+12",)
     assert "--image-size 40" in command(Study(targets="a", backbones=tiny, image_size=40))
 
 
