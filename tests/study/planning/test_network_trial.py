@@ -120,9 +120,9 @@ def test_a_masked_autoencoder_is_refused_even_before_its_weights_are_downloaded(
             use()
 
     found = find(parse_published(str(folder)), str)
-    on_hub = FoundNetwork(found.network.model_copy(update={"repository": "someone/mae"}), found.paths)
+    on_hub = FoundNetwork(found.network.model_copy(update={"repository": "someone/mae"}), found.paths, 32)
     (folder / "model.safetensors").unlink()
-    monkeypatch.setattr("fsl_tui.study.planning.expansion.find", lambda *_: on_hub)
+    monkeypatch.setattr("fsl_tui.study.planning.published_rows.find", lambda *_: on_hub)
     monkeypatch.setattr("fsl_tui.core.networks.hub.download", lambda _, name, revision: folder / name)
     with pytest.raises(InputError, match="features are random"):
         stocked.enqueue(study)

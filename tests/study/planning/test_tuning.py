@@ -41,7 +41,7 @@ def test_every_key_of_training_changes_the_checkpoint(stocked, arch):
 
     assert {
         word.partition("=")[0] for own in TRAINING for word in own
-    } == Tuning.model_fields.keys() - TEST_TIME_KEYS
+    } == Tuning.model_fields.keys() - {*TEST_TIME_KEYS, "tune"}  # which is for published backbones
     assert len(set(map(weights, [[], *TRAINING]))) == 1 + len(TRAINING)
 
 
