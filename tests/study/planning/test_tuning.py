@@ -39,9 +39,8 @@ def test_every_key_of_training_changes_the_checkpoint(stocked, arch):
         (job,) = (job for job in run(stocked, archs=arch, sets=sets, image_size=16) if job.kind == "pretrain")
         return load_file(stocked.files.checkpoint(job.key))["encoder.1.conv.weight"].tobytes()
 
-    assert {
-        word.partition("=")[0] for own in TRAINING for word in own
-    } == Tuning.model_fields.keys() - {*TEST_TIME_KEYS, "tune"}  # which is for published backbones
+    tried = {word.partition("=")[0] for own in TRAINING for word in own}
+    assert tried == Tuning.model_fields.keys() - {*TEST_TIME_KEYS, "tune"}  # that is for published backbones
     assert len(set(map(weights, [[], *TRAINING]))) == 1 + len(TRAINING)
 
 
