@@ -89,9 +89,9 @@ class Answers:
             class_bits=class_bits,
             extra_bits=extra_bits,
             given_bits=given_bits,
-            classes=_pack(part.classes.ravel(), class_bits),
-            extra=_pack(extra, extra_bits),
-            given=_pack(part.given, given_bits),
+            classes=pack(part.classes.ravel(), class_bits),
+            extra=pack(extra, extra_bits),
+            given=pack(part.given, given_bits),
         )
 
 
@@ -100,7 +100,8 @@ def _running_sums(values: Indices) -> Indices:
     return np.concatenate([[0], values.cumsum()])
 
 
-def _pack(values: Indices, bits: int) -> bytes:
+def pack(values: Indices, bits: int) -> bytes:
+    """Write each value in `bits` bits, the lowest bit first."""
     return np.packbits((values[:, None] >> np.arange(bits) & 1).astype(np.uint8), bitorder="little").tobytes()
 
 

@@ -19,7 +19,7 @@ from fsl_tui.core.errors import FileError, InputError, JobError
 from fsl_tui.core.feedback import short_list
 from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.jobs import TargetEpisodes
-from fsl_tui.storage.db import datasets, migrations, outcomes, queue, recording
+from fsl_tui.storage.db import datasets, migrations, outcomes, query_images, queue, recording
 from fsl_tui.storage.db.database import Database, primary_code
 from fsl_tui.storage.db.tables import OF_A_JOB, TABLES, Detail, Episode, Job, Need, Run, Score, State, among
 from fsl_tui.storage.files import scratch, sync
@@ -69,6 +69,8 @@ def rebuild(files: Files, database: Database) -> str:
         incomplete = _salvage(folder / "read" / new.name, new)
         with closing(Database(new)) as fresh, fresh.write() as session:
             saved = _mend(session, incomplete) + _advice_on_nameless_images(session, files)
+            query_images.forget_unused(session.connection())
+            query_images.record(session.connection(), files)
         sync(new)
         kept = files.root / time.strftime(f"{DAMAGED}%Y-%m-%d-%H%M%S")
         while kept.exists():

@@ -28,7 +28,7 @@ from fsl_tui.core.errors import (
     why_unwritten,
     writing,
 )
-from fsl_tui.storage.db import migrations
+from fsl_tui.storage.db import migrations, query_images
 from fsl_tui.storage.db.lease import Lease
 from fsl_tui.storage.db.studies import narrow
 from fsl_tui.storage.files import temporary_folder
@@ -198,7 +198,8 @@ class Database:
             else:
                 with closing(self._connect()) as connection, closing(sqlite3.connect(copy)) as other:
                     connection.backup(other)
-        Database(copy).close()
+        with closing(Database(copy)) as migrated, migrated.write() as session:
+            query_images.record(session.connection(), self._files)  # the copy has no datasets beside it
         self._source = copy
 
     def _is_current(self, connection: sqlite3.Connection) -> bool:

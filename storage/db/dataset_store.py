@@ -23,7 +23,7 @@ from fsl_tui.core.images.scale import ScaleOptions
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 from fsl_tui.core.specs.runs import JOIN
 from fsl_tui.storage import dataset_files
-from fsl_tui.storage.db import datasets
+from fsl_tui.storage.db import datasets, query_images
 from fsl_tui.storage.db.database import Database
 from fsl_tui.storage.files import scratch
 from fsl_tui.storage.workspace import Files
@@ -235,6 +235,7 @@ class DatasetStore:
                 old_runs = datasets.rename_runs(session, name, new.info.content)
                 cancelled = datasets.cancel_orphans(session, before) if before else 0
                 dataset_files.install(self._files, staged, new.info.content)
+                query_images.record(session.connection())  # of earlier releases' runs on these images
         if before and old_name:
             self._discard(before)
         return Added(new, report, bool(before and not old_name), old_runs, old_name, cancelled)

@@ -24,7 +24,7 @@ from fsl_tui.core.datasets.dataset import INFO_FILE, Dataset, DatasetInfo, Prove
 from fsl_tui.core.datasets.splits import class_split, validation_classes, why_no_validation
 from fsl_tui.core.specs.choices import Regime
 from fsl_tui.core.specs.runs import JOIN, DataName, RunKey
-from fsl_tui.storage.db import queue
+from fsl_tui.storage.db import query_images, queue
 from fsl_tui.storage.db.tables import PENDING, DatasetRow, Job
 from fsl_tui.storage.files import atomic
 
@@ -135,7 +135,8 @@ def record_splits(connection: Connection, after_run: int = 0) -> None:
 
 
 def forget_unused(connection: Connection) -> None:
-    """Delete the descriptions and splits that no run uses. Call it after deleting or importing runs."""
+    """Delete the descriptions, splits and images that no run uses. Call it after deleting or adding runs."""
+    query_images.forget_unused(connection)
     _update_absent(connection, ())
     used = f"{_RUNS_USING_CONTENT} AND runs.seed = splits.seed"
     connection.exec_driver_sql(f"DELETE FROM splits WHERE NOT EXISTS ({used})")

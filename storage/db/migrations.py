@@ -19,7 +19,7 @@ from fsl_tui.core.specs.choices import Regime
 from fsl_tui.core.specs.jobs import OutsideSpec, TargetEpisodes
 from fsl_tui.core.specs.runs import LearnerName, Setting
 from fsl_tui.core.specs.tuning import BY_SHOT, FIRST_DEFAULTS, as_text, revisions
-from fsl_tui.storage.db import views
+from fsl_tui.storage.db import query_images, views
 from fsl_tui.storage.db.datasets import as_queued, record_splits
 from fsl_tui.storage.db.runs import NewRun, run_key
 
@@ -284,6 +284,18 @@ def _spelt_out(learner: LearnerName, shot: int) -> LearnerName:
     return replace(learner, tuning=",".join([*general, *of_method, *others, *of_head]))
 
 
+def _query_images(op: "Operations") -> None:
+    """Add which image each query was, for the targets that are here."""
+    op.create_table(
+        "query_images",
+        *_primary(sa.String, "content draw"),
+        *_primary(sa.Integer, "episode"),
+        *_required(sa.Integer, "slots bits"),
+        *_required(sa.LargeBinary, "images"),
+    )
+    query_images.record(op.get_bind())
+
+
 _STEPS: dict[str, Callable[["Operations"], object]] = {
     "0001": _first_tables,
     "0002": _parts,
@@ -294,5 +306,6 @@ _STEPS: dict[str, Callable[["Operations"], object]] = {
     "0007": lambda op: rename_runs(op.get_bind()),
     "0008": lambda op: op.add_column("settings", sa.Column("versions_apart", sa.Boolean)),
     "0009": lambda op: op.add_column("settings", sa.Column("unlabelled", sa.Float)),
+    "0010": _query_images,
 }
 REVISIONS = tuple(_STEPS)

@@ -3,6 +3,9 @@
 Every query's answer is kept; of an adapted run, the last stage's. They need no images, so they outlive a
 dataset. The views unpack them as they are read, so name a `run_id`, or join `results` and narrow that.
 
+In `query_results`, `image` is the image's number in its target, with which `episodes export` starts its
+file's name. For a run of an earlier release, it is NULL until the target is in this workspace.
+
 A query can be given only a class of its own episode. So in the view `confusion`, `offered` counts the queries
 of `class` whose episode also had `predicted`, and `rate` is `queries / offered`. Classes that never met have
 no row. A class in few `episodes` has an uncertain accuracy, since it depends on the classes that it met.
@@ -19,6 +22,7 @@ from sqlmodel import Session, col, select
 from fsl_tui.core.answers import Answers
 from fsl_tui.core.specs.jobs import AnswerBlock, Outcome, Scores
 from fsl_tui.core.statistics import Accuracies, mean_interval
+from fsl_tui.storage.db import query_images
 from fsl_tui.storage.db.tables import AnswerRow, CurveRow, DescriptorValue, Detail, Score, among
 
 
@@ -75,6 +79,7 @@ def store_answers(session: Session, job_id: int, blocks: Sequence[AnswerBlock]) 
     session.connection().execute(delete(AnswerRow).filter_by(job_id=job_id))
     if blocks:
         session.connection().execute(insert(AnswerRow), [dict(block, job_id=job_id) for block in blocks])
+        query_images.record(session.connection(), job_id=job_id)
 
 
 def unpack(accuracies: bytes) -> Accuracies:

@@ -187,6 +187,19 @@ class AnswerRow(SQLModel, table=True):
     given: bytes
 
 
+class QueryImages(SQLModel, table=True):
+    """The images of the queries in `IMAGE_BLOCK` consecutive episodes, packed as in an AnswerBlock."""
+
+    __tablename__ = "query_images"
+
+    content: str = Field(primary_key=True)
+    draw: str = Field(primary_key=True)  # TargetEpisodes as JSON, without the target and the count
+    episode: int = Field(primary_key=True)  # the number of the first
+    slots: int  # the most queries that a class has
+    bits: int
+    images: bytes  # (episodes, way, slots)
+
+
 class SplitRow(SQLModel, table=True):
     __tablename__ = "splits"
 

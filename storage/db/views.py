@@ -181,6 +181,20 @@ ANSWER_VIEWS = {
             USING (content), json_each(info, '$.class_names') c""",
 }
 
+# A job's draw of episodes, as `query_images` names it, and the number of episodes in a row of that table.
+DRAW = "json_remove(json_extract(spec, '$.episodes'), '$.target', '$.count')"
+IMAGE_BLOCK = 8
+_EPISODE = "(a.episode + p.key / way)"
+_SLOT = f"({_EPISODE} % {IMAGE_BLOCK} * way + p.key % way) * slots + q.key"
+_WITH_IMAGE = ANSWER_VIEWS["query_results"].replace(
+    "FROM runs r",
+    f""", (SELECT {_unpacked("images", "bits", _SLOT, span=5)} FROM query_images i
+            WHERE i.content = r.target_hash AND draw = d.value
+            AND i.episode = {_EPISODE} / {IMAGE_BLOCK} * {IMAGE_BLOCK}) AS image
+        FROM runs r
+        CROSS JOIN json_each(json_array((SELECT {DRAW} || '' FROM jobs WHERE id = r.job_id))) d""",
+)
+
 BY_REVISION = {
     "0001": _FIRST,
     "0002": _PARTS,
@@ -190,4 +204,5 @@ BY_REVISION = {
     "0006": {name: " ".join(query.split()) for name, query in ANSWER_VIEWS.items()},
     "0008": (_VERSIONS := _with_columns(_PROTOCOL, ", coalesce(s.versions_apart, 0) AS versions_apart")),
     "0009": _with_columns(_VERSIONS, ", s.unlabelled"),
+    "0010": {"query_results": " ".join(_WITH_IMAGE.split())},
 }

@@ -29,7 +29,7 @@ from fsl_tui.core.quantities import count, size
 from fsl_tui.core.specs.base import ALGORITHM_VERSION
 from fsl_tui.core.specs.study import study_name
 from fsl_tui.storage import artifacts
-from fsl_tui.storage.db import datasets, migrations, reading
+from fsl_tui.storage.db import datasets, migrations, query_images, reading
 from fsl_tui.storage.db.database import Database
 from fsl_tui.storage.db.reading import RunState
 from fsl_tui.storage.db.tables import MODELS, OF_A_DATASET, OF_A_JOB, OF_A_RUN, TABLES, Job, Run, State, among
@@ -163,6 +163,10 @@ def _study_tables(session: Session, runs: Sequence[RunState]) -> dict[str, Itera
         **{table.name: rows(table.name, among(table.c.content, contents)) for table in OF_A_DATASET},
     }
     tables["splits"] = (row for row in tables["splits"] if (row["content"], row["seed"]) in splits)
+    counts = query_images.answered(session.connection())
+    tables["query_images"] = (
+        row for row in tables["query_images"] if row["episode"] < counts.get((row["content"], row["draw"]), 0)
+    )
     tables["absent_datasets"] = (
         {"content": content, "info": info.model_dump_json()}
         for content, info in datasets.infos(session.connection(), contents).items()

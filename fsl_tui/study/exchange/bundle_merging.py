@@ -15,7 +15,7 @@ from fsl_tui.core.datasets.catalogue import folded
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.quantities import count
 from fsl_tui.storage import artifacts
-from fsl_tui.storage.db import datasets, outcomes, queue, reading, recording, studies
+from fsl_tui.storage.db import datasets, outcomes, query_images, queue, reading, recording, studies
 from fsl_tui.storage.db.tables import (
     OF_A_DATASET,
     OF_A_JOB,
@@ -184,7 +184,8 @@ class _Copier:
             self.ours.connection().execute(lacking.values(validation_job_id=self.ids["jobs"][job_id]))
 
     def copy_datasets(self) -> None:
-        """Copy the class names and splits that we lack. Call it after `copy_runs`."""
+        """Copy the class names, splits and queries' images that we lack. Call it after `copy_runs`."""
+        query_images.record(self.ours.connection())  # what we can draw ourselves needn't be trusted
         for table in OF_A_DATASET:
             if rows := self.theirs.execute(select(table)).mappings().all():
                 self.ours.connection().execute(insert(table).prefix_with("OR IGNORE"), list(map(dict, rows)))

@@ -167,7 +167,7 @@ def test_a_plain_shell_reads_the_views(finished):
 def test_the_splits_are_those_that_runs_used(lab, tmp_path, strategy):
     for name, classes in (("a", 30), ('b"', 25), ("c", 26), ("few", 4)):
         lab.data.add(write_pack(tmp_path / "p.npz", seed=classes, classes=classes), name)
-    grid = {"targets": ["a", "few"], "sources": 'b"+c', "seeds": 2, "strategies": strategy} | TINY
+    grid = {"targets": ["a", "few"], "sources": 'b"+c', "strategies": strategy} | TINY | {"seeds": 2}
     lab.enqueue(Study(**grid), Study(**grid, protocol="standard"))
     expected = set()
     for dataset, seed in ((lab.data.get(name), seed) for name in ("a", 'b"', "c") for seed in (0, 1)):
