@@ -55,7 +55,7 @@ def measure(dataset: Path, options: dict[str, Any]) -> str:
         lab.data.add(dataset, "target")
         empty = added_bytes(lab.files.database)
         try:
-            lab.enqueue(Study(targets="target", **PIXELS | options))
+            lab.enqueue(Study(targets="target", **PIXELS | {"seeds": 1} | options))
         except InputError as error:
             return str(error)
         lab.work(workers=1, announce=lambda _: None)

@@ -1,4 +1,4 @@
-"""Time the quick study of every pack as source and target, beside what `--dry-run` expected of it.
+"""Time one seed of the quick study of every pack as source and target, beside what `--dry-run` expected of it.
 
     python benchmarks/grid.py PACK.npz ...
 
@@ -13,8 +13,8 @@ import time
 
 from fsl_tui import Lab, Study
 
-STUDY = Study(all_targets=True, all_sources=True)
-DRY_RUN = "enqueue --all-targets --all-sources --dry-run"
+STUDY = Study(all_targets=True, all_sources=True, seeds=1)
+DRY_RUN = "enqueue --all-targets --all-sources --seeds 1 --dry-run"
 RESULTS = "SELECT regime, avg(accuracy), avg(delta_acc), avg(delta_acc_ci95) FROM gains GROUP BY 1"
 
 

@@ -23,7 +23,9 @@ with tempfile.TemporaryDirectory() as scratch, Lab(Path(scratch, "workspace")) a
     images = np.load(sys.argv[1])["images"]
     np.savez(Path(scratch, "plain.npz"), images=images[np.linspace(0, len(images) - 1, IMAGES).astype(int)])
     added = lab.data.add(Path(scratch, "plain.npz"), "plain").dataset.info.n_images
-    lab.enqueue(Study(sources="plain", strategies="uckm", clusters=CLUSTERS, pretrain_episodes=1, **BRIEF))
+    lab.enqueue(
+        Study(sources="plain", strategies="uckm", clusters=CLUSTERS, pretrain_episodes=1, seeds=1, **BRIEF)
+    )
     peak = fsl_tui(*work).peak
     seconds = lab.sql("SELECT seconds FROM job_status WHERE kind = 'cluster'").seconds[0]
     print(

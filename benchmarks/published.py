@@ -36,7 +36,7 @@ def main() -> None:
         write_images(Path(scratch, "images"), asked.images)
         workspace = ("--workspace", lab.files.root)
         added = fsl_tui(*workspace, "data", "add", Path(scratch, "images"), "--name", "benchmark")
-        lab.enqueue(Study(targets="benchmark", published=asked.network, heads="ridge", device="cpu"))
+        lab.enqueue(Study(targets="benchmark", published=asked.network, heads="ridge", seeds=1, device="cpu"))
         row = fsl_tui(*workspace, "worker", "--workers", 1)
         assert len(lab.results()) == 1, [job.error for job in lab.status().jobs]
         view = sum(path.stat().st_size for path in lab.files.datasets.glob(f"*/{LARGER_FILE}"))

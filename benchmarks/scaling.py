@@ -27,7 +27,7 @@ for times in (1, 10):
         np.savez(Path(scratch, "pack.npz"), images=images, labels=np.tile(pack["labels"], times))
         added = lab.data.add(Path(scratch, "pack.npz"), "pack").dataset.info.n_images
         budgets = {name: times * getattr(PRESETS[Preset.QUICK], name) for name in BUDGETS}
-        lab.enqueue(Study(targets="pack", sources="pack", device="cpu", **budgets))
+        lab.enqueue(Study(targets="pack", sources="pack", seeds=1, device="cpu", **budgets))
         peak = fsl_tui("--workspace", lab.files.root, "worker", "--workers", 2).peak
         jobs = lab.sql("SELECT kind, avg(seconds) FROM job_status GROUP BY kind").values
         seconds = ", ".join(f"{kind} {mean:.1f} s" for kind, mean in jobs)

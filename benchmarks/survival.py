@@ -40,7 +40,7 @@ TABLES = {
 class Run:
     def __init__(self, workspace: Path, budget: str) -> None:
         self.workspace = workspace
-        command = f"-P -m fsl_tui enqueue {STUDY} {budget} --device cpu --wait --workspace"
+        command = f"-P -m fsl_tui enqueue {STUDY} {budget} --seeds 1 --device cpu --wait --workspace"
         self._command = [sys.executable, *command.split(), str(workspace)]
         self._start()
 

@@ -27,11 +27,13 @@ TINY = {
     "adapt_episodes": 3,
     "adapt_steps": 3,
     "test_queries": 3,
+    "seeds": 1,
     "device": "cpu",
 }
 TINY_FLAGS = [
     *("--way", "3", "--shot", "2", "--pretrain-episodes", "4", "--test-episodes", "12"),
-    *("--adapt-episodes", "3", "--adapt-steps", "3", "--test-queries", "3", "--device", "cpu"),
+    *("--adapt-episodes", "3", "--adapt-steps", "3", "--test-queries", "3", "--seeds", "1"),
+    *("--device", "cpu"),
 ]
 
 

@@ -32,6 +32,7 @@ ON_THE_PACKS = ("cluster.md", "measurements.md", "replication.md", "selection.md
 SMALLER = {
     "enqueue --study data/studies/paper.toml": "--target greek --source omniglot --dry-run",
     "enqueue --study": "--target greek --source omniglot --seeds 1 --adapt-episodes 1 --pretrain-episodes 2",
+    "enqueue --name paper": "--seeds 3",  # as the real preset has
     "calibrate": "--strategy supervised --target-images 5 --draws 3 --no-dino",
     # These need a server, so only their options are checked here. Their own tests start one.
     "data get": "--help",

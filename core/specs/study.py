@@ -125,12 +125,12 @@ class Budget:
 
 
 PRESETS = {
-    Preset.QUICK: Budget(800, 600, 10, 3 * 40, seeds=1),
+    Preset.QUICK: Budget(800, 600, 10, 3 * 40, seeds=3),
     Preset.PAPER: Budget(4000, 4000, 20, 3 * 1000, seeds=5),
 }
 # A published network starts from good weights, and each of its updates costs about 20 of Conv-4's.
 PUBLISHED_PRESETS = {
-    Preset.QUICK: Budget(200, 600, 10, 3 * 5, seeds=1),
+    Preset.QUICK: Budget(200, 600, 10, 3 * 5, seeds=3),
     Preset.PAPER: Budget(1000, 4000, 20, 3 * 20, seeds=5),
 }
 
@@ -204,12 +204,12 @@ class Study(Spec):
     def at(cls, setting: Setting, **fields: Any) -> "Study":
         """Return a study in this setting, under the preset that leaves the fewest budgets to spell out."""
         values = setting.model_dump(exclude={"versions_apart"}, exclude_none=True)
-        values |= {"ways": values.pop("n_way"), "shots": values.pop("k_shot"), "seeds": 1} | fields
+        values |= {"ways": values.pop("n_way"), "shots": values.pop("k_shot")} | fields
         for key in EPISODE_KEYS:
             if value := values.pop(key, None):
                 values["sets"] = [*values.get("sets", ()), f"{key}={as_text(value)}"]
         if values.get("seed"):
-            del values["seeds"]
+            values.pop("seeds", None)
 
         def unlike(preset: Preset) -> dict[str, Any]:
             usual = asdict(

@@ -11,4 +11,5 @@ DEMO = Study(
     test_episodes=300,
     adapt_episodes=4,
     adapt_steps=90,
+    seeds=1,
 )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import compress
 
 from sqlmodel import Session
 
@@ -118,9 +118,9 @@ class QueueControl:
         with self.database.write() as session:
             job_ids = _add_jobs(session, plan.graph, plan.device)
             grids = recording.add_runs(session, plan.graph.runs, job_ids)
-            for study, (start, end) in zip(plan.studies, pairwise([0, *plan.graph.run_ends]), strict=True):
-                run_ids = studies.run_ids(session, (run.key for run in plan.graph.runs[start:end]))
-                studies.add(session, study.name, run_ids)
+            for number, study in enumerate(plan.studies):
+                its_runs = compress(plan.graph.runs, (n == number for n in plan.graph.run_studies))
+                studies.add(session, study.name, studies.run_ids(session, (run.key for run in its_runs)))
         self.wake()
         return Receipt(plan, sorted(job_ids.values()), grids)
 

@@ -78,7 +78,7 @@ def gain(monkeypatch):
 
 def test_a_fit_and_a_study_share_one_checkpoint(fit, stocked, inline_trials):
     study = Study(
-        targets="b", sources="a", backbones=NET, pretrain_episodes=2, test_episodes=2, adapt_steps=1
+        targets="b", sources="a", backbones=NET, pretrain_episodes=2, test_episodes=2, adapt_steps=1, seeds=1
     )
     stocked.enqueue(study)
     drain(stocked)

@@ -45,7 +45,7 @@ def test_the_offered_command_runs_no_pt_on_more_episodes_and_nothing_else(stocke
 
 
 def test_with_two_seeds_the_offered_command_adds_a_third(stocked, cli):
-    invent(stocked, Study(targets="a", sources=["b", "c"], seeds=2, name="mine", **TINY))
+    invent(stocked, Study(targets="a", sources=["b", "c"], name="mine", **TINY | {"seeds": 2}))
     said = cli("heatmap", "--name", "mine").stderr
     assert "two seeds say little" in said
     cli(*shlex.split(said.splitlines()[-1])[1:-1])
@@ -76,6 +76,6 @@ def test_published_rows_alone_have_a_heatmap_and_a_report(stocked, cli, tmp_path
 
 
 def test_among_several_heatmaps_the_offer_says_which_it_is_for(stocked, cli):
-    invent(stocked, Study(targets="a", sources=["b", "c"], seeds=2, **TINY | {"shots": [1, 2]}))
+    invent(stocked, Study(targets="a", sources=["b", "c"], **TINY | {"seeds": 2, "shots": [1, 2]}))
     assert "In the first heatmap, a cell's" in cli("heatmap", "--all").stderr
     assert "A cell's" in cli("heatmap").stderr

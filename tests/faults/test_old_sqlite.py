@@ -46,7 +46,7 @@ def test_nothing_later_than_3_30_is_used(statements, stocked, cli, tmp_path):
 
 
 def test_over_999_jobs_are_queued_and_cancelled(statements, stocked):
-    stocked.enqueue(Study(targets=["a", "b"], sources=["a", "b", "c"], seeds=80, **TINY))
+    stocked.enqueue(Study(targets=["a", "b"], sources=["a", "b", "c"], **TINY | {"seeds": 80}))
     assert len(stocked.cancel()) > 999
 
 

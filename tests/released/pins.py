@@ -29,7 +29,7 @@ ARCHS, STRATEGIES = ["proto", "matching", "relation"], ["supervised", "uiaug", "
 BOTH_RECIPES = {"ida": True, "ida_recipes": ["paper", "augmented"]}
 PLANNED = [
     Study(targets="a", sources=["a", "b+c"], archs=ARCHS, strategies=STRATEGIES, **BOTH_RECIPES, **TINY),
-    Study(targets="b", sources="c", strategies="uckm", clusters=[3, 500], seeds=2, **TINY),
+    Study(targets="b", sources="c", strategies="uckm", clusters=[3, 500], **TINY | {"seeds": 2}),
     Study(
         targets="c", sources="d", ways=[2, 3], shots=1, preset="paper", seeds=1, image_size=16, device="cpu"
     ),
@@ -44,7 +44,7 @@ STORED = [
     Study(**GRID, archs=ARCHS[:2], **TINY),
     Study(**GRID, ida=True, **TINY),
     Study(**GRID, strategies="uiaug", **TINY),
-    Study(targets="a", sources="b+c+d", seeds=2, **TINY),
+    Study(targets="a", sources="b+c+d", **TINY | {"seeds": 2}),
 ]
 COMMANDS = [
     "results --target a --arch proto --strategy uiaug",

@@ -78,7 +78,7 @@ def test_its_checkpoints_give_the_stored_accuracies(old):
 
 
 def test_its_study_is_cached_and_its_queue_runs_on(old, release):
-    plan = old.plan(*read_studies(release / "study.toml"))
+    plan = old.plan(*read_studies(release / "study.toml", {"seeds": 1}))
     assert {job.fate for job in plan.jobs} - {"infeasible"} == {"cached"}  # b can't fill 1,000 clusters
     waiting = [job.id for job in old.status().pending]
     drain(old)

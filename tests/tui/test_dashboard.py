@@ -50,7 +50,9 @@ async def test_keys_lead_from_an_empty_workspace_to_a_heatmap_a_run_and_a_recomm
         await pilot.press("down", "down", "down", "space", "tab", "tab", "space", "down", "space")
         await pilot.press("tab", "tab", "tab", "tab", "9")
         await shows(pilot, "digits has 5 test classes")
-        await pilot.press("backspace", "3", "tab", "2", "tab", "tab", "4", "tab", "9", "tab", "2", "tab", "3")
+        await pilot.press(
+            "backspace", "3", "tab", "2", "tab", "1", "tab", "4", "tab", "9", "tab", "2", "tab", "3"
+        )
         await shows(pilot, "6 new jobs")
         await pilot.press("ctrl+s")
         await shows(pilot, "b → digits: queued")

@@ -15,8 +15,8 @@ from tests.tui.screens import shows
 async def test_the_next_seed_keeps_the_rival_even_past_a_seed_that_lacks_it(stocked):
     invent(
         stocked,
-        Study(targets="a", sources=["a", "b"], seeds=3, **TINY),
-        Study(targets="a", sources="c", seed=[0, 2], **TINY),
+        Study(targets="a", sources=["a", "b"], **TINY | {"seeds": 3}),
+        Study(targets="a", sources="c", seed=[0, 2], **TINY | {"seeds": None}),
     )
     accuracy = 100 * stocked.gains().set_index(["source", "seed"]).accuracy
 

@@ -21,7 +21,9 @@ ROOMY = (140, 40)
 def named(stocked):
     invent(
         stocked,
-        Study(name="[b]heads", targets=["a", "b"], sources="c", heads=["own", "ridge"], seeds=2, **TINY),
+        Study(
+            name="[b]heads", targets=["a", "b"], sources="c", heads=["own", "ridge"], **TINY | {"seeds": 2}
+        ),
         Study(name="other", targets="c", sources="a", archs="matching", ida=True, **TINY),
     )
     return stocked
@@ -98,7 +100,9 @@ async def test_the_comparison_is_that_of_the_command_and_outlasts_new_results(na
         type_ahead(pilot.app, "x", "b", *"proto:untrained", "enter")
         await shows_what_its_command_prints(pilot, cli, "A is proto/ridge:ood_pt and B is proto:untrained")
         await asyncio.to_thread(
-            invent, named, Study(targets=["a", "b"], sources="c", heads=["own", "ridge"], seeds=3, **TINY)
+            invent,
+            named,
+            Study(targets=["a", "b"], sources="c", heads=["own", "ridge"], **TINY | {"seeds": 3}),
         )
         await shows(pilot, "3 seeds of")
         assert "A is proto/ridge:ood_pt and B is proto:untrained" in screen(pilot.app)
@@ -141,7 +145,7 @@ async def test_keys_work_while_the_figures_are_computed(named, monkeypatch, tab,
 
 @pytest.mark.slow
 async def test_a_cell_shows_the_confusion_of_each_seed(stocked, cli):
-    invent(stocked, Study(targets="a", sources="b", seeds=2, **TINY))
+    invent(stocked, Study(targets="a", sources="b", **TINY | {"seeds": 2}))
     async with Dashboard(stocked).run_test(size=ROOMY) as pilot:
         type_ahead(pilot.app, "enter", "left")
         for (run,) in rows(stocked, "SELECT run_id FROM gains ORDER BY seed"):

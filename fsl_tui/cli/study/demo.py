@@ -24,7 +24,7 @@ from fsl_tui.tables.terminal import paragraph
 
 NEXT_STEPS = {
     "If you do research on few-shot learning:": {
-        "fsl-tui enqueue --target oMNIST --all-sources --seeds 3 --wait": "more seeds",
+        "fsl-tui enqueue --target oMNIST --all-sources --wait": "a longer study",
         "fsl-tui parts new head mine.py": "start your own classifier head",
         "fsl-tui report --out report": "figures and LaTeX tables",
     },

@@ -47,7 +47,10 @@ class EpisodeOptions(Options):
     test_queries: int | None = StudyOptions.test_queries
     image_size: int | None = StudyOptions.image_size
     preset: Preset | None = StudyOptions.preset
-    seeds: int | None = StudyOptions.seeds
+    seeds: Annotated[
+        int | None,
+        Option(metavar="N", help="Use the seeds 0 to N-1. Default: 1, or 5 with --preset paper."),
+    ] = None
     seed: list[int] | None = StudyOptions.seed
     test_episodes: int | None = StudyOptions.test_episodes
     protocol: Annotated[

@@ -27,7 +27,7 @@ from fsl_tui.core.specs.base import ALGORITHM_VERSION, Spec
 from fsl_tui.core.specs.jobs import TargetEpisodes
 from fsl_tui.core.specs.published import PIXELS, ImageView
 from fsl_tui.core.specs.runs import Setting
-from fsl_tui.core.specs.study import Study
+from fsl_tui.core.specs.study import Preset, Study
 from fsl_tui.core.specs.tuning import combinations, general
 from fsl_tui.storage.db.database import Database
 from fsl_tui.storage.db.dataset_store import DatasetStore
@@ -152,8 +152,13 @@ class Exchange:
     def select(
         self, target: str, imbalance: float | None, larger: bool, notify: Notify, **fields: Any
     ) -> EpisodeSelection:
-        """Return the test episodes that a Study with these `fields` would use."""
+        """Return the test episodes that a Study with these `fields` would use.
+
+        Each seed needs a model of its own, so the quick preset gives only its first seed.
+        """
         study = Study(targets=target, published=PIXELS, **fields)
+        if study.preset is Preset.QUICK and not (study.seed or study.seeds):
+            study = study.model_copy(update={"seeds": 1})
         if imbalance is not None:
             study = Study(**dict(study) | {"sets": (*study.sets, f"imbalance={imbalance}")})
         if idle := {word.partition("=")[0] for word in study.sets} - {"imbalance"}:

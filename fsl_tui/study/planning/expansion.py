@@ -1,7 +1,8 @@
 """Expand studies into a graph of their runs and jobs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
 from fsl_tui.core.datasets import splits
@@ -37,14 +38,17 @@ Overlap = Callable[[Dataset, Dataset], str | None]
 
 
 def expand(studies: Sequence[ResolvedStudy], overlap: Overlap, published_rows: PublishedRows) -> JobGraph:
-    """Return the runs and jobs of these studies. Baselines go first, so that cells fill in one by one.
+    """Return the runs and jobs of these studies.
+
+    Every study's first seed comes before any second seed, so that a whole picture appears early. Within a
+    seed the baselines go first, so that cells fill in one by one.
 
     Raise InputError if no target can give the test episodes.
     """
     if (runs := sum(resolved.size for resolved in studies)) > MAX_RUNS:
         raise InputError(f"The study has {runs:,} runs, and the limit is {MAX_RUNS:,}. Queue it in parts.")
     graph, obstacles = JobGraph(), []
-    for resolved in studies:
+    for number, resolved in _seed_by_seed(studies):
         graph.add_datasets(*resolved.sources)
         for target, seed, setting, family in resolved.run_groups():
             if resolved.study.has_sources or family[0].start:
@@ -55,11 +59,20 @@ def expand(studies: Sequence[ResolvedStudy], overlap: Overlap, published_rows: P
                     for pool in [*resolved.sources[target], *[None] * resolved.own_images]:
                         group.add_source(pool, variant, resolved.adaptations, overlap)
         obstacles += published_rows.add_all(graph, resolved)
-        graph.ends.append(len(graph.jobs))
-        graph.run_ends.append(len(graph.runs))
+        graph.job_studies += [number] * (len(graph.jobs) - len(graph.job_studies))
+        graph.run_studies += [number] * (len(graph.runs) - len(graph.run_studies))
     if all(obstacles):
         raise InputError(obstacles[0])
     return graph
+
+
+def _seed_by_seed(studies: Sequence[ResolvedStudy]) -> Iterator[tuple[int, ResolvedStudy]]:
+    """Yield each study's number with that study cut down to one seed: all first seeds, then all second."""
+    for seeds in zip_longest(*(resolved.study.seed_numbers for resolved in studies)):
+        for number, (resolved, seed) in enumerate(zip(studies, seeds, strict=True)):
+            if seed is not None:
+                one_seed = resolved.study.model_copy(update={"seed": (seed,), "seeds": None})
+                yield number, replace(resolved, study=one_seed)
 
 
 class _RunGroup:

@@ -37,8 +37,8 @@ class JobGraph:
     descriptions: list[NewDescription] = field(default_factory=list)
     datasets: set[Dataset] = field(default_factory=set)  # those with a name that the jobs read
     infos: dict[str, DatasetInfo] = field(default_factory=dict)  # of all that the jobs read, by content hash
-    ends: list[int] = field(default_factory=list)  # for each study, the number of jobs up to its last
-    run_ends: list[int] = field(default_factory=list)  # for each study, the number of runs up to its last
+    job_studies: list[int] = field(default_factory=list)  # for each job, the first study that needs it
+    run_studies: list[int] = field(default_factory=list)  # for each run, the number of its study
     _embedded: set[JobSpec] = field(default_factory=set)
 
     def add_datasets(self, *datasets: Dataset) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import chain, pairwise
+from itertools import chain, compress
 
 from fsl_tui.core.datasets.dataset import Dataset
 from fsl_tui.core.datasets.splits import SourcePool
@@ -148,7 +148,8 @@ def plan_studies(
         jobs=jobs,
         seconds=pace.together((job.seconds for job in jobs if job.seconds), started=False),
         seconds_by_study=[
-            pace.together(job.seconds for job in jobs[start:end]) for start, end in pairwise([0, *graph.ends])
+            pace.together(job.seconds for job in compress(jobs, (n == number for n in graph.job_studies)))
+            for number in range(len(studies))
         ],
         measured=pace.measured,
         timed=timed is not None,

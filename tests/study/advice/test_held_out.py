@@ -24,7 +24,7 @@ def test_the_same_source_is_chosen_without_the_target():
 @pytest.mark.slow
 def test_a_finished_grid_has_gaps_until_its_checkpoints_are_gone(stocked, tmp_path, inline_trials):
     folder = save_dinov2(tmp_path / "tiny", num_hidden_layers=2)
-    study = Study(all_targets=True, all_sources=True, backbones=folder, seeds=2, **TINY)
+    study = Study(all_targets=True, all_sources=True, backbones=folder, **TINY | {"seeds": 2})
     (grid,), notes = stocked.enqueue(study).grids, []
     assert selection_gaps(stocked, grid.learner, grid.setting, notes.append) == {}
     assert "takes 3 targets" in notes.pop()

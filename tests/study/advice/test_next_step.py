@@ -44,14 +44,14 @@ def winner(monkeypatch):
 def test_for_a_dataset_it_measures_the_first_choice(stocked, follow, method):
     (first, _), _ = follow("a", "--method", method, "--shot", 2, "--strategy", "uiaug", "--no-dino")
     measured = rows(stocked, "SELECT source, target, strategy, n_way, k_shot FROM gains")
-    assert measured == [(first["source"], "a", "uiaug", 3, 2)]
+    assert measured == [(first["source"], "a", "uiaug", 3, 2)] * 3
 
 
 def test_a_network_that_comes_first_is_measured_beside_the_best_dataset(stocked, follow, winner):
     (first, second, _), _ = follow("a", "--method", "probe", "--shot", 2, "--published", winner)
     assert first["source"] == "my network"
     found = rows(stocked, "SELECT regime, source FROM results WHERE regime IN ('published', 'ood_pt')")
-    assert sorted(found) == [("ood_pt", second["source"]), ("published", None)]
+    assert sorted(found) == [("ood_pt", second["source"])] * 3 + [("published", None)] * 3
 
 
 def test_the_episodes_shrink_to_what_the_target_has_and_an_unlabelled_source_trains_without_labels(
@@ -61,7 +61,7 @@ def test_the_episodes_shrink_to_what_the_target_has_and_an_unlabelled_source_tra
     np.savez(tmp_path / "loose.npz", images=arrays(seed=1)["images"])
     lab.data.add(tmp_path / "loose.npz", "loose")
     follow("small", "--source", "loose", "--no-dino")
-    assert rows(lab, "SELECT strategy, n_way, k_shot FROM gains") == [("uiaug", 2, 3)]
+    assert rows(lab, "SELECT strategy, n_way, k_shot FROM gains") == [("uiaug", 2, 3)] * 3
 
 
 def test_it_names_a_workspace_that_isnt_the_usual_one(follow, tmp_path):
@@ -69,7 +69,7 @@ def test_it_names_a_workspace_that_isnt_the_usual_one(follow, tmp_path):
         for seed, name in enumerate("xy"):
             lab.data.add(write_pack(tmp_path / f"{name}.npz", seed=seed), name)
         follow("x", "--source", "y", "--method", "probe", "--shot", 2, "--workspace", lab.files.root)
-        assert len(lab.gains()) == 1
+        assert list(lab.gains().seed) == [0, 1, 2]
 
 
 @pytest.mark.slow

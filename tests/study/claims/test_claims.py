@@ -29,6 +29,7 @@ BUDGET = {
     "adapt_episodes": 3,
     "adapt_steps": 3,
     "test_queries": 2,
+    "seeds": 1,
 }
 STAND_IN = ["--stand-in", "strokes=TKH"]
 
@@ -45,12 +46,12 @@ def replicated_once(tmp_path_factory):
         whole, few = ({"targets": names, "sources": names, **BUDGET} for names in (ALL, FEW))
         invent(
             lab,
-            Study(strategies=["supervised", "uiaug", "uckm"], seeds=2, **whole),
+            Study(strategies=["supervised", "uiaug", "uckm"], **whole | {"seeds": 2}),
             Study(archs=["matching", "relation"], **few),
             Study(ways=20, **few),
             Study(strategies="uckm", clusters=[5, 20, 155], **few | {"targets": ALL}),
             Study(shots=[1, 10], ida=True, **few | {"adapt_episodes": 2}),
-            Study(seeds=2, ida=True, **whole | {"adapt_episodes": 2}),
+            Study(ida=True, **whole | {"seeds": 2, "adapt_episodes": 2}),
         )
         calibration = invent_calibration(lab, lab.reader.grids()[-1])
     return folder / "workspace", calibration

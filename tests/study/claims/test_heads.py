@@ -15,7 +15,7 @@ GRID = {"targets": list("abc"), "sources": list("abc"), **TINY}
 
 @pytest.mark.slow
 def test_each_head_has_its_bias_and_gains_on_the_runs_that_all_share(stocked, cli, tmp_path):
-    invent(stocked, Study(seeds=2, **GRID))
+    invent(stocked, Study(**GRID | {"seeds": 2}))
     verdicts = records(cli("claims", "--format", "json"))
     invent(
         stocked,

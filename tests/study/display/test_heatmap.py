@@ -30,7 +30,7 @@ def draw(stocked):
             return (level + np.roll(NOISE, list(by_content).index(content)))[: spec.episodes.count]
 
         seeds = max(map(len, levels.values()))
-        study = Study(targets="a", sources=list(levels), seeds=seeds, **TINY)
+        study = Study(targets="a", sources=list(levels), **TINY | {"seeds": seeds})
         invent(stocked, study, accuracies=accuracies)
         return stocked.reader.heatmap(stocked.reader.grids()[0], figure)
 
@@ -99,7 +99,7 @@ def test_the_sentence_says_when_work_is_unfinished(draw, stocked):
 
 
 def test_a_cells_figures_add_up_as_they_are_printed(stocked):
-    invent(stocked, Study(targets="a", all_sources=True, seeds=2, **TINY))
+    invent(stocked, Study(targets="a", all_sources=True, **TINY | {"seeds": 2}))
     heatmap, stored = stocked.reader.heatmap(stocked.reader.grids()[0]), stocked.results()
     for source in "abc":
         words = phrases.cell_sum(heatmap, source, "a", in_full=True).replace("− ", "-")
@@ -114,7 +114,7 @@ def test_published_rows_need_the_same_head_and_episodes_but_not_the_same_trainin
     pixels = {"targets": "a", "published": "pixels"}
     invent(
         stocked,
-        Study(targets=["a", "b"], sources="c", ida=True, seeds=2, **TINY),
+        Study(targets=["a", "b"], sources="c", ida=True, **TINY | {"seeds": 2}),
         Study(**pixels, heads="ridge", **TINY),
         Study(**pixels, **TINY | {"shots": 1}),
     )

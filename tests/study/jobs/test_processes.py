@@ -304,7 +304,7 @@ def test_a_script_works_beside_the_users_own_core_and_storage(project):
         import core.layers, storage
         from fsl_tui import FewShotClassifier, Lab, Study, recommend
         with Lab() as lab:
-            plan = lab.plan(Study(targets="digits", sources="glyphs"))
+            plan = lab.plan(Study(targets="digits", sources="glyphs", seeds=1))
         print(storage.MINE, core.layers.WIDTH, plan.count("new"))
     """
     ended = subprocess.run([sys.executable, write("script.py", script)], capture_output=True, text=True)

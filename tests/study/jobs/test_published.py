@@ -141,7 +141,7 @@ def test_published_runs_add_a_column_to_the_report_and_change_no_other(stocked, 
 def test_a_reports_study_file_repeats_the_published_rows_or_names_those_that_it_cant(
     stocked, cli, tiny, tmp_path
 ):
-    asked = {"sources": "b", "heads": ["own", "ridge"], "sets": "ridge.penalty=1", "seed": [1]}
+    asked = {"sources": "b", "heads": ["own", "ridge"], "sets": "ridge.penalty=1", "seed": [1], "seeds": None}
     run(stocked, "a", ["pixels", tiny], **asked)
     assert cli("report", "--out", tmp_path / "report").exit_code == 0
     studies = read_studies(file := tmp_path / "report/study.toml")

@@ -104,7 +104,13 @@ def test_a_pool_is_one_source_in_any_order_and_never_holds_the_target_or_its_cop
 
 @pytest.mark.slow
 def test_relation_learns_from_contrastive_steps(lab):
-    budget = {"pretrain_episodes": 100, "test_episodes": 20, "adapt_episodes": 1, "adapt_steps": 1}
+    budget = {
+        "pretrain_episodes": 100,
+        "test_episodes": 20,
+        "adapt_episodes": 1,
+        "adapt_steps": 1,
+        "seeds": 1,
+    }
     lab.enqueue(
         Study(targets="glyphs", sources="glyphs", archs="relation", strategies="contrastive", **budget)
     )

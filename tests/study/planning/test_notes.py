@@ -23,7 +23,7 @@ STUDIES = {
     "published": {"published": "pixels"},
     "contrastive": {"sources": "b", "strategies": "contrastive"},
     "uiaug": {"sources": "b", "strategies": "uiaug", "ida": True, "ida_recipes": "augmented"},
-    "budgets": {"sources": "b", "seeds": 1, **TINY},
+    "budgets": {"sources": "b", **TINY},
 }
 OTHER_VALUES = {
     "targets": "c",

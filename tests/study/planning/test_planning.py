@@ -13,18 +13,18 @@ def kinds(lab):
 
 
 def sources(lab, **fields):
-    plan = lab.plan(Study(all_sources=True, **fields))
+    plan = lab.plan(Study(all_sources=True, seeds=1, **fields))
     runs = [run for run in plan.graph.runs if run.source]
     return {t.name: [run.source for run in runs if run.target == t.name] for t in plan.targets}
 
 
 def test_a_second_target_pretrains_nothing_and_a_repeat_adds_nothing(stocked):
-    stocked.enqueue(Study(targets="a", all_sources=True))
+    stocked.enqueue(Study(targets="a", all_sources=True, seeds=1))
     assert kinds(stocked) == {"pretrain": 3, "evaluate": 4, "adapt": 1}
-    stocked.enqueue(Study(targets="b", all_sources=True))
+    stocked.enqueue(Study(targets="b", all_sources=True, seeds=1))
     assert kinds(stocked) == {"pretrain": 3, "evaluate": 8, "adapt": 2}
     before = dump(stocked)
-    assert stocked.enqueue(Study(targets=["b", "A"], all_sources=True)).plan.count("new") == 0
+    assert stocked.enqueue(Study(targets=["b", "A"], all_sources=True, seeds=1)).plan.count("new") == 0
     assert dump(stocked) == before
 
 
@@ -46,14 +46,14 @@ def test_a_run_whose_job_is_cached_has_its_gains_at_once(finished):
 
 
 def test_every_regime_source_and_network_gets_the_same_episodes(stocked):
-    plan = stocked.plan(Study(targets="a", all_sources=True, ida=True, archs=["proto", "relation"]))
+    plan = stocked.plan(Study(targets="a", all_sources=True, ida=True, archs=["proto", "relation"], seeds=1))
     scoring = [parse_job(item.job.spec) for item in plan.jobs if item.job.kind != "pretrain"]
     assert len(scoring) == 16
     assert len({spec.episodes.model_copy(update={"count": 1}) for spec in scoring}) == 1
 
 
 @pytest.mark.parametrize(
-    ("preset", "budget", "seeds"), [("quick", (800, 600, 10, 120), 1), ("paper", (4000, 4000, 20, 3000), 5)]
+    ("preset", "budget", "seeds"), [("quick", (800, 600, 10, 120), 3), ("paper", (4000, 4000, 20, 3000), 5)]
 )
 def test_the_presets(stocked, preset, budget, seeds):
     stocked.enqueue(Study(targets="a", sources="b", preset=preset))
@@ -61,6 +61,17 @@ def test_the_presets(stocked, preset, budget, seeds):
         stocked, "SELECT pretrain_episodes, test_episodes, adapt_episodes, adapt_steps FROM settings"
     ) == [budget]
     assert kinds(stocked)["pretrain"] == seeds
+
+
+def test_every_first_seed_is_queued_before_any_second(stocked):
+    first = Study(name="first", targets=["a", "b"], sources="c", published="pixels", ways=3, shots=2)
+    second = Study(name="second", targets="c", sources="a", ways=3, shots=2, seeds=2)
+    plan = stocked.enqueue(first, second).plan
+    seeds = [int(label[-1]) for (label,) in rows(stocked, "SELECT label FROM jobs ORDER BY position, id")]
+    assert seeds == sorted(seeds) and set(seeds) == {0, 1, 2}
+    assert plan.seconds_by_study == [stocked.plan(study).seconds_by_study[0] for study in (first, second)]
+    filed = "SELECT DISTINCT study, target FROM study_runs JOIN runs ON runs.id = run_id ORDER BY 2"
+    assert rows(stocked, filed) == [("first", "a"), ("first", "b"), ("second", "c")]
 
 
 def test_the_presets_adapted_episodes_shrink_to_fit_the_test_episodes():
@@ -110,7 +121,7 @@ def test_infeasible_combinations_are_a_state_with_a_reason_and_no_result(stocked
 
 def test_an_unsplit_dataset_is_a_target_and_a_source_but_has_no_id_pt(stocked, tmp_path):
     stocked.data.add(write_pack(tmp_path / "small.npz", seed=7, classes=6), "small")
-    plan = stocked.plan(Study(targets=["small", "a"], sources=["small", "a"]))
+    plan = stocked.plan(Study(targets=["small", "a"], sources=["small", "a"], seeds=1))
     (refused,) = [item.job for item in plan.jobs if item.fate == "infeasible"]
     assert refused.label.startswith("small → small") and "isn't split" in refused.infeasible
 

@@ -121,9 +121,12 @@ def test_too_many_training_ways_name_the_key_to_lower(stocked):
 
 
 def test_named_seeds_are_those_of_seeds_and_are_repeated_as_they_were(stocked, cli):
-    invent(stocked, Study(targets="a", sources="b", seed=[1, 2026], sets="lr=0.01", **TINY))
+    invent(stocked, Study(targets="a", sources="b", seed=[1, 2026], sets="lr=0.01", **TINY | {"seeds": None}))
     assert sorted(set(stocked.results().seed)) == [1, 2026]
-    assert stocked.plan(Study(targets="a", sources="b", seeds=2, sets="lr=1e-2", **TINY)).count("cached") == 4
+    assert (
+        stocked.plan(Study(targets="a", sources="b", sets="lr=1e-2", **TINY | {"seeds": 2})).count("cached")
+        == 4
+    )
     (study,) = studies(own.key for own in stocked.reader.runs() if own.key.source)
     assert "--set learning_rate=0.01 --seed 1 --seed 2026" in command(study)
     assert {

@@ -217,7 +217,7 @@ def test_a_heatmap_shows_new_runs_and_the_old_ones_only_on_request(stocked, tmp_
 
 @pytest.mark.slow
 def test_a_third_seed_is_offered_for_all_targets_but_not_on_old_episodes(stocked, tmp_path, cli, as_before):
-    lab, study = stocked, Study(targets=("a", "export"), sources="b", seeds=2, **TINY)
+    lab, study = stocked, Study(targets=("a", "export"), sources="b", **TINY | {"seeds": 2})
     add_export(lab, tmp_path / "export")
     as_before(lambda: invent(lab, study))
     said = " ".join(cli("heatmap").stderr.split())

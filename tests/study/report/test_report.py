@@ -96,7 +96,9 @@ def test_figures_have_intervals_over_seeds_and_display_names(stocked):
     def accuracies(spec):
         return np.linspace(0.5, 0.6, spec.episodes.count) + 0.1 * spec.episodes.seed * bool(spec.pretrain)
 
-    invent(stocked, Study(targets=["a", "b"], sources=["a", "b"], seeds=3, **TINY), accuracies=accuracies)
+    invent(
+        stocked, Study(targets=["a", "b"], sources=["a", "b"], **TINY | {"seeds": 3}), accuracies=accuracies
+    )
     found, width = items(stocked), 4.303 * 10 / 3**0.5  # the seeds are 10 points apart
     bars = found["figure-1c"].table.set_index("regime").ci95
     assert [bars["ID-PT"], bars["OOD-PT"], *found["figure-4"].table.ci95] == pytest.approx(

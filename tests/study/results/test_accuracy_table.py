@@ -24,7 +24,7 @@ def levels(spec):
 @pytest.fixture
 def heads(prepared):
     grid = {"targets": ["a", "b"], "sources": ["a", "b", "c"], "heads": ["own", "ridge", "logistic"]}
-    return prepared(Study(**grid, seeds=3, **TINY | {"shots": [1, 2]}), levels)
+    return prepared(Study(**grid, **TINY | {"seeds": 3, "shots": [1, 2]}), levels)
 
 
 @pytest.mark.slow
@@ -50,7 +50,7 @@ def test_a_row_that_another_beats_is_no_tie_however_unsteady_the_best_is(stocked
         level = {"ridge": 0.6 + 0.15 * spec.episodes.seed, "logistic": 0.6}.get(spec.head, 0.5)
         return level + np.linspace(0, 0.01, spec.episodes.count)
 
-    study = Study(targets="a", sources="b", heads=["own", "ridge", "logistic"], seeds=3, **TINY)
+    study = Study(targets="a", sources="b", heads=["own", "ridge", "logistic"], **TINY | {"seeds": 3})
     invent(stocked, study, accuracies=unsteady)
     assert stocked.compare("proto", "proto/ridge").verdict.iloc[-1] == "open"
     assert set(stocked.table().query("bold == 1").arch) == {"proto/ridge", "proto/logistic"}

@@ -22,7 +22,7 @@ def levels(spec):
 
 @pytest.fixture
 def heads(prepared):
-    study = Study(**GRID, heads=["own", "ridge", "logistic"], published="pixels", seeds=3, **TINY)
+    study = Study(**GRID, heads=["own", "ridge", "logistic"], published="pixels", **TINY | {"seeds": 3})
     return prepared(study, levels)
 
 
@@ -96,7 +96,7 @@ def test_words_after_a_colon_choose_the_runs(heads, a, b, of_a, of_b):
 
 
 def test_only_shared_sources_and_seeds_are_paired(heads, cli):
-    invent(heads, Study(targets="a", sources="b", heads="simpleshot", seeds=2, **TINY))
+    invent(heads, Study(targets="a", sources="b", heads="simpleshot", **TINY | {"seeds": 2}))
     row = heads.compare("proto/simpleshot", "proto").iloc[-1]
     assert row.accuracy_b == approx(by_seed(heads, "proto", "source = 'b' AND seed < 2").loc["a"].mean())
     assert "Left out: 10 runs of proto" in cli("compare", "proto/simpleshot", "proto").stderr
@@ -120,7 +120,7 @@ def test_more_episodes_on_one_side_and_an_adapted_side_are_paired_on_the_first(s
         ({"test_queries": 2}, "--test-queries is 2 for proto/ridge and 3 for proto.", False),
         ({"shots": 1}, "share no task: proto/ridge has 3-way 1-shot, and proto has 3-way 2-shot.", False),
         ({"targets": "c"}, "share no target: proto/ridge has c, and proto has a.", False),
-        ({"seed": [4]}, "share no seed: proto/ridge has 4, and proto has 0.", False),
+        ({"seed": [4], "seeds": None}, "share no seed: proto/ridge has 4, and proto has 0.", False),
         ({"sources": "c"}, "share no source: proto/ridge has c, and proto has b.", False),
     ],
 )

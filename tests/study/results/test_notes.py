@@ -31,7 +31,7 @@ COMMANDS = [
 @pytest.fixture
 def done(stocked):
     grid = {"targets": "a", "sources": ["a", "b"], "heads": ["own", "ridge"], "published": "pixels"}
-    invent(stocked, Study(name="all", seeds=2, **grid, **TINY))
+    invent(stocked, Study(name="all", **grid, **TINY | {"seeds": 2}))
     return stocked
 
 
@@ -89,7 +89,7 @@ def test_python_users_get_a_warning(done):
 
 def test_published_rows_and_sweeps_say_so(stocked, cli):
     tuned = {"heads": "ridge", "sets": {"ridge.penalty": [1, 2]}, "protocol": "standard", "image_size": 16}
-    invent(stocked, Study(targets="a", published="pixels", seeds=2, **tuned, **TINY | {"ways": 2}))
+    invent(stocked, Study(targets="a", published="pixels", **tuned, **TINY | {"seeds": 2, "ways": 2}))
     move(stocked, "device = 'mps'", SEED_1)
     for command in ("heatmap", "sweep"):
         assert MARK in words(cli(command).output)

@@ -106,7 +106,7 @@ def test_a_heatmap_marks_the_best_other_source_and_gives_the_bias(finished):
 
 @pytest.mark.slow
 def test_seeds_are_averaged_and_a_cell_that_lacks_one_is_marked(finished):
-    finished.enqueue(Study(targets="a", sources="b", seeds=2, **TINY))
+    finished.enqueue(Study(targets="a", sources="b", **TINY | {"seeds": 2}))
     assert frozen_heatmap(finished).columns["a"].best_source is None  # a source is still to come
     drain(finished)
     heatmap = frozen_heatmap(finished)

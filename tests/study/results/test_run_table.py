@@ -12,7 +12,7 @@ from fsl_tui.study.results.run_table import Figure, RunTable, over_draws, paired
 from tests.helpers import TINY
 from tests.invented import invent
 
-STUDY = Study(targets=["a", "b"], sources=["a", "b", "c"], seeds=2, **TINY)
+STUDY = Study(targets=["a", "b"], sources=["a", "b", "c"], **TINY | {"seeds": 2})
 
 
 @pytest.fixture
@@ -84,7 +84,7 @@ def test_a_side_that_shares_nothing_is_left_out_and_hides_no_other(table):
 def test_the_studies_that_add_a_seed_come_in_the_order_of_their_heatmaps(lab):
     strategies = ["uiaug", "contrastive", "uckm"]
     for strategy, sources in zip(strategies, (["a", "b"], ["a", "c"], ["a"]), strict=True):
-        invent(lab, Study(targets="a", sources=sources, strategies=strategy, seeds=2, **TINY))
+        invent(lab, Study(targets="a", sources=sources, strategies=strategy, **TINY | {"seeds": 2}))
     heatmaps = [lab.reader.heatmap(grid) for grid in lab.reader.grids()[:3]]
     for ordered in (heatmaps, heatmaps[::-1]):
         offered = [study.strategies[0] for study in narrowing(ordered).studies]

@@ -41,7 +41,7 @@ def test_a_round_trip_gives_identical_tables_without_the_data_or_the_parts(stock
     invent(stocked, Study(targets="b", sources=["b", "c"], **TINY))  # it has b's ID-PT, which ours lacks
     invent(
         stocked,
-        Study(name=name, targets=["a", "b"], sources=["a", "c", "a+c"], ida=True, seeds=2, **TINY),
+        Study(name=name, targets=["a", "b"], sources=["a", "c", "a+c"], ida=True, **TINY | {"seeds": 2}),
         Study(name=name, targets="a", sources="c", heads=f"{parts}:score", published="pixels", **TINY),
         Study(name=name, targets="a", sources="c", strategies="uckm", sets="lr=0.01", **TINY),
     )

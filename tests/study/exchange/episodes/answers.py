@@ -10,7 +10,9 @@ def store_outside(
     lab, arch, target="a", seed=0, right=0.7, replace=False, transductive=False, name=None, **fields
 ):
     """Each query is answered rightly with the chance `right`. `fields` are a Study's."""
-    (draw,) = lab.outside.draw(lab.outside.select(target, None, False, print, seed=seed, **TINY | fields))
+    (draw,) = lab.outside.draw(
+        lab.outside.select(target, None, False, print, **TINY | {"seeds": None, "seed": seed} | fields)
+    )
     wrong = np.random.default_rng(seed).random(draw.episodes.query.shape) >= right
     predicted = (np.arange(draw.setting.n_way)[:, None] + wrong) % draw.setting.n_way
     submission = Submission(lab.outside, arch, name, transductive, replace)

@@ -53,7 +53,7 @@ def truth(folder):
             ["--seeds", 2, "--shot", 1, "--image-size", 24],
             {"seeds": 2, "shots": [2, 1], "image_size": 24},
         ),
-        ("a", ["--imbalance", 0.5, "--seed", 7], {"sets": {"imbalance": 0.5}, "seed": 7}),
+        ("a", ["--imbalance", 0.5, "--seed", 7], {"sets": {"imbalance": 0.5}, "seed": 7, "seeds": None}),
         ("a", ["--protocol", "standard"], {"protocol": "standard"}),
     ],
     ids=["plain", "colour, seeds, shots and size", "imbalance", "standard"],
@@ -84,7 +84,7 @@ def test_the_training_side_is_what_our_runs_train_on(stocked, export, tmp_path, 
     stocked.data.add(write_pack(tmp_path / "many.npz", seed=5, classes=25), "many")
     folder = export("--source", "many", "--seeds", 2, "--protocol", protocol, target="many")
     plan = stocked.plan(
-        Study(targets="many", sources="many", seeds=2, protocol=protocol, train_queries=1, **TINY)
+        Study(targets="many", sources="many", protocol=protocol, train_queries=1, **TINY | {"seeds": 2})
     )
     specs = [json.loads(job.job.spec) for job in plan.jobs if job.job.kind == "pretrain"]
     names, training = stocked.data.get("many").info.class_names, table(folder, "training.csv")

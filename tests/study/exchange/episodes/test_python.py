@@ -45,7 +45,7 @@ def test_a_function_meets_the_episodes_of_our_own_runs(stocked, imbalance):
         *episodes.score_embeddings(torch.stack([image for image, _ in dataset]), "maps"),
     ]
     sets = {"imbalance": imbalance} if imbalance else ()
-    stocked.enqueue(Study(targets="c", seed=3, published="pixels", sets=sets, **TINY))
+    stocked.enqueue(Study(targets="c", seed=3, published="pixels", sets=sets, **TINY | {"seeds": None}))
     drain(stocked)
     ours = stocked.reader.record(stocked.reader.runs()[-1].run.id).accuracies
     assert len(set(ours)) > 1
