@@ -1,4 +1,4 @@
-"""Time one seed of the quick study of every pack as source and target, beside what `--dry-run` expected of it.
+"""Time one quick seed of every pack as source and target, beside what `--dry-run` expected of it.
 
     python benchmarks/grid.py PACK.npz ...
 
