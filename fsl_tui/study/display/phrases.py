@@ -130,6 +130,19 @@ def with_interval(estimate: Estimate, signed: bool = True) -> str:
     return text
 
 
+def figure_text(heatmap: Heatmap, value: float) -> str:
+    return f"{value:.1f}" if heatmap.figure is Figure.ACCURACY else f"{value:+z.1f}"
+
+
+def half_width(estimate: Estimate) -> float | None:
+    """Return the half-width of an interval over seeds. One seed's covers only episodes, so it isn't shown."""
+    return estimate.ci95 if estimate.seeds > 1 else None
+
+
+def interval_text(estimate: Estimate) -> str:
+    return "" if (width := half_width(estimate)) is None else f" ± {width:.1f}"
+
+
 def shortened(names: str, width: int) -> str:
     """Cut the longest words until `names` fits. A part's hash tells learners apart, so it is never cut."""
     short, longest = names, len(names)
