@@ -17,10 +17,11 @@ from fsl_tui.core.statistics import Accuracies
 from fsl_tui.storage.db import datasets, outcomes, reading, user_sql
 from fsl_tui.storage.db.database import Database
 from fsl_tui.storage.db.reading import Grid, Machine, RunRecord, RunState
-from fsl_tui.storage.db.tables import Run, Score, SettingRow
+from fsl_tui.storage.db.tables import Run, Score, SettingRow, among
 from fsl_tui.storage.db.user_sql import Rows
 from fsl_tui.study.results.confusion import Confusion, finished
 from fsl_tui.study.results.heatmap import Heatmap, build_heatmap
+from fsl_tui.study.results.image_width import image_width
 from fsl_tui.study.results.methods import EPISODE_CONDITIONS
 from fsl_tui.study.results.run_table import Figure
 from fsl_tui.study.results.sweeps import SweepRow, sweeps
@@ -84,6 +85,11 @@ class ResultReader:
         with self.database.read(self.study) as session:
             return reading.runs(session, *conditions)
 
+    def runs_of_jobs(self, job_ids: Iterable[int]) -> list[RunState]:
+        """Return the runs that these jobs score, the oldest first."""
+        with self.database.read(self.study) as session:
+            return reading.runs(session, among(Run.job_id, job_ids))
+
     def sweeps(self) -> list[SweepRow]:
         """Rank the values of --set that ran under the standard protocol, on validation classes."""
         with self.database.read(self.study) as session:
@@ -97,6 +103,16 @@ class ResultReader:
         """Return each finished job's accuracy in each of its test episodes."""
         with self.database.read(self.study) as session:
             return reading.accuracies(session, job_ids)
+
+    def image_width(self, runs: Sequence[RunState], minus: Sequence[RunState] = ()) -> float | None:
+        """Return the 95% half-width, in points, that new images add to mean(runs) - mean(minus).
+
+        Add it to that figure's interval in quadrature. The runs are of one target and task. A seed's runs are
+        averaged, and then the seeds that both sides have. It is None if answers or class sizes are missing.
+        It uses the episodes that all runs have, and is rough with fewer than some hundred.
+        """
+        with self.database.read() as session:
+            return image_width(session, runs, minus)
 
     def machines(self, run_ids: Iterable[int]) -> frozenset[Machine]:
         """Return the devices and number formats in which these finished runs were computed."""
