@@ -25,6 +25,8 @@ from fsl_tui.core.errors import JobError
 from fsl_tui.core.randomness import Indices, Stream
 from fsl_tui.core.specs.jobs import TargetEpisodes
 
+FURTHER_SETS = 4  # of queries, which a network that was adapted to an episode also answers
+
 
 @dataclass(frozen=True)
 class Episodes:
@@ -38,8 +40,12 @@ class Episodes:
     def __len__(self) -> int:
         return len(self.classes)
 
-    def __getitem__(self, part: slice) -> "Episodes":
+    def __getitem__(self, part: slice | Indices) -> "Episodes":
         return Episodes(self.classes[part], self.support[part], self.query[part], self.counts[part])
+
+    @classmethod
+    def joined(cls, *blocks: "Episodes") -> "Episodes":
+        return cls(*map(np.concatenate, zip(*(vars(block).values() for block in blocks), strict=True)))
 
     @property
     def real(self) -> NDArray[np.bool_]:
@@ -91,8 +97,12 @@ class ClassPool:
         shot: int,
         queries: int,
         imbalance: float | None = None,
+        query_set: int = 0,
     ) -> Episodes:
-        """Eq. 1: uniform classes, then distinct images of each. The smallest class limits the queries."""
+        """Eq. 1: uniform classes, then distinct images of each. The smallest class limits the queries.
+
+        Another `query_set` gives the same support sets, with queries that are drawn anew.
+        """
         if len(self._classes) < way:
             raise ValueError(f"{len(self._classes)} usable classes can't make {way}-way episodes")
         chosen = stream.child("classes").distinct(numbers, (way,), len(self._classes))
@@ -104,6 +114,13 @@ class ClassPool:
             counts = apportioned(shares, way * queries, sizes - shot)
             slots = min(way * queries, self._sizes.max() - shot)
         places = stream.child("images").distinct(numbers, (way, shot + slots), sizes[..., None])
+        if query_set:
+            others = stream.child("queries", query_set).distinct(
+                numbers, (way, slots), sizes[..., None] - shot
+            )
+            for taken in np.moveaxis(np.sort(places[..., :shot]), -1, 0):
+                others += others >= taken[..., None]
+            places[..., shot:] = others
         is_real = np.arange(shot + slots) < shot + counts[..., None]
         images = self._by_class[self._starts[chosen][..., None] + places * is_real]
         if self._versions:
@@ -152,8 +169,18 @@ def target_episodes(target: ImageSet, spec: TargetEpisodes, numbers: ArrayLike |
     return episodes_among(target.labels, target.info, spec, numbers)
 
 
+def further_queries(target: ImageSet, spec: TargetEpisodes) -> Episodes:
+    """Return each episode FURTHER_SETS times in a row, each time with its queries drawn anew."""
+    sets = (episodes_among(target.labels, target.info, spec, None, n + 1) for n in range(FURTHER_SETS))
+    return Episodes.joined(*sets)[np.arange(FURTHER_SETS * spec.count).reshape(-1, spec.count).T.ravel()]
+
+
 def episodes_among(
-    labels: NDArray[np.integer], info: DatasetInfo, spec: TargetEpisodes, numbers: ArrayLike | None = None
+    labels: NDArray[np.integer],
+    info: DatasetInfo,
+    spec: TargetEpisodes,
+    numbers: ArrayLike | None = None,
+    query_set: int = 0,
 ) -> Episodes:
     """Return what `target_episodes` does, from a dataset's labels alone."""
     if spec.versions not in (None, info.versions_digest):
@@ -169,4 +196,4 @@ def episodes_among(
     side = ("test", spec.target) if spec.validation_classes is None else ("validation",)
     stream = Stream.named(*side, spec.seed, spec.way, spec.shot, spec.queries)
     wanted = np.arange(spec.count) if numbers is None else numbers
-    return pool.draw(stream, wanted, spec.way, spec.shot, spec.queries, spec.imbalance)
+    return pool.draw(stream, wanted, spec.way, spec.shot, spec.queries, spec.imbalance, query_set)

@@ -1,23 +1,21 @@
-"""Means, paired differences, their 95% intervals, and the sample sizes that would narrow them.
+"""Means, paired differences, and their 95% intervals.
 
 An array of accuracies has one fraction for each test episode, in order from episode 0. With one seed, an
-interval covers the draw of episodes. With several, it also covers the training and the class split. No
-interval covers new images, and only `across_targets_and_seeds` covers new datasets.
+interval covers the draw of episodes. With several, it also covers the training and the class split. New
+images add to it (new_images.py), and only `across_targets_and_seeds` covers new datasets.
 """
 
 import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from statistics import fmean, median
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Accuracies = NDArray[np.float64]
-POWER = 0.8  # the chance that a recommended sample size detects the difference
-# Student's t at 97.5%, by degrees of freedom. With these, the dashboard's first screen needn't load scipy.
-_KNOWN_T = {1.0: 12.706204736174694, 2: 4.302652729749462, 3: 3.1824463052837078, 4: 2.7764451051977934}
 
 
 @dataclass(frozen=True)
@@ -30,6 +28,31 @@ class Estimate:
     seeds: int = 1
     seed_sd: float | None = None
     within_seeds: float | None = None  # with several seeds, the half-width that the episodes alone give
+    degrees: float | None = field(default=None, compare=False)  # of freedom, unless `seeds` or `n` give them
+
+    @classmethod
+    def of_terms(cls, mean: float, terms: Sequence[tuple[float, float]], n: int = 0) -> "Estimate":
+        """Return a mean whose error is a sum of independent terms: each a variance and its degrees."""
+        if not terms:
+            return cls(mean, None, n)
+        variances, degrees = zip(*terms, strict=True)
+        together = satterthwaite(variances, degrees)
+        return cls(mean, t_quantile(together) * math.sqrt(sum(variances)), n, degrees=together)
+
+    @property
+    def freedom(self) -> float:
+        """The degrees of freedom of its interval."""
+        return self.degrees or (self.seeds if self.seeds > 1 else self.n) - 1
+
+    @property
+    def error(self) -> float | None:
+        """The standard error."""
+        return self.ci95 and self.ci95 / t_quantile(self.freedom)
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether several seeds rule zero out. Episodes alone can't, since another seed may move it far."""
+        return self.seeds > 1 and not self.holds_zero
 
     @property
     def holds_zero(self) -> bool:
@@ -46,20 +69,30 @@ class Estimate:
         """The two-sided p-value for a true mean of zero. It is under 0.05 unless `holds_zero`."""
         from scipy.special import stdtr
 
-        if self.ci95 is None:
-            return None
-        if self.ci95 == 0:
-            return float(self.mean == 0)
-        degrees = (self.seeds if self.seeds > 1 else self.n) - 1
-        return 2 * float(stdtr(degrees, -abs(self.mean) / self.ci95 * t_quantile(degrees)))
+        if not self.error:
+            return None if self.error is None else float(self.mean == 0)
+        return 2 * float(stdtr(self.freedom, -abs(self.mean) / self.error))
 
 
+@lru_cache(maxsize=1024)
 def t_quantile(degrees: float, level: float = 0.975) -> float:
-    if level == 0.975 and degrees in _KNOWN_T:
-        return _KNOWN_T[degrees]
     from scipy.special import stdtrit  # it loads in 0.3 s, and scipy.stats in 1.1 s
 
     return float(stdtrit(degrees, level))
+
+
+def satterthwaite(variances: ArrayLike, degrees: ArrayLike) -> float:
+    """Return the degrees of freedom of a sum of independently estimated variances (Satterthwaite 1946)."""
+    if not (total := np.sum(variances)):
+        return float(np.min(degrees))
+    return float(1 / np.sum(np.divide(variances, total) ** 2 / degrees))
+
+
+def summed(estimates: Sequence[Estimate], factor: float = 1) -> Estimate:
+    """Return `factor` times the sum of estimates that share no episode."""
+    terms = [((factor * e.error) ** 2, e.freedom) for e in estimates if e.error is not None]
+    mean, n = factor * sum(e.mean for e in estimates), sum(e.n for e in estimates)
+    return Estimate.of_terms(mean, terms if len(terms) == len(estimates) else [], n)
 
 
 def mean_interval(values: Accuracies) -> Estimate:
@@ -76,25 +109,29 @@ def paired_gain(run: Accuracies, baseline: Accuracies) -> Estimate:
     return mean_interval(100 * (run[:n] - baseline[:n]))
 
 
-def delta_acc(run: Accuracies, no_pt: Accuracies, untrained: Accuracies) -> Estimate:
+def delta_acc(
+    run: Accuracies, no_pt: Accuracies, untrained: Accuracies, refined: Estimate | None = None
+) -> Estimate:
     """Eq. 5 and 11: the gain over No-PT.
 
-    No-PT is costly, so it has fewer episodes than a frozen run, too few to rank sources on. Untrained has
-    them all and bridges the two: (run - Untrained) - (No-PT - Untrained). The two intervals add in
-    quadrature, which errs on the wide side: on the episodes that they share, the terms' errors cancel.
+    No-PT is costly, so it has fewer episodes than a frozen run, too few to rank sources on. Its accuracy on
+    all of them is estimated: as `refined` (in percent, from core/engine/control.py), or else as Untrained's
+    plus No-PT's gain over Untrained on the few, which is the No-PT offset. The intervals add in quadrature.
 
-    The second term is the No-PT offset. It usually makes most of the interval, but it is the same for all of
-    a target's sources, so it has no effect on their order or on the bias. Four times as many
-    `--adapt-episodes` about halve its interval. An adapted run is paired with No-PT directly, and so is a
-    frozen run if No-PT has every test episode.
+    No-PT's error is the same for all of a target's sources, so it changes neither their order nor the bias.
+    Four times as many `--adapt-episodes` about halve it. An adapted run is paired with No-PT directly, and so
+    is a frozen run if No-PT has every test episode.
 
-    No-PT is never borrowed from another setting, and no source's runs enter its estimate. So a cell doesn't
+    No-PT is never borrowed from another setting, and no source's runs enter its estimate. So a gain doesn't
     change when other runs are queued. A built-in IDA recipe has its own No-PT. A user's recipe is measured
     against the paper's, since it may not train at all.
     """
     if len(run) <= len(no_pt):
         return paired_gain(run, no_pt)
-    gain, offset = paired_gain(run, untrained), paired_gain(no_pt, untrained)
+    if refined:
+        gain, offset = mean_interval(100 * run), refined
+    else:
+        gain, offset = paired_gain(run, untrained), paired_gain(no_pt, untrained)
     return Estimate(gain.mean - offset.mean, in_quadrature([gain.ci95, offset.ci95]), gain.n)
 
 
@@ -172,9 +209,8 @@ def across_targets_and_seeds(by_target: Accuracies, by_seed: Accuracies) -> Esti
     if over_targets.ci95 is None or len(by_seed) < 2 or not by_seed.var():
         return over_targets
     parts = [(float(means.var(ddof=1)) / len(means), len(means) - 1) for means in (by_target, by_seed)]
-    total = sum(variance for variance, _ in parts)
-    degrees = 1 / sum((variance / total) ** 2 / part_degrees for variance, part_degrees in parts)
-    return replace(over_targets, ci95=max(over_targets.ci95, t_quantile(degrees) * total**0.5))
+    width = Estimate.of_terms(over_targets.mean, parts).ci95 or 0
+    return replace(over_targets, ci95=max(over_targets.ci95, width))
 
 
 def clopper_pearson(share: float, trials: float) -> tuple[float, float]:
@@ -234,42 +270,3 @@ def rank_correlation(first: Sequence[float], second: Sequence[float]) -> tuple[f
     limit = 1 - 6 / (n**3 - n)
     centre, width = math.atanh(min(limit, max(-limit, rho))), 1.96 * math.sqrt(1.06 / (n - 3))
     return rho, min(rho, math.tanh(centre - width)), max(rho, math.tanh(centre + width))
-
-
-def seeds_needed(difference: Estimate, level: float, most: int) -> int | None:
-    """Return the total number of seeds with which a two-sided test at `level` would detect `difference`.
-
-    Return None if it has only one seed, or if `most` seeds would be too few.
-    """
-    if difference.seed_sd is None:
-        return None
-    spread = math.sqrt(max(difference.seed_sd**2, _episode_variance(difference)))
-    for seeds in range(difference.seeds + 1, most + 1):
-        if _detectable_errors(seeds - 1, level) * spread < abs(difference.mean) * seeds**0.5:
-            return seeds
-    return None
-
-
-def episodes_factor(difference: Estimate, level: float) -> float | None:
-    """Return how many times as many episodes a two-sided test at `level` needs to detect `difference`.
-
-    Return None if the seeds disagree so much that no number of episodes is enough.
-    """
-    within = _episode_variance(difference)
-    between = max(0, (difference.seed_sd or 0) ** 2 - within)
-    degrees = difference.seeds - 1 or math.inf
-    allowed = difference.seeds * (difference.mean / _detectable_errors(degrees, level)) ** 2 - between
-    return within / allowed if allowed > 0 and within else None
-
-
-def _episode_variance(difference: Estimate) -> float:
-    """Return the variance that the draw of episodes gives to one seed's mean."""
-    width = difference.episode_ci95
-    if not width:
-        return 0
-    return difference.seeds * (width / t_quantile(difference.n // difference.seeds - 1)) ** 2
-
-
-def _detectable_errors(degrees: float, level: float) -> float:
-    """Return how many standard errors a true difference needs, to be detected with the chance `POWER`."""
-    return t_quantile(degrees, 1 - level / 2) + t_quantile(degrees, POWER)

@@ -6,7 +6,7 @@ on all 4,000 test episodes would take 12 million updates per cell, so only the f
 used.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,9 +17,9 @@ from torch import Tensor
 from fsl_tui.core.answers import score
 from fsl_tui.core.devices import Compute, Images
 from fsl_tui.core.engine.cuda import stack_size, stacked, unstacked
-from fsl_tui.core.engine.evaluation import EpisodeFeatures, by_method, read
+from fsl_tui.core.engine.evaluation import EpisodeFeatures, by_method, read, scored
 from fsl_tui.core.engine.training import Trainer
-from fsl_tui.core.episodes import Episodes
+from fsl_tui.core.episodes import FURTHER_SETS, Episodes
 from fsl_tui.core.errors import what_ran_out
 from fsl_tui.core.feedback import Monitor, State
 from fsl_tui.core.learners.adaptations import OutsideRecipe
@@ -30,6 +30,7 @@ from fsl_tui.core.parts.loading import load
 from fsl_tui.core.randomness import Stream
 from fsl_tui.core.specs.jobs import Adaptation, Reading, Scores
 from fsl_tui.core.specs.parts import Outside, PartKind
+from fsl_tui.core.statistics import Accuracies
 
 _UPDATES_PER_CHECK = 20
 
@@ -83,6 +84,7 @@ def recipe_for(spec: Adaptation, stored: Path | None = None) -> EpisodicRecipe |
 class Adapted:
     scores: Scores  # by the method's own rule
     features: Tensor | None  # if they were asked for: those of the last stage, as EpisodeFeatures.by_slot
+    further: Accuracies  # of the last stage, on any further sets of queries
 
 
 def evaluate_adapted(
@@ -95,13 +97,17 @@ def evaluate_adapted(
     monitor: Monitor,
     keep_features: bool = False,
     reading: Reading | None = None,
+    more: Episodes | None = None,
 ) -> Adapted:
-    """Adapt a fresh copy of `model` to each episode, and score its queries after each stage."""
+    """Adapt a fresh copy of `model` to each episode, and score its queries after each stage.
+
+    After the last stage, it also answers `more`, which `further_queries` gives.
+    """
     at_once = stack_size(model) if isinstance(recipe, EpisodicRecipe) else 1
     if isinstance(recipe, OutsideRecipe) and isinstance(model.encoder, TunableBackbone):
         model.encoder.release()
     to_adapt_on = images.as_pixels() if recipe.spec.views else images
-    progress = _Progress(monitor, len(episodes), at_once, keep_features)
+    progress = _Progress(monitor, len(episodes), at_once, {"features": keep_features, "further": bool(more)})
     last_layer = reading and reading.model_copy(update={"blocks": None})  # a method reads no inner block
 
     def embed(models: list[Learner], reading: Reading | None) -> list[EpisodeFeatures]:
@@ -132,9 +138,16 @@ def evaluate_adapted(
         if keep_features:
             kept = features if reading == last_layer else embed(models, reading)
             progress.features += [episode.by_slot() for episode in kept]
+        if more:
+            for adapted, number in zip(models, numbers, strict=True):
+                sets = more[number * FURTHER_SETS : (number + 1) * FURTHER_SETS]
+                pieces = read(adapted, images, sets, compute, Monitor(), last_layer)
+                progress.further += scored(adapted, sets, pieces, Monitor()).stages
         progress.finish_group()
     scores = score(episodes, list(torch.stack(progress.answers, dim=1).numpy()), model.method.transductive)
-    return Adapted(scores, torch.cat(progress.features) if keep_features else None)
+    return Adapted(
+        scores, torch.cat(progress.features) if keep_features else None, np.ravel(progress.further)
+    )
 
 
 class _Progress(Monitor):
@@ -143,12 +156,14 @@ class _Progress(Monitor):
     It reports that group's progress and state to the job's monitor, as a part of the whole.
     """
 
-    def __init__(self, job: Monitor, episodes: int, at_once: int, keep_features: bool) -> None:
+    def __init__(self, job: Monitor, episodes: int, at_once: int, kept: Mapping[str, bool]) -> None:
+        """Start again if the saved state lacks what is to be `kept` of each episode."""
         self._job, self._episodes, self._next_size = job, episodes, at_once
         saved = job.resume()
-        if not saved or (keep_features and len(saved.get("features", ())) < len(saved["answers"])):
+        if not saved or any(kept[name] and len(saved.get(name, ())) < len(saved["answers"]) for name in kept):
             saved = {"answers": [], "stages": [], "copies": at_once, "training": None}
         self.features: list[Tensor] = saved.get("features", [])  # of each finished episode
+        self.further: list[list[float]] = saved.get("further", [])  # likewise
         self.answers: list[Tensor] = saved["answers"]  # of each finished episode: (stages, way, queries)
         self.stages: list[Tensor] = saved["stages"]  # of the current group: (episodes, way, queries) each
         self._size: int = saved["copies"]
@@ -175,7 +190,12 @@ class _Progress(Monitor):
         self._job.log(message)
 
     def offer(self, state: Callable[[], State]) -> None:
-        so_far = {"answers": self.answers, "stages": self.stages, "copies": self._size}
+        so_far = {
+            "answers": self.answers,
+            "further": self.further,
+            "stages": self.stages,
+            "copies": self._size,
+        }
         self._job.offer(lambda: so_far | {"features": self.features, "training": state()})
 
     def resume(self) -> State | None:

@@ -133,7 +133,7 @@ def read(
         return
     for number in range(len(episodes)):
         episode = episodes[number : number + 1]
-        with _statistics_of(images.take(compute.indices(episode.support.ravel()), compute.dtype), model):
+        with statistics_of(images.take(compute.indices(episode.support.ravel()), compute.dtype), model):
             piece = EpisodeFeatures.embed(model, images, episode, compute, Monitor(), reading.blocks)
         yield piece
 
@@ -186,7 +186,7 @@ def _embed_blocks(backbone: Backbone, images: Tensor, numbers: Sequence[int]) ->
 
 
 @contextmanager
-def _statistics_of(support: Tensor, model: Learner) -> Iterator[None]:
+def statistics_of(support: Tensor, model: Learner) -> Iterator[None]:
     """Give the backbone's BatchNorm layers the mean and variance of these images alone, for a while."""
     norms = _batch_norms(model.eval().encoder)
     before = [(norm.momentum, [buffer.clone() for buffer in norm.buffers()]) for norm in norms]

@@ -24,7 +24,7 @@ from fsl_tui.core.specs.base import (
     Way,
 )
 from fsl_tui.core.specs.choices import CONV4, ClusterFeatures, Recipe, Strategy
-from fsl_tui.core.specs.parts import Part, PartSettings
+from fsl_tui.core.specs.parts import Outside, Part, PartSettings
 from fsl_tui.core.specs.published import Digest, PublishedNetwork
 
 
@@ -215,6 +215,13 @@ class AdaptSpec(JobSpec):
         """The job that adapts the same networks, and whose features every head can read."""
         return self.model_copy(update={"head": None, "head_settings": None})
 
+    @property
+    def control_episodes(self) -> int:
+        """The episodes of its control (core/engine/control.py). Only No-PT from random weights has one."""
+        network, episodes = self.network, self.episodes.count
+        from_scratch = not (self.pretrain or network.published or isinstance(network.backbone, Outside))
+        return min(60 * episodes, 2000) if from_scratch and episodes <= 200 else 0
+
 
 class Embedding(Spec):
     """One network on one view of a dataset."""
@@ -375,6 +382,13 @@ class AnswerBlock(BaseModel):
     given: bytes
 
 
+class Refined(BaseModel):
+    """No-PT's accuracy as estimated for all test episodes, and the half-width of its 95% interval."""
+
+    accuracy: float
+    ci95: float | None
+
+
 class Scores(BaseModel):
     """Accuracy by stage, then by test episode. A frozen run has one stage; the last is the result."""
 
@@ -384,6 +398,7 @@ class Scores(BaseModel):
     transductive: bool = False
     queries: tuple[int, float] | None = None  # the value of Episodes.queries
     answers: list[AnswerBlock] = []  # of the last stage
+    refined: Refined | None = None
 
 
 class Environment(BaseModel):

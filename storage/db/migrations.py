@@ -296,6 +296,17 @@ def _query_images(op: "Operations") -> None:
     query_images.record(op.get_bind())
 
 
+def _refined(op: "Operations") -> None:
+    """Add the better estimate of No-PT. Existing runs lack it, so their refined gain is the plain one."""
+    for column in _optional(sa.Float, "refined_accuracy refined_ci95"):
+        op.add_column("scores", column)
+    for column in _optional(sa.Float, "refined_delta_acc refined_delta_acc_ci95"):
+        op.add_column("comparisons", column)
+    op.execute(
+        "UPDATE comparisons SET refined_delta_acc = delta_acc, refined_delta_acc_ci95 = delta_acc_ci95"
+    )
+
+
 _STEPS: dict[str, Callable[["Operations"], object]] = {
     "0001": _first_tables,
     "0002": _parts,
@@ -307,5 +318,6 @@ _STEPS: dict[str, Callable[["Operations"], object]] = {
     "0008": lambda op: op.add_column("settings", sa.Column("versions_apart", sa.Boolean)),
     "0009": lambda op: op.add_column("settings", sa.Column("unlabelled", sa.Float)),
     "0010": _query_images,
+    "0011": _refined,
 }
 REVISIONS = tuple(_STEPS)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import sqlalchemy
 from sqlalchemy import ColumnElement, String, func, literal_column
+from sqlalchemy.orm import aliased
 from sqlmodel import Session, col, select
 
 from fsl_tui.core.errors import InputError
@@ -43,6 +44,15 @@ _COMPUTED = (
         FROM main.needs JOIN main.jobs n ON n.id = needed_id WHERE needs.job_id = runs.job_id)""",
         String,
     ),
+)
+
+
+# A race for the best source adds runs of only the good sources, in seeds that have no baselines. A mean over
+# sources must leave them out.
+_baseline = aliased(Run)
+NOT_RACED = col(Run.source).is_(None) | sqlalchemy.exists().where(
+    col(_baseline.source).is_(None),
+    *(getattr(_baseline, name) == getattr(Run, name) for name in ("setting_id", "arch", "target", "seed")),
 )
 
 

@@ -3,6 +3,8 @@
 In the view `gains`, each gain has a `_ci95` column, and is NULL until both of its sides are finished.
 
 - `delta_acc`: ΔAcc, the gain over No-PT (Eq. 11), on `n_paired` episodes.
+- `refined_delta_acc`: the same gain as the heatmap has it, over No-PT's `refined_accuracy` in the view
+  `results`. Where that is NULL, or No-PT has all of the run's episodes, it equals `delta_acc`.
 - `delta_acc_untrained`: the gain over Untrained.
 - `no_pt_offset`: No-PT's own gain over Untrained, on `n_no_pt` episodes.
 - `ida_gain`: an adapted run's gain over the same weights frozen (Eq. 12).
@@ -21,7 +23,7 @@ from fsl_tui.core.statistics import Accuracies, Estimate, delta_acc, ida_gain, o
 from fsl_tui.storage.db import datasets, outcomes, reading, runs
 from fsl_tui.storage.db.reading import Grid
 from fsl_tui.storage.db.runs import NewRun, run_key, setting_of
-from fsl_tui.storage.db.tables import Comparison, Detail, Run, SettingRow, among
+from fsl_tui.storage.db.tables import Comparison, Detail, Run, Score, SettingRow, among
 
 # Runs that agree in these columns have the same test episodes and initial weights. Gains stay within a group.
 _GROUP = [col(column) for column in (Run.setting_id, Run.arch, Run.target, Run.target_hash, Run.seed)]
@@ -57,15 +59,22 @@ def runs_beside(session: Session, changed: ColumnElement[bool]) -> Sequence[int]
 
 def _store_gains(session: Session, changed: ColumnElement[bool]) -> None:
     """Compute and store all gains in each group that has a finished run in `changed`."""
-    finished = select(Run, Detail.accuracies).join(Detail, col(Detail.job_id) == Run.job_id)
+    finished = (
+        select(Run, Detail.accuracies, Score)
+        .join(Detail, col(Detail.job_id) == Run.job_id)
+        .join(Score, col(Score.job_id) == Run.job_id)
+    )
     for group in session.execute(finished.with_only_columns(*_GROUP).where(changed).distinct()).all():
         setting = setting_of(session.get_one(SettingRow, group.setting_id))
         query = finished.where(*(column == value for column, value in zip(_GROUP, group, strict=True)))
-        members = [(run.id, run_key(run, setting), outcomes.unpack(row)) for run, row in session.exec(query)]
-        by_key = {key: accuracies for _, key, accuracies in members}
+        members = [
+            (run.id, run_key(run, setting), packed, score) for run, packed, score in session.exec(query)
+        ]
+        by_key = {key: outcomes.unpack(packed) for _, key, packed, _ in members}
+        refined = {key: score.refined for _, key, _, score in members}
         rows = [
-            {"run_id": run_id} | _gains(key, accuracies, by_key)
-            for run_id, key, accuracies in members
+            {"run_id": run_id} | _gains(key, by_key, refined.get(key.no_pt))
+            for run_id, key, *_ in members
             if key.source
         ]
         if rows:
@@ -73,21 +82,23 @@ def _store_gains(session: Session, changed: ColumnElement[bool]) -> None:
 
 
 def _gains(
-    key: RunKey, accuracies: Accuracies, finished: Mapping[RunKey, Accuracies]
+    key: RunKey, finished: Mapping[RunKey, Accuracies], refined_no_pt: Estimate | None
 ) -> dict[str, float | None]:
     """Return a pre-trained run's gains as columns. A gain is None while its other side is unfinished."""
-    untrained, no_pt = finished.get(key.untrained), finished.get(key.no_pt)
-    delta = over_untrained = offset = ida = bias = None
+    accuracies, untrained, no_pt = finished[key], finished.get(key.untrained), finished.get(key.no_pt)
+    delta = refined = over_untrained = offset = ida = bias = None
     if untrained is not None:
         over_untrained = paired_gain(accuracies, untrained)
     if untrained is not None and no_pt is not None:
         delta, offset = delta_acc(accuracies, no_pt, untrained), paired_gain(no_pt, untrained)
+        refined = delta_acc(accuracies, no_pt, untrained, refined_no_pt)
     if key.ida and key.frozen in finished:
         ida = ida_gain(accuracies, finished[key.frozen])
     if key.regime is Regime.OOD_PT and key.in_domain in finished:
         bias = optimistic_bias(finished[key.in_domain], [accuracies])
     return {
         **_columns("delta_acc", delta, count="n_paired"),
+        **_columns("refined_delta_acc", refined),
         **_columns("delta_acc_untrained", over_untrained, count="n_untrained"),
         **_columns("no_pt_offset", offset, count="n_no_pt"),
         **_columns("ida_gain", ida),

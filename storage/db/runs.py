@@ -10,6 +10,8 @@ In the views `results` and `gains`, these columns describe a run:
 - `versions_apart`: 1 if the target has versions of one image, and no episode has two of them.
 - `test_queries`, `mean_queries`: the most and the mean queries per class that its episodes really had. For a
   run of release 0.1.0 whose target is gone, they are what was asked for, and NULL.
+- `refined_accuracy`, `refined_ci95`: in `results`, No-PT's accuracy as estimated for all test episodes. NULL
+  for other runs, for a published or a user's backbone, and for runs of earlier releases.
 - `validation_accuracy`: under the standard protocol, its accuracy on the target's validation classes.
 - `target`, `source`: names. `source` is NULL for the baselines and published networks, and `a+b` for a pool.
   Their `_hash` columns identify the content, and `_generated` says whether it is synthetic.

@@ -16,6 +16,8 @@ from typing import Any
 from sqlalchemy import JSON, ColumnElement, Index, Table, func, select
 from sqlmodel import Field, Session, SQLModel, col
 
+from fsl_tui.core.statistics import Estimate
+
 
 class State(StrEnum):
     QUEUED = "queued"
@@ -157,6 +159,17 @@ class Score(SQLModel, table=True):
     transductive: bool  # whether a query's answer could depend on the episode's other queries
     most_queries: int | None = None  # this and the next are Episodes.queries
     mean_queries: float | None = None
+    refined_accuracy: float | None = None  # this and the next are Scores.refined
+    refined_ci95: float | None = None
+
+    @property
+    def refined(self) -> Estimate | None:
+        """No-PT's refined accuracy in percent, if it has one."""
+        if self.refined_accuracy is None:
+            return None
+        return Estimate(
+            100 * self.refined_accuracy, self.refined_ci95 and 100 * self.refined_ci95, self.n_episodes
+        )
 
 
 class Detail(SQLModel, table=True):
@@ -269,6 +282,8 @@ class Comparison(SQLModel, table=True):
     ida_gain_ci95: float | None
     optimistic_bias: float | None
     optimistic_bias_ci95: float | None
+    refined_delta_acc: float | None = None
+    refined_delta_acc_ci95: float | None = None
 
 
 class Description(SQLModel, table=True):

@@ -203,6 +203,8 @@ BY_REVISION = {
     "0005": {"study_runs": "SELECT study, run_id FROM filings WHERE study <> ''"},
     "0006": {name: " ".join(query.split()) for name, query in ANSWER_VIEWS.items()},
     "0008": (_VERSIONS := _with_columns(_PROTOCOL, ", coalesce(s.versions_apart, 0) AS versions_apart")),
-    "0009": _with_columns(_VERSIONS, ", s.unlabelled"),
+    "0009": (_UNLABELLED := _with_columns(_VERSIONS, ", s.unlabelled")),
     "0010": {"query_results": " ".join(_WITH_IMAGE.split())},
+    "0011": _with_columns(_UNLABELLED, ", c.refined_accuracy, c.refined_ci95", names="results")
+    | _with_columns(_UNLABELLED, ", g.refined_delta_acc, g.refined_delta_acc_ci95", names="gains"),
 }

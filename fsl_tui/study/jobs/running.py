@@ -18,9 +18,10 @@ from fsl_tui.core.datasets.dataset import ImageSet
 from fsl_tui.core.datasets.larger import pictures_of
 from fsl_tui.core.devices import Compute, DeviceImages, Images
 from fsl_tui.core.engine.adaptation import evaluate_adapted, recipe_for
+from fsl_tui.core.engine.control import Control
 from fsl_tui.core.engine.evaluation import EpisodeFeatures, Lookup, by_head, looked_up, read, scored
 from fsl_tui.core.engine.pretraining import pretrain
-from fsl_tui.core.episodes import target_episodes
+from fsl_tui.core.episodes import further_queries, target_episodes
 from fsl_tui.core.errors import JobError
 from fsl_tui.core.feedback import Monitor
 from fsl_tui.core.learners.heads.calling import Head
@@ -221,34 +222,41 @@ def _adapt(spec: jobs.AdaptSpec, context: JobContext) -> Produced:
     if spec.head is None:
         return Produced(scores=_adapted(spec, context, features_needed=context.awaited)[0])
     head = context.head(spec.head, spec.head_settings)
-    kept = artifacts.read(context.files.array(spec.without_head.key))
-    slots = torch.from_numpy(kept["values"]) if kept else None
-    if slots is None:
+    if (kept := artifacts.read(context.files.array(spec.without_head.key))) is None:
         context.monitor.log("the adapted networks' features weren't kept: adapting again")
-        _, slots = _adapted(spec, context, features_needed=True)
-        assert slots is not None
+        _, kept = _adapted(spec, context, features_needed=True)
     episodes = target_episodes(context.dataset(spec.episodes.target), spec.episodes)
-    features = EpisodeFeatures.from_slots(episodes, slots.to(context.compute.device))
-    return Produced(scores=score(episodes, [by_head(head, features, context.monitor)], head.transductive))
+    slots = torch.from_numpy(kept.pop("values")).to(context.compute.device)
+    given = by_head(head, EpisodeFeatures.from_slots(episodes, slots), context.monitor)
+    scores = score(episodes, [given], head.transductive)
+    scores.refined = Control(**kept).refine(episodes.accuracy(given)) if kept else None
+    return Produced(scores=scores)
 
 
 def _adapted(
     spec: jobs.AdaptSpec, context: JobContext, features_needed: bool
-) -> tuple[Scores, Tensor | None]:
-    """Return the scores of the method's own head, and the features if they are needed or small."""
+) -> tuple[Scores, dict[str, NDArray[Any]]]:
+    """Return the scores of the method's own head, and what is kept for other heads if needed or small."""
     recipe = recipe_for(spec.adaptation, context.files.parts)
     model = context.learner(spec.network, spec.pretrain)
-    target = context.target(model, spec)
+    target, compute = context.target(model, spec), context.compute
     episodes = target_episodes(target.data, spec.episodes)
+    more = further_queries(target.data, spec.episodes) if spec.control_episodes else None
     stream = Stream.named("adapt", spec.episodes.seed)
     feature_bytes = 4 * (episodes.support.size + episodes.query.size) * math.prod(model.shape)
     keep = features_needed or feature_bytes <= MOST_BYTES_UNASKED
     adapted = evaluate_adapted(
-        model, target, episodes, recipe, stream, context.compute, context.monitor, keep, spec.reading
+        model, target, episodes, recipe, stream, compute, context.monitor, keep, spec.reading, more
     )
+    scores, kept = adapted.scores, {}
+    if more:
+        control = Control.measure(model, target, spec, more, compute)
+        scores.refined = control.refine(np.array(scores.stages[-1]), adapted.further)
+        kept |= vars(control)
     if adapted.features is not None:
-        context.save_array(spec.without_head.key, adapted.features.numpy())
-    return adapted.scores, adapted.features
+        kept["values"] = adapted.features.numpy()
+        artifacts.write(context.files.array(spec.without_head.key), kept)
+    return scores, kept
 
 
 # Published networks

@@ -20,6 +20,7 @@ from sqlmodel import Session, col, select
 
 from fsl_tui.core.datasets.dataset import DatasetInfo
 from fsl_tui.core.datasets.splits import count_training_images, episode_classes
+from fsl_tui.core.episodes import FURTHER_SETS
 from fsl_tui.core.errors import InputError, JobError, writing
 from fsl_tui.core.learners.recipes import VALIDATION_TRIALS
 from fsl_tui.core.networks.finding import FoundNetwork
@@ -109,6 +110,11 @@ def _own_work(spec: jobs.JobSpec, infos: Infos) -> float:
         case jobs.AdaptSpec(episodes=episodes, adaptation=adaptation) if not spec.head:
             update = _update(spec.network, episodes.way * episodes.shot, episodes.way**2 * adaptation.queries)
             scoring = adaptation.stages * _scoring(spec.network, episodes)
+            if spec.control_episodes:  # the further queries, and the control
+                scoring += FURTHER_SETS * _scoring(spec.network, episodes)
+                scoring += _scoring(
+                    spec.network, episodes.model_copy(update={"count": spec.control_episodes}), infos
+                )
             return _JOB + episodes.count * adaptation.steps * update + scoring
         case jobs.AdaptSpec() | EvaluatePublishedSpec():
             return _JOB + spec.episodes.count * _head(spec.head)

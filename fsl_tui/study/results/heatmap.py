@@ -1,6 +1,6 @@
 """A source x target heatmap as numbers, with the published networks that belong beside its columns."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -10,18 +10,19 @@ from fsl_tui.core.specs.choices import REFERENCES, SELF, Regime
 from fsl_tui.core.specs.published import FIT, PIXELS, typed_as
 from fsl_tui.core.specs.runs import DataName, RunKey, Setting
 from fsl_tui.core.statistics import Estimate
+from fsl_tui.core.two_way import TwoWay
 from fsl_tui.storage.db.reading import Grid, Machine, RunState
 from fsl_tui.storage.db.tables import PENDING, State
 from fsl_tui.study.results.labels import learner_label, machines_of
-from fsl_tui.study.results.regimes import clip_accuracy, no_pt_accuracy, source_rankings
+from fsl_tui.study.results.regimes import clip_accuracy, no_pt_accuracy
 from fsl_tui.study.results.run_table import (
     Figure,
+    FigureOf,
     ReadEpisodes,
     RunTable,
     grouped,
     is_single_other,
     over_seeds,
-    paired_differences,
     percent,
 )
 
@@ -123,28 +124,29 @@ def _tested_alike(first: Setting, second: Setting) -> bool:
 
 @dataclass(frozen=True)
 class HeatmapCell:
-    """One source on one target. `value` covers the finished seeds, and `state` describes the others."""
+    """One source on one target. `value` is from the finished seeds, and `state` describes the others."""
 
     state: State
     value: Estimate | None
     reason: str | None
     in_domain: bool
     runs: tuple[RunState, ...]  # one for each seed
-    accuracy: float | None  # percent, over the seeds of `value`
+    accuracy: float | None  # percent. It is `value` plus its baseline
 
 
 @dataclass(frozen=True, eq=False)
 class HeatmapColumn:
-    """One target. `offset`, `bias` and `tied` are computed on first use, since scipy is slow to import."""
+    """One target. Its sources' accuracies are fitted together, so they share what a seed does to all."""
 
-    no_pt: Estimate | None  # percent, on the episodes of this column's runs
+    no_pt: Estimate | None  # percent, estimated for the episodes of this column's runs
     floor: float | None  # Untrained in percent, on the episodes of this column's runs
-    best_source: str | None
-    seeds: int  # the most that any cell was asked for
+    seeds: int  # the most that any cell was asked for, without those of a race for the best source
     baselines: tuple[RunState, ...]
     published: dict[str, Reference]
-    runs: RunTable  # the finished runs of each regime. OOD-PT has those of `ranked`
-    ranked: dict[str, RunTable]  # the single other sources, the best first
+    accuracies: TwoWay[str] | None  # by source, once one has finished
+    ranking: list[str]  # the single other sources that have a result, the best first
+    in_domain: str | None  # the source of ID-PT, if it has a result
+    awaited: bool  # whether a source that will be ranked has no result yet
 
     @property
     def overlap(self) -> str | None:
@@ -152,29 +154,29 @@ class HeatmapColumn:
         return next(filter(None, (run.run.training_overlap for run in self.baselines)), None)
 
     @cached_property
-    def offset(self) -> Estimate | None:
-        """No-PT's gain over Untrained."""
-        return _difference(self.runs.where(regime=Regime.NO_PT), self.runs.where(regime=Regime.UNTRAINED))
+    def bias(self) -> Estimate | None:
+        """The optimistic bias (Eq. 6): ID-PT minus the mean of the ranked sources."""
+        if self.accuracies and self.in_domain and self.ranking:
+            return self.accuracies.difference(self.in_domain, *self.ranking)
+        return None
 
     @cached_property
-    def bias(self) -> Estimate | None:
-        """The optimistic bias (Eq. 6): ID-PT minus the mean of the finished OOD-PT sources, without pools."""
-        return _difference(self.runs.where(regime=Regime.ID_PT), self.runs.where(regime=Regime.OOD_PT))
+    def best_source(self) -> str | None:
+        """The first of the ranking, once it has a rival and all of them have several seeds."""
+        gaps = [self.behind(source) for source in self.ranking[1:]]
+        return self.ranking[0] if gaps and not self.awaited and all(gap.seeds > 1 for gap in gaps) else None
 
     @cached_property
     def tied(self) -> frozenset[str]:
-        """The other sources whose paired difference from the best has zero inside its interval."""
-        if self.best_source is None:
-            return frozenset()
-        best = self.ranked[self.best_source]
-        gaps = {
-            source: _difference(best, other) for source, other in self.ranked.items() if other is not best
-        }
-        return frozenset(source for source, gap in gaps.items() if gap and gap.holds_zero)
+        """The other sources whose difference from the best has zero inside its interval."""
+        rivals = self.ranking[1:] if self.best_source else ()
+        return frozenset(source for source in rivals if not self.behind(source).is_clear)
 
-
-def _difference(first: RunTable, second: RunTable) -> Estimate | None:
-    return over_seeds(paired_differences(first.sample(), second.sample()).values())
+    def behind(self, source: str) -> Estimate:
+        """Return the accuracy of the ranking's first source minus that of another, in points."""
+        assert self.accuracies
+        leader = self.ranking[0]
+        return Estimate(0, 0, 0) if source == leader else self.accuracies.difference(leader, source)
 
 
 @dataclass(frozen=True)
@@ -232,9 +234,9 @@ class Heatmap:
         return any(cell.state in PENDING for cell in self.cells.values())
 
     def may_be_zero(self, source: str, target: str) -> bool:
-        """Whether the cell is a gain whose interval holds zero."""
+        """Whether the cell is a gain whose interval holds zero, or that has only one seed."""
         value = self.cells[source, target].value
-        return self.figure is not Figure.ACCURACY and value is not None and value.holds_zero
+        return self.figure is not Figure.ACCURACY and value is not None and not value.is_clear
 
     def lacks_seeds(self, source: str, target: str) -> bool:
         value = self.cells[source, target].value
@@ -279,16 +281,14 @@ def build_heatmap(
     Each column takes those of the `published` runs that fit it.
     """
     table = RunTable.of(runs, read)
-    table.finished.episodes()  # one query, while the snapshot is open
     networks = RunTable.of(published, read)
     cells: dict[tuple[str, str], HeatmapCell] = {}
     columns: dict[str, HeatmapColumn] = {}
     for target, column in table.by(lambda key: str(key.target)).items():
         baselines = column.where(source=None)
         if pretrained := column.where(lambda key: key.source):
-            for source, seeds in pretrained.by(lambda key: str(key.source)).items():
-                cells[source, target] = _cell(seeds, baselines, figure)
-            columns[target] = _column(pretrained, baselines, networks)
+            columns[target], by_source = _column(pretrained, baselines, networks, figure)
+            cells |= {(source, target): cell for source, cell in by_source.items()}
     data = {str(name): name for run in table for name in (run.key.target, run.key.source) if name}
     # The targets come first and in the columns' order, so that ID-PT is the diagonal.
     rows = sorted(
@@ -299,39 +299,72 @@ def build_heatmap(
     return Heatmap(grid, figure, rows, sorted(columns, key=str.casefold), cells, columns, data, transductive)
 
 
-def _cell(seeds: RunTable, baselines: RunTable, figure: Figure) -> HeatmapCell:
-    values = [figure.of(run) for run in seeds]
-    finished = [(run, value) for run, value in zip(seeds, values, strict=True) if run.score]
+def _column(
+    pretrained: RunTable, baselines: RunTable, published: RunTable, figure: Figure
+) -> tuple[HeatmapColumn, dict[str, HeatmapCell]]:
+    """Return a target's column, and its cells by source."""
+    sources: dict[str, RunTable] = pretrained.by(lambda key: str(key.source))
+    # A race for the best source adds seeds without baselines. They only tell the sources apart.
+    seeds = baselines.values("seed") or pretrained.values("seed")
+    whole = pretrained.where(lambda key: key.seed in seeds)
+
+    def by_source(figure_of: FigureOf, among: Container[int] = seeds) -> dict[str, dict[int, Estimate]]:
+        figures = {
+            source: {
+                run.key.seed: value for run in runs if run.key.seed in among and (value := figure_of(run))
+            }
+            for source, runs in sources.items()
+        }
+        return {source: by_seed for source, by_seed in figures.items() if by_seed}
+
+    values: dict[str, Estimate] = {}
+    accuracies: dict[str, Estimate] = {}
+    model, figures = None, by_source(figure.of)
+    if finished := by_source(Figure.ACCURACY.of, pretrained.values("seed")):
+        model = TwoWay.fit(finished)
+    if model and figures:  # a gain from IDA has a baseline for each source, and so needs its own model
+        values = TwoWay.fit(figures).means() if figure is Figure.IDA else model.means(figures)
+        accuracies = model.means(
+            {source: {n: finished[source][n] for n in figures[source]} for source in figures}
+        )
+    cells = {
+        source: _cell(runs, baselines, figure, values.get(source), accuracies.get(source))
+        for source, runs in sources.items()
+    }
+    means = model.means() if model else {}
+    ranking = [source for source in means if is_single_other(sources[source][0].key)]
+    no_pt = over_seeds(
+        no_pt_accuracy(whole, (runs.finished or runs)[0]) for runs in whole.by("seed").values()
+    )
+    column = HeatmapColumn(
+        no_pt=no_pt and replace(no_pt, mean=clip_accuracy(no_pt.mean)),
+        floor=accuracy_on_episodes_of(pretrained[0].key, baselines.finished.where(regime=Regime.UNTRAINED)),
+        seeds=len(seeds),
+        baselines=tuple(baselines),
+        published=references(whole, published),
+        accuracies=model,
+        ranking=sorted(ranking, key=lambda source: -round(means[source].mean, 6)),
+        in_domain=next((source for source in means if sources[source][0].key.regime is Regime.ID_PT), None),
+        awaited=any(
+            run.state in PENDING and str(run.key.source) not in means
+            for run in pretrained.where(is_single_other)
+        ),
+    )
+    return column, cells
+
+
+def _cell(
+    seeds: RunTable, baselines: RunTable, figure: Figure, value: Estimate | None, accuracy: Estimate | None
+) -> HeatmapCell:
     # A finished run without its figure is waiting for a baseline, and takes that baseline's state.
-    waiting = {run.key.seed for run, value in finished if not value}
+    waiting = {run.key.seed for run in seeds.finished if not figure.of(run)}
     involved = [*seeds, *(baseline for baseline in baselines if baseline.key.seed in waiting)]
     shown = min(involved, key=lambda run: _STATE_PRIORITY.index(run.state))
-    accuracies = [100 * run.score.accuracy for run, value in finished if run.score and value]
     return HeatmapCell(
         state=shown.state,
-        value=over_seeds(values),
+        value=value,
         reason=shown.error or next((run.error for run in seeds if run.error), None),
         in_domain=seeds[0].key.regime is Regime.ID_PT,
         runs=tuple(seeds),
-        accuracy=fmean(accuracies) if accuracies else None,
-    )
-
-
-def _column(pretrained: RunTable, baselines: RunTable, published: RunTable) -> HeatmapColumn:
-    seeds = pretrained.by("seed")
-    used = baselines.finished.where(lambda key: key.seed in seeds)
-    untrained = used.where(regime=Regime.UNTRAINED)
-    no_pt = over_seeds(no_pt_accuracy(pretrained, (runs.finished or runs)[0]) for runs in seeds.values())
-    # Sources are ranked and averaged only when none is still to come.
-    waiting = any(run.state in PENDING and is_single_other(run.key) for run in pretrained)
-    ranking = [] if waiting else next(source_rankings(pretrained), [])
-    return HeatmapColumn(
-        no_pt=no_pt and replace(no_pt, mean=clip_accuracy(no_pt.mean)),
-        floor=accuracy_on_episodes_of(pretrained[0].key, untrained),
-        best_source=str(ranking[0][0].key.source) if len(ranking) > 1 else None,
-        seeds=len(seeds),
-        baselines=tuple(baselines),
-        published=references(pretrained, published),
-        runs=pretrained.subset(chain(used, pretrained.finished.where(regime=Regime.ID_PT), *ranking)),
-        ranked={str(runs[0].key.source): runs for runs in ranking},
+        accuracy=accuracy.mean if accuracy else None,
     )

@@ -2,18 +2,17 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from sqlalchemy import ColumnElement
 from sqlmodel import col, select
 
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.specs.choices import REFERENCES
 from fsl_tui.core.specs.published import REPOSITORIES
 from fsl_tui.core.specs.runs import RunKey
-from fsl_tui.core.statistics import Accuracies
+from fsl_tui.core.statistics import Accuracies, Estimate, in_quadrature
 from fsl_tui.storage.db import datasets, outcomes, reading, user_sql
 from fsl_tui.storage.db.database import Database
 from fsl_tui.storage.db.reading import Grid, Machine, RunRecord, RunState
@@ -64,6 +63,31 @@ class ResultReader:
             published = reading.runs(session, _NETWORK_ROWS)
             return build_heatmap(grid, figure, runs, published, partial(reading.accuracies, session))
 
+    def on_new_images(self, heatmap: Heatmap, target: str) -> tuple[Estimate | None, Estimate | None]:
+        """Return the leading source's figure and the bias, with intervals that also cover new images.
+
+        No-PT has too few episodes to tell how it depends on each image, so Untrained stands in for it.
+        """
+        column = heatmap.columns[target]
+
+        def runs_of(*sources: str) -> list[RunState]:
+            return [run for source in sources for run in heatmap.cells[source, target].runs if run.score]
+
+        def widened(value: Estimate | None, runs: list[RunState], minus: list[RunState]) -> Estimate | None:
+            width = self.image_width(runs, minus) if value and value.seeds > 1 and runs else None
+            if value is None or width is None:
+                return None
+            return replace(value, ci95=in_quadrature([value.ci95, width]))
+
+        if not column.ranking:
+            return None, None
+        gain, floor = None, [run for run in column.baselines if run.score and not run.key.recipe]
+        if heatmap.figure is not Figure.IDA:
+            minus = [] if heatmap.figure is Figure.ACCURACY else floor
+            gain = widened(heatmap.cells[column.ranking[0], target].value, runs_of(column.ranking[0]), minus)
+        in_domain = runs_of(column.in_domain) if column.in_domain else []
+        return gain, widened(column.bias, in_domain, runs_of(*column.ranking))
+
     def published_runs(self) -> list[RunState]:
         """Return the runs of `--published` networks, in any state, and the outside scores."""
         with self.database.read(self.study) as session:
@@ -75,8 +99,8 @@ class ResultReader:
             return reading.runs(session, _NETWORK_ROWS)
 
     def runs(self, beside: RunKey | None = None) -> list[RunState]:
-        """Return every run in any state, or only those that have the test episodes of `beside`."""
-        conditions: list[ColumnElement[bool]] = []
+        """Return the runs in any state that have the test episodes of `beside`, or else all but a race's."""
+        conditions = [] if beside else [reading.NOT_RACED]
         if beside:
             fields = {"n_way", "k_shot", "versions_apart", *EPISODE_CONDITIONS}
             task = beside.setting.model_dump(include=fields)

@@ -43,13 +43,15 @@ def best_sources(runs: RunTable) -> RunTable:
 def no_pt_accuracy(runs: RunTable, run: RunState) -> Estimate | None:
     """Return No-PT's accuracy in percent on the episodes of a pre-trained run. The two differ by its ΔAcc.
 
-    If No-PT ran on fewer episodes, it is estimated as Untrained's accuracy plus the No-PT offset.
+    If No-PT ran on fewer episodes, it is its refined accuracy, or else Untrained's plus the No-PT offset.
     """
     no_pt, untrained = runs.find(run.key.no_pt), runs.find(run.key.untrained)
     if not (no_pt and no_pt.score and run.score):
         return None
     if run.score.n_episodes <= no_pt.score.n_episodes:
         return percent(no_pt.score)
+    if no_pt.score.refined:
+        return no_pt.score.refined
     gains = run.comparison
     if not (untrained and untrained.score and gains) or gains.no_pt_offset is None:
         return None

@@ -60,13 +60,15 @@ class Figure(StrEnum):
             return percent(score)
         if not (score and gains):
             return None
+        degrees = None
         if self is Figure.DELTA:
-            mean, ci95, n = gains.delta_acc, gains.delta_acc_ci95, gains.n_paired
+            mean, ci95, n = gains.refined_delta_acc, gains.refined_delta_acc_ci95, gains.n_paired
+            degrees = gains.n_no_pt and gains.n_no_pt - 1
         elif self is Figure.UNTRAINED:
             mean, ci95, n = gains.delta_acc_untrained, gains.delta_acc_untrained_ci95, gains.n_untrained
         else:
             mean, ci95, n = gains.ida_gain, gains.ida_gain_ci95, score.n_episodes
-        return None if mean is None or n is None else Estimate(mean, ci95, n)
+        return None if mean is None or n is None else Estimate(mean, ci95, n, degrees=degrees)
 
 
 class TargetTask(NamedTuple):

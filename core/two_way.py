@@ -1,0 +1,116 @@
+"""Means and differences from a table of rows (such as a target's sources) by seeds.
+
+Three seeds say little about one row's variance: Student's t is then 4.3. So the rows share it, in the two-way
+model of randomised blocks: a value is its row's mean, plus what its seed does to all rows, plus a residual.
+
+- Means are fitted by least squares, so rows that lack some seeds stay comparable. With none missing, they are
+  the plain means.
+- Some rows vary more than others. A row's residual variance starts as that of all rows, and moves to its own
+  as it gains seeds (Smyth 2004).
+- The seeds' and the residuals' variances are added, with Satterthwaite's degrees of freedom.
+- Seeds can agree by luck. So an interval is never narrower than it would be if only the episodes differed.
+"""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fsl_tui.core.statistics import Estimate, satterthwaite, summed
+
+Row = TypeVar("Row", bound=Hashable)
+Values = NDArray[np.float64]
+BySeed = Mapping[int, Estimate]
+
+PRIOR_DEGREES = 8  # the weight of all rows' variance in that of one
+_NUDGE = 1e-9  # pulls the seeds' effects to zero, which settles what the values leave open
+
+
+@dataclass(frozen=True, eq=False)
+class TwoWay(Generic[Row]):
+    """The fitted model. The arrays have an entry for each value of the table."""
+
+    table: Mapping[Row, BySeed]
+    seeds: list[int]
+    _values: Values
+    _design: Values  # (values, rows + seeds): 1 at the value's row and at its seed
+    _solution: Values  # (rows + seeds, values): times the values, it gives each row's and each seed's effect
+    _variances: Values  # of each row's residuals
+    _row_degrees: Values  # of those variances
+    _degrees: int  # of all residuals
+
+    @classmethod
+    def fit(cls, table: Mapping[Row, BySeed]) -> "TwoWay[Row]":
+        """Fit the model to each row's estimate in each of its seeds. Every row needs one or more."""
+        seeds, rows = sorted({seed for row in table.values() for seed in row}), len(table)
+        places = [(n, rows + seeds.index(seed)) for n, row in enumerate(table.values()) for seed in row]
+        values = np.array([estimate.mean for row in table.values() for estimate in row.values()])
+        design = np.zeros((len(values), rows + len(seeds)))
+        np.put_along_axis(design, np.array(places), 1, axis=1)
+        nudge = np.diag([0] * rows + [_NUDGE] * len(seeds))
+        solution = np.linalg.solve(design.T @ design + nudge, design.T)
+        squares = (values - design @ (solution @ values)) ** 2 @ design[:, :rows]
+        free = (1 - (design * solution.T).sum(1)) @ design[:, :rows]  # each row's degrees of freedom
+        degrees = round(free.sum())
+        pooled = squares.sum() / degrees if degrees else 0
+        variances = (PRIOR_DEGREES * pooled + squares) / (PRIOR_DEGREES + free)
+        return cls(table, seeds, values, design, solution, variances, PRIOR_DEGREES + free, degrees)
+
+    def means(self, figures: Mapping[Row, BySeed] | None = None) -> dict[Row, Estimate]:
+        """Return each row's mean, with an interval over seeds if it has several.
+
+        `figures` are the table's values minus a baseline that all rows share in a seed, such as No-PT. They
+        may lack seeds. The means are then those of the figures, and the other seeds only tell rows apart.
+        """
+        figures = {row: by_seed for row, by_seed in (figures or self.table).items() if by_seed}
+        baseline = {
+            seed: self.table[row][seed].mean - figure.mean
+            for row, by_seed in figures.items()
+            for seed, figure in by_seed.items()
+        }
+        means = {}
+        for row, by_seed in figures.items():
+            fitted, own = self._estimate({row: 1}, baseline), list(by_seed.values())
+            episodes = summed(own, 1 / len(own))
+            if len(own) == 1:
+                means[row] = replace(episodes, mean=fitted.mean)
+            else:
+                means[row] = replace(
+                    max(fitted, episodes, key=lambda estimate: estimate.ci95 or 0),
+                    mean=fitted.mean,
+                    n=episodes.n,
+                    seeds=len(own),
+                    seed_sd=float(np.std([figure.mean for figure in own], ddof=1)),
+                    within_seeds=episodes.ci95,
+                )
+        return means
+
+    def difference(self, row: Row, *others: Row) -> Estimate:
+        """Return `row` minus the mean of `others`. It has no interval unless each of them has two seeds."""
+        fitted = self._estimate({other: -1 / len(others) for other in others} | {row: 1}, {})
+        fewest = min((self.table[name] for name in (row, *others)), key=len)
+        fitted = replace(fitted, n=sum(estimate.n for estimate in fewest.values()), seeds=len(fewest))
+        return fitted if len(fewest) > 1 else replace(fitted, ci95=None)
+
+    def _estimate(self, factors: Mapping[Row, float], baseline: Mapping[int, float]) -> Estimate:
+        """Return a weighted sum of rows, minus `baseline` and at the level of its seeds."""
+        of_row, of_seed = np.hsplit(self._design, [len(self.table)])
+        level = np.array([seed in baseline for seed in self.seeds]) / max(1, len(baseline))
+        weights = np.hstack([[factors.get(row, 0) for row in self.table], level]) @ self._solution
+        subtracted = np.array([baseline.get(seed, 0) for seed in self.seeds])
+        mean = float(weights @ self._values - level @ subtracted)
+
+        # The weights are split into what they give each seed's mean, and differences within a seed.
+        by_seed = weights @ of_seed
+        within = (weights - of_seed @ (by_seed / of_seed.sum(0))) ** 2 @ of_row * self._variances
+        effects = self._solution[len(self.table) :] @ self._values - subtracted
+        effects = effects[level > 0] if baseline else effects
+        terms = []
+        if self._degrees:
+            degrees = satterthwaite(within, self._row_degrees)
+            terms.append((float(within.sum()), min(degrees, self._degrees)))
+        if len(effects) > 1 and (share := float(by_seed @ by_seed)) > 1e-9:
+            terms.append((share * float(effects.var(ddof=1)), len(effects) - 1))
+        return Estimate.of_terms(mean, terms)
