@@ -41,7 +41,7 @@ from fsl_tui.core.selection.probe import probe
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 from fsl_tui.core.specs.choices import Strategy
 from fsl_tui.core.specs.published import REPOSITORIES, OnHub
-from fsl_tui.study.advice.recommend import Advice
+from fsl_tui.study.advice.ranking import Advice
 from fsl_tui.study.jobs.running import JobContext
 
 WAY, SHOT, QUERIES, EPISODES, DRAWS = 5, 5, 10, 600, 3

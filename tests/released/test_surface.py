@@ -12,7 +12,7 @@ from docs.reference_pages import METHODS, helps
 from fsl_tui.classify.evaluation_report import Evaluation
 from fsl_tui.storage.db.dataset_store import Added, Listing
 from fsl_tui.study.advice.measuring import RankedNetwork
-from fsl_tui.study.advice.recommend import Advice, Ranked
+from fsl_tui.study.advice.ranking import Advice, Ranked
 from fsl_tui.study.exchange.submission import Scored
 from fsl_tui.study.planning.plan import Plan, Receipt
 from fsl_tui.study.queue_control import Status

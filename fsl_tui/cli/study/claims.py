@@ -9,13 +9,12 @@ from typer import Option
 from fsl_tui.cli.output import Format, FormatOption, print_rows, say
 from fsl_tui.cli.progress import showing_progress
 from fsl_tui.cli.study.common import (
-    ARCH_METAVAR,
+    ArchFilter,
     BackboneFilter,
     BudgetFilter,
     HeadFilter,
     NameFilter,
     dataset_in_results,
-    filter_option,
     warn_if_mixed,
     with_lab,
 )
@@ -42,14 +41,7 @@ def claims(
     out: Annotated[
         Path | None, Option(metavar="DIR", file_okay=False, help="Also write all the tables here, as CSV.")
     ] = None,
-    arch: Annotated[
-        str | None,
-        filter_option(
-            ARCH_METAVAR,
-            "Only this learner, as in proto or proto/HEAD@BACKBONE. With --head or --backbone, it names only "
-            "the method.",
-        ),
-    ] = None,
+    arch: ArchFilter = None,
     head: HeadFilter = None,
     backbone: BackboneFilter = None,
     setting: BudgetFilter = None,

@@ -31,6 +31,14 @@ JobNumbers = Annotated[list[int] | None, Argument(metavar="[JOB]...", help="Numb
 NameFilter = Annotated[str | None, filter_option("NAME", "Only this study.", "--name")]  # for Lab.within
 TargetFilter = Annotated[str | None, filter_option("NAME", "Only this target.")]
 SourceFilter = Annotated[str | None, filter_option("NAME", "Only this source.")]
+ArchFilter = Annotated[
+    str | None,
+    filter_option(
+        ARCH_METAVAR,
+        "Only this learner, as in proto or proto/HEAD@BACKBONE. With --head or --backbone, it names only "
+        "the method.",
+    ),
+]
 HeadFilter = Annotated[
     str | None, filter_option("NAME", "Only this head. A name without its hash matches every version.")
 ]
@@ -51,14 +59,7 @@ BudgetFilter = Annotated[
 class LearnerFilters(Options):
     """The filters that `results` and `heatmap` share."""
 
-    arch: Annotated[
-        str | None,
-        filter_option(
-            ARCH_METAVAR,
-            "Only this learner, as in proto or proto/HEAD@BACKBONE. With --head or --backbone, it names only "
-            "the method.",
-        ),
-    ] = None
+    arch: ArchFilter = None
     head: HeadFilter = None
     backbone: BackboneFilter = None
     way: Annotated[

@@ -18,7 +18,7 @@ from fsl_tui.core.specs.published import DINOV2
 from fsl_tui.core.specs.study import Preset
 from fsl_tui.study.advice import recommend as recommending
 from fsl_tui.study.advice.measuring import RankedNetwork
-from fsl_tui.study.advice.recommend import Advice, Ranked
+from fsl_tui.study.advice.ranking import AUTO, Advice, Ranked
 from fsl_tui.study.advice.target import PublishedPretraining, Wishes
 from fsl_tui.study.lab import Lab
 from fsl_tui.tables.escaping import printable
@@ -68,7 +68,7 @@ def recommend(
             "name ranks by that measure alone. A published --backbone takes probe (the default), or "
             "similarity or brightness, which need no pre-training.",
         ),
-    ] = recommending.AUTO,
+    ] = AUTO,
     domain: Annotated[
         str | None,
         Option(
@@ -126,6 +126,10 @@ def recommend(
             rich_help_panel=_CANDIDATES,
         ),
     ] = None,
+    max_jobs: Annotated[
+        int | None,
+        Option(metavar="N", min=0, help="Stop if it needs more jobs than this. 0 uses only the cache."),
+    ] = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Rank datasets and published networks to start from. It needs few labelled images."""
@@ -146,6 +150,7 @@ def recommend(
         dino=dino,
         published=published or (),
         all_published=all_published,
+        max_jobs=max_jobs,
         wait=partial(follow, lab),
         notify=say,
     )

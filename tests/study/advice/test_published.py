@@ -10,7 +10,7 @@ from fsl_tui.core.datasets.larger import LARGER_FILE, view_hash
 from fsl_tui.core.networks.features import OutputExtractor
 from fsl_tui.core.selection.probe import probe
 from fsl_tui.study.advice.measuring import RankedNetwork
-from fsl_tui.study.advice.recommend import Advice, Ranked
+from fsl_tui.study.advice.ranking import Advice, Ranked
 from tests.helpers import TINY, arrays, drain, records, rows, write_folders
 from tests.networks import by_transformers, save_dinov2
 
