@@ -15,6 +15,7 @@ from fsl_tui.study.display.heatmap_table import heatmap_table
 from fsl_tui.study.jobs.worker import run_task
 from fsl_tui.study.results.run_table import Figure
 from tests.helpers import TINY, TINY_FLAGS, drain, dump, records, refusal, write_pack
+from tests.invented import invent
 
 PAIR = ["enqueue", "--target", "a", "--source", "b"]
 
@@ -170,7 +171,7 @@ def test_a_narrow_terminal_cuts_no_number(stocked):
     heatmap, out = stocked.reader.heatmap(stocked.reader.grids()[0], Figure.ACCURACY), console()
     out.width = 33
     with out.capture() as captured:
-        out.print(heatmap_table(heatmap, out.width))
+        out.print(heatmap_table(heatmap, stocked.reader, out))
     assert [f"{cell.value.mean:.1f}" in captured.get() for cell in heatmap.cells.values()] == [True] * 3
 
 
@@ -222,3 +223,21 @@ def test_a_terminal_gets_the_heatmap_over_a_bar_for_each_running_job(stocked):
     drain(stocked, lambda task, emit: (report(stocked.status()), run_task(task, emit)))
     screen.print(seen[-1])
     assert all(words in screen.file.getvalue() for words in ("No-PT", "3 of 4 jobs", "b → a, supervised"))
+
+
+def test_progress_lines_give_the_heatmaps_figures_and_count_jobs_that_come_later(stocked, capsys):
+    first, both = (Study(targets="a", sources="b", **TINY | {"seeds": seeds}) for seeds in (1, 2))
+    (grid,) = stocked.enqueue(first).grids
+    report = _Reporter(stocked, ())
+    for study in (first, both):
+        stocked.enqueue(study)
+        report(stocked.status())
+        invent(stocked, study)
+        report(stocked.status())
+    said, heatmap = " ".join(capsys.readouterr().err.split()), stocked.reader.heatmap(grid)
+    cell, column = heatmap.cells["b", "a"], heatmap.columns["a"]
+    assert re.findall(r"\[(\d/\d)\]", said) == [f"{n}/{4 if n <= 4 else 8}" for n in range(1, 9)]
+    assert f"No-PT on a, proto 3-way 2-shot, seed 1: {column.no_pt.mean:.1f}% over 2 seeds" in said
+    assert f"Untrained on a, proto 3-way 2-shot, seed 1: {column.floor:.1f}% over 2 seeds" in said
+    gain = f"{cell.value.mean:+z.1f} ± {cell.value.ci95:.1f}"
+    assert said.endswith(f"seed 1: {cell.accuracy:.1f}%, ΔAcc {gain} over 2 seeds")

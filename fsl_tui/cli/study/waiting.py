@@ -1,6 +1,8 @@
 """Follow jobs until they end, and say what became of them."""
 
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import typer
 from rich.console import Group
@@ -16,6 +18,7 @@ from fsl_tui.core.quantities import count, duration
 from fsl_tui.storage.db.reading import Grid
 from fsl_tui.storage.db.tables import PENDING, Job, State
 from fsl_tui.study.display.heatmap_table import brief_table
+from fsl_tui.study.display.job_results import job_results
 from fsl_tui.study.jobs import notices
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.queue_control import Status
@@ -23,6 +26,7 @@ from fsl_tui.study.results.collapse import collapse_note
 from fsl_tui.tables.escaping import printable
 
 _MOST_LISTED = 5
+_SHARE_FOR_READING = 0.05  # of the time, at most, so that watching takes little from the jobs
 
 
 def follow(
@@ -95,8 +99,10 @@ class _Reporter:
         self, lab: Lab, said: Iterable[str], live: Live | None = None, grid: Grid | None = None
     ) -> None:
         self._lab, self._said, self._live, self._grid = lab, set(said), live, grid
-        self._awaited: dict[int, float] = {}  # the work of each job that was pending at first
-        self._ended: set[int] = set()
+        self._awaited: dict[int, float] = {}  # the work of each job that was pending at first, or came later
+        self._cached: set[int] | None = None  # the jobs that had ended at first
+        self._unsaid: set[int] = set()  # the awaited jobs that have no line yet
+        self._next_reading = 0.0
         self._hindrance: str | None = None
         self._states: list[str] = []  # of the jobs, when the heatmap was drawn
         self._heatmap = Group()
@@ -107,34 +113,45 @@ class _Reporter:
                 self._said.add(note)
                 (self._live.console if self._live else console(stderr=True)).print(_warning(note))
         was_hindered, self._hindrance = self._hindrance, self._lab.queue.hindrance
-        self._awaited = self._awaited or {job.id: job.work for job in status.pending}
+        if self._cached is None:
+            self._cached = {job.id for job in status.jobs if job.state not in PENDING}
+        for job in status.jobs:  # a race adds jobs as it goes
+            if job.id not in self._cached and job.id not in self._awaited:
+                self._awaited[job.id] = job.work
+                self._unsaid.add(job.id)
         if self._live:
             self._draw(self._live, status)
             return
         if self._hindrance and not was_hindered:
             say(self._hindrance, "yellow")
-        for job in status.jobs:
-            if job.id in self._awaited and job.id not in self._ended and job.state not in PENDING:
-                self._ended.add(job.id)
-                left = f" (about {duration(status.seconds_left)} left)" if status.pending else ""
-                number = f"{len(self._ended)}/{len(self._awaited)}"
-                say(f"[{number}] {job.state}: {job.label}{self._result(job)}{left}")
+        unsaid = [job for job in status.jobs if job.id in self._unsaid and job.state not in PENDING]
+        if unsaid and self._may_read(status):
+            with self._reading():
+                results = job_results(self._lab.reader, [job.id for job in unsaid], self._grid)
+            left = f" (about {duration(status.seconds_left)} left)" if status.pending else ""
+            for job in unsaid:
+                self._unsaid.remove(job.id)
+                number = f"{len(self._awaited) - len(self._unsaid)}/{len(self._awaited)}"
+                result = f": {results[job.id]}" if job.id in results else ""
+                say(f"[{number}] {job.state}: {job.label}{result}{left}")
 
-    def _result(self, job: Job) -> str:
-        """Return the accuracy and the gain of a job that tests a learner, and nothing for any other."""
-        columns = "r.accuracy, r.n_episodes, r.test_episodes, g.delta_acc"
-        sql = f"SELECT {columns} FROM results r LEFT JOIN gains g USING (run_id)"
-        with self._lab.reader.query(f"{sql} WHERE r.job_id = ? ORDER BY run_id DESC", [job.id]) as query:
-            for accuracy, episodes, planned, delta in query.rows:
-                few = f" on {count(episodes, 'episode')}" if episodes < planned else ""
-                return f": {accuracy:.1%}{few}" + ("" if delta is None else f", ΔAcc {delta:+.1f}")
-        return ""
+    def _may_read(self, status: Status) -> bool:
+        return time.monotonic() >= self._next_reading or not status.pending
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        """Time a reading of results. The slower it is, the later the next one comes."""
+        start = time.monotonic()
+        yield
+        self._next_reading = start + (time.monotonic() - start) / _SHARE_FOR_READING
 
     def _draw(self, live: Live, status: Status) -> None:
         states, screen = [job.state for job in status.jobs], live.console
-        if self._grid and states != self._states and not status.removed:
+        if self._grid and states != self._states and not status.removed and self._may_read(status):
             self._states = states
-            self._heatmap = Group(brief_table(self._lab.reader.heatmap(self._grid), screen.width), Text())
+            with self._reading():
+                heatmap = self._lab.reader.heatmap(self._grid)
+            self._heatmap = Group(brief_table(heatmap, screen.width), Text())
         bars = Group(*([_warning(self._hindrance)] if self._hindrance else []), self._bars(status))
         both = Group(self._heatmap, bars)
         live.update(both if len(screen.render_lines(both)) < screen.height else bars, refresh=True)
