@@ -107,7 +107,7 @@ class Dashboard(BaseApp):
             yield self._heatmap
             yield QueuePane(titles["queue"], self.lab, id="queue")
             yield StudyPane(titles["study"], self.lab, id="study")
-            yield RecommendPane(titles["advice"], self.lab, id="advice", grid=lambda: self._heatmap.grid)
+            yield RecommendPane(titles["advice"], self.lab, id="advice", heatmap=self._heatmap)
             yield DataPane(titles["data"], self.lab, id="data")
             yield SqlPane(titles["sql"], self.lab, id="sql")
             yield ComparePane(titles["compare"], self.lab, id="compare")

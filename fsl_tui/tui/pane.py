@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from rich.text import Text
 from textual.app import ComposeResult
@@ -12,9 +13,10 @@ from fsl_tui.core.specs.study import Study
 from fsl_tui.storage.db.reading import Grid
 from fsl_tui.study.display.phrases import plan_line
 from fsl_tui.study.lab import Lab
-from fsl_tui.study.planning.plan import Receipt
+from fsl_tui.study.planning.plan import Plan, Receipt
 from fsl_tui.tui.background import Background
 from fsl_tui.tui.base_app import is_alive
+from fsl_tui.tui.widgets import ConfirmDialog
 
 
 @dataclass
@@ -67,7 +69,26 @@ class Pane(TabPane):
         """Return the study under the name of the study in view, so that its runs appear there."""
         return study.model_copy(update={"name": self.lab.study})
 
+    def confirm(self, question: str, details: str, then: Callable[[], None]) -> None:
+        """Ask a question, and call `then` on a yes. Nothing is asked if the user has gone elsewhere."""
+        if self.display and self.screen.is_active:
+            self.app.push_screen(ConfirmDialog(question, details), lambda yes: then() if yes else None)
+
     def queue_study(self, *studies: Study, otherwise: Callable[[str], object] | None = None) -> None:
+        """Say how many new jobs the studies need and for how long, and queue them if the user agrees."""
+        enqueue = partial(self.queue_agreed, *studies, otherwise=otherwise)
+
+        def planned(plan: Plan) -> None:
+            if plan.count("new"):
+                self.confirm("Queue this work?", plan_line(plan), enqueue)
+            else:
+                enqueue()
+
+        self.background.call("ask", lambda: self.lab.plan(*studies), planned, otherwise, awaited=True)
+
+    def queue_agreed(self, *studies: Study, otherwise: Callable[[str], object] | None = None) -> None:
+        """Queue studies whose cost the user has seen."""
+
         def queued(receipt: Receipt) -> None:
             self.notify(" ".join([*receipt.plan.notes, plan_line(receipt.plan)]), markup=False)
             self.post_message(StudyQueued(receipt, studies[0].name))
@@ -76,9 +97,7 @@ class Pane(TabPane):
             "enqueue", lambda: self.lab.enqueue(*studies, announce=None), queued, otherwise, skip_if_busy=True
         )
 
-    def queue_cells(
-        self, grid: Grid, sources: Mapping[str, Sequence[str]], seeds: Collection[int] = (0,)
-    ) -> None:
+    def queue_cells(self, grid: Grid, sources: Mapping[str, Sequence[str]], seeds: Collection[int]) -> None:
         """Queue cells of a stored heatmap. `sources` has the sources of each target.
 
         The database may be someone else's, so the code of its parts must have been allowed.
@@ -96,4 +115,5 @@ class Pane(TabPane):
             lambda studies: self.queue_study(*studies),
             lambda message: self.notify(message, severity="error", markup=False),
             skip_if_busy=True,
+            awaited=True,
         )

@@ -11,7 +11,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 from textual.screen import ModalScreen
-from textual.widgets import Input, OptionList
+from textual.widgets import Input, OptionList, Static
 
 from fsl_tui.tables.escaping import printable
 
@@ -77,6 +77,25 @@ class Dialog(ModalScreen[T]):
     }
     """
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss", "Close")]
+
+
+class ConfirmDialog(Dialog[bool]):
+    """A question. Enter doesn't answer it, since pressing Enter twice is an easy mistake."""
+
+    DEFAULT_CSS = "ConfirmDialog > Vertical { width: 60; padding: 1 2; }"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("y", "dismiss(True)", "Yes"),
+        Binding("n", "dismiss", "No"),
+    ]
+
+    def __init__(self, question: str, details: str) -> None:
+        super().__init__()
+        self._text = Text.assemble((printable(question), "bold"), "\n", printable(details), "\n")
+
+    def compose(self) -> ComposeResult:
+        answers = "[b $accent]y[/] [@click=screen.dismiss(True)]Yes[/]"
+        answers += "    [b $accent]n[/] [@click=screen.dismiss]No[/]"
+        yield Vertical(Static(self._text), Static(answers))
 
 
 class PickDialog(Dialog[tuple[K]]):

@@ -43,6 +43,12 @@ async def shows(pilot, *texts):
     await until(pilot, holds, f"{' and '.join(map(repr, texts))} never appeared")
 
 
+async def agree(pilot):
+    """Say yes to the question that comes before work is queued."""
+    await shows(pilot, "Queue this work?")
+    await pilot.press("y")
+
+
 async def notifies(pilot, text):
     """Wait for a notification with this text, which the screen may wrap or cover."""
 

@@ -8,14 +8,14 @@ import pytest
 from textual.events import Key
 
 from fsl_tui import Study
-from fsl_tui.study.display.heatmap_table import source_rows
+from fsl_tui.study.display.heatmap_cells import source_rows
 from fsl_tui.study.results.run_table import Figure
 from fsl_tui.tui.app import Dashboard
 from fsl_tui.tui.study.sql_pane import EXAMPLES
 from tests.helpers import TINY, drain, rows, write_pack
 from tests.invented import invent
 from tests.own_parts import NEAREST_MEAN, SMALL, write
-from tests.tui.screens import screen, shows
+from tests.tui.screens import agree, screen, shows
 
 
 @pytest.mark.slow
@@ -23,6 +23,7 @@ async def test_an_empty_workspace_says_what_to_do_and_one_key_starts_the_demo(la
     async with Dashboard(lab).run_test() as pilot:
         await shows(pilot, "No results in this workspace yet", "a study of your own", "your own images")
         await pilot.press("d")
+        await agree(pilot)
         await shows(pilot, "queued", "glyphs†")
         assert len(lab.status().pending) == 28
 
@@ -79,10 +80,7 @@ async def test_keys_lead_from_an_empty_workspace_to_a_heatmap_a_run_and_a_recomm
         await pilot.press("y", "escape", "4")
         assert pilot.app.clipboard.startswith("fsl-tui enqueue --target digits --source b --way 3 --shot 2")
 
-        await shows(pilot, "Choose a target")
-        await shows(pilot, "digits")
-        await pilot.press("down", "down", "down", "enter")
-        await shows(pilot, "Sources for digits, by probe", f"{run.delta_acc:+z.1f}", "held-out")
+        await shows(pilot, "Sources for digits", "Measured: ΔAcc", "score by probe", "held-out")
         await pilot.press("e")
         await shows(pilot, "b → digits")
 
@@ -99,9 +97,9 @@ async def test_the_form_takes_parts_by_name_and_by_file(stocked, project):
         await shows(pilot, "Did you mean Net?")
         await pilot.press("t", "tab", *"own, own, own, own, mine.py:score")
         await shows(pilot, "own, mine.py:score")  # though it is longer than its field
-        await shows(pilot, "7 new jobs")
+        await shows(pilot, "21 new jobs")
         await pilot.press("tab", "tab", "tab", "tab", *"lr=0.1")
-        await shows(pilot, "7 new jobs")
+        await shows(pilot, "21 new jobs")
         assert not stocked.files.parts.exists()
         await pilot.press("ctrl+s")
         await shows(pilot, "b → a: queued")
@@ -119,13 +117,13 @@ async def test_the_form_takes_published_networks_without_a_source(stocked):
         await pilot.press(*"pixels")
         await shows(pilot, "Use pixels, dinov2-small")
         await pilot.press("tab")
-        await shows(pilot, "1 new job")
+        await shows(pilot, "3 new jobs")
         pilot.app.query_one("#adapt_steps").value = "7"
         await shows(pilot, "--adapt-steps has no effect")
         await pilot.press("ctrl+s")
         await pilot.app.workers.wait_for_complete()
         await pilot.pause()
-    assert rows(stocked, "SELECT arch, target FROM runs") == [("published@pixels", "a")]
+    assert rows(stocked, "SELECT DISTINCT arch, target FROM runs") == [("published@pixels", "a")]
 
 
 async def test_the_queue_cancels_retries_reorders_and_pauses(stocked):
@@ -177,9 +175,12 @@ async def test_filters_change_one_thing_and_keys_queue_what_is_missing(filled):
         await pilot.press("end", "left", "down", "down")
         await shows(pilot, "b → c: not run")
         await pilot.press("e")
+        await agree(pilot)
         await shows(pilot, "b → c: queued")
         assert sorted(queued()) == [("a", "c"), ("b", "c")]
-        await pilot.press("c", "down")
+        await pilot.press("c")
+        await agree(pilot)
+        await pilot.press("down")
         await shows(pilot, "c → c: queued")
         assert len(queued()) == 4
 

@@ -57,7 +57,7 @@ async def test_lists_of_datasets_and_the_form_keep_their_place_when_one_is_added
         await shows(pilot, "0first")
         await shows(pilot, "b: 12 classes")
         await pilot.press("4")
-        await shows(pilot, "Choose a target")
+        await shows(pilot, "Sources for b")
         await shows(pilot, "0first")
         assert pilot.app.focused.chosen == "b"
         await pilot.press("3", "space")

@@ -13,7 +13,7 @@ from fsl_tui.tui.background import Background, CommandResult
 from tests.helpers import TINY
 from tests.invented import invent
 from tests.learners import invent_learners, write_parts
-from tests.tui.screens import screen, shows
+from tests.tui.screens import agree, screen, shows, until
 
 
 @pytest.mark.slow
@@ -65,7 +65,9 @@ async def test_a_stored_heatmap_runs_only_code_that_the_user_allowed(stocked, tm
         assert not stocked.status().pending
         stocked.parts.allow(learner)
         await pilot.press(keys)
+        await agree(pilot)
         await shows(pilot, "new job")
+        await until(pilot, lambda: stocked.status().pending)
         assert stocked.status().pending and [grid.arch for grid in stocked.reader.grids()] == [learner]
 
 

@@ -1,14 +1,19 @@
-"""Published networks in the Recommend tab."""
+"""The Recommend tab."""
 
+import asyncio
 import json
+
+import pytest
 
 from fsl_tui import Study
 from fsl_tui.tui.app import Dashboard
 from fsl_tui.tui.background import Background, CommandResult
+from fsl_tui.tui.study.heatmap_grid import HeatmapGrid
 from fsl_tui.tui.study.recommend_pane import RecommendPane
-from tests.helpers import TINY
+from tests.helpers import TINY, drain
+from tests.invented import invent
 from tests.networks import save_dinov2
-from tests.tui.screens import shows
+from tests.tui.screens import agree, screen, shows, until
 
 
 async def test_a_network_is_shown_and_only_datasets_are_queued(stocked, monkeypatch):
@@ -58,3 +63,38 @@ async def test_the_heatmap_of_a_published_backbone_gets_a_ranking_for_that_netwo
         await pilot.press("enter")
         await shows(pilot, "tiny (frozen)")
     assert {f"--backbone={grid.learner.backbone}", f"--image-size={grid.setting.image_size}"} <= set(asked[0])
+
+
+@pytest.mark.parametrize(("seeds", "has_best"), [(1, False), (3, True)])
+async def test_it_opens_on_the_heatmaps_target_with_the_measured_gains(stocked, monkeypatch, seeds, has_best):
+    monkeypatch.setattr(Background, "command", lambda *_: None)
+    invent(stocked, Study(all_targets=True, all_sources=True, **TINY | {"seeds": seeds}))
+    heatmap = stocked.reader.heatmap(stocked.reader.grids()[0])
+    async with Dashboard(stocked).run_test(size=(140, 40)) as pilot:
+        await shows(pilot, "No-PT")
+        seen = set()
+        for keys in (["4"], ["1", "right", "4"]):
+            await pilot.press(*keys)
+            target = pilot.app.query_one(HeatmapGrid).target
+            gains = (f"{heatmap.cells[source, target].value.mean:+z.1f}" for source in "abc")
+            await shows(pilot, f"Sources for {target}", *gains)
+            assert (" best" in screen(pilot.app)) == has_best
+            seen.add(target)
+        assert len(seen) == 2
+
+
+@pytest.mark.slow
+async def test_enter_queues_nothing_until_the_user_agrees(stocked, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))  # so no published network is ranked
+    invent(stocked, Study(targets="a", sources="a", **TINY))
+    async with Dashboard(stocked).run_test() as pilot:
+        await pilot.press("4", "m", "enter")
+        await shows(pilot, "Queue this work?", "needs 2 jobs. Estimated time:")
+        await pilot.press("enter", "n")
+        await shows(pilot, "not yet")
+        assert not stocked.status().pending
+        await pilot.press("enter")
+        await agree(pilot)
+        await until(pilot, lambda: len(stocked.status().pending) == 2)
+        await asyncio.to_thread(drain, stocked)
+        await shows(pilot, "score by probe")

@@ -35,7 +35,7 @@ async def test_a_whole_study_can_be_typed_before_its_form_is_there(stocked):
     async with Dashboard(stocked).run_test() as pilot:
         type_ahead(pilot.app, "n", "space", "tab", "tab", "down", "space", "tab", "tab")
         type_ahead(pilot.app, "enter", "down", "enter", "tab", "tab", "3", "tab", "2")  # the menu of IDA
-        type_ahead(pilot.app, *["tab"] * 14, *"week", "space", "1", "enter")
+        type_ahead(pilot.app, *["tab"] * 14, *"week", "space", "1", "enter", "y")
         await shows(pilot, "b → a: queued")
     found = """SELECT DISTINCT study, source, target, n_way, k_shot, ida
         FROM runs JOIN settings s ON s.id = setting_id"""

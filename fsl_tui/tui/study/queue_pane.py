@@ -1,4 +1,7 @@
-"""The Queue tab: each job's progress and the log of the one under the cursor."""
+"""The Queue tab: each job's progress and the log of the one under the cursor.
+
+The cursor follows the running jobs until the user moves it or acts on a job.
+"""
 
 import re
 import textwrap
@@ -71,11 +74,13 @@ class QueuePane(Pane):
         Binding("c", "cancel", "Cancel", tooltip="Cancel the job"),
         Binding("r", "retry", "Retry", tooltip="Retry the job"),
         Binding("f", "front", "To front", tooltip="Move the job to the front"),
-        Binding("p", "pause", "Pause/resume", tooltip="Pause or resume the queue"),
+        Binding("p", "pause", "Pause", tooltip="Pause or resume the queue"),
+        Binding("escape", "follow", "Follow", tooltip="Follow the running jobs"),
     ]
     _queue: _Queue | None = None
     _logged: tuple[object, ...] = ()
     _what_width = 0
+    _followed: int | None = 0  # the row where following put the cursor. None while the user steers
 
     def content(self) -> ComposeResult:
         yield Static(id="totals")
@@ -94,6 +99,14 @@ class QueuePane(Pane):
         """Draw again, since the jobs may have been loaded before the tab had a size."""
         if self._queue:
             self._show(self._queue)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "follow" or self._followed is None
+
+    def action_follow(self) -> None:
+        self.query_one(DataTable).move_cursor(row=0)  # the running jobs come first
+        self._followed = 0
+        self.refresh_bindings()
 
     def action_cancel(self) -> None:
         self._change(self.lab.cancel, "cancelled")
@@ -122,6 +135,7 @@ class QueuePane(Pane):
     def _change(self, operation: Callable[[Collection[int]], list[Job]], verb: str) -> None:
         if not (job := self._selected):
             return
+        self._stop_following()  # so that the next key can undo it
 
         def changed(jobs: list[Job]) -> None:
             refusal = f"Job {job.id} is {job.state}, so it can't be {verb}."
@@ -130,8 +144,12 @@ class QueuePane(Pane):
 
         self.background.call("change", lambda: operation([job.id]), changed, awaited=True)
 
+    def _stop_following(self) -> None:
+        self._followed = None
+        self.refresh_bindings()
+
     def _load(self, skip_if_busy: bool = False) -> None:
-        read = partial(self._read_queue, self.lab, self._selected)
+        read = partial(self._read_queue, self.lab, self._selected if self._followed is None else None)
         self.background.call("load", read, self._show, skip_if_busy=skip_if_busy, awaited=not skip_if_busy)
 
     def _read_queue(self, lab: Lab, selected: Job | None) -> _Queue:
@@ -156,6 +174,7 @@ class QueuePane(Pane):
 
     def _show(self, queue: _Queue) -> None:
         table: DataTable[Text] = self.query_one(DataTable)
+        self._notice_move()
         seen, selected, self._queue = self._queue, self._selected, queue
         if seen is None or seen.totals != queue.totals:
             self.write("#totals", queue.totals, "bold")
@@ -177,10 +196,18 @@ class QueuePane(Pane):
             for job in queue.jobs:
                 table.add_row(*_row(job, queue.pace, width), key=str(job.id))
             # The cursor stays with its job, so that a key can't hit the one that took its row.
-            row_of = {job.id: number for number, job in enumerate(queue.jobs)}
-            table.move_cursor(row=row_of.get(selected.id, 0) if selected else 0, scroll=False)
+            following = self._followed is not None
+            row_of = {j.id: n for n, j in enumerate(queue.jobs) if j.state == State.RUNNING or not following}
+            row = row_of.get(selected.id, 0) if selected else 0
+            table.move_cursor(row=row, scroll=False)
+            self._followed = row if following else None
             table.scroll_to(*scroll, animate=False)
         self._follow_log()
+
+    @on(DataTable.RowHighlighted)
+    def _notice_move(self) -> None:
+        if self._followed not in (None, self.query_one(DataTable).cursor_row):
+            self._stop_following()
 
     @on(DataTable.RowHighlighted)
     def _follow_log(self) -> None:

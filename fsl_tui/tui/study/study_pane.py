@@ -153,8 +153,13 @@ class StudyPane(Pane):
             box.set_class(box.has_focus_within, "entered")
 
     @on(Button.Pressed)
-    @on(Input.Submitted)
     def action_submit(self) -> None:
+        if study := self._study():
+            self.queue_agreed(study, otherwise=self._refuse)
+
+    @on(Input.Submitted)
+    def _ask_to_submit(self) -> None:
+        """Ask first, since Enter may only have been meant to end a field."""
         if study := self._study():
             self.queue_study(study, otherwise=self._refuse)
 
