@@ -38,45 +38,46 @@ def image_ci95(seeds: Sequence[Sequence[Marks]], labels: Indices) -> float:
 
     The mean is over `seeds`, and a seed's marks are added up. `labels` has the class of each image.
     """
-    sizes = np.bincount(labels)
-    uses = []
-    for number, seed in enumerate(seeds):
-        for episode, *use in (_influences(marks, sizes) for marks in seed):
-            uses.append((np.full_like(episode, number) if len(seeds) > 1 else episode, *use))
-    groups, images, influences = map(np.concatenate, zip(*uses, strict=True))
+    sizes, everything = np.bincount(labels), np.arange(len(labels))
 
-    def squares(group: Indices) -> float:
-        """Sum each image's influences within a group, centre the sums in their class, and add the squares."""
-        cells, cell = np.unique(group * len(labels) + images, return_inverse=True)
-        sums, classes = np.bincount(cell, influences), labels[cells % len(labels)]
-        pools, pool = np.unique(cells // len(labels) * len(sizes) + classes, return_inverse=True)
-        n = sizes[pools % len(sizes)]
-        centred = np.bincount(pool, sums**2) - np.bincount(pool, sums) ** 2 / n
-        return float((centred * n / (n - 1)).sum())
+    def squares(influences: Floats, images: Indices = everything, episodes: Indices | int = 0) -> float:
+        """Centre each episode's influences among all the images of their class, and add their squares."""
+        n, pools = sizes[labels[images]], episodes * len(sizes) + labels[images]
+        centred = influences - np.bincount(pools, influences)[pools] / n
+        return float((influences * centred * n / np.maximum(n - 1, 1)).sum())
 
-    if not (others := int(groups.max())):
-        return 0.0
-    products = (squares(np.zeros_like(groups)) - squares(groups)) * (others + 1) / others
-    return float(_Z * max(products, 0) ** 0.5 / len(seeds))
+    uses = [[_influences(marks, sizes) for marks in seed] for seed in seeds]
+    by_seed = np.array(
+        [np.sum([np.bincount(images, shares, len(labels)) for shares, images, _ in seed], 0) for seed in uses]
+    )
+    if len(seeds) > 1:
+        variance = (squares(by_seed.sum(0)) - sum(map(squares, by_seed))) / (len(seeds) * (len(seeds) - 1))
+    else:
+        variance = squares(by_seed[0]) - sum(squares(*use) for use in uses[0])
+    return float(_Z * max(variance, 0) ** 0.5)
 
 
-def _influences(marks: Marks, sizes: Indices) -> tuple[Indices, Indices, Floats]:
-    """Return the episode, the image and its share of the influence, for each use of an image.
+def _influences(marks: Marks, sizes: Indices) -> tuple[Floats, Indices, Indices]:
+    """Return a share of the influence, the image and the episode, for each use of an image.
 
     A query answers for its own mark, and a support image for all of its episode's. Where an image is absent,
     another of its class takes its place, which hides part of its influence. The factors undo that for an
     additive influence: a mark rests on `shot` images of each class, and on one more of the query's.
     """
-    episodes, real = marks.episodes, marks.episodes.real
+    episodes, real, classes = marks.episodes, marks.episodes.real, marks.episodes.classes
     weights = real / (len(episodes) * episodes.counts.sum(1))[:, None, None]
     values = np.zeros(real.shape)
     values[real] = marks.values
     residuals = weights * (values - (weights * values).sum())  # (episodes, way, slots)
-    n, shot = sizes[episodes.classes][..., None], episodes.support.shape[2]
+    # How hard a class is only adds noise. The other episodes tell that, shrunk as if one more were average.
+    totals, met = residuals.sum(2), weights.sum(2)
+    others, others_met = (np.bincount(classes.ravel(), x.ravel())[classes] - x for x in (totals, met))
+    residuals -= weights * (others / (others_met + met.mean()))[..., None]
+    n, shot = sizes[classes][..., None], episodes.support.shape[2]
     own_factor, other_factor = (n - 1) / np.maximum(n - shot - 1, 1), (n - 1) / (n - shot)
     own = residuals.sum(2, keepdims=True)
     support = own_factor * own + other_factor * (own.sum(1, keepdims=True) - own)
     images = np.concatenate([episodes.support, episodes.query], 2)
     influences = np.concatenate([support.repeat(shot, 2), own_factor * residuals], 2)
     used = np.concatenate([np.ones_like(episodes.support, bool), real], 2)
-    return used.nonzero()[0], images[used], influences[used]
+    return influences[used], images[used], used.nonzero()[0]

@@ -35,8 +35,9 @@ class Cell:
 
     text: str = ""
     bold: bool = False
-    mark: str = ""  # stands for the bold in a terminal, since a pipe loses bold
+    mark: str = ""  # stands for the emphasis in a terminal, since a pipe loses that
     style: str = ""  # its colours in a terminal
+    underlined: bool = False
 
 
 def figure_columns(*names: str) -> list[Column]:
@@ -172,6 +173,10 @@ class TableLayout:
 
 def is_bold(value: object) -> bool:
     return isinstance(value, Cell) and value.bold
+
+
+def is_underlined(value: object) -> bool:
+    return isinstance(value, Cell) and value.underlined
 
 
 def mark_of(value: object) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 from fsl_tui.tables.escaping import html_text, json_text, latex_text, markdown_text, spreadsheet_cell
-from fsl_tui.tables.table import Cell, Table, TableLayout, is_bold
+from fsl_tui.tables.table import Cell, Table, TableLayout, is_bold, is_underlined
 
 _PAGE_LETTERS = 76  # about as many as fit across an article's page in a small font
 _SHRUNK_LETTERS = 130  # and as many as can still be read when they are shrunk to fit
@@ -69,7 +69,13 @@ def markdown(table: Table) -> str:
 
 
 def _markdown_cell(text: str, value: object) -> str:
-    return f"**{markdown_text(text)}**" if is_bold(value) else markdown_text(text)
+    return _emphasised(markdown_text(text), value, "**%s**", "<ins>%s</ins>")  # GitHub drops <u>
+
+
+def _emphasised(text: str, value: object, bold: str, underlined: str) -> str:
+    """Put a value's escaped text into a format's templates, if it has that emphasis."""
+    text = underlined % text if is_underlined(value) else text
+    return bold % text if is_bold(value) else text
 
 
 def latex_float(table: Table, label: str = "") -> str:
@@ -127,7 +133,7 @@ def _latex_groups(layout: TableLayout, block: Sequence[int]) -> list[str]:
 def _latex_cell(text: str, value: object, right: bool) -> str:
     if right and text and not isinstance(value, str | Cell):
         return f"${text}$"  # a number, which gets a proper minus sign
-    return rf"\textbf{{{latex_text(text)}}}" if is_bold(value) else latex_text(text)
+    return _emphasised(latex_text(text), value, r"\textbf{%s}", r"\underline{%s}")
 
 
 def _latex_row(cells: Iterable[str]) -> str:
@@ -139,10 +145,12 @@ def html(table: Table) -> str:
     layout = TableLayout(table)
     classes = [' class="number"' if right else "" for right in layout.right]
 
-    def row(tag: str, texts: Sequence[str]) -> str:
-        cells = (f"<{tag}{classes[index]}>{html_text(text)}</{tag}>" for index, text in enumerate(texts))
+    def row(texts: Sequence[str], values: Sequence[object], tag: str = "td") -> str:
+        cells = (
+            f"<{tag}{align}>{_emphasised(html_text(text), value, '<b>%s</b>', '<u>%s</u>')}</{tag}>"
+            for align, text, value in zip(classes, texts, values, strict=True)
+        )
         return f"<tr>{''.join(cells)}</tr>"
 
-    return "\n".join(
-        ["<table>", row("th", layout.headings), *(row("td", t) for t in layout.texts), "</table>"]
-    )
+    heading = row(layout.headings, layout.headings, "th")
+    return "\n".join(["<table>", heading, *map(row, layout.texts, layout.values), "</table>"])

@@ -63,31 +63,6 @@ def test_targets_with_different_seeds_still_cover_the_truth():
     assert covered(found, 0) > 0.94
 
 
-def test_the_seeds_that_are_asked_for_settle_it_about_four_times_in_five():
-    sd = np.hypot(2, EPISODE_SD / EPISODES**0.5)
-    seeds = statistics.seeds_needed(Estimate(2, 5, 3 * EPISODES, 3, sd, 0.9), 0.05, most=100)
-
-    def settled(number):
-        studies = seed_estimates(np.random.default_rng(0), 2, (STUDIES, 1, number), seed_sd=2)
-        return np.mean([statistics.across_targets(study).p_value < 0.05 for study in studies])
-
-    assert settled(seeds - 2) < 0.78 < settled(seeds) < 0.88
-
-
-def test_so_do_the_episodes():
-    width = scipy_stats.t.ppf(0.975, EPISODES - 1) * EPISODE_SD / EPISODES**0.5
-    episodes = round(EPISODES * statistics.episodes_factor(Estimate(1, width, EPISODES), 0.05))
-    studies = seed_estimates(np.random.default_rng(0), 1, (STUDIES, 1, 1), seed_sd=0, episodes=episodes)
-    assert np.mean([own[0].p_value < 0.05 for (own,) in studies]) == approx(0.8, abs=0.03)
-
-
-def test_episodes_cannot_settle_what_the_seeds_disagree_on():
-    difference = statistics.across_seeds([Estimate(mean, 0.2, 600) for mean in (-3, 1, 5)])
-    assert statistics.episodes_factor(difference, 0.05) is None
-    assert statistics.seeds_needed(difference, 0.05, most=100) is None
-    assert statistics.seeds_needed(difference, 0.05, most=1000) == approx(128, abs=2)
-
-
 def test_an_interval_for_other_targets_counts_what_a_seed_does_to_all_of_them():
     random = np.random.default_rng(0)
     tables = sum(

@@ -28,7 +28,7 @@ def compare(
 ) -> None:
     """Test whether A beats B, on the same test episodes."""
     runs, filters = chosen.read(lab)
-    result = comparison.compare(runs, lab.reader.accuracies, a, b, filters)
+    result = comparison.compare(runs, lab.reader.accuracies, a, b, filters, lab.reader.image_width)
     output.write(partial(comparison.as_table, result), result.records(), result.mixed)
     if output.out or output.form in (TableFormat.CSV, TableFormat.JSON):
         say(comparison.verdict(result))

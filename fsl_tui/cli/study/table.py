@@ -37,11 +37,13 @@ from fsl_tui.study.results.accuracy_table import (
     left_out,
     wide_records,
 )
-from fsl_tui.study.results.methods import Filters, Weights
+from fsl_tui.study.results.methods import FROZEN, Filters, Weights
 from fsl_tui.study.results.short_names import ShortNames
 from fsl_tui.study.results.typed_names import find_learners, find_recipes, methods_named
 from fsl_tui.tables import terminal, writers
 from fsl_tui.tables.table import Table
+
+_Regime = StrEnum("_Regime", [*Weights, FROZEN])  # type: ignore[misc]
 
 
 def _only(flag: str, metavar: str, what: str) -> object:
@@ -59,10 +61,10 @@ class RunOptions(Options):
     shots: Annotated[list[int] | None, _only("--shot", "K", "runs with K examples per class")] = None
     seeds: Annotated[list[int] | None, _only("--seed", "S", "this seed")] = None
     regimes: Annotated[
-        list[Weights] | None,
+        list[_Regime] | None,
         _only(
             "--regime",
-            f"<{'|'.join(Weights)}>",
+            f"<{'|'.join(_Regime)}>",
             "this kind of training. Default: the first in this list that has runs",
         ),
     ] = None
@@ -84,6 +86,7 @@ class RunOptions(Options):
         stored = {run.key.recipe for run in runs if run.key.recipe}
         recipes = (find_recipes(stored, typed) for typed in self.ida_recipes or ())
         fields["ida_recipes"] = set().union(*recipes)
+        fields["regimes"] = list(map(Weights, self.regimes or ()))
         return runs, Filters.of(**fields)
 
 
@@ -199,13 +202,14 @@ def table(
         list[str] | None, Option("--label", metavar="ROW=TEXT", help="Print this row's name as TEXT.")
     ] = None,
 ) -> None:
-    """Print accuracies by method, dataset and shot. The best, and those tied with it, are marked."""
+    """Print accuracies by method, dataset and shot. The best is bold, and its ties are underlined."""
     runs, filters = chosen.read(lab)
     short = ShortNames.of(runs)  # of all runs, so that `compare` takes each name for the same row
     if head is not None or backbone is not None:
         learners = find_learners({run.key.learner for run in runs}, None, head, backbone)
         runs = [run for run in runs if run.key.learner in learners]
-    result = accuracy_table(runs, lab.reader.accuracies, filters, [*(rows or ()), *(archs or ())])
+    named = [*(rows or ()), *(archs or ())]
+    result = accuracy_table(runs, lab.reader.accuracies, filters, named, lab.reader.image_width)
     result = replace(result, short=short)
     is_json = output.chosen_form is TableFormat.JSON
     if labels and is_json:

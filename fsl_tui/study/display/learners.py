@@ -27,8 +27,9 @@ from fsl_tui.tables.terminal import folded, paragraph
 _WHY = "Learners are compared by accuracy, since each has its own No-PT and so its own ΔAcc."
 _CHANGE = (
     "OOD-PT is the mean over the other sources. Its change is the difference from the first row on the "
-    "same episodes, with a 95% interval."
+    "same episodes."
 )
+_ONE_SEED = "One seed gives it no interval, since another seed can move it far."
 _NEXT = "`fsl-tui compare A B` tests a difference, and `fsl-tui table` shows them all in one table."
 _GAIN = "OOD-PT over reference"
 _HEADINGS = {name: name for name in ("Untrained", FROZEN_LABEL, "No-PT", "ID-PT", SELF_PT_LABEL)}
@@ -46,10 +47,13 @@ def learner_summary(runs: Sequence[RunState], read: ReadEpisodes, width: int) ->
         }
         for title, rows in _tasks(result.table):
             yield Text.assemble(("Accuracy, in percent", "bold"), f": {title}")
-            yield from _tables(result, rows, names, width)
+            seeds = len(budget.pretrained.values("seed"))
+            unsure = [] if seeds > 1 else [f"± {_GAIN}"]
+            yield from _tables(result, rows.drop(columns=unsure, errors="ignore"), names, width)
             notes.append(_WHY)
             if _GAIN in rows:
-                notes += [_CHANGE, interval_meaning([len(budget.pretrained.values("seed"))]), _NEXT]
+                meaning = _ONE_SEED if unsure else f"The ± is a 95% interval. {interval_meaning([seeds])}"
+                notes += [_CHANGE, meaning, _NEXT]
             if result.overlaps.keys() & {*map(result.published.get, rows.columns), *rows.learner}:
                 notes.append(f"{SEEN_MARK}.")
             if result.unmatched:

@@ -5,16 +5,17 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import cache, partial
-from itertools import chain, product
+from itertools import chain, product, takewhile
 
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.choices import Arch
 from fsl_tui.core.specs.runs import DataName, LearnerName
-from fsl_tui.core.statistics import Estimate, mean_interval
+from fsl_tui.core.statistics import Estimate, in_quadrature, mean_interval
 from fsl_tui.storage.db.reading import RunState
 from fsl_tui.study.results import captions
 from fsl_tui.study.results.comparison import LEVEL
+from fsl_tui.study.results.image_width import ReadWidth, no_width, width_of_mean
 from fsl_tui.study.results.labels import (
     BEST,
     INCOMPLETE,
@@ -55,8 +56,14 @@ MEAN = DataName(("mean",), ("",), generated=False)  # the target of a column tha
 class AccuracyCell:
     accuracy: Estimate  # in percent
     complete: bool  # whether it has every seed and source that its column has
-    bold: bool = False  # the best of its column, or tied with the best
+    image_width: Callable[[], float | None]  # what new images add. It reads answers, so it waits to be asked
     best: bool = False
+    tied: bool = False  # with the best
+
+    @property
+    def image_ci95(self) -> float | None:
+        """The half-width of the interval that also covers new images of the same classes."""
+        return in_quadrature([self.accuracy.ci95, self.image_width()])
 
 
 @dataclass(frozen=True)
@@ -77,7 +84,7 @@ class AccuracyTable:
         """Yield each cell, with accuracies as fractions."""
         for row, column in product(self.rows, self.columns):
             if cell := self.cells.get((row, column)):
-                accuracy = cell.accuracy
+                accuracy, image_ci95 = cell.accuracy, cell.image_ci95
                 yield {
                     "method": spelt_out(row),
                     "arch": str(row.learner),
@@ -91,14 +98,19 @@ class AccuracyTable:
                     "seeds": accuracy.seeds,
                     "n_episodes": accuracy.n,
                     "best": int(cell.best),
-                    "bold": int(cell.bold),
+                    "tied": int(cell.tied),
                     "complete": int(cell.complete),
                     "transductive": int(row.transductive),
+                    "image_ci95": image_ci95 and image_ci95 / 100,
                 }
 
 
 def accuracy_table(
-    runs: Sequence[RunState], read: ReadEpisodes, filters: Filters | None = None, rows: Collection[str] = ()
+    runs: Sequence[RunState],
+    read: ReadEpisodes,
+    filters: Filters | None = None,
+    rows: Collection[str] = (),
+    read_width: ReadWidth = no_width,
 ) -> AccuracyTable:
     """Build the table. `rows` names its methods in order, as for `compare`. By default it has all of them."""
     filters = filters or Filters()
@@ -116,7 +128,7 @@ def accuracy_table(
     for (way, shot), same_task in grouped(columns, lambda column: (column.way, column.shot)).items():
         if len(same_task) > 1:
             averaged[TargetTask(MEAN, way, shot)] = same_task
-    cells = _cells(kept, averaged, RunTable.of(runs, read))
+    cells = _cells(kept, averaged, RunTable.of(runs, read), read_width)
     left_out = {method.setting_id for method in methods if method not in kept}
     left_out |= {run.run.setting_id for row in kept for task in superseded for run in row.tasks.get(task, [])}
     shown = list(dict.fromkeys(column for _, column in cells))
@@ -126,17 +138,15 @@ def accuracy_table(
 def _default_rows(runs: Sequence[RunState], filters: Filters) -> tuple[list[MethodRuns], list[Weights]]:
     """Return the methods with the most usual weights, or those of `filters`, and the weights left out.
 
-    A published network's baselines are shown unasked, since they need no source and are hard to beat.
+    A published network's baselines are shown unasked, since they need no source and are hard to beat. The
+    other networks' baselines are then shown too.
     """
     methods = group_by_method(filters.apply(runs))
     present = [weights for weights in Weights if any(method.weights is weights for method in methods)]
     wanted = filters.regimes or [weights for weights in present if weights not in BASELINES][:1]
-    rows = [
-        method
-        for method in methods
-        if method.weights in (None, *wanted)
-        or (method.learner.starts_published and method.weights in BASELINES)
-    ]
+    if any(method.learner.starts_published and method.weights in BASELINES for method in methods):
+        wanted = [*wanted, *BASELINES]
+    rows = [method for method in methods if method.weights in (None, *wanted)]
     hidden = {method.weights for method in methods if method not in rows}
     return sorted(rows, key=_row_order), [weights for weights in present if weights in hidden]
 
@@ -191,7 +201,10 @@ def _of_one_budget(methods: Sequence[MethodRuns]) -> list[MethodRuns]:
 
 
 def _cells(
-    methods: Sequence[MethodRuns], averaged: Mapping[TargetTask, list[TargetTask]], table: RunTable
+    methods: Sequence[MethodRuns],
+    averaged: Mapping[TargetTask, list[TargetTask]],
+    table: RunTable,
+    read_width: ReadWidth,
 ) -> dict[tuple[MethodRuns, TargetTask], AccuracyCell]:
     """Return the cells of columns that each average some tasks. A task is computed once for all of them."""
 
@@ -205,6 +218,13 @@ def _cells(
         samples = [table.subset(runs).sample() for runs in paired_runs(row, other, task)]
         return paired_differences(*samples) if samples else {}
 
+    @cache
+    def width(row: MethodRuns, task: TargetTask) -> float | None:
+        return read_width(row.tasks[task], ())
+
+    def image_width(row: MethodRuns, tasks: list[TargetTask]) -> float | None:
+        return width_of_mean({task: width(row, task) for task in tasks})
+
     def lead(tasks: list[TargetTask], row: MethodRuns, other: MethodRuns) -> Estimate | None:
         gaps = {draw: gap for task in tasks for draw, gap in differences(row, other, task).items()}
         return over_draws(gaps) if gaps else None
@@ -217,7 +237,8 @@ def _cells(
             mean = over_draws(
                 {draw: value for task in tasks for draw, value in accuracies(row, task).items()}
             )
-            plain[row] = AccuracyCell(mean, all(_is_complete(row, rows, task) for task in tasks))
+            complete = all(_is_complete(row, rows, task) for task in tasks)
+            plain[row] = AccuracyCell(mean, complete, partial(image_width, row, tasks))
         marked = _with_best_marked(plain, partial(lead, tasks)) if len(rows) > 1 else plain
         cells |= {(row, column): cell for row, cell in marked.items()}
     return cells
@@ -226,23 +247,32 @@ def _cells(
 def _with_best_marked(
     cells: dict[MethodRuns, AccuracyCell], lead: Callable[[MethodRuns, MethodRuns], Estimate | None]
 ) -> dict[MethodRuns, AccuracyCell]:
-    """Mark a column's best row and its ties. `lead` is one row minus another, on the runs that they share."""
+    """Mark a column's best row and its ties. `lead` is one row minus another, on the runs that they share.
+
+    The ties end at the first row that is beaten. A row that shares only one seed with the best isn't judged.
+    Each pair has its own variance, as in `compare`: two heads on the same weights differ far more steadily
+    than two networks do, so one variance for the column would suit neither.
+    """
     best, *rest = sorted(cells, key=lambda row: (cells[row].complete, cells[row].accuracy.mean), reverse=True)
     for row in rest:  # rows may differ in their seeds or episodes, so the highest mean needn't be the best
         if (gap := lead(row, best)) and gap.mean > 0:
             best = row
 
-    def is_beaten(row: MethodRuns) -> bool:
-        """Whether the best row beats it, or another does at the level divided by the number of other rows."""
-        if (gap := lead(row, best)) is None or (gap.mean < 0 and not gap.holds_zero):
-            return True
-        higher = (r for r in cells if r is not best and cells[r].accuracy.mean > cells[row].accuracy.mean)
-        p_values = (gap.p_value for other in higher if (gap := lead(row, other)) and gap.mean < 0)
-        return any(p is not None and p < LEVEL / (len(cells) - 1) for p in p_values)
+    def tested(row: MethodRuns, other: MethodRuns) -> Estimate | None:
+        return gap if (gap := lead(row, other)) and gap.seeds > 1 else None
 
-    return {
-        row: replace(cells[row], bold=row is best or not is_beaten(row), best=row is best) for row in cells
-    }
+    gaps = {row: gap for row in cells if row is not best and (gap := tested(row, best))}
+    ranked = sorted(gaps, key=lambda row: -gaps[row].mean)
+
+    def is_tied(row: MethodRuns) -> bool:
+        """Whether the best doesn't beat it, nor a higher row at the level divided by the number of rivals."""
+        if gaps[row].mean < 0 and not gaps[row].holds_zero:
+            return False
+        behind = (gap for other in ranked[: ranked.index(row)] if (gap := tested(row, other)))
+        return not any(gap.mean < 0 and (gap.p_value or 0) < LEVEL / (len(cells) - 1) for gap in behind)
+
+    tied = list(takewhile(is_tied, ranked))
+    return {row: replace(cells[row], best=row is best and bool(gaps), tied=row in tied) for row in cells}
 
 
 def _is_complete(row: MethodRuns, rows: Sequence[MethodRuns], task: TargetTask) -> bool:
@@ -277,7 +307,7 @@ def as_table(
             return Cell("-")
         figure = f"{'' if cell.complete else INCOMPLETE}{cell.accuracy.mean:.1f}"
         interval = "" if cell.accuracy.ci95 is None or not intervals else f" ± {cell.accuracy.ci95:.1f}"
-        return Cell(figure + interval, cell.bold, BEST if cell.best else TIED if cell.bold else "")
+        return Cell(figure + interval, cell.best, BEST * cell.best + TIED * cell.tied, underlined=cell.tied)
 
     names = captions.row_names(result.rows, result.short, for_print)
     names = [(labels or {}).get(number, name) for number, name in enumerate(names)]
@@ -298,17 +328,27 @@ def _caption(result: AccuracyTable, names: list[str], for_print: bool, intervals
     accuracies = [cell.accuracy for (_, column), cell in result.cells.items() if column.target != MEAN]
     seeds = {accuracy.seeds for accuracy in accuracies}
     episodes = {accuracy.n // accuracy.seeds for accuracy in accuracies}
-    if any(cell.bold for cell in result.cells.values()):
+    if any(cell.best for cell in result.cells.values()):
+        best, tied = ("Bold", "underlining") if for_print else (BEST, TIED)
         yield (
-            "Bold marks the best of a column, and"
-            if for_print
-            else f"{BEST} marks a column's best, and {TIED}"
+            f"{best} marks a column's best, and {tied} its ties: the next rows, down to the first that is "
+            "beaten in a paired test on the same episodes at the 5% level."
         )
-        yield "those tied with it: no row beats them in a paired test on the same episodes at the 5% level."
+    decided = {column for (_, column), cell in result.cells.items() if cell.best}
+    if len(result.rows) > 1 and len(decided) < len(result.columns):
+        yield "A column has no best until its leading row shares two seeds with another."
     yield from captions.trainings(result.rows, names, for_print)
     yield f"A cell has {count_range(seeds, 'seed')} of {count_range(episodes, 'test episode')}."
     if intervals:
         yield interval_meaning(seeds)
+        yield from _new_images(result)
+    settings = (
+        run.key.setting for row in result.rows if row.weights is Weights.NO_PT for run in row.finished
+    )
+    if any(setting.adapt_episodes < setting.test_episodes for setting in settings):
+        yield "No-PT has only the first episodes: its figure is from those, and it is ranked on those."
+        if not for_print:
+            yield "A heatmap of sources estimates No-PT for all episodes instead."
     if not all(cell.complete for cell in result.cells.values()):
         yield (
             f"{INCOMPLETE} marks a cell that lacks some seeds or sources. It is ranked on those that the "
@@ -318,6 +358,19 @@ def _caption(result: AccuracyTable, names: list[str], for_print: bool, intervals
         yield f"{SEES_QUERIES} is {TRANSDUCTIVE}: it sees all of an episode's queries at once."
     yield from captions.short_keys(result.rows, result.short)
     yield from captions.cautions(result.rows, result.columns, for_print, image_sizes=True)
+
+
+def _new_images(result: AccuracyTable) -> Iterator[str]:
+    """Yield how much new images add to the intervals. One cell for each target is read, to save time."""
+    columns = grouped(result.cells, lambda place: place[1])
+    highest = (
+        max((result.cells[place] for place in places), key=lambda cell: (cell.best, cell.accuracy.mean))
+        for column, places in columns.items()
+        if column.target != MEAN
+    )
+    if widths := [width for cell in highest if (width := cell.image_width()) is not None]:
+        span = " to ".join(dict.fromkeys(f"± {width:.1f}" for width in (min(widths), max(widths))))
+        yield f"New images of the same classes would add {span} to a target's leading row, in quadrature."
 
 
 def left_out(result: AccuracyTable) -> Iterator[str]:
@@ -334,15 +387,19 @@ def left_out(result: AccuracyTable) -> Iterator[str]:
 
 
 def wide_records(result: AccuracyTable, labels: Mapping[int, str]) -> Iterator[dict[str, object]]:
-    """Yield the same rows for a spreadsheet, in percent, with four columns for each of the table's."""
+    """Yield the same rows for a spreadsheet, in percent, with five columns for each of the table's."""
     for number, row in enumerate(result.rows):
         record: dict[str, object] = {"method": labels.get(number, spelt_out(row))}
         record[TRANSDUCTIVE] = int(row.transductive)
         for column in result.columns:
-            values: Sequence[object] = [None] * 4
+            values: Sequence[object] = [None] * 5
             if cell := result.cells.get((row, column)):
                 mean, ci95 = cell.accuracy.mean, cell.accuracy.ci95
-                values = [round(mean, 4), ci95 and round(ci95, 4), int(cell.bold), int(cell.complete)]
-            names = (f"{column}{ending}" for ending in ("", " ci95", " bold", " complete"))
+                values = [
+                    round(mean, 4),
+                    ci95 and round(ci95, 4),
+                    *map(int, (cell.best, cell.tied, cell.complete)),
+                ]
+            names = (f"{column}{ending}" for ending in ("", " ci95", " best", " tied", " complete"))
             record |= zip(names, values, strict=True)
         yield record

@@ -1,6 +1,5 @@
 """`compare`: whether one method beats another, by paired tests on runs that differ only in what was named."""
 
-import math
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -12,14 +11,13 @@ from typing import Literal
 
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.quantities import count
-from fsl_tui.core.specs.base import MAX_EPISODES
 from fsl_tui.core.specs.choices import OWN_HEAD
 from fsl_tui.core.specs.runs import RunKey
-from fsl_tui.core.specs.study import MAX_SEEDS
 from fsl_tui.core.specs.tuning import EPISODE_KEYS
-from fsl_tui.core.statistics import Estimate, across_seeds, episodes_factor, holm, seeds_needed
+from fsl_tui.core.statistics import Estimate, across_seeds, holm, in_quadrature
 from fsl_tui.storage.db.reading import RunState
 from fsl_tui.study.results import captions
+from fsl_tui.study.results.image_width import ReadWidth, no_width, width_of_mean
 from fsl_tui.study.results.labels import (
     TRANSDUCTIVE,
     count_range,
@@ -54,6 +52,7 @@ LEVEL = 0.05
 ALL = "all"  # in place of a target
 _WORDS = {"better": "A wins", "worse": "B wins", "open": "open", "same": "the same"}
 _VERBS = {"better": "beats", "worse": "loses to"}
+_NEW_IMAGES = "New images"
 _NARROW = 0.3  # points. An interval narrower than this needs a second decimal
 
 
@@ -118,29 +117,24 @@ class ComparisonRow:
     estimate: Estimate
     p_value: float | None  # corrected for the number of rows, except in the mean
     episodes: int  # of one run
-    level: float  # which the uncorrected p-value would have to be under
+    image_width: float | None  # what new images add to the interval
 
     @property
     def verdict(self) -> Literal["better", "worse", "open", "same"]:
-        """How A did against B. They are the same only if they are so in every episode."""
+        """How A did against B. They are the same only if they are so in every episode.
+
+        Another seed can move a difference by far more than the episodes do, so one seed decides nothing.
+        """
         if self.estimate.mean == 0 and self.estimate.ci95 == 0:
             return "same"
-        if self.p_value is None or self.p_value >= LEVEL:
+        if self.estimate.seeds == 1 or self.p_value is None or self.p_value >= LEVEL:
             return "open"
         return "better" if self.estimate.mean > 0 else "worse"
 
     @property
-    def more_seeds(self) -> int | None:
-        """The number of further seeds that would settle an open verdict, if any number would."""
-        needed = self.verdict == "open" and seeds_needed(self.estimate, self.level, MAX_SEEDS)
-        return needed - self.estimate.seeds if needed else None
-
-    @property
-    def more_episodes(self) -> int | None:
-        """The number of further episodes in each run that would settle an open verdict, if any would."""
-        factor = self.verdict == "open" and episodes_factor(self.estimate, self.level)
-        needed = math.ceil(min(factor * self.episodes, MAX_EPISODES + 1)) if factor else 0
-        return needed - self.episodes if self.episodes < needed <= MAX_EPISODES else None
+    def image_ci95(self) -> float | None:
+        """The half-width of the interval that also covers new images of the same classes."""
+        return in_quadrature([self.estimate.ci95, self.image_width])
 
 
 @dataclass(frozen=True)
@@ -163,7 +157,7 @@ class MethodComparison:
         """Yield each row and then their mean, with accuracies and differences as fractions."""
         for row in (*self.rows, self.overall):
             column, estimate = row.column, row.estimate
-            mean, width = estimate.mean / 100, estimate.ci95
+            mean, width, wider = estimate.mean / 100, estimate.ci95, row.image_ci95
             yield {
                 "target": str(column.target) if column else ALL,
                 "n_way": column and column.way,
@@ -174,17 +168,22 @@ class MethodComparison:
                 "p_value": row.p_value,
                 "p_uncorrected": estimate.p_value,
                 "verdict": row.verdict,
-                "more_seeds": row.more_seeds,
-                "more_episodes": row.more_episodes,
                 "accuracy_a": row.accuracies[0] / 100,
                 "accuracy_b": row.accuracies[1] / 100,
                 "seeds": estimate.seeds,
                 "episodes": row.episodes,
+                "image_low": None if wider is None else mean - wider / 100,
+                "image_high": None if wider is None else mean + wider / 100,
             }
 
 
 def compare(
-    runs: Sequence[RunState], read: ReadEpisodes, a: str, b: str, filters: Filters | None = None
+    runs: Sequence[RunState],
+    read: ReadEpisodes,
+    a: str,
+    b: str,
+    filters: Filters | None = None,
+    read_width: ReadWidth = no_width,
 ) -> MethodComparison:
     """Compare two methods, named as users type them. Refuse runs that can't be compared fairly."""
     match, *other_matches = _fair_matches(runs, a, b, filters or Filters())
@@ -195,15 +194,15 @@ def compare(
     estimates = {task: across_seeds([differences[draw] for draw in draws[task]]) for task in draws}
     tested = {task: p for task, estimate in estimates.items() if (p := estimate.p_value) is not None}
     corrected = dict(zip(tested, holm(list(tested.values())), strict=True))
-    level = LEVEL / max(1, sum(p >= LEVEL for p in corrected.values()))
+    widths = {task: read_width(*match.tasks[task]) for task in estimates}
     rows = []
     for task, estimate in estimates.items():
         shared = ({draw: sample[draw][: differences[draw].n] for draw in draws[task]} for sample in samples)
         accuracies, episodes = list(map(sample_accuracy, shared)), estimate.n // estimate.seeds
-        rows.append(ComparisonRow(task, accuracies, estimate, corrected.get(task), episodes, level))
+        rows.append(ComparisonRow(task, accuracies, estimate, corrected.get(task), episodes, widths[task]))
     mean, episodes = over_draws(differences), min(row.episodes for row in rows)
     accuracies = list(map(fmean, zip(*(row.accuracies for row in rows), strict=True)))
-    overall = ComparisonRow(None, accuracies, mean, mean.p_value, episodes, LEVEL)
+    overall = ComparisonRow(None, accuracies, mean, mean.p_value, episodes, width_of_mean(widths))
     others = (side for other in other_matches for side in (other.ours, other.theirs))
     settings = {side.setting_id for side in others if side.weights}
     settings -= {match.ours.setting_id, match.theirs.setting_id}
@@ -305,6 +304,7 @@ def as_table(result: MethodComparison, for_print: bool = False) -> Table:
     """Return a row for each target and task. `for_print` uses a paper's names, and leaves out advice."""
     (a, b), decimals = result.names(for_print), _decimals(result)
     tasks, several = list(result.match.tasks), len(result.rows) > 1
+    new_images = [_NEW_IMAGES] if _has_new_images(result) else []
 
     def cells(row: ComparisonRow) -> list[object]:
         target = data_label(row.column.target) if row.column else ALL
@@ -312,12 +312,13 @@ def as_table(result: MethodComparison, for_print: bool = False) -> Table:
         if row.column and (task := captions.distinct_task(row.column, tasks)):
             target += f" {task}"
         figures = [f"{accuracy:.{decimals}f}" for accuracy in row.accuracies]
-        figures += [_signed(row.estimate.mean, decimals), _bounds(row, decimals), _p(row.p_value)]
-        words = _WORDS[row.verdict] + ("" if for_print else _to_settle(row))
-        return [target, *figures, Cell(words, bold=row.verdict in _VERBS)]
+        figures += [_signed(row.estimate.mean, decimals), _bounds(row, row.estimate.ci95, decimals)]
+        figures += [_bounds(row, row.image_ci95, decimals) for _ in new_images]
+        figures.append(_p(row.p_value) if row.estimate.seeds > 1 else "")
+        return [target, *figures, Cell(_WORDS[row.verdict], bold=row.verdict in _VERBS)]
 
     columns = [Column(side, "right", optional=True) for side in "AB"]
-    columns += figure_columns("A − B", "95% interval", "p (Holm)" if several else "p")
+    columns += figure_columns("A − B", "95% interval", *new_images, "p (Holm)" if several else "p")
     return Table(
         ["Target", *columns, "Verdict"],
         [cells(row) for row in ([*result.rows, result.overall] if several else result.rows)],
@@ -328,22 +329,27 @@ def as_table(result: MethodComparison, for_print: bool = False) -> Table:
 
 
 def verdict(result: MethodComparison, for_print: bool = False) -> str:
-    """Return who wins overall and by how much. Unless it is `for_print`, it adds what to run next."""
+    """Return who wins overall and by how much. Unless it is `for_print`, it may add advice."""
     (a, b), row, decimals = result.names(for_print), result.overall, _decimals(result)
     if all(part.verdict == "same" for part in result.rows):
         return f"{a} and {b} have the same accuracy in every episode."
     if row.p_value is None:
         return f"One episode is too few to compare {a} with {b}."
+    average, bounds = " on average" * (len(result.rows) > 1), _bounds(row, row.estimate.ci95, decimals)
+    size, side = f"{abs(row.estimate.mean):.{decimals}f}", "behind" if row.estimate.mean < 0 else "ahead"
+    lead = f"it is {size} points {side}" if float(size) else "they are level"
+    if row.estimate.seeds == 1:
+        advice = "" if for_print else ": run both on three or more (--seeds 3)"
+        return (
+            f"One seed is too few to compare {a} with {b}. In this one, {lead}{average}. "
+            f"A verdict needs more seeds{advice}."
+        )
     p = "p < 0.001" if row.p_value < 0.001 else f"p = {_p(row.p_value)}"
-    average = " on average" if len(result.rows) > 1 else ""
-    evidence = f"{average} (95% interval {_bounds(row, decimals)}, {p})"
-    size = f"{abs(row.estimate.mean):.{decimals}f} points"
-    side = "behind" if row.estimate.mean < 0 else "ahead"
     if row.verdict in _VERBS:
-        words = f"{a} {_VERBS[row.verdict]} {b} by {size}{evidence}."
+        words = f"{a} {_VERBS[row.verdict]} {b} by {size if float(size) else f'under {10**-decimals}'} points"
     else:
-        words = f"{a} isn't clearly different from {b}: it is {size} {side}{evidence}."
-    sentences = [f"With one seed, {words}" if row.estimate.seeds == 1 else words]
+        words = f"{a} isn't clearly different from {b}: {lead}"
+    sentences = [f"{words}{average} (95% interval {bounds}, {p}).", *_on_new_images(row, decimals)]
     if (rows := len(result.rows)) > 1:
         tally = Counter[str](part.verdict for part in result.rows)
         noun = "target" if len({task.target for task in result.match.tasks}) == rows else "row"
@@ -352,7 +358,9 @@ def verdict(result: MethodComparison, for_print: bool = False) -> str:
             f"In separate tests, which need more evidence, it wins {wins} of {count(rows, noun)}, loses "
             f"{losses} and leaves {left} open."
         )
-    return " ".join([*sentences, *(() if for_print else _advice(result))])
+    if not for_print and row.verdict == "open" and len({part.estimate.seeds for part in result.rows}) > 1:
+        sentences.append("The targets have different seeds, which widens the interval.")
+    return " ".join(sentences)
 
 
 def left_out(result: MethodComparison) -> Iterator[str]:
@@ -370,24 +378,13 @@ def left_out(result: MethodComparison) -> Iterator[str]:
         yield f"Both also ran at another budget. For that, give --setting {settings}."
 
 
-def _advice(result: MethodComparison) -> Iterator[str]:
-    """Yield what more to run, if that would settle the comparison."""
-    row, seeds, remedies = result.overall, result.overall.estimate.seeds, []
-    adapted = result.match.ours.recipe or result.match.theirs.recipe
-    if more := row.more_seeds:
-        remedies.append(f"{count(more, 'more seed')} (--seeds {seeds + more})")
-    if more := row.more_episodes:
-        option = "--adapt-episodes" if adapted else "--test-episodes"
-        remedies.append(f"{count(more, 'more episode')} ({option} {row.episodes + more})")
-    if remedies:
-        yield f"If the difference is really this large, about {' or '.join(remedies)} would likely settle it."
-        yield "Choose the number once: adding more until a test passes makes false wins likely."
-    elif row.verdict == "open" and len({part.estimate.seeds for part in result.rows}) > 1:
-        yield "The targets have different seeds, which widens the interval. Run the same seeds on all."
-    elif row.verdict == "open":
-        yield "No study is large enough to settle so small a difference."
-    if seeds == 1:
-        yield "A claim about the methods needs several seeds: run both on three or more (--seeds 3)."
+def _on_new_images(row: ComparisonRow, decimals: int) -> Iterator[str]:
+    """Yield the interval for new images, and whether a verdict survives it."""
+    if (width := row.image_ci95) is not None:
+        doubt = ", so the lead may not hold there" * (
+            row.verdict in _VERBS and abs(row.estimate.mean) <= width
+        )
+        yield f"For new images of the same classes, the interval is {_bounds(row, width, decimals)}{doubt}."
 
 
 def _caption(result: MethodComparison, for_print: bool) -> Iterator[str]:
@@ -400,19 +397,17 @@ def _caption(result: MethodComparison, for_print: bool) -> Iterator[str]:
         yield "A row is open unless its p-value, Holm-corrected for the number of rows, is under 0.05."
         yield "Intervals aren't corrected, so an open row's interval may exclude zero."
         yield "The last row is their mean, which needs no correction and holds for these targets only."
-        if not for_print and any(map(_to_settle, result.rows)):
-            yield "An open verdict is followed by the extra seeds or episodes that would likely settle it."
     yield interval_meaning(seeds)
+    if _has_new_images(result):
+        yield f"The one under {_NEW_IMAGES} also covers other images of the same classes."
     if transductive := [name for name, side in zip(names, sides, strict=True) if side.transductive]:
         yield f"{listed(transductive)} saw all of an episode's queries at once ({TRANSDUCTIVE})."
     yield from captions.short_keys(sides, result.short)
     yield from captions.cautions(sides, result.match.tasks, for_print)
 
 
-def _to_settle(row: ComparisonRow) -> str:
-    if row.more_seeds:
-        return f": +{count(row.more_seeds, 'seed')}"
-    return f": +{count(row.more_episodes, 'episode')}" if row.more_episodes else ""
+def _has_new_images(result: MethodComparison) -> bool:
+    return any(row.image_ci95 is not None for row in result.rows)
 
 
 def _decimals(result: MethodComparison) -> int:
@@ -423,8 +418,8 @@ def _signed(points: float, decimals: int) -> str:
     return f"{points:+z.{decimals}f}".replace("-", "−")
 
 
-def _bounds(row: ComparisonRow, decimals: int) -> str:
-    mean, width = row.estimate.mean, row.estimate.ci95
+def _bounds(row: ComparisonRow, width: float | None, decimals: int) -> str:
+    mean = row.estimate.mean
     return "" if width is None else f"{_signed(mean - width, decimals)} to {_signed(mean + width, decimals)}"
 
 

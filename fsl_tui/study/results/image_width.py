@@ -30,6 +30,10 @@ ReadWidth = Callable[[Sequence[RunState], Sequence[RunState]], float | None]  # 
 MOST_EPISODES, MOST_SEEDS, MOST_SOURCES = 600, 5, 8
 
 
+def no_width(runs: Sequence[RunState], minus: Sequence[RunState]) -> None:
+    """Stand in for a ReadWidth where no interval for new images is wanted."""
+
+
 def image_width(session: Session, runs: Sequence[RunState], minus: Sequence[RunState] = ()) -> float | None:
     """Return the 95% half-width in points that new images add to mean(runs) - mean(minus), on one target."""
     sides = [

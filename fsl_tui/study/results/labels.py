@@ -67,9 +67,10 @@ def interval_meaning(seeds: Collection[int]) -> str:
         )
     if min(seeds) == 1:
         sentences.append(
-            "With one seed, an interval covers only chance in the choice of episodes, not in the training."
+            "With one seed, an interval covers only chance in the choice of episodes, not in the training, "
+            "so nothing is called best or different."
         )
-    return " ".join([*sentences, "Episodes reuse a dataset's images, so it doesn't cover new images."])
+    return " ".join([*sentences, "It holds for the dataset's own images, which the episodes reuse."])
 
 
 def machines_of(runs: Iterable[RunState]) -> frozenset[Machine]:

@@ -20,6 +20,8 @@ from fsl_tui.storage.db.tables import State
 from fsl_tui.study.results.labels import SELF_PT_LABEL, data_label, untrained_label
 from fsl_tui.study.results.run_table import TargetTask, draw_of, grouped, shared_runs
 
+FROZEN = "frozen"  # another word for the weights `untrained`, which tables use for a published network
+
 
 class Weights(StrEnum):
     """Where a network's weights come from. Unless the user chooses, the first that has runs is used."""
@@ -30,6 +32,10 @@ class Weights(StrEnum):
     SELF_PT = "self_pt"
     NO_PT = "no_pt"
     UNTRAINED = "untrained"
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Weights | None":
+        return cls.UNTRAINED if value == FROZEN else None
 
     @classmethod
     def of(cls, key: RunKey) -> "Weights | None":

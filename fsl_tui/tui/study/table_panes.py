@@ -243,7 +243,8 @@ class TablePane(SheetPane):
 
 
 def _compute_table(seen: _Runs, filters: Filters) -> _Result:
-    result = accuracy_table.accuracy_table(seen.runs, seen.lab.reader.accuracies, filters)
+    reader = seen.lab.reader
+    result = accuracy_table.accuracy_table(seen.runs, reader.accuracies, filters, (), reader.image_width)
     on_screen, for_print = (accuracy_table.as_table(result, printed) for printed in (False, True))
     return _Result(on_screen, for_print, list(accuracy_table.left_out(result)))
 
@@ -310,7 +311,8 @@ class ComparePane(SheetPane):
 def _compute_comparison(seen: _Runs, sides: list[str], filters: Filters) -> _Result:
     if not all(sides):
         raise InputError(f"Only {sides[0] or sides[1]} has results, so there is nothing to compare it with.")
-    result = compare(seen.runs, seen.lab.reader.accuracies, sides[0], sides[1], filters)
+    reader = seen.lab.reader
+    result = compare(seen.runs, reader.accuracies, sides[0], sides[1], filters, reader.image_width)
     on_screen, for_print = (comparison.as_table(result, printed) for printed in (False, True))
     verdict = comparison.verdict(result)
     on_screen = replace(on_screen, notes=[note for note in on_screen.notes if note != verdict])

@@ -27,6 +27,11 @@ def heads(prepared):
     return prepared(Study(**grid, **TINY | {"seeds": 3, "shots": [1, 2]}), levels)
 
 
+def marked(lab, **filters):
+    cells = lab.table(**filters)
+    return cells.query("best == 1").arch.tolist(), cells.query("tied == 1").arch.tolist()
+
+
 @pytest.mark.slow
 def test_a_cell_is_the_mean_over_sources_with_an_interval_over_seeds(heads):
     runs = heads.results().query("regime == 'ood_pt' and arch == 'proto' and k_shot == 2")
@@ -37,10 +42,10 @@ def test_a_cell_is_the_mean_over_sources_with_an_interval_over_seeds(heads):
         assert (cells.accuracy[target], cells.ci95[target]) == approx((values.mean(), (high - low) / 2))
 
 
-def test_the_best_and_its_ties_are_bold(heads):
+def test_the_best_and_its_ties_are_marked(heads):
     cells = heads.table()
     for _, column in cells.groupby(["target", "k_shot"]):
-        assert set(column.query("bold == 1").arch) == {"proto/ridge", "proto/logistic"}
+        assert sorted(column.query("best + tied == 1").arch) == ["proto/logistic", "proto/ridge"]
         assert column.query("best == 1").accuracy.item() == column.accuracy.max()
         assert column.ci95.min() > 0.2  # so the three intervals overlap
 
@@ -53,7 +58,38 @@ def test_a_row_that_another_beats_is_no_tie_however_unsteady_the_best_is(stocked
     study = Study(targets="a", sources="b", heads=["own", "ridge", "logistic"], **TINY | {"seeds": 3})
     invent(stocked, study, accuracies=unsteady)
     assert stocked.compare("proto", "proto/ridge").verdict.iloc[-1] == "open"
-    assert set(stocked.table().query("bold == 1").arch) == {"proto/ridge", "proto/logistic"}
+    assert marked(stocked) == (["proto/ridge"], ["proto/logistic"])
+
+
+def test_no_row_is_tied_below_one_that_is_beaten(stocked):
+    def levels(spec):
+        level = {"ridge": 0.6, "logistic": 0.56}.get(spec.head, 0.25 + 0.15 * spec.episodes.seed)
+        return level + np.linspace(0, 0.01, spec.episodes.count)
+
+    study = Study(targets="a", sources="b", heads=["own", "ridge", "logistic"], **TINY | {"seeds": 3})
+    invent(stocked, study, accuracies=levels)
+    assert stocked.compare("proto", "proto/ridge").verdict.iloc[-1] == "open"
+    assert marked(stocked) == (["proto/ridge"], [])
+
+
+def test_one_seed_makes_no_row_best_or_tied(heads, cli):
+    assert marked(heads, seeds=0) == ([], [])
+    assert "no best until" in " ".join(cli("table", "--seed", 0).stdout.split())
+    ahead = Study(targets="a", sources=["b", "c"], heads="simpleshot", **TINY)
+    invent(heads, ahead, accuracies=lambda spec: np.full(spec.episodes.count, 0.9))
+    assert marked(heads, targets="a", shots=2) == ([], [])
+
+
+def test_frozen_is_another_word_for_untrained(heads, cli):
+    frozen = cli("table", "--regime", "frozen")
+    assert "proto:untrained" in frozen.stdout and frozen.stdout == cli("table", "--regime=untrained").stdout
+    assert heads.table(regimes="frozen").equals(heads.table(regimes="untrained"))
+
+
+def test_the_caption_says_that_no_pt_has_its_own_episodes(heads, cli):
+    words = "No-PT has only the first episodes"
+    assert words in " ".join(cli("table", "proto", "proto:no_pt").stdout.split())
+    assert words not in " ".join(cli("table").stdout.split())
 
 
 def test_a_wide_table_stays_in_one_piece_with_a_label(heads, cli, tmp_path):
@@ -70,7 +106,7 @@ def test_a_row_with_fewer_seeds_is_marked_and_its_lucky_seed_doesnt_win(heads, c
     invent(heads, Study(targets="a", sources=["b", "c"], heads="simpleshot", **TINY), accuracies=lucky)
     column = heads.table(targets="a", shots=2).set_index("arch")
     assert column.accuracy.idxmax() == "proto/simpleshot"
-    assert column.loc["proto/simpleshot", ["complete", "bold"]].tolist() == [0, 0]
+    assert column.loc["proto/simpleshot", ["complete", "best", "tied"]].tolist() == [0, 0, 0]
     assert "~65.0" in cli("table").stdout
 
 
@@ -97,7 +133,15 @@ def test_every_format_has_the_same_figures(heads, cli, tmp_path):
     assert cli("table", "--out", tmp_path / "t.csv").exit_code == 0
     rows = csv.DictReader(io.StringIO((tmp_path / "t.csv").read_text(encoding="utf-8-sig")))
     row = next(row for row in rows if row["method"] == cell.method)
-    assert (float(row["b 3-way 1-shot"]), row["b 3-way 1-shot bold"]) == (approx(100 * cell.accuracy), "1")
+    assert (float(row["b 3-way 1-shot"]), row["b 3-way 1-shot best"]) == (approx(100 * cell.accuracy), "1")
+
+
+def test_a_tie_is_underlined_and_not_bold(heads, cli):
+    cell = heads.table().query("tied == 1").iloc[0]
+    mean, width = f"{100 * cell.accuracy:.1f}", f"{100 * cell.ci95:.1f}"
+    assert f"{mean} ± {width}△" in cli("table").stdout
+    assert f"| <ins>{mean} ± {width}</ins> |" in cli("table", "--format", "markdown").stdout
+    assert rf"& \underline{{{mean} $\pm$ {width}}}" in cli("table", "--format", "latex").stdout
 
 
 def test_print_has_display_names_and_labels(heads, cli):

@@ -59,16 +59,19 @@ def test_one_seed_is_a_paired_t_test_over_episodes_and_says_so(heads, cli):
     row = heads.compare("proto/logistic", "proto", targets="a", sources="b", seeds=1).iloc[-1]
     assert (row.p_value, row.low, row.high) == approx((test.pvalue, *test.confidence_interval()))
     words = " ".join(cli("compare", "proto/ridge", "proto", "--seed", 1).stdout.split())
-    assert "With one seed, proto/ridge beats proto by" in words and "needs several seeds" in words
+    assert "One seed is too few" in words and "needs more seeds" in words and "wins" not in words
+    rows = heads.compare("proto/ridge", "proto", seeds=1)
+    assert rows.p_value.max() < 0.001 and set(rows.verdict) == {"open"}
 
 
-def test_an_open_verdict_says_what_would_settle_it(heads, cli):
-    row = heads.compare("proto/logistic", "proto", seeds=0).iloc[-1]
-    assert row.verdict == "open" and row.more_episodes > 0
-    words = " ".join(cli("compare", "proto/logistic", "proto", "--seed", 0).stdout.split())
-    assert (
-        "isn't clearly different from" in words and f"--test-episodes {12 + int(row.more_episodes)}" in words
-    )
+def test_a_difference_that_rounds_to_zero_puts_neither_ahead(stocked, cli):
+    def level(spec):
+        return np.full(spec.episodes.count, 0.5 + 0.1 * (spec.head == "ridge") * (spec.episodes.seed - 1))
+
+    study = Study(targets="a", sources="b", heads=["own", "ridge"], **TINY | {"seeds": 3})
+    invent(stocked, study, accuracies=level)
+    words = " ".join(cli("compare", "proto/ridge", "proto").stdout.split())
+    assert "isn't clearly different from proto: they are level (95% interval −24.8 to +24.8" in words
 
 
 def test_a_published_row_takes_the_other_sides_head(heads):
