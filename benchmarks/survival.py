@@ -60,7 +60,7 @@ class Run:
         return 0.0
 
     def supervisors(self) -> list[psutil.Process]:
-        ending = ["fsl_tui.study.jobs.supervisor", str(self.workspace)]
+        ending = ["fsl_tui.study.background", str(self.workspace)]
         return [p for p in psutil.process_iter(["cmdline"]) if (p.info["cmdline"] or [])[-2:] == ending]
 
     def kill(self, victim: str, choice: float) -> bool:

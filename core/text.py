@@ -8,6 +8,7 @@ without a sign.
 import csv
 import io
 import json
+import re
 from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -103,3 +104,14 @@ def _unwrap(cell: str) -> str:
     """Return 007 for ="007", which exports write to keep a spreadsheet from dropping the zeros."""
     cell = cell.strip()
     return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell
+
+
+def read_duration(typed: str, option: str) -> float:
+    """Return the seconds in a time such as 90s, 30 min, 1.5h or 1h30m."""
+    units = ("d|days?", "h|hrs?|hours?", "m|mins?|minutes?", "s|secs?|seconds?")
+    pattern = "".join(rf"(?:(\d{{1,9}}(?:\.\d+)?)\s*(?:{names})\s*)?" for names in units)
+    match = re.fullmatch(pattern, typed.strip().lower())
+    numbers = match.groups("0") if match else ()
+    if not (seconds := sum(float(n) * unit for n, unit in zip(numbers, (86400, 3600, 60, 1), strict=False))):
+        raise InputError(f"{option} takes a time with its unit, such as 90s, 30m or 1h30m, not {typed!r}.")
+    return seconds

@@ -9,6 +9,8 @@ model of randomised blocks: a value is its row's mean, plus what its seed does t
   as it gains seeds (Smyth 2004).
 - The seeds' and the residuals' variances are added, with Satterthwaite's degrees of freedom.
 - Seeds can agree by luck. So an interval is never narrower than it would be if only the episodes differed.
+- More seeds than any preset has may have been added until the intervals looked narrow. That makes a variance
+  too small, by about one seed's share. So that share is added back.
 """
 
 from collections.abc import Hashable, Mapping
@@ -24,6 +26,7 @@ Row = TypeVar("Row", bound=Hashable)
 Values = NDArray[np.float64]
 BySeed = Mapping[int, Estimate]
 
+PLANNED_SEEDS = 5
 PRIOR_DEGREES = 8  # the weight of all rows' variance in that of one
 _NUDGE = 1e-9  # pulls the seeds' effects to zero, which settles what the values leave open
 
@@ -50,7 +53,7 @@ class TwoWay(Generic[Row]):
         design = np.zeros((len(values), rows + len(seeds)))
         np.put_along_axis(design, np.array(places), 1, axis=1)
         nudge = np.diag([0] * rows + [_NUDGE] * len(seeds))
-        solution = np.linalg.solve(design.T @ design + nudge, design.T)
+        solution = np.linalg.solve(design.T @ design + nudge, design.T).astype(float)
         squares = (values - design @ (solution @ values)) ** 2 @ design[:, :rows]
         free = (1 - (design * solution.T).sum(1)) @ design[:, :rows]  # each row's degrees of freedom
         degrees = round(free.sum())
@@ -113,4 +116,6 @@ class TwoWay(Generic[Row]):
             terms.append((float(within.sum()), min(degrees, self._degrees)))
         if len(effects) > 1 and (share := float(by_seed @ by_seed)) > 1e-9:
             terms.append((share * float(effects.var(ddof=1)), len(effects) - 1))
-        return Estimate.of_terms(mean, terms)
+        seeds = min(len(effects), *(len(self.table[row]) for row in factors))
+        allowance = (seeds - 1) / (seeds - 2) if seeds > PLANNED_SEEDS else 1
+        return Estimate.of_terms(mean, [(allowance * variance, degrees) for variance, degrees in terms])

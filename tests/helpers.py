@@ -15,6 +15,7 @@ from fsl_tui.storage.db.database import Database
 from fsl_tui.study.jobs.executor import Vacancy
 from fsl_tui.study.jobs.supervisor import Supervisor
 from fsl_tui.study.jobs.worker import run_task
+from fsl_tui.study.race import steer
 
 FLOAT32 = Compute(torch.device("cpu"), torch.float32)
 BF16 = Compute(torch.device("cpu"), torch.bfloat16)
@@ -119,7 +120,7 @@ class InlineExecutor:
 
 def drain(lab, run=run_task):
     database = Database(lab.files.database)
-    Supervisor(lab.files, database, InlineExecutor(run), announce=lambda _: None).run()
+    Supervisor(lab.files, database, InlineExecutor(run), lambda _: None, steer).run()
     database.close()
 
 

@@ -23,7 +23,7 @@ from fsl_tui.core.specs.base import (
     Steps,
     Way,
 )
-from fsl_tui.core.specs.choices import CONV4, ClusterFeatures, Recipe, Strategy
+from fsl_tui.core.specs.choices import CONV4, ClusterFeatures, DeviceChoice, Recipe, Strategy
 from fsl_tui.core.specs.parts import Outside, Part, PartSettings
 from fsl_tui.core.specs.published import Digest, PublishedNetwork
 
@@ -348,6 +348,40 @@ class DescribeDinoSpec(JobSpec):
     kind: Literal["describe_dino"] = "describe_dino"
     support: EmbedSpec
     source: EmbedSpec
+
+
+class Goal(Spec):
+    """When a race ends: once every interval is within ± `width`, or else once each best source is known."""
+
+    width: float | None = None
+    margin: float = 1.0  # a source that is so many points behind the best will do
+    max_seconds: float | None = None
+
+    @property
+    def label(self) -> str:
+        if self.width:
+            return f"Race for intervals within ± {self.width:g}"
+        return f"Race for the best source, within {self.margin:g} point{'s' * (self.margin != 1)}"
+
+
+class RaceSpec(JobSpec):
+    """A study that goes on until its goal is met. study/race.py keeps the last fields up to date."""
+
+    kind: Literal["race"] = "race"
+    goal: Goal
+    name: str | None = None  # of the study
+    device: DeviceChoice
+    seeds: tuple[int, ...]  # that every run gets
+    runs: tuple[str, ...]  # the keys of the runs of its first seed
+
+    awaited: tuple[str, ...] = ()  # the keys of the jobs of this round
+    spent: float = 0  # seconds, in the rounds before
+    longer_runs: tuple[str, ...] = ()  # in the place of `runs`, once it has added episodes
+    outcome: str | None = None
+
+    @property
+    def key(self) -> str:
+        return _key(self, {"awaited", "spent", "longer_runs", "outcome"})
 
 
 # What jobs return: plain values, which can cross processes and machines.

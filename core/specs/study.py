@@ -3,11 +3,11 @@
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 from pathlib import PurePath
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, InstanceOf, ValidationError, ValidationInfo, field_validator, model_validator
 from pydantic_core import ErrorDetails
@@ -36,6 +36,7 @@ from fsl_tui.core.specs.choices import (
     Recipe,
     Strategy,
 )
+from fsl_tui.core.specs.jobs import Goal
 from fsl_tui.core.specs.parts import SHOWN_DIGITS, BuiltIn, PartKind, built_in, parse_part
 from fsl_tui.core.specs.published import DINOV2, FIT, PATCHES, OnHub, names_published, parse_published
 from fsl_tui.core.specs.runs import Setting, Variant
@@ -50,6 +51,7 @@ from fsl_tui.core.specs.tuning import (
     spelt_out,
     tune_parts,
 )
+from fsl_tui.core.text import read_duration
 
 MAX_NAME = 100
 # Training holds about half a megabyte of feature maps for each image of 40 x 40.
@@ -61,6 +63,7 @@ PROTOCOL_DEFAULTS: dict[Protocol, dict[str, Any]] = {
     Protocol.PAPER: {"image_size": DEFAULT_IMAGE_SIZE, "train_queries": 1},
     Protocol.STANDARD: {"train_queries": 15},
 }
+Points = Annotated[float, Field(ge=0.1, le=100)]
 DATA, PARTS, WEIGHTS = PIN_KINDS = ("data", "parts", "weights")
 
 
@@ -191,6 +194,9 @@ class Study(Spec):
     train_queries: Queries | None = None
     episodes_per_update: EpisodesPerUpdate = 1
     device: DeviceChoice = DeviceChoice.AUTO
+    until: Literal["best"] | Points | None = None  # go on until the best sources, or this width, are reached
+    margin: Points | None = None
+    max_time: str | None = None  # such as "90s", "30m" or "1h30m"
     pins: tuple[InstanceOf[Pin], ...] = Field((), exclude=True)  # given as a dictionary, as in a study file
 
     def __init__(self, **fields: Any) -> None:
@@ -246,6 +252,16 @@ class Study(Spec):
     def _fit_in_any_case(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(FIT if name.lower() == FIT else name for name in names)
 
+    @field_validator("until", mode="wrap")
+    @classmethod
+    def _is_a_goal(cls, typed: object, read: Callable[[object], object]) -> object:
+        try:
+            return read(typed.strip().lower() if isinstance(typed, str) else typed)
+        except ValidationError:
+            raise InputError(
+                f"--until takes best, or an interval's half-width from 0.1 to 100 points, not {typed!r}."
+            ) from None
+
     @field_validator("name")
     @classmethod
     def _is_a_name(cls, name: str | None) -> str | None:
@@ -282,6 +298,14 @@ class Study(Spec):
             raise InputError("--seed names seeds, and --seeds counts them from 0. Use one of the two.")
         if len(self.seed) > MAX_SEEDS:
             raise InputError(f"--seed names {len(self.seed):,} seeds, and the limit is {MAX_SEEDS}.")
+        if self.margin and self.until != "best":
+            raise InputError("--margin has no effect without --until best.")
+        if self.max_time is not None and not self.goal:
+            raise InputError("--max-time has no effect without --until.")
+        if self.until and not self.has_sources:
+            raise InputError(
+                "--until compares sources, and the study has none. Add --source or --all-sources."
+            )
         budget = self.budget
         if budget.adapt_episodes > budget.test_episodes:
             raise InputError(
@@ -358,6 +382,15 @@ class Study(Spec):
     @property
     def has_sources(self) -> bool:
         return bool(self.sources or self.all_sources)
+
+    @property
+    def goal(self) -> Goal | None:
+        if self.until is None:
+            return None
+        seconds = None if self.max_time is None else read_duration(self.max_time, "--max-time")
+        return Goal(
+            width=None if self.until == "best" else self.until, margin=self.margin or 1, max_seconds=seconds
+        )
 
     @property
     def published_backbones(self) -> list[str]:
@@ -437,6 +470,8 @@ def _explain(error: ErrorDetails) -> str:
         )
     if field == "seeds" and isinstance(error["input"], list | tuple):
         return f"seeds is how many seeds to run. To name them, write seed = {list(error['input'])}."
+    if field == "max_time":
+        return 'max_time takes a time with its unit, such as "30m" or "1h30m".'
     if error["type"] == "too_short":
         return f"{flag_of(field)} needs at least one value."
     rule = broken_rule(error)

@@ -178,7 +178,7 @@ class Lab:
                 raise self.files.refusal()
             self.queue.wake()
             time.sleep(_WAIT_SECONDS + len(status.pending) / 5000)  # a long queue is slow to read
-            status = status.updated(self.status(job.id for job in status.pending))
+            status = self.queue.with_races_jobs(status.updated(self.status(job.id for job in status.pending)))
             watch(status)
         return status
 
@@ -231,12 +231,14 @@ class Lab:
 
         It takes over from the background. Returns False if another such call is running the queue.
         """
+        from fsl_tui.study.race import steer
+
         self.files.require_writable()
         if dask is None:
             if security is not None:
                 raise InputError("`security` is for a Dask cluster. Give the scheduler's address as `dask`.")
             new_local = partial(LocalExecutor, workers)
-            return supervisor.in_foreground(self.files, new_local, announce, stay)
+            return supervisor.in_foreground(self.files, new_local, announce, steer, stay)
         if reason := why_no_cluster():
             raise InputError(reason)
         if workers:
@@ -247,7 +249,7 @@ class Lab:
 
         with connect(dask, security) as client:
             new_executor = partial(DaskExecutor, client, self.files, announce)
-            return supervisor.in_foreground(self.files, new_executor, announce, stay)
+            return supervisor.in_foreground(self.files, new_executor, announce, steer, stay)
 
     # Results
 
@@ -273,12 +275,14 @@ class Lab:
         `cluster_features`, `ida`, `ida_recipes` and `setting_id`.
         """
         runs = (self if name is None else self.within(name)).reader.runs()
-        return _as_frame(compare(runs, self.reader.accuracies, a, b, Filters.of(**filters)))
+        reader = self.reader
+        return _as_frame(compare(runs, reader.accuracies, a, b, Filters.of(**filters), reader.image_width))
 
     def table(self, *rows: str, name: str | None = None, **filters: Any) -> "pd.DataFrame":
         """Return the rows of `fsl-tui table --format json`, one per cell. It has `compare`'s filters."""
         runs = (self if name is None else self.within(name)).reader.runs()
-        return _as_frame(accuracy_table(runs, self.reader.accuracies, Filters.of(**filters), rows))
+        reader, chosen = self.reader, Filters.of(**filters)
+        return _as_frame(accuracy_table(runs, reader.accuracies, chosen, rows, reader.image_width))
 
     def heatmap(self, *, name: str | None = None, figure: str = "delta", **filters: Any) -> "pd.DataFrame":
         """Return the heatmap of `fsl-tui heatmap`, as a DataFrame of sources by targets.
@@ -318,7 +322,7 @@ class Lab:
         elif tables := choice.network_heatmaps(reader):
             heatmap = tables[0]
         else:
-            raise InputError(no_heatmap(reader))
+            raise InputError(no_heatmap(reader, choice.figure))
         for note in machine_notes(heatmap.machines) if isinstance(heatmap, Heatmap) else heatmap.mixed:
             warnings.warn(note, stacklevel=3)
         return heatmap

@@ -1,7 +1,7 @@
 """Add planned work to the queue, watch it, and keep it running. This is `lab.queue`."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 
 from sqlmodel import Session
@@ -9,6 +9,7 @@ from sqlmodel import Session
 from fsl_tui.core.errors import writing
 from fsl_tui.core.processes import asked_workers
 from fsl_tui.core.specs.choices import DeviceChoice
+from fsl_tui.core.specs.jobs import RaceSpec
 from fsl_tui.storage import artifacts, weights
 from fsl_tui.storage.db import datasets, queue, recording, runs, studies
 from fsl_tui.storage.db.database import Database
@@ -40,6 +41,10 @@ class Status:
     @property
     def pending(self) -> list[Job]:
         return self.in_state(*PENDING)
+
+    @property
+    def races(self) -> list[RaceSpec]:
+        return [RaceSpec.model_validate_json(job.spec) for job in self.jobs if job.kind == queue.RACE]
 
     @property
     def seconds_left(self) -> float:
@@ -97,6 +102,15 @@ class QueueControl:
         with self.database.read(self.study) as session:
             jobs = [job for state in State for job in queue.head(session, state, most)]
             return Status(jobs, Pace.of(session))
+
+    def with_races_jobs(self, status: Status) -> Status:
+        """Return the status with the jobs that its races have added since."""
+        added = {key for race in status.races for key in race.awaited}
+        if not (added := added and added - {job.key for job in status.jobs}):
+            return status
+        with self.database.read() as session:
+            jobs = sorted(queue.by_key(session, added).values(), key=lambda job: job.id)
+        return replace(status, jobs=[*status.jobs, *jobs])
 
     def seconds_left(self) -> float:
         """Return the time that the pending jobs need, without reading every job of a long queue."""

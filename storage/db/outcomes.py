@@ -50,8 +50,8 @@ def store_scores(session: Session, job_id: int, scores: Scores) -> None:
             transductive=scores.transductive,
             most_queries=most_queries,
             mean_queries=mean_queries,
-            refined_accuracy=scores.refined and scores.refined.accuracy,
-            refined_ci95=scores.refined and scores.refined.ci95,
+            refined_accuracy=scores.refined.accuracy if scores.refined else None,
+            refined_ci95=scores.refined.ci95 if scores.refined else None,
         )
     )
     session.add(Detail(job_id=job_id, accuracies=accuracies.tobytes(), worst=json.dumps(scores.worst)))

@@ -15,6 +15,7 @@ from fsl_tui.core.specs.published import LOCAL, backbone_name
 from fsl_tui.storage.db.tables import PENDING, STOPPED, Job, Need, Run, State, among
 
 MAX_DEATHS = 6
+RACE = "race"  # the kind of job that waits in the queue while it adds others. See study/race.py
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,10 @@ def has_pending(session: Session) -> bool:
 def add(session: Session, jobs: Sequence[NewJob], device: str) -> dict[str, int]:
     """Add what is missing and queue again what was stopped. Return every job's id by its key."""
     known = by_key(session, (job.key for job in jobs))
+    for new in jobs:
+        if new.kind == RACE and (race := known.get(new.key)) and race.state not in PENDING:
+            _requeue(race)
+            race.spec, race.label, race.progress = new.spec, new.label, 0.0
     for job in known.values():
         if job.state in STOPPED:
             _requeue(job)
@@ -121,10 +126,29 @@ def runnable(session: Session, devices: Collection[str] | None = None) -> Job | 
     waits = exists().where(
         col(Need.job_id) == Job.id, col(Need.needed_id) == needed.id, col(needed.state) != State.DONE
     )
-    query = select(Job).where(Job.state == State.QUEUED, ~waits)
+    query = select(Job).where(Job.state == State.QUEUED, Job.kind != RACE, ~waits)
     if devices is not None:
         query = query.where(col(Job.wanted_device).in_(devices))
     return session.exec(query.order_by(col(Job.position), col(Job.id)).limit(1)).first()
+
+
+def due_races(session: Session) -> Sequence[Job]:
+    """Return the races whose round has ended."""
+    other, awaited = aliased(Job), func.json_each(Job.spec, "$.awaited").table_valued("value")
+    waits = (
+        exists().select_from(awaited).where(col(other.key) == awaited.c.value, col(other.state).in_(PENDING))
+    )
+    return session.exec(select(Job).where(Job.state == State.QUEUED, Job.kind == RACE, ~waits)).all()
+
+
+def update_race(
+    session: Session, key: str, spec: str, label: str, end: State | None, cause: str | None
+) -> None:
+    """Store how a race stands, unless it was cancelled meanwhile."""
+    for job in session.exec(select(Job).filter_by(key=key, state=State.QUEUED)):
+        job.spec, job.label, job.progress = spec, label, float(end == State.DONE)
+        if end:
+            _stop(job, end, cause)
 
 
 def is_needed(session: Session, job: Job) -> bool:

@@ -64,7 +64,9 @@ def narrow(connection: sqlite3.Connection, study: str) -> None:
         "runs": f"SELECT * FROM main.runs WHERE +id IN ({in_study})",
         "filings": f"SELECT * FROM main.filings WHERE +run_id IN ({in_study})",
         "comparisons": f"SELECT {', '.join(gains)} FROM main.comparisons g",
-        "jobs": """SELECT * FROM main.jobs WHERE +id IN (
+        "jobs": f"""SELECT * FROM main.jobs
+            WHERE (kind = 'race' AND json_extract(spec, '$.name') = {quoted} COLLATE NOCASE)
+            OR +id IN (
             WITH RECURSIVE needed(id) AS (
                 SELECT * FROM (SELECT job_id FROM runs UNION SELECT validation_job_id FROM runs)
                 UNION SELECT needed_id FROM main.needs JOIN needed ON job_id = id)

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -12,11 +13,11 @@ from fsl_tui.cli.common import has_terminal
 from fsl_tui.cli.output import Format, FormatOption, console, print_rows, say
 from fsl_tui.cli.progress import importing
 from fsl_tui.cli.study.common import with_lab
-from fsl_tui.cli.study.heatmap import offer_narrower_intervals, print_cells, print_heatmaps, print_networks
+from fsl_tui.cli.study.heatmap import offer_a_race, print_cells, print_heatmaps, print_networks
 from fsl_tui.cli.study.results import print_runs
 from fsl_tui.cli.study.study_options import StudyOptions
 from fsl_tui.cli.study.sweep import print_sweeps
-from fsl_tui.cli.study.waiting import exit_if_stopped, follow, print_reasons
+from fsl_tui.cli.study.waiting import exit_if_stopped, follow, print_races, print_reasons
 from fsl_tui.core.datasets.catalogue import find_entry
 from fsl_tui.core.errors import InputError, JobError
 from fsl_tui.core.extras import OFFLINE_VARIABLE, is_offline
@@ -108,6 +109,8 @@ def wait_and_print(lab: Lab, receipt: Receipt, form: Format) -> None:
     status = follow(lab, receipt.job_ids, next(iter(receipt.grids), None), receipt.plan.notes)
     if status.removed:
         raise JobError("The study, or a part of it, was removed while it ran.")
+    if longer := [key for race in status.races for key in race.longer_runs]:
+        receipt = replace(receipt, grids=lab.reader.grids_of(longer))
     if form is Format.TABLE:
         _print_outcome(lab, receipt)
     elif receipt.grids:
@@ -117,6 +120,7 @@ def wait_and_print(lab: Lab, receipt: Receipt, form: Format) -> None:
     job_ids = set(receipt.job_ids)
     if stuck := chance_warning(item for item in lab.reader.runs() if item.run.job_id in job_ids):
         say(stuck, "yellow")
+    print_races(status)
     exit_if_stopped(status)
 
 
@@ -128,9 +132,8 @@ def _print_outcome(lab: Lab, receipt: Receipt) -> None:
         return
     several = len({grid.learner for grid in grids}) > 1
     drawn = print_heatmaps(lab, grids[: 1 if several else _MOST_HEATMAPS])
-    first = grids[0].setting.shared
-    alike = (grid for grid in grids[len(drawn) :] if grid.setting.shared == first and not grid.ida)
-    offer_narrower_intervals(lab, [*drawn, *map(lab.reader.heatmap, alike)])
+    if not any(study.until for study in receipt.plan.studies):
+        offer_a_race(lab, drawn)
     settings = {number for grid in grids for number in grid.setting_ids}
     if swept := [sweep for sweep in lab.reader.sweeps() if sweep.setting_id in settings]:
         print()

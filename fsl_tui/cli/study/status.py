@@ -7,8 +7,9 @@ from typer import Option
 
 from fsl_tui.cli.output import Format, FormatOption, print_rows, say
 from fsl_tui.cli.study.common import NameFilter, with_lab
-from fsl_tui.cli.study.waiting import exit_if_stopped, follow, warn_of_collapse
+from fsl_tui.cli.study.waiting import exit_if_stopped, follow, print_races, warn_of_collapse
 from fsl_tui.core.quantities import duration
+from fsl_tui.storage.db.queue import RACE
 from fsl_tui.storage.db.tables import Job, State
 from fsl_tui.study.jobs import notices
 from fsl_tui.study.lab import Lab
@@ -43,6 +44,8 @@ def status(
     for note in [] if wait else notices.read(lab.files):
         say(note, "yellow")
     warn_of_collapse(lab)
+    latest = max(now.jobs, key=lambda job: job.finished_at or 0, default=None)
+    print_races(lab.status({job.id for job in (*awaited, latest) if job and job.kind == RACE}))
     if hindrance := lab.queue.hindrance:
         say(hindrance, "yellow")
     elif now.pending and lab.queue.unattended:

@@ -100,6 +100,19 @@ class StudyOptions(Options):
         "--adapt-steps N",
         f"Training steps of No-PT and IDA in each episode, over all three stages. {_BY_PRESET}",
     )
+    until: str | None = _budget(
+        "--until <best|WIDTH>",
+        "Keep adding seeds and episodes until each target's best source is known, or until every interval is "
+        "within ± WIDTH points.",
+    )
+    margin: float | None = _budget(
+        "--margin POINTS", "With --until best: a source this close to the best will do. Default: 1."
+    )
+    max_time: str | None = _budget(
+        "--max-time TIME",
+        "With --until: start no round that would end after this much computing, such as 30m or 2h. The first "
+        "seed always runs.",
+    )
 
     protocol: Protocol | None = _training(
         "--protocol",

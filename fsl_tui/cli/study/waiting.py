@@ -63,6 +63,13 @@ def warn_of_collapse(lab: Lab, job_ids: Iterable[int] | None = None) -> None:
         say(note, "yellow")
 
 
+def print_races(status: Status) -> None:
+    """Say what the races among these jobs have decided, and what is still open."""
+    for race in status.races:
+        for line in ["", *race.outcome.splitlines()] if race.outcome else ():
+            say(line)
+
+
 def print_reasons(jobs: Sequence[Job]) -> None:
     """Print the distinct reasons why these jobs failed or are infeasible."""
     first = {job.error: job for job in reversed(jobs)}

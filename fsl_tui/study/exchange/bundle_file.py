@@ -31,6 +31,7 @@ from fsl_tui.core.specs.study import study_name
 from fsl_tui.storage import artifacts
 from fsl_tui.storage.db import datasets, migrations, query_images, reading
 from fsl_tui.storage.db.database import Database
+from fsl_tui.storage.db.queue import RACE
 from fsl_tui.storage.db.reading import RunState
 from fsl_tui.storage.db.tables import MODELS, OF_A_DATASET, OF_A_JOB, OF_A_RUN, TABLES, Job, Run, State, among
 from fsl_tui.storage.files import OutputKind, check_output, output, scratch, sync
@@ -156,7 +157,11 @@ def _study_tables(session: Session, runs: Sequence[RunState]) -> dict[str, Itera
     contents = sorted({content for content, _ in splits})
     tables: dict[str, Iterable[_Row]] = {
         "settings": rows("settings", TABLES["settings"].c.id.in_(select(col(Run.setting_id)))),
-        "jobs": (job if job["state"] in _ENDED else {**job, **_CANCELLED} for job in rows("jobs")),
+        "jobs": (
+            job if job["state"] in _ENDED else {**job, **_CANCELLED}
+            for job in rows("jobs")
+            if job["kind"] != RACE
+        ),
         "runs": rows("runs"),
         **{table.name: rows(table.name, table.c.job_id.in_(select(col(Job.id)))) for table in OF_A_JOB},
         **{table.name: rows(table.name, table.c.run_id.in_(select(col(Run.id)))) for table in OF_A_RUN},

@@ -29,6 +29,7 @@ SPECS: dict[str, type[JobSpec]] = {
     "profile": jobs.ProfileSpec,
     "describe": jobs.DescribeSpec,
     "describe_dino": jobs.DescribeDinoSpec,
+    "race": jobs.RaceSpec,  # the supervisor steers it, and no worker runs it
 }
 # The kinds that leave a file which later jobs can't do without.
 CHECKPOINT_KINDS, ARRAY_KINDS = ("pretrain", "profile"), ("cluster", "embed", "embed_published")

@@ -248,7 +248,7 @@ def _adapted(
     adapted = evaluate_adapted(
         model, target, episodes, recipe, stream, compute, context.monitor, keep, spec.reading, more
     )
-    scores, kept = adapted.scores, {}
+    scores, kept = adapted.scores, dict[str, NDArray[Any]]()
     if more:
         control = Control.measure(model, target, spec, more, compute)
         scores.refined = control.refine(np.array(scores.stages[-1]), adapted.further)

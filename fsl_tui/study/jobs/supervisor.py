@@ -6,12 +6,11 @@ and no process id to trust.
 """
 
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable
 from contextlib import closing
-from pathlib import Path
+from functools import partial
 
 from filelock import FileLock, Timeout
 from sqlalchemy.exc import DatabaseError
@@ -30,7 +29,7 @@ from fsl_tui.storage.files import is_locked
 from fsl_tui.storage.parts import why_not_allowed
 from fsl_tui.storage.workspace import Files
 from fsl_tui.study.jobs import notices
-from fsl_tui.study.jobs.executor import CannotStart, Executor, LocalExecutor, Vacancy
+from fsl_tui.study.jobs.executor import CannotStart, Executor, Vacancy
 from fsl_tui.study.jobs.kinds import parse_job
 from fsl_tui.study.jobs.worker_process import (
     Advanced,
@@ -48,11 +47,15 @@ LOCK_SECONDS = 1.0  # enough to outlast a process that holds a lock only to see 
 _MOST_CRASHES = 3
 
 Announce = Callable[[str], None]
+Steer = Callable[[Files, Database, Job, Announce], None]  # takes a race on from a round that has ended
 
 
 class Supervisor:
-    def __init__(self, files: Files, database: Database, executor: Executor, announce: Announce) -> None:
+    def __init__(
+        self, files: Files, database: Database, executor: Executor, announce: Announce, steer: Steer
+    ) -> None:
         self._files, self._database, self._executor, self._announce = files, database, executor, announce
+        self._steer = steer
         self._running: set[Claim] = set()
 
     def run(self, stay: bool = False, should_yield: Callable[[], bool] = lambda: False) -> None:
@@ -100,7 +103,15 @@ class Supervisor:
             self._executor.start(claim, task)
         for key in finished:
             self._files.progress(key).unlink(missing_ok=True)
+        with self._database.read() as session:
+            races = [] if paused else queue.due_races(session)
+        for race in races:
+            self._steer(self._files, self._database, race, partial(self._tell, race))
         return pending
+
+    def _tell(self, race: Job, message: str) -> None:
+        self._log(race, message)
+        self._announce(f"job {race.id}: {message}")
 
     def _claim(self, session: Session) -> list[tuple[Claim, Assignment]]:
         """Claim a job for each idle worker. Once nothing else can run, fail those that no worker serves."""
@@ -205,7 +216,7 @@ class Launcher:
         log.parent.mkdir(exist_ok=True)
         with log.open("ab") as output:
             self._child = subprocess.Popen(
-                python_command("fsl_tui.study.jobs.supervisor", str(self._files.root)),
+                python_command("fsl_tui.study.background", str(self._files.root)),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -214,7 +225,9 @@ class Launcher:
             )
 
 
-def in_foreground(files: Files, new_executor: Callable[[], Executor], announce: Announce, stay: bool) -> bool:
+def in_foreground(
+    files: Files, new_executor: Callable[[], Executor], announce: Announce, steer: Steer, stay: bool
+) -> bool:
     """Work through the queue, taking it over from the background. Return False if another such call has it.
 
     With `stay`, wait for more jobs once the queue is empty.
@@ -224,7 +237,7 @@ def in_foreground(files: Files, new_executor: Callable[[], Executor], announce: 
     except Timeout:
         return False
     with lock:
-        _supervise(files, new_executor, announce, stay, background=False)
+        supervise(files, new_executor, announce, steer, stay, background=False)
     return True
 
 
@@ -233,8 +246,13 @@ def _has_work(files: Files, database: Database) -> bool:
         return queue.has_pending(session) and not files.pause.exists()
 
 
-def _supervise(
-    files: Files, new_executor: Callable[[], Executor], announce: Announce, stay: bool, background: bool
+def supervise(
+    files: Files,
+    new_executor: Callable[[], Executor],
+    announce: Announce,
+    steer: Steer,
+    stay: bool,
+    background: bool,
 ) -> None:
     """Work until the queue is empty. In the `background`, give way to any other supervisor."""
 
@@ -253,14 +271,10 @@ def _supervise(
                     return
                 try:
                     with closing(new_executor()) as executor:
-                        Supervisor(files, database, executor, announce).run(stay, should_yield)
+                        Supervisor(files, database, executor, announce, steer).run(stay, should_yield)
                 except (OSError, DatabaseError):
                     if not (reason := files.why_full()):
                         raise
                     announce(reason)  # the workers are stopped until there is room
                     while files.why_full() and not should_yield():
                         time.sleep(FULL_DISK_SECONDS)
-
-
-if __name__ == "__main__":
-    _supervise(Files(Path(sys.argv[1])), LocalExecutor, announce=lambda _: None, stay=False, background=True)

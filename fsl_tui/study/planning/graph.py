@@ -1,6 +1,8 @@
 """The graph of the runs and jobs that some work needs."""
 
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 
 from fsl_tui.core.datasets.dataset import Dataset, DatasetInfo
 from fsl_tui.core.datasets.splits import SourcePool
@@ -10,12 +12,15 @@ from fsl_tui.core.specs.jobs import (
     EvaluateSpec,
     JobSpec,
     PretrainSpec,
+    RaceSpec,
 )
-from fsl_tui.core.specs.runs import LearnerName, Variant
+from fsl_tui.core.specs.runs import LearnerName, RunKey, Variant
+from fsl_tui.core.specs.study import Study
 from fsl_tui.storage.db.queue import NewJob
 from fsl_tui.storage.db.runs import NewDescription, NewRun
 from fsl_tui.study.jobs.kinds import needs, parse_job
 from fsl_tui.study.planning.estimate import work
+from fsl_tui.study.results.run_table import grouped
 
 ON_VALIDATION = ", on validation classes"  # ends a job's label
 
@@ -54,6 +59,32 @@ class JobGraph:
             needed = tuple(dict.fromkeys(job.key for job in needs(spec)))
             self.jobs[key] = NewJob(key, spec.kind, label, spec.to_json(), self._work(spec), needed)
         return key
+
+    def keep_only(self, wanted: Container[RunKey]) -> None:
+        """Drop the other runs, and the jobs that only those need."""
+        kept = [run.run in wanted for run in self.runs]
+        self.runs, self.run_studies = list(compress(self.runs, kept)), list(compress(self.run_studies, kept))
+        needed = {key for run in self.runs for key in (run.job_key, run.validation_key)}
+        for key, job in reversed(self.jobs.items()):
+            needed.update(job.needs if key in needed else ())
+        self.job_studies = list(compress(self.job_studies, map(needed.__contains__, self.jobs)))
+        self.jobs = {key: job for key, job in self.jobs.items() if key in needed}
+
+    def add_races(self, studies: Sequence[Study], awaited: tuple[str, ...]) -> None:
+        """Add a race for the studies that have a goal. Those with the same name, goal and seeds share one."""
+        races = grouped(
+            range(len(studies)), lambda n: (studies[n].goal, studies[n].name, *studies[n].seed_numbers)
+        )
+        for numbers in races.values():
+            if goal := (study := studies[numbers[0]]).goal:
+                seeds, runs = (
+                    study.seed_numbers,
+                    compress(self.runs, (n in numbers for n in self.run_studies)),
+                )
+                first = tuple(dict.fromkeys(run.key for run in runs if run.seed == seeds[0]))
+                fields = {"name": study.name, "device": study.device, "seeds": seeds, "runs": first}
+                self.add_job(RaceSpec(goal=goal, awaited=awaited, **fields), goal.label)
+                self.job_studies.append(numbers[0])
 
     def estimate_again(self) -> None:
         """Renew each job's work, after networks have been timed."""

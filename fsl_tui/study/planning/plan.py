@@ -1,6 +1,6 @@
 """What enqueuing some studies would do: their jobs, which of those are cached, and the time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain, compress
@@ -12,7 +12,7 @@ from fsl_tui.core.networks.finding import FoundNetwork
 from fsl_tui.core.parts.snapshots import Snapshot
 from fsl_tui.core.specs.choices import SELF, DeviceChoice, Strategy
 from fsl_tui.core.specs.published import FIT
-from fsl_tui.core.specs.runs import JOIN
+from fsl_tui.core.specs.runs import JOIN, RunKey
 from fsl_tui.core.specs.study import Study
 from fsl_tui.storage.db import queue
 from fsl_tui.storage.db.database import Database
@@ -41,7 +41,7 @@ class PlannedJob:
     def of(cls, job: NewJob, stored: Job | None, pace: Pace) -> "PlannedJob":
         if job.infeasible:
             return cls(job, "infeasible", 0.0)
-        if stored is None:
+        if stored is None or (job.kind == queue.RACE and stored.state == State.DONE):  # a race goes on
             return cls(job, "new", pace.seconds(job.kind, job.work))
         fate = "cached" if stored.state == State.DONE else "new" if stored.state in STOPPED else "queued"
         return cls(job, fate, pace.left(stored))
@@ -64,6 +64,11 @@ class Plan:
     snapshots: list[Snapshot]  # of the parts from outside, as they were at this moment
     networks: list[FoundNetwork]  # the published ones
 
+    @property
+    def pending_keys(self) -> tuple[str, ...]:
+        """The keys of the jobs that are still to be computed."""
+        return tuple(planned.job.key for planned in self.jobs if planned.fate in ("new", "queued"))
+
     def count(self, fate: str) -> int:
         return sum(job.fate == fate for job in self.jobs)
 
@@ -84,10 +89,12 @@ def plan_studies(
     database: Database,
     trial: bool = False,
     to_queue: bool = False,
+    only: Container[RunKey] | None = None,
 ) -> Plan:
     """Plan studies without changing the queue. With `trial`, a few seconds of training may give the time.
 
-    If the plan is `to_queue`, that is done only for published networks that have much to compute.
+    If the plan is `to_queue`, that is done only for published networks that have much to compute. With
+    `only`, the studies' other runs are left out.
     """
     if len({study.device for study in studies}) != 1:
         raise InputError("Give one or more studies, all for the same device.")
@@ -101,7 +108,7 @@ def plan_studies(
         published = PublishedRows(files, parts, queue.embedding_specs(session), queue.kept_backbones(session))
     resolved = [
         ResolvedStudy(
-            study,
+            _first_round(study),
             _sources_by_target(study, data, notes.append),
             learner_choices(study, parts_by_name, published.starts(study.published_backbones)),
             adaptation_choices(study, parts_by_name),
@@ -117,6 +124,8 @@ def plan_studies(
             )
         notes += protocol_notes(study.study, study.sources.keys(), study.datasets)
     graph = expand(resolved, data.overlap, published)
+    if only is not None:
+        graph.keep_only(only)
     snapshots += published.snapshots
 
     pins = (pin for study in studies for pin in study.pins)
@@ -130,6 +139,10 @@ def plan_studies(
 
     with database.read() as session:
         stored, pace = queue.by_key(session, graph.jobs), Pace.of(session)
+        if any(study.goal for study in studies):
+            done = {key for key, job in stored.items() if job.state == State.DONE}
+            graph.add_races(studies, tuple(key for key in graph.jobs if key not in done))
+            stored = queue.by_key(session, graph.jobs)
     idle = [*chain(*map(idle_options, resolved)), *idle_device(device, stored.values())]
     new = [key for key in graph.jobs if key not in stored]
     new_jobs = ((graph.jobs[key].spec, graph.jobs[key].work) for key in new)
@@ -157,6 +170,15 @@ def plan_studies(
         idle=list(dict.fromkeys(idle)),
         snapshots=snapshots,
         networks=list(published.found.values()),
+    )
+
+
+def _first_round(study: Study) -> Study:
+    """Return what is queued at once. Under --max-time, the race adds each later seed if there is time."""
+    return (
+        study.model_copy(update={"seed": (study.seed_numbers[0],), "seeds": None})
+        if study.max_time
+        else study
     )
 
 

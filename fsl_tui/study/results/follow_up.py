@@ -1,21 +1,16 @@
-"""Studies to offer next: those that queue given runs, and those that narrow a heatmap's intervals."""
+"""Studies to offer next: those that queue given runs, and those that race a heatmap's sources."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from statistics import fmean
+from collections.abc import Iterable
+from dataclasses import replace
 
 from fsl_tui.core.specs.choices import Regime, Strategy
 from fsl_tui.core.specs.published import typed_as
 from fsl_tui.core.specs.runs import RunKey, Variant
 from fsl_tui.core.specs.study import Study, seed_fields
 from fsl_tui.core.specs.study_files import merged
-from fsl_tui.core.statistics import Estimate, t_quantile
 from fsl_tui.storage.db.reading import Grid
 from fsl_tui.study.results.heatmap import Heatmap
-from fsl_tui.study.results.run_table import Figure, grouped
-
-_EPISODE_FACTOR = 4  # four times the episodes halve an interval
-_FEWEST_EPISODES = 40
+from fsl_tui.study.results.run_table import grouped
 
 
 def studies(runs: Iterable[RunKey]) -> list[Study]:
@@ -67,67 +62,9 @@ def _seeds_by_cell(keys: Iterable[RunKey]) -> dict[RunKey, list[int]]:
     return {cell: [key.seed for key in seeds] for cell, seeds in cells.items()}
 
 
-@dataclass(frozen=True)
-class NarrowingPlan:
-    """Studies that would narrow a heatmap's 95% intervals. A width is a half-width, averaged over cells."""
-
-    width: float
-    expected_width: float
-    studies: list[Study]
-    more_episodes: int | None = None  # No-PT's new number of episodes. None if the studies add a seed
-
-
-def narrowing(heatmaps: Sequence[Heatmap]) -> NarrowingPlan | None:
-    """Plan a third seed, or more episodes of No-PT, if the first heatmap is finished and has an unclear cell.
-
-    The studies also cover the other heatmaps of its setting.
-    """
-    first = heatmaps[0]
-    if first.pending or not any(first.may_be_zero(*place) for place in first.cells):
-        return None
-    values = [cell.value for cell in first.cells.values() if cell.value and cell.value.ci95]
-    alike = (heatmap for heatmap in heatmaps if heatmap.grid.setting.shared == first.grid.setting.shared)
-    keys = [run.key for heatmap in alike for cell in heatmap.cells.values() for run in cell.runs]
-    if values and all(value.seeds == 2 for value in values):
-        return _third_seed(values, keys)
-    return _more_no_pt_episodes(first, keys) if first.figure is Figure.DELTA and not first.grid.ida else None
-
-
-def _third_seed(values: Sequence[Estimate], keys: Sequence[RunKey]) -> NarrowingPlan:
-    used = {key.seed for key in keys}
-    seed = min(set(range(len(used) + 1)) - used)
-    expected = (
-        max(t_quantile(2) * (value.seed_sd or 0) / 3**0.5, (value.episode_ci95 or 0) * (2 / 3) ** 0.5)
-        for value in values
-    )
-    width = fmean(value.ci95 or 0 for value in values)
-    return NarrowingPlan(width, fmean(expected), studies(replace(key, seed=seed) for key in keys))
-
-
-def _more_no_pt_episodes(first: Heatmap, keys: Sequence[RunKey]) -> NarrowingPlan | None:
-    """Plan more episodes of No-PT, if they cause half of the variance."""
-    setting = first.grid.setting
-    episodes = setting.adapt_episodes
-    variances = []
-    for (_, target), cell in first.cells.items():
-        if (
-            cell.value
-            and cell.value.ci95
-            and (offset := first.columns[target].offset)
-            and offset.episode_ci95
-        ):
-            variances.append((cell.value.ci95**2, offset.episode_ci95**2))
-    if not variances or episodes >= setting.test_episodes:
-        return None
-    mean_total, mean_no_pt = map(fmean, zip(*variances, strict=True))
-    if mean_no_pt < mean_total / 2:
-        return None
-    more = min(setting.test_episodes, max(_FEWEST_EPISODES, _EPISODE_FACTOR * episodes))
-    factor = episodes / more * (t_quantile(more - 1) / t_quantile(episodes - 1)) ** 2
-    longer = setting.model_copy(update={"adapt_episodes": more})
-    return NarrowingPlan(
-        width=fmean(total**0.5 for total, _ in variances),
-        expected_width=fmean((max(0, total - no_pt) + no_pt * factor) ** 0.5 for total, no_pt in variances),
-        studies=studies(replace(key, setting=longer) for key in keys if not key.ida),
-        more_episodes=more,
-    )
+def until_decided(heatmap: Heatmap) -> list[Study]:
+    """Return the studies that go on until each of a heatmap's best sources is known."""
+    runs = [run for cell in heatmap.cells.values() for run in cell.runs]
+    baselines = {run.key for column in heatmap.columns.values() for run in column.baselines}
+    planned = [run.key for run in runs if run.key.untrained in baselines] or [run.key for run in runs]
+    return [study.model_copy(update={"until": "best"}) for study in studies(planned)]

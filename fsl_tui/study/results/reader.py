@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from sqlalchemy import ColumnElement
 from sqlmodel import col, select
 
 from fsl_tui.core.errors import InputError
@@ -42,6 +43,13 @@ class ResultReader:
         """Return the grid of each heatmap, the latest first."""
         with self.database.read(self.study) as session:
             return reading.grids(session)
+
+    def grids_of(self, run_keys: Iterable[str]) -> list[Grid]:
+        """Return the grids that show the runs with these values of `Run.key`."""
+        with self.database.read(self.study) as session:
+            runs = reading.runs(session, among(Run.key, run_keys), col(Run.source).is_not(None))
+            families = {Grid.of(run.key, 0).family for run in runs}
+            return [grid for grid in reading.grids(session) if grid.family in families]
 
     def heatmap(self, grid: Grid, figure: Figure = Figure.DELTA) -> Heatmap:
         pretrained = (
@@ -100,7 +108,7 @@ class ResultReader:
 
     def runs(self, beside: RunKey | None = None) -> list[RunState]:
         """Return the runs in any state that have the test episodes of `beside`, or else all but a race's."""
-        conditions = [] if beside else [reading.NOT_RACED]
+        conditions: list[ColumnElement[bool]] = [] if beside else [reading.NOT_RACED]
         if beside:
             fields = {"n_way", "k_shot", "versions_apart", *EPISODE_CONDITIONS}
             task = beside.setting.model_dump(include=fields)

@@ -15,6 +15,7 @@ from fsl_tui.study.jobs.kinds import required_output
 from fsl_tui.study.jobs.supervisor import Launcher
 from fsl_tui.study.jobs.worker import run_task
 from fsl_tui.study.jobs.worker_process import Failed
+from fsl_tui.study.race import steer
 from tests.helpers import DAMAGES, TINY, InlineExecutor, drain, dump, records, refusal
 
 STRAY = "0123456789abcdef" * 2
@@ -145,6 +146,6 @@ def test_a_full_disk_fails_no_job_and_is_reported_until_there_is_room(stocked, c
             set_free(10**9)
 
     stocked.enqueue(Study(targets="a", sources="b", **TINY))
-    assert supervisor.in_foreground(stocked.files, lambda: InlineExecutor(run), make_room, stay=False)
+    assert supervisor.in_foreground(stocked.files, lambda: InlineExecutor(run), make_room, steer, stay=False)
     assert len(said) == 2 and all("4 kB are free" in message for message in said)
     assert [job.attempt for job in stocked.status(states=["done"]).jobs] == [1, 1, 2, 1]

@@ -28,7 +28,7 @@ def supervisors(lab):
     return [
         p
         for p in found
-        if (p.info["cmdline"] or [])[-2:] == ["fsl_tui.study.jobs.supervisor", str(lab.files.root)]
+        if (p.info["cmdline"] or [])[-2:] == ["fsl_tui.study.background", str(lab.files.root)]
     ]
 
 
