@@ -7,9 +7,8 @@ _DATASETS = ("organamnist-sample", "digits", "glyphs", "shapes")
 DEMO = Study(
     targets=_DATASETS,
     sources=_DATASETS,
-    pretrain_episodes=300,
-    test_episodes=300,
-    adapt_episodes=4,
-    adapt_steps=90,
-    seeds=1,
+    pretrain_episodes=120,
+    test_episodes=100,
+    adapt_episodes=3,
+    adapt_steps=30,
 )

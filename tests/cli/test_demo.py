@@ -58,7 +58,11 @@ def test_the_findings_follow_the_stored_results(lab, cli, percents, verdicts, le
     assert figures[:, 0] == approx([commands - others, others - untrained, others - no_pt], abs=0.06)
     assert (figures[:, 1] < figures[:, 0]).all() and (figures[:, 0] < figures[:, 2]).all()
     assert lesson in said and ("negative cell" in said) == (others < no_pt)
-    assert "4 small datasets, 2 of them" in said and "only 300 episodes" in said and "1 seed" in said
+    assert (
+        "4 small datasets, 2 of them" in said
+        and f"only {DEMO.pretrain_episodes} episodes" in said
+        and "3 seeds" in said
+    )
 
 
 def test_the_range_of_the_datasets_stands_beside_each_mean(lab, cli):
@@ -72,7 +76,7 @@ def test_the_range_of_the_datasets_stands_beside_each_mean(lab, cli):
 def test_other_runs_in_the_workspace_change_no_finding(lab, cli):
     invent_demo(lab, 80, 65, 60, 75)
     before = ending(cli("demo", "--no-ui"))
-    invent(lab, DEMO.model_copy(update={"targets": ("digits", "textures"), "seeds": 2}))
+    invent(lab, DEMO.model_copy(update={"targets": ("digits", "textures"), "seeds": 4}))
     assert ending(cli("demo", "--no-ui")) == before
 
 
@@ -86,7 +90,7 @@ def test_closing_the_dashboard_gives_the_same_ending(lab, cli, closed_dashboard)
 def test_an_unfinished_demo_claims_nothing_and_still_says_what_to_try(lab, cli, closed_dashboard):
     invent_demo(lab, 80, 65, 60, 75, failing=lambda spec: spec.kind == "adapt")
     said = ending(cli("demo"))
-    assert "Nothing yet: 20 of its 24 runs" in said and "points" not in said and "fsl-tui fit" in said
+    assert "Nothing yet: 60 of its 72 runs" in said and "points" not in said and "fsl-tui fit" in said
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """The `demo` command."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Annotated
 
 from rich.text import Text
@@ -14,17 +15,17 @@ from fsl_tui.cli.study.enqueue import submit, wait_and_print
 from fsl_tui.cli.study.heatmap import print_heatmaps
 from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.choices import Regime
-from fsl_tui.core.statistics import Estimate, delta_acc
+from fsl_tui.core.statistics import Estimate
 from fsl_tui.storage.db.reading import RunState
 from fsl_tui.study.demo import DEMO
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.planning.plan import Receipt
-from fsl_tui.study.results.run_table import Draw, RunTable, over_draws, paired_differences
+from fsl_tui.study.results.run_table import Figure, RunTable, error_bar, over_draws, paired_differences
 from fsl_tui.tables.terminal import paragraph
 
 NEXT_STEPS = {
     "If you do research on few-shot learning:": {
-        "fsl-tui enqueue --target oMNIST --all-sources --wait": "a longer study",
+        "fsl-tui enqueue --target oMNIST --all-sources --until best --wait": "find its best source",
         "fsl-tui parts new head mine.py": "start your own classifier head",
         "fsl-tui report --out report": "figures and LaTeX tables",
     },
@@ -79,32 +80,40 @@ def _print_ending(lab: Lab, receipt: Receipt) -> None:
 
 
 def _findings(runs: RunTable) -> Iterator[str]:
-    """Yield the three main differences, paired by episode. OOD-PT is the mean over sources."""
-    others, in_domain, untrained, no_pt = (
-        runs.where(regime=regime).sample()
-        for regime in (Regime.OOD_PT, Regime.ID_PT, Regime.UNTRAINED, Regime.NO_PT)
-    )
-    bias, words = _compared(paired_differences(in_domain, others), "pre-training on another dataset (OOD-PT)")
-    if bias.holds_zero:
+    """Yield the three main differences, as the heatmap has them. OOD-PT is the mean over sources."""
+    others = runs.where(regime=Regime.OOD_PT)
+    bias, words = _compared(runs, _bias, "pre-training on another dataset (OOD-PT)")
+    if not bias.is_clear:
         lesson = "So this demo doesn't show whether the usual benchmarks, which use ID-PT, promise too much."
     elif bias.mean > 0:
         lesson = "The usual benchmarks use ID-PT, so here they promise too much for new kinds of images."
     else:
         lesson = "The usual benchmarks use ID-PT, so here they don't promise too much."
     yield f"1. Pre-training on the target's other classes (ID-PT) was {words}. {lesson}"
-    _, words = _compared(paired_differences(others, untrained), "a network with random weights (Untrained)")
+    _, words = _compared(
+        others, partial(_gain, Figure.UNTRAINED), "a network with random weights (Untrained)"
+    )
     yield f"2. OOD-PT was {words}."
-    deltas = {draw: delta_acc(others[draw], no_pt[draw], untrained[draw]) for draw in others}
-    delta, words = _compared(deltas, "training only on each test episode's few examples (No-PT)")
+    no_pt = "training only on each test episode's few examples (No-PT)"
+    delta, words = _compared(others, partial(_gain, Figure.DELTA), no_pt)
     comfort = " So a negative cell in the heatmap isn't an error." if delta.mean < 0 else ""
     yield f"3. OOD-PT was {words}.{comfort}"
 
 
-def _compared(gains: dict[Draw, Estimate], other: str) -> tuple[Estimate, str]:
+def _bias(runs: RunTable) -> Estimate:
+    in_domain, others = (runs.where(regime=regime).sample() for regime in (Regime.ID_PT, Regime.OOD_PT))
+    return over_draws(paired_differences(in_domain, others))
+
+
+def _gain(figure: Figure, runs: RunTable) -> Estimate:
+    return Estimate(runs.mean(figure.of), error_bar(runs, figure.of), len(runs), len(runs.values("seed")))
+
+
+def _compared(runs: RunTable, gain_of: Callable[[RunTable], Estimate], other: str) -> tuple[Estimate, str]:
     """Return the mean gain, and words such as "better than `other`" with the figures that support them."""
-    gain, means = over_draws(gains), [single.mean for single in gains.values()]
+    gain, means = gain_of(runs), [gain_of(target).mean for target in runs.by("target").values()]
     clearly = "worse than" if gain.mean < 0 else "better than"
-    verdict = "not clearly different from" if gain.holds_zero else clearly
+    verdict = clearly if gain.is_clear else "not clearly different from"
     width = gain.ci95 or 0
     interval = f"95% interval {gain.mean - width:+z.1f} to {gain.mean + width:+z.1f}"
     spread = f"{interval}; single datasets {min(means):+z.1f} to {max(means):+z.1f}"
@@ -118,7 +127,6 @@ def _caution(runs: Sequence[RunState]) -> str:
         f"Take these as a first look, not as results to quote. They are means over {len(targets)} small "
         f"datasets, {sum(target.generated for target in targets)} of them drawn by a program. Pre-training "
         f"had only {count(setting.pretrain_episodes, 'episode')}, and No-PT was tested on only "
-        f"{setting.adapt_episodes} per dataset. There was {count(len(seeds), 'seed')}, "
-        "so the intervals cover only the choice of test episodes: another seed or dataset may give results "
-        "outside them."
+        f"{setting.adapt_episodes} per dataset. The intervals cover chance over {count(len(seeds), 'seed')}, "
+        "but another dataset may give results outside them."
     )
