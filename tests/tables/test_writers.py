@@ -139,6 +139,18 @@ def test_latex_has_groups_rules_and_bold():
     ]
 
 
+def test_underlining_is_not_bold_and_spares_the_padding():
+    table = Table(
+        ["row", Column("accuracy", "right")], [["a", Cell("1.0", True)], ["b", Cell("2.0", underlined=True)]]
+    )
+    assert '"number"><b>1.0</b></td>' in writers.html(table) and '"number"><u>2.0</u></td>' in writers.html(
+        table
+    )
+    console = Console(file=io.StringIO(), force_terminal=True, color_system="standard", no_color=True)
+    console.print(terminal.captioned(table, 80))
+    assert "b         \x1b[4m2.0\x1b[0m" in console.file.getvalue()
+
+
 def test_a_frame_has_short_headings_for_people_and_full_names_for_programs():
     table = Table.from_frame(
         pd.DataFrame({"name": ["a", None], "gain": [-1.26, -0.01], "± gain": [0.5, None]})

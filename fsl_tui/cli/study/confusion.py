@@ -59,7 +59,11 @@ def confusion(
         return
     out, record, most = console(), result.record, top or run_details.SHOWN
     out.print(Text(printable(f"Run {run}: {record.job.label}"), "bold"))
-    out.print(f"{record.accuracies.mean():.1%} accuracy on {len(result.answers.given):,} queries\n")
+    out.print(f"{record.accuracies.mean():.1%} accuracy on {len(result.answers.given):,} queries")
+    runs = [item for item in lab.reader.runs(record.key) if item.run.id == run]
+    if width := lab.reader.image_width(runs):
+        out.print(f"New images of the same classes could move it by ± {width:.1f} points (95% interval)")
+    out.print()
     lists = {"class": run_details.by_class, "pair": run_details.by_pair, "episode": run_details.by_episode}
     out.print(lists[by](result, most) if by else run_details.summary(result, out.width, most))
 

@@ -92,7 +92,7 @@ def _right(session: Session, job_id: int, episodes: Episodes) -> Indices:
     answers = Answers.from_blocks([AnswerBlock.model_validate(row) for row in rows]).part(0, len(episodes))
     if not np.array_equal([answers.classes, answers.counts], [episodes.classes, episodes.counts]):
         raise LookupError(f"job {job_id} answered other episodes")
-    return (answers.given == episodes.real.nonzero()[1]).astype(np.int64)
+    return np.asarray(answers.given == episodes.real.nonzero()[1], np.int64)
 
 
 def _labels(info: DatasetInfo, unlabelled: float | None) -> Indices:

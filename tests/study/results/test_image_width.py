@@ -8,8 +8,10 @@ from fsl_tui import Study
 from fsl_tui.core.episodes import target_episodes
 from fsl_tui.core.new_images import Marks, image_ci95
 from fsl_tui.study.jobs.kinds import parse_job
+from fsl_tui.study.results.comparison import compare, verdict
 from tests.helpers import TINY, drain, rows, write_pack
 from tests.invented import invent
+from tests.study.planning.test_versions import add_export
 
 PIXELS = {"published": "pixels", "heads": ["nearest-mean", "ridge"]} | TINY | {"test_episodes": 200}
 MEAN, RIDGE = "published/nearest-mean@pixels", "published/ridge@pixels"
@@ -64,6 +66,32 @@ def test_table_and_compare_add_it_to_their_intervals(scored, cli):
     assert (row.image_low, row.image_high) == approx((row.difference - wider, row.difference + wider))
     words = " ".join(cli("compare", RIDGE, MEAN, "--target", "a").stdout.split())
     assert "New images" in words and "For new images of the same classes, the interval is" in words
+
+
+def test_confusion_gives_it_for_its_run(scored, cli):
+    run = runs_of(scored, RIDGE)[1]
+    assert (
+        f"move it by ± {scored.reader.image_width([run]):.1f} points" in cli("confusion", run.run.id).stdout
+    )
+
+
+@pytest.mark.parametrize(("width", "doubted"), [(1, False), (30, True)])
+def test_a_win_that_new_images_may_undo_says_so(stocked, width, doubted):
+    def level(spec):
+        return np.linspace(0.4, 0.6, 200) + 0.2 * (spec.head == "ridge") + 0.001 * spec.episodes.seed
+
+    invent(stocked, Study(targets="a", **PIXELS | {"seeds": 3}), accuracies=level)
+    result = compare(stocked.reader.runs(), stocked.reader.accuracies, RIDGE, MEAN, None, lambda *_: width)
+    assert result.overall.verdict == "better" and ("may not hold there" in verdict(result)) == doubted
+
+
+@pytest.mark.parametrize("more", [{"sets": "imbalance=1"}, {"sources": "self", "strategies": "uiaug"}])
+def test_versions_and_other_draws_of_episodes_have_one_too(lab, tmp_path, more):
+    add_export(lab, tmp_path / "export", originals=8)
+    lab.enqueue(Study(targets="export", **PIXELS | more))
+    drain(lab)
+    runs = runs_of(lab, RIDGE, "export")
+    assert runs[0].key.setting.versions_apart and lab.reader.image_width(runs) > 0
 
 
 def test_a_bundle_has_the_same_intervals_without_the_images(scored, other, tmp_path):
