@@ -27,7 +27,7 @@ from fsl_tui.storage.db import queue, recording
 from fsl_tui.storage.db.database import Database
 from fsl_tui.storage.db.reading import Grid
 from fsl_tui.storage.db.tables import PENDING, State
-from fsl_tui.study.display.heatmap_table import cell_text, colour_scale
+from fsl_tui.study.display.heatmap_cells import cell_text, colour_scale
 from fsl_tui.study.jobs.kinds import parse_job
 from fsl_tui.tui.study.heatmap_filters import FILTERS, next_grid
 

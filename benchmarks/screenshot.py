@@ -1,6 +1,6 @@
 """Take the README's pictures of the dashboard.
 
-python benchmarks/screenshot.py WORKSPACE [--out docs/dashboard.png]    on one that has run heads.toml
+python benchmarks/screenshot.py WORKSPACE [--out docs/dashboard.png]    on one that has run dinov2.toml
 python benchmarks/screenshot.py --classify [--out docs/classify.png]    labels the built-in shapes
 
 It draws the dashboard's own screen, cell by cell, in the DejaVu Sans Mono that comes with matplotlib.
@@ -23,8 +23,8 @@ from textual.strip import Strip
 from fsl_tui import Lab
 from fsl_tui.classify.labelling.image_queue import GLANCE
 from fsl_tui.core.datasets.builtin import BUILTINS
-from fsl_tui.core.specs.choices import Arch, Strategy
 from fsl_tui.tui.app import Dashboard
+from fsl_tui.tui.study.heatmap_grid import HeatmapGrid
 from fsl_tui.tui.study.heatmap_pane import HeatmapPane
 
 COLUMNS, LINES, LABELS = 130, 39, 40
@@ -33,19 +33,23 @@ WIDTH, HEIGHT, POINTS, BORDER = 12, 25, 20, 12  # pixels
 
 
 async def screen(lab: Lab) -> tuple[list[Strip], TerminalTheme]:
-    """The fullest heatmap of supervised Prototypical Networks without IDA."""
-    grids = [
-        g
-        for g in lab.reader.grids()
-        if (g.arch, g.variant.strategy, g.ida) == (Arch.PROTO, Strategy.SUPERVISED, False)
-    ]
+    """The heatmap with the most finished runs, with the cursor on the largest gain of a best source."""
+    heatmaps = map(lab.reader.heatmap, lab.reader.grids())
+    fullest = max(
+        heatmaps, key=lambda one: sum(cell.value.seeds for cell in one.cells.values() if cell.value)
+    )
+    best = [(column.best_source, target) for target, column in fullest.columns.items() if column.best_source]
+    source, target = max(best, key=lambda place: fullest.cells[place].value.mean)
     app = Dashboard(lab)
     async with app.run_test(size=(COLUMNS, LINES)) as pilot:
         await pilot.pause(2)
-        app.query_one(HeatmapPane).grid = max(grids, key=lambda grid: len(lab.reader.heatmap(grid).cells))
+        app.query_one(HeatmapPane).grid = fullest.grid
         await pilot.pause(3)
-        await pilot.press("ctrl+home", "home", *["right"] * 4, "down", "down")
-        await pilot.pause(1)
+        table = app.query_one(HeatmapGrid)
+        table.move_cursor(
+            row=table.heatmap.sources.index(source), column=1 + table.heatmap.targets.index(target)
+        )
+        await pilot.pause(2)
         return app.screen._compositor.render_strips(), app.ansi_theme
 
 

@@ -7,19 +7,19 @@ Everything is built as Text, never as markup, so that brackets in a user's names
 """
 
 import math
+import os
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
 from rich.cells import cell_len
-from rich.color import Color
 from rich.console import Group, RenderableType
 from rich.style import Style
 from rich.text import Text
 
 from fsl_tui.tables.escaping import printable
-from fsl_tui.tables.table import GAP, Cell, Table, TableLayout, is_bold, mark_of
+from fsl_tui.tables.table import GAP, Cell, Table, TableLayout, is_bold, is_underlined, mark_of
 
 PAGE_WIDTH = 80  # of paragraphs, also on a wider screen or in a pipe
 _CAPTION_WIDTH = 100
@@ -72,9 +72,12 @@ def _group_line(layout: TableLayout, block: Sequence[int]) -> Text:
 
 
 def _styled(layout: TableLayout, index: int, text: str, value: object) -> Text:
-    text += mark_of(value).ljust(layout.marked[index])
+    padded = _padded(layout, index, text + mark_of(value).ljust(layout.marked[index]))
     colours = value.style if isinstance(value, Cell) else ""
-    return Text(_padded(layout, index, text), f"{'bold' if is_bold(value) else ''} {colours}".strip())
+    styled = Text(padded, f"{'bold' if is_bold(value) else ''} {colours}".strip())
+    if is_underlined(value):
+        styled.highlight_words([text], "underline")
+    return styled
 
 
 def _line(cells: Sequence[Text]) -> Text:
@@ -121,9 +124,15 @@ def cut(words: str, width: int) -> Text:
     return text
 
 
-# Orange to blue through a light grey: the two ends stay apart under every common colour blindness.
-SCALE_COLOURS = _LOSS, _ZERO, _GAIN = (179, 88, 6), (236, 236, 236), (33, 102, 172)
+# Orange to blue through a grey near the background: the ends stay apart under every common colour blindness.
+_LIGHT_SCALE = (179, 88, 6), (236, 236, 236), (33, 102, 172)
+_DARK_SCALE = (184, 92, 10), (36, 38, 42), (28, 114, 204)
 _FAINTEST = 0.15  # of the full colour, so that only the centre itself looks neutral
+
+
+def has_dark_background() -> bool:
+    """Guess the terminal's background. Some terminals give it in COLORFGBG, and most others are dark."""
+    return os.environ.get("COLORFGBG", "").rpartition(";")[2] not in ("7", "15")
 
 
 @dataclass(frozen=True)
@@ -132,17 +141,25 @@ class ColourScale:
 
     centre: float
     reach: float
+    dark: bool = False  # for a dark background
 
     def shade(self, value: float) -> float:
         """Return the strength of a value's colour, from -1 (orange) to 1 (blue)."""
         share = max(-1.0, min(1.0, (value - self.centre) / self.reach))
         return share and math.copysign(_FAINTEST, share) + (1 - _FAINTEST) * share
 
+    def colours(self, shade: float) -> tuple[str, str]:
+        """Return the colours of a shade's text and background, as #rrggbb."""
+        loss, grey, gain = _DARK_SCALE if self.dark else _LIGHT_SCALE
+        ends = zip(grey, gain if shade >= 0 else loss, strict=True)
+        ground = "".join(f"{int(zero + (full - zero) * abs(shade)):02x}" for zero, full in ends)
+        return "#ffffff" if self.dark or abs(shade) > 0.75 else "#000000", f"#{ground}"
+
+    def shaded(self, shade: float) -> Style:
+        return Style.parse(" on ".join(self.colours(shade)))
+
     def style(self, value: float) -> Style:
-        share = abs(self.shade(value))
-        end = _GAIN if value >= self.centre else _LOSS
-        background = [zero + (full - zero) * share for zero, full in zip(_ZERO, end, strict=True)]
-        return Style(color="#ffffff" if share > 0.75 else "#000000", bgcolor=Color.from_rgb(*background))
+        return self.shaded(self.shade(value))
 
     def legend(self) -> Text:
         """Return a strip of colours between the two ends. Only a scale around zero shows its lower half."""

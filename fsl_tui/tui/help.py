@@ -88,8 +88,9 @@ GLOSSARY = {
         "heatmap, cell": "a table with one row per source and one column per target, and one entry of it",
         "gain": "one accuracy minus another, in points",
         "points": "percentage points: from 70% to 75% is 5 points",
-        "±, interval": "a 95% confidence interval: the range that likely holds the true value. With one "
-        "seed it covers only the choice of episodes; with several, also the training and the split",
+        "±, interval": "a 95% confidence interval: the range that likely holds the true value. It "
+        "covers the training, the split and the episodes, and where it says so, new images. With one seed, a "
+        "heatmap has none, and elsewhere it covers only the episodes",
         "SD": "standard deviation: how much the results of different seeds vary",
         "paired": "compared episode by episode, on the same images",
         "p": "how often two equally good methods would differ this much by chance",
@@ -103,8 +104,9 @@ GLOSSARY = {
     "Marks": {
         "^": "the Ctrl key: ^s is Ctrl-S",
         "FILE.py:Name": "the function or class called Name in a Python file of yours",
-        UNSURE: "the gain may be zero: its 95% interval includes zero, so the cell has no colour",
-        f"{BEST}, {TIED}": "the best of a column, and those that are tied with it",
+        f"faint, {UNSURE}": "the gain may be zero: its 95% interval includes zero. The mark is for a pipe",
+        f"{BEST}, {TIED}": "the best of a column, and those tied with it, which a heatmap shows in bold",
+        "●, ○": "a source's gain in a ranking, on its 95% interval; or from one seed, without an interval",
         "[ ]": "an ID-PT cell: the source and the target are the same dataset",
         INCOMPLETE: "incomplete: some seeds or sources have no result",
         SEEN: "a published network that may have been trained on the target",
@@ -223,8 +225,8 @@ KEYS = {
         "q": "quit; queued work continues",
     },
     "Heatmap": {
-        "Enter": "open the cell",
-        "f": "show ΔAcc, gain over Untrained, accuracy or IDA gain",
+        "Enter, u": "open the cell; run the study until it is decided",
+        "f g": "next figure (ΔAcc, accuracy, …); sort by gain",
         "a s w k i b": "next learner, strategy, way, shot, IDA recipe, budget",
         "e r c": "queue the missing runs of the cell, row or column",
     },
@@ -239,9 +241,10 @@ KEYS = {
         "c r": "cancel or retry the job",
         "f": "move it to the front",
         "p": "pause or resume the queue",
+        "Esc": "follow the running jobs again",
     },
     "New study": {"Space, a, Tab": "tick, tick all, move on", "Ctrl-S": "queue it"},
-    "Recommend": {"Enter": "rank the sources for the target", "m": "next method", "e": "queue the top three"},
+    "Recommend": {"Enter": "predict the target's ranking", "m": "next method", "e": "queue the top three"},
     "Datasets": {"a": "add your own images", "g": "download one of the paper's datasets"},
     "SQL": {"Ctrl-R": "run the query", "Esc": "cancel it", "Ctrl-N": "next example"},
     "Compare": {"a b x": "pick A, pick B, swap them", "s": "pick the budget", "y l m": _COPYING},

@@ -98,13 +98,17 @@ class Pane(TabPane):
         )
 
     def queue_cells(self, grid: Grid, sources: Mapping[str, Sequence[str]], seeds: Collection[int]) -> None:
-        """Queue cells of a stored heatmap. `sources` has the sources of each target.
+        """Queue cells of a stored heatmap. `sources` has the sources of each target."""
+        self.queue_stored(lambda: [grid.study([target], names, seeds) for target, names in sources.items()])
+
+    def queue_stored(self, make_studies: Callable[[], list[Study]]) -> None:
+        """Queue studies that are made from stored runs.
 
         The database may be someone else's, so the code of its parts must have been allowed.
         """
 
         def allowed_studies() -> list[Study]:
-            studies = [self.named(grid.study([target], names, seeds)) for target, names in sources.items()]
+            studies = list(map(self.named, make_studies()))
             for study in studies:
                 self.lab.parts.require_allowed(study)
             return studies

@@ -108,10 +108,13 @@ def test_a_command_prints_what_it_did(command, grid):
 def test_the_printed_heatmap_has_the_same_numbers(grid):
     def numbers(text):
         """By a row's label. The intervals, which now count the seeds, are held to the JSON's pins."""
-        found, label = {}, None
-        for line in text.partition("source \\ target")[2].partition("\n\n")[0].splitlines()[1:]:
-            label = line[: len("Optimistic bias")].strip() or label
-            found.setdefault(label, []).extend(map(float, re.findall(r"(?<![±\d])[-+]?\d+\.\d\b", line)))
+        header, *lines = text.partition("source \\ target")[2].partition("\n\n")[0].splitlines()
+        found, targets = {}, header.split()
+        for line in lines:
+            figures = list(map(float, re.findall(r"(?<![±\d])[-+]?\d+\.\d\b", line)))
+            if len(figures) == len(targets):  # the columns may be in another order
+                figures = [figure for _, figure in sorted(zip(targets, figures, strict=True))]
+            found.setdefault(line[: len("Optimistic bias")].strip(), figures)
         return found
 
     then, now = numbers(pinned("printed")[REDRAWN]), numbers(pins.printed(grid, REDRAWN))

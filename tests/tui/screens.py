@@ -43,6 +43,15 @@ async def shows(pilot, *texts):
     await until(pilot, holds, f"{' and '.join(map(repr, texts))} never appeared")
 
 
+async def move_to(pilot, source, target):
+    """Move the heatmap's cursor to a cell with the arrow keys, wherever the order has put it."""
+    table = pilot.app.query_one("HeatmapGrid")
+    await until(pilot, lambda: table.heatmap and target in table.heatmap.targets)
+    down = [row.sources[target] for row in table.source_rows].index(source) - table.cursor_row
+    right = 1 + table.heatmap.targets.index(target) - table.cursor_column
+    await pilot.press(*["down"] * down, *["up"] * -down, *["right"] * right, *["left"] * -right)
+
+
 async def agree(pilot):
     """Say yes to the question that comes before work is queued."""
     await shows(pilot, "Queue this work?")

@@ -11,11 +11,12 @@ from fsl_tui import Study
 from fsl_tui.study.display.heatmap_cells import source_rows
 from fsl_tui.study.results.run_table import Figure
 from fsl_tui.tui.app import Dashboard
+from fsl_tui.tui.study.heatmap_grid import HeatmapGrid
 from fsl_tui.tui.study.sql_pane import EXAMPLES
 from tests.helpers import TINY, drain, rows, write_pack
 from tests.invented import invent
 from tests.own_parts import NEAREST_MEAN, SMALL, write
-from tests.tui.screens import agree, screen, shows
+from tests.tui.screens import agree, move_to, screen, shows, until
 
 
 @pytest.mark.slow
@@ -25,7 +26,7 @@ async def test_an_empty_workspace_says_what_to_do_and_one_key_starts_the_demo(la
         await pilot.press("d")
         await agree(pilot)
         await shows(pilot, "queued", "glyphs†")
-        assert len(lab.status().pending) == 28
+        assert len(lab.status().pending) == 84
 
 
 @pytest.mark.slow
@@ -196,12 +197,17 @@ async def test_pools_of_all_the_others_share_a_row_and_a_key_queues_the_missing_
     async with Dashboard(stocked).run_test() as pilot:
         await shows(pilot, "all the others")
         (row,) = (line for line in screen(pilot.app).splitlines() if "all the others" in line)
-        assert row.replace("?", "").split()[3:] == [
-            *(f"{gain:+z.1f}" for gain in pooled),
-            "·",
-            f"{pooled.mean():+z.1f}~",
-        ]
-        await pilot.press("down", "down", "down", "r", "right", "right")
+        assert dict(
+            zip([*pilot.app.query_one(HeatmapGrid).heatmap.targets, "mean"], row.split()[3:], strict=True)
+        ) == {
+            **{target: f"{gain:+z.1f}" for target, gain in zip("ab", pooled, strict=True)},
+            "c": "·",
+            "mean": f"{pooled.mean():+z.1f}~",
+        }
+        await move_to(pilot, "b+c", "a")
+        await pilot.press("r")
+        await agree(pilot)
+        await move_to(pilot, "a+b", "c")
         await shows(pilot, "a+b → c: queued")
         queued = rows(stocked, "SELECT source, target FROM runs WHERE source LIKE '%+%' ORDER BY target")
         assert queued == [("b+c", "a"), ("a+c", "b"), ("a+b", "c")]
@@ -209,21 +215,22 @@ async def test_pools_of_all_the_others_share_a_row_and_a_key_queues_the_missing_
 
 @pytest.mark.slow
 @pytest.mark.parametrize("no_colour", [False, True])
-async def test_the_cursor_stands_out_on_a_coloured_cell(filled, monkeypatch, no_colour):
-    def looks():
-        segments = (s for strip in pilot.app.screen._compositor.render_strips() for s in strip)
-        style = next(s.style for s in segments if re.fullmatch(r" *\[\??[-+][\d.]+\]", s.text))
-        return style.bgcolor, style.underline
+async def test_the_cursor_stands_out_from_every_cell_by_its_brightness(filled, monkeypatch, no_colour):
+    def brightness():
+        segments = (s for strip in pilot.app.screen._compositor.render_strips()[8:12] for s in strip)
+        cells = (s for s in segments if re.fullmatch(r" *\[?[-+][\d.]+[]▲ ] *", s.text))
+        return sorted(sum(cell.style.bgcolor.triplet) / 3 for cell in cells)
 
     monkeypatch.setenv("NO_COLOR", "1") if no_colour else monkeypatch.delenv("NO_COLOR", raising=False)
     async with Dashboard(filled).run_test() as pilot:
-        await shows(pilot, "[red]x[/] → [red]x[/]")
-        await pilot.press("down", "right")
+        await move_to(pilot, "a", "a")
         await shows(pilot, "a → a")
-        under = looks()
-        await pilot.press("down")
-        await shows(pilot, "b → a")
-        assert looks()[0] != under[0] and bool(under[1]) == no_colour
+        *cells, cursor = brightness()
+        assert len(cells) > 8 and max(cells) < 128 and cursor > 200
+        await pilot.press("t")
+        await until(pilot, lambda: brightness()[1] > 64)
+        cursor, *cells = brightness()
+        assert cursor < 40 and min(cells) > 80
 
 
 @pytest.mark.slow
@@ -258,7 +265,7 @@ async def test_forty_datasets_scroll(lab, tmp_path):
         await shows(pilot, "set00 → set00")
         await pilot.press("end", "left", "ctrl+end", *["up"] * 3)
         await shows(pilot, "set39 → set39: not run")
-        assert screen(pilot.app).count("set39") == 4
+        assert screen(pilot.app).count("set39") == 5  # the answer, the header, the row, and twice the cell
 
 
 def test_pools_share_a_row_in_a_heatmap_with_no_single_source(stocked):
@@ -274,7 +281,7 @@ import importlib.util
 import fsl_tui.cli
 from fsl_tui import Lab
 from fsl_tui.tui.app import Dashboard
-from tests.tui.screens import shows
+from tests.tui.screens import move_to, until, shows
 
 async def look(pilot):
     await shows(pilot, "Optimistic bias")

@@ -36,7 +36,7 @@ def test_every_abbreviation_and_mark_on_a_screen_is_explained():
     screens = re.split(r"^# name: ", SCREENS.read_text(encoding="utf-8"), flags=re.M)
     shown = "".join(own for own in screens if not re.search(r"\[(help|sql|rows|palette)\]\n", own))
     abbreviations = set(re.findall(r"[\w-]*[A-ZΔ][\w-]*[A-Z][\w-]*", shown))
-    marks = set(re.findall(r"[†‡▲△±·~?!]", shown))
+    marks = set(re.findall(r"[†‡▲△±·~?!●○]", shown))
     plain = {"CPU", "SQL", "LaTeX", "FILE", "KEY", "VALUE"}
     assert {"IDA", "ΔAcc", "No-PT", "▲"} <= abbreviations | marks
     assert (abbreviations | marks) - plain - TERMS == set()

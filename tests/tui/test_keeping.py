@@ -8,7 +8,7 @@ from fsl_tui import Study
 from fsl_tui.tui.app import Dashboard
 from tests.helpers import TINY, write_pack
 from tests.invented import invent
-from tests.tui.screens import shows
+from tests.tui.screens import move_to, shows
 
 
 @pytest.mark.slow
@@ -39,7 +39,8 @@ async def test_the_next_seed_keeps_the_rival_even_past_a_seed_that_lacks_it(stoc
 @pytest.mark.slow
 async def test_going_round_a_filter_brings_back_the_heatmap_its_figure_and_its_cursor(filled):
     async with Dashboard(filled).run_test() as pilot:
-        await pilot.press("i", "f", "f", "f", "down", "down", "down", "right", "right")
+        await pilot.press("i", "f", "f", "f")
+        await move_to(pilot, "c", "b")
         await shows(pilot, "c → b: ", "Gain from IDA")
         await pilot.press("a")  # it has no IDA, no source c and no target b
         await shows(pilot, "matching", "ΔAcc over No-PT")

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import shutil
 
 import pytest
@@ -20,10 +21,11 @@ from tests.tui.screens import agree, screen, shows, until
 async def test_every_learner_has_its_heatmap_and_is_a_rival_of_the_others(stocked, tmp_path):
     old, new, together = invent_learners(stocked, tmp_path)
     async with Dashboard(stocked).run_test() as pilot:
-        await shows(pilot, f"a  {together}\n", "· transductive", "b  setting 1")
+        await shows(pilot, f"a {together} (transductive)", "b setting 1")
         for name in ("proto", *sorted([old, new])):
             await pilot.press("a")
-            await shows(pilot, f"a  {name}\n")
+            await shows(pilot, f"a {name}")
+            assert re.search(rf" a {re.escape(name)}( ·|\n)", screen(pilot.app))
             assert "transductive" not in screen(pilot.app)
         await pilot.press("down", "enter")
         await shows(pilot, f"{name}, 3-way 2-shot")
@@ -86,7 +88,7 @@ async def test_published_rows_show_alone_and_then_under_the_heatmap_of_their_hea
         await asyncio.to_thread(
             invent, stocked, Study(targets="a", sources="b", heads=["own", "ridge"], **TINY)
         )
-        await shows(pilot, f"{accuracy}%  the raw pixels")
+        await shows(pilot, f"{accuracy}%   the raw pixels")
         await pilot.press("a")
-        await shows(pilot, "a  proto\n")
+        await shows(pilot, "a proto ·")
         assert "pixels" not in screen(pilot.app)

@@ -9,7 +9,7 @@ from fsl_tui.tui.background import Background, CommandResult
 from tests.tui.screens import screen, shows
 
 TOUR = {
-    "heatmap": ([], "△  "),
+    "heatmap": ([], "Its gain"),
     "run": (["down", "enter"], "Loss by training episode"),
     "worst episodes": (["right"], "queries wrong"),
     "comparison": (["right"], "Episodes by difference"),

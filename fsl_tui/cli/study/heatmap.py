@@ -1,7 +1,7 @@
 """The `heatmap` command."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 from rich.text import Text
@@ -18,23 +18,26 @@ from fsl_tui.cli.study.common import (
     with_lab,
 )
 from fsl_tui.core.errors import InputError
-from fsl_tui.core.quantities import count, duration
+from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.choices import Recipe
 from fsl_tui.core.specs.runs import RunKey
 from fsl_tui.core.specs.study_files import command
 from fsl_tui.storage.db.reading import Grid, Machine
 from fsl_tui.storage.db.tables import State
+from fsl_tui.study.display.heatmap_order import arranged, by_gain
 from fsl_tui.study.display.heatmap_table import heatmap_table
 from fsl_tui.study.display.network_heatmap import network_heatmap
 from fsl_tui.study.display.phrases import no_heatmap
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.results.accuracy_table import AccuracyTable
-from fsl_tui.study.results.follow_up import narrowing
+from fsl_tui.study.results.follow_up import until_decided
 from fsl_tui.study.results.heatmap import Heatmap
 from fsl_tui.study.results.heatmap_choice import HeatmapChoice, headline, network_heatmaps
 from fsl_tui.study.results.labels import machines_of
+from fsl_tui.study.results.open_questions import is_decided
 from fsl_tui.study.results.run_table import Figure
 from fsl_tui.tables.escaping import printable
+from fsl_tui.tables.terminal import has_dark_background
 
 _CELL_COLUMNS = (
     *("setting_id", "target", "source", "regime", "strategy", "clusters", "cluster_features", "arch"),
@@ -75,9 +78,12 @@ def heatmap(
     ] = False,
     everything: Annotated[bool, Option("--all", help="Every matching heatmap, not just the latest.")] = False,
     intervals: Annotated[bool, Option("--intervals", help="Put each cell's 95% interval under it.")] = False,
+    sort_by_gain: Annotated[
+        bool, Option("--by-gain", help="Sort the sources by their mean gain, and not by similarity.")
+    ] = False,
     form: FormatOption = Format.TABLE,
 ) -> None:
-    """Print a heatmap of sources by targets.
+    """Print each target's best source, and a heatmap of sources by targets.
 
     It is the latest that matches the options. A study without sources has one of networks by targets.
     """
@@ -91,11 +97,11 @@ def heatmap(
     else:
         shown = [headline(grids)] if grids and not everything else grids
         if form is Format.TABLE:
-            offer_narrower_intervals(lab, print_heatmaps(lab, shown, figure, intervals))
+            offer_a_race(lab, print_heatmaps(lab, shown, figure, intervals, sort_by_gain))
         else:
             print_cells(lab, shown, form, figure)
     if not (matching := len(grids or tables)):
-        say(no_heatmap(lab.reader))
+        say(no_heatmap(lab.reader, figure))
     elif matching > 1 and not everything:
         say(f"There is more: {count(matching - 1, 'other heatmap')}. Use --all or the filters.", "dim")
     if grids and any(run.key.learner.starts_published for run in lab.reader.network_runs()):
@@ -113,7 +119,7 @@ def _print_networks(tables: Sequence[AccuracyTable], form: Format, intervals: bo
         out = console()
         for table in tables:
             out.print()
-            out.print(network_heatmap(table, out.width, intervals))
+            out.print(network_heatmap(table, out.width, has_dark_background(), intervals))
     else:
         cells = (cell for table in tables for cell in _network_cells(table))
         print_rows(_CELL_COLUMNS, (list(map(cell.get, _CELL_COLUMNS)) for cell in cells), form)
@@ -138,7 +144,7 @@ def _network_cells(table: AccuracyTable) -> Iterator[dict[str, Any]]:
                 "episode_ci95": value.episode_ci95,
                 "seed_sd": value.seed_sd,
                 "best": int(cell.best),
-                "tied_with_best": int(cell.bold and not cell.best),
+                "tied_with_best": int(cell.tied),
                 "ida": 0,
                 "target_generated": int(task.target.generated),
                 "transductive": int(row.transductive),
@@ -146,7 +152,11 @@ def _network_cells(table: AccuracyTable) -> Iterator[dict[str, Any]]:
 
 
 def print_heatmaps(
-    lab: Lab, grids: Iterable[Grid], figure: Figure = Figure.DELTA, intervals: bool = False
+    lab: Lab,
+    grids: Iterable[Grid],
+    figure: Figure = Figure.DELTA,
+    intervals: bool = False,
+    sort_by_gain: bool = False,
 ) -> list[Heatmap]:
     """Print and return the grids' heatmaps. The first with IDA and the first without explain the terms."""
     out, printed = console(), list[Heatmap]()
@@ -154,7 +164,8 @@ def print_heatmaps(
         drawn = lab.reader.heatmap(grid, figure)
         explained = any(earlier.grid.ida == drawn.grid.ida for earlier in printed)
         out.print()
-        out.print(heatmap_table(drawn, out.width, intervals, explain=not explained))
+        ordered = arranged(drawn, by_gain(drawn) if sort_by_gain else None)
+        out.print(heatmap_table(ordered, lab.reader, out, intervals, explain=not explained))
         printed.append(drawn)
     return printed
 
@@ -189,48 +200,23 @@ def _cell_rows(drawn: Heatmap) -> Iterator[list[Any]]:
         ]
 
 
-def offer_narrower_intervals(lab: Lab, heatmaps: Sequence[Heatmap]) -> None:
-    """Print the command that would narrow the first heatmap's intervals, and what it would cost."""
-    if not heatmaps or (remedy := narrowing(heatmaps)) is None:
+def offer_a_race(lab: Lab, heatmaps: Sequence[Heatmap]) -> None:
+    """Print the command that would decide the first heatmap's best sources, if some are open."""
+    if (
+        not heatmaps
+        or heatmaps[0].pending
+        or all(is_decided(column) for column in heatmaps[0].columns.values())
+    ):
         return
-    grid, episodes = heatmaps[0].grid, remedy.more_episodes
-    cause = (
-        f"No-PT ran on only {count(grid.setting.adapt_episodes, 'episode')}. That doesn't change the "
-        "order of the sources"
-        if episodes
-        else "two seeds say little about how much seeds differ"
-    )
-    which = "In the first heatmap, a" if len({drawn.grid.setting.shared for drawn in heatmaps}) > 1 else "A"
-    problem = f"{which} cell's 95% interval is about ± {remedy.width:.1f}, mostly because {cause}."
-    say("")
+    studies = [study.model_copy(update={"name": lab.study}) for study in until_decided(heatmaps[0])]
     try:
-        for study in remedy.studies:
+        for study in studies:
             lab.parts.require_allowed(study)  # typing the command would let another person's code run
-        plan = lab.plan(*remedy.studies)
-    except InputError as error:  # or its data has left the workspace
-        say(f"{problem} A larger study can't be queued here: {error}", "dim")
+    except InputError:
         return
-    now_apart = {new.target for new in plan.graph.runs if new.setting.versions_apart}
-    if outdated := sorted(now_apart.intersection(heatmaps[0].targets) - set(heatmaps[0].versions_apart)):
-        say(
-            f"{problem} These episodes of {', '.join(outdated)} may show two versions of one image, and new "
-            "runs aren't paired with them. Queue the whole study again first.",
-            "dim",
-        )
-        return
-    longer = grid.setting.model_copy(update={"adapt_episodes": episodes})
-    wanted = replace(grid, setting=longer, setting_id=0)
-    stored = [other for other in lab.reader.grids() if replace(other, setting_id=0) == wanted]
-    if stored and not plan.seconds:
-        say(f"{problem} --setting {stored[0].setting_id} has No-PT on {episodes} episodes.", "dim")
-        return
-    pretrains = any(planned.fate == "new" for planned in plan.jobs if planned.job.kind == "pretrain")
     say(
-        f"{problem} With {f'{episodes} episodes' if episodes else 'a third seed'} it would be about ± "
-        f"{remedy.expected_width:.1f}. This {'' if pretrains else 'reuses all pre-training and '}takes "
-        f"about {duration(plan.seconds)}:",
+        "\nThis adds seeds until each best source is known within a point. --max-time 30m would limit it:",
         "dim",
     )
-    for study in remedy.studies:
-        named = study.model_copy(update={"name": lab.study})
-        console(stderr=True).print(Text(printable(f"  {command(named)} --wait")), soft_wrap=True)
+    for study in studies:
+        console(stderr=True).print(Text(printable(f"  {command(study)} --wait")), soft_wrap=True)

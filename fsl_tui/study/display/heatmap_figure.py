@@ -10,21 +10,23 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import LinearSegmentedColormap, ListedColormap, Normalize
+from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure as Canvas
-from matplotlib.patches import Rectangle
 from numpy.typing import NDArray
 
-from fsl_tui.study.display import heatmap_table, phrases
+from fsl_tui.study.display import phrases
+from fsl_tui.study.display.heatmap_cells import cell_look, colour_scale, marks, source_rows
+from fsl_tui.study.display.heatmap_margin import margin_rows
+from fsl_tui.study.display.heatmap_order import arranged
 from fsl_tui.study.display.network_heatmap import network_scale, network_table, network_task
 from fsl_tui.study.display.phrases import dataset_label
 from fsl_tui.study.results.accuracy_table import AccuracyTable
 from fsl_tui.study.results.heatmap import Heatmap
-from fsl_tui.study.results.labels import BEST, INCOMPLETE, SEEN_MARK, TIED, dataset_name
+from fsl_tui.study.results.labels import INCOMPLETE, SEEN_MARK, dataset_name
 from fsl_tui.study.results.run_table import Figure
 from fsl_tui.study.results.short_names import network_name
-from fsl_tui.tables.table import TableLayout, mark_of
-from fsl_tui.tables.terminal import SCALE_COLOURS, ColourScale
+from fsl_tui.tables.table import TableLayout
+from fsl_tui.tables.terminal import ColourScale
 
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a dollar in a user's name is a dollar
@@ -35,7 +37,7 @@ STYLE: dict[Any, Any] = {
     "pdf.fonttype": 42,  # publishers refuse Type 3
 }
 _LETTERS_AN_INCH = 16
-_COLOURS = LinearSegmentedColormap.from_list("gain", np.array(SCALE_COLOURS) / 255)
+_FAINT = "#505050"
 
 
 class NotebookFigure(Canvas):
@@ -55,7 +57,7 @@ def notebook_figure(heatmap: Heatmap | AccuracyTable) -> Canvas:
     with matplotlib.rc_context(STYLE):
         canvas = NotebookFigure(layout="constrained")
         if isinstance(heatmap, Heatmap):
-            draw_heatmap(heatmap, canvas)
+            draw_heatmap(arranged(heatmap), canvas)
             title = f"{heatmap.caption}\n{phrases.heatmap_title(heatmap)}"
         else:
             draw_networks(heatmap, canvas)
@@ -71,44 +73,48 @@ def target_names(heatmap: Heatmap) -> list[str]:
 
 def draw_heatmap(heatmap: Heatmap, canvas: Canvas) -> None:
     """Draw a heatmap of sources by targets, with the rows that belong under it."""
-    rows, margin = heatmap_table.source_rows(heatmap), list(heatmap_table.margin_rows(heatmap))
+    rows, margin = source_rows(heatmap), list(margin_rows(heatmap))
     width = _width([row.label for row in rows] + [row.label for row in margin], target_names(heatmap))
-    lines = _footnote(canvas, width, _legend(heatmap_table.marks(heatmap)), phrases.sentence(heatmap))
+    no_pt = (f"{row.label}: {row.meaning}." for row in margin if row.label == "No-PT")
+    lines = _footnote(canvas, width, _legend(mark.plain for mark in marks(heatmap)), *no_pt)
     heights = [0.32 * len(rows), 0.19 * len(margin)]
     canvas.set_size_inches(width, 1.1 + sum(heights) + 0.14 * lines)
     above, below = canvas.subplots(2, sharex=True, height_ratios=heights)
     _draw_cells(heatmap, above)
     for row, margin_row in enumerate(margin):
         for column, text in enumerate(margin_row.cells):
-            _write(below, column, row, text.plain, "black" if margin_row.meaning else "#555555")
+            _write(
+                below,
+                column,
+                row,
+                text.plain,
+                _FAINT if text.style == "dim" else "black",
+                text.style == "bold",
+            )
     below.tick_params(length=0, labelbottom=False)
-    below.set_yticks(range(len(margin)), [network_name(row.label.strip()) for row in margin])
+    below.set_yticks(range(len(margin)), [network_name(row.label) for row in margin])
     below.set_ylim(len(margin) - 0.5, -0.5)
-    for axes in (above, below):
-        axes.spines[:].set_visible(False)
+    below.spines[:].set_visible(False)
 
 
 def draw_networks(result: AccuracyTable, canvas: Canvas) -> None:
-    """Draw a heatmap of networks by targets."""
-    table, scale = network_table(result, for_print=True), network_scale(result)
-    layout, axes = TableLayout(table), canvas.subplots()
-    names = [texts[0] for texts in layout.texts]
-    width = _width(names, layout.headings[1:])
-    marks = [f"{BEST} best", f"{TIED} tied with it", f"{INCOMPLETE} incomplete", SEEN_MARK]
-    words = [
-        [text + mark_of(value) for text, value in zip(*row, strict=True)][1:]
-        for row in zip(layout.texts, layout.values, strict=True)
-    ]
-    used = "".join(chain(*words))
-    lines = _footnote(canvas, width, _legend(mark for mark in marks if mark[0] in used))
+    """Draw a heatmap of networks by targets. The best is bold, and its ties are underlined."""
+    layout, scale = TableLayout(network_table(result, for_print=True)), network_scale(result)
+    names, axes = [texts[0] for texts in layout.texts], canvas.subplots()
+    width, used = _width(names, layout.headings[1:]), "".join(chain(*(row[1:] for row in layout.texts)))
+    lines = _footnote(
+        canvas, width, _legend(m for m in (f"{INCOMPLETE} incomplete", SEEN_MARK) if m[0] in used)
+    )
     canvas.set_size_inches(width, max(2.2, 1.1 + 0.32 * len(names)) + 0.14 * lines)
     shades = np.full((len(names), len(result.columns)), np.nan)
     for (method, task), cell in result.cells.items():
         row, column = result.rows.index(method), result.columns.index(task)
-        shades[row, column] = scale.shade(cell.accuracy.mean)
-        _write(axes, column, row, words[row][column], "white" if abs(shades[row, column]) > 0.75 else "black")
+        shades[row, column] = shade = scale.shade(cell.accuracy.mean)
+        ink = scale.colours(shade)[0]
+        _write(axes, column, row, layout.texts[row][column + 1], ink, cell.best)
+        if cell.tied:
+            axes.hlines(row + 0.2, column - 0.25, column + 0.25, ink, linewidth=0.6)
     _paint(axes, shades, names, layout.headings[1:], scale, "accuracy, %")
-    axes.spines[:].set_visible(False)
 
 
 def _width(rows: Sequence[str], targets: Sequence[str]) -> float:
@@ -130,18 +136,19 @@ def _footnote(canvas: Canvas, width: float, *paragraphs: str) -> int:
 
 
 def _draw_cells(heatmap: Heatmap, axes: Axes) -> None:
-    rows, scale = heatmap_table.source_rows(heatmap), heatmap_table.colour_scale(heatmap)
-    targets = heatmap.targets
+    rows, scale, targets = source_rows(heatmap), colour_scale(heatmap), heatmap.targets
     shades = np.full((len(rows), len(targets)), np.nan)
     row_of = {place: number for number, row in enumerate(rows) for place in row.places}
     for (source, target), cell in heatmap.cells.items():
         row, column = row_of[source, target], targets.index(target)
-        if cell.value:
-            shades[row, column] = 0 if heatmap.may_be_zero(source, target) else scale.shade(cell.value.mean)
-        words = heatmap_table.cell_text(heatmap, source, target, scale, 9).plain
-        _write(axes, column, row, words, "white" if abs(shades[row, column]) > 0.75 else "black")
-        if cell.in_domain and cell.value:
-            axes.add_patch(Rectangle((column - 0.47, row - 0.45), 0.94, 0.9, fill=False, linewidth=1.1))
+        if cell.value is None:
+            _write(axes, column, row, phrases.state_text(cell.state, 9).plain, _FAINT)
+            continue
+        look = cell_look(heatmap, source, target, scale)
+        shades[row, column] = look.shade
+        _write(
+            axes, column, row, look.words, _FAINT if look.faint else scale.colours(look.shade)[0], look.bold
+        )
     sources = [dataset_name(row.label) for row in rows]
     label = "ΔAcc, points" if heatmap.figure is Figure.DELTA else heatmap.caption
     _paint(axes, shades, sources, target_names(heatmap), scale, label)
@@ -157,9 +164,13 @@ def _paint(
     label: str,
 ) -> None:
     """Colour the cells, name their rows and columns, and add a colour bar unless all of them are neutral."""
-    axes.imshow(shades, cmap=_COLOURS, vmin=-1, vmax=1, aspect="auto")
+    palette = ListedColormap([scale.colours(shade)[1] for shade in np.linspace(-1, 1, 201)])
+    edges = (np.arange(length + 1) - 0.5 for length in shades.shape[::-1])
+    axes.pcolormesh(*edges, shades, cmap=palette, vmin=-1, vmax=1, edgecolors="white", linewidth=1)
+    axes.set(xlim=(-0.5, len(targets) - 0.5), ylim=(len(rows) - 0.5, -0.5))
+    axes.spines[:].set_visible(False)
     axes.set_yticks(range(len(rows)), rows)
-    axes.tick_params(bottom=False, labeltop=True, labelbottom=False)
+    axes.tick_params(length=0, labeltop=True, labelbottom=False)
     axes.set_xticks(range(len(targets)), targets)
     if len(targets) > 1:
         for name in axes.get_xticklabels():
@@ -167,10 +178,10 @@ def _paint(
     axes.set_title("target", fontsize="medium")
     if np.nan_to_num(shades).any():
         steps = np.linspace(scale.centre or -scale.reach, scale.centre + scale.reach, 201)
-        colours = ListedColormap(_COLOURS([(1 + scale.shade(step)) / 2 for step in steps]))
+        colours = ListedColormap([scale.colours(scale.shade(step))[1] for step in steps])
         axes.figure.colorbar(ScalarMappable(Normalize(steps[0], steps[-1]), colours), ax=axes, label=label)
 
 
-def _write(axes: Axes, column: int, row: int, words: str, colour: str) -> None:
-    words = words.strip().replace("-", "−")
-    axes.text(column, row, words, ha="center", va="center", fontsize=8, color=colour)
+def _write(axes: Axes, column: int, row: int, words: str, colour: str, bold: bool = False) -> None:
+    words, weight = words.strip().replace("-", "−"), "bold" if bold else "normal"
+    axes.text(column, row, words, ha="center", va="center", fontsize=8, color=colour, weight=weight)

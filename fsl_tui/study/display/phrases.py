@@ -1,7 +1,6 @@
 """The titles and phrases that commands and screens share, and a heatmap in plain sentences."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
 from statistics import fmean
 
 from rich.cells import cell_len
@@ -11,6 +10,7 @@ from fsl_tui.core.quantities import count, duration
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 from fsl_tui.core.specs.parts import SHOWN_DIGITS
 from fsl_tui.core.specs.runs import Setting
+from fsl_tui.core.specs.study import MAX_SEEDS
 from fsl_tui.core.specs.tuning import EPISODE_KEYS
 from fsl_tui.core.statistics import Estimate
 from fsl_tui.storage.db.reading import Grid
@@ -20,18 +20,19 @@ from fsl_tui.study.results.heatmap import Heatmap
 from fsl_tui.study.results.labels import (
     GENERATED,
     SELF_PT_LABEL,
+    count_range,
     first_weights,
     learner_label,
-    listed,
     task_label,
     untrained_label,
 )
 from fsl_tui.study.results.reader import ResultReader
-from fsl_tui.study.results.run_table import Figure, grouped
-from fsl_tui.study.results.short_names import shortest
+from fsl_tui.study.results.run_table import Figure
+from fsl_tui.tables.terminal import cut
 
 NO_RESULTS = "No results yet. Try `fsl-tui demo` or `fsl-tui enqueue`."
 _MOST_SUGGESTED = 6
+_ENDING = 3  # letters
 STATE_STYLES = {
     State.QUEUED: "dim",
     State.RUNNING: "bold cyan",
@@ -50,12 +51,10 @@ def state_text(state: State, width: int) -> Text:
     return Text(f"{word if len(word) < width else _SHORT_STATE_WORDS.get(state, word)} ", STATE_STYLES[state])
 
 
-def _baseline(heatmap: Heatmap, figure: Figure) -> str | None:
-    """Name the run that a figure is a gain over."""
-    untrained = untrained_label(heatmap.grid.learner)
-    return {Figure.DELTA: "No-PT", Figure.UNTRAINED: untrained, Figure.IDA: "the same run without IDA"}.get(
-        figure
-    )
+def baseline_name(heatmap: Heatmap, figure: Figure) -> str:
+    """Name the run that a gain is over."""
+    others = {Figure.UNTRAINED: untrained_label(heatmap.grid.learner), Figure.IDA: "the run without IDA"}
+    return others.get(figure, "No-PT")
 
 
 def grid_title(grid: Grid, transductive: bool = False) -> str:
@@ -63,9 +62,11 @@ def grid_title(grid: Grid, transductive: bool = False) -> str:
     return f"{learner_label(grid.learner, transductive)}, {task_label(grid.setting)}, {grid.variant}, {ida}"
 
 
-def no_heatmap(reader: ResultReader) -> str:
+def no_heatmap(reader: ResultReader, figure: Figure) -> str:
     """Say that no heatmap matches, and what there is instead."""
-    if grids := reader.grids()[:_MOST_SUGGESTED]:
+    if (grids := reader.grids()) and figure is Figure.IDA and not any(grid.ida for grid in grids):
+        return "--figure ida needs runs with IDA, and there are none. Queue the study again with --ida."
+    if grids := [grid for grid in grids if grid.ida or figure is not Figure.IDA][:_MOST_SUGGESTED]:
         latest = (f"{grid_title(grid)} (setting {grid.setting_id})" for grid in grids)
         return f"No heatmap matches. The latest are: {'; '.join(latest)}."
     return (
@@ -101,6 +102,12 @@ def budget_words(setting: Setting) -> str:
     return ", ".join([*parts, *episode_words(setting)])
 
 
+def seed_words(heatmap: Heatmap) -> str:
+    """Return "3 seeds", or "3 to 8 seeds" if some sources have fewer, as after `--until`."""
+    seeds = [sum(bool(run.score) for run in cell.runs) for cell in heatmap.cells.values() if cell.value]
+    return count_range(seeds or [0], "seed")
+
+
 def episode_words(setting: Setting) -> list[str]:
     """Return the values of --set that change the test episodes."""
     return [f"{key} {value:g}" for key in EPISODE_KEYS if (value := getattr(setting, key))]
@@ -117,7 +124,11 @@ def plan_line(plan: Plan) -> str:
         basis = ", from a short trial of this machine"
     else:
         basis = "" if plan.measured else ", a rough guess until longer jobs have run here"
-    return f"{line} Estimated time: {duration(plan.seconds)}{basis}."
+    line += f" Estimated time: {duration(plan.seconds)}{basis}."
+    if goal := next(filter(None, (study.goal for study in plan.studies)), None):
+        limit = f"{duration(goal.max_seconds)} in all" if goal.max_seconds else f"{MAX_SEEDS} seeds"
+        line += f" {goal.label}: it then adds what it needs, up to {limit}. Cancel its job to stop it."
+    return line
 
 
 def with_interval(estimate: Estimate, signed: bool = True) -> str:
@@ -151,6 +162,13 @@ def shortened(names: str, width: int) -> str:
     return short
 
 
+def shortened_name(name: str, width: int) -> Text:
+    """Shorten a dataset's name, and keep its ending where there is room: names often differ only there."""
+    if cell_len(name) <= width or width < 3 * _ENDING:
+        return cut(name, width)
+    return cut(name, width - cell_len(name[-_ENDING:])).append(name[-_ENDING:])
+
+
 def introduction(heatmap: Heatmap) -> str:
     """Return what a cell is, for a reader who knows none of the paper's terms."""
     setting, learner = heatmap.grid.setting, heatmap.grid.learner
@@ -177,131 +195,42 @@ def introduction(heatmap: Heatmap) -> str:
     )
 
 
-def sentence(heatmap: Heatmap, most: int | None = None) -> str:
-    """Sum up the cells of single other sources, or else of pools, or else of ID-PT or Self-PT.
-
-    Accuracies are left out as needed to keep within `most` letters.
-    """
-    finished = {place: cell for place, cell in heatmap.cells.items() if cell.value}
-    if not finished:
-        return "No cell has a result yet." if heatmap.pending else "No cell has a result."
-
-    def kind(place: tuple[str, str]) -> tuple[bool, bool, bool]:
-        return place[0] == heatmap.own_images, finished[place].in_domain, heatmap.data[place[0]].is_pool
-
-    (own_images, in_domain, _), places = min(grouped(finished, kind).items())
-    sources = {dataset_label(heatmap, source) for source, _ in places}
-    subject = f"pre-training on {sources.pop() if len(sources) == 1 else 'another dataset'}"
-    subject = SELF_PT_LABEL if own_images else "ID-PT" if in_domain else subject
-    if heatmap.figure is Figure.IDA:
-        subject = f"IDA after {subject}"
-    settled = all(cell.state in (State.DONE, State.INFEASIBLE) for cell in heatmap.cells.values())
-    complete = settled and not any(heatmap.lacks_seeds(*place) for place in finished)
-    opening, bare = subject[0].upper() + subject[1:] if complete else f"So far, {subject}", []
-    if heatmap.figure is not Figure.ACCURACY:
-        tally = f"{opening} {_tally(heatmap, places)}"
-        opening, bare = f"{tally}; it", [f"{tally}."]
-    targets = grouped(places, lambda place: place[1])
-    accuracy = fmean(fmean(finished[place].accuracy or 0 for place in column) for column in targets.values())
-    opening += f" {'averages' if len(places) > 1 else 'reaches'} {accuracy:.1f}% accuracy"
-    others = list(_references(heatmap, targets, in_domain, own_images))
-    forms = [f"{opening}, against {listed(others[:n])}." for n in range(len(others), 0, -1)]
-    forms += [f"{opening}.", *bare]
-    return next((form for form in forms if most is None or len(form) <= most), forms[-1])
-
-
-def _tally(heatmap: Heatmap, places: list[tuple[str, str]]) -> str:
-    """Return words such as "beats No-PT in 3 of 4 cells and is unclear in 1"."""
-    baseline = "no IDA" if heatmap.figure is Figure.IDA else _baseline(heatmap, heatmap.figure)
-    clear = (heatmap.cells[place].value for place in places if not heatmap.may_be_zero(*place))
-    gains = [value.mean for value in clear if value and value.mean]
-    close = len(places) - len(gains)
-    kinds = [
-        (sum(gain > 0 for gain in gains), f"beats {baseline}", ""),
-        (sum(gain < 0 for gain in gains), f"is worse than {baseline}", "is worse"),
-        (close, f"isn't clearly different from {baseline}", "is unclear"),
-    ]
-    (number, verb, _), *rest = (kind for kind in kinds if kind[0])
-    if len(places) == 1:
-        return verb
-    if not rest:
-        return f"{verb} in {'any' if close else 'every'} cell"
-    others = (f"{short_verb} in {cells}" for cells, _, short_verb in rest)
-    return listed([f"{verb} in {number} of {len(places)} cells", *others])
-
-
-def _references(
-    heatmap: Heatmap, targets: Collection[str], in_domain: bool, own_images: bool
-) -> Iterator[str]:
-    """Yield the accuracy of the other regimes and of the best published network, if all `targets` have it."""
-
-    def mean(accuracies: Iterable[float | None]) -> float | None:
-        known = [accuracy for accuracy in accuracies if accuracy is not None]
-        return fmean(known) if len(known) == len(targets) else None
-
-    columns = [heatmap.columns[target] for target in targets]
-    own_cells = (heatmap.cells.get((target, target)) for target in targets if not in_domain)
-    self_cells = (
-        heatmap.cells.get((heatmap.own_images or "", target)) for target in targets if not own_images
-    )
-    regimes = {
-        "ID-PT": mean(cell.accuracy for cell in own_cells if cell),
-        SELF_PT_LABEL: mean(cell.accuracy for cell in self_cells if cell),
-        "No-PT": mean(column.no_pt.mean for column in columns if column.no_pt),
-        untrained_label(heatmap.grid.learner): mean(column.floor for column in columns),
-    }
-    for name, accuracy in regimes.items():
-        if accuracy is not None and name != _baseline(heatmap, heatmap.figure):
-            yield f"{accuracy:.1f}% for {name}"
-    networks = []
-    for name in heatmap.published:
-        rows = (column.published.get(name) for column in columns)
-        if (accuracy := mean(row.accuracy for row in rows if row and row.complete)) is not None:
-            networks.append((name, accuracy))
-    if networks:
-        name, accuracy = max(networks, key=lambda network: network[1])
-        rows = (column.published.get(name) for column in heatmap.columns.values())
-        caveat = ", which may have seen the target" if any(row and row.overlap for row in rows) else ""
-        yield f"{accuracy:.1f}% for {shortest(heatmap.published)[name]}{caveat}"
-
-
 def cell_line(heatmap: Heatmap, source: str, target: str) -> str:
     """Return a cell as a sentence: its figure with the interval, or why it has none."""
-    cell, no_pt = heatmap.cells.get((source, target)), heatmap.columns[target].no_pt
+    cell = heatmap.cells.get((source, target))
     words = f"{dataset_label(heatmap, source)} → {dataset_label(heatmap, target)}: "
     if cell is None:
         return f"{words}not run."
-    if cell.value is None:
+    if (value := cell.value) is None:
         return f"{words}{cell.state}. {cell.reason or ''}".rstrip()
-    words += with_interval(cell.value, signed=heatmap.figure is not Figure.ACCURACY)
-    fewer = no_pt and heatmap.figure is Figure.DELTA and no_pt.n < cell.value.n
-    return f"{words} on {count(cell.value.n, 'episode')}{f', No-PT on {no_pt.n}' if no_pt and fewer else ''}."
+    spread = "" if value.seed_sd is None else f" (SD {value.seed_sd:.1f})"
+    words += f"{figure_text(heatmap, value.mean)}{interval_text(value)} on {count(value.n, 'episode')}"
+    return f"{words} of {count(value.seeds, 'seed')}{spread}."
 
 
 def cell_sum(heatmap: Heatmap, source: str, target: str, in_full: bool = False) -> str:
     """Return a cell's gain as a difference of two accuracies. `in_full` adds where No-PT's comes from."""
-    figure = Figure.DELTA if heatmap.figure is Figure.ACCURACY else heatmap.figure
-    baselines = {run.key: run.score for run in heatmap.columns[target].baselines}
-    cell, terms, estimated = heatmap.cells.get((source, target)), [], []
-    for run in cell.runs if cell else ():
-        if run.score and (value := figure.of(run)):
-            terms.append((100 * run.score.accuracy, value.mean))
-            no_pt, floor = baselines.get(run.key.no_pt), baselines.get(run.key.untrained)
-            if figure is Figure.DELTA and no_pt and floor and no_pt.n_episodes < run.score.n_episodes:
-                estimated.append((100 * no_pt.accuracy, 100 * floor.accuracy))
-    if not terms:
+    cell, column, learner = heatmap.cells.get((source, target)), heatmap.columns[target], heatmap.grid.learner
+    if not (cell and cell.value and cell.accuracy is not None):
         return ""
-    learner, name = heatmap.grid.learner, _baseline(heatmap, figure)
+    figure, accuracy, gain = heatmap.figure, round(cell.accuracy, 1), round(cell.value.mean, 1)
+    if figure is Figure.ACCURACY:
+        if not (column.no_pt and column.no_pt.seeds == cell.value.seeds):
+            return ""
+        figure, gain = Figure.DELTA, round(cell.accuracy - column.no_pt.mean, 1)
+    name = baseline_name(heatmap, figure)
     name = f"{name} (no pre-training)" if figure is Figure.DELTA and not learner.starts_published else name
-    # Rounded one by one, the terms could miss their sum by a last digit. So some are derived from the others.
-    accuracy, gain = (round(fmean(seeds), 2) for seeds in zip(*terms, strict=True))
-    words = f"{accuracy:.2f}% − {accuracy - gain:.2f}% for {name} = {gain:+z.2f}."
-    if not (in_full and estimated):
+    # Rounded one by one, the terms could miss their sum by a last digit. So one is derived from the others.
+    words = f"{accuracy:.1f}% − {accuracy - gain:.1f}% for {name} = {gain:+z.1f}."
+    measured = [run.score.accuracy for run in column.baselines if run.score and run.key.recipe]
+    setting = heatmap.grid.setting
+    estimated = (
+        figure is Figure.DELTA and not heatmap.grid.ida and setting.adapt_episodes < setting.test_episodes
+    )
+    if not (in_full and estimated and measured):
         return words
-    measured, untrained = (round(fmean(seeds), 2) for seeds in zip(*estimated, strict=True))
-    lead, setting, label = accuracy - gain - untrained, heatmap.grid.setting, untrained_label(learner)
     return (
         f"{words} No-PT ran only on the first {count(setting.adapt_episodes, 'episode')}, with "
-        f"{measured:.2f}% where {label} had {measured - lead:.2f}%. On all {setting.test_episodes:,} it is "
-        f"estimated as {label}'s {untrained:.2f}% {'−' if lead < 0 else '+'} {abs(lead):.2f}."
+        f"{fmean(measured):.1%}. Its figure is an estimate for all {setting.test_episodes:,}, which allows "
+        "for how easy those were."
     )

@@ -7,10 +7,15 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from fsl_tui.core.statistics import Estimate
-from fsl_tui.study.display.phrases import dataset_label, figure_text, half_width, interval_text
+from fsl_tui.study.display.phrases import (
+    dataset_label,
+    figure_text,
+    half_width,
+    interval_text,
+    shortened_name,
+)
 from fsl_tui.study.results.heatmap import Heatmap
 from fsl_tui.study.results.run_table import Figure
-from fsl_tui.tables.terminal import cut
 
 _LOSS, _GAIN = "#d9822b", "#4393c3"  # the heatmap's hues, at a lightness that shows on light and on dark
 _NARROWEST_COLUMN, _WIDEST_LABEL, _WIDEST_BAR, _GAP = 36, 28, 64, 3
@@ -36,7 +41,9 @@ def ranking(
         return Text()
     columns = max(1, min(ceil(len(values) / (lines or len(values))), width // _NARROWEST_COLUMN))
     height = min(lines or len(values), ceil(len(values) / columns))
-    values = dict(list(values.items())[: columns * height])
+    shown = len(values) if len(values) <= columns * height else max(1, columns * height - 1)
+    rest = [Text(f"   and {len(values) - shown} more", "dim")] * (shown < min(len(values), columns * height))
+    values = dict(list(values.items())[:shown])
     width = (width + _GAP) // columns - _GAP
 
     places = _aligned([str(ranked.index(source) + 1) if source in ranked else "" for source in values])
@@ -52,13 +59,13 @@ def ranking(
 
     entries = []
     for n, source in enumerate(values):
-        label = cut(labels[n], label_width)
+        label = shortened_name(labels[n], label_width)
         label.align("left", label_width)
         entry = Text.assemble("▸" if source == chosen else " ", (places[n], "dim"), " ", label, " ")
         entry.append(figures[n]).append(intervals[n], "dim").append(" ")
         entry.stylize("bold" * (source == chosen))
         entries.append(entry.append(bars[n]).append(remarks[n], "dim"))
-    rows = (Text(" " * _GAP).join(entries[row::height]) for row in range(height))
+    rows = (Text(" " * _GAP).join([*entries, *rest][row::height]) for row in range(height))
     return Text("\n", no_wrap=True, overflow="crop").join(rows)
 
 
@@ -92,10 +99,12 @@ def _bars(values: Sequence[Estimate], width: int, gains: bool) -> list[Text]:
     bars = []
     for value, span in zip(values, spans, strict=True):
         (start, middle, end), letters = map(place, span), [" "] * width
+        if gains and value.seeds == 1:  # a stem in place of the interval
+            start, end = sorted((middle, place(0)))
         clear = value.is_clear or (not gains and value.seeds > 1)
-        letters[start : end + 1] = ("━" if clear else "─") * (end + 1 - start)
+        letters[start : end + 1] = ("━" if clear else "─" if value.seeds > 1 else "┄") * (end + 1 - start)
         if gains:
-            letters[place(0)] = "│" if letters[place(0)] == " " else "┿" if clear else "┼"
+            letters[place(0)] = {"━": "┿", "─": "┼"}.get(letters[place(0)], "│")
         letters[middle] = "●" if value.seeds > 1 else "○"
         bar = Text("".join(letters), "dim")
         bar.stylize(f"not dim {_LOSS if value.mean < 0 else _GAIN}", start, end + 1)

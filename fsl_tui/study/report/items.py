@@ -34,6 +34,8 @@ class ReportItem:
     draw: Draw | None = None
     commands: Sequence[str] = ()  # these queue the runs that it lacks
     latex: Table | None = None  # for LaTeX, in place of `table`
+    shown: Table | None = None  # for the page, in place of `table`
+    lead: Table | None = None  # its conclusions, which the page shows first
 
     @classmethod
     def missing(cls, name: str, title: str, grid: CompleteGrid) -> "ReportItem":

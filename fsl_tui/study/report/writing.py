@@ -145,7 +145,7 @@ def _sections(lab: Lab, budget: BudgetRuns, notes: Sequence[str]) -> dict[str, l
         "Tables": list(map(completed, summaries.items(budget))),
         "Gains": list(map(completed, gains.items(budget))),
         "Source selection": list(map(completed, selection.items(budget, saved))),
-        "Heatmaps": [completed(item, ()) for item in heatmaps.items(budget.heatmaps())],
+        "Heatmaps": [completed(item, ()) for item in heatmaps.items(budget.heatmaps(), lab.reader)],
     }
 
 
@@ -223,7 +223,8 @@ def _page(lab: Lab, contents: _Contents, notes: Sequence[str], **parts: object) 
         budget=contents.budget,
         sections=contents.sections,
         published=any(key.learner.starts_published for key in keys),
-        html_table=lambda frame: writers.html(Table.from_frame(frame)),
+        html_table=writers.html,
+        from_frame=Table.from_frame,
         notes=notes,
         datasets=[data for data in lab.data.listing() if data.name in names],
         **parts,

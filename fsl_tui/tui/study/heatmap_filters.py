@@ -7,7 +7,6 @@ from typing import Any
 from rich.style import Style
 from rich.text import Text
 
-from fsl_tui.core.specs.choices import Recipe
 from fsl_tui.storage.db.reading import Grid
 from fsl_tui.study.display.phrases import shortened
 
@@ -57,22 +56,12 @@ def most_like(grids: Sequence[Grid], grid: Grid) -> Grid:
     )
 
 
-def filter_bar(grids: list[Grid], grid: Grid, columns: int) -> list[Text]:
-    """Return the bar's lines: two if any grid has long names, so that stepping doesn't move the table."""
-    plain = all(other.learner.is_papers and other.ida_recipe in (None, *Recipe) for other in grids)
-    lines = []
-    for filters in [FILTERS] if plain else [FILTERS[:1], FILTERS[1:]]:
-        words = {along: along.words(grid) for along in filters}
-        if not plain:
-            spare = columns + 1 - sum(len(f" {along.key}  {text} ") for along, text in words.items())
-            longest = max(filters, key=lambda along: len(words[along]))
-            words[longest] = shortened(words[longest], len(words[longest]) + spare)
-        lines.append(Text(" ").join(_filter_text(grids, along, text) for along, text in words.items()))
-    return lines
-
-
-def _filter_text(grids: list[Grid], along: GridFilter, words: str) -> Text:
-    key = Text(f" {along.key} ", "reverse bold" if has_choice(grids, along) else "dim")
-    text = Text.assemble(key, f" {words}")
+def filter_text(grids: Sequence[Grid], grid: Grid, along: GridFilter, width: int) -> Text:
+    """Return a filter's key and its value, within `width`. A click does what the key does."""
+    text = key_text(along.key, shortened(along.words(grid), width - 2), has_choice(grids, along))
     text.stylize(Style.from_meta({"@click": f"app.filter({FILTERS.index(along)})"}))
     return text
+
+
+def key_text(key: str, words: str, usable: bool = True) -> Text:
+    return Text.assemble((key, "bold yellow" if usable else "dim"), f" {words}")

@@ -1,4 +1,4 @@
-"""The widgets that draw a heatmap: its coloured cells with a cursor, and the cursor's column as bars."""
+"""The widgets that draw a heatmap: its coloured cells with a cursor, and one target's ranking."""
 
 from rich.cells import cell_len
 from rich.text import Text
@@ -6,27 +6,25 @@ from textual.coordinate import Coordinate
 from textual.widget import Widget
 from textual.widgets import DataTable
 
-from fsl_tui.study.display.heatmap_table import (
-    MarginRow,
+from fsl_tui.study.display.heatmap_cells import (
+    CORNER,
+    NARROWEST_CELL,
     SourceRow,
     cell_text,
     cell_width,
+    centred,
     colour_scale,
-    figure_text,
-    margin_rows,
     mean_text,
-    padded,
     source_rows,
 )
-from fsl_tui.study.display.phrases import dataset_label
+from fsl_tui.study.display.heatmap_margin import MarginRow
+from fsl_tui.study.display.phrases import dataset_label, shortened_name
+from fsl_tui.study.display.ranking import ranked_values, ranking
 from fsl_tui.study.results.heatmap import Heatmap
-from fsl_tui.study.results.labels import UNSURE
-from fsl_tui.study.results.short_names import shortest
 from fsl_tui.tables.terminal import cut
 
-_LABEL_WIDTHS = (15, 24)
-_MEAN_WIDTH, _SCROLLING_WIDTH = 7, 12
-_ENDING = 3
+_LABEL_WIDTHS = (15, 28)
+_SCROLLING_WIDTH, _NARROWEST_MEANING = 10, 40
 
 
 class _StickyCursor:
@@ -49,13 +47,16 @@ class _StickyCursor:
 
 
 class HeatmapGrid(DataTable[Text]):
-    # The cursor's purple is on no scale. Without colour it would be one more grey, so it is also underlined.
+    # The cursor swaps the theme's text and background, so it stands out on any cell and needs no hue.
     DEFAULT_CSS = """
+    HeatmapGrid, HeatmapGrid:focus { background-tint: transparent; }
     HeatmapGrid > .datatable--fixed { background: transparent; }
-    HeatmapGrid > .datatable--cursor, HeatmapGrid:focus > .datatable--cursor {
-        color: white; background: #7b2cbf; text-style: bold;
+    HeatmapGrid > .datatable--header, HeatmapGrid:focus > .datatable--header {
+        background: transparent; background-tint: transparent;
     }
-    HeatmapGrid:nocolor:focus > .datatable--cursor { background: black; text-style: bold underline; }
+    HeatmapGrid > .datatable--cursor, HeatmapGrid:focus > .datatable--cursor {
+        color: $background; background: $foreground; text-style: bold not dim;
+    }
     """
     heatmap: Heatmap | None = None
 
@@ -86,15 +87,18 @@ class HeatmapGrid(DataTable[Text]):
         row, target = self.source_row, self.target
         return (row.sources[target], target) if row and target else None
 
-    def show(self, heatmap: Heatmap, columns: int, lines: int, paired: bool) -> None:
+    @property
+    def nearest_target(self) -> str:
+        """The cursor's target. Beside the cells, it is that of the nearest column."""
+        assert self.heatmap
+        return self.heatmap.targets[max(0, min(self.cursor_column, len(self.heatmap.targets)) - 1)]
+
+    def show(self, heatmap: Heatmap, margin: list[MarginRow], columns: int, lines: int) -> None:
         """Draw the heatmap within `columns` and `lines`. The cursor stays with its row and its target."""
-        rows, scale = source_rows(heatmap), colour_scale(heatmap)
-        margin = list(margin_rows(heatmap, paired))
-        room = columns - _MEAN_WIDTH - 1  # for a scroll bar
+        rows, scale = source_rows(heatmap), colour_scale(heatmap, self.app.current_theme.dark)
+        room = columns - NARROWEST_CELL - 1  # for the means and a scroll bar
         spare = room - len(heatmap.targets) * cell_width(heatmap, 0)
-        longest = 1 + max(
-            map(cell_len, [*(row.label for row in rows), *shortest(heatmap.published).values()])
-        )
+        longest = 1 + max(map(cell_len, [CORNER, *(row.label for row in rows), *(r.label for r in margin)]))
         scrolls = spare < _LABEL_WIDTHS[0]  # then there is no gain in cutting names short
         label_width = max(_LABEL_WIDTHS[0], min(_LABEL_WIDTHS[1], room // 4 if scrolls else spare, longest))
         width = cell_width(
@@ -102,9 +106,9 @@ class HeatmapGrid(DataTable[Text]):
         )
         table = [
             [
-                _shortened_name(row.label, label_width),
-                *(cell_text(heatmap, *place, scale, width, paired) for place in row.places),
-                mean_text(heatmap, heatmap.mean_out_of_domain(row.places), _MEAN_WIDTH),
+                shortened_name(row.label, label_width - 1),
+                *(cell_text(heatmap, *place, scale, width) for place in row.places),
+                centred(mean_text(heatmap, heatmap.mean_out_of_domain(row.places)), NARROWEST_CELL),
             ]
             for row in rows
         ]
@@ -114,13 +118,14 @@ class HeatmapGrid(DataTable[Text]):
         table += [[Text()] * len(table[0])] * (fixed + len(table) + len(margin) < lines)
         self._margin = dict(enumerate(margin, len(table)))
         # Where there is room, the last column is widened to say what the margin's rows mean.
-        explained = 2 + max(len(row.meaning) for row in margin)
-        fits = label_width + width * len(heatmap.targets) + explained < columns
-        widths = label_width, width, explained if fits else _MEAN_WIDTH
+        left_over = columns - label_width - width * len(heatmap.targets) - 1
+        explains = left_over >= _NARROWEST_MEANING
+        widths = label_width, width, left_over if explains else NARROWEST_CELL
         for row in margin:
-            label = _shortened_name(row.label, label_width)
-            label.style, meaning = "italic", Text(f"  {row.meaning}" * fits, "dim")
-            table.append([label, *(padded(cell, width) for cell in row.cells), meaning])
+            meaning = cut(f"  {row.meaning}" * explains, left_over)
+            meaning.style = "dim"
+            cells = (centred(cell, width) for cell in row.cells)
+            table.append([shortened_name(row.label, label_width), *cells, meaning])
         self.styles.height = min(lines, fixed + len(table))
 
         headers = [dataset_label(heatmap, name) for name in heatmap.targets]
@@ -128,8 +133,8 @@ class HeatmapGrid(DataTable[Text]):
         labels += [row.label for row in margin]
         shape = labels, headers, widths
         if shape == self._shape:  # the usual case, and it needs no new layout
-            for number, cells in enumerate(table):
-                for column, cell in enumerate(cells):
+            for number, texts in enumerate(table):
+                for column, cell in enumerate(texts):
                     self.update_cell_at(Coordinate(number, column), cell)
         else:
             self._rebuild(heatmap, labels, headers, table, widths)
@@ -146,12 +151,12 @@ class HeatmapGrid(DataTable[Text]):
         label_width, width, last_width = widths
         (row, column), scroll = self.cursor_coordinate, self.scroll_offset
         self.clear(columns=True)
-        self.add_column(Text("source \\ target", "dim"), width=label_width)
+        self.add_column(Text(CORNER, "dim not bold"), width=label_width)
         for name in headers:
-            header = _shortened_name(name, width - 1)
-            header.align("right", width)
-            self.add_column(header, width=width)
-        self.add_column(Text("mean ".rjust(_MEAN_WIDTH)), width=last_width)
+            header = shortened_name(name, width - 1)
+            header.align("center", width - 1)
+            self.add_column(Text(" ") + header, width=width)
+        self.add_column(Text("mean ".rjust(NARROWEST_CELL), "dim not bold"), width=last_width)
         self.add_rows(table)
         self.move_cursor(
             row=self._rows.among(labels, row, len(source_rows(heatmap)) - 1),
@@ -161,68 +166,28 @@ class HeatmapGrid(DataTable[Text]):
         self.scroll_to(*scroll, animate=False)
 
 
-def _shortened_name(name: str, width: int) -> Text:
-    """Shorten a name, and keep its ending where there is room: names often differ only there."""
-    if cell_len(name) <= width or width < 3 * _ENDING:
-        return cut(name, width)
-    return cut(name, width - cell_len(name[-_ENDING:])).append(name[-_ENDING:])
+class Ranking(Widget):
+    """One target's sources, the best first, in the lines that the heatmap leaves over."""
 
-
-_FEWEST_LINES, _MOST_LABEL_WIDTH, _MOST_BAR_WIDTH, _FIGURE_WIDTH = 6, 28, 72, 16
-_LOSS, _GAIN = "#d9822b", "#4393c3"  # the scale's hues, at a lightness that shows on light and on dark
-
-
-class SourceBars(Widget):
-    """One target's sources as bars, best first, in the lines that the heatmap leaves over."""
-
-    DEFAULT_CSS = "SourceBars { height: 1fr; min-height: 0; }"
+    DEFAULT_CSS = "Ranking { height: 1fr; min-height: 0; padding-right: 1; }"
     _shown: tuple[Heatmap, str, str | None] | None = None
 
-    def show(self, heatmap: Heatmap, target: str | None, source: str | None) -> None:
-        self._shown = (heatmap, target, source) if target else None
+    def show(self, heatmap: Heatmap, target: str, source: str | None) -> None:
+        self._shown = heatmap, target, source
         self.refresh()
 
     def render(self) -> Text:
-        if self._shown is None or self.size.height < _FEWEST_LINES:
+        if self._shown is None:
             return Text()
-        heatmap, target, chosen = self._shown
-        cells = (
-            (source, heatmap.cells.get((source, target)))
-            for source in heatmap.sources
-            if source != heatmap.own_images
-        )
-        values = {source: cell.value for source, cell in cells if cell and cell.value}
+        (heatmap, target, source), (width, height) = self._shown, self.size
+        values = ranked_values(heatmap, target)
         if len(values) < 2:
             return Text()
-        labels = {s: dataset_label(heatmap, s) + " (ID-PT)" * (s == target) for s in values}
-        label_width = min(_MOST_LABEL_WIDTH, max(map(cell_len, labels.values())))
-        scale = colour_scale(heatmap)
-        spans = [0, *(value.mean - scale.centre for value in values.values())]
-        room = min(_MOST_BAR_WIDTH, self.size.width - label_width - _FIGURE_WIDTH - 5)
-        per_point = room / (max(spans) - min(spans) or 1)
-        left = round(-min(spans) * per_point)
-
-        ranked = sorted(values, key=lambda source: -values[source].mean)[: self.size.height - 2]
-        title = f"Sources for {dataset_label(heatmap, target)}"
-        rest = f", the best {len(ranked)} of {len(values)}" * (len(ranked) < len(values))
-        lines = [Text(), Text.assemble((title, "bold"), (rest, "dim"))]
-        for source in ranked:
-            value = values[source]
-            length = round((value.mean - scale.centre) * per_point)
-            label = cut(labels[source], label_width)
-            label.align("left", label_width)
-            unsure = heatmap.may_be_zero(source, target)
-            figure = UNSURE * unsure + figure_text(heatmap, value.mean)
-            interval = "" if value.ci95 is None else f" ± {value.ci95:.1f}"
-            lines.append(
-                Text.assemble(
-                    "▸ " if source == chosen else "  ",
-                    label,
-                    f"{figure:>7}{interval}".ljust(_FIGURE_WIDTH),
-                    (("■" * -length).rjust(left), "dim" if unsure else _LOSS),
-                    ("│", "dim"),
-                    ("■" * length, "dim" if unsure else _GAIN),
-                    style="bold" if source == chosen else "",
-                )
-            )
-        return Text("\n", no_wrap=True, overflow="crop").join(lines)
+        bars = any(value.seeds > 1 for value in values.values())
+        title = Text(f"Sources for {dataset_label(heatmap, target)}", "bold")
+        title.append(", with 95% intervals for these images " if bars else " so far ", "dim not bold")
+        title.append("─" * (width - title.cell_len), "dim not bold")
+        title.truncate(width)
+        heading = [Text(), title] if height > len(values) + 1 else [title]
+        body = ranking(heatmap, target, width, max(1, height - len(heading)), source)
+        return Text("\n", no_wrap=True, overflow="crop").join([*heading, body])

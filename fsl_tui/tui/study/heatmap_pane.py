@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from math import ceil
 from typing import ClassVar
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 from textual import on
-from textual.app import ComposeResult
+from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical
 from textual.events import Resize
@@ -17,25 +19,31 @@ from fsl_tui.core.quantities import count, duration
 from fsl_tui.storage.db.reading import Grid
 from fsl_tui.storage.db.tables import PENDING, State
 from fsl_tui.study.demo import DEMO
-from fsl_tui.study.display import heatmap_table, phrases
+from fsl_tui.study.display import phrases
+from fsl_tui.study.display.heatmap_answer import Answer, OnNewImages
+from fsl_tui.study.display.heatmap_cells import legend, source_rows
+from fsl_tui.study.display.heatmap_margin import margin_rows
+from fsl_tui.study.display.heatmap_order import arranged, by_gain, by_similarity
 from fsl_tui.study.display.network_heatmap import network_heatmap
-from fsl_tui.study.display.phrases import budget_words
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.results.accuracy_table import AccuracyTable
+from fsl_tui.study.results.follow_up import until_decided
 from fsl_tui.study.results.heatmap import Heatmap
 from fsl_tui.study.results.heatmap_choice import headline, network_heatmaps
 from fsl_tui.study.results.labels import TRANSDUCTIVE
+from fsl_tui.study.results.open_questions import is_decided
 from fsl_tui.study.results.run_table import Figure
 from fsl_tui.tui.pane import Pane
 from fsl_tui.tui.study.heatmap_filters import (
     FILTERS,
     GridFilter,
-    filter_bar,
+    filter_text,
     has_choice,
+    key_text,
     most_like,
     next_grid,
 )
-from fsl_tui.tui.study.heatmap_grid import HeatmapGrid, SourceBars
+from fsl_tui.tui.study.heatmap_grid import HeatmapGrid, Ranking
 from fsl_tui.tui.widgets import FitWidth
 
 WELCOME = """\
@@ -46,9 +54,9 @@ WELCOME = """\
 [b $accent]5[/]  add your own images, or download the paper's datasets
 [b $accent]9[/]  label a folder of images, and make a classifier of it
 [b $accent]?[/]  see every key, and what the words mean"""
-_OTHER_LINES = 5  # the title, and two each for the sentence and the cell
-_WRAPPING = 12  # the letters that two wrapped lines may lose
-_ROOMY_LINES = 28
+_OTHER_LINES = 6  # three for the answer, two for the filters, and one for the cell
+_MARGIN_LINES = 3  # the mean, the bias and No-PT
+_ROOMY_LINES = 30  # from here on, the parts stand apart
 _MOST_KEPT = 32  # heatmaps; one at the paper's budget holds a few megabytes
 _READ_AHEAD_SECONDS = 0.1  # after a heatmap is shown, so that its painting goes first
 
@@ -79,21 +87,23 @@ class HeatmapPane(Pane, can_focus=True):
     HeatmapPane #welcome { padding: 2 4; }
     HeatmapPane.networks { overflow-y: auto; }
     HeatmapPane.networks #welcome { padding: 0 1 0 0; }
-    HeatmapPane Horizontal { height: auto; }
-    HeatmapPane #title { width: 1fr; height: 1; text-wrap: nowrap; text-overflow: ellipsis; }
-    HeatmapPane #filters { link-style: none; link-color: $foreground; }
-    HeatmapPane #filters, HeatmapPane #legend { height: 1; text-wrap: nowrap; text-overflow: ellipsis; }
-    HeatmapPane #cell, HeatmapPane #sentence { height: 2; padding-right: 1; }
-    HeatmapPane #sentence { text-style: bold; }
+    HeatmapPane #answer { height: 3; margin-right: 1; background: $surface; }
+    HeatmapPane Horizontal, HeatmapPane #title, HeatmapPane #cell { height: 1; }
+    HeatmapPane #filters { width: 1fr; }
+    HeatmapPane #filled Static { text-wrap: nowrap; text-overflow: ellipsis; }
     HeatmapPane #progress { width: auto; padding: 0 1; color: $text-accent; }
+    HeatmapPane.roomy #answer { margin-bottom: 1; padding-left: 1; border-left: outer $primary; }
+    HeatmapPane.roomy HeatmapGrid { margin: 1 0; }
     HeatmapPane #filled, HeatmapPane #welcome { display: none; }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "open", "Open", tooltip="Open the cell", priority=True),
-        Binding("f", "next_figure", "Figure", tooltip="Next figure"),
+        Binding("u", "decide", "Run until decided"),
+        Binding("f", "next_figure", "Next figure", show=False),
+        Binding("g", "next_order", "Sort by gain or by similarity", show=False),
         Binding("e", "fill('cell')", "Queue cell"),
-        Binding("r", "fill('row')", "row", tooltip="Queue row"),
-        Binding("c", "fill('column')", "column", tooltip="Queue column"),
+        Binding("r", "fill('row')", "Queue row", show=False),
+        Binding("c", "fill('column')", "Queue column", show=False),
         Binding("d", "demo", "Demo"),
         *(Binding(key, f"scroll_{key}", show=False) for key in ("up", "down")),  # a heatmap of networks
         *(Binding(f.key, f"filter({n})", f"Next {f.name}", show=False) for n, f in enumerate(FILTERS)),
@@ -102,22 +112,30 @@ class HeatmapPane(Pane, can_focus=True):
     figure = Figure.DELTA  # as chosen. A heatmap that lacks it shows ΔAcc
     _stepping: tuple[GridFilter, Grid] | None = None  # the filter that was used last, and from where
     _snapshot: _Snapshot | None = None
-    _has_margins = False  # whether it has the bias and the ties, which the first paint doesn't wait for
+    _loaded: Heatmap | None = None  # `heatmap` is this in the order of the screen
+    _by_gain = False
 
     def __init__(self, title: str, lab: Lab, id: str) -> None:
         super().__init__(title, lab, id)
         self._last_shown: dict[str | None, Grid] = {}  # by study
+        self._orders: dict[tuple[str, ...], list[str] | None] = {}  # kept, so that no filter moves a row
+        self._on_new_images: dict[str, OnNewImages] = {}  # by target
 
     def content(self) -> ComposeResult:
         yield Static(WELCOME, id="welcome")
         with Vertical(id="filled"):
-            yield Horizontal(Static(id="title"), Static(id="progress"))
-            yield Static(id="filters")
+            yield Static(id="answer")
+            title, filters = Static(id="title"), Static(id="filters")
+            title.auto_links = filters.auto_links = False  # or the keys would lose their colour
+            yield title
+            yield Horizontal(filters, Static(id="progress"))
             yield HeatmapGrid()
             yield Static(id="legend")
-            yield Static(id="sentence")
             yield Static(id="cell")
-            yield SourceBars()
+            yield Ranking()
+
+    def on_mount(self) -> None:
+        self.app.theme_changed_signal.subscribe(self, lambda _: self._redraw())
 
     @property
     def heatmap(self) -> Heatmap | None:
@@ -142,17 +160,16 @@ class HeatmapPane(Pane, can_focus=True):
 
     @on(Resize)
     def _redraw(self) -> None:
-        if self.heatmap:
-            self._draw(self.heatmap)
+        if self.heatmap and self._loaded:
+            self._draw(self._loaded)
 
     def reload(self) -> None:
         self._load(skip_if_busy=True)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         filled = bool(self._snapshot and self._snapshot.grids)
-        return (
-            filled if action in ("open", "next_figure", "fill", "filter") else action != "demo" or not filled
-        )
+        needs_heatmap = action in ("open", "decide", "next_figure", "next_order", "fill", "filter")
+        return filled if needs_heatmap else action != "demo" or not filled
 
     def action_demo(self) -> None:
         self.queue_study(self.named(DEMO))
@@ -160,6 +177,10 @@ class HeatmapPane(Pane, can_focus=True):
     def action_next_figure(self) -> None:
         self.figure = _next_figure(self.grid, _offered(self.grid, self.figure))
         self._load()
+
+    def action_next_order(self) -> None:
+        self._by_gain = not self._by_gain
+        self._redraw()
 
     def action_filter(self, number: int) -> None:
         assert self._snapshot and self.grid
@@ -170,18 +191,21 @@ class HeatmapPane(Pane, can_focus=True):
         else:
             self.notify(f"Every heatmap here has the same {along.name}. Press n for a new study.")
 
+    def action_decide(self) -> None:
+        heatmap = self.heatmap
+        assert heatmap
+        if heatmap.pending or not all(map(is_decided, heatmap.columns.values())):
+            self.queue_stored(partial(until_decided, heatmap))
+        else:
+            self.notify("Nothing is left to decide: no source can be more than a point ahead of the best.")
+
     def action_fill(self, part: str) -> None:
         heatmap, table = self.heatmap, self.query_one(HeatmapGrid)
         assert heatmap
         rows = table.source_rows if part == "column" else [table.source_row] if table.source_row else []
         targets = heatmap.targets if part == "row" else [table.target] if table.target else []
         if rows and targets:
-            seeds = {
-                run.key.seed
-                for (_, target), cell in heatmap.cells.items()
-                if target in targets
-                for run in cell.runs
-            }
+            seeds = {run.key.seed for target in targets for run in heatmap.columns[target].baselines}
             self.queue_cells(heatmap.grid, {t: [row.sources[t] for row in rows] for t in targets}, seeds)
         else:
             self.notify(f"Move the cursor to a {part} of the heatmap first.")
@@ -230,34 +254,26 @@ class HeatmapPane(Pane, can_focus=True):
             self.refresh_bindings()
         self.set_class(bool(snapshot.networks), "networks")
         if heatmap is None and (seen is None or seen.networks is not snapshot.networks):
-            self.query_one("#welcome", Static).update(_without_heatmap(snapshot))
+            self.query_one("#welcome", Static).update(_without_heatmap(snapshot, self.app))
             self.query_one(HeatmapGrid).heatmap = None
         if seen is None or seen.progress != snapshot.progress:
             self.write("#progress", snapshot.progress)
-        if heatmap and heatmap is not before:
+        if heatmap and (before is None or heatmap is not self._loaded):
             self._present(snapshot, heatmap)
         if (seen is None or (before is None) != (heatmap is None)) and self.display and focused:
             self._take_focus()
 
     def _present(self, snapshot: _Snapshot, heatmap: Heatmap) -> None:
         self._last_shown[snapshot.study] = self.grid = heatmap.grid
-        budget = budget_words(heatmap.grid.setting)
-        marked = f" · {TRANSDUCTIVE}" * heatmap.transductive
-        title = Text.assemble((heatmap.caption, "bold"), (marked, "bold italic"), (f" · {budget}", "dim"))
-        self._rewrite("#title", title)
+        self._loaded, self._on_new_images = heatmap, {}
         self._draw(heatmap)
         self.set_timer(_READ_AHEAD_SECONDS, self._read_ahead)
 
     def _read_ahead(self) -> None:
-        """Complete the margin, and load the heatmaps one key away, unless jobs keep changing them."""
+        """Load the heatmaps one key away, unless jobs keep changing them."""
         lab, snapshot, shown = self.lab, self._snapshot, self.heatmap
-        if not (snapshot and shown and snapshot.study == lab.study):
+        if not (snapshot and shown and snapshot.study == lab.study) or snapshot.progress:
             return
-
-        def complete(_: object) -> None:
-            self._has_margins = True
-            self._redraw()
-            self._read_ahead()
 
         def load() -> None:
             grids = [
@@ -267,50 +283,82 @@ class HeatmapPane(Pane, can_focus=True):
             near = [(grid, shown.figure) for grid in grids if shown.figure in _figures(grid)]
             for grid, figure in (*near, (shown.grid, _next_figure(shown.grid, shown.figure))):
                 if (self.grid, _offered(self.grid, self.figure)) == (shown.grid, shown.figure):
-                    _compute_margins(snapshot.heatmap(lab, grid, figure))
+                    snapshot.heatmap(lab, grid, figure)
 
-        if not self._has_margins:
-            self.background.call("ahead", lambda: _compute_margins(shown), complete)
-        elif not snapshot.progress:
-            self.background.call("ahead", load, lambda _: None)
+        self.background.call("ahead", load, lambda _: None)
 
-    def _rewrite(self, selector: str, text: Text) -> None:
-        """Replace a line's text without a new layout, which would slow a change of filter."""
-        self.query_one(selector, Static).update(text, layout=False)
+    def _rewrite(self, selector: str, *lines: Text) -> None:
+        """Replace a widget's text without a new layout, which would slow a change of filter."""
+        self.query_one(selector, Static).update(Text("\n").join(lines), layout=False)
 
     def _draw(self, heatmap: Heatmap) -> None:
+        datasets = (*heatmap.single_sources, "", *heatmap.targets)
+        self._orders[datasets] = self._orders.get(datasets) or by_similarity(heatmap)
+        heatmap = arranged(heatmap, by_gain(heatmap) if self._by_gain else self._orders[datasets])
         (columns, lines), roomy = self.size, self.size.height >= _ROOMY_LINES
-        table, bar = self.query_one(HeatmapGrid), self.query_one("#filters")
-        filters = filter_bar(self._snapshot.grids if self._snapshot else [], heatmap.grid, columns)
-        self._rewrite("#filters", Text("\n").join(filters))
-        bar.styles.height = len(filters)
-        table.styles.margin = (int(roomy), 0)
-        legend = heatmap_table.legend(heatmap, columns)
-        self._rewrite("#legend", Text("\n").join(legend))
-        self.query_one("#legend").styles.height = len(legend)
-        self._rewrite("#sentence", Text(phrases.sentence(heatmap, 2 * columns - _WRAPPING)))
-        taken = _OTHER_LINES + len(filters) + len(legend) + 2 * roomy
-        table.show(heatmap, columns, max(3, lines - taken), self._has_margins)
-        self._describe_cell()
+        self.set_class(roomy, "roomy")
+        self._draw_filters(heatmap, columns - 1)
+        # The ranking has a title and a line for each source. On a short screen, its sources share lines.
+        sources, room = len(source_rows(heatmap)), lines - _OTHER_LINES - 4 * roomy
+        is_whole = room >= 2 * sources + _MARGIN_LINES + 3  # with the header, the legend and that title
+        room -= (sources > 1) * (1 + (sources if is_whole else min(ceil(sources / 2), lines // 5)))
+        marks = legend(
+            heatmap, columns - 1, self.app.current_theme.dark, margin=room > sources + _MARGIN_LINES
+        )
+        self._rewrite("#legend", *marks)
+        self.query_one("#legend").styles.height = len(marks)
+        self.query_one(HeatmapGrid).show(
+            heatmap, list(margin_rows(heatmap)), columns, max(3, room - len(marks))
+        )
+        self._follow_cursor()
+
+    def _draw_filters(self, heatmap: Heatmap, width: int) -> None:
+        grids, grid = self._snapshot.grids if self._snapshot else [], heatmap.grid
+        figure, marked = key_text("f", f"{heatmap.caption}  "), f" ({TRANSDUCTIVE})" * heatmap.transductive
+        title = figure + filter_text(grids, grid, FILTERS[0], width - figure.cell_len - len(marked)) + marked
+        for words in (phrases.seed_words(heatmap), phrases.budget_words(grid.setting)):
+            if title.cell_len + len(f" · {words}") <= width:
+                title.append(f" · {words}", "dim")
+        self._rewrite("#title", title)
+        filters = [filter_text(grids, grid, along, width // 2) for along in FILTERS[1:]]
+        order = key_text("g", "by gain" if self._by_gain else "by similarity")
+        self._rewrite("#filters", Text("  ").join([*filters, order]))
 
     @on(DataTable.CellHighlighted)
-    def _describe_cell(self) -> None:
+    def _follow_cursor(self) -> None:
         heatmap, table = self.heatmap, self.query_one(HeatmapGrid)
-        if heatmap:
-            place, words = table.place, ""
-            if place:
-                rest = phrases.cell_sum(heatmap, *place) if place in heatmap.cells else "Press e to queue it."
-                words = f"{phrases.cell_line(heatmap, *place)} {rest}"
-            elif row := table.margin_row:
-                overlap = dict(enumerate(row.overlaps, 1)).get(table.cursor_column)
-                words = f"{row.label}: {row.meaning}. {overlap or ''}"
-            self._rewrite("#cell", Text(words))
-            self.query_one(SourceBars).show(heatmap, table.target, place[0] if place else None)
+        if not heatmap:
+            return
+        place, line = table.place, Text()
+        if place:
+            line = Text(phrases.cell_line(heatmap, *place))
+            rest = phrases.cell_sum(heatmap, *place) if place in heatmap.cells else "Press e to queue it."
+            line.append(f" {rest}" * (line.cell_len + len(rest) < self.size.width), "dim")
+        elif row := table.margin_row:
+            overlap = dict(enumerate(row.overlaps, 1)).get(table.cursor_column)
+            line = Text(f"{row.label}: {overlap or f'{row.meaning}.'}")
+        self._rewrite("#cell", line)
+        self.query_one(Ranking).show(heatmap, table.nearest_target, place[0] if place else None)
+        self._draw_answer()
 
+    def _draw_answer(self) -> None:
+        """Write the answer for the cursor's target. The intervals for new images follow once no job runs."""
+        heatmap, known, reader = self.heatmap, self._on_new_images, self.lab.reader
+        if not heatmap:
+            return
+        target = self.query_one(HeatmapGrid).nearest_target
+        answer = Answer(heatmap, target, known.get(target, (None, None)))
+        self._rewrite("#answer", *answer.lines(self.size.width - 1 - 2 * self.has_class("roomy")))
 
-def _compute_margins(heatmap: Heatmap) -> object:
-    """Compute each column's bias and ties, which the column then caches."""
-    return [(column.bias, column.tied) for column in heatmap.columns.values()]
+        def add(wider: OnNewImages) -> None:
+            known[missing[0]] = wider
+            self.call_later(self._draw_answer)
+
+        if (
+            missing := [name for name in (target, *heatmap.targets) if name not in known]
+        ) and not heatmap.pending:
+            work = partial(reader.on_new_images, heatmap, missing[0])
+            self.background.call("new images", work, add, skip_if_busy=True)
 
 
 def _figures(grid: Grid | None) -> list[Figure]:
@@ -326,9 +374,13 @@ def _offered(grid: Grid | None, figure: Figure) -> Figure:
     return figure if figure in _figures(grid) else Figure.DELTA
 
 
-def _without_heatmap(snapshot: _Snapshot) -> RenderableType:
+def _without_heatmap(snapshot: _Snapshot, app: App[object]) -> RenderableType:
     if tables := snapshot.networks:
-        return FitWidth(lambda width: Group(*(Group(network_heatmap(one, width), "") for one in tables)))
+        return FitWidth(
+            lambda width: Group(
+                *(Group(network_heatmap(t, width, app.current_theme.dark), "") for t in tables)
+            )
+        )
     if tables is not None:
         return Text("No run has finished yet. Press 2 for the queue.")
     return WELCOME if snapshot.study is None else Text("This study has no runs. Press o to pick another.")

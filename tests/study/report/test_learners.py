@@ -137,5 +137,5 @@ def test_a_heatmap_gets_a_safe_file_name_of_its_own(stocked, tmp_path):
     (path := write_parts(tmp_path)).write_text("def 甲(s, l, q): ...", encoding="utf-8")
     invent(stocked, Study(targets="a", sources="b", heads=f"{path}:甲", **TINY))
     (heatmap,) = budget(stocked).heatmaps()
-    first, second = (item.name for item in heatmaps.items([heatmap, heatmap]))
+    first, second = (item.name for item in heatmaps.items([heatmap, heatmap], stocked.reader))
     assert first != second and first.isascii() and "/" not in first

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from fsl_tui import Study
-from fsl_tui.study.display import heatmap_table
+from fsl_tui.study.display.heatmap_cells import legend
 from fsl_tui.study.results.labels import machine_names
 from tests.helpers import TINY
 from tests.invented import invent
@@ -73,7 +73,7 @@ def test_a_heatmap_counts_its_pre_training_baselines_and_published_rows(done, ch
     move(done, change, where)
     heatmap = done.reader.heatmap(next(grid for grid in done.reader.grids() if grid.arch == "proto/ridge"))
     assert machine_names(heatmap.machines) == expected
-    lines = heatmap_table.legend(heatmap, 60)
+    lines = legend(heatmap, 60)
     assert (MARK in words(" ".join(line.plain for line in lines))) == bool(expected)
     assert max(line.cell_len for line in lines) <= 60
 

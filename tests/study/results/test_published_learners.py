@@ -14,7 +14,8 @@ from fsl_tui.core.specs.runs import DataName, LearnerName
 from fsl_tui.storage.db import recording
 from fsl_tui.storage.db.reading import Grid
 from fsl_tui.storage.db.runs import NewRun
-from fsl_tui.study.display import heatmap_table, run_details
+from fsl_tui.study.display import run_details
+from fsl_tui.study.display.heatmap_cells import source_rows
 from fsl_tui.study.results import follow_up
 from fsl_tui.study.results.labels import machine_notes, machines_of
 from tests.helpers import TINY, records
@@ -68,6 +69,10 @@ def studies(prepared):
 def words(result):
     assert result.exit_code == 0, result.output
     return " ".join(result.stdout.split())
+
+
+def test_a_table_with_a_published_networks_baselines_has_those_of_conv4_too(studies):
+    assert {"proto@dinov2-small:frozen", "proto:untrained", "proto:no_pt"} <= set(studies.table().method)
 
 
 def test_the_unchanged_published_weights_are_frozen_and_never_random(studies, cli, tmp_path):
@@ -155,7 +160,7 @@ def test_float32_in_published_rows_is_no_mix_of_number_formats(studies):
 def test_self_pt_has_a_row_of_its_own_and_enters_no_mean(studies, cli):
     ours, plain = (studies.reader.heatmap(grid) for grid in studies.reader.grids())
     assert ours.sources == [*plain.sources, "self"] and ours.cells["self", "a"].value
-    last = heatmap_table.source_rows(ours)[-1]
+    last = source_rows(ours)[-1]
     assert last.label == "self (Self-PT)" and ours.mean_out_of_domain(last.places) is None
     for target, column in ours.columns.items():
         assert ours.column_mean(target) == plain.column_mean(target)
