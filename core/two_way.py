@@ -7,13 +7,14 @@ model of randomised blocks: a value is its row's mean, plus what its seed does t
   the plain means.
 - Some rows vary more than others. A row's residual variance starts as that of all rows, and moves to its own
   as it gains seeds (Smyth 2004).
-- The seeds' and the residuals' variances are added, with Satterthwaite's degrees of freedom.
+- The seeds' and the residuals' variances are added, with Satterthwaite's degrees of freedom. His formula
+  is too hopeful when a variance from few seeds is small by luck, so each counts 1 + 2 / its degrees times.
 - Seeds can agree by luck. So an interval is never narrower than it would be if only the episodes differed.
 - More seeds than any preset has may have been added until the intervals looked narrow. That makes a variance
   too small, by about one seed's share. So that share is added back.
 """
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
@@ -90,6 +91,11 @@ class TwoWay(Generic[Row]):
                 )
         return means
 
+    def ranking(self, rows: Iterable[Row]) -> list[Row]:
+        """Return these rows by their fitted means, the highest first."""
+        fitted = dict(zip(self.table, (self._solution @ self._values).round(6), strict=False))
+        return sorted(rows, key=lambda row: -fitted[row])
+
     def difference(self, row: Row, *others: Row) -> Estimate:
         """Return `row` minus the mean of `others`. It has no interval unless each of them has two seeds."""
         fitted = self._estimate({other: -1 / len(others) for other in others} | {row: 1}, {})
@@ -116,6 +122,10 @@ class TwoWay(Generic[Row]):
             terms.append((float(within.sum()), min(degrees, self._degrees)))
         if len(effects) > 1 and (share := float(by_seed @ by_seed)) > 1e-9:
             terms.append((share * float(effects.var(ddof=1)), len(effects) - 1))
+        if not terms:
+            return Estimate(mean, None, 0)
         seeds = min(len(effects), *(len(self.table[row]) for row in factors))
         allowance = (seeds - 1) / (seeds - 2) if seeds > PLANNED_SEEDS else 1
-        return Estimate.of_terms(mean, [(allowance * variance, degrees) for variance, degrees in terms])
+        variances, freedoms = np.transpose(terms)
+        degrees = satterthwaite(variances * (1 + 2 / freedoms), freedoms)
+        return Estimate.of_terms(mean, [(allowance * float(variances.sum()), degrees)])

@@ -331,8 +331,7 @@ def _column(
         source: _cell(runs, baselines, figure, values.get(source), accuracies.get(source))
         for source, runs in sources.items()
     }
-    means = model.means() if model else {}
-    ranking = [source for source in means if is_single_other(sources[source][0].key)]
+    others = [source for source in finished if is_single_other(sources[source][0].key)]
     no_pt = over_seeds(
         no_pt_accuracy(whole, (runs.finished or runs)[0]) for runs in whole.by("seed").values()
     )
@@ -343,10 +342,12 @@ def _column(
         baselines=tuple(baselines),
         published=references(whole, published),
         accuracies=model,
-        ranking=sorted(ranking, key=lambda source: -round(means[source].mean, 6)),
-        in_domain=next((source for source in means if sources[source][0].key.regime is Regime.ID_PT), None),
+        ranking=model.ranking(others) if model else [],
+        in_domain=next(
+            (source for source in finished if sources[source][0].key.regime is Regime.ID_PT), None
+        ),
         awaited=any(
-            run.state in PENDING and str(run.key.source) not in means
+            run.state in PENDING and str(run.key.source) not in finished
             for run in pretrained.where(is_single_other)
         ),
     )

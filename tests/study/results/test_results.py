@@ -90,30 +90,28 @@ def frozen_heatmap(lab, figure=Figure.DELTA):
     return lab.reader.heatmap(next(grid for grid in lab.reader.grids() if not grid.ida), figure)
 
 
-def test_a_heatmap_marks_the_best_other_source_and_gives_the_bias(finished):
+def test_one_seed_ranks_the_other_sources_and_gives_the_bias_but_calls_nothing(finished):
     heatmap = frozen_heatmap(finished)
     a, b, c = (points(finished, f"source = '{name}' AND ida = 0") for name in "abc")
     column = heatmap.columns["a"]
     assert [heatmap.cells[name, "a"].in_domain for name in "abc"] == [True, False, False]
-    assert column.best_source == ("b" if b.mean() >= c.mean() else "c")
-    assert (column.bias.mean, column.bias.ci95) == approx(
-        ((a - (b + c) / 2).mean(), half_width(a - (b + c) / 2))
-    )
-    assert heatmap.cells["b", "a"].value.mean == approx(
-        frozen_heatmap(finished, Figure.UNTRAINED).cells["b", "a"].value.mean - column.offset.mean
-    )
+    assert column.ranking == (["b", "c"] if b.mean() >= c.mean() else ["c", "b"])
+    assert (column.best_source, column.tied) == (None, frozenset())
+    assert all(heatmap.may_be_zero(*place) for place in heatmap.cells)
+    assert (column.bias.mean, column.bias.ci95) == (approx((a - (b + c) / 2).mean()), None)
+    assert heatmap.cells["b", "a"].value.mean == approx(b.mean() - column.no_pt.mean)
 
 
 @pytest.mark.slow
 def test_seeds_are_averaged_and_a_cell_that_lacks_one_is_marked(finished):
     finished.enqueue(Study(targets="a", sources="b", **TINY | {"seeds": 2}))
-    assert frozen_heatmap(finished).columns["a"].best_source is None  # a source is still to come
     drain(finished)
     heatmap = frozen_heatmap(finished)
-    deltas = finished.gains().query("source == 'b' and ida == 0").delta_acc
+    deltas = finished.gains().query("source == 'b' and ida == 0").refined_delta_acc
     value = heatmap.cells["b", "a"].value
     assert (value.mean, value.seed_sd, value.seeds) == approx((deltas.mean(), deltas.std(), 2))
     assert [heatmap.lacks_seeds(name, "a") for name in "abc"] == [True, False, True]
+    assert heatmap.columns["a"].best_source is None  # its rival has one seed
 
 
 def test_a_cell_whose_baseline_was_cancelled_says_so_and_has_no_delta(stocked):

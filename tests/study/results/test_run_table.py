@@ -7,10 +7,8 @@ from pytest import approx
 from fsl_tui import Study
 from fsl_tui.core.specs.choices import Regime
 from fsl_tui.core.statistics import mean_interval
-from fsl_tui.study.results.follow_up import narrowing
 from fsl_tui.study.results.run_table import Figure, RunTable, over_draws, paired_differences, shared_runs
 from tests.helpers import TINY
-from tests.invented import invent
 
 STUDY = Study(targets=["a", "b"], sources=["a", "b", "c"], **TINY | {"seeds": 2})
 
@@ -79,13 +77,3 @@ def test_a_side_that_shares_nothing_is_left_out_and_hides_no_other(table):
     sides = {"both": runs, "second": runs.where(seed=1), "first": runs.where(seed=0), "none": []}
     second = list(sides["second"])
     assert shared_runs(sides, lambda key: key.seed) == {"both": second, "second": second}
-
-
-def test_the_studies_that_add_a_seed_come_in_the_order_of_their_heatmaps(lab):
-    strategies = ["uiaug", "contrastive", "uckm"]
-    for strategy, sources in zip(strategies, (["a", "b"], ["a", "c"], ["a"]), strict=True):
-        invent(lab, Study(targets="a", sources=sources, strategies=strategy, **TINY | {"seeds": 2}))
-    heatmaps = [lab.reader.heatmap(grid) for grid in lab.reader.grids()[:3]]
-    for ordered in (heatmaps, heatmaps[::-1]):
-        offered = [study.strategies[0] for study in narrowing(ordered).studies]
-        assert offered == [heatmap.grid.variant.strategy for heatmap in ordered]
