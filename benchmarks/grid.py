@@ -15,7 +15,7 @@ from fsl_tui import Lab, Study
 
 STUDY = Study(all_targets=True, all_sources=True, seeds=1)
 DRY_RUN = "enqueue --all-targets --all-sources --seeds 1 --dry-run"
-RESULTS = "SELECT regime, avg(accuracy), avg(delta_acc), avg(delta_acc_ci95) FROM gains GROUP BY 1"
+RESULTS = "SELECT regime, avg(accuracy), avg(refined_delta_acc) FROM gains GROUP BY 1"
 
 
 def main() -> None:

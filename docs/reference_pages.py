@@ -201,6 +201,10 @@ def algorithms() -> list[str]:
         "Pre-training without labels": "core.learners.sampling core.learners.recipes",
         "UCKM's clusters": "core.learners.uckm",
         "IDA and No-PT": "core.engine.adaptation",
+        "No-PT on all episodes": "core.engine.control",
+        "A heatmap's intervals": "core.two_way",
+        "New images": "core.new_images",
+        "Races": "core.racing",
         "Shortcuts": "core.engine",
     }
     selection = {

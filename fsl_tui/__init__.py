@@ -10,7 +10,7 @@ Bad input raises `InputError`, and work that can't finish raises `JobError`.
         print(lab.plan(study).seconds)
         receipt = lab.enqueue(study)
         lab.wait(receipt.job_ids)
-        print(lab.gains().groupby(["setting_id", "source"]).delta_acc.mean())
+        print(lab.gains().groupby(["setting_id", "source"]).refined_delta_acc.mean())
         print(lab.sql("SELECT regime, accuracy FROM results WHERE k_shot = ?", [1]))
 """
 

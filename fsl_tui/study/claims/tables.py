@@ -40,7 +40,7 @@ _FIRST_COLUMNS = {  # a file is recognised as ours by these
 _RUNS = """
     SELECT target, source, strategy, clusters, arch, n_way, k_shot, seed, ida,
         pretrain_episodes, test_episodes, adapt_episodes, adapt_steps,
-        accuracy, delta_acc, delta_acc_ci95, delta_acc_untrained, ida_gain
+        accuracy, delta_acc, delta_acc_ci95, delta_acc_untrained, ida_gain, refined_delta_acc
     FROM gains WHERE run_id IN (SELECT value FROM json_each(?))
     ORDER BY 10, 11, 12, 13, ida, arch, n_way, k_shot, strategy, clusters_asked, target, source, seed"""
 _PIXEL_EPISODES = 600  # at most. Raw pixels aren't stored, and this many give their mean to under a point

@@ -30,7 +30,6 @@ from fsl_tui.study.results.labels import (
     learner_label,
     strategy_name,
     task_label,
-    untrained_label,
 )
 from fsl_tui.study.results.regimes import no_pt_accuracy, regimes_over_targets
 from fsl_tui.study.results.run_table import Figure, RunTable, error_bar
@@ -115,9 +114,8 @@ def _regimes(grid: CompleteGrid) -> ReportItem:
     table = pd.DataFrame(rows, columns=["task", "regime", "accuracy", "best", "worst", "ci95"])
     caption = (
         "Supervised, as the mean over targets. The paper's is of Omniglot alone (--target). No-PT is "
-        f"estimated as {untrained_label(grid.budget.learners[0])} plus No-PT's gain over it on the adapted "
-        "episodes, so a bar's distance from it is ΔAcc. The best and the worst source are those of each "
-        "target and network, by their means "
+        "estimated for all test episodes from the adapted ones, so a bar's distance from it is ΔAcc. The "
+        "best and the worst source are those of each target and network, by their means "
         f"over seeds. {error_bars(grid)} {coverage(grid)}"
     )
     return ReportItem(*names, caption, table, partial(_draw_regimes, table), commands(grid))

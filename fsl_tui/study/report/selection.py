@@ -180,6 +180,6 @@ def _selected(number: str, budget: BudgetRuns, calibration: Calibration, recipe:
         "Means over targets. An OOD-PT bar is for the source that the factor chose with the target held out."
     )
     if not recipe:
-        caption += " No-PT is estimated as Untrained plus No-PT's gain over it on the adapted episodes."
+        caption += " No-PT is estimated for all test episodes from the adapted ones."
     caption += f" {error_bars(grid)} {coverage(grid)}"
     return ReportItem(*_NAMES[number], caption, table, draw, commands(grid))

@@ -40,12 +40,11 @@ def _learners(budget: BudgetRuns) -> ReportItem:
     name, title, learners = "table-learners", "The learners side by side", learner_table(budget)
     if learners.table.empty:
         return ReportItem.missing(name, title, select(budget, [FROZEN]))
-    untrained = " or ".join(sorted(set(map(untrained_label, budget.finished_cells))))
     caption = (
         f"Accuracy in percent without IDA, on {count(budget.setting.test_episodes, 'test episode')} per run. "
         "A target's learners are compared on the sources and seeds that all of them have, and a mean is "
-        f"over the targets that all of them have. {_BEST} No-PT is estimated as {untrained} plus No-PT's "
-        f"gain over it on {count(budget.setting.adapt_episodes, 'episode')}. {_intervals(budget)}"
+        f"over the targets that all of them have. {_BEST} No-PT is estimated for all test episodes "
+        f"from {count(budget.setting.adapt_episodes, 'episode')}. {_intervals(budget)}"
     )
     if budget.transductive:
         caption += " A transductive learner sees all of an episode's queries at once, and the others don't."

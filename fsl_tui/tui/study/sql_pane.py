@@ -16,7 +16,7 @@ from fsl_tui.tui.pane import Pane
 _MOST_ROWS, _WIDEST_CELL = 500, 120
 EXAMPLES = (
     """-- Sources ranked for each target
-SELECT setting_id, arch, strategy, target, source, avg(delta_acc) AS gain
+SELECT setting_id, arch, strategy, target, source, avg(refined_delta_acc) AS gain
 FROM gains WHERE regime = 'ood_pt' AND NOT ida
 GROUP BY setting_id, arch, strategy, clusters_asked, target, source
 ORDER BY setting_id, arch, strategy, target, gain DESC""",
