@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import zip_longest
+from operator import itemgetter
 from typing import Any
 
 from fsl_tui.core.datasets import splits
@@ -61,6 +62,9 @@ def expand(studies: Sequence[ResolvedStudy], overlap: Overlap, published_rows: P
         obstacles += published_rows.add_all(graph, resolved)
         graph.job_studies += [number] * (len(graph.jobs) - len(graph.job_studies))
         graph.run_studies += [number] * (len(graph.runs) - len(graph.run_studies))
+    # The runs stay in the order of their studies, which decides the latest heatmap.
+    numbered = sorted(zip(graph.run_studies, graph.runs, strict=True), key=itemgetter(0))
+    graph.run_studies, graph.runs = [number for number, _ in numbered], [run for _, run in numbered]
     if all(obstacles):
         raise InputError(obstacles[0])
     return graph

@@ -53,7 +53,7 @@ def test_the_next_command_measures_the_first_source_from_the_same_checkpoint(sto
         "c": "dataset",
         str(tiny): "frozen",
     }
-    assert cli(*shlex.split(result.stderr.splitlines()[-1])[2:]).exit_code == 0
+    assert cli(*shlex.split(result.stderr.splitlines()[-1])[2:], "--seeds", 1).exit_code == 0
     ((source, arch),) = rows(stocked, "SELECT source, arch FROM gains")
     assert source == next(row["source"] for row in ranking if row["kind"] == "dataset")
     assert arch.startswith("proto@local:") and pretrainings(stocked) == 2

@@ -72,6 +72,7 @@ def test_every_first_seed_is_queued_before_any_second(stocked):
     assert plan.seconds_by_study == [stocked.plan(study).seconds_by_study[0] for study in (first, second)]
     filed = "SELECT DISTINCT study, target FROM study_runs JOIN runs ON runs.id = run_id ORDER BY 2"
     assert rows(stocked, filed) == [("first", "a"), ("first", "b"), ("second", "c")]
+    assert rows(stocked, "SELECT target FROM runs ORDER BY id DESC LIMIT 1") == [("c",)]
 
 
 def test_the_presets_adapted_episodes_shrink_to_fit_the_test_episodes():
