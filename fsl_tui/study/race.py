@@ -6,23 +6,25 @@ Each call decides from the stored runs alone, so a kill at any moment costs at m
 A *cell* here is a run's key with seed 0. Every cell takes its seeds in the same order.
 """
 
+import traceback
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
 from statistics import fmean
 
+from sqlalchemy.exc import DatabaseError
 from sqlmodel import col
 
 from fsl_tui.core import racing
-from fsl_tui.core.errors import InputError, JobError
+from fsl_tui.core.errors import JobError
 from fsl_tui.core.quantities import count, duration
 from fsl_tui.core.specs.choices import REFERENCES
 from fsl_tui.core.specs.jobs import RaceSpec
 from fsl_tui.core.specs.runs import RunKey
 from fsl_tui.core.specs.study import MAX_SEEDS
 from fsl_tui.core.statistics import t_quantile
-from fsl_tui.storage.db import queue, reading
+from fsl_tui.storage.db import queue, reading, studies
 from fsl_tui.storage.db.database import Database
 from fsl_tui.storage.db.dataset_store import DatasetStore
 from fsl_tui.storage.db.reading import Grid
@@ -43,23 +45,23 @@ from fsl_tui.study.results.run_table import Figure, RunTable, grouped
 
 def steer(files: Files, database: Database, job: Job, log: Callable[[str], None]) -> None:
     """Queue the next round of a race whose last round has ended, or else end the race."""
-    spec = RaceSpec.model_validate_json(job.spec)
-    with database.read() as session:
-        done, pace = queue.by_key(session, spec.awaited).values(), Pace.of(session)
-    spent = spec.spent + pace.together(job.seconds or 0 for job in done)
-    ending, cause, label = None, None, job.label
-    if stopped := [job for job in done if job.state in STOPPED]:
-        ending, cause = State(stopped[0].state), f"It needs job {stopped[0].id}, which is {stopped[0].state}."
-    else:
-        try:
-            race = _Race(files, database, spec.model_copy(update={"spent": spent}))
-            spec, label = race.next_round(), f"{spec.goal.label}: {race.tally}"
-            ending = State.DONE if spec.outcome else None
-        except (InputError, JobError) as error:
-            ending, cause = State.FAILED, str(error)
-    log(cause or spec.outcome or f"{label}. The next round has {count(len(spec.awaited), 'job')}.")
+    spec, label, end, cause = job.spec, job.label, None, None
+    try:
+        race = _Race(files, database, RaceSpec.model_validate_json(spec))
+        if stopped := next((other for other in race.last_round if other.state in STOPPED), None):
+            end, cause = State(stopped.state), f"It needs job {stopped.id}, which is {stopped.state}."
+        else:
+            after = race.next_round()
+            spec, label = after.to_json(), f"{after.goal.label}: {race.tally}"
+            end = State.DONE if after.outcome else None
+            log(after.outcome or f"{label}. The next round has {count(len(after.awaited), 'job')}.")
+    except (OSError, DatabaseError):  # the supervisor waits if the disk is full
+        raise
+    except Exception as error:  # one race's fault must not stop the queue
+        log(traceback.format_exc())
+        end, cause = State.FAILED, f"The race can't go on. {error}"
     with database.write() as session:
-        queue.update_race(session, job.key, spec.to_json(), label, ending, cause)
+        queue.update_race(session, job.key, spec, label, end, cause)
 
 
 def _cell(key: RunKey) -> RunKey:
@@ -75,9 +77,14 @@ class _Race:
     def __post_init__(self) -> None:
         own = self.spec.seeds
         self.order = [*own, *(seed for seed in range(MAX_SEEDS) if seed not in own)][:MAX_SEEDS]
-        with self.database.read(self.spec.name) as session:
+        with self.database.read() as session:
+            self.last_round = list(queue.by_key(session, self.spec.awaited).values())
+            spent = Pace.of(session).together(job.seconds or 0 for job in self.last_round)
+            self.spec = self.spec.model_copy(update={"spent": self.spec.spent + spent})
+            name = self.spec.name and (studies.spelling(session, self.spec.name) or self.spec.name)
+        with self.database.read(name) as session:
             first = reading.runs(session, among(Run.key, self.spec.longer_runs or self.spec.runs))
-            self.cells = dict.fromkeys(_cell(run.key) for run in first)
+            self.cells = dict.fromkeys(_cell(run.key) for run in first if follow_up.is_repeatable(run.key))
             runs = reading.runs(session, col(Run.setting_id).in_({run.run.setting_id for run in first}))
         self.read = ResultReader(self.database).accuracies
         self.runs = RunTable.of((run for run in runs if _cell(run.key) in self.cells), self.read)
@@ -166,16 +173,16 @@ class _Race:
 
     def _plan(self, runs: Collection[RunKey]) -> Plan:
         parts, ours = PartStore(self.files), [key for key in runs if key.regime not in REFERENCES]
-        given = {"name": self.spec.name, "device": self.spec.device}
-        studies = [
-            s.model_copy(update=given) for s in (*follow_up.studies(ours), *follow_up.published_studies(runs))
+        unnamed = [*follow_up.studies(ours), *follow_up.published_studies(runs)]
+        wanted = [
+            study.model_copy(update={"name": self.spec.name, "device": self.spec.device}) for study in unnamed
         ]
-        for study in studies:
+        for study in wanted:
             parts.require_allowed(study)  # queueing it would allow them
         plan = plan_studies(
-            studies, DatasetStore(self.files, self.database), parts, self.database, only=set(runs)
+            wanted, DatasetStore(self.files, self.database), parts, self.database, only=set(runs)
         )
-        for key in set(ours) - {new.run for new in plan.graph.runs}:
+        for key in set(runs) - {new.run for new in plan.graph.runs}:
             raise JobError(
                 f"The runs on {key.target} can't be repeated, since a dataset or a network has changed. "
                 "Repeat the `enqueue` command."

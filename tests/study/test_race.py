@@ -140,6 +140,19 @@ def test_a_failed_job_stops_the_race_and_a_retry_resumes_it(lab):
     assert the_race(lab)[0].state == "done" and seeds(lab)["b"] > 5
 
 
+def test_a_race_fails_rather_than_go_on_with_other_images_under_the_same_name(lab, tmp_path):
+    study, accuracies = close_race(lab, max_time="1h")
+    lab.enqueue(study)
+    lab.cancel([the_race(lab)[0].id])
+    finish(lab, accuracies)
+    lab.data.add(write_pack(tmp_path / "new.npz", seed=5), name="c", replace=True)
+    lab.retry([the_race(lab)[0].id])
+    finish(lab, accuracies)
+    job, _ = the_race(lab)
+    assert job.state == "failed" and "The race can't go on. There is no dataset named 'c@" in job.error
+    assert set(seeds(lab).values()) == {1}
+
+
 def test_a_cancelled_race_adds_nothing(lab):
     study, accuracies = close_race(lab)
     lab.enqueue(study)
@@ -149,8 +162,10 @@ def test_a_cancelled_race_adds_nothing(lab):
 
 
 def test_a_named_race_files_its_runs_and_travels_without_its_job(lab, tmp_path):
-    study, accuracies = close_race(lab, name="mine")
+    study, accuracies = close_race(lab, name="Mine")
+    invent(lab, study.model_copy(update={"name": "mine", "until": None}), accuracies=accuracies)
     invent(lab, study, accuracies=accuracies)
+    assert seeds(lab)["b"] > 5
     assert len(lab.within("mine").results()) == len(lab.results()) and the_race(lab.within("mine"))
     lab.studies.export("mine", tmp_path / "mine.zip")
     with type(lab)(tmp_path / "other") as other:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from fsl_tui.core.specs.choices import Regime, Strategy
+from fsl_tui.core.specs.choices import REFERENCES, Regime, Strategy
 from fsl_tui.core.specs.published import typed_as
 from fsl_tui.core.specs.runs import RunKey, Variant
 from fsl_tui.core.specs.study import Study, seed_fields
@@ -49,6 +49,13 @@ def published_studies(published: Iterable[RunKey]) -> list[Study]:
         )
         for cell, seeds in _seeds_by_cell(published).items()
         if cell.regime is Regime.PUBLISHED and (typed := typed_as(cell.learner.backbone))
+    )
+
+
+def is_repeatable(key: RunKey) -> bool:
+    """Whether a study can name a run. It can't name outside scores, or a published row from a folder."""
+    return key.regime not in REFERENCES or (
+        key.regime is Regime.PUBLISHED and bool(typed_as(key.learner.backbone))
     )
 
 
