@@ -12,7 +12,7 @@ from fsl_tui.study.results.comparison import compare
 from fsl_tui.tui.app import Dashboard
 from tests.helpers import TINY, rows, until
 from tests.invented import invent
-from tests.tui.screens import screen, shows, type_ahead
+from tests.tui.screens import agree, screen, shows, type_ahead
 
 ROOMY = (140, 40)
 
@@ -72,12 +72,15 @@ async def test_what_is_queued_from_a_study_is_filed_under_it(named):
     async with Dashboard(named).run_test() as pilot:
         type_ahead(pilot.app, "o", *"other", "enter")
         await shows(pilot, "o  other")
-        await shows(pilot, "c → b: ")
-        type_ahead(pilot.app, "c", "down")
+        await shows(pilot, "c → c: ")
+        type_ahead(pilot.app, "right", "c")
+        await agree(pilot)
+        type_ahead(pilot.app, "down")
         await shows(pilot, "a → b: queued")
         type_ahead(
             pilot.app, "n", "space", "tab", "tab", "down", "space", *["shift+tab"] * 5, *"new", "enter"
         )
+        await agree(pilot)
         await shows(pilot, "o  new")
         await shows(pilot, "b → a: ")
     filed = "SELECT DISTINCT study FROM study_runs JOIN runs ON id = run_id WHERE source = ? AND target = ?"
