@@ -104,7 +104,7 @@ GLOSSARY = {
     "Marks": {
         "^": "the Ctrl key: ^s is Ctrl-S",
         "FILE.py:Name": "the function or class called Name in a Python file of yours",
-        f"faint, {UNSURE}": "the gain may be zero: its 95% interval includes zero. The mark is for a pipe",
+        f"faint, {UNSURE}": "the gain may be zero: its interval includes zero. Only plain text has the mark",
         f"{BEST}, {TIED}": "the best of a column, and those tied with it, which a heatmap shows in bold",
         "●, ○": "a source's gain in a ranking, on its 95% interval; or from one seed, without an interval",
         "[ ]": "an ID-PT cell: the source and the target are the same dataset",

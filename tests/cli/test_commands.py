@@ -108,7 +108,7 @@ def test_waiting_reports_each_job_and_ends_with_the_heatmap(stocked, cli, inline
     result = cli("enqueue", "--target", "a", "--all-sources", *TINY_FLAGS, "--wait")
     assert result.exit_code == 0
     assert "Sources: a, b, c" in result.stderr and "[8/8] done: c → a" in result.stderr
-    assert [f"{delta:+z.1f}" in result.stdout for delta in stocked.gains().delta_acc] == [True] * 3
+    assert [f"{delta:+z.1f}" in result.stdout for delta in stocked.heatmap().a] == [True] * 3
 
 
 def test_failed_work_exits_with_1_and_its_cause_until_it_is_retried(stocked, cli, inline, monkeypatch):

@@ -39,11 +39,11 @@ TRAINED = [
     Study(targets="a", sources="c", archs=ARCHS, **BOTH_RECIPES, **TINY),
     Study(targets="a", sources="b+c", strategies=STRATEGIES[1:], **TINY),
 ]
-GRID = {"targets": list("abcd"), "sources": list("abcd"), "seeds": 2}
+GRID = {"targets": list("abcd"), "sources": list("abcd")} | TINY | {"seeds": 2}
 STORED = [
-    Study(**GRID, archs=ARCHS[:2], **TINY),
-    Study(**GRID, ida=True, **TINY),
-    Study(**GRID, strategies="uiaug", **TINY),
+    Study(**GRID, archs=ARCHS[:2]),
+    Study(**GRID, ida=True),
+    Study(**GRID, strategies="uiaug"),
     Study(targets="a", sources="b+c+d", **TINY | {"seeds": 2}),
 ]
 COMMANDS = [

@@ -61,9 +61,7 @@ async def test_keys_lead_from_an_empty_workspace_to_a_heatmap_a_run_and_a_recomm
         await asyncio.to_thread(drain, lab)
         run, _ = lab.gains().itertuples()
         assert (run.n_way, run.k_shot, run.pretrain_episodes, run.n_paired) == (3, 2, 4, 9)
-        await shows(
-            pilot, f"b → digits: {run.delta_acc:+z.1f} ± {run.delta_acc_ci95:.1f} on 9 episodes, No-PT on 2"
-        )
+        await shows(pilot, f"b → digits: {lab.heatmap().digits.b:+z.1f} on 9 episodes of 1 seed.")
         await pilot.press("f", "f")
         await shows(pilot, f"b → digits: {100 * run.accuracy:.1f}")
 

@@ -43,7 +43,8 @@ async def test_the_smallest_screen_has_the_answer_every_cell_and_the_whole_ranki
         assert pilot.app.query_one(HeatmapGrid).heatmap.sources == NAMES[::-1]
 
 
-async def test_the_answer_gets_its_interval_for_new_images(stocked):
+async def test_the_answer_gets_its_interval_for_new_images(stocked, monkeypatch):
+    monkeypatch.setattr("fsl_tui.study.results.reader.image_width", lambda *_: 40.0)
     invent(stocked, Study(targets="a", all_sources=True, **TINY | {"seeds": 2, "test_episodes": 60}))
     gain, bias = stocked.reader.on_new_images(stocked.reader.heatmap(stocked.reader.grids()[0]), "a")
     async with Dashboard(stocked).run_test() as pilot:

@@ -158,7 +158,7 @@ class _Reporter:
             self._states = states
             with self._reading():
                 heatmap = self._lab.reader.heatmap(self._grid)
-            self._heatmap = Group(brief_table(heatmap, screen.width), Text())
+            self._heatmap = Group(brief_table(heatmap, screen), Text())
         bars = Group(*([_warning(self._hindrance)] if self._hindrance else []), self._bars(status))
         both = Group(self._heatmap, bars)
         live.update(both if len(screen.render_lines(both)) < screen.height else bars, refresh=True)

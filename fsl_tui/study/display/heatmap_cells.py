@@ -12,7 +12,7 @@ from fsl_tui.core.specs.runs import JOIN
 from fsl_tui.storage.db.tables import State
 from fsl_tui.study.display.phrases import dataset_label, figure_text, state_text
 from fsl_tui.study.results.heatmap import CellMean, Heatmap
-from fsl_tui.study.results.labels import BEST, GENERATED, INCOMPLETE, SEEN_MARK, UNSURE, machine_names
+from fsl_tui.study.results.labels import BEST, GENERATED, INCOMPLETE, SEEN_MARK, TIED, UNSURE, machine_names
 from fsl_tui.study.results.run_table import Figure
 from fsl_tui.tables.terminal import ColourScale
 
@@ -81,7 +81,7 @@ class CellLook:
 def cell_look(
     heatmap: Heatmap, source: str, target: str, scale: ColourScale, plain: bool = False
 ) -> CellLook:
-    """Say how a cell with a result looks. `plain` text has no shades, so there doubt gets a mark.
+    """Say how a cell with a result looks. `plain` text has no colour, so there ties and doubt get marks.
 
     With one seed every colour is faded, but no cell is singled out as doubtful.
     """
@@ -89,10 +89,12 @@ def cell_look(
     assert cell.value
     faded, best = heatmap.may_be_zero(source, target), source == column.best_source
     doubtful, number = faded and cell.value.seeds > 1, figure_text(heatmap, cell.value.mean)
-    marks = BEST * best + INCOMPLETE * (cell.state is State.FAILED) + UNSURE * (doubtful and plain) + " "
     bold = best or source in column.tied
+    marks = (
+        BEST * best + INCOMPLETE * (cell.state is State.FAILED) + (TIED * bold + UNSURE * doubtful) * plain
+    )
     return CellLook(
-        words=f"[{number}]" if cell.in_domain else number + marks[0],
+        words=f"[{number}]" if cell.in_domain else number + (marks[:1] or " "),
         shade=scale.shade(cell.value.mean) * (_FADED if faded else 1),
         bold=bold,
         faint=doubtful and not bold,
@@ -107,7 +109,7 @@ def cell_text(
         return centred(state_text(cell.state, width) if cell else Text(NO_RESULT, "dim"), width)
     look = cell_look(heatmap, source, target, scale, plain)
     weight = Style(bold=look.bold, dim=look.faint)
-    return centred(Text(look.words, scale.shaded(look.shade) + weight), width)
+    return centred(Text(look.words, weight if plain else scale.shaded(look.shade) + weight), width)
 
 
 def cell_width(heatmap: Heatmap, room: int) -> int:
@@ -141,7 +143,7 @@ def marks(heatmap: Heatmap, plain: bool = False, margin: bool = True) -> Iterato
     mixed = machine_names(heatmap.machines)
     is_used = {
         f"{BEST} best": any(column.best_source for column in columns),
-        "bold: tied with it": not plain and any(column.tied for column in columns),
+        f"{TIED if plain else 'bold:'} tied with it": any(column.tied for column in columns),
         doubt: any(seeds[place] > 1 and heatmap.may_be_zero(*place) for place in seeds),
         "one seed: provisional": set(seeds.values()) == {1},
         "[ ] ID-PT": any(cell.in_domain and cell.value for cell in cells),

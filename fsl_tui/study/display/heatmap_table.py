@@ -33,7 +33,7 @@ def heatmap_table(
     heatmap: Heatmap, reader: ResultReader, out: Console, intervals: bool = False, explain: bool = True
 ) -> Group:
     """Return a whole heatmap for this console. With `explain`, each of the paper's terms gets its meaning."""
-    page, piped = min(out.width, PAGE_WIDTH), not out.is_terminal
+    page = min(out.width, PAGE_WIDTH)
     answers = answer_table(heatmap, reader, out.width)
     margin = [MarginRow("", [Text()] * len(heatmap.targets)), *margin_rows(heatmap)]
     introduction = [Text(), paragraph(phrases.introduction(heatmap), page, "dim")] if explain else []
@@ -42,21 +42,26 @@ def heatmap_table(
         Text(_budget_line(heatmap), "dim"),
         *([captioned(replace(answers, notes=()), out.width)] if answers.rows else []),
         *(paragraph(note, page, "dim") for note in answers.notes),
-        *_blocks(heatmap, out.width, margin, intervals, explain, piped),
+        *_blocks(heatmap, out, margin, intervals, explain),
         Text(),
-        *legend(heatmap, page, has_dark_background(), piped),
+        *legend(heatmap, page, has_dark_background(), _is_plain(out)),
         *introduction,
     )
 
 
-def brief_table(heatmap: Heatmap, screen_width: int) -> Group:
+def brief_table(heatmap: Heatmap, out: Console) -> Group:
     """Return a heatmap that is short enough to stand above the progress bars on a small screen."""
     heatmap = arranged(heatmap)
     return Group(
         _title(heatmap),
-        *_blocks(heatmap, screen_width, [row for row in margin_rows(heatmap) if not row.minor]),
-        *legend(heatmap, min(screen_width, PAGE_WIDTH), has_dark_background()),
+        *_blocks(heatmap, out, [row for row in margin_rows(heatmap) if not row.minor]),
+        *legend(heatmap, min(out.width, PAGE_WIDTH), has_dark_background(), _is_plain(out)),
     )
+
+
+def _is_plain(out: Console) -> bool:
+    """Whether the console lacks the scale's colours. Sixteen of them would hide some numbers."""
+    return out.no_color or out.color_system not in ("256", "truecolor")
 
 
 def _title(heatmap: Heatmap) -> Text:
@@ -74,16 +79,16 @@ def _budget_line(heatmap: Heatmap) -> str:
 
 def _blocks(
     heatmap: Heatmap,
-    screen_width: int,
+    out: Console,
     margin: Sequence[MarginRow],
     intervals: bool = False,
     explain: bool = False,
-    piped: bool = False,
 ) -> Iterator[RenderableType]:
     """Yield the cells and the margin. Targets that don't fit go into a further block, so no number is cut.
 
     With `explain`, the margin's meanings stand beside it if there is room, and under it if there isn't.
     """
+    screen_width, piped = out.width, not out.is_terminal
     sources, scale = source_rows(heatmap), colour_scale(heatmap, has_dark_background())
     headers = [phrases.dataset_label(heatmap, target) for target in heatmap.targets]
     label_width = 1 + max(map(cell_len, [CORNER, *(r.label for r in sources), *(r.label for r in margin)]))
@@ -99,7 +104,7 @@ def _blocks(
 
     rows: list[MarginRow] = []
     for source in sources:
-        cells = [cell_text(heatmap, *place, scale, width, piped) for place in source.places]
+        cells = [cell_text(heatmap, *place, scale, width, _is_plain(out)) for place in source.places]
         rows.append(MarginRow(source.label, cells))
         values = (cell.value if cell else None for cell in map(heatmap.cells.get, source.places))
         if intervals and any(widths := interval_texts(values, missing="")):

@@ -55,7 +55,7 @@ class HeatmapGrid(DataTable[Text]):
         background: transparent; background-tint: transparent;
     }
     HeatmapGrid > .datatable--cursor, HeatmapGrid:focus > .datatable--cursor {
-        color: $background; background: $foreground; text-style: bold not dim;
+        color: $background; background: $foreground; text-style: none;
     }
     """
     heatmap: Heatmap | None = None

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from math import ceil
 from typing import ClassVar
+from weakref import WeakKeyDictionary
 
 from rich.console import Group, RenderableType
 from rich.text import Text
@@ -28,7 +29,7 @@ from fsl_tui.study.display.network_heatmap import network_heatmap
 from fsl_tui.study.lab import Lab
 from fsl_tui.study.results.accuracy_table import AccuracyTable
 from fsl_tui.study.results.follow_up import until_decided
-from fsl_tui.study.results.heatmap import Heatmap
+from fsl_tui.study.results.heatmap import Heatmap, HeatmapColumn
 from fsl_tui.study.results.heatmap_choice import headline, network_heatmaps
 from fsl_tui.study.results.labels import TRANSDUCTIVE
 from fsl_tui.study.results.open_questions import is_decided
@@ -119,7 +120,7 @@ class HeatmapPane(Pane, can_focus=True):
         super().__init__(title, lab, id)
         self._last_shown: dict[str | None, Grid] = {}  # by study
         self._orders: dict[tuple[str, ...], list[str] | None] = {}  # kept, so that no filter moves a row
-        self._on_new_images: dict[str, OnNewImages] = {}  # by target
+        self._on_new_images = WeakKeyDictionary[HeatmapColumn, OnNewImages]()
 
     def content(self) -> ComposeResult:
         yield Static(WELCOME, id="welcome")
@@ -265,9 +266,10 @@ class HeatmapPane(Pane, can_focus=True):
 
     def _present(self, snapshot: _Snapshot, heatmap: Heatmap) -> None:
         self._last_shown[snapshot.study] = self.grid = heatmap.grid
-        self._loaded, self._on_new_images = heatmap, {}
+        self._loaded = heatmap
         self._draw(heatmap)
         self.set_timer(_READ_AHEAD_SECONDS, self._read_ahead)
+        self.set_timer(_READ_AHEAD_SECONDS, self._widen_intervals)
 
     def _read_ahead(self) -> None:
         """Load the heatmaps one key away, unless jobs keep changing them."""
@@ -322,7 +324,8 @@ class HeatmapPane(Pane, can_focus=True):
         self._rewrite("#title", title)
         filters = [filter_text(grids, grid, along, width // 2) for along in FILTERS[1:]]
         order = key_text("g", "by gain" if self._by_gain else "by similarity")
-        self._rewrite("#filters", Text("  ").join([*filters, order]))
+        line, progress = Text("  ").join([*filters, order]), self._snapshot.progress if self._snapshot else ""
+        self._rewrite("#filters", line if line.cell_len + len(progress) < width else Text("  ").join(filters))
 
     @on(DataTable.CellHighlighted)
     def _follow_cursor(self) -> None:
@@ -342,23 +345,26 @@ class HeatmapPane(Pane, can_focus=True):
         self._draw_answer()
 
     def _draw_answer(self) -> None:
-        """Write the answer for the cursor's target. The intervals for new images follow once no job runs."""
-        heatmap, known, reader = self.heatmap, self._on_new_images, self.lab.reader
-        if not heatmap:
+        if heatmap := self.heatmap:
+            target = self.query_one(HeatmapGrid).nearest_target
+            answer = Answer(heatmap, target, self._on_new_images.get(heatmap.columns[target], (None, None)))
+            self._rewrite("#answer", *answer.lines(self.size.width - 1 - 2 * self.has_class("roomy")))
+
+    def _widen_intervals(self) -> None:
+        """Compute the answers' intervals for new images, one target at a time and the cursor's first."""
+        heatmap, known = self.heatmap, self._on_new_images
+        if not heatmap or heatmap.pending:
             return
-        target = self.query_one(HeatmapGrid).nearest_target
-        answer = Answer(heatmap, target, known.get(target, (None, None)))
-        self._rewrite("#answer", *answer.lines(self.size.width - 1 - 2 * self.has_class("roomy")))
+        targets = self.query_one(HeatmapGrid).nearest_target, *heatmap.targets
+        if (target := next((name for name in targets if heatmap.columns[name] not in known), None)) is None:
+            return
 
         def add(wider: OnNewImages) -> None:
-            known[missing[0]] = wider
-            self.call_later(self._draw_answer)
+            known[heatmap.columns[target]] = wider
+            self._draw_answer()
+            self._widen_intervals()
 
-        if (
-            missing := [name for name in (target, *heatmap.targets) if name not in known]
-        ) and not heatmap.pending:
-            work = partial(reader.on_new_images, heatmap, missing[0])
-            self.background.call("new images", work, add, skip_if_busy=True)
+        self.background.call("new images", partial(self.lab.reader.on_new_images, heatmap, target), add)
 
 
 def _figures(grid: Grid | None) -> list[Figure]:

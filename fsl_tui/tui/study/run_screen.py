@@ -257,7 +257,7 @@ class RunScreen(Screen[None]):
 
     def _figures(self, record: RunRecord) -> Text:
         several = len(self._runs) > 1
-        seeds = Text("Accuracy by seed, %:" if several else "Accuracy, %:")
+        seeds = Text(f"Accuracy{' by seed' * several}, % (± over episodes only):")
         for number, item in enumerate(self._runs):
             figure = with_interval(percent(item.score), signed=False) if item.score else item.state
             marked = several and number == self._shown
@@ -300,7 +300,7 @@ class RunScreen(Screen[None]):
         def show(compared: tuple[Paired, list[str]]) -> None:
             paired, mixed = compared
             points, episodes = paired.points, count(paired.difference.n, "paired episode")
-            verdict = f"{with_interval(paired.difference)} points on {episodes}"
+            verdict = f"{with_interval(paired.difference)} points on {episodes} of one seed"
             tally = " ".join([f"Better on {(points > 0).sum():,}, worse on {(points < 0).sum():,}.", *mixed])
             self._write(
                 "#verdict", Text.assemble(f"This run minus {label}:\n", (verdict, "bold"), f"\n{tally}\n")

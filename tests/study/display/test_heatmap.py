@@ -86,7 +86,7 @@ def test_every_shade_is_readable_and_the_neutral_one_is_near_the_background(dark
 @pytest.mark.parametrize(
     ("c", "tied"),
     [
-        (seeds(0.699), True),
+        ([0.704, 0.7, 0.693], True),
         (seeds(0.6), False),
         ([0.5, 0.75, 0.56], True),  # far apart by episode, but not from seed to seed
     ],
@@ -96,6 +96,7 @@ def test_a_source_is_tied_with_the_best_unless_episodes_and_seeds_tell_them_apar
     assert cell(heatmap, "c").style.bold == tied
     ending = "tied with c" if tied else "clearly ahead of the others"
     assert answer(heatmap)[0] == f"Best source for a: b, {ending}"
+    assert cell(heatmap, "c", plain=True).plain.endswith("△") == tied
     assert ("tied" in ranking(heatmap, "a", 100).plain.splitlines()[1]) == tied
 
 
@@ -178,11 +179,11 @@ def test_a_cells_figures_add_up_as_they_are_printed(stocked):
     heatmap, stored = stocked.reader.heatmap(stocked.reader.grids()[0]), stocked.results()
     for source in "abc":
         words = phrases.cell_sum(heatmap, source, "a", in_full=True).replace("− ", "-")
-        accuracy, less, gain, measured, there, untrained, lead = map(float, re.findall(r"-?\d+\.\d+", words))
-        assert (accuracy + less, measured - there, untrained + lead) == approx((gain, lead, -less))
-        assert gain == approx(heatmap.cells[source, "a"].value.mean, abs=0.006)
+        accuracy, less, gain, measured = map(float, re.findall(r"-?\d+\.\d+", words))
+        assert accuracy + less == approx(gain)
+        assert gain == approx(heatmap.cells[source, "a"].value.mean, abs=0.051)
         means = [stored[stored.source == source], stored[stored.regime == "no_pt"]]
-        assert [accuracy, measured] == approx([100 * own.accuracy.mean() for own in means], abs=0.006)
+        assert [accuracy, measured] == approx([100 * own.accuracy.mean() for own in means], abs=0.051)
 
 
 def test_published_rows_need_the_same_head_and_episodes_but_not_the_same_training(stocked):
@@ -203,7 +204,7 @@ def test_published_rows_need_the_same_head_and_episodes_but_not_the_same_trainin
 
 
 def test_the_legend_fits_and_loses_no_mark(draw):
-    heatmap = draw({"a": seeds(0.8), "b": seeds(0.505), "c": seeds(0.504)})
+    heatmap = draw({"a": seeds(0.8), "b": seeds(0.505), "c": [0.509, 0.505, 0.498]})
     for width in (40, 60):
         lines = legend(heatmap, width)
         assert len(lines) > 1 and max(line.cell_len for line in lines) <= width

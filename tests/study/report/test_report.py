@@ -112,7 +112,7 @@ def test_figures_have_intervals_over_seeds_and_display_names(stocked):
 
 
 def test_a_heatmap_is_a_grid_in_latex(stocked):
-    invent(stocked, Study(targets=["a", "b"], sources=["a", "b", "c"], **TINY))
+    invent(stocked, Study(targets=["a", "b"], sources=["a", "b", "c"], **TINY | {"seeds": 2}))
     heatmap = stocked.reader.heatmap(stocked.reader.grids()[0])
     (item,) = heatmaps.items([heatmap], stocked.reader)
     rows = {

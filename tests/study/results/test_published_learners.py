@@ -164,9 +164,9 @@ def test_self_pt_has_a_row_of_its_own_and_enters_no_mean(studies, cli):
     assert last.label == "self (Self-PT)" and ours.mean_out_of_domain(last.places) is None
     for target, column in ours.columns.items():
         assert ours.column_mean(target) == plain.column_mean(target)
-        assert (column.bias, list(column.ranked)) == (
+        assert (column.bias, column.ranking) == (
             plain.columns[target].bias,
-            list(plain.columns[target].ranked),
+            plain.columns[target].ranking,
         )
     assert set(studies.table(regimes="self_pt", name="grid").method) >= {"proto@dinov2-small:self_pt"}
     assert "(Self-PT)" in words(cli("compare", "proto@dinov2-small:self_pt", "proto@dinov2-small:ood_pt"))
