@@ -7,6 +7,8 @@ model of randomised blocks: a value is its row's mean, plus what its seed does t
   the plain means.
 - Some rows vary more than others. A row's residual variance starts as that of all rows, and moves to its own
   as it gains seeds (Smyth 2004).
+- Likewise, the variance of a target's seeds borrows from the other targets' in the heatmap, but only as far
+  as they are alike. Targets that differ widely borrow next to nothing.
 - The seeds' and the residuals' variances are added, with Satterthwaite's degrees of freedom. His formula
   is too hopeful when a variance from few seeds is small by luck, so each counts 1 + 2 / its degrees times.
 - Seeds can agree by luck. So an interval is never narrower than it would be if only the episodes differed.
@@ -16,7 +18,8 @@ model of randomised blocks: a value is its row's mean, plus what its seed does t
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Generic, TypeVar
+from statistics import fmean
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +33,38 @@ BySeed = Mapping[int, Estimate]
 PLANNED_SEEDS = 5
 PRIOR_DEGREES = 8  # the weight of all rows' variance in that of one
 _NUDGE = 1e-9  # pulls the seeds' effects to zero, which settles what the values leave open
+
+
+class Variance(NamedTuple):
+    value: float
+    degrees: float  # of freedom
+
+    def moderated(self, prior: "Variance") -> "Variance":
+        """Return it with the prior's evidence added. It never falls, or a noisy target would look calm."""
+        degrees = self.degrees + prior.degrees
+        blend = (self.degrees * self.value + prior.degrees * prior.value) / degrees
+        return Variance(max(self.value, blend), degrees)
+
+
+NO_PRIOR = Variance(0, 0)
+
+
+def common_prior(variances: Iterable[Variance | None]) -> Variance:
+    """Return what several variances say of each other, by Smyth's moments of their logarithms.
+
+    The same seeds make all of them, so they aren't quite independent. The prior therefore gets at most half
+    of the degrees of freedom that the others have.
+    """
+    from scipy.special import digamma, polygamma
+
+    if len(known := [variance for variance in variances if variance and variance.value > _NUDGE]) < 3:
+        return NO_PRIOR
+    values, halves = np.transpose(known) / [[1], [2]]
+    logs = np.log(values) - digamma(halves) + np.log(halves)
+    excess = max(float(logs.var(ddof=1) - polygamma(1, halves).mean()), _NUDGE)
+    alike = (1 + (1 + 2 * excess) ** 0.5) / excess  # it solves trigamma(degrees / 2) = excess, closely
+    degrees = min(alike, PRIOR_DEGREES, float(halves.sum() - halves.max()))
+    return Variance(float(np.exp(logs.mean() + digamma(alike / 2) - np.log(alike / 2))), degrees)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,21 +97,24 @@ class TwoWay(Generic[Row]):
         variances = (PRIOR_DEGREES * pooled + squares) / (PRIOR_DEGREES + free)
         return cls(table, seeds, values, design, solution, variances, PRIOR_DEGREES + free, degrees)
 
-    def means(self, figures: Mapping[Row, BySeed] | None = None) -> dict[Row, Estimate]:
+    def seed_variance(self, figures: Mapping[Row, BySeed]) -> Variance | None:
+        """Return the variance of what a seed does to all of these `figures`, which are as for `means`."""
+        return self._seed_variance(self._baseline(figures))
+
+    def means(
+        self, figures: Mapping[Row, BySeed] | None = None, prior: Variance = NO_PRIOR
+    ) -> dict[Row, Estimate]:
         """Return each row's mean, with an interval over seeds if it has several.
 
         `figures` are the table's values minus a baseline that all rows share in a seed, such as No-PT. They
         may lack seeds. The means are then those of the figures, and the other seeds only tell rows apart.
+        `prior` is the `common_prior` of several targets' `seed_variance`.
         """
-        figures = {row: by_seed for row, by_seed in (figures or self.table).items() if by_seed}
-        baseline = {
-            seed: self.table[row][seed].mean - figure.mean
-            for row, by_seed in figures.items()
-            for seed, figure in by_seed.items()
-        }
+        figures = figures or self.table
+        baseline = self._baseline(figures)
         means = {}
         for row, by_seed in figures.items():
-            fitted, own = self._estimate({row: 1}, baseline), list(by_seed.values())
+            fitted, own = self._estimate({row: 1}, baseline, prior), list(by_seed.values())
             episodes = summed(own, 1 / len(own))
             if len(own) == 1:
                 means[row] = replace(episodes, mean=fitted.mean)
@@ -103,28 +141,40 @@ class TwoWay(Generic[Row]):
         fitted = replace(fitted, n=sum(estimate.n for estimate in fewest.values()), seeds=len(fewest))
         return fitted if len(fewest) > 1 else replace(fitted, ci95=None)
 
-    def _estimate(self, factors: Mapping[Row, float], baseline: Mapping[int, float]) -> Estimate:
+    def _baseline(self, figures: Mapping[Row, BySeed]) -> dict[int, float]:
+        return {
+            seed: self.table[row][seed].mean - figure.mean
+            for row, by_seed in figures.items()
+            for seed, figure in by_seed.items()
+        }
+
+    def _seed_variance(self, baseline: Mapping[int, float]) -> Variance | None:
+        effects = dict(zip(self.seeds, self._solution[len(self.table) :] @ self._values, strict=True))
+        levels = [effects[seed] - baseline.get(seed, 0) for seed in baseline or effects]
+        return Variance(float(np.var(levels, ddof=1)), len(levels) - 1) if len(levels) > 1 else None
+
+    def _estimate(
+        self, factors: Mapping[Row, float], baseline: Mapping[int, float], prior: Variance = NO_PRIOR
+    ) -> Estimate:
         """Return a weighted sum of rows, minus `baseline` and at the level of its seeds."""
         of_row, of_seed = np.hsplit(self._design, [len(self.table)])
         level = np.array([seed in baseline for seed in self.seeds]) / max(1, len(baseline))
         weights = np.hstack([[factors.get(row, 0) for row in self.table], level]) @ self._solution
-        subtracted = np.array([baseline.get(seed, 0) for seed in self.seeds])
-        mean = float(weights @ self._values - level @ subtracted)
+        mean = float(weights @ self._values) - (fmean(baseline.values()) if baseline else 0)
 
         # The weights are split into what they give each seed's mean, and differences within a seed.
         by_seed = weights @ of_seed
         within = (weights - of_seed @ (by_seed / of_seed.sum(0))) ** 2 @ of_row * self._variances
-        effects = self._solution[len(self.table) :] @ self._values - subtracted
-        effects = effects[level > 0] if baseline else effects
         terms = []
         if self._degrees:
             degrees = satterthwaite(within, self._row_degrees)
             terms.append((float(within.sum()), min(degrees, self._degrees)))
-        if len(effects) > 1 and (share := float(by_seed @ by_seed)) > 1e-9:
-            terms.append((share * float(effects.var(ddof=1)), len(effects) - 1))
+        if (share := float(by_seed @ by_seed)) > _NUDGE and (of_seeds := self._seed_variance(baseline)):
+            value, degrees = of_seeds.moderated(prior)
+            terms.append((share * value, degrees))
         if not terms:
             return Estimate(mean, None, 0)
-        seeds = min(len(effects), *(len(self.table[row]) for row in factors))
+        seeds = min(len(baseline or self.seeds), *(len(self.table[row]) for row in factors))
         allowance = (seeds - 1) / (seeds - 2) if seeds > PLANNED_SEEDS else 1
         variances, freedoms = np.transpose(terms)
         degrees = satterthwaite(variances * (1 + 2 / freedoms), freedoms)

@@ -12,7 +12,7 @@ from scipy import stats
 
 from fsl_tui.core import racing
 from fsl_tui.core.statistics import Estimate, t_quantile
-from fsl_tui.core.two_way import TwoWay
+from fsl_tui.core.two_way import TwoWay, common_prior
 
 EPISODES, EPISODE_SD = 10, 3.6  # of No-PT
 
@@ -116,6 +116,22 @@ def test_intervals_cover_the_truth_with_unequal_variances(sources, seeds, split_
         gaps.append(model.difference(*random.choice(sources, 2, replace=False)).holds_zero)
     assert 0.93 <= np.mean(cells) <= 0.97
     assert 0.93 <= np.mean(gaps) <= 0.97
+
+
+@pytest.mark.parametrize("spread", [1, 3, 10])
+def test_targets_share_their_seeds_variance_only_as_far_as_they_are_alike(spread):
+    random, covered, shared, alone = np.random.default_rng(0), [], [], []
+    for _ in range(300):
+        sds = 2.5 * np.geomspace(spread**-0.5, spread**0.5, 6)
+        tables = [table_of(random.normal(0, sd, 3) + random.normal(0, [[1], [2], [3]], (3, 3))) for sd in sds]
+        models = list(map(TwoWay.fit, tables))
+        prior = common_prior(model.seed_variance(model.table) for model in models)
+        cells = [list(model.means(prior=prior).values()) for model in models]
+        covered.append([[cell.holds_zero for cell in column] for column in cells])
+        shared.append(cells[3][0].ci95), alone.append(models[3].means()[0].ci95)
+    assert 0.93 <= np.mean(covered) <= 0.97
+    assert np.mean(covered, (0, 2)).min() > 0.87
+    assert np.mean(shared) < 0.9 * np.mean(alone)
 
 
 @pytest.mark.slow

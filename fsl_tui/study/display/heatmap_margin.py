@@ -15,8 +15,9 @@ from fsl_tui.core.statistics import Estimate
 from fsl_tui.storage.db.tables import State
 from fsl_tui.study.display.heatmap_cells import NARROWEST_CELL, NO_RESULT, mean_text
 from fsl_tui.study.display.phrases import half_width, state_text
-from fsl_tui.study.results.heatmap import Heatmap, Reference
+from fsl_tui.study.results.heatmap import Heatmap
 from fsl_tui.study.results.labels import INCOMPLETE, SEEN, first_weights, untrained_label
+from fsl_tui.study.results.references import Reference
 from fsl_tui.study.results.run_table import Figure
 from fsl_tui.study.results.short_names import shortest
 

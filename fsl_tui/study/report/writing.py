@@ -30,9 +30,9 @@ from fsl_tui.study.report import gains, heatmaps, selection, summaries
 from fsl_tui.study.report.items import ReportItem
 from fsl_tui.study.results.accuracy_table import left_out
 from fsl_tui.study.results.budgets import BudgetRuns, by_budget
-from fsl_tui.study.results.heatmap import is_network_row
 from fsl_tui.study.results.heatmap_choice import network_heatmaps
 from fsl_tui.study.results.labels import GENERATED, chance_warning, machine_notes, machines_of
+from fsl_tui.study.results.references import is_network_row
 from fsl_tui.study.results.typed_names import find_one_learner
 from fsl_tui.study.studies import study_file
 from fsl_tui.tables import writers

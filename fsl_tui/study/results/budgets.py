@@ -14,8 +14,9 @@ from fsl_tui.core.specs.choices import ClusterFeatures, Recipe, Strategy
 from fsl_tui.core.specs.runs import LearnerName, RunKey, Setting, Variant
 from fsl_tui.storage.db.reading import Grid, RunState
 from fsl_tui.storage.db.tables import State
-from fsl_tui.study.results.heatmap import Heatmap, build_heatmap, is_network_row, runs_beside
+from fsl_tui.study.results.heatmap import Heatmap, build_heatmap
 from fsl_tui.study.results.labels import learner_label
+from fsl_tui.study.results.references import is_network_row, runs_beside
 from fsl_tui.study.results.run_table import Figure, ReadEpisodes, RunTable, grouped, is_single
 
 SUPERVISED = Variant(Strategy.SUPERVISED)

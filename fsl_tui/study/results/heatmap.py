@@ -1,125 +1,30 @@
 """A source x target heatmap as numbers, with the published networks that belong beside its columns."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from statistics import fmean
 
-from fsl_tui.core.specs.choices import REFERENCES, SELF, Regime
-from fsl_tui.core.specs.published import FIT, PIXELS, typed_as
-from fsl_tui.core.specs.runs import DataName, RunKey, Setting
+from fsl_tui.core.specs.choices import SELF, Regime
+from fsl_tui.core.specs.runs import DataName
 from fsl_tui.core.statistics import Estimate
-from fsl_tui.core.two_way import TwoWay
+from fsl_tui.core.two_way import TwoWay, Variance, common_prior
 from fsl_tui.storage.db.reading import Grid, Machine, RunState
 from fsl_tui.storage.db.tables import PENDING, State
-from fsl_tui.study.results.labels import learner_label, machines_of
+from fsl_tui.study.results.labels import machines_of
+from fsl_tui.study.results.references import Reference, accuracy_on_episodes_of, references
 from fsl_tui.study.results.regimes import clip_accuracy, no_pt_accuracy
 from fsl_tui.study.results.run_table import (
     Figure,
-    FigureOf,
     ReadEpisodes,
     RunTable,
-    grouped,
     is_single_other,
     over_seeds,
-    percent,
 )
 
-# These decide how our networks are trained, and change no published row.
-_TRAINING = {"pretrain_episodes", "adapt_episodes", "adapt_steps", "train_queries", "episodes_per_update"}
 # A cell shows the first of these that one of its runs is in.
 _STATE_PRIORITY = (State.RUNNING, State.FAILED, State.QUEUED, State.CANCELLED, State.DONE, State.INFEASIBLE)
-
-
-@dataclass(frozen=True)
-class Reference:
-    """A published network, outside scores or another network's Frozen run, on the episodes of a column."""
-
-    accuracy: float | None  # percent, over the seeds that it has finished
-    state: State  # of its first run
-    complete: bool  # whether it has all of the column's seeds
-    overlap: str | None
-    key: RunKey  # of its first run
-    machines: frozenset[Machine]
-
-
-def is_network_row(key: RunKey) -> bool:
-    """Whether a run needs no source: it is a published row, outside scores, or Frozen or No-PT beside it."""
-    return key.regime in REFERENCES or (key.source is None and key.learner.starts_published)
-
-
-def row_name(run: RunState) -> str:
-    """Return a row's name. It lacks a published network's head, which is always that of the heatmap."""
-    learner = run.key.learner
-    if run.key.regime is Regime.OUTSIDE:
-        return learner_label(learner, run.transductive)
-    return f"{learner.backbone}:frozen" if learner.starts_published else learner.backbone
-
-
-def runs_beside(column: RunTable, published: RunTable) -> dict[str, RunTable]:
-    """Select, for each network, one run for each seed of a column, with its head and test episodes.
-
-    Among several, a finished run wins, then one that was tested like the column, and then the latest.
-    """
-    ours, seeds = column[0].key, column.values("seed")
-    fitting = published.where(target=ours.target).where(lambda key: key.seed in seeds and _fits(key, ours))
-
-    def preference(run: RunState) -> tuple[bool, bool]:
-        return bool(run.score), _tested_alike(run.key.setting, ours.setting)
-
-    return {
-        name: published.subset({run.key.seed: run for run in sorted(runs, key=preference)}.values())
-        for name, runs in grouped(fitting, row_name).items()
-    }
-
-
-def references(column: RunTable, published: RunTable) -> dict[str, Reference]:
-    """Return, by name, the published networks and outside scores that belong beside a column."""
-    return {
-        name: Reference(
-            accuracy=accuracy_on_episodes_of(column[0].key, runs),
-            state=runs[0].state,
-            complete=len(runs.finished) == len(column.values("seed")),
-            overlap=runs[0].run.training_overlap,
-            key=runs[0].key,
-            machines=machines_of(runs),
-        )
-        for name, runs in runs_beside(column, published).items()
-    }
-
-
-def accuracy_on_episodes_of(key: RunKey, frozen: RunTable) -> float | None:
-    """Return the finished `frozen` runs' mean accuracy in percent, on only the episodes that `key` has."""
-    wanted = key.setting.adapt_episodes if key.ida else key.setting.test_episodes
-    accuracies, longer = [], []
-    for run in frozen:
-        if run.score and (key.ida or run.score.n_episodes > wanted):
-            longer.append(run)
-        elif run.score:  # its stored mean is of the same episodes
-            accuracies.append(percent(run.score).mean)
-    accuracies += [100 * float(episodes[:wanted].mean()) for episodes in frozen.subset(longer).episodes()]
-    return fmean(accuracies) if accuracies else None
-
-
-def _fits(row: RunKey, ours: RunKey) -> bool:
-    """Whether a row belongs beside our run. Most need only its episodes, and its head if they take one."""
-    theirs, learner = row.learner, ours.learner
-    enough = row.setting.test_episodes >= ours.setting.test_episodes and row.setting.task == ours.setting.task
-    if row.regime is Regime.OUTSIDE or theirs.backbone == FIT:
-        return enough
-    if (theirs.head, theirs.head_tuning) != (learner.head, learner.head_tuning):
-        return False
-    if row.regime is not Regime.PUBLISHED:
-        plain = theirs.method == learner.method and theirs.tuning == theirs.head_tuning
-        return enough and plain and row.regime is Regime.UNTRAINED and theirs.backbone != learner.backbone
-    if learner.starts_published or typed_as(theirs.backbone) not in (None, PIXELS):
-        return enough
-    return _tested_alike(row.setting, ours.setting)  # it may have seen images of its setting's size
-
-
-def _tested_alike(first: Setting, second: Setting) -> bool:
-    return first == second or first.model_dump(exclude=_TRAINING) == second.model_dump(exclude=_TRAINING)
 
 
 @dataclass(frozen=True)
@@ -280,15 +185,14 @@ def build_heatmap(
 
     Each column takes those of the `published` runs that fit it.
     """
-    table = RunTable.of(runs, read)
-    networks = RunTable.of(published, read)
-    cells: dict[tuple[str, str], HeatmapCell] = {}
-    columns: dict[str, HeatmapColumn] = {}
-    for target, column in table.by(lambda key: str(key.target)).items():
-        baselines = column.where(source=None)
-        if pretrained := column.where(lambda key: key.source):
-            columns[target], by_source = _column(pretrained, baselines, networks, figure)
-            cells |= {(source, target): cell for source, cell in by_source.items()}
+    table, networks = RunTable.of(runs, read), RunTable.of(published, read)
+    by_target = table.by(lambda key: str(key.target)).items()
+    targets = {
+        name: _Target(column, figure) for name, column in by_target if any(run.key.source for run in column)
+    }
+    prior = common_prior(target.seed_variance for target in targets.values())
+    cells = {(source, name): cell for name, target in targets.items() for source, cell in target.cells(prior)}
+    columns = {name: target.column(networks) for name, target in targets.items()}
     data = {str(name): name for run in table for name in (run.key.target, run.key.source) if name}
     # The targets come first and in the columns' order, so that ID-PT is the diagonal.
     rows = sorted(
@@ -299,73 +203,75 @@ def build_heatmap(
     return Heatmap(grid, figure, rows, sorted(columns, key=str.casefold), cells, columns, data, transductive)
 
 
-def _column(
-    pretrained: RunTable, baselines: RunTable, published: RunTable, figure: Figure
-) -> tuple[HeatmapColumn, dict[str, HeatmapCell]]:
-    """Return a target's column, and its cells by source."""
-    sources: dict[str, RunTable] = pretrained.by(lambda key: str(key.source))
-    # A race for the best source adds seeds without baselines. They only tell the sources apart.
-    seeds = baselines.values("seed") or pretrained.values("seed")
-    whole = pretrained.where(lambda key: key.seed in seeds)
+class _Target:
+    """One target's runs, with the models that are fitted to them."""
 
-    def by_source(figure_of: FigureOf, among: Container[int] = seeds) -> dict[str, dict[int, Estimate]]:
+    def __init__(self, runs: RunTable, figure: Figure) -> None:
+        self.figure, self.baselines = figure, runs.where(source=None)
+        self.pretrained = runs.where(lambda key: key.source)
+        self.sources: dict[str, RunTable] = self.pretrained.by(lambda key: str(key.source))
+        # A race for the best source adds seeds without baselines. They only tell the sources apart.
+        self.seeds = self.baselines.values("seed") or runs.values("seed")
+        self.figures = self._by_source(figure, self.seeds)
+        self.finished = self._by_source(Figure.ACCURACY, runs.values("seed"))
+        self.accuracies = TwoWay.fit(self.finished) if self.finished else None
+        self.model = self.accuracies if self.figures else None
+        if self.figures and figure is Figure.IDA:  # each source has a baseline of its own
+            self.model = TwoWay.fit(self.figures)
+        self.seed_variance = self.model.seed_variance(self.figures) if self.model else None
+
+    def _by_source(self, figure: Figure, seeds: Container[int]) -> dict[str, dict[int, Estimate]]:
         figures = {
             source: {
-                run.key.seed: value for run in runs if run.key.seed in among and (value := figure_of(run))
+                run.key.seed: value for run in runs if run.key.seed in seeds and (value := figure.of(run))
             }
-            for source, runs in sources.items()
+            for source, runs in self.sources.items()
         }
         return {source: by_seed for source, by_seed in figures.items() if by_seed}
 
-    values: dict[str, Estimate] = {}
-    accuracies: dict[str, Estimate] = {}
-    model, figures = None, by_source(figure.of)
-    if finished := by_source(Figure.ACCURACY.of, pretrained.values("seed")):
-        model = TwoWay.fit(finished)
-    if model and figures:  # a gain from IDA has a baseline for each source, and so needs its own model
-        values = TwoWay.fit(figures).means() if figure is Figure.IDA else model.means(figures)
-        accuracies = model.means(
-            {source: {n: finished[source][n] for n in figures[source]} for source in figures}
+    def cells(self, prior: Variance) -> Iterator[tuple[str, HeatmapCell]]:
+        values, accuracies = {}, {}
+        if self.model and self.accuracies:
+            values = self.model.means(self.figures, prior)
+            same_runs = {
+                name: {n: self.finished[name][n] for n in seeds} for name, seeds in self.figures.items()
+            }
+            accuracies = {source: value.mean for source, value in self.accuracies.means(same_runs).items()}
+        for source, runs in self.sources.items():
+            # A finished run without its figure is waiting for a baseline, and takes that baseline's state.
+            waiting = {run.key.seed for run in runs.finished if not self.figure.of(run)}
+            involved = [*runs, *(baseline for baseline in self.baselines if baseline.key.seed in waiting)]
+            shown = min(involved, key=lambda run: _STATE_PRIORITY.index(run.state))
+            cell = HeatmapCell(
+                state=shown.state,
+                value=values.get(source),
+                reason=shown.error or next((run.error for run in runs if run.error), None),
+                in_domain=runs[0].key.regime is Regime.ID_PT,
+                runs=tuple(runs),
+                accuracy=accuracies.get(source),
+            )
+            yield source, cell
+
+    def column(self, published: RunTable) -> HeatmapColumn:
+        whole = self.pretrained.where(lambda key: key.seed in self.seeds) or self.pretrained
+        no_pt = over_seeds(
+            no_pt_accuracy(whole, (runs.finished or runs)[0]) for runs in whole.by("seed").values()
         )
-    cells = {
-        source: _cell(runs, baselines, figure, values.get(source), accuracies.get(source))
-        for source, runs in sources.items()
-    }
-    others = [source for source in finished if is_single_other(sources[source][0].key)]
-    no_pt = over_seeds(
-        no_pt_accuracy(whole, (runs.finished or runs)[0]) for runs in whole.by("seed").values()
-    )
-    column = HeatmapColumn(
-        no_pt=no_pt and replace(no_pt, mean=clip_accuracy(no_pt.mean)),
-        floor=accuracy_on_episodes_of(pretrained[0].key, baselines.finished.where(regime=Regime.UNTRAINED)),
-        seeds=len(seeds),
-        baselines=tuple(baselines),
-        published=references(whole, published),
-        accuracies=model,
-        ranking=model.ranking(others) if model else [],
-        in_domain=next(
-            (source for source in finished if sources[source][0].key.regime is Regime.ID_PT), None
-        ),
-        awaited=any(
-            run.state in PENDING and str(run.key.source) not in finished
-            for run in pretrained.where(is_single_other)
-        ),
-    )
-    return column, cells
-
-
-def _cell(
-    seeds: RunTable, baselines: RunTable, figure: Figure, value: Estimate | None, accuracy: Estimate | None
-) -> HeatmapCell:
-    # A finished run without its figure is waiting for a baseline, and takes that baseline's state.
-    waiting = {run.key.seed for run in seeds.finished if not figure.of(run)}
-    involved = [*seeds, *(baseline for baseline in baselines if baseline.key.seed in waiting)]
-    shown = min(involved, key=lambda run: _STATE_PRIORITY.index(run.state))
-    return HeatmapCell(
-        state=shown.state,
-        value=value,
-        reason=shown.error or next((run.error for run in seeds if run.error), None),
-        in_domain=seeds[0].key.regime is Regime.ID_PT,
-        runs=tuple(seeds),
-        accuracy=accuracy.mean if accuracy else None,
-    )
+        keys = {source: self.sources[source][0].key for source in self.finished}
+        others = [source for source, key in keys.items() if is_single_other(key)]
+        unfinished = (
+            run for run in self.pretrained.where(is_single_other) if str(run.key.source) not in keys
+        )
+        return HeatmapColumn(
+            no_pt=no_pt and replace(no_pt, mean=clip_accuracy(no_pt.mean)),
+            floor=accuracy_on_episodes_of(
+                whole[0].key, self.baselines.finished.where(regime=Regime.UNTRAINED)
+            ),
+            seeds=len(self.seeds),
+            baselines=tuple(self.baselines),
+            published=references(whole, published),
+            accuracies=self.accuracies,
+            ranking=self.accuracies.ranking(others) if self.accuracies else [],
+            in_domain=next((source for source, key in keys.items() if key.regime is Regime.ID_PT), None),
+            awaited=any(run.state in PENDING for run in unfinished),
+        )

@@ -11,9 +11,9 @@ from fsl_tui.core.specs.choices import Strategy
 from fsl_tui.core.specs.runs import RunKey
 from fsl_tui.storage.db.reading import Grid, RunState
 from fsl_tui.study.results.accuracy_table import AccuracyTable, accuracy_table
-from fsl_tui.study.results.heatmap import is_network_row
 from fsl_tui.study.results.methods import Filters
 from fsl_tui.study.results.reader import ResultReader
+from fsl_tui.study.results.references import is_network_row
 from fsl_tui.study.results.run_table import Figure, ReadEpisodes, grouped
 from fsl_tui.study.results.short_names import ShortNames
 from fsl_tui.study.results.typed_names import find_learners, find_recipes

@@ -10,8 +10,8 @@ import pandas as pd
 from fsl_tui.core.specs.choices import REFERENCES, Arch, Regime
 from fsl_tui.core.specs.runs import LearnerName
 from fsl_tui.study.results.budgets import BudgetRuns
-from fsl_tui.study.results.heatmap import references, row_name
 from fsl_tui.study.results.labels import FROZEN_LABEL, SELF_PT_LABEL, data_label, task_label, untrained_label
+from fsl_tui.study.results.references import references, row_name
 from fsl_tui.study.results.regimes import RegimeAccuracies, regimes_by_target
 from fsl_tui.study.results.run_table import RunTable, Sample, over_draws, paired_differences, shared_runs
 

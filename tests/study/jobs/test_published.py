@@ -25,7 +25,7 @@ from fsl_tui.core.specs.study_files import read_studies
 from fsl_tui.storage.db import garbage
 from fsl_tui.study.display import run_details
 from fsl_tui.study.jobs.kinds import files_read, parse_job
-from fsl_tui.study.results.heatmap import row_name
+from fsl_tui.study.results.references import row_name
 from tests import networks
 from tests.helpers import DAMAGES, TINY, TINY_FLAGS, arrays, drain, records, refusal, rows
 
