@@ -103,9 +103,12 @@ def budget_words(setting: Setting) -> str:
 
 
 def seed_words(heatmap: Heatmap) -> str:
-    """Return "3 seeds", or "3 to 8 seeds" if some sources have fewer, as after `--until`."""
-    seeds = [sum(bool(run.score) for run in cell.runs) for cell in heatmap.cells.values() if cell.value]
-    return count_range(seeds or [0], "seed")
+    """Return the seeds of the cells' figures, and those that `--until best` added to rank the sources."""
+    cells = heatmap.cells.values()
+    seeds = [cell.value.seeds for cell in cells if cell.value] or [0]
+    most = max(sum(bool(run.score) for run in cell.runs) for cell in cells)
+    raced = most > max(column.seeds for column in heatmap.columns.values()) and most > max(seeds)
+    return count_range(seeds, "seed") + f" (up to {most} for the ranking)" * raced
 
 
 def episode_words(setting: Setting) -> list[str]:
