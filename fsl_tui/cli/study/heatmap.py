@@ -214,8 +214,9 @@ def offer_a_race(lab: Lab, heatmaps: Sequence[Heatmap]) -> None:
             lab.parts.require_allowed(study)  # typing the command would let another person's code run
     except InputError:
         return
+    say("")
     say(
-        "\nThis adds seeds until each best source is known within a point. --max-time 30m would limit it:",
+        "This adds seeds until each best source is known within a point. --max-time 30m would limit it:",
         "dim",
     )
     for study in studies:
