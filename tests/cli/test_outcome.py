@@ -2,6 +2,7 @@
 
 import shlex
 
+import numpy as np
 from pytest import approx
 
 from fsl_tui import Study
@@ -32,33 +33,34 @@ def test_several_heads_end_with_one_heatmap_and_a_comparison_by_accuracy(stocked
         assert table.loc[f"proto/{head}", "published@pixels"] == approx(means[head, "published"])
 
 
-def test_the_offered_command_runs_no_pt_on_more_episodes_and_nothing_else(stocked, cli):
-    invent(stocked, Study(targets=["a", "b"], sources=["b", "c"], **TINY))
-    _, *arguments, _ = shlex.split(cli("heatmap").stderr.splitlines()[-1])
+def test_the_offered_race_reuses_every_run_and_ends_with_its_answer(stocked, cli):
+    def accuracies(spec):
+        level = (
+            0.8 if spec.pretrain and spec.pretrain.sources == (stocked.data.get("b").info.content,) else 0.4
+        )
+        return np.random.default_rng(spec.episodes.seed + round(10 * level)).normal(
+            level, 0.05, spec.episodes.count
+        )
+
+    invent(
+        stocked, study := Study(targets="a", sources=["b", "c"], name="mine", **TINY), accuracies=accuracies
+    )
+    _, *arguments, _ = shlex.split(cli("heatmap", "--name", "mine").stderr.splitlines()[-1])
     jobs = records(cli(*arguments, "--dry-run", "--format", "json"))
-    assert [job["job"][:5] for job in jobs if job["state"] != "cached"] == ["No-PT"] * 2
+    assert [job["kind"] for job in jobs if job["state"] != "cached"] == ["race"]
 
-    cli(*arguments)
-    invent(stocked, Study(targets="a", sources="b", **TINY))
-    assert cli("heatmap").stderr.startswith("There is more")  # No-PT now has every episode
-    assert "--setting 2 has No-PT on 12 episodes." in cli("heatmap", "--setting", 1).stderr
-
-
-def test_with_two_seeds_the_offered_command_adds_a_third(stocked, cli):
-    invent(stocked, Study(targets="a", sources=["b", "c"], name="mine", **TINY | {"seeds": 2}))
-    said = cli("heatmap", "--name", "mine").stderr
-    assert "two seeds say little" in said
-    cli(*shlex.split(said.splitlines()[-1])[1:-1])
-    invent(stocked, Study(targets="a", sources="b", **TINY))
+    assert "up to 100 seeds" in cli(*arguments).stderr
+    invent(stocked, study, accuracies=accuracies)
     assert {row["seeds"] for row in records(cli("heatmap", "--name", "mine", "--format", "json"))} == {3}
+    assert "--until" not in cli("heatmap", "--name", "mine").stderr
+    assert "1 of 1 target decided" in (said := cli("status").stderr) and "a: b, after" in said
 
 
 def test_no_command_is_offered_that_would_run_code_that_isnt_allowed(stocked, cli, tmp_path, monkeypatch):
     invent(stocked, Study(targets="a", sources=["b", "c"], heads=f"{write_parts(tmp_path)}:score", **TINY))
-    assert "--adapt-episodes 12" in cli("heatmap").stderr
+    assert "--until best" in cli("heatmap").stderr
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another machine"))
-    said = cli("heatmap").stderr
-    assert "can't be queued here" in said and "--adapt-episodes" not in said
+    assert "enqueue" not in cli("heatmap").stderr
 
 
 def test_published_rows_alone_have_a_heatmap_and_a_report(stocked, cli, tmp_path):
@@ -76,6 +78,6 @@ def test_published_rows_alone_have_a_heatmap_and_a_report(stocked, cli, tmp_path
 
 
 def test_among_several_heatmaps_the_offer_says_which_it_is_for(stocked, cli):
-    invent(stocked, Study(targets="a", sources=["b", "c"], **TINY | {"seeds": 2, "shots": [1, 2]}))
-    assert "In the first heatmap, a cell's" in cli("heatmap", "--all").stderr
-    assert "A cell's" in cli("heatmap").stderr
+    invent(stocked, Study(targets="a", sources=["b", "c"], **TINY | {"shots": [1, 2]}))
+    assert "each best source of the first heatmap is" in cli("heatmap", "--all").stderr
+    assert "each best source is" in cli("heatmap").stderr

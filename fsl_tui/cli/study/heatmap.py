@@ -215,9 +215,7 @@ def offer_a_race(lab: Lab, heatmaps: Sequence[Heatmap]) -> None:
     except InputError:
         return
     say("")
-    say(
-        "This adds seeds until each best source is known within a point. --max-time 30m would limit it:",
-        "dim",
-    )
+    which = " of the first heatmap" * (len(heatmaps) > 1)
+    say(f"This adds seeds until each best source{which} is known. --max-time 30m would limit it:", "dim")
     for study in studies:
         console(stderr=True).print(Text(printable(f"  {command(study)} --wait")), soft_wrap=True)
