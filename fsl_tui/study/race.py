@@ -107,7 +107,12 @@ class _Race:
 
     @property
     def tally(self) -> str:
-        return f"{len(self.questions) - len(self.open)} of {count(len(self.questions), 'target')} decided"
+        asked = count(len(self.questions), "heatmap column" if self.has_several_heatmaps else "target")
+        return f"{len(self.questions) - len(self.open)} of {asked} decided"
+
+    @property
+    def has_several_heatmaps(self) -> bool:
+        return len({grid.family for grid, _ in self.questions}) > 1
 
     def next_round(self) -> RaceSpec:
         """Queue what helps most. Return the race as it then stands, with its outcome if it has ended."""
@@ -123,9 +128,8 @@ class _Race:
         for plan in plans:
             if plan.seconds <= max(left, 0):
                 return self._queued(plan)
-            limit = (
-                f"The next round would take about {duration(plan.seconds)}, which --max-time doesn't leave."
-            )
+            limit = f"The next round would take about {duration(plan.seconds)}. To go on, repeat the command"
+            limit += " with a larger --max-time." if plan.seconds > left + self.spec.spent else "."
         return self._ended(limit)
 
     def _options(self) -> Iterator[Plan]:
@@ -199,18 +203,18 @@ class _Race:
         return self.spec.model_copy(update=changes)
 
     def _ended(self, why: str) -> RaceSpec:
-        several = len({grid.family for grid, _ in self.questions}) > 1
+        several, time = self.has_several_heatmaps, f" in {duration(self.spec.spent)}" * (self.spec.spent >= 1)
 
         def lines(is_open: bool) -> Iterable[str]:
             for grid, question in self.questions:
                 if bool(question.runs) is is_open:
                     yield f"  {question.target}{f' ({grid_title(grid)})' * several}: {question.words}"
 
-        outcome = [f"{self.spec.goal.label}: {self.tally} in {duration(self.spec.spent)}.", *lines(False)]
+        outcome = [f"{self.spec.goal.label}: {self.tally}{time}.", *lines(False)]
         if self.open:
             outcome += ["Still open:", *lines(True)]
         if why:
-            outcome.append(why + " Repeat the command to go on." * ("--max-time" in why))
+            outcome.append(why)
         return self.spec.model_copy(update={"outcome": "\n".join(outcome), "awaited": ()})
 
 

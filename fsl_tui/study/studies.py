@@ -57,6 +57,7 @@ _BY_HASH = """\
 # write FILE.py:Name in its place: the same code gets the same hash. `fsl-tui parts show NAME` prints it.
 """
 _OUTSIDE = "# The study also has outside scores, which this file can't repeat.\n"
+_RACED = "# The study also has seeds without baselines. Add --until best to run such a race again.\n"
 _LOCAL_BACKBONE = "# {} is a copy in one workspace. In another, name its folder or file instead.\n"
 _LOCAL_NETWORK = "# The published network {} came from a folder or a file. Add its path to `published`.\n"
 
@@ -264,7 +265,9 @@ def _not_in_study(session: Session, study: str, run_id: int) -> InputError:
 
 def study_file(runs: Iterable[RunState], parts: PartStore, name: str | None = None) -> str:
     """Return the TOML that repeats these runs. Outside scores can't be repeated, and are left out."""
-    runs = list(runs)
+    every = list(runs)
+    keys = {item.key for item in every}
+    runs = [item for item in every if not item.key.source or item.key.untrained in keys] or every
     pretrained = [item.key for item in runs if item.key.source or item.key.learner.starts_published]
     published = [item for item in runs if item.key.regime is Regime.PUBLISHED]
     typed_names = {item.run.backbone: typed_as(item.run.backbone) for item in published}
@@ -293,6 +296,7 @@ def study_file(runs: Iterable[RunState], parts: PartStore, name: str | None = No
 
     remarks = [
         *[_IN_FILES] * any(not manifest.package for manifest in manifests.values()),
+        *[_RACED] * (len(runs) < len(every)),
         *[_OUTSIDE] * any(item.key.regime is Regime.OUTSIDE for item in runs),
         *[_BY_HASH] * bool(stored_parts - set(manifests)),
         *(_LOCAL_NETWORK.format(network) for network in sorted(typed_names) if not typed_names[network]),

@@ -1,5 +1,6 @@
 """Races (`enqueue --until`), on invented accuracies whose truth is known."""
 
+import time
 from unittest.mock import Mock
 
 import numpy as np
@@ -12,7 +13,7 @@ from fsl_tui.storage.db import queue
 from fsl_tui.study.jobs.kinds import parse_job
 from fsl_tui.study.jobs.worker_process import Finished
 from fsl_tui.study.results.follow_up import until_decided
-from tests.helpers import TINY, drain, rows, write_pack
+from tests.helpers import TINY, TINY_FLAGS, drain, records, rows, write_pack
 from tests.invented import invent, outcome
 
 BUDGET = TINY | {"seeds": 3, "test_episodes": 40, "adapt_episodes": 4}
@@ -104,7 +105,9 @@ def test_episodes_are_added_where_they_are_the_noise(lab):
     study = Study(targets="a", sources=["b", "c"], until="best", **BUDGET | {"pretrain_episodes": 4000})
     invent(lab, study, accuracies=truth(lab, seed_sd=0, episode_sd=10, b=60.5, c=60))
     latest = lab.reader.grids()[0]
-    assert latest.setting.test_episodes > 40 and lab.reader.grids_of(the_race(lab)[1].longer_runs) == [latest]
+    assert latest.setting.test_episodes > 40 and lab.reader.in_every_seed(the_race(lab)[1].longer_runs)[
+        1
+    ] == [latest]
     assert lab.reader.heatmap(latest).columns["a"].no_pt.seeds == 3
     assert "1 of 1 target decided" in the_race(lab)[1].outcome
 
@@ -114,6 +117,7 @@ def test_max_time_ends_it_with_what_is_open_and_repeating_goes_on(lab):
     invent(lab, study, accuracies=accuracies)
     assert set(seeds(lab).values()) == {1}
     assert "Still open:\n  a: c leads after 1 seed, but b and d may be better" in the_race(lab)[1].outcome
+    assert the_race(lab)[1].outcome.endswith("repeat the command with a larger --max-time.")
     invent(lab, study.model_copy(update={"max_time": "1h"}), accuracies=accuracies)
     assert seeds(lab)["b"] > 5
 
@@ -172,6 +176,27 @@ def test_a_named_race_files_its_runs_and_travels_without_its_job(lab, tmp_path):
         other.studies.import_bundle(tmp_path / "mine.zip")
         assert other.heatmap().equals(lab.heatmap())
         assert "race" not in {job.kind for job in other.status().jobs}
+
+
+def test_the_file_that_repeats_a_raced_study_adds_no_baselines_to_its_further_seeds(lab, cli, tmp_path):
+    study, accuracies = close_race(lab, name="mine")
+    invent(lab, study, accuracies=accuracies)
+    (path := tmp_path / "mine.toml").write_text(cli("study", "show", "mine", "--toml").stdout)
+    assert "--until best" in path.read_text()
+    assert {
+        job["state"] for job in records(cli("enqueue", "--study", path, "--dry-run", "--format", "json"))
+    } == {"cached"}
+
+
+def test_the_closing_table_has_the_seeds_that_the_race_added(lab, cli, monkeypatch):
+    _, accuracies = close_race(lab)
+    monkeypatch.setattr(time, "sleep", lambda _: finish(lab, accuracies))
+    options = "--target a --source b --source d --head own --head ridge --until best --max-time 1h --wait"
+    result = cli("enqueue", *options.split(), *TINY_FLAGS)
+    means = 100 * lab.results().query("head == 'ridge'").groupby("regime").accuracy.mean()
+    (row,) = (line.split() for line in result.stdout.splitlines() if line.startswith("proto/ridge"))
+    assert lab.results().seed.max() >= 2 and f"{means.untrained:.1f}" in row
+    assert "2 of 2 heatmap columns decided" in result.stderr
 
 
 def test_a_race_ends_when_its_study_is_removed(lab):

@@ -1,8 +1,7 @@
 """The `enqueue` command."""
 
 import shlex
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -24,9 +23,10 @@ from fsl_tui.core.extras import OFFLINE_VARIABLE, is_offline
 from fsl_tui.core.quantities import count, duration
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 from fsl_tui.core.specs.choices import SELF
-from fsl_tui.core.specs.runs import JOIN
+from fsl_tui.core.specs.runs import JOIN, RunKey
 from fsl_tui.core.specs.study import Study
 from fsl_tui.core.specs.study_files import read_studies
+from fsl_tui.storage.db.reading import Grid
 from fsl_tui.storage.db.tables import State
 from fsl_tui.study.display.phrases import plan_line
 from fsl_tui.study.lab import Lab
@@ -109,12 +109,15 @@ def wait_and_print(lab: Lab, receipt: Receipt, form: Format) -> None:
     status = follow(lab, receipt.job_ids, next(iter(receipt.grids), None), receipt.plan.notes)
     if status.removed:
         raise JobError("The study, or a part of it, was removed while it ran.")
-    if longer := [key for race in status.races for key in race.longer_runs]:
-        receipt = replace(receipt, grids=lab.reader.grids_of(longer))
+    keys, grids = {new.run for new in receipt.plan.graph.runs}, receipt.grids
+    if raced := [key for race in status.races for key in race.longer_runs or race.runs]:
+        more, its_grids = lab.reader.in_every_seed(raced)
+        moved = any(race.longer_runs for race in status.races)  # to a setting with more episodes
+        keys, grids = (more, its_grids) if moved else (keys | more, grids)
     if form is Format.TABLE:
-        _print_outcome(lab, receipt)
-    elif receipt.grids:
-        print_cells(lab, receipt.grids, form)
+        _print_outcome(lab, keys, grids, offer=not raced)
+    elif grids:
+        print_cells(lab, grids, form)
     else:  # without sources, each run is a row
         print_runs(lab, {"job_id": receipt.job_ids}, form)
     job_ids = set(receipt.job_ids)
@@ -124,15 +127,14 @@ def wait_and_print(lab: Lab, receipt: Receipt, form: Format) -> None:
     exit_if_stopped(status)
 
 
-def _print_outcome(lab: Lab, receipt: Receipt) -> None:
+def _print_outcome(lab: Lab, keys: Collection[RunKey], grids: Sequence[Grid], offer: bool) -> None:
     """Print the study's heatmaps. Those of different learners aren't comparable, so they get a table."""
-    grids, keys = receipt.grids, {new.run for new in receipt.plan.graph.runs}
     if not grids:
         print_networks(lab, keys)
         return
     several = len({grid.learner for grid in grids}) > 1
     drawn = print_heatmaps(lab, grids[: 1 if several else _MOST_HEATMAPS])
-    if not any(study.until for study in receipt.plan.studies):
+    if offer:
         offer_a_race(lab, drawn)
     settings = {number for grid in grids for number in grid.setting_ids}
     if swept := [sweep for sweep in lab.reader.sweeps() if sweep.setting_id in settings]:

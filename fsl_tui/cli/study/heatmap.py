@@ -216,6 +216,6 @@ def offer_a_race(lab: Lab, heatmaps: Sequence[Heatmap]) -> None:
         return
     say("")
     which = " of the first heatmap" * (len(heatmaps) > 1)
-    say(f"This adds seeds until each best source{which} is known. --max-time 30m would limit it:", "dim")
+    say(f"This adds seeds until each best source{which} is known within a point:", "dim")
     for study in studies:
         console(stderr=True).print(Text(printable(f"  {command(study)} --wait")), soft_wrap=True)

@@ -15,6 +15,7 @@ from fsl_tui.cli.common import INTERRUPTED, WORK_FAILED
 from fsl_tui.cli.output import console, say
 from fsl_tui.core.processes import WORKERS_VARIABLE, asked_workers
 from fsl_tui.core.quantities import count, duration
+from fsl_tui.storage.db.queue import RACE
 from fsl_tui.storage.db.reading import Grid
 from fsl_tui.storage.db.tables import PENDING, Job, State
 from fsl_tui.study.display.heatmap_table import brief_table
@@ -136,7 +137,7 @@ class _Reporter:
             with self._reading():
                 results = job_results(self._lab.reader, [job.id for job in unsaid], self._grid)
             left = f" (about {duration(status.seconds_left)} left)" if status.pending else ""
-            for job in unsaid:
+            for job in sorted(unsaid, key=lambda job: job.kind == RACE):
                 self._unsaid.remove(job.id)
                 number = f"{len(self._awaited) - len(self._unsaid)}/{len(self._awaited)}"
                 result = f": {results[job.id]}" if job.id in results else ""

@@ -18,6 +18,7 @@ from fsl_tui.study.display.phrases import (
 from fsl_tui.study.display.ranking import ranked_values
 from fsl_tui.study.results.heatmap import Heatmap
 from fsl_tui.study.results.labels import listed
+from fsl_tui.study.results.open_questions import is_decided
 from fsl_tui.study.results.reader import ResultReader
 from fsl_tui.study.results.run_table import Figure
 from fsl_tui.tables.table import Column, Table, TableLayout
@@ -77,10 +78,14 @@ class Answer:
         role = "Best source" if column.best_source else "Leading so far" if column.ranking[1:] else "Source"
         opening = Text.assemble((f"{role} for {target}: ", "bold"), (name, "bold cyan"))
         if tied := self.tied:
+            if is_decided(column):
+                yield opening + ". None can be over a point better"
             for named in range(len(tied), -1, -1):
                 rest = [count(len(tied) - named, "other")] * (named < len(tied))
                 yield opening + f", tied with {listed([*tied[:named], *rest])}"
         elif column.best_source:
+            second, lead = dataset_label(self.heatmap, column.ranking[1]), column.behind(column.ranking[1])
+            yield opening + f", clearly ahead of {second} by {lead.mean:.1f}{interval_text(lead)}"
             yield opening + ", clearly ahead of the others"
         elif source == self.target:
             yield opening + " itself (ID-PT)"
@@ -109,9 +114,10 @@ class Answer:
             yield Text("The optimistic bias needs results for ID-PT and for another source.", "dim")
             return
         opening = Text().append(f"Optimistic bias{' so far' * (bias.seeds == 1)}: {bias.mean:+z.1f}", "bold")
-        opening.append(f"{interval_text(bias)} points, if you pre-train on the target itself")
-        yield opening + " (ID-PT) and not on an average source."
-        yield opening + "."
+        opening.append(f"{interval_text(bias)} points: ")
+        yield opening + "how much pre-training on the target's other classes (ID-PT) beats the mean source."
+        yield opening + "the target as its own source, minus the mean source."
+        yield opening + "same dataset minus the mean other source."
 
 
 def answer_table(heatmap: Heatmap, reader: ResultReader, width: int | None = None) -> Table:

@@ -44,7 +44,8 @@ def _of_cell(run: RunState, heatmap: Heatmap) -> str:
     if not (cell and cell.value):  # it waits for No-PT
         return _of_run(run)
     gain, seeds = f"{cell.value.mean:+z.1f}{interval_text(cell.value)}", count(cell.value.seeds, "seed")
-    return f"{cell.accuracy:.1f}%, ΔAcc {gain} over {seeds}"
+    more = sum(other.score is not None for other in cell.runs) - cell.value.seeds
+    return f"{cell.accuracy:.1f}%, ΔAcc {gain} over {seeds}" + f", and {more} without No-PT" * (more > 0)
 
 
 def _column_above(
@@ -61,7 +62,12 @@ def _column_above(
 
 def _of_baseline(run: RunState, column: HeatmapColumn) -> str | None:
     if run.key.regime is Regime.NO_PT:
-        no_pt = column.no_pt
-        return None if no_pt is None else f"{no_pt.mean:.1f}% over {count(no_pt.seeds, 'seed')}"
+        no_pt, finished = (
+            column.no_pt,
+            sum(bool(other.key.recipe and other.score) for other in column.baselines),
+        )
+        if no_pt is None or no_pt.seeds < finished:  # it joins the heatmap with its seed's first source
+            return None
+        return f"{no_pt.mean:.1f}% over {count(no_pt.seeds, 'seed')}"
     seeds = sum(other.key.regime is Regime.UNTRAINED for other in column.baselines if other.score)
     return None if column.floor is None else f"{column.floor:.1f}% over {count(seeds, 'seed')}"

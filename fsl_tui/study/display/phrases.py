@@ -127,10 +127,14 @@ def plan_line(plan: Plan) -> str:
         basis = ", from a short trial of this machine"
     else:
         basis = "" if plan.measured else ", a rough guess until longer jobs have run here"
-    line += f" Estimated time: {duration(plan.seconds)}{basis}."
-    if goal := next(filter(None, (study.goal for study in plan.studies)), None):
+    goal = next(filter(None, (study.goal for study in plan.studies)), None)
+    line += f" Estimated time{' before the race' * bool(goal)}: {duration(plan.seconds)}{basis}."
+    if goal:
         limit = f"{duration(goal.max_seconds)} in all" if goal.max_seconds else f"{MAX_SEEDS} seeds"
-        line += f" {goal.label}: it then adds what it needs, up to {limit}. Cancel its job to stop it."
+        line += f" {goal.label}: it adds what it needs, up to {limit}."
+        line += (
+            f" A seed of every run takes about {duration(plan.seconds_a_seed)}. Cancel its job to stop it."
+        )
     return line
 
 

@@ -57,6 +57,7 @@ class Plan:
     jobs: list[PlannedJob]
     seconds: float
     seconds_by_study: list[float]  # a job that several studies need counts for the first
+    seconds_a_seed: float  # of all its runs, cached or not
     measured: bool  # whether `seconds` rests on jobs that ran in this workspace
     timed: bool  # whether it rests on a short trial of this machine instead
     notes: list[str]
@@ -164,6 +165,8 @@ def plan_studies(
             pace.together(job.seconds for job in compress(jobs, (n == number for n in graph.job_studies)))
             for number in range(len(studies))
         ],
+        seconds_a_seed=pace.together(pace.seconds(job.kind, job.work) for job in graph.jobs.values())
+        / (len({run.seed for run in graph.runs}) or 1),
         measured=pace.measured,
         timed=timed is not None,
         notes=list(dict.fromkeys(idle + notes)),

@@ -56,7 +56,12 @@ def _best(heatmap: Heatmap, target: str, margin: float, table: RunTable) -> Ques
     leader, rivals = column.ranking[0], racing.rivals(column.accuracies, column.ranking, margin)
     seeds = count(len(column.accuracies.table[leader]), "seed")
     if not rivals:
-        return Question(target, f"{leader}, after {seeds}", [])
+        ties = (
+            f" ({listed(sorted(column.tied))} may be as good, or better by less than {margin:g})"
+            if column.tied
+            else ""
+        )
+        return Question(target, f"{leader}, after {seeds}{ties}", [])
     runs = {source: heatmap.cells[source, target].runs for source in (leader, *rivals)}
     nearest = max(rivals, key=rivals.__getitem__)
     samples = (table.subset(runs[source]).finished.sample() for source in (leader, nearest))

@@ -44,12 +44,13 @@ class ResultReader:
         with self.database.read(self.study) as session:
             return reading.grids(session)
 
-    def grids_of(self, run_keys: Iterable[str]) -> list[Grid]:
-        """Return the grids that show the runs with these values of `Run.key`."""
+    def in_every_seed(self, run_keys: Iterable[str]) -> tuple[set[RunKey], list[Grid]]:
+        """Return the runs that differ only in their seed from those with these `Run.key`, and their grids."""
         with self.database.read(self.study) as session:
-            runs = reading.runs(session, among(Run.key, run_keys), col(Run.source).is_not(None))
-            families = {Grid.of(run.key, 0).family for run in runs}
-            return [grid for grid in reading.grids(session) if grid.family in families]
+            cells = {replace(run.key, seed=0) for run in reading.runs(session, among(Run.key, run_keys))}
+        families = {Grid.of(cell, 0).family for cell in cells if cell.source}
+        keys = {run.key for run in self.runs() if replace(run.key, seed=0) in cells}
+        return keys, [grid for grid in self.grids() if grid.family in families]
 
     def heatmap(self, grid: Grid, figure: Figure = Figure.DELTA) -> Heatmap:
         pretrained = (
