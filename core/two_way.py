@@ -32,6 +32,7 @@ BySeed = Mapping[int, Estimate]
 
 PLANNED_SEEDS = 5
 PRIOR_DEGREES = 8  # the weight of all rows' variance in that of one
+_ROUNDING = 1e-6  # points. Solving leaves less error than this
 _NUDGE = 1e-9  # pulls the seeds' effects to zero, which settles what the values leave open
 
 
@@ -116,6 +117,8 @@ class TwoWay(Generic[Row]):
         for row, by_seed in figures.items():
             fitted, own = self._estimate({row: 1}, baseline, prior), list(by_seed.values())
             episodes = summed(own, 1 / len(own))
+            if abs(fitted.mean - (plain := fmean(figure.mean for figure in own))) < _ROUNDING:
+                fitted = replace(fitted, mean=plain)
             if len(own) == 1:
                 means[row] = replace(episodes, mean=fitted.mean)
             else:
@@ -161,6 +164,7 @@ class TwoWay(Generic[Row]):
         level = np.array([seed in baseline for seed in self.seeds]) / max(1, len(baseline))
         weights = np.hstack([[factors.get(row, 0) for row in self.table], level]) @ self._solution
         mean = float(weights @ self._values) - (fmean(baseline.values()) if baseline else 0)
+        mean = mean if abs(mean) > _ROUNDING else 0.0
 
         # The weights are split into what they give each seed's mean, and differences within a seed.
         by_seed = weights @ of_seed

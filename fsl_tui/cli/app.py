@@ -54,7 +54,7 @@ _SECTIONS = (
         "Commands to read a study's results",
         "fsl_tui.cli.study",
         {
-            "heatmap": "Print a heatmap of sources by targets.",
+            "heatmap": "Print each target's best source, and a heatmap.",
             "table": "Print accuracies by method, dataset and shot.",
             "compare": "Test whether A beats B, on the same test episodes.",
             "results": "List finished runs.",

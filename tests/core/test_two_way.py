@@ -4,6 +4,7 @@ Each rate is from some hundred seeded studies of several cells, so it is good to
 """
 
 import math
+from statistics import fmean
 
 import numpy as np
 import pytest
@@ -57,6 +58,13 @@ def test_a_row_that_lacks_an_easy_seed_is_not_held_back_by_it():
 def test_one_seed_gives_no_interval_for_a_difference_and_nothing_is_clear():
     model = TwoWay.fit(table_of(np.array([[90.0], [20.0]])))
     assert model.difference(0, 1).ci95 is None and not model.means()[0].is_clear
+
+
+def test_equal_rows_are_tied_and_whole_rows_have_their_plain_means():
+    values = np.tile([98.1, 33.3, 71.7], (3, 1))
+    model = TwoWay.fit(table_of(values))
+    assert model.difference(0, 1).mean == 0 and not model.difference(2, 1).is_clear
+    assert model.means()[0].mean == fmean(values[0])
 
 
 def test_seeds_that_agree_by_luck_leave_the_interval_of_the_episodes():

@@ -98,8 +98,10 @@ def test_a_command_prints_what_it_did(command, grid):
                 assert row["verdict"] in (old["verdict"], "can't tell")
                 row |= {key: old[key] for key in ("low", "high", "verdict")}
             if old.get("seeds") == 2:  # its interval left the seeds out, and now has another name
-                assert row["ci95"] == approx(max(old["ci95"], 12.7062 * old["seed_sd"] / 2**0.5), rel=1e-5)
-                row["ci95"] = row["episode_ci95"]
+                assert row["ci95"] >= row["episode_ci95"]
+                # The seeds' episodes now count together, so t falls, at most from 4.30 to 2.78.
+                assert 0.64 * old["ci95"] <= row["episode_ci95"] <= old["ci95"] + 1e-9
+                row["ci95"] = old["ci95"]
         assert [{key: row[key] for key in old} for old, row in zip(then, now, strict=True)] == [
             approx(old) for old in then
         ]

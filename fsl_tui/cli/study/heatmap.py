@@ -83,7 +83,7 @@ def heatmap(
     ] = False,
     form: FormatOption = Format.TABLE,
 ) -> None:
-    """Print each target's best source, and a heatmap of sources by targets.
+    """Print each target's best source, and a heatmap.
 
     It is the latest that matches the options. A study without sources has one of networks by targets.
     """

@@ -323,7 +323,7 @@ def test_without_the_extra_it_says_what_to_install(stocked, tiny, monkeypatch):
 def test_planning_imports_no_torch(stocked, tiny):
     script = (
         "import sys; from fsl_tui import Lab, Study;"
-        "plan = Lab().plan(Study(targets='a', published=['pixels', sys.argv[1]]));"
+        "plan = Lab().plan(Study(targets='a', published=['pixels', sys.argv[1]], seeds=1));"
         "print(len(plan.jobs), {'torch', 'transformers', 'timm'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, tiny], text=True) == "3 set()\n"

@@ -318,7 +318,9 @@ def test_an_exported_checkpoint_loads_with_its_trained_weights(stocked, tiny, tm
 
 def test_each_kind_of_backbone_gets_its_own_size_budget_and_rate(stocked, tiny):
     def trainings(**fields):
-        jobs = stocked.plan(Study(targets="a", sources="b", backbones=["conv4", tiny], **fields)).graph.jobs
+        jobs = stocked.plan(
+            Study(targets="a", sources="b", backbones=["conv4", tiny], seeds=1, **fields)
+        ).graph.jobs
         specs = [parse_job(job.spec) for job in jobs.values() if job.kind == "pretrain"]
         return [(spec.network.image_size, spec.episodes, spec.optimiser.rate == 0.001) for spec in specs]
 

@@ -94,7 +94,7 @@ def test_old_results_are_served_only_where_nothing_changed(old):
 
 
 def test_old_and_new_runs_are_two_learners(old):
-    invent(old, *read_studies(RELEASE / "doubtful.toml")[:2])
+    invent(old, *read_studies(RELEASE / "doubtful.toml", {"seeds": 1})[:2])
     found = rows(
         old,
         """SELECT arch, k_shot, count(*) FROM results WHERE target = 'a' AND regime = 'ood_pt'
