@@ -7,7 +7,7 @@ import os
 from collections import Counter
 from collections.abc import Collection, Iterable
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -267,7 +267,9 @@ def study_file(runs: Iterable[RunState], parts: PartStore, name: str | None = No
     """Return the TOML that repeats these runs. Outside scores can't be repeated, and are left out."""
     every = list(runs)
     keys = {item.key for item in every}
-    runs = [item for item in every if not item.key.source or item.key.untrained in keys] or every
+    whole = {key for key in keys if key.untrained in keys}
+    cells = {replace(key, seed=0) for key in whole}  # a race adds seeds without baselines to these
+    runs = [item for item in every if item.key in whole or replace(item.key, seed=0) not in cells]
     pretrained = [item.key for item in runs if item.key.source or item.key.learner.starts_published]
     published = [item for item in runs if item.key.regime is Regime.PUBLISHED]
     typed_names = {item.run.backbone: typed_as(item.run.backbone) for item in published}

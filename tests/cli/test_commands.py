@@ -157,7 +157,7 @@ def test_heatmap_shows_the_frozen_grid_unless_asked_for_another(finished, cli):
 
     frozen, adapted = (finished.gains().query(f"ida == {ida}") for ida in (0, 1))
     assert len(frozen) == len(adapted) == 3
-    assert values() == pytest.approx(list(frozen.delta_acc))
+    assert values() == pytest.approx(list(frozen.refined_delta_acc))
     assert values("--ida") == pytest.approx(list(adapted.delta_acc))
     assert values("--figure", "ida") == pytest.approx(list(adapted.ida_gain))
     assert values("--figure", "accuracy") == pytest.approx(list(100 * frozen.accuracy))

@@ -60,7 +60,7 @@ def test_every_kind_of_job_runs_in_a_worker_and_agrees_and_the_report_names_no_f
     assert [states[trial.name] for trial in tried] == ["skipped" if t.needs_dino else "ok" for t in tried]
     every = set(kinds.SPECS)
     # The first never runs, and the second would download DINOv2's pinned files.
-    assert every - {trial.spec.kind for trial in tried} == {"outside", "evaluate_fit"}
+    assert every - {trial.spec.kind for trial in tried} == {"outside", "race", "evaluate_fit"}
     assert "PyTorch" in states and home.parent.name not in result.stdout
 
 

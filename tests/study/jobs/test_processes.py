@@ -134,7 +134,7 @@ def at_once(commands):
 def test_simultaneous_commands_make_one_workspace_and_no_job_twice(home):
     at_once([["enqueue", "--target", "glyphs", "--source", "oMNIST"]] * 4)
     with Lab() as lab:
-        assert len(lab.status().jobs) == 4
+        assert len(lab.status().jobs) == 3 * 4
 
 
 @pytest.mark.slow

@@ -216,15 +216,19 @@ def test_a_heatmap_shows_new_runs_and_the_old_ones_only_on_request(stocked, tmp_
 
 
 @pytest.mark.slow
-def test_a_third_seed_is_offered_for_all_targets_but_not_on_old_episodes(stocked, tmp_path, cli, as_before):
-    lab, study = stocked, Study(targets=("a", "export"), sources="b", **TINY | {"seeds": 2})
+def test_the_offered_race_covers_all_targets_and_adds_nothing_to_old_episodes(
+    stocked, tmp_path, cli, as_before
+):
+    lab, study = stocked, Study(targets=("a", "export"), sources=("b", "c"), **TINY | {"seeds": 2})
     add_export(lab, tmp_path / "export")
     as_before(lambda: invent(lab, study))
-    said = " ".join(cli("heatmap").stderr.split())
-    assert "Queue the whole study again" in said and "third seed" not in said
-    invent(lab, study)
     (offer,) = (line for line in cli("heatmap").stderr.splitlines() if "--wait" in line)
-    assert "--target a" in offer and "export" in offer
+    cli(*offer.split()[1:-1], "--margin", 100)
+    invent(lab, study)
+    sql = "SELECT target, versions_apart, count(DISTINCT seed) FROM results GROUP BY 1, 2"
+    seeds = {(target, apart): number for target, apart, number in rows(lab, sql)}
+    assert seeds.pop(("export", 0)) == 2
+    assert seeds.keys() == {("a", 0), ("export", 1)} and min(seeds.values()) >= 3
 
 
 @pytest.mark.slow
