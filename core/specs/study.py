@@ -256,7 +256,7 @@ class Study(Spec):
     @classmethod
     def _is_a_goal(cls, typed: object, read: Callable[[object], object]) -> object:
         try:
-            return read(typed.strip().lower() if isinstance(typed, str) else typed)
+            return read(None if typed is None else str(typed).strip().lower())
         except ValidationError:
             raise InputError(
                 f"--until takes best, or an interval's half-width from 0.1 to 100 points, not {typed!r}."

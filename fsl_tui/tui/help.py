@@ -95,6 +95,7 @@ GLOSSARY = {
         "paired": "compared episode by episode, on the same images",
         "p": "how often two equally good methods would differ this much by chance",
         "Holm": "a correction that raises p when several targets are tested at once",
+        "race": "a study that adds seeds until it is decided: `enqueue --until`, or the key u",
         "tied": "not clearly worse than the best, in a paired test",
         "open": "the outcome of a comparison that shows no clear winner yet",
         "confusion": "how often the images of one class were taken for another",

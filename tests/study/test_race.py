@@ -211,6 +211,7 @@ def test_a_race_ends_when_its_study_is_removed(lab):
     ("fields", "words"),
     [
         ({"until": "soon"}, "--until takes best"),
+        ({"until": True}, "--until takes best"),
         ({"until": 0}, "--until takes best"),
         ({"until": "nan"}, "--until takes best"),
         ({"until": 2, "margin": 1}, "--margin has no effect"),
