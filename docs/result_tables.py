@@ -200,6 +200,13 @@ def results() -> list[str]:
             "Accuracy in percent and differences in points, three seeds; (t) is transductive",
             heads,
         ),
+        section(
+            "Intervals by budget",
+            "measured/intervals",
+            "measurements.md#intervals-and-races",
+            "The first row is `quick`. The last takes about a fifth longer, and the others about as long",
+            lambda table: table.astype(str),
+        ),
         section("Strategies", "measured/strategies", label_free, one, strategies),
         section(
             "Strategies on untuned targets",
