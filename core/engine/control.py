@@ -1,7 +1,7 @@
 """Estimate No-PT's accuracy on all test episodes, from the few that it is adapted to.
 
-Adapting is costly, and one episode says little. Two cheap things cut the SD of an episode from 7.2 points
-(beside Untrained) to 3.6:
+Adapting is costly, and one episode says little. Two cheap things cut the SD of an episode from 6.7 points
+(beside Untrained) to 3.7:
 
 - The adapted network answers several sets of queries, and not only the episode's own.
 - A *control* tells how easy the episode is, and that luck is subtracted. It is ridge regression on the
