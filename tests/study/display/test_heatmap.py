@@ -94,10 +94,15 @@ def test_every_shade_is_readable_and_the_neutral_one_is_near_the_background(dark
 def test_a_source_is_tied_with_the_best_unless_episodes_and_seeds_tell_them_apart(draw, c, tied):
     heatmap = draw({"b": seeds(0.7), "c": c})
     assert cell(heatmap, "c").style.bold == tied
-    ending = "tied with c" if tied else "clearly ahead of the others"
+    ending = "tied with c" if tied else "clearly ahead of c by 10.0 ± 0.0"
     assert answer(heatmap)[0] == f"Best source for a: b, {ending}"
     assert cell(heatmap, "c", plain=True).plain.endswith("△") == tied
     assert ("tied" in ranking(heatmap, "a", 100).plain.splitlines()[1]) == tied
+
+
+def test_a_tie_that_is_within_a_point_is_called_settled(draw):
+    heatmap = draw({"b": [0.7, 0.7, 0.7], "c": [0.7001, 0.7, 0.6998]})
+    assert answer(heatmap)[0] == "Best source for a: b. None can be over a point better"
 
 
 @pytest.mark.parametrize(
