@@ -6,6 +6,7 @@
   or a slow link, so our clock can't say which came first. The terminal's answer to a question about its
   cursor arrives in order with the keys, so that can.
 - A widget may be closed while it is being mounted. Textual then skips its children, but runs its handlers.
+  Likewise it runs the app's handlers and keys while the app closes its screens.
 """
 
 import asyncio
@@ -84,6 +85,8 @@ class BaseApp(App[None]):
         self.post_message(event)
 
     async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.InputEvent) and not self.is_running:
+            return  # its action would find a screen that has lost its widgets
         typed = isinstance(event, _ORDERED) and not event.is_forwarded
         if not typed or event is self._admitted:
             await super().on_event(event)
@@ -149,7 +152,7 @@ class BaseApp(App[None]):
 
     def _handle_exception(self, error: Exception) -> None:
         node = active_message_pump.get(self)
-        closing = isinstance(node, Widget) and (node._pruning or not is_alive(node))
+        closing = (node._pruning or not is_alive(node)) if isinstance(node, Widget) else not self.is_running
         if not (closing and isinstance(error, NoMatches)):
             super()._handle_exception(error)
 

@@ -96,6 +96,27 @@ async def test_quitting_may_interrupt_any_mount(filled, project, keys, mounted):
     assert pilot.app.return_code == 0
 
 
+@pytest.mark.slow
+async def test_a_key_that_is_on_its_way_as_the_dashboard_closes_does_nothing(filled):
+    hook = Before(events.Unmount)
+    async with Dashboard(filled).run_test(message_hook=hook) as pilot:
+        await shows(pilot, "Optimistic bias")
+        await press(pilot, "down", "right", "enter")
+        await shows(pilot, "showing seed 0")
+        cell, key = pilot.app.screen, events.Key("s", "s")
+        key._set_forwarded()  # it has been to the focused widget, and comes back up
+        hook.do = lambda _: pilot.app.post_message(key)
+    assert pilot.app.return_code != 1 and cell._shown == 0
+
+
+async def test_the_dashboard_may_look_for_a_widget_that_it_has_just_closed(lab):
+    hook = Before(events.Unmount)
+    async with Dashboard(lab).run_test(message_hook=hook) as pilot:
+        await shows(pilot, "No results")
+        hook.do = lambda _: pilot.app.call_later(pilot.app.query_one, "#absent")
+    assert pilot.app.return_code != 1
+
+
 async def test_a_missing_widget_is_still_an_error_while_the_dashboard_runs(lab):
     with pytest.raises(NoMatches):
         async with Dashboard(lab).run_test() as pilot:

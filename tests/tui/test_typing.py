@@ -59,7 +59,7 @@ async def test_a_query_is_typed_into_the_console_and_a_key_acts_on_the_heatmap_t
         type_ahead(pilot.app, "6", "f7", *"SELECT", "space", *"0x1234", "ctrl+r")
         await shows(pilot, "4660")
         type_ahead(pilot.app, "escape", "1", "a", "enter", "right", "right", "down", "s")
-        await shows(pilot, "This run minus No-PT", "matching, 3-way")
+        await shows(pilot, "This run minus No-PT", "matching, 3-way", "showing seed 1")
 
 
 async def test_keys_dont_wait_long_for_a_slow_store(filled, monkeypatch):
