@@ -22,7 +22,8 @@ import numpy as np
 import psutil
 
 from fsl_tui import Lab, Study
-from fsl_tui.core.specs.jobs import AdaptSpec, Environment, EvaluateSpec, Outcome, Scores
+from fsl_tui.core.specs.jobs import AdaptSpec, EvaluateSpec
+from fsl_tui.core.specs.outcomes import Environment, Outcome, Scores
 from fsl_tui.storage.db import queue, recording
 from fsl_tui.storage.db.database import Database
 from fsl_tui.storage.db.reading import Grid

@@ -14,7 +14,7 @@ import numpy as np
 from measuring import fsl_tui
 
 from fsl_tui import Lab, Study
-from fsl_tui.core.specs.study import PRESETS, Preset
+from fsl_tui.core.specs.presets import PRESETS, Preset
 
 BUDGETS = ("pretrain_episodes", "test_episodes", "adapt_episodes")
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from fsl_tui.core.episodes import Episodes
 from fsl_tui.core.randomness import Indices
-from fsl_tui.core.specs.jobs import AnswerBlock, Scores
+from fsl_tui.core.specs.outcomes import AnswerBlock, Scores
 
 WORST_KEPT = 8  # episodes
 # Four blocks fill one of SQLite's pages. Larger episodes go eight to a block, which then spans whole pages.

@@ -22,7 +22,7 @@ from fsl_tui.core.datasets.dataset import ImageSet
 from fsl_tui.core.errors import InputError, unused_gpu
 from fsl_tui.core.images.pixels import from_array, resized
 from fsl_tui.core.specs.choices import DeviceChoice
-from fsl_tui.core.specs.jobs import Environment
+from fsl_tui.core.specs.outcomes import Environment
 
 # The thread count changes how sums are rounded, so it is the same on every machine. Cores are used by
 # running jobs side by side.

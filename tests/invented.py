@@ -9,15 +9,12 @@ from fsl_tui.core.selection.descriptors import DESCRIPTORS
 from fsl_tui.core.selection.factors import Observation, validate
 from fsl_tui.core.specs.jobs import (
     AdaptSpec,
-    CurvePoint,
-    Environment,
     EvaluateFitSpec,
     EvaluatePublishedSpec,
     EvaluateSpec,
-    Outcome,
     PretrainSpec,
-    Scores,
 )
+from fsl_tui.core.specs.outcomes import CurvePoint, Environment, Outcome, Scores
 from fsl_tui.storage import artifacts
 from fsl_tui.study.advice import calibrations
 from fsl_tui.study.jobs.kinds import parse_job

@@ -17,7 +17,7 @@ import fsl_tui
 from docs import build, reference_pages
 from fsl_tui import Lab, Study
 from fsl_tui.core.specs.jobs import ProfileSpec
-from fsl_tui.core.specs.study import PRESETS, PUBLISHED_PRESETS, Budget, Preset
+from fsl_tui.core.specs.presets import PRESETS, PUBLISHED_PRESETS, Budget, Preset
 from fsl_tui.core.specs.tuning import Tuning
 from tests.helpers import arrays, rows, write_folders, write_pack
 from tests.invented import invent

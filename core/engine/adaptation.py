@@ -28,7 +28,8 @@ from fsl_tui.core.learners.sampling import Batch
 from fsl_tui.core.networks.tunable import TunableBackbone
 from fsl_tui.core.parts.loading import load
 from fsl_tui.core.randomness import Stream
-from fsl_tui.core.specs.jobs import Adaptation, Reading, Scores
+from fsl_tui.core.specs.jobs import Adaptation, Reading
+from fsl_tui.core.specs.outcomes import Scores
 from fsl_tui.core.specs.parts import Outside, PartKind
 from fsl_tui.core.statistics import Accuracies
 

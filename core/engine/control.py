@@ -23,7 +23,8 @@ from fsl_tui.core.episodes import Episodes, target_episodes
 from fsl_tui.core.feedback import Monitor
 from fsl_tui.core.learners.heads.calling import Head
 from fsl_tui.core.learners.learner import Learner
-from fsl_tui.core.specs.jobs import AdaptSpec, Refined
+from fsl_tui.core.specs.jobs import AdaptSpec
+from fsl_tui.core.specs.outcomes import Refined
 from fsl_tui.core.statistics import Accuracies, mean_interval, summed
 
 _STATISTICS_FROM = 200  # images

@@ -31,7 +31,8 @@ from fsl_tui.core.networks.base import Backbone
 from fsl_tui.core.networks.prepared import PreparedImages
 from fsl_tui.core.quantities import count
 from fsl_tui.core.randomness import Indices, Stream, orders
-from fsl_tui.core.specs.jobs import Reading, Scores
+from fsl_tui.core.specs.jobs import Reading
+from fsl_tui.core.specs.outcomes import Scores
 from fsl_tui.core.specs.published import NEAREST_MEAN
 from fsl_tui.core.statistics import Accuracies
 

@@ -20,7 +20,8 @@ from fsl_tui.core.learners.learner import Learner
 from fsl_tui.core.learners.recipes import VALIDATION_TRIALS
 from fsl_tui.core.learners.sampling import ClassBatches, Source, TrainingEpisodes
 from fsl_tui.core.randomness import Stream
-from fsl_tui.core.specs.jobs import CurvePoint, PretrainSpec, TargetEpisodes
+from fsl_tui.core.specs.jobs import PretrainSpec, TargetEpisodes
+from fsl_tui.core.specs.outcomes import CurvePoint
 
 UPDATES_PER_POINT = 20  # of the training curve
 

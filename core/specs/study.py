@@ -1,11 +1,9 @@
 """A study: the grid of runs that a user asks for, with datasets still under their names."""
 
 import itertools
-import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict, dataclass
-from enum import StrEnum
+from dataclasses import asdict
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
 
@@ -37,7 +35,9 @@ from fsl_tui.core.specs.choices import (
     Strategy,
 )
 from fsl_tui.core.specs.jobs import Goal
-from fsl_tui.core.specs.parts import SHOWN_DIGITS, BuiltIn, PartKind, built_in, parse_part
+from fsl_tui.core.specs.parts import BuiltIn, PartKind, built_in, parse_part
+from fsl_tui.core.specs.pins import Pin, read_pins
+from fsl_tui.core.specs.presets import PRESETS, PUBLISHED_PRESETS, Budget, Preset
 from fsl_tui.core.specs.published import DINOV2, FIT, PATCHES, OnHub, names_published, parse_published
 from fsl_tui.core.specs.runs import Setting, Variant
 from fsl_tui.core.specs.tuning import (
@@ -64,7 +64,6 @@ PROTOCOL_DEFAULTS: dict[Protocol, dict[str, Any]] = {
     Protocol.STANDARD: {"train_queries": 15},
 }
 Points = Annotated[float, Field(ge=0.1, le=100)]
-DATA, PARTS, WEIGHTS = PIN_KINDS = ("data", "parts", "weights")
 
 
 def study_name(typed: str) -> str:
@@ -78,64 +77,6 @@ def study_name(typed: str) -> str:
         raise InputError(f"A study's name can't hold control characters, as {name!r} does.")
     return name
 
-
-@dataclass(frozen=True, order=True)
-class Pin:
-    """The hash that a study expects of a dataset, a part or published weights."""
-
-    kind: str
-    name: str
-    digits: str  # the hash, or how it begins
-
-    def holds(self, digest: str) -> bool:
-        return digest.startswith(self.digits)
-
-
-def read_pins(tables: Mapping[str, object]) -> tuple[Pin, ...]:
-    """Return the pins of a study file's tables, such as {"data": {"greek": "1a2b3c4d"}}."""
-    pins = []
-    for kind, table in tables.items():
-        if kind not in PIN_KINDS or not isinstance(table, Mapping):
-            raise InputError(
-                f"pins.{kind} isn't a table of pins.{suggestion(kind, set(PIN_KINDS) - {kind})} "
-                'Write NAME = "HASH" under [pins.data], [pins.parts] or [pins.weights].'
-            )
-        for name, digits in table.items():
-            if not (
-                isinstance(digits, str) and re.fullmatch(f"[0-9a-fA-F]{{{SHOWN_DIGITS},64}}", digits.strip())
-            ):
-                raise InputError(
-                    f"The pin of {name} isn't a hash. Give its first {SHOWN_DIGITS} digits or more, quoted."
-                )
-            pins.append(Pin(kind, name, digits.strip().lower()))
-    return tuple(sorted(pins))
-
-
-class Preset(StrEnum):
-    QUICK = "quick"
-    PAPER = "paper"
-
-
-@dataclass(frozen=True)
-class Budget:
-    """How much a study computes. A preset gives each value that the study leaves unset."""
-
-    pretrain_episodes: int
-    test_episodes: int
-    adapt_episodes: int
-    adapt_steps: int
-    seeds: int
-
-
-PRESETS = {
-    Preset.QUICK: Budget(800, 600, 10, 3 * 40, seeds=3),
-    Preset.PAPER: Budget(4000, 4000, 20, 3 * 1000, seeds=5),
-}
-# A published network starts from good weights, and each of its updates costs about 20 of Conv-4's.
-PUBLISHED_PRESETS = {
-    Preset.QUICK: Budget(200, 600, 10, 3 * 5, seeds=3),
-    Preset.PAPER: Budget(1000, 4000, 20, 3 * 20, seeds=5),
-}
 
 PART_FIELDS = {
     "archs": PartKind.METHOD,

@@ -13,16 +13,9 @@ from typing import Any
 from fsl_tui.core.errors import InputError, require_regular, suggestion
 from fsl_tui.core.specs.choices import Recipe
 from fsl_tui.core.specs.parts import BuiltIn, InFile, Outside, parse_part
+from fsl_tui.core.specs.pins import PARTS, PIN_KINDS
 from fsl_tui.core.specs.published import FIT, InFolder, WithWeights, names_published, parse_published
-from fsl_tui.core.specs.study import (
-    PART_FIELDS,
-    PARTS,
-    PIN_KINDS,
-    PLURALS,
-    Study,
-    flag_of,
-    usual_fields,
-)
+from fsl_tui.core.specs.study import PART_FIELDS, PLURALS, Study, flag_of, usual_fields
 from fsl_tui.core.specs.tuning import canonical, spelt_out
 from fsl_tui.core.text import read_text
 

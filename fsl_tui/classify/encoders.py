@@ -48,7 +48,8 @@ from fsl_tui.core.processes import (
 )
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 from fsl_tui.core.specs.choices import Arch, DeviceChoice, Strategy
-from fsl_tui.core.specs.jobs import Network, Outcome, PretrainSpec
+from fsl_tui.core.specs.jobs import Network, PretrainSpec
+from fsl_tui.core.specs.outcomes import Outcome
 from fsl_tui.core.specs.parts import outside_parts
 from fsl_tui.core.specs.published import backbone_name
 from fsl_tui.core.specs.runs import JOIN, Variant

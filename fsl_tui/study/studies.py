@@ -7,7 +7,7 @@ import os
 from collections import Counter
 from collections.abc import Collection, Iterable
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +19,9 @@ from fsl_tui.core.datasets.catalogue import folded
 from fsl_tui.core.errors import InputError, suggestion
 from fsl_tui.core.specs.choices import Regime
 from fsl_tui.core.specs.parts import Stored, parse_part
+from fsl_tui.core.specs.pins import DATA, PARTS, WEIGHTS, Pin
 from fsl_tui.core.specs.published import DINOV2, FIT, LOCAL, typed_as
-from fsl_tui.core.specs.study import DATA, PART_FIELDS, PARTS, WEIGHTS, Pin, study_name
+from fsl_tui.core.specs.study import PART_FIELDS, study_name
 from fsl_tui.core.specs.study_files import to_toml
 from fsl_tui.storage.db import datasets, queue, reading, recording, studies
 from fsl_tui.storage.db.database import Database
@@ -266,10 +267,8 @@ def _not_in_study(session: Session, study: str, run_id: int) -> InputError:
 def study_file(runs: Iterable[RunState], parts: PartStore, name: str | None = None) -> str:
     """Return the TOML that repeats these runs. Outside scores can't be repeated, and are left out."""
     every = list(runs)
-    keys = {item.key for item in every}
-    whole = {key for key in keys if key.untrained in keys}
-    cells = {replace(key, seed=0) for key in whole}  # a race adds seeds without baselines to these
-    runs = [item for item in every if item.key in whole or replace(item.key, seed=0) not in cells]
+    planned = follow_up.without_raced(item.key for item in every)
+    runs = [item for item in every if item.key in planned]
     pretrained = [item.key for item in runs if item.key.source or item.key.learner.starts_published]
     published = [item for item in runs if item.key.regime is Regime.PUBLISHED]
     typed_names = {item.run.backbone: typed_as(item.run.backbone) for item in published}

@@ -20,7 +20,7 @@ from sqlalchemy import delete, insert
 from sqlmodel import Session, col, select
 
 from fsl_tui.core.answers import Answers
-from fsl_tui.core.specs.jobs import AnswerBlock, Outcome, Scores
+from fsl_tui.core.specs.outcomes import AnswerBlock, Outcome, Scores
 from fsl_tui.core.statistics import Accuracies, mean_interval
 from fsl_tui.storage.db import query_images
 from fsl_tui.storage.db.tables import AnswerRow, CurveRow, DescriptorValue, Detail, Score, among

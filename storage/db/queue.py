@@ -10,7 +10,8 @@ from sqlalchemy.orm import aliased
 from sqlmodel import Session, col, select
 
 from fsl_tui.core.errors import InputError
-from fsl_tui.core.specs.jobs import EmbedPublishedSpec, Network, Outcome
+from fsl_tui.core.specs.jobs import EmbedPublishedSpec, Network
+from fsl_tui.core.specs.outcomes import Outcome
 from fsl_tui.core.specs.published import LOCAL, backbone_name
 from fsl_tui.storage.db.tables import PENDING, STOPPED, Job, Need, Run, State, among
 

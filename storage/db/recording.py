@@ -17,7 +17,7 @@ from sqlalchemy import ColumnElement, func, insert, tuple_
 from sqlmodel import Session, col, select
 
 from fsl_tui.core.specs.choices import Regime
-from fsl_tui.core.specs.jobs import Outcome
+from fsl_tui.core.specs.outcomes import Outcome
 from fsl_tui.core.specs.runs import RunKey
 from fsl_tui.core.statistics import Accuracies, Estimate, delta_acc, ida_gain, optimistic_bias, paired_gain
 from fsl_tui.storage.db import datasets, outcomes, reading, runs

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from fsl_tui.core.specs.choices import Protocol, Regime, Strategy
-from fsl_tui.core.specs.study import Preset
+from fsl_tui.core.specs.presets import Preset
 from fsl_tui.tui.app import Dashboard
 from fsl_tui.tui.help import GLOSSARY
 from tests.tui.screens import screen, shows

@@ -20,8 +20,8 @@ from fsl_tui.core.datasets.splits import class_split
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.choices import Protocol
+from fsl_tui.core.specs.presets import Preset
 from fsl_tui.core.specs.published import ImageView
-from fsl_tui.core.specs.study import Preset
 from fsl_tui.study.exchange.answer_files import read_embeddings, read_predictions
 from fsl_tui.study.exchange.draws import Draw, images_of
 from fsl_tui.study.exchange.episode_folder import EPISODES, TRAINING, is_edited, read_manifest, write_folder

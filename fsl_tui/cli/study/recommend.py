@@ -14,8 +14,8 @@ from fsl_tui.cli.study.waiting import follow
 from fsl_tui.core.quantities import count
 from fsl_tui.core.selection.calibration import DINO_GAPS, PROBE, RANDOM
 from fsl_tui.core.specs.choices import CONV4, Arch, DeviceChoice, Strategy
+from fsl_tui.core.specs.presets import Preset
 from fsl_tui.core.specs.published import DINOV2
-from fsl_tui.core.specs.study import Preset
 from fsl_tui.study.advice import recommend as recommending
 from fsl_tui.study.advice.measuring import RankedNetwork
 from fsl_tui.study.advice.ranking import AUTO, Advice, Ranked

@@ -11,8 +11,8 @@ from fsl_tui.cli.common import Options
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 from fsl_tui.core.specs.choices import ClusterFeatures, DeviceChoice, Protocol, Strategy
 from fsl_tui.core.specs.parts import PartKind, built_in
+from fsl_tui.core.specs.presets import Preset
 from fsl_tui.core.specs.published import FORMS
-from fsl_tui.core.specs.study import Preset
 from fsl_tui.core.specs.tuning import Tuning
 
 _BY_PRESET = "Default: set by --preset."

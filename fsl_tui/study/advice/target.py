@@ -27,9 +27,10 @@ from fsl_tui.core.randomness import Indices, Stream
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
 from fsl_tui.core.specs.choices import CONV4, Arch, DeviceChoice, Strategy
 from fsl_tui.core.specs.jobs import Network, PretrainSpec
+from fsl_tui.core.specs.presets import Preset
 from fsl_tui.core.specs.published import DINOV2
 from fsl_tui.core.specs.runs import JOIN, Setting, Variant
-from fsl_tui.core.specs.study import Preset, Study
+from fsl_tui.core.specs.study import Study
 from fsl_tui.storage import weights
 from fsl_tui.storage.db import queue
 from fsl_tui.study.lab import Lab

@@ -48,12 +48,12 @@ from fsl_tui.core.specs.jobs import (
     JobSpec,
     Network,
     Optimiser,
-    Outcome,
     PretrainSpec,
     ProfileSpec,
     TargetEpisodes,
     Views,
 )
+from fsl_tui.core.specs.outcomes import Outcome
 from fsl_tui.core.specs.published import Library, PublishedNetwork
 from fsl_tui.storage import artifacts, dataset_files
 from fsl_tui.storage.artifacts import Arrays

@@ -25,9 +25,10 @@ from fsl_tui.core.images.pixels import from_array, resized
 from fsl_tui.core.randomness import Indices, Stream
 from fsl_tui.core.specs.base import ALGORITHM_VERSION, Spec
 from fsl_tui.core.specs.jobs import TargetEpisodes
+from fsl_tui.core.specs.presets import Preset
 from fsl_tui.core.specs.published import PIXELS, ImageView
 from fsl_tui.core.specs.runs import Setting
-from fsl_tui.core.specs.study import Preset, Study
+from fsl_tui.core.specs.study import Study
 from fsl_tui.core.specs.tuning import combinations, general
 from fsl_tui.storage.db.database import Database
 from fsl_tui.storage.db.dataset_store import DatasetStore

@@ -36,7 +36,8 @@ from fsl_tui.core.parts.watching import watched
 from fsl_tui.core.randomness import Indices, Stream
 from fsl_tui.core.specs import jobs
 from fsl_tui.core.specs.base import DEFAULT_IMAGE_SIZE
-from fsl_tui.core.specs.jobs import EmbedPublishedSpec, EvaluatePublishedSpec, Produced, Scores
+from fsl_tui.core.specs.jobs import EmbedPublishedSpec, EvaluatePublishedSpec
+from fsl_tui.core.specs.outcomes import Produced, Scores
 from fsl_tui.core.specs.parts import Part, PartSettings
 from fsl_tui.core.specs.tuning import from_spec
 from fsl_tui.storage import artifacts

@@ -18,7 +18,7 @@ from fsl_tui.core.feedback import Monitor, State
 from fsl_tui.core.parts.contracts import set_apart
 from fsl_tui.core.parts.watching import PartError, watch_for_hangs
 from fsl_tui.core.processes import ParentLink
-from fsl_tui.core.specs.jobs import Outcome
+from fsl_tui.core.specs.outcomes import Outcome
 from fsl_tui.core.specs.parts import outside_parts
 from fsl_tui.storage.files import atomic
 from fsl_tui.storage.workspace import Files

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from fsl_tui.core.errors import JobError
 from fsl_tui.core.parts.snapshots import CODE
 from fsl_tui.core.processes import WORKER_ENVIRONMENT, ChildProcess, Exited, Printed, python_command
-from fsl_tui.core.specs.jobs import Outcome
+from fsl_tui.core.specs.outcomes import Outcome
 
 T = TypeVar("T")
 

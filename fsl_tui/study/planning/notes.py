@@ -10,9 +10,11 @@ from fsl_tui.core.networks.finding import FoundNetwork
 from fsl_tui.core.parts.snapshots import Snapshot
 from fsl_tui.core.quantities import count
 from fsl_tui.core.specs.choices import DeviceChoice, Protocol, Strategy
+from fsl_tui.core.specs.pins import DATA, PARTS, WEIGHTS, Pin
+from fsl_tui.core.specs.presets import Preset
 from fsl_tui.core.specs.published import FIT
 from fsl_tui.core.specs.runs import Setting
-from fsl_tui.core.specs.study import DATA, PARTS, WEIGHTS, Pin, Preset, Study, flag_of
+from fsl_tui.core.specs.study import Study, flag_of
 from fsl_tui.core.specs.study_files import given_fields
 from fsl_tui.core.specs.tuning import EPISODE_KEYS, TEST_TIME_KEYS, Tuning, combinations, is_extreme_penalty
 from fsl_tui.storage.db.dataset_store import DatasetStore

@@ -69,9 +69,19 @@ def _seeds_by_cell(keys: Iterable[RunKey]) -> dict[RunKey, list[int]]:
     return {cell: [key.seed for key in seeds] for cell, seeds in cells.items()}
 
 
+def without_raced(runs: Iterable[RunKey]) -> set[RunKey]:
+    """Drop the seeds that a race added to a cell, which have no baselines among `runs`."""
+    keys = set(runs)
+    whole = {key for key in keys if key.untrained in keys}
+    cells = {replace(key, seed=0) for key in whole}
+    return whole | {key for key in keys if replace(key, seed=0) not in cells}
+
+
 def until_decided(heatmap: Heatmap) -> list[Study]:
     """Return the studies that go on until each of a heatmap's best sources is known."""
-    runs = [run for cell in heatmap.cells.values() for run in cell.runs]
-    baselines = {run.key for column in heatmap.columns.values() for run in column.baselines}
-    planned = [run.key for run in runs if run.key.untrained in baselines] or [run.key for run in runs]
-    return [study.model_copy(update={"until": "best"}) for study in studies(planned)]
+    runs = [run.key for cell in heatmap.cells.values() for run in cell.runs]
+    baselines = [run.key for column in heatmap.columns.values() for run in column.baselines]
+    planned = without_raced([*runs, *baselines])
+    return [
+        study.model_copy(update={"until": "best"}) for study in studies(filter(planned.__contains__, runs))
+    ]

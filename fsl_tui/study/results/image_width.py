@@ -18,7 +18,8 @@ from fsl_tui.core.datasets.splits import sizes_for_tests
 from fsl_tui.core.episodes import Episodes, episodes_among
 from fsl_tui.core.new_images import Marks, image_ci95
 from fsl_tui.core.randomness import Indices
-from fsl_tui.core.specs.jobs import AnswerBlock, TargetEpisodes
+from fsl_tui.core.specs.jobs import TargetEpisodes
+from fsl_tui.core.specs.outcomes import AnswerBlock
 from fsl_tui.core.statistics import in_quadrature
 from fsl_tui.storage.db import datasets
 from fsl_tui.storage.db.reading import RunState

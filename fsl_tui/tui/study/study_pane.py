@@ -20,8 +20,9 @@ from textual.widgets import Button, Input, Label, Select, SelectionList, Static
 from fsl_tui.core.errors import InputError
 from fsl_tui.core.specs.choices import CONV4, OWN_HEAD, Protocol, Recipe, Strategy
 from fsl_tui.core.specs.parts import PartKind, built_in, installed
+from fsl_tui.core.specs.presets import PRESETS, PUBLISHED_PRESETS, Preset
 from fsl_tui.core.specs.published import FIT, FORMS, PIXELS, REPOSITORIES, names_published
-from fsl_tui.core.specs.study import MAX_NAME, PART_FIELDS, PLURALS, PRESETS, PUBLISHED_PRESETS, Preset, Study
+from fsl_tui.core.specs.study import MAX_NAME, PART_FIELDS, PLURALS, Study
 from fsl_tui.storage.db.dataset_store import Listing
 from fsl_tui.study.display.phrases import plan_line
 from fsl_tui.tui.pane import Pane

@@ -3,7 +3,8 @@
 import pytest
 
 from fsl_tui import Study
-from fsl_tui.core.specs.jobs import CurvePoint, Network, Optimiser, PretrainSpec
+from fsl_tui.core.specs.jobs import Network, Optimiser, PretrainSpec
+from fsl_tui.core.specs.outcomes import CurvePoint
 from fsl_tui.core.specs.runs import LearnerName
 from fsl_tui.study.results.collapse import collapse_note, diagnose
 from tests import invented

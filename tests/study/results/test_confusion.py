@@ -17,7 +17,7 @@ from fsl_tui import Study
 from fsl_tui.core.answers import Answers
 from fsl_tui.core.datasets import splits
 from fsl_tui.core.episodes import target_episodes
-from fsl_tui.core.specs.jobs import Scores
+from fsl_tui.core.specs.outcomes import Scores
 from fsl_tui.storage.db import outcomes
 from fsl_tui.storage.db.views import ANSWER_VIEWS
 from fsl_tui.study.jobs.kinds import parse_job
