@@ -8,8 +8,11 @@ would also count the noise of the episodes, so only the products of *different* 
 With several seeds, only the products of different seeds are kept. The rest is already in the spread between
 the seeds, which have other test classes. So either way, the result adds to the usual interval's variance.
 
-It errs on the wide side for a difference on very small classes. It is rough if few episodes share an image,
-and too narrow if a class has only one image more than the shot.
+Small classes need three allowances, which make it err on the wide side for them:
+
+- The support images' part is then noisy, so the variance is never less than that of the queries alone.
+- If every episode has all of a class's images, only their part as queries can be told.
+- With two images, the luck of the pair looks the same as a hard class, so it is all counted as luck.
 """
 
 from collections.abc import Sequence
@@ -22,6 +25,7 @@ from fsl_tui.core.episodes import Episodes
 from fsl_tui.core.randomness import Indices
 
 Floats = NDArray[np.float64]
+Uses = tuple[Floats, Indices, Indices]  # each use of an image: its share of influence, image and episode
 _Z = 1.959963984540054  # the normal distribution at 97.5%
 
 
@@ -43,22 +47,24 @@ def image_ci95(seeds: Sequence[Sequence[Marks]], labels: Indices) -> float:
     def squares(influences: Floats, images: Indices = everything, episodes: Indices | int = 0) -> float:
         """Centre each episode's influences among all the images of their class, and add their squares."""
         n, pools = sizes[labels[images]], episodes * len(sizes) + labels[images]
-        centred = influences - np.bincount(pools, influences)[pools] / n
+        centred = influences - np.bincount(pools, influences)[pools] / n * (n > 2)
         return float((influences * centred * n / np.maximum(n - 1, 1)).sum())
 
-    uses = [[_influences(marks, sizes) for marks in seed] for seed in seeds]
-    by_seed = np.array(
-        [np.sum([np.bincount(images, shares, len(labels)) for shares, images, _ in seed], 0) for seed in uses]
-    )
-    if len(seeds) > 1:
-        variance = (squares(by_seed.sum(0)) - sum(map(squares, by_seed))) / (len(seeds) * (len(seeds) - 1))
-    else:
-        variance = squares(by_seed[0]) - sum(squares(*use) for use in uses[0])
-    return float(_Z * max(variance, 0) ** 0.5)
+    def variance(uses: Sequence[Sequence[Uses]]) -> float:
+        by_seed = np.array(
+            [sum(np.bincount(images, shares, len(labels)) for shares, images, _ in seed) for seed in uses]
+        )
+        if len(seeds) == 1:
+            return squares(by_seed[0]) - sum(squares(*use) for use in uses[0])
+        return (squares(by_seed.sum(0)) - sum(map(squares, by_seed))) / (len(seeds) * (len(seeds) - 1))
+
+    both = [[_influences(marks, sizes) for marks in seed] for seed in seeds]
+    whole, as_queries = (variance([[uses[n] for uses in seed] for seed in both]) for n in (0, 1))
+    return float(_Z * max(whole, as_queries, 0) ** 0.5)
 
 
-def _influences(marks: Marks, sizes: Indices) -> tuple[Floats, Indices, Indices]:
-    """Return a share of the influence, the image and the episode, for each use of an image.
+def _influences(marks: Marks, sizes: Indices) -> tuple[Uses, Uses]:
+    """Return the images' influences in all their uses, and as queries alone.
 
     A query answers for its own mark, and a support image for all of its episode's. Where an image is absent,
     another of its class takes its place, which hides part of its influence. The factors undo that for an
@@ -72,12 +78,14 @@ def _influences(marks: Marks, sizes: Indices) -> tuple[Floats, Indices, Indices]
     # How hard a class is only adds noise. The other episodes tell that, shrunk as if one more were average.
     totals, met = residuals.sum(2), weights.sum(2)
     others, others_met = (np.bincount(classes.ravel(), x.ravel())[classes] - x for x in (totals, met))
-    residuals -= weights * (others / (others_met + met.mean()))[..., None]
+    residuals -= weights * (others / (others_met + met.mean()) * (sizes[classes] > 2))[..., None]
     n, shot = sizes[classes][..., None], episodes.support.shape[2]
-    own_factor, other_factor = (n - 1) / np.maximum(n - shot - 1, 1), (n - 1) / (n - shot)
+    own_factor = (n > shot + 1) * (n - 1) / np.maximum(n - shot - 1, 1)
+    other_factor = (n - 1) / (n - shot)
     own = residuals.sum(2, keepdims=True)
     support = own_factor * own + other_factor * (own.sum(1, keepdims=True) - own)
     images = np.concatenate([episodes.support, episodes.query], 2)
-    influences = np.concatenate([support.repeat(shot, 2), own_factor * residuals], 2)
+    influences = np.concatenate([support.repeat(shot, 2), np.maximum(own_factor, 1) * residuals], 2)
     used = np.concatenate([np.ones_like(episodes.support, bool), real], 2)
-    return influences[used], images[used], used.nonzero()[0]
+    as_queries = residuals[real], episodes.query[real], real.nonzero()[0]
+    return (influences[used], images[used], used.nonzero()[0]), as_queries
