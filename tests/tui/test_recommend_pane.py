@@ -39,6 +39,28 @@ async def test_a_network_is_shown_and_only_datasets_are_queued(stocked, monkeypa
         assert queued == [("b",)]
 
 
+async def test_a_cached_ranking_stays_when_the_published_networks_are_declined(stocked, monkeypatch):
+    def recommend(self, name, workspace, words, said, then):
+        row = {"rank": 1, "source": "b", "method": "probe", "generated": 0, "reasons": "", "score": 0.57}
+        refusal = "The ranking needs 2 jobs. Estimated time: 10 s. To run that, use --max-jobs 2."
+        then(
+            CommandResult(
+                "--all-published" not in words, json.dumps([row]), [refusal] * ("--all-published" in words)
+            )
+        )
+
+    monkeypatch.setattr(Background, "command", recommend)
+    invent(stocked, Study(targets="a", sources="b", **TINY))
+    async with Dashboard(stocked).run_test() as pilot:
+        await shows(pilot, "b → a")
+        await pilot.press("4")
+        await shows(pilot, "b 0.57")
+        await pilot.press("enter")
+        await shows(pilot, "This adds the published networks.")
+        await pilot.press("n")
+        await shows(pilot, "b 0.57")
+
+
 async def test_the_heatmap_of_a_published_backbone_gets_a_ranking_for_that_network(
     stocked, tmp_path, monkeypatch, inline_trials
 ):

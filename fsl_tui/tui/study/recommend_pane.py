@@ -208,7 +208,11 @@ class RecommendPane(Pane):
                 self._show_known()
             elif asked and (refusal := read_refusal(end.messages)):
                 cost, jobs = refusal
-                say(f"not yet. {cost} Press Enter to be asked again.", "")
+                if words in self._predictions:
+                    self._show_known()
+                    cost = "This adds the published networks. " * bool(networks) + cost
+                else:
+                    say(f"not yet. {cost} Press Enter to be asked again.", "")
                 self.confirm("Queue this work?", cost, partial(self._predict, jobs))
             else:
                 say(f"no ranking.\n{messages}", "red")

@@ -119,6 +119,16 @@ def test_two_workers_of_which_one_is_killed_midway_give_the_rows_of_a_local_run(
 
 
 @pytest.mark.slow
+def test_a_race_runs_its_later_rounds_on_the_cluster(stocked, dask, work):
+    dask.add_worker()
+    stocked.enqueue(Study(targets="a", sources=["b", "c"], until="best", margin=100, **TINY))
+    working, said = work()
+    assert working.result(timeout=300) and any("1 of 1 target decided" in line for line in said)
+    ((seeds,),) = rows(stocked, "SELECT count(*) FROM results WHERE source = 'b'")
+    assert seeds >= 3 > TINY["seeds"]
+
+
+@pytest.mark.slow
 def test_cancel_stops_a_remote_job_and_so_does_the_supervisors_death(stocked, dask, monkeypatch):
     worker = dask.add_worker()
     stocked.enqueue(ENDLESS)
