@@ -88,6 +88,9 @@ class _Race:
             runs = reading.runs(session, col(Run.setting_id).in_({run.run.setting_id for run in first}))
         self.read = ResultReader(self.database).accuracies
         self.runs = RunTable.of((run for run in runs if _cell(run.key) in self.cells), self.read)
+        columns = {(Grid.of(key, 0).family, key.target) for key in self.cells if key.source}
+        others = (run.key for run in runs if run.key.source and _cell(run.key) not in self.cells)
+        self.leaves_sources_out = any((Grid.of(key, 0).family, key.target) in columns for key in others)
         self.settled = {run.key for run in self.runs if run.state in (State.DONE, State.INFEASIBLE)}
 
     @cached_property
@@ -128,7 +131,7 @@ class _Race:
         for plan in plans:
             if plan.seconds <= max(left, 0):
                 return self._queued(plan)
-            limit = f"The next round would take about {duration(plan.seconds)}. To go on, repeat the command"
+            limit = f"The next round would take about {duration(plan.seconds)}. To go on, enqueue it again"
             limit += " with a larger --max-time." if plan.seconds > left + self.spec.spent else "."
         return self._ended(limit)
 
@@ -213,6 +216,8 @@ class _Race:
         outcome = [f"{self.spec.goal.label}: {self.tally}{time}.", *lines(False)]
         if self.open:
             outcome += ["Still open:", *lines(True)]
+        if self.leaves_sources_out:
+            outcome.append("This is among the race's own sources. The heatmap has more, so it may differ.")
         if why:
             outcome.append(why)
         return self.spec.model_copy(update={"outcome": "\n".join(outcome), "awaited": ()})

@@ -86,6 +86,7 @@ class ConfirmDialog(Dialog[bool]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("y", "dismiss(True)", "Yes"),
         Binding("n", "dismiss", "No"),
+        Binding("q", "app.quit", "Quit"),
     ]
 
     def __init__(self, question: str, details: str) -> None:

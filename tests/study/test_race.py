@@ -54,7 +54,7 @@ def lab(stocked, tmp_path):
 
 
 def close_race(lab, **fields):
-    study = Study(targets="a", sources=["a", "b", "c", "d"], until="best", **BUDGET | fields)
+    study = Study(targets="a", until="best", **BUDGET | {"sources": ["a", "b", "c", "d"]} | fields)
     return study, truth(lab, a=80, b=70, c=68, d=45)
 
 
@@ -78,6 +78,14 @@ def test_a_race_changes_no_mean_over_sources_and_leaves_the_heatmap_whole(lab):
     assert after.columns["a"].no_pt == before.columns["a"].no_pt
     assert not any(after.lacks_seeds(*place) for place in after.cells)
     assert until_decided(after) == until_decided(before)
+
+
+@pytest.mark.parametrize("earlier", ["c", "d"])
+def test_it_says_so_if_the_heatmap_has_sources_that_it_didnt_race(lab, earlier):
+    study, accuracies = close_race(lab, sources=["b", "c"], margin=50)
+    invent(lab, Study(targets="a", sources=earlier, **BUDGET), accuracies=accuracies)
+    invent(lab, study, accuracies=accuracies)
+    assert ("The heatmap has more" in the_race(lab)[1].outcome) == (earlier == "d")
 
 
 def test_a_wider_margin_ends_it_sooner(lab):
@@ -117,7 +125,7 @@ def test_max_time_ends_it_with_what_is_open_and_repeating_goes_on(lab):
     invent(lab, study, accuracies=accuracies)
     assert set(seeds(lab).values()) == {1}
     assert "Still open:\n  a: c leads after 1 seed, but b and d may be better" in the_race(lab)[1].outcome
-    assert the_race(lab)[1].outcome.endswith("repeat the command with a larger --max-time.")
+    assert the_race(lab)[1].outcome.endswith("enqueue it again with a larger --max-time.")
     invent(lab, study.model_copy(update={"max_time": "1h"}), accuracies=accuracies)
     assert seeds(lab)["b"] > 5
 

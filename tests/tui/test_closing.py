@@ -117,6 +117,15 @@ async def test_the_dashboard_may_look_for_a_widget_that_it_has_just_closed(lab):
     assert pilot.app.return_code != 1
 
 
+async def test_q_quits_while_a_question_is_open(lab):
+    async with Dashboard(lab).run_test() as pilot:
+        await shows(pilot, "No results")
+        pilot.app.query_one("#heatmap").confirm("Queue this work?", "", pytest.fail)
+        await shows(pilot, "Queue this work?")
+        await pilot.press("q")
+    assert pilot.app.return_code == 0 and pilot.app._exit
+
+
 async def test_a_missing_widget_is_still_an_error_while_the_dashboard_runs(lab):
     with pytest.raises(NoMatches):
         async with Dashboard(lab).run_test() as pilot:

@@ -105,7 +105,7 @@ class Answer:
             names[:0] = ["No-PT (the published weights, adapted to the examples)"]
         elif heatmap.figure is Figure.DELTA:
             names[:0] = ["No-PT (no pre-training)", "no pre-training"]
-        verdict = "not clearly better" if not gain.is_clear else "better" if gain.mean > 0 else "worse"
+        verdict = "not clearly " * (not gain.is_clear) + ("worse" if gain.mean < 0 else "better")
         for name, unit in product(names, (" points", "")):
             yield opening + f"{unit}{' over' if gain.seeds == 1 else f', {verdict} than'} {name}{ending}"
 
@@ -113,11 +113,17 @@ class Answer:
         if (bias := self.bias) is None:
             yield Text("The optimistic bias needs results for ID-PT and for another source.", "dim")
             return
-        opening = Text().append(f"Optimistic bias{' so far' * (bias.seeds == 1)}: {bias.mean:+z.1f}", "bold")
-        opening.append(f"{interval_text(bias)} points: ")
-        yield opening + "how much pre-training on the target's other classes (ID-PT) beats the mean source."
-        yield opening + "the target as its own source, minus the mean source."
-        yield opening + "same dataset minus the mean other source."
+        so_far = " so far" * (bias.seeds == 1)
+        meanings = (
+            "how much pre-training on the target's other classes (ID-PT) beats the mean source.",
+            "the target as its own source, minus the mean source.",
+            "same dataset minus the mean other source.",
+        )
+        for when, meaning in product(
+            (" on new images" if self.on_new_images[1] else so_far, so_far), meanings
+        ):
+            opening = Text().append(f"Optimistic bias{when}: {bias.mean:+z.1f}", "bold")
+            yield opening + f"{interval_text(bias)} points: {meaning}"
 
 
 def answer_table(heatmap: Heatmap, reader: ResultReader, width: int | None = None) -> Table:

@@ -19,11 +19,15 @@ from fsl_tui.study.results.methods import Weights
 from fsl_tui.study.results.regimes import best_sources
 from fsl_tui.study.results.run_table import RunTable, Sample, grouped
 
-_BEST = "The best source is each target's best in hindsight, by its mean over seeds."
-
 
 def items(budget: BudgetRuns) -> list[ReportItem]:
     return [_learners(budget), _strategies(budget), _recipes(budget)]
+
+
+def _best(budget: BudgetRuns) -> str:
+    if len(budget.pretrained.values("seed")) == 1:
+        return "The column “best source” is only each target's highest, which another seed may change."
+    return "The best source is each target's best in hindsight, by its mean over seeds."
 
 
 def _intervals(budget: BudgetRuns) -> str:
@@ -43,7 +47,7 @@ def _learners(budget: BudgetRuns) -> ReportItem:
     caption = (
         f"Accuracy in percent without IDA, on {count(budget.setting.test_episodes, 'test episode')} per run. "
         "A target's learners are compared on the sources and seeds that all of them have, and a mean is "
-        f"over the targets that all of them have. {_BEST} No-PT is estimated for all test episodes "
+        f"over the targets that all of them have. {_best(budget)} No-PT is estimated for all test episodes "
         f"from {count(budget.setting.adapt_episodes, 'episode')}. {_intervals(budget)}"
     )
     if budget.transductive:
@@ -65,8 +69,8 @@ def _strategies(budget: BudgetRuns) -> ReportItem:
     if not grid.runs:
         return ReportItem.missing(name, title, grid)
     caption = (
-        f"Accuracy in percent, as the mean over targets. {_BEST} A pool is all the target's other sources "
-        f"together. {_intervals(budget)} {coverage(grid)}"
+        f"Accuracy in percent, as the mean over targets. {_best(budget)} A pool is all the target's other "
+        f"sources together. {_intervals(budget)} {coverage(grid)}"
     )
     tasks = grid.runs.by(lambda key: _task_heading(budget, key))
     table = pd.DataFrame({"task": task} | row for task, runs in tasks.items() for row in _strategy_rows(runs))

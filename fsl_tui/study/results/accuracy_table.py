@@ -327,7 +327,8 @@ def as_table(
 def _caption(result: AccuracyTable, names: list[str], for_print: bool, intervals: bool) -> Iterator[str]:
     accuracies = [cell.accuracy for (_, column), cell in result.cells.items() if column.target != MEAN]
     seeds = {accuracy.seeds for accuracy in accuracies}
-    episodes = {accuracy.n // accuracy.seeds for accuracy in accuracies}
+    runs = (run for row, column in result.cells for run in row.tasks.get(column, []))
+    episodes = {run.score.n_episodes for run in runs if run.score}
     if any(cell.best for cell in result.cells.values()):
         best, tied = ("Bold", "underlining") if for_print else (BEST, TIED)
         yield (

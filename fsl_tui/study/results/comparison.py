@@ -374,6 +374,11 @@ def left_out(result: MethodComparison) -> Iterator[str]:
             )
         if whole.unfinished:
             yield f"{name} has {count(whole.unfinished, 'unfinished run')}. `fsl-tui status` says why."
+    if "source" in result.match.named and result.overall.estimate.seeds > 1:
+        yield (
+            "This test has only these two. The heatmap shares the variance among all of a target's sources, "
+            "so its interval differs, and is usually narrower."
+        )
     if settings := " or ".join(map(str, result.other_settings)):
         yield f"Both also ran at another budget. For that, give --setting {settings}."
 

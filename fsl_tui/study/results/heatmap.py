@@ -20,7 +20,6 @@ from fsl_tui.study.results.run_table import (
     ReadEpisodes,
     RunTable,
     is_single_other,
-    over_seeds,
 )
 
 # A cell shows the first of these that one of its runs is in.
@@ -254,9 +253,12 @@ class _Target:
 
     def column(self, published: RunTable) -> HeatmapColumn:
         whole = self.pretrained.where(lambda key: key.seed in self.seeds) or self.pretrained
-        no_pt = over_seeds(
-            no_pt_accuracy(whole, (runs.finished or runs)[0]) for runs in whole.by("seed").values()
-        )
+        by_seed = {
+            seed: accuracy
+            for seed, runs in whole.by("seed").items()
+            if (accuracy := no_pt_accuracy(whole, (runs.finished or runs)[0]))
+        }
+        no_pt = TwoWay.fit({"": by_seed}).means()[""] if by_seed else None  # by the cells' rules
         keys = {source: self.sources[source][0].key for source in self.finished}
         others = [source for source, key in keys.items() if is_single_other(key)]
         unfinished = (

@@ -110,6 +110,7 @@ def test_a_tie_that_is_within_a_point_is_called_settled(draw):
     [
         (0.7, Figure.DELTA, r"Its gain: \+20.0 ± \S+ points, better than No-PT \(no pre-training\)"),
         (0.505, Figure.DELTA, r"Its gain: \+0.5 ± \S+ points, not clearly better than No-PT"),
+        (0.495, Figure.DELTA, r"Its gain: -0.5 ± \S+ points, not clearly worse than No-PT"),
         (0.35, Figure.DELTA, r"Its gain: -15.0 ± \S+ points, worse than No-PT"),
         (0.505, Figure.UNTRAINED, r"Its gain: \+10.5 ± \S+ points, better than Untrained"),
         (0.7, Figure.ACCURACY, r"Its accuracy: 70.0 ± \S+%"),
@@ -127,6 +128,13 @@ def test_a_gain_must_hold_on_new_images(draw):
     lines = answer(heatmap, wider=(replace(gain, ci95=25), replace(bias, ci95=7)))
     assert lines[1].startswith("Its gain on new images: +20.0 ± 25.0, not clearly better than")
     assert lines[2].startswith("Optimistic bias: +40.0 ± 7.0 points")
+    wide = Answer(heatmap, "a", (gain, replace(bias, ci95=7))).lines(100)
+    assert wide[2].plain.startswith("Optimistic bias on new images: +40.0 ± 7.0 points")
+
+
+def test_no_pt_has_the_interval_of_a_gain_over_it_if_the_source_never_varies(draw):
+    heatmap = draw({"b": [0.7] * 3})
+    assert heatmap.columns["a"].no_pt.ci95 == approx(heatmap.cells["b", "a"].value.ci95, rel=0.2)
 
 
 def test_one_seed_is_in_colour_but_has_no_verdict_and_no_interval(draw, cli):

@@ -98,6 +98,11 @@ def test_words_after_a_colon_choose_the_runs(heads, a, b, of_a, of_b):
     assert [row.accuracy_a, row.accuracy_b] == approx(expected)
 
 
+def test_comparing_two_sources_says_why_the_heatmap_may_differ(heads, cli):
+    assert "heatmap shares" in cli("compare", "proto:source=b", "proto:source=c").stderr
+    assert "heatmap shares" not in cli("compare", "proto", "proto/ridge").stderr
+
+
 def test_only_shared_sources_and_seeds_are_paired(heads, cli):
     invent(heads, Study(targets="a", sources="b", heads="simpleshot", **TINY | {"seeds": 2}))
     row = heads.compare("proto/simpleshot", "proto").iloc[-1]
