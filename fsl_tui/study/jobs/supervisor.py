@@ -111,7 +111,8 @@ class Supervisor:
 
     def _tell(self, race: Job, message: str) -> None:
         self._log(race, message)
-        self._announce(f"job {race.id}: {message}")
+        for line in f"job {race.id}: {message}".splitlines():
+            self._announce(line)
 
     def _claim(self, session: Session) -> list[tuple[Claim, Assignment]]:
         """Claim a job for each idle worker. Once nothing else can run, fail those that no worker serves."""

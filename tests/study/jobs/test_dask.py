@@ -124,6 +124,7 @@ def test_a_race_runs_its_later_rounds_on_the_cluster(stocked, dask, work):
     stocked.enqueue(Study(targets="a", sources=["b", "c"], until="best", margin=100, **TINY))
     working, said = work()
     assert working.result(timeout=300) and any("1 of 1 target decided" in line for line in said)
+    assert any(line.startswith("  a: ") for line in said)
     ((seeds,),) = rows(stocked, "SELECT count(*) FROM results WHERE source = 'b'")
     assert seeds >= 3 > TINY["seeds"]
 
