@@ -80,7 +80,7 @@ def _print_ending(lab: Lab, receipt: Receipt) -> None:
 
 
 def _findings(runs: RunTable) -> Iterator[str]:
-    """Yield the three main differences, as the heatmap has them. OOD-PT is the mean over sources."""
+    """Yield the three main differences, as means over the targets. OOD-PT is the mean over sources."""
     others = runs.where(regime=Regime.OOD_PT)
     bias, words = _compared(runs, _bias, "pre-training on another dataset (OOD-PT)")
     if not bias.is_clear:

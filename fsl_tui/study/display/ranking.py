@@ -101,10 +101,12 @@ def _bars(values: Sequence[Estimate], width: int, gains: bool) -> list[Text]:
         (start, middle, end), letters = map(place, span), [" "] * width
         if gains and value.seeds == 1:  # a stem in place of the interval
             start, end = sorted((middle, place(0)))
+        elif gains and value.is_clear:  # rounding mustn't make it touch zero
+            start, end = min(start + (start == place(0)), middle), max(end - (end == place(0)), middle)
         clear = value.is_clear or (not gains and value.seeds > 1)
         letters[start : end + 1] = ("━" if clear else "─" if value.seeds > 1 else "┄") * (end + 1 - start)
         if gains:
-            letters[place(0)] = {"━": "┿", "─": "┼"}.get(letters[place(0)], "│")
+            letters[place(0)] = "┼" if letters[place(0)] == "─" else "│"
         letters[middle] = "●" if value.seeds > 1 else "○"
         bar = Text("".join(letters), "dim")
         bar.stylize(f"not dim {_LOSS if value.mean < 0 else _GAIN}", start, end + 1)

@@ -100,6 +100,17 @@ def test_a_source_is_tied_with_the_best_unless_episodes_and_seeds_tell_them_apar
     assert ("tied" in ranking(heatmap, "a", 100).plain.splitlines()[1]) == tied
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_bar_of_a_clear_gain_never_touches_zero(draw, sign):
+    heatmap = draw({"b": seeds(0.7), "c": seeds(0.3)})
+    cells = heatmap.cells
+    cells["b", "a"] = replace(cells["b", "a"], value=replace(cells["b", "a"].value, mean=sign * 9, ci95=8.99))
+    line = ranking(heatmap, "a", 60).plain.splitlines()[0]
+    assert ("│━" if sign > 0 else "━│") in line
+    zero = ranking(heatmap, "a", 60).split()[0][line.index("│")]
+    assert not any("not dim" in str(span.style) for span in zero.spans)
+
+
 def test_a_tie_that_is_within_a_point_is_called_settled(draw):
     heatmap = draw({"b": [0.7, 0.7, 0.7], "c": [0.7001, 0.7, 0.6998]})
     assert answer(heatmap)[0] == "Best source for a: b. None can be over a point better"
